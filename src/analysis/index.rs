@@ -1,0 +1,111 @@
+//! One walk of the tree that collects what several rules look for.
+
+use std::collections::{BTreeSet, HashMap};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use crate::facts::Facts;
+use crate::facts::elf::Elf;
+use crate::rootfs::{Id, Kind, Rootfs};
+
+/// Package managers keep unpacked copies here that nothing imports.
+const CACHES: [&str; 5] = ["/pkgs/", "/.cache/uv/", "/.cache/pip/", "/.cache/bazel/", "/.cache/rattler/"];
+
+#[derive(Clone, Debug)]
+pub struct Binary {
+    pub path: PathBuf,
+    pub elf: Arc<Elf>,
+}
+
+/// Every list is in the order of the walk, which is the order of `Path`.
+#[derive(Default)]
+pub struct Index {
+    pub binaries: Vec<Binary>,
+    /// Files and links whose name is a library's, by that name.
+    pub libraries: HashMap<String, Vec<PathBuf>>,
+    /// Folders of installed Python packages.
+    pub sites: BTreeSet<PathBuf>,
+    pub interpreters: Vec<PathBuf>,
+    /// Wheels, credentials and files that could not be analysed.
+    pub notable: Vec<(PathBuf, Id)>,
+    /// Setuid and setgid files.
+    pub privileged: Vec<(PathBuf, Id)>,
+    /// What an ordinary user may not read, enter or run.
+    pub private: Vec<(PathBuf, Id)>,
+}
+
+/// The bits that others lack to use this as its owner may.
+pub fn missing_access(rootfs: &Rootfs, id: Id) -> u16 {
+    let mode = rootfs[id].meta.mode;
+    let wanted = match rootfs[id].kind {
+        Kind::Directory(_) => 0o555,
+        Kind::File { .. } if mode & 0o111 != 0 => 0o555,
+        Kind::File { .. } => 0o444,
+        _ => return 0,
+    };
+    if wanted & 0o007 & !mode == 0 && mode & 0o400 != 0 { 0 } else { wanted & !mode }
+}
+
+impl Index {
+    pub fn of(rootfs: &Rootfs) -> Self {
+        let mut index = Self::default();
+        rootfs.walk_all(|path, id| {
+            let (inode, name) = (&rootfs[id], path.file_name().unwrap_or_default().to_string_lossy());
+            let in_use = || !CACHES.iter().any(|cache| path.to_string_lossy().contains(cache));
+            match inode.facts() {
+                Some(Facts::Elf(elf)) => index.binaries.push(Binary { path: path.into(), elf: elf.clone() }),
+                Some(Facts::Wheel(_)) if !in_use() => {}
+                Some(Facts::Wheel(_) | Facts::Unreadable(_) | Facts::Credential { .. }) => {
+                    index.notable.push((path.into(), id))
+                }
+                _ => {}
+            }
+            if inode.is_directory() {
+                let site = if name.ends_with(".dist-info") {
+                    path.parent()
+                } else {
+                    name.ends_with("-packages").then_some(path)
+                };
+                // Packages vendor others, with their metadata.
+                let is_outermost = |site: &&Path| {
+                    !site.ancestors().skip(1).any(|above| above.to_string_lossy().ends_with("-packages"))
+                };
+                let is_named_site = name.ends_with(".dist-info") || matches!(&*name, "site-packages" | "dist-packages");
+                index
+                    .sites
+                    .extend(site.filter(|site| is_named_site && is_outermost(site) && in_use()).map(Path::to_owned));
+            } else if name.contains(".so") && name.starts_with("l") && in_use() {
+                index.libraries.entry(name.into_owned()).or_default().push(path.into());
+            } else if super::python::is_interpreter_name(&name)
+                && path.parent().is_some_and(|folder| folder.ends_with("bin"))
+                && in_use()
+            {
+                index.interpreters.push(path.into());
+            }
+            if inode.file_size().is_some() && inode.meta.mode & 0o6000 != 0 {
+                index.privileged.push((path.into(), id));
+            }
+            if missing_access(rootfs, id) != 0 {
+                index.private.push((path.into(), id));
+            }
+        });
+        index
+    }
+
+    pub fn binaries_under(&self, folder: &Path) -> &[Binary] {
+        under(&self.binaries, |binary| &binary.path, folder)
+    }
+
+    pub fn private_under(&self, folder: &Path) -> &[(PathBuf, Id)] {
+        under(&self.private, |(path, _)| path, folder)
+    }
+
+    pub fn copies_of(&self, library: &str) -> &[PathBuf] {
+        self.libraries.get(library).map_or(&[], Vec::as_slice)
+    }
+}
+
+fn under<'a, T>(sorted: &'a [T], path_of: impl Fn(&T) -> &PathBuf, folder: &Path) -> &'a [T] {
+    let from = &sorted[sorted.partition_point(|item| path_of(item).as_path() < folder)..];
+    &from[..from.partition_point(|item| path_of(item).starts_with(folder))]
+}

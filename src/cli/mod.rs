@@ -1,0 +1,119 @@
+//! The command line: the only code that prints, or reads the process's environment.
+
+mod args;
+mod batch;
+mod cache;
+mod check;
+mod console;
+mod explain;
+mod fix;
+mod site;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser, Subcommand};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
+
+use crate::error::{Doing, Result};
+use crate::output::atomic;
+use console::Console;
+
+/// Makes a Docker image work under Apptainer and Singularity, and tells you before the upload whether it will run on
+/// your cluster
+#[derive(Parser)]
+#[command(name = "sifready", version, max_term_width = 110, after_help = AFTER_HELP)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+const AFTER_HELP: &str = "\
+Exit status: 0 nothing at the --fail-on level, 1 such findings remain, 2 the job could not be done.
+
+Examples:
+  sifready check image.tar --site adastra
+  docker save rocm/jax | sifready fix - -o jax.sif";
+
+#[derive(Subcommand)]
+enum Command {
+    /// Report what will go wrong, and why
+    Check(check::Args),
+    /// Write a repaired image, SIF or definition file
+    Fix(fix::Args),
+    /// Fix many images, resumably
+    Batch(batch::Args),
+    /// List the rules, or explain one
+    Explain(explain::Args),
+    /// List, show or write cluster profiles
+    #[command(subcommand)]
+    Site(site::Command),
+    /// Show or clean the downloaded blobs
+    #[command(subcommand)]
+    Cache(cache::Command),
+    /// Print completions for a shell
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+    /// Write the man pages into a folder
+    #[command(hide = true)]
+    Man { folder: PathBuf },
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Status {
+    Clean = 0,
+    Findings = 1,
+    Failed = 2,
+}
+
+/// Runs the command with the process's arguments.
+pub fn main() -> ExitCode {
+    let (cli, console) = (Cli::parse(), Console::new());
+    remove_partial_outputs_on_signals();
+    // A bug must not look like a verdict: a panic would exit with a status of its own.
+    let status = match std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| run(cli.command, &console))) {
+        Ok(Ok(status)) => status,
+        Ok(Err(error)) => {
+            console.error(&error.to_string());
+            Status::Failed
+        }
+        Err(_) => Status::Failed,
+    };
+    ExitCode::from(status as u8)
+}
+
+fn run(command: Command, console: &Console) -> Result<Status> {
+    match command {
+        Command::Check(args) => return check::run(&args, console),
+        Command::Fix(args) => return fix::run(&args, console),
+        Command::Batch(args) => return batch::run(&args, console),
+        Command::Explain(args) => explain::run(&args, console)?,
+        Command::Site(command) => site::run(&command, console)?,
+        Command::Cache(command) => cache::run(&command, console)?,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "sifready", &mut script);
+            console.print(&String::from_utf8_lossy(&script))?;
+        }
+        Command::Man { folder } => clap_mangen::generate_to(Cli::command(), &folder)
+            .doing(|| format!("cannot write to {}", folder.display()))?,
+    }
+    Ok(Status::Clean)
+}
+
+fn remove_partial_outputs_on_signals() {
+    // SIGXFSZ is caught only so that a write past a file size limit fails as an error.
+    // SIGHUP is left alone without a terminal, where `nohup` may have asked for it to be ignored.
+    let hangup = std::io::IsTerminal::is_terminal(&std::io::stdout()).then_some(SIGHUP);
+    let Ok(mut signals) = signal_hook::iterator::Signals::new([SIGINT, SIGTERM, SIGXFSZ].into_iter().chain(hangup))
+    else {
+        return;
+    };
+    std::thread::spawn(move || {
+        for signal in signals.forever().filter(|&signal| signal != SIGXFSZ) {
+            atomic::abandon_all(|| drop(signal_hook::low_level::emulate_default_handler(signal)));
+        }
+    });
+}

@@ -1,0 +1,73 @@
+//! Files that hold credentials. Only the kind is kept, never the content.
+
+use std::sync::LazyLock;
+
+use regex::bytes::RegexSet;
+
+#[derive(PartialEq)]
+pub struct Kind {
+    pub what: &'static str,
+    endings: &'static [&'static str],
+    /// What shows that the file really holds one, rather than settings or a placeholder.
+    content: &'static str,
+}
+
+static KINDS: [Kind; 8] = [
+    Kind { what: "a password", endings: &["/.netrc"], content: r"password\s+[^\s$<]" },
+    Kind { what: "a password", endings: &["/.pypirc"], content: r"(?m)^password\s*[=:][ \t]*[^\s$<]" },
+    Kind {
+        what: "a password in a URL",
+        endings: &["/.git-credentials", "/.git/config", "/.gitconfig", "/pip.conf", "/.condarc"],
+        content: r"://[^/\s:@]+:[^/\s@$]+@",
+    },
+    Kind { what: "an AWS key", endings: &["/.aws/credentials"], content: r"aws_secret_access_key\s*=[ \t]*[^\s$<]" },
+    Kind {
+        what: "a registry login",
+        endings: &["/.docker/config.json", "/containers/auth.json", "/docker-config.json"],
+        content: r#""(auth|identitytoken)"\s*:\s*"[^"]"#,
+    },
+    Kind {
+        what: "an access token",
+        endings: &["/.npmrc", "/.kube/config", "/huggingface/token", "/.huggingface/token", "/gh/hosts.yml"],
+        content: r"(?m)(_authToken=|token:[ \t]*|client-key-data:[ \t]*|^hf_)[^\s$<]",
+    },
+    Kind {
+        what: "a private key",
+        endings: &["/id_rsa", "/id_dsa", "/id_ecdsa", "/id_ed25519", "_key", ".key", ".pem"],
+        content: r"(?m)^-----BEGIN [A-Z ]*PRIVATE KEY-----",
+    },
+    Kind {
+        what: "a cloud key",
+        endings: &["/application_default_credentials.json"],
+        content: r#""(private_key|refresh_token)""#,
+    },
+];
+
+/// Libraries ship throwaway keys for their tests and examples.
+const NOT_REAL: [&str; 10] = [
+    "/site-packages/",
+    "/dist-packages/",
+    "/node_modules/",
+    "/lib/python",
+    "/test/",
+    "/tests/",
+    "/testdata/",
+    "/examples/",
+    "/share/doc/",
+    "snakeoil",
+];
+
+impl Kind {
+    pub fn of(path: &str, name: &str) -> Option<&'static Self> {
+        let by_name = |kind: &&Self| kind.endings.iter().any(|end| path.ends_with(end));
+        let in_ssh_folder = path[..path.len() - name.len()].ends_with("/.ssh/");
+        let kind = KINDS.iter().find(|kind| by_name(kind) || (in_ssh_folder && kind.what == "a private key"))?;
+        (!NOT_REAL.iter().any(|part| path.contains(part))).then_some(kind)
+    }
+
+    pub fn is_in(&self, bytes: &[u8]) -> bool {
+        static CONTENTS: LazyLock<RegexSet> =
+            LazyLock::new(|| RegexSet::new(KINDS.iter().map(|kind| kind.content)).expect("valid"));
+        CONTENTS.matches(bytes).iter().any(|index| KINDS[index] == *self)
+    }
+}

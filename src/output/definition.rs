@@ -1,0 +1,138 @@
+//! A definition file that repairs the image in `%setup`, so that it needs no `%post` and the user's own sees the result.
+
+use std::path::PathBuf;
+
+use super::{Request, archive, atomic, launcher};
+use crate::analysis::{Context, Wishes, secrets};
+use crate::definition::Definition;
+use crate::error::{Result, bail};
+use crate::image::config::Config;
+use crate::image::env::Env;
+use crate::launcher::setup_block;
+use crate::layer::compression::Compression;
+use crate::options::OutputFormat;
+use crate::resources::Resources;
+use crate::site::Site;
+use crate::source::{Form, Quirk};
+use crate::subject::Subject;
+use crate::text::{list, printable, shorten};
+
+const WHERE_TO_BUILD: &str = "\
+# Written by sifready. A relative From: is looked up in the working directory, not beside this file,
+# so run the build in the folder where sifready was run.
+";
+
+/// The runtimes cut `From:` at `#` and `:`, and know no quoting.
+fn fits_from_line(path: &str) -> bool {
+    !path.contains([':', '#', '\\', '{'])
+        && !path.contains(char::is_control)
+        && path.trim() == path
+        && !path.starts_with(['"', '\'', '~'])
+}
+
+/// Whether a build from the input as it stands would get as far as `%setup`.
+pub fn is_buildable(subject: &Subject, site: &Site) -> bool {
+    let source = &subject.source;
+    let is_harmless = |quirk: &Quirk| {
+        *quirk == Quirk::LayerCompression(Compression::Zstd)
+            && site.runtime.as_ref().is_some_and(|runtime| runtime.reads_zstd())
+    };
+    source.form.bootstrap().is_some()
+        && source
+            .from
+            .as_ref()
+            .is_some_and(|from| source.form == Form::Registry || (!from.is_empty() && fits_from_line(from)))
+        && source.quirks.iter().all(is_harmless)
+        && !crate::rules::stops_a_build(&Context::new(subject, site, &Wishes::default()))
+}
+
+pub fn write(
+    request: Request,
+    subject: &mut Subject,
+    buildable_config: Option<Config>,
+    site: &Site,
+    resources: &Resources,
+) -> Result<Vec<String>> {
+    let Some(config) = buildable_config.filter(|_| setup_block::write(&subject.rootfs).is_some()) else {
+        return write_with_clean_archive(request, subject, site, resources);
+    };
+    launcher::install_env_and_command(subject)?;
+    // A build embeds the original, whatever `%setup` does, and the final check must see that.
+    subject.source.config = config;
+    let notes = what_stays(subject);
+    let Some(commands) = setup_block::write(&subject.rootfs) else {
+        bail!("the repairs cannot be written as a definition file; write a .sif")
+    };
+    let comments = notes.iter().map(|note| format!("# Note: {}", printable(note).replace('{', "{ ")));
+    let (bootstrap, from) =
+        (subject.source.form.bootstrap().unwrap_or_default(), subject.source.from.as_deref().unwrap_or_default());
+    let text = text(subject, bootstrap, from, Some(comments.chain(commands).collect()));
+    if !request.dry_run {
+        atomic::write_file(request.path, text.as_bytes(), request.force)?;
+    }
+    Ok(notes)
+}
+
+fn what_stays(subject: &Subject) -> Vec<String> {
+    let (original, found) = (Env::of(&subject.source.config.list("Env")), secrets::find(subject));
+    let kept = subject.env.names();
+    let dropped = original
+        .names()
+        .into_iter()
+        .filter(|name| !kept.contains(name))
+        .map(|name| format!("`{}`", shorten(&secrets::mask(name, &found), 80)));
+    let dropped = Some(list(dropped, 12)).filter(|names| !names.is_empty() && !subject.source.form.is_built());
+    let stays = dropped.map(|names| {
+        format!("a definition file cannot remove anything from the config that a SIF embeds, so it still lists {names}")
+    });
+    let secret = (!found.is_empty())
+        .then(|| "a secret stays readable in the built SIF; only a .sif or .tar from sifready removes it".to_owned());
+    stays.into_iter().chain(secret).collect()
+}
+
+fn text(subject: &Subject, bootstrap: &str, from: &str, block: Option<Vec<String>>) -> String {
+    let own = subject.source.definition.as_ref();
+    let mut definition = own.cloned().unwrap_or_else(|| Definition::new(bootstrap, from));
+    definition.set_image(bootstrap, from);
+    definition.set_block(block);
+    let heading = if own.is_some() {
+        ""
+    } else if bootstrap == "docker" {
+        "# Written by sifready. Run the build anywhere that reaches the registry.\n"
+    } else {
+        WHERE_TO_BUILD
+    };
+    format!("{heading}{}", definition.text())
+}
+
+fn write_with_clean_archive(
+    request: Request,
+    subject: &mut Subject,
+    site: &Site,
+    resources: &Resources,
+) -> Result<Vec<String>> {
+    if subject.source.form.is_built() {
+        bail!("a definition file cannot name or repair this SIF or sandbox; write a .sif");
+    }
+    let name = format!(
+        "{}.clean.tar",
+        crate::source::input::base_name(&request.path.file_stem().unwrap_or_default().to_string_lossy())
+    );
+    let path: PathBuf = request.path.with_file_name(&name);
+    let beside = Request { path: &path, format: OutputFormat::DockerArchive, ..request };
+    beside.ensure_free(&subject.source.paths)?;
+    let mut notes = vec![format!(
+        "a runtime cannot build from the input, so the definition file names a repaired copy, {}",
+        path.display()
+    )];
+    let from = path.to_str().filter(|path| fits_from_line(path)).unwrap_or_else(|| {
+        notes.push("From: cannot spell the output's folder, so run the build inside it".into());
+        &name
+    });
+    if !request.dry_run {
+        let staged = archive::stage(beside, subject, site, resources)?;
+        staged.commit(request.force)?;
+        atomic::write_file(request.path, text(subject, "docker-archive", from, None).as_bytes(), request.force)?;
+    }
+    Ok(notes)
+}

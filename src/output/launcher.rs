@@ -1,0 +1,89 @@
+//! Puts the files into the tree by which a runtime starts the container. Each format needs a different part.
+
+use crate::error::Result;
+use crate::launcher::{
+    self, ACCOUNT_FILES, EXACT_ENV, FOLDER, IMAGE_ENV, LINKS, MOUNT_FILES, MOUNT_FOLDERS, RUNSCRIPT, env_script,
+    runscript,
+};
+use crate::subject::Subject;
+
+/// Without this name `--env` is ignored, and without this path the libraries of `--nv` and `--rocm` are not found.
+const BASE_SCRIPT: &str = r#"#!/bin/sh
+# The runtime binds the host's GPU libraries into this folder.
+export LD_LIBRARY_PATH="${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}/.singularity.d/libs"
+"#;
+
+const ACTION: &str = r#"#!/bin/sh
+for file in /.singularity.d/env/*.sh; do
+    [ ! -f "$file" ] || . "$file"
+done
+"#;
+
+/// Current runtimes have these built in; older ones and other tools start them from the image.
+const ACTIONS: [(&str, &str); 5] = [
+    ("exec", r#"exec "$@""#),
+    ("run", r#"exec /.singularity.d/runscript "$@""#),
+    ("shell", r#"exec "${SINGULARITY_SHELL:-/bin/sh}" "$@""#),
+    ("start", r#"exec /.singularity.d/startscript "$@""#),
+    ("test", r#"[ ! -x /.singularity.d/test ] || exec /.singularity.d/test "$@""#),
+];
+
+/// For an archive: the runtime generates the rest from the config.
+pub fn install_exact_values(subject: &mut Subject) -> Result<()> {
+    let exact = &subject.env.exact;
+    if exact.is_empty() {
+        subject.rootfs.remove(EXACT_ENV);
+    } else if *exact != subject.original.0.exact {
+        subject.rootfs.put_file(
+            EXACT_ENV,
+            0o755,
+            env_script::write(exact.iter().map(|(name, value)| (name.as_str(), value.as_str())), ""),
+        )?;
+    }
+    Ok(())
+}
+
+/// For a definition file and a SIF: every variable in one script, in place of the runtime's.
+pub fn install_env_and_command(subject: &mut Subject) -> Result<()> {
+    subject.rootfs.remove(EXACT_ENV);
+    subject.rootfs.put_file(IMAGE_ENV, 0o755, env_script::write(subject.env.variables(), &subject.added_env_lines))?;
+    if !subject.has_own_runscript && (subject.has_exact_runscript || subject.command != subject.original.1) {
+        subject.rootfs.put_file(RUNSCRIPT, 0o755, runscript::write(&subject.command))?;
+        subject.has_exact_runscript = true;
+    }
+    Ok(())
+}
+
+/// For a SIF: all that a build would add. An image that was built before keeps what it has.
+pub fn install_everything(subject: &mut Subject) -> Result<()> {
+    let (is_built, rootfs) = (subject.source.form.is_built(), &mut subject.rootfs);
+    for (path, mode) in MOUNT_FOLDERS {
+        if path.starts_with(FOLDER) || rootfs.get_link(path).is_none() {
+            rootfs.put_directory(path, mode)?;
+        }
+    }
+    for (path, text) in MOUNT_FILES.map(|path| (path, "")).into_iter().chain(ACCOUNT_FILES) {
+        if rootfs.get_link(path).is_none() {
+            rootfs.put_file(path, 0o644, text)?;
+        }
+    }
+    for (path, target) in LINKS {
+        if rootfs.get_link(path).is_none() {
+            rootfs.put_symlink(path, target)?;
+        }
+    }
+    let empty = "#!/bin/sh\n";
+    let scripts = [
+        (launcher::USER_ENV.to_owned(), empty),
+        (format!("{FOLDER}/startscript"), empty),
+        (format!("{FOLDER}/env/99-base.sh"), BASE_SCRIPT),
+    ];
+    let actions =
+        ACTIONS.map(|(name, last_line)| (format!("{FOLDER}/actions/{name}"), format!("{ACTION}{last_line}\n")));
+    for (path, text) in scripts.map(|(path, text)| (path, text.to_owned())).into_iter().chain(actions) {
+        if !is_built || !rootfs.exists(&path) {
+            rootfs.put_file(path, 0o755, text)?;
+        }
+    }
+    install_env_and_command(subject)
+}

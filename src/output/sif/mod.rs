@@ -1,0 +1,150 @@
+//! Writes a SIF: the SquashFS is streamed to its place first, and the header and metadata follow.
+
+mod contents;
+mod metadata;
+
+use std::os::unix::fs::FileExt;
+
+use super::atomic::Partial;
+use super::{Request, launcher, squashfs};
+use crate::blob::Blob;
+use crate::error::{Doing, Error, Result};
+use crate::image::digest::{Digest, Hasher};
+use crate::options::SifCompression;
+use crate::report::Change;
+use crate::resources::Resources;
+use crate::scan::Sink;
+use crate::source::sif::{self, DESCRIPTOR_BYTES, Object};
+use crate::subject::Subject;
+use crate::text::count;
+use contents::Contents;
+
+const TABLE_OFFSET: u64 = 4096;
+/// The usual number, which leaves room for signatures.
+const DESCRIPTORS: usize = 48;
+const DATA_OFFSET: u64 = TABLE_OFFSET + (DESCRIPTORS * DESCRIPTOR_BYTES) as u64;
+const PARTITION_OFFSET: u64 = DATA_OFFSET.next_multiple_of(4096);
+const FIRST_GROUP: u32 = 0xf000_0001;
+
+pub struct SifWriter {
+    // Before `partial`, so that its threads stop before the file is removed.
+    contents: Contents,
+    partial: Partial,
+}
+
+impl SifWriter {
+    pub fn new(request: Request, resources: &Resources) -> Result<Self> {
+        let partial = Partial::file(request.path, 0o777)?;
+        let target = squashfs::Target {
+            file: partial.file.try_clone()?.into(),
+            offset: PARTITION_OFFSET,
+            compression: request.compression,
+            name: partial.cannot_write(),
+        };
+        Ok(Self { contents: Contents::new(target, resources.jobs), partial })
+    }
+
+    pub fn sink(&mut self) -> &mut dyn Sink {
+        &mut self.contents
+    }
+
+    pub fn failure(&mut self) -> Option<Error> {
+        self.contents.failure()
+    }
+}
+
+/// Without a writer, only the tree is completed and the notes are returned.
+pub fn finish(
+    writer: Option<SifWriter>,
+    request: Request,
+    subject: &mut Subject,
+    changes: &[Change],
+    resources: &Resources,
+) -> Result<Vec<String>> {
+    launcher::install_everything(subject)?;
+    let objects = metadata::objects(subject, changes)?;
+    if objects.len() >= DESCRIPTORS {
+        return Err(Error::new(format!("the SIF has more than the {DESCRIPTORS} objects that can be written")));
+    }
+    if let Some(SifWriter { contents, partial }) = writer {
+        let time = subject.source.config.created().and_then(|time| u32::try_from(time.as_second()).ok()).unwrap_or(0);
+        let (target, data, stored) = contents.complete(subject, resources)?;
+        let size = squashfs::write_tables(&target, &subject.rootfs, &data, &stored, time)?;
+        write_container(&partial, subject, size, &objects, time.into()).doing(|| partial.cannot_write())?;
+        partial.commit(request.force)?;
+    }
+    let has_signature = subject.source.sif_objects.iter().any(|object| object.kind == sif::SIGNATURE);
+    let lost_xattrs = squashfs::unsupported_xattrs(&subject.rootfs);
+    let notes = [
+        (
+            subject.source.form == crate::source::Form::Sif && !has_signature,
+            "it is a new file, so any signature of the original no longer holds".to_owned(),
+        ),
+        (has_signature, "the original's signatures no longer hold and were left out; sign it again".to_owned()),
+        (request.compression == SifCompression::Zstd, "only Apptainer 1.4 and later can run a zstd SIF".to_owned()),
+        (
+            subject.source.layers.iter().any(|layer| layer.is_estargz),
+            "eStargz's table of contents was left out".to_owned(),
+        ),
+        (
+            lost_xattrs > 0,
+            format!("{} that SquashFS cannot hold, such as ACLs, were left out", count(lost_xattrs, "xattr")),
+        ),
+    ];
+    Ok(notes.into_iter().filter(|(applies, _)| *applies).map(|(_, note)| note).collect())
+}
+
+fn padded<const N: usize>(bytes: &[u8]) -> [u8; N] {
+    std::array::from_fn(|index| bytes.get(index).copied().unwrap_or(0))
+}
+
+fn write_container(
+    partial: &Partial,
+    subject: &Subject,
+    partition_size: u64,
+    objects: &[Object],
+    time: u64,
+) -> Result<()> {
+    let architecture = subject.architecture().map_or("00", |architecture| architecture.sif_code).as_bytes();
+    // A SquashFS that is the primary system partition.
+    let extra = [&1u32.to_le_bytes(), &2u32.to_le_bytes(), architecture].concat();
+    let partition = Object { kind: sif::PARTITION, name: String::new(), extra, data: Blob::of_bytes([]) };
+    let (mut table, mut end, mut identity) = (Vec::new(), DATA_OFFSET, Hasher::new(None));
+    for (id, object) in (1u32..).zip([&partition].into_iter().chain(objects)) {
+        let (offset, size) = if id == 1 {
+            (PARTITION_OFFSET, partition_size)
+        } else {
+            (end.next_multiple_of(if object.kind == sif::PARTITION { 4096 } else { 1 }), object.data.size)
+        };
+        for start in (0..object.data.size).step_by(1 << 20) {
+            let piece = object.data.bytes_at(start, (size - start).min(1 << 20) as usize)?;
+            identity.update(&piece);
+            partial.file.write_all_at(&piece, offset + start)?;
+        }
+        table.extend(object.kind.to_le_bytes().into_iter().chain([1]));
+        table.extend([id, FIRST_GROUP, 0].map(u32::to_le_bytes).concat());
+        table.extend([offset, size, offset + size - end, time, time, 0, 0].map(u64::to_le_bytes).concat());
+        table.extend(padded::<128>(object.name.as_bytes()).into_iter().chain(padded::<384>(&object.extra)));
+        end = offset + size;
+    }
+    identity.update(&table);
+    let free = DESCRIPTORS - table.len() / DESCRIPTOR_BYTES;
+    table.resize(DESCRIPTORS * DESCRIPTOR_BYTES, 0);
+    let numbers =
+        [time, time, free as u64, DESCRIPTORS as u64, TABLE_OFFSET, table.len() as u64, DATA_OFFSET, end - DATA_OFFSET]
+            .map(u64::to_le_bytes)
+            .concat();
+    let launch = padded::<32>(b"#!/usr/bin/env run-singularity\n");
+    let header =
+        [&launch[..], sif::MAGIC, b"01\0", &padded::<3>(architecture), &uuid(&identity.finish()?), &numbers].concat();
+    partial.file.write_all_at(&table, TABLE_OFFSET)?;
+    partial.file.write_all_at(&header, 0)?;
+    Ok(partial.file.set_len(end)?)
+}
+
+/// Made from the content, so that the same input gives the same bytes.
+fn uuid(digest: &Digest) -> [u8; 16] {
+    let mut bytes = u128::from_str_radix(&digest.hex[..32], 16).unwrap_or_default().to_be_bytes();
+    (bytes[6], bytes[8]) = (bytes[6] & 0x0f | 0x80, bytes[8] & 0x3f | 0x80);
+    bytes
+}

@@ -1,0 +1,96 @@
+//! Writes a SquashFS 4. File data comes first and names last, so the tree need not be known while data is written.
+
+mod codec;
+mod data;
+mod metadata;
+mod tree;
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+
+use crate::error::{Doing, Result};
+use crate::facts::BLOCK_BYTES;
+use crate::layer::squashfs::MAGIC;
+use crate::options::SifCompression;
+use crate::rootfs::{Id, Rootfs};
+pub use data::{Data, Packer, Stored};
+use metadata::Table;
+pub use tree::unsupported_xattrs;
+
+const SUPERBLOCK_BYTES: u64 = 96;
+const HAS_NO_DUPLICATES: u16 = 0x40;
+const HAS_NO_XATTRS: u16 = 0x200;
+const NO_TABLE: u64 = u64::MAX;
+
+/// Where the file system goes.
+#[derive(Clone)]
+pub struct Target {
+    pub file: Arc<File>,
+    pub offset: u64,
+    pub compression: SifCompression,
+    /// How an error about it begins.
+    pub name: String,
+}
+
+impl Target {
+    fn write(&self, position: u64, bytes: &[u8]) -> Result<()> {
+        self.file.write_all_at(bytes, self.offset + position).doing(|| &self.name)
+    }
+
+    pub fn discard(&self) -> Result<()> {
+        self.file.set_len(0).doing(|| &self.name)
+    }
+}
+
+/// Appends the tables in the order that the kernel checks, then writes the superblock. Returns the padded size.
+pub fn write_tables(
+    target: &Target,
+    rootfs: &Rootfs,
+    data: &Data,
+    stored: &HashMap<Id, Stored>,
+    time: u32,
+) -> Result<u64> {
+    let tree = tree::encode(rootfs, data, stored, target.compression)?;
+    let mut end = data.end;
+    let mut append = |bytes: &[u8]| -> Result<u64> {
+        target.write(end, bytes)?;
+        end += bytes.len() as u64;
+        Ok(end - bytes.len() as u64)
+    };
+    let inode_table = append(&tree.inodes.finish().0)?;
+    let directory_table = append(&tree.directories.finish().0)?;
+    // A look-up table is its blocks, then perhaps a header, then the place of each block.
+    let look_up = |append: &mut dyn FnMut(&[u8]) -> Result<u64>, rows: &[u8], header: &[u8]| {
+        let mut table = Table::new(target.compression)?;
+        table.add(rows);
+        let (blocks, starts) = table.finish();
+        let first = append(&blocks)?;
+        append(&[header, &starts.iter().flat_map(|start| (first + start).to_le_bytes()).collect::<Vec<_>>()].concat())
+    };
+    let fragments: Vec<u8> =
+        data.fragments.iter().flat_map(|&(start, size)| [start, size.into()]).flat_map(u64::to_le_bytes).collect();
+    let fragment_table = look_up(&mut append, &fragments, &[])?;
+    let id_table = look_up(&mut append, &tree.ids.iter().flat_map(|id| id.to_le_bytes()).collect::<Vec<_>>(), &[])?;
+    let (mut flags, mut xattr_table) = (HAS_NO_DUPLICATES | HAS_NO_XATTRS, NO_TABLE);
+    if !tree.xattr_rows.is_empty() {
+        let header =
+            [append(&tree.xattrs.finish().0)?, tree.xattr_rows.len() as u64 / 16].map(u64::to_le_bytes).concat();
+        (flags, xattr_table) = (HAS_NO_DUPLICATES, look_up(&mut append, &tree.xattr_rows, &header)?);
+    }
+    let used = append(&[])?;
+    let size = used.next_multiple_of(4096);
+    append(&vec![0; (size - used) as usize])?;
+    let compressor = if target.compression == SifCompression::Zstd { 6 } else { 1 };
+    let superblock = [
+        MAGIC.to_vec(),
+        [tree.inode_count, time, BLOCK_BYTES as u32, data.fragments.len() as u32].map(u32::to_le_bytes).concat(),
+        [compressor, BLOCK_BYTES.ilog2() as u16, flags, tree.ids.len() as u16, 4, 0].map(u16::to_le_bytes).concat(),
+        [tree.root, used, id_table, xattr_table, inode_table, directory_table, fragment_table, NO_TABLE]
+            .map(u64::to_le_bytes)
+            .concat(),
+    ];
+    target.write(0, &superblock.concat())?;
+    Ok(size)
+}

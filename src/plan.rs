@@ -1,0 +1,108 @@
+//! Chooses repairs, applies them in memory, and checks again until nothing changes.
+
+use std::collections::HashSet;
+
+use crate::edit::Edit;
+use crate::engine::Engine;
+use crate::error::{Result, bail};
+use crate::image::env::is_valid_name;
+use crate::report::Change;
+use crate::site::policy::Globs;
+use crate::subject::Subject;
+
+/// One repair can uncover another: a rewritten name may be build-only, and a new path may hold a `$`.
+const MOST_ROUNDS: usize = 8;
+
+/// The edits that the user asked for by name.
+#[derive(Default)]
+pub struct Requests {
+    pub rename: Vec<(String, String)>,
+    pub drop: Globs,
+    pub set: Vec<(String, String)>,
+}
+
+impl Requests {
+    pub fn names_to_keep(&self) -> impl Iterator<Item = &String> {
+        self.rename.iter().map(|(_, new)| new).chain(self.set.iter().map(|(name, _)| name))
+    }
+
+    pub fn validate(&self) -> Result<()> {
+        match self.names_to_keep().find(|name| !is_valid_name(name)) {
+            Some(name) => bail!("`{name}` is not a variable name: use letters, digits and `_`"),
+            None => Ok(()),
+        }
+    }
+
+    /// Returns the changes, and notes on requests that came to nothing.
+    pub fn apply(&self, subject: &mut Subject, keep: &Globs) -> Result<(Vec<Change>, Vec<String>)> {
+        let (mut changes, mut notes) = (Vec::new(), Vec::new());
+        let mut make = |subject: &mut Subject, description: String, edits: &[Edit]| -> Result<()> {
+            changes.extend(apply_all(subject, edits)?.then_some(Change { rule: None, description }));
+            Ok(())
+        };
+        for (old, new) in &self.rename {
+            // `NAME:value` has its value in its name.
+            let colon_entry = || {
+                subject.env.entries.iter().map(|entry| (entry.name.clone(), entry.raw())).find_map(|(name, raw)| {
+                    let (meant, value) = raw.split_once(':').filter(|_| !is_valid_name(&name))?;
+                    (meant == old || raw == *old).then(|| (name, value.to_owned()))
+                })
+            };
+            match subject.env.get(old).map(|value| (old.clone(), value.to_owned())).or_else(colon_entry) {
+                Some((name, value)) => make(
+                    subject,
+                    format!("rename `{name}` to `{new}`"),
+                    &[Edit::DropVariable(name), Edit::SetVariable(new.clone(), value)],
+                )?,
+                None => notes.push(format!("Env has no `{old}` to rename")),
+            }
+        }
+        let dropped: Vec<String> = subject
+            .env
+            .names()
+            .into_iter()
+            .filter(|name| self.drop.matches(name) && !keep.matches(name))
+            .map(str::to_owned)
+            .collect();
+        notes.extend(
+            (dropped.is_empty() && !self.drop.is_empty()).then(|| "--drop-env matched nothing in Env".to_owned()),
+        );
+        for name in dropped {
+            make(subject, format!("drop `{name}`"), &[Edit::DropVariable(name)])?;
+        }
+        for (name, value) in &self.set {
+            make(subject, format!("set `{name}`"), &[Edit::SetVariable(name.clone(), value.clone())])?;
+        }
+        Ok((changes, notes))
+    }
+}
+
+fn apply_all(subject: &mut Subject, edits: &[Edit]) -> Result<bool> {
+    edits.iter().try_fold(false, |changed, edit| Ok(edit.apply(subject)? | changed))
+}
+
+pub fn repair(subject: &mut Subject, engine: &Engine, input: &str) -> Result<Vec<Change>> {
+    let mut changes = Vec::new();
+    for _ in 0..MOST_ROUNDS {
+        subject.update_config();
+        let (found, before) = (engine.run(&engine.context(subject), input), changes.len());
+        let mut touched = HashSet::new();
+        for (finding, repair) in found {
+            let Some(repair) = repair.filter(|repair| repair.is_safe || engine.wishes.opts_into(&finding.rule)) else {
+                continue;
+            };
+            // Each repair was worked out from the values before this round, so a second one for the same thing waits.
+            let targets: Vec<String> =
+                repair.edits.iter().filter_map(Edit::exclusive_target).map(str::to_owned).collect();
+            if !targets.iter().any(|target| touched.contains(target)) && apply_all(subject, &repair.edits)? {
+                touched.extend(targets);
+                changes.push(Change { rule: Some(finding.rule), description: repair.description });
+            }
+        }
+        if changes.len() == before {
+            break;
+        }
+    }
+    subject.update_config();
+    Ok(changes)
+}

@@ -1,0 +1,164 @@
+//! The merged file system, as metadata only: names point into a table of inodes.
+//!
+//! Paths here are paths inside the image. Nothing in this module touches the disk.
+
+mod edit;
+mod merge;
+mod resolve;
+
+pub use merge::Role;
+
+use std::borrow::Cow;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use crate::facts::Facts;
+use crate::facts::elf::Elf;
+use crate::layer::{Meta, Special};
+use crate::scan::Place;
+
+pub type Id = u32;
+pub const ROOT: Id = 0;
+
+#[derive(Debug)]
+pub struct Inode {
+    pub meta: Meta,
+    pub kind: Kind,
+    /// The layer that last set it; nothing for what a repair made.
+    pub layer: Option<u32>,
+}
+
+#[derive(Debug)]
+pub enum Kind {
+    Directory(BTreeMap<Box<OsStr>, Child>),
+    /// A file with no place was made by a repair, and its facts are its bytes.
+    File {
+        size: u64,
+        place: Option<Place>,
+        facts: Option<Arc<Facts>>,
+    },
+    Symlink(PathBuf),
+    Special(Special),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Child {
+    pub id: Id,
+    /// The last layer that wrote this name or something below it. That layer's whiteouts spare it.
+    written_in: u32,
+}
+
+#[derive(Debug)]
+pub struct Rootfs {
+    /// Inodes that lost their last name stay here: a lower layer still holds them.
+    inodes: Vec<Inode>,
+    /// What a repair made or changed.
+    pub changed: BTreeSet<Id>,
+    pub removed: BTreeSet<PathBuf>,
+    /// What this user could not read from a folder, and why.
+    pub unreadable: Vec<(PathBuf, String)>,
+}
+
+impl Default for Rootfs {
+    fn default() -> Self {
+        let root = Inode { meta: Meta::with_mode(0o755), kind: Kind::Directory(BTreeMap::new()), layer: None };
+        Self { inodes: vec![root], changed: BTreeSet::new(), removed: BTreeSet::new(), unreadable: Vec::new() }
+    }
+}
+
+impl Inode {
+    pub fn is_directory(&self) -> bool {
+        matches!(self.kind, Kind::Directory(_))
+    }
+
+    pub fn file_size(&self) -> Option<u64> {
+        if let Kind::File { size, .. } = self.kind { Some(size) } else { None }
+    }
+
+    pub fn facts(&self) -> Option<&Facts> {
+        if let Kind::File { facts, .. } = &self.kind { facts.as_deref() } else { None }
+    }
+
+    pub fn elf(&self) -> Option<&Arc<Elf>> {
+        if let Some(Facts::Elf(elf)) = self.facts() { Some(elf) } else { None }
+    }
+
+    /// The whole content, where it is in memory.
+    pub fn bytes(&self) -> Option<&[u8]> {
+        match self.facts() {
+            Some(Facts::Whole(bytes)) => Some(bytes),
+            _ => (self.file_size() == Some(0)).then_some(&[]),
+        }
+    }
+
+    /// The content, or the excerpt of it that was kept.
+    pub fn text(&self) -> Option<Cow<'_, str>> {
+        match self.facts() {
+            Some(Facts::Excerpt(text)) => Some(Cow::Borrowed(text)),
+            _ => self.bytes().map(String::from_utf8_lossy),
+        }
+    }
+}
+
+impl std::ops::Index<Id> for Rootfs {
+    type Output = Inode;
+
+    fn index(&self, id: Id) -> &Inode {
+        &self.inodes[id as usize]
+    }
+}
+
+impl Rootfs {
+    /// Every inode that any layer brought, with or without a name.
+    pub fn all_inodes(&self) -> impl ExactSizeIterator<Item = (Id, &Inode)> {
+        self.inodes.iter().enumerate().map(|(id, inode)| (id as Id, inode))
+    }
+
+    /// In the byte order of their names. Nothing for what is not a directory.
+    pub fn children(&self, id: Id) -> impl Iterator<Item = (&OsStr, Id)> {
+        let children = if let Kind::Directory(children) = &self[id].kind { Some(children) } else { None };
+        children.into_iter().flatten().map(|(name, child)| (&**name, child.id))
+    }
+
+    pub fn child(&self, id: Id, name: &OsStr) -> Option<Id> {
+        if let Kind::Directory(children) = &self[id].kind { children.get(name).map(|child| child.id) } else { None }
+    }
+
+    /// The names in the folder at `path`, with links in the path followed.
+    pub fn names_in(&self, path: impl AsRef<Path>) -> impl Iterator<Item = Cow<'_, str>> {
+        self.find(path).into_iter().flat_map(|id| self.children(id)).map(|(name, _)| name.to_string_lossy())
+    }
+
+    /// Visits everything below a directory, parents first. Returning false skips what is below that entry.
+    pub fn walk(&self, path: &Path, id: Id, visit: &mut impl FnMut(&Path, Id) -> bool) {
+        self.walk_from(&mut path.to_owned(), id, visit);
+    }
+
+    fn walk_from(&self, path: &mut PathBuf, id: Id, visit: &mut impl FnMut(&Path, Id) -> bool) {
+        for (name, child) in self.children(id) {
+            path.push(name);
+            if visit(path, child) {
+                self.walk_from(path, child, visit);
+            }
+            path.pop();
+        }
+    }
+
+    pub fn walk_all(&self, mut visit: impl FnMut(&Path, Id)) {
+        self.walk(Path::new("/"), ROOT, &mut |path, id| {
+            visit(path, id);
+            true
+        });
+    }
+
+    fn add(&mut self, inode: Inode) -> Id {
+        self.inodes.push(inode);
+        (self.inodes.len() - 1) as Id
+    }
+
+    fn children_mut(&mut self, id: Id) -> Option<&mut BTreeMap<Box<OsStr>, Child>> {
+        if let Kind::Directory(children) = &mut self.inodes[id as usize].kind { Some(children) } else { None }
+    }
+}

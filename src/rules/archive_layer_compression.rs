@@ -1,0 +1,44 @@
+use super::{Fault, Reads, Rule};
+use crate::analysis::Context;
+use crate::edit::Edit;
+use crate::finding::Severity;
+use crate::layer::compression::Compression;
+use crate::site::runtime::Affects;
+use crate::source::Quirk;
+
+pub const RULE: Rule = Rule {
+    id: "archive-layer-compression",
+    severity: Severity::Error,
+    reads: Reads::Files,
+    summary: "Layers are compressed in a way that a runtime cannot read",
+    docs: "\
+Before 1.4, Apptainer reads only plain and gzip layers from an OCI image, and so does SingularityCE 3.9. `fix`
+recompresses other layers with gzip, which changes their digests but not their diff ids. It leaves zstd layers
+alone when the target runtime is known to read them.",
+    check,
+};
+
+fn check(context: &Context) -> Vec<Fault> {
+    let fault = |quirk: &Quirk| {
+        let Quirk::LayerCompression(compression) = quirk else { return None };
+        let affects = if *compression == Compression::Zstd { Affects::Before14 } else { Affects::All };
+        let fault = Fault::new("layers", format!("layers are compressed with {}", compression.name())).affects(affects);
+        let fault = fault.effect("`apptainer build` stops with \"blob is not correct mediatype\"");
+        (!affects.spares(context.site.runtime.as_ref())).then(|| fault.fix("recompress the layers", [Edit::Repack]))
+    };
+    context.subject.source.quirks.iter().filter_map(fault).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::*;
+
+    #[test]
+    fn zstd_is_a_fault_only_for_older_runtimes() {
+        let case = || Case::new().packed(|image| image.oci_archive(zstd));
+        case().hits(&RULE, Error, "zstd");
+        case().site("runtime = 'apptainer-1.4.5'").spares(&RULE);
+        Case::new().packed(|image| image.oci_archive(gzip)).spares(&RULE);
+    }
+}

@@ -1,0 +1,50 @@
+use super::{Fault, Reads, Rule};
+use crate::analysis::Context;
+use crate::edit::Edit;
+use crate::finding::Severity;
+use crate::site::runtime::Affects;
+use crate::source::Form;
+use crate::source::Quirk;
+
+pub const RULE: Rule = Rule {
+    id: "archive-packing",
+    severity: Severity::Error,
+    reads: Reads::Files,
+    summary: "The archive was repacked in a way that a runtime refuses",
+    docs: "\
+`tar -C folder -cf image.tar .` adds a `./` entry and prefix. No runtime takes that in an OCI archive, and
+Apptainer 1.4 does not take it in a Docker archive. An OCI archive also needs entries for the folders `blobs/`
+and `blobs/sha256/`, although skopeo reads it without them.",
+    check,
+};
+
+fn check(context: &Context) -> Vec<Fault> {
+    let source = &context.subject.source;
+    let fault = |quirk: &Quirk| {
+        let (message, affects) = match quirk {
+            Quirk::DotEntry if source.form == Form::DockerArchive => {
+                ("its members are under `./` or another folder", Affects::Since14)
+            }
+            Quirk::DotEntry => ("it has a `./` entry, or its members are inside a folder", Affects::All),
+            Quirk::NoFolderEntries => ("it has no entries for its folders", Affects::All),
+            _ => return None,
+        };
+        let fault = Fault::new("archive", message).affects(affects).effect("`apptainer build` cannot extract it");
+        Some(fault.fix("pack it afresh", [Edit::Repack]))
+    };
+    source.quirks.iter().filter_map(fault).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::*;
+
+    #[test]
+    fn finds_a_dot_entry() {
+        Case::new()
+            .packed(|image| Tar::new().folder("./").then(image.oci_files_as(gzip, None)).bytes())
+            .hits(&RULE, Error, "./");
+        Case::new().packed(|image| image.oci_archive(gzip)).spares(&RULE);
+    }
+}

@@ -1,0 +1,62 @@
+use super::{Fault, Reads, Rule};
+use crate::analysis::Context;
+use crate::finding::Severity;
+
+pub const RULE: Rule = Rule {
+    id: "env-scheduler",
+    severity: Severity::Warning,
+    reads: Reads::Config,
+    summary: "A variable would override the scheduler's",
+    docs: "\
+When image and host both set a variable, the image wins. `CUDA_VISIBLE_DEVICES=0` in an image therefore replaces
+the GPUs that Slurm assigned, and every task lands on the same one. `NVIDIA_VISIBLE_DEVICES` is Docker's own and
+is left alone.",
+    check,
+};
+
+const NAMES: [&str; 7] = [
+    "CUDA_VISIBLE_DEVICES",
+    "ROCR_VISIBLE_DEVICES",
+    "HIP_VISIBLE_DEVICES",
+    "GPU_DEVICE_ORDINAL",
+    "ZE_AFFINITY_MASK",
+    "PMI_RANK",
+    "PMIX_RANK",
+];
+/// `SLURM_VERSION` and `SLURM_CONF` describe an installation, not a job.
+const PREFIXES: [&str; 13] = [
+    "SLURM_JOB",
+    "SLURM_ARRAY_",
+    "SLURM_STEP",
+    "SLURM_PROCID",
+    "SLURM_LOCALID",
+    "SLURM_NTASKS",
+    "SLURM_NNODES",
+    "SLURM_NODE",
+    "SLURM_CPUS_",
+    "SLURM_GPUS",
+    "PBS_JOB",
+    "LSB_JOB",
+    "OMPI_COMM_WORLD_",
+];
+
+fn check(context: &Context) -> Vec<Fault> {
+    let is_schedulers = |name: &str| NAMES.contains(&name) || PREFIXES.iter().any(|prefix| name.starts_with(prefix));
+    let fault = |(name, value): (&str, &str)| {
+        let fault = Fault::in_variable(name, format!("`{name}={value}` overrides what the scheduler sets"));
+        fault.effect("the job ignores the GPUs or ranks that it was given").drop_variable()
+    };
+    context.droppable_variables().into_iter().filter(|(name, _)| is_schedulers(name)).map(fault).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::*;
+
+    #[test]
+    fn only_what_a_job_is_given() {
+        Case::new().env(&["ROCR_VISIBLE_DEVICES=0"]).hits(&RULE, Warning, "ROCR_VISIBLE_DEVICES");
+        Case::new().env(&["NVIDIA_VISIBLE_DEVICES=all", "SLURM_VERSION=23"]).spares(&RULE);
+    }
+}

@@ -1,0 +1,103 @@
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{Fault, Reads, Rule};
+use crate::analysis::Context;
+use crate::analysis::secrets::{Secret, without_url_passwords};
+use crate::edit::Edit;
+use crate::finding::Severity;
+use crate::text::list;
+
+pub const RULE: Rule = Rule {
+    id: "env-secret",
+    severity: Severity::Warning,
+    reads: Reads::Config,
+    summary: "A token or password is in the image's metadata",
+    docs: "\
+Anyone who can read the image can read its Env, labels and build history, and a SIF keeps them too. A value
+counts as a secret if it has the shape of a known token, is a password in a URL, or stands under a name that
+ends in a word such as `TOKEN`, `PASSWORD` or `API_KEY`. `GPG_KEY`, `TOKENIZERS_PARALLELISM` and
+`*_PASSWORD_FILE` do not.
+
+Every report masks the value. `fix` drops the variable, or takes the login out of a URL, and replaces the value
+with `[removed]` everywhere else in the metadata. A definition file cannot do that: the runtime embeds the
+original config. Revoke the secret either way.",
+    check,
+};
+
+fn check(context: &Context) -> Vec<Fault> {
+    let is_kept = |secret: &Secret| secret.variable.as_ref().is_some_and(|name| context.wishes.keep_env.matches(name));
+    let kept: BTreeSet<&str> =
+        context.secrets().iter().filter(|secret| is_kept(secret)).map(|secret| secret.value.as_str()).collect();
+    let mut by_value: BTreeMap<&str, Vec<&Secret>> = BTreeMap::new();
+    for secret in context.secrets().iter().filter(|secret| !kept.contains(secret.value.as_str())) {
+        by_value.entry(&secret.value).or_default().push(secret);
+    }
+    by_value.values().map(|found| fault(context, found)).collect()
+}
+
+fn fault(context: &Context, found: &[&Secret]) -> Fault {
+    let (name, value) = (&found[0].name, &found[0].value);
+    // Env is a copy of the config's, and need not be named twice.
+    let places: BTreeSet<&str> = found
+        .iter()
+        .map(|secret| secret.place.as_str())
+        .filter(|place| *place != "the config" || found[0].place != "Env")
+        .collect();
+    let in_env = found.iter().filter_map(|secret| secret.variable.clone()).map(|variable| {
+        match context.subject.env.get(&variable).map(without_url_passwords).filter(|rest| !rest.contains(value)) {
+            Some(rest) => Edit::SetVariable(variable, rest),
+            None => Edit::DropVariable(variable),
+        }
+    });
+    let edits = in_env.chain([Edit::Redact(found.iter().copied().cloned().collect())]);
+    Fault::in_variable(name, format!("`{name}` is a secret, readable in {}", list(places, 4)))
+        .effect("everyone who can read the image or its SIF has it")
+        .fix(format!("remove the secret `{name}`"), edits)
+        .advice("revoke it, and pass it at run time with --env")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::*;
+
+    #[test]
+    fn finds_secrets_by_name_and_by_shape() {
+        let token = format!("hf_{}", "aB3".repeat(11));
+        for entry in [
+            format!("X={token}"),
+            "DB_PASSWORD=postgres".into(),
+            "URL=https://me:s3cret@host/x".into(),
+            "OPTS=-Ddb.password=abcd".into(),
+        ] {
+            let finding = Case::new().env(&[&entry]).hits(&RULE, Warning, "readable in Env");
+            assert!(![&token, "postgres", "s3cret", "abcd"].iter().any(|value| format!("{finding:?}").contains(value)));
+        }
+        Case::new().config("Labels", json!({"db.password": "weak"})).hits(&RULE, Warning, "a label");
+        Case::new().history(&["|1 API_KEY=k3y4k3y4k3y4 /bin/sh -c make"]).hits(&RULE, Warning, "build history");
+    }
+
+    #[test]
+    fn spares_what_only_sounds_like_one() {
+        let harmless = [
+            "GPG_KEY=A035C8C19219BA821ECEA86B64E628F8D684696D",
+            "TOKENIZERS_PARALLELISM=false",
+            "MAX_TOKENS=100000000",
+            "EOS_TOKEN=</s>",
+            "DB_PASSWORD_FILE=/run/secrets/db",
+            "API_KEY=",
+            "HF_TOKEN=${HF_TOKEN}",
+            "PWD=work",
+            "URL=https://host:8080/a@b",
+        ];
+        Case::new().env(&harmless).spares(&RULE);
+    }
+
+    #[test]
+    fn a_weak_password_is_removed_only_where_it_is_one() {
+        let fixed = Case::new()
+            .env(&["DB_PASSWORD=postgres", "DATA=/var/postgres", "URL=https://me:s3cret@host/x"])
+            .fixed(&RULE);
+        assert_eq!(fixed.env.variables()[1..], [("DATA", "/var/postgres"), ("URL", "https://host/x")]);
+    }
+}

@@ -1,0 +1,109 @@
+//! What a rule returns. The engine turns it into a finding.
+
+use std::fmt::Display;
+use std::path::PathBuf;
+
+use crate::edit::Edit;
+use crate::finding::Severity;
+use crate::site::runtime::Affects;
+
+pub struct Repair {
+    pub description: String,
+    pub is_safe: bool,
+    pub edits: Vec<Edit>,
+}
+
+/// What to look up in the build history.
+pub enum Origin {
+    Variable(String),
+    File(PathBuf),
+}
+
+pub struct Fault {
+    /// Nothing for the rule's own severity.
+    pub severity: Option<Severity>,
+    pub subject: String,
+    pub message: String,
+    pub effect: Option<String>,
+    pub details: Vec<String>,
+    pub affects: Option<Affects>,
+    pub origin: Option<Origin>,
+    pub repair: Option<Repair>,
+    pub advice: Option<String>,
+}
+
+impl Fault {
+    pub fn new(subject: impl Display, message: impl Display) -> Self {
+        Self {
+            severity: None,
+            subject: subject.to_string(),
+            message: message.to_string(),
+            effect: None,
+            details: Vec::new(),
+            affects: None,
+            origin: None,
+            repair: None,
+            advice: None,
+        }
+    }
+
+    pub fn in_variable(name: &str, message: impl Display) -> Self {
+        Self { origin: Some(Origin::Variable(name.into())), ..Self::new(name, message).affects(Affects::All) }
+    }
+
+    pub fn in_file(path: impl Into<PathBuf>, message: impl Display) -> Self {
+        let path = path.into();
+        Self::new(path.display(), message).brought_by(path)
+    }
+
+    pub fn brought_by(self, file: impl Into<PathBuf>) -> Self {
+        Self { origin: Some(Origin::File(file.into())), ..self }
+    }
+
+    pub fn severity(self, severity: Severity) -> Self {
+        Self { severity: Some(severity), ..self }
+    }
+
+    /// Lowers the severity where the condition holds.
+    pub fn only(self, severity: Severity, when: bool) -> Self {
+        if when { self.severity(severity) } else { self }
+    }
+
+    pub fn effect(self, effect: impl Display) -> Self {
+        Self { effect: Some(effect.to_string()), ..self }
+    }
+
+    pub fn details<T: Display>(mut self, details: impl IntoIterator<Item = T>) -> Self {
+        self.details.extend(details.into_iter().map(|detail| detail.to_string()));
+        self
+    }
+
+    pub fn affects(self, affects: Affects) -> Self {
+        Self { affects: Some(affects), ..self }
+    }
+
+    pub fn advice(self, advice: impl Display) -> Self {
+        Self { advice: Some(advice.to_string()), ..self }
+    }
+
+    /// With no edits there is no repair.
+    pub fn fix(self, description: impl Display, edits: impl IntoIterator<Item = Edit>) -> Self {
+        self.repair(description, true, edits)
+    }
+
+    /// For a repair that changes how a working program starts.
+    pub fn opt_in_fix(self, description: impl Display, edits: impl IntoIterator<Item = Edit>) -> Self {
+        self.repair(description, false, edits)
+    }
+
+    pub fn drop_variable(self) -> Self {
+        let name = self.subject.clone();
+        self.fix(format!("drop `{name}`"), [Edit::DropVariable(name)])
+    }
+
+    fn repair(self, description: impl Display, is_safe: bool, edits: impl IntoIterator<Item = Edit>) -> Self {
+        let edits: Vec<Edit> = edits.into_iter().collect();
+        let repair = (!edits.is_empty()).then(|| Repair { description: description.to_string(), is_safe, edits });
+        Self { repair, ..self }
+    }
+}

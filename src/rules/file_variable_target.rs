@@ -1,0 +1,64 @@
+use std::path::Path;
+
+use super::{Fault, Reads, Rule};
+use crate::analysis::Context;
+use crate::finding::Severity;
+
+pub const RULE: Rule = Rule {
+    id: "file-variable-target",
+    severity: Severity::Warning,
+    reads: Reads::Files,
+    summary: "A variable names a library that is not in the image",
+    docs: "\
+`PJRT_NAMES_AND_LIBRARY_PATHS`, `LD_PRELOAD` and any variable whose value is the path of a `.so` file are
+followed through their links. A common cause is Bazel's `bazel-bin`, a link into a cache that the image does not
+have. Paths under a folder that the site binds are not judged.",
+    check,
+};
+
+fn check(context: &Context) -> Vec<Fault> {
+    let is_bound = |path: &str| {
+        context
+            .site
+            .binds
+            .iter()
+            .map(String::as_str)
+            .chain([crate::launcher::HOST_LIBRARIES])
+            .any(|folder| Path::new(path).starts_with(folder))
+    };
+    let fault = |(name, path): (&str, &str)| {
+        let leads_to = context.rootfs.resolve(path).map(|found| found.path).filter(|real| real != Path::new(path));
+        let fault = Fault::in_variable(name, format!("{name} names {path}, which is not in the image"))
+            .details(leads_to.map(|real| format!("its links lead to {}", real.display())))
+            .advice("copy the file into the image, or drop the variable with --drop-env");
+        match name {
+            "PJRT_NAMES_AND_LIBRARY_PATHS" => fault.severity(Severity::Error).effect("JAX cannot open that plugin"),
+            _ => fault.effect("whatever reads the variable fails to load the library"),
+        }
+    };
+    context
+        .environment()
+        .named_libraries()
+        .into_iter()
+        .filter(|(_, path)| !context.rootfs.exists(path) && !is_bound(path))
+        .map(fault)
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::*;
+
+    #[test]
+    fn follows_links_to_the_library() {
+        let case = || {
+            Case::new()
+                .env(&["PJRT_NAMES_AND_LIBRARY_PATHS=cpu:/work/bazel-bin/cpu.so"])
+                .files(Tar::new().symlink("work/bazel-bin", "/out"))
+        };
+        case().hits(&RULE, Error, "/out/cpu.so");
+        case().files(Tar::new().file("out/cpu.so", "")).spares(&RULE);
+        Case::new().env(&["LD_PRELOAD=/lib/libx.so.1"]).hits(&RULE, Warning, "LD_PRELOAD");
+    }
+}

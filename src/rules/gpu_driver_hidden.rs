@@ -1,0 +1,103 @@
+use std::path::{Path, PathBuf};
+
+use super::{Fault, Reads, Rule};
+use crate::analysis::Context;
+use crate::analysis::gpu::is_nvidia_driver;
+use crate::edit::Edit;
+use crate::finding::Severity;
+use crate::site::gpu::Vendor;
+use crate::site::runtime::Affects;
+
+pub const RULE: Rule = Rule {
+    id: "gpu-driver-hidden",
+    severity: Severity::Error,
+    reads: Reads::Files,
+    summary: "A stub or empty library hides the real GPU driver",
+    docs: "\
+`--nv` puts the host's driver last on LD_LIBRARY_PATH, so a `libcuda.so.1` in a folder of the image's own
+LD_LIBRARY_PATH is loaded instead. `fix` takes a `stubs` folder off the path. An empty file, which `docker
+commit` leaves behind, is removed on request. A `compat` folder comes first in the same way but may be meant, so
+it is a warning.
+
+Apptainer 1.5 searches the image's default folders first when LD_LIBRARY_PATH is unset, so there a copy in those
+hides the driver too.",
+    check,
+};
+
+const DEFAULT_FOLDERS: [&str; 3] = ["/usr/lib/x86_64-linux-gnu", "/usr/lib/aarch64-linux-gnu", "/usr/lib64"];
+
+fn check(context: &Context) -> Vec<Fault> {
+    let on_path: Vec<&Path> = context.environment().folders("LD_LIBRARY_PATH").collect();
+    let mut faults: Vec<Fault> = on_path.iter().filter_map(|folder| fault(context, folder)).collect();
+    if on_path.is_empty() {
+        let in_defaults = DEFAULT_FOLDERS.iter().filter_map(|folder| fault(context, Path::new(folder)));
+        faults.extend(in_defaults.map(|fault| fault.affects(Affects::Since15).severity(Severity::Warning)));
+    }
+    // On a site with no NVIDIA GPU there is no driver to hide.
+    let is_moot = context.site.gpus.as_ref().is_some_and(|gpus| gpus.iter().all(|gpu| gpu.vendor() != Vendor::Nvidia));
+    faults.into_iter().map(|fault| fault.only(Severity::Note, is_moot)).collect()
+}
+
+fn fault(context: &Context, folder: &Path) -> Option<Fault> {
+    let rootfs = context.rootfs;
+    // Programs ask for `libcuda.so.1`; a bare `libcuda.so` serves only the linker.
+    let names = rootfs.names_in(folder).filter(|name| is_nvidia_driver(name) && name.contains(".so."));
+    let files: Vec<PathBuf> = names.map(|name| folder.join(&*name)).filter(|path| rootfs.is_file(path)).collect();
+    let empty: Vec<&PathBuf> =
+        files.iter().filter(|path| rootfs.get(path).and_then(|inode| inode.file_size()) == Some(0)).collect();
+    let first = empty.first().copied().or(files.first())?;
+    let has_part = |part: &str| {
+        [Some(first.clone()), rootfs.canonical(first)].iter().flatten().any(|path| path.iter().any(|name| name == part))
+    };
+    let fault = |what: &str| {
+        Fault::in_file(first, format!("{} is {what}, and is found before the host's driver", first.display()))
+            .affects(Affects::All)
+    };
+    let remove = |paths: &[&PathBuf]| paths.iter().map(|path| Edit::Remove((*path).clone())).collect::<Vec<_>>();
+    Some(if folder.iter().any(|part| part == "stubs") {
+        let rest: Vec<&str> = context
+            .subject
+            .env
+            .get("LD_LIBRARY_PATH")
+            .unwrap_or_default()
+            .split(':')
+            .filter(|element| Path::new(element) != folder)
+            .collect();
+        let name = "LD_LIBRARY_PATH".to_owned();
+        let edit =
+            if rest.concat().is_empty() { Edit::DropVariable(name) } else { Edit::SetVariable(name, rest.join(":")) };
+        fault("a stub")
+            .effect("CUDA finds no GPU")
+            .fix(format!("take {} off LD_LIBRARY_PATH", folder.display()), [edit])
+    } else if !empty.is_empty() {
+        fault("empty")
+            .effect("loading the driver fails with \"file too short\"")
+            .opt_in_fix(format!("remove the empty driver files in {}", folder.display()), remove(&empty))
+    } else if has_part("stubs") {
+        fault("a link to a stub")
+            .effect("CUDA finds no GPU")
+            .opt_in_fix(format!("remove {}", first.display()), remove(&[first]))
+    } else {
+        let what = if has_part("compat") { "a forward-compatibility driver" } else { "a copy of a driver" };
+        fault(what).severity(Severity::Warning).effect("CUDA fails unless that copy suits the host's kernel driver")
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::*;
+
+    #[test]
+    fn only_what_is_found_first() {
+        let case = |file: &str, content: &str| {
+            Case::new().env(&["LD_LIBRARY_PATH=/cuda/stubs:/cuda/compat:/cuda"]).files(Tar::new().file(file, content))
+        };
+        case("cuda/stubs/libcuda.so.1", "x").hits(&RULE, Error, "take /cuda/stubs off");
+        case("cuda/libcuda.so.1", "").hits(&RULE, Error, "file too short");
+        case("cuda/compat/libcuda.so.1", "x").hits(&RULE, Warning, "forward-compatibility");
+        case("cuda/stubs/libcuda.so", "x").spares(&RULE);
+        case("usr/lib64/libcuda.so.1", "").spares(&RULE);
+        Case::new().files(Tar::new().file("usr/lib64/libcuda.so.1", "")).hits(&RULE, Warning, "1.5");
+    }
+}

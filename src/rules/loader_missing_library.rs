@@ -1,0 +1,226 @@
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use super::{Fault, Reads, Rule};
+use crate::analysis::Context;
+use crate::analysis::gpu::{flag_in_use, is_bound_from_host, is_nvidia_driver};
+use crate::analysis::loading::{Missing, Outcome, Owner};
+use crate::edit::Edit;
+use crate::finding::Severity;
+use crate::text::{count, list};
+
+pub const RULE: Rule = Rule {
+    id: "loader-missing-library",
+    severity: Severity::Error,
+    reads: Reads::Packages,
+    summary: "A needed library will not be found",
+    docs: "\
+The loader's search is replayed for every Python extension, PJRT plugin, interpreter and entrypoint, and for all
+that they need: RPATH, LD_LIBRARY_PATH, RUNPATH, `ld.so.cache` and the default folders, or musl's order. The
+finding says if another major version is there, or the same one in a folder that is not searched, which `fix`
+adds to LD_LIBRARY_PATH on request.
+
+The NVIDIA driver's libraries come from the host and are not missing. A library that a sibling package brings,
+as PyTorch's do, is a note, and so are optional back ends such as MPI, InfiniBand, Qt and Tk. It is a warning
+where most of a package's modules still load. What is opened only by `dlopen` is invisible to this check.",
+    check,
+};
+
+/// Packages probe for these and do without.
+const OPTIONAL: [&str; 27] = [
+    "libmpi",
+    "libmpich",
+    "libpmi",
+    "libucp",
+    "libucs",
+    "libfabric",
+    "libibverbs",
+    "librdmacm",
+    "libmlx5",
+    "libQt",
+    "libtk",
+    "libtcl",
+    "libBLT",
+    "libtbb",
+    "libavcodec",
+    "libavformat",
+    "libavutil",
+    "libavfilter",
+    "libavdevice",
+    "libswscale",
+    "libswresample",
+    "libsox",
+    "libnvinfer",
+    "libcufile",
+    "libtorch_xpu",
+    "libjvm",
+    "libtensorflow_framework",
+];
+
+fn check(context: &Context) -> Vec<Fault> {
+    let flag = flag_in_use(context);
+    let from_host = |name: &str| is_nvidia_driver(name) || flag.is_some_and(|vendor| is_bound_from_host(vendor, name));
+    let (mut faults, mut optional, mut preloaded) = (Vec::new(), BTreeSet::new(), BTreeSet::new());
+    for outcome in &context.loading().outcomes {
+        let missing: Vec<&Missing> = outcome.missing.iter().filter(|missing| !from_host(&missing.name)).collect();
+        // A module that lacks an optional back end is itself optional, whatever else it lacks.
+        let is_back_end = |missing: &&&Missing| {
+            outcome.owner != Owner::Program && OPTIONAL.iter().any(|start| missing.name.starts_with(start))
+        };
+        let optional_modules: BTreeSet<&Path> =
+            missing.iter().filter(is_back_end).map(|missing| missing.entry_point.as_path()).collect();
+        optional.extend(
+            missing.iter().filter(is_back_end).map(|missing| format!("{} for {}", missing.name, outcome.title)),
+        );
+        preloaded.extend((!outcome.preloaded.is_empty()).then_some(&outcome.title));
+        faults.extend(fault(
+            context,
+            outcome,
+            missing
+                .iter()
+                .filter(|missing| !optional_modules.contains(missing.entry_point.as_path()))
+                .copied()
+                .collect(),
+        ));
+    }
+    let note = |subject, message| Fault::new(subject, message).severity(Severity::Note);
+    faults.extend((!optional.is_empty()).then(|| {
+        note("optional", format!("optional back ends are absent: {}", list(&optional, 2))).details(&optional)
+    }));
+    faults.extend((!preloaded.is_empty()).then(|| {
+        note("preloaded", format!("libraries of other packages must be loaded first for {}", list(&preloaded, 3)))
+    }));
+    faults
+}
+
+fn fault(context: &Context, outcome: &Outcome, missing: Vec<&Missing>) -> Option<Fault> {
+    let first = *missing.first()?;
+    let names: BTreeSet<&str> = missing.iter().map(|missing| missing.name.as_str()).collect();
+    let failing: BTreeSet<&Path> = missing.iter().map(|missing| missing.entry_point.as_path()).collect();
+    let package = if let Owner::Package(index) = outcome.owner { Some(&context.packages()[index]) } else { None };
+    let is_accelerator = package.is_some_and(|package| package.name.starts_with("jax"));
+    let is_minor =
+        !is_accelerator && (2 * failing.len() < outcome.entry_points || outcome.owner == Owner::StandardLibrary);
+    let folders: BTreeSet<String> = names
+        .iter()
+        .filter_map(|name| Some(usable_copy(context, name)?.parent()?.to_string_lossy().into_owned()))
+        .collect();
+    let path = context
+        .subject
+        .env
+        .get("LD_LIBRARY_PATH")
+        .into_iter()
+        .filter(|path| !path.is_empty())
+        .chain(folders.iter().map(String::as_str))
+        .collect::<Vec<_>>()
+        .join(":");
+    let is_repairable = !folders.is_empty()
+        && folders
+            .iter()
+            .all(|folder| !context.environment().folders("LD_LIBRARY_PATH").any(|known| known == Path::new(folder)));
+    let fault = Fault::new(
+        package.map_or(&outcome.title, |package| &package.name),
+        format!("{} needs {}, which the loader will not find", outcome.title, list(&names, 6)),
+    )
+    .brought_by(&first.entry_point)
+    .effect(format!(
+        "\"cannot open shared object file\", for {} of its {}",
+        failing.len(),
+        count(outcome.entry_points, "binary")
+    ))
+    .details([format!("{} is needed by {}", first.name, first.needed_by.display())])
+    .details(missing.iter().find_map(|missing| {
+        Some(format!("{} is found first, and is not a library", missing.unusable.as_ref()?.display()))
+    }))
+    .details(names.iter().filter_map(|name| nearest(context, name)))
+    .details((names.len() > 7).then(|| format!("all missing: {}", list(&names, 64))))
+    .opt_in_fix(
+        format!("add {} to LD_LIBRARY_PATH", list(&folders, 3)),
+        is_repairable.then(|| Edit::SetVariable("LD_LIBRARY_PATH".into(), path)),
+    )
+    .advice("install the library in the image, or a build of the package that matches what is there");
+    // `%post` may install it.
+    Some(fault.only(
+        Severity::Warning,
+        is_minor || context.subject.source.definition.as_ref().is_some_and(|definition| definition.has("post")),
+    ))
+}
+
+fn usable_copy<'a>(context: &'a Context, name: &str) -> Option<&'a PathBuf> {
+    let is_usable = |path: &&PathBuf| {
+        let elf = context.rootfs.get(path).and_then(|inode| inode.elf());
+        !path.iter().any(|part| part == "stubs")
+            && elf.zip(context.libc()).is_some_and(|(elf, libc)| elf.can_load(&libc.library.elf))
+    };
+    context.index().copies_of(name).iter().find(is_usable)
+}
+
+fn nearest(context: &Context, name: &str) -> Option<String> {
+    if let Some(path) = usable_copy(context, name) {
+        return Some(format!("{} is there, in a folder that is not searched", path.display()));
+    }
+    let stem = format!("{}.so.", name.split_once(".so")?.0);
+    let others = context.index().libraries.iter().filter(|(other, _)| *other != name && other.starts_with(&stem));
+    let (_, paths) = others.min_by_key(|(other, _)| (other.len(), other.as_str()))?;
+    Some(format!("in place of {name}, the image has {}", paths.first()?.display()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::*;
+
+    fn case(module: ElfFile) -> Case {
+        Case::new().python().package(Dist::new("np", "1").binary("np/a.so", &module))
+    }
+
+    fn library(path: &str, elf: ElfFile) -> Tar {
+        Tar::new().file(path, elf.bytes())
+    }
+
+    #[test]
+    fn says_what_is_there_instead() {
+        let hip = || case(ElfFile::module().needs("libamdhip64.so.6"));
+        hip().files(library("opt/rocm/lib/libamdhip64.so.7", ElfFile::library("libamdhip64.so.7"))).hits(
+            &RULE,
+            Error,
+            "has /opt/rocm/lib/libamdhip64.so.7",
+        );
+        let off_the_path =
+            || hip().files(library("opt/rocm/lib/libamdhip64.so.6", ElfFile::library("libamdhip64.so.6")));
+        off_the_path().hits(&RULE, Error, "add /opt/rocm/lib to LD_LIBRARY_PATH");
+        off_the_path()
+            .files(Tar::new().file("etc/ld.so.cache", loader_cache(&["/opt/rocm/lib/libamdhip64.so.6"])))
+            .spares(&RULE);
+    }
+
+    #[test]
+    fn rpath_is_inherited_and_runpath_is_not() {
+        let chain = || {
+            library("opt/l/liba.so", ElfFile::library("liba.so").needs("libb.so"))
+                .then(library("opt/l/libb.so", ElfFile::library("libb.so")))
+        };
+        case(ElfFile::module().needs("liba.so").runpath("/opt/l")).files(chain()).hits(
+            &RULE,
+            Error,
+            "libb.so is needed by /opt/l/liba.so",
+        );
+        case(ElfFile::module().needs("liba.so").rpath("/dead:$ORIGIN/../../../../../../opt/l"))
+            .files(chain())
+            .spares(&RULE);
+    }
+
+    #[test]
+    fn the_known_false_alarms_are_notes_or_nothing() {
+        case(ElfFile::module().needs("libcuda.so.1")).spares(&RULE);
+        case(ElfFile::module().needs("libmpi.so.40")).hits(&RULE, Note, "optional");
+        let torch = Dist::new("torch", "2").binary("torch/lib/libc10.so", &ElfFile::library("libc10.so"));
+        case(ElfFile::module().needs("libc10.so")).package(torch).hits(&RULE, Note, "loaded first");
+        Case::new()
+            .python()
+            .package(
+                Dist::new("x", "1").binary("x/libplugin.so", &ElfFile::library("libplugin.so").needs("libgone.so")),
+            )
+            .spares(&RULE);
+    }
+}

@@ -1,0 +1,97 @@
+use super::{Fault, Reads, Rule};
+use crate::analysis::Context;
+use crate::edit::Edit;
+use crate::finding::Severity;
+use crate::launcher::{FOLDER, LINKS, MOUNT_FILES, MOUNT_FOLDERS};
+use crate::rootfs::Kind;
+use crate::site::runtime::Affects;
+
+pub const RULE: Rule = Rule {
+    id: "mount-point-dangling",
+    severity: Severity::Error,
+    reads: Reads::Files,
+    summary: "A link stands where the runtime needs a mount point",
+    docs: "\
+A build makes `/tmp`, `/home`, `/etc/resolv.conf`, `/singularity` and a few more. If one is a link that leads
+nowhere, the build fails. An absolute link counts even if it is valid inside the image, because older runtimes
+follow it on the build host. `fix` puts a real folder or an empty file there, and removes a dangling
+`/singularity`.",
+    check,
+};
+
+fn check(context: &Context) -> Vec<Fault> {
+    let rootfs = context.rootfs;
+    let is_built = context.subject.source.form.is_built();
+    let bad_link = |path: &str| {
+        let Kind::Symlink(target) = &rootfs.get_link(path)?.kind else { return None };
+        // A build makes its folders in order, so a link to one that it makes first is fine.
+        let will_exist = rootfs.resolve(path).is_some_and(|found| found.id.is_some() || found.path.starts_with(FOLDER));
+        let is_bad = !will_exist || (target.is_absolute() && !is_built) || path.starts_with(FOLDER);
+        is_bad.then(|| {
+            Fault::in_file(path, format!("{path} is a link to {}, which dangles during a build", target.display()))
+        })
+    };
+    let mut faults = Vec::new();
+    for (path, mode) in MOUNT_FOLDERS {
+        // Its content must stay reachable, so a link that works inside the image is only made relative.
+        let relative =
+            rootfs.canonical(path).filter(|real| rootfs.names_in(real).next().is_some() && !path.starts_with(FOLDER));
+        faults.extend(bad_link(path).map(|fault| match relative {
+            Some(real) => fault.fix(
+                format!("make the link {path} relative"),
+                [Edit::MakeRelativeLink { path: path.into(), to: real }],
+            ),
+            None => fault.fix(format!("make {path} a folder"), [Edit::MakeFolder { path: path.into(), mode }]),
+        }));
+    }
+    for path in MOUNT_FILES {
+        faults.extend(bad_link(path).map(|fault| {
+            fault.fix(format!("make {path} an empty file"), [Edit::WriteFile { path: path.into(), text: "" }])
+        }));
+    }
+    for (path, _) in LINKS {
+        let dangles = rootfs.get_link(path).is_some() && !rootfs.exists(path) && !is_built;
+        let fault = || {
+            Fault::in_file(path, format!("{path} is a link that leads nowhere"))
+                .fix(format!("remove {path}"), [Edit::Remove(path.into())])
+        };
+        faults.extend(dangles.then(fault));
+    }
+    let effect = if is_built {
+        "the runtime cannot mount the host's over it"
+    } else {
+        "`apptainer build` stops with \"failed to make environment\""
+    };
+    faults
+        .into_iter()
+        .map(|fault| fault.effect(effect).affects(Affects::All).only(Severity::Warning, is_built))
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::*;
+
+    #[test]
+    fn a_valid_relative_link_is_fine() {
+        Case::new().files(Tar::new().symlink("etc/resolv.conf", "../run/stub.conf")).hits(&RULE, Error, "resolv.conf");
+        Case::new().files(Tar::new().folder("data").symlink("var/tmp", "/data")).hits(
+            &RULE,
+            Error,
+            "make /var/tmp a folder",
+        );
+        Case::new().files(Tar::new().symlink("singularity", ".singularity.d/runscript")).hits(
+            &RULE,
+            Error,
+            "remove /singularity",
+        );
+        Case::new().files(Tar::new().folder("tmp").symlink("var/tmp", "../tmp")).spares(&RULE);
+    }
+
+    #[test]
+    fn content_behind_an_absolute_link_stays_reachable() {
+        let fixed = Case::new().files(Tar::new().file("data/app/x", "").symlink("home", "/data")).fixed(&RULE);
+        assert!(fixed.rootfs.is_file("/home/app/x"));
+    }
+}

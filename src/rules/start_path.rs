@@ -1,0 +1,81 @@
+use super::{Fault, Reads, Rule};
+use crate::analysis::Context;
+use crate::edit::Edit;
+use crate::finding::Severity;
+use crate::site::runtime::Affects;
+use crate::text::list;
+
+pub const RULE: Rule = Rule {
+    id: "start-path",
+    severity: Severity::Warning,
+    reads: Reads::Files,
+    summary: "PATH is completed only by the entrypoint or a shell profile",
+    docs: "\
+`exec` skips the entrypoint, and no container start reads `/root/.bashrc`. A venv or conda environment that is
+activated there is then not on PATH: commands are not found, or the system's Python runs instead. On request,
+`fix` puts the folder first on PATH in Env.",
+    check,
+};
+
+fn check(context: &Context) -> Vec<Fault> {
+    let additions = &context.startup().path_additions;
+    let Some(first) = additions.first() else { return Vec::new() };
+    let folders: Vec<String> =
+        additions.iter().rev().map(|addition| addition.folder.to_string_lossy().into_owned()).collect();
+    let path = format!(
+        "{}:{}",
+        folders.join(":"),
+        context.subject.env.get("PATH").filter(|path| !path.is_empty()).unwrap_or(crate::launcher::DEFAULT_PATH)
+    );
+    let (names, script) = (list(&folders, 3), first.script.display());
+    let effect = if first.is_from_profile {
+        "neither `run` nor `exec` finds the programs there"
+    } else {
+        "`run` finds the programs there, and `exec` does not"
+    };
+    let fault = Fault::new("PATH", format!("only {script} puts {names} on PATH"))
+        .brought_by(&first.script)
+        .affects(Affects::All)
+        .effect(effect);
+    // A distribution's own profiles add conveniences, not the image's software.
+    let is_incidental =
+        additions.iter().all(|addition| addition.script.starts_with("/etc") && addition.is_from_profile);
+    vec![
+        fault
+            .only(Severity::Note, is_incidental)
+            .opt_in_fix(format!("put {names} first on PATH"), [Edit::SetVariable("PATH".into(), path)]),
+    ]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::*;
+
+    fn case(script: &str, text: &str) -> Case {
+        let files = Tar::new()
+            .program("opt/conda/envs/ml/bin/python3", "")
+            .program("venv/bin/tool", "")
+            .file("venv/bin/activate", "");
+        Case::new()
+            .files(files.program("entry.sh", "#!/bin/sh\n").program(script, text))
+            .config("Entrypoint", json!(["/entry.sh"]))
+    }
+
+    #[test]
+    fn follows_exports_and_activations() {
+        case("entry.sh", "#!/bin/sh\nV=/venv\nexport PATH=\"$V/bin:$PATH\"\nexec \"$@\"").hits(
+            &RULE,
+            Warning,
+            "/venv/bin",
+        );
+        case("root/.bashrc", "source /venv/bin/activate").hits(&RULE, Warning, "neither");
+        case("root/.bashrc", "conda activate ml").hits(&RULE, Warning, "/opt/conda/envs/ml/bin");
+    }
+
+    #[test]
+    fn spares_what_env_has_or_the_image_lacks() {
+        case("root/.bashrc", "export PATH=/venv/bin:$PATH").env(&["PATH=/venv/bin"]).spares(&RULE);
+        case("root/.profile", "PATH=\"$HOME/bin:$PATH\"").spares(&RULE);
+    }
+}

@@ -1,0 +1,87 @@
+//! From a manifest and its blobs to layers, for every form that has manifests.
+
+use base64::Engine;
+
+use super::{Form, Quirk, Source};
+use crate::blob::Blob;
+use crate::error::{Doing, Result, bail};
+use crate::image::config::Config;
+use crate::image::manifest::Descriptor;
+use crate::layer::compression::Compression;
+use crate::layer::{Content, Layer};
+use crate::limits;
+
+pub fn inline_data(descriptor: &Descriptor) -> Result<Option<Blob>> {
+    let decode = |data| base64::engine::general_purpose::STANDARD.decode(data).doing(|| "inline data is not base64");
+    Ok(descriptor.data.as_ref().filter(|data| !data.is_empty()).map(decode).transpose()?.map(Blob::of_bytes))
+}
+
+pub fn verified_document(descriptor: &Descriptor, blob: &Blob) -> Result<Vec<u8>> {
+    let read = || {
+        let bytes = blob.document()?;
+        descriptor.digest()?.verify(&bytes).map(|()| bytes)
+    };
+    read().doing(|| &descriptor.digest)
+}
+
+/// Refuses, before anything large is fetched, the layers that cannot be read.
+pub fn ensure_readable(descriptors: &[Descriptor]) -> Result<()> {
+    if descriptors.len() > limits::LAYERS {
+        bail!("it has more layers than the limit of {}", limits::LAYERS);
+    }
+    for kind in descriptors.iter().filter_map(|descriptor| descriptor.media_type.as_deref()) {
+        if kind.ends_with("+encrypted") {
+            bail!("its layers are encrypted; decrypt them first with `skopeo copy --decryption-key`");
+        }
+        if kind.contains("squashfs") || kind.contains(".sif.") {
+            bail!("its layers are of type {kind}, which is not supported; pull it as a SIF file and check that");
+        }
+    }
+    Ok(())
+}
+
+/// `blobs` holds each layer's bytes, or nothing where they are absent.
+pub fn assemble(form: Form, config: Config, descriptors: &[Descriptor], blobs: Vec<Option<Blob>>) -> Result<Source> {
+    let (mut layers, mut quirks) = (Vec::new(), Vec::new());
+    for (index, (descriptor, blob)) in descriptors.iter().zip(blobs).enumerate() {
+        let name = format!("layer {} ({})", index + 1, descriptor.digest);
+        let blob = match (blob, &descriptor.urls) {
+            (Some(blob), _) => blob,
+            (None, Some(urls)) if !urls.is_empty() => {
+                bail!("{name} is a foreign layer, kept outside the image at {}", urls[0])
+            }
+            (None, _) => bail!("{name} is missing; pull the image again for this platform, then save it"),
+        };
+        if let Some(size) = descriptor.size.filter(|&size| size != blob.size) {
+            bail!("{name} is truncated or corrupt: it has {} bytes, not {size}", blob.size);
+        }
+        let found = Compression::sniff(&blob.head(512)?);
+        if let Some(stated) = descriptor.media_type.as_ref().filter(|stated| !describes(stated, found)) {
+            quirks.push(Quirk::WrongMediaType { layer: index, stated: stated.clone(), found });
+        }
+        if !matches!(found, Compression::None | Compression::Gzip) && !quirks.contains(&Quirk::LayerCompression(found))
+        {
+            quirks.push(Quirk::LayerCompression(found));
+        }
+        let is_estargz = descriptor.annotations.iter().flatten().any(|(key, _)| key.ends_with("stargz/toc.digest"));
+        layers.push(Layer { digest: Some(descriptor.digest()?), is_estargz, ..Layer::unverified(Content::Tar(blob)) });
+    }
+    Ok(Source { quirks, ..with_diff_ids(form, config, layers)? })
+}
+
+fn describes(media_type: &str, found: Compression) -> bool {
+    let stated = [Compression::Gzip, Compression::Zstd].into_iter().find(|kind| media_type.ends_with(kind.name()));
+    // Docker's one layer type says gzip whatever the layer holds.
+    media_type.is_empty()
+        || stated.unwrap_or(Compression::None) == found
+        || (media_type.contains("vnd.docker") && found == Compression::None)
+}
+
+pub fn with_diff_ids(form: Form, config: Config, mut layers: Vec<Layer>) -> Result<Source> {
+    let ids = config.diff_ids()?;
+    if !ids.is_empty() && ids.len() != layers.len() {
+        bail!("its config lists {} layers and its manifest {}", ids.len(), layers.len());
+    }
+    layers.iter_mut().zip(ids).for_each(|(layer, id)| layer.diff_id = Some(id));
+    Ok(Source::new(form, config, layers))
+}

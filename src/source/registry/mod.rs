@@ -1,0 +1,118 @@
+//! Pulls an image from a registry into the cache. The only code that uses the network.
+
+pub mod cache;
+mod client;
+mod credentials;
+mod transport;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use oci_spec::distribution::Reference;
+
+use super::select::{Candidate, Choice, choose};
+use super::{Form, Opener, Source, oci};
+use crate::blob::Blob;
+use crate::error::{Doing, Result, bail};
+use crate::image::config::Config;
+use crate::image::digest::Digest;
+use crate::image::manifest::{Descriptor, Manifest};
+use crate::limits;
+use crate::resources::{Event, Resources, in_parallel};
+use cache::Cache;
+use client::Client;
+
+const PARALLEL_DOWNLOADS: usize = 4;
+
+#[derive(Clone, Default)]
+pub struct Settings {
+    pub no_https: bool,
+    pub authfile: Option<PathBuf>,
+    pub ca_file: Option<PathBuf>,
+    /// Where credentials, proxies and the cache are looked up.
+    pub environment: BTreeMap<String, String>,
+}
+
+impl Settings {
+    /// The first of these variables that has a value.
+    pub fn variable(&self, names: &[&str]) -> Option<&str> {
+        names.iter().find_map(|name| self.environment.get(*name).filter(|value| !value.is_empty())).map(String::as_str)
+    }
+}
+
+fn parse_reference(text: &str) -> Result<Reference> {
+    text.parse().doing(|| format!("`{text}` is not an image reference such as docker://rocm/jax:latest"))
+}
+
+/// The digest that a reference has now.
+pub fn resolve(text: &str, settings: &Settings, resources: &Resources) -> Result<Digest> {
+    let reference = parse_reference(text)?;
+    Ok(Digest::of(&top_manifest(&Client::new(&reference, settings, &resources.progress)?, &reference)?))
+}
+
+fn top_manifest(client: &Client, reference: &Reference) -> Result<Vec<u8>> {
+    let bytes = client.manifest(reference.digest().or(reference.tag()).unwrap_or("latest"))?;
+    if let Some(digest) = reference.digest() {
+        Digest::parse(digest)?.verify(&bytes).doing(|| "its manifest")?;
+    }
+    Ok(bytes)
+}
+
+pub fn open(text: &str, opener: &Opener) -> Result<Source> {
+    let reference = parse_reference(text)?;
+    let client = Client::new(&reference, opener.registry, &opener.resources.progress)?;
+    let choice = Choice { image: None, ..opener.choice.clone() };
+    let (digest, manifest) = image_manifest(&client, top_manifest(&client, &reference)?, &choice)?;
+    let Some(config) = &manifest.config else { bail!("its manifest has no config") };
+    let layers = manifest.layers.as_deref().unwrap_or_default();
+    oci::ensure_readable(layers)?;
+    if config.size.is_some_and(|size| size > limits::JSON_BYTES) {
+        bail!("its config is larger than the limit of {}", crate::text::size(limits::JSON_BYTES));
+    }
+    let cache = Cache::locate(opener.registry, opener.resources);
+    let fetch = |descriptor: &Descriptor| -> Result<Option<Blob>> {
+        match oci::inline_data(descriptor)? {
+            Some(blob) => Ok(Some(blob)),
+            None => {
+                cache.fetch(&descriptor.digest()?, |file| client.download(descriptor, file), &opener.resources.progress)
+            }
+        }
+    };
+    let Some(raw) = fetch(config)? else { bail!("the registry does not have its config") };
+    let config = Config::parse(oci::verified_document(config, &raw)?).doing(|| "its config")?;
+    super::refuse_windows(&config.platform())?;
+    if let Some(wanted) = choice.platform.filter(|wanted| !config.platform().suits(wanted)) {
+        bail!("it has no image for {wanted}, only for {}", config.platform());
+    }
+    let source = if opener.wants_layers {
+        let bytes = layers.iter().filter_map(|layer| layer.size).fold(0, u64::saturating_add);
+        opener.resources.progress.tell(Event::Stage { name: "downloading", bytes });
+        oci::assemble(Form::Registry, config, layers, in_parallel(layers, PARALLEL_DOWNLOADS, fetch)?)?
+    } else {
+        Source { is_config_only: true, ..Source::new(Form::Registry, config, Vec::new()) }
+    };
+    // Without the tag, because older runtimes refuse a reference that has both.
+    let untagged = text.split('@').next().unwrap_or(text);
+    let repository = untagged.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).map_or(untagged, |(name, _)| name);
+    let name = format!("{repository}:{}", reference.tag().unwrap_or("latest"));
+    Ok(Source { name: Some(name), from: Some(format!("{repository}@{digest}")), digest: Some(digest), ..source })
+}
+
+/// Descends through indexes, fetching only the manifest of the chosen platform.
+fn image_manifest(client: &Client, mut bytes: Vec<u8>, choice: &Choice) -> Result<(Digest, Manifest)> {
+    for _ in 0..limits::INDEX_DEPTH {
+        let manifest = Manifest::parse(&bytes).doing(|| "its manifest")?;
+        if let Some(kind) = manifest.artifact() {
+            bail!("it is an artifact of type {kind}, not a container image");
+        }
+        let Some(children) = manifest.manifests else { return Ok((Digest::of(&bytes), manifest)) };
+        let images = children.into_iter().filter(|child| !child.is_attachment()).take(limits::MANIFESTS).map(|child| {
+            let platform = child.platform.clone().unwrap_or_default().normalised();
+            Candidate { names: Vec::new(), platform, id: child.digest.clone(), item: child }
+        });
+        let digest = choose(images.collect(), choice)?.item.digest()?;
+        bytes = client.manifest(&digest.to_string())?;
+        digest.verify(&bytes).doing(|| "its manifest")?;
+    }
+    bail!("its indexes exceed the limit of {} levels", limits::INDEX_DEPTH)
+}

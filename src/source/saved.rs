@@ -1,0 +1,220 @@
+//! Images on disk: `docker save`, the OCI layout and skopeo's `dir:`, packed in a tar or not.
+
+use std::path::Path;
+
+use super::select::{Candidate, Choice, choose};
+use super::store::Store;
+use super::{Form, Quirk, Source, oci};
+use crate::blob::Blob;
+use crate::error::{Doing, Result, bail};
+use crate::image::config::Config;
+use crate::image::digest::Digest;
+use crate::image::manifest::{Descriptor, Manifest, SavedImage, parse_json};
+use crate::layer::{Content, Layer};
+use crate::limits;
+
+/// Nothing where the store has no manifest of any kind.
+pub fn open(store: &Store, choice: &Choice) -> Result<Option<Source>> {
+    let is_tar = matches!(store, Store::Tar { .. });
+    let manifest = store.document("manifest.json")?;
+    let saved: Option<Vec<SavedImage>> = match &manifest {
+        Some(bytes) if !bytes.trim_ascii_start().starts_with(b"{") => {
+            Some(parse_json(bytes).doing(|| "manifest.json")?)
+        }
+        _ => None,
+    };
+    let mut search = Search { store, found: Vec::new(), absent: Vec::new(), artifact: None, visited: 0 };
+    let mut top_level = 0;
+    let mut form = if is_tar { Form::OciArchive } else { Form::OciLayout };
+    if let Some(index) = store.document("index.json")? {
+        let descriptors = Manifest::parse(&index).doing(|| "index.json")?.manifests.unwrap_or_default();
+        top_level = descriptors.len();
+        descriptors.iter().try_for_each(|descriptor| search.follow(descriptor, &descriptor.names(), 1))?;
+    } else if let Some(bytes) = manifest.as_ref().filter(|_| saved.is_none()) {
+        form = Form::SkopeoDir;
+        search.read(bytes, &Descriptor::default(), &[], 1).doing(|| "manifest.json")?;
+    } else if saved.is_none() {
+        return Ok(None);
+    }
+    let mut source = match saved {
+        // Docker 25 can write an index that lists fewer images than manifest.json does, or none.
+        Some(saved) if saved.len() > search.found.len() => open_docker_save(store, saved, choice)?,
+        // A runtime reads such an archive through manifest.json, which lists one platform.
+        Some(saved) if is_tar => {
+            top_level = saved.len();
+            let mut source = search.open(Form::DockerArchive, choice)?;
+            source.quirks.retain(|quirk| !matches!(quirk, Quirk::LayerCompression(_) | Quirk::WrongMediaType { .. }));
+            let id = source.config.original_digest().hex;
+            source.from = saved.iter().any(|image| image.config.contains(&id)).then(String::new);
+            source
+        }
+        _ => search.open(form, choice)?,
+    };
+    if top_level > 1 && !source.quirks.iter().any(|quirk| matches!(quirk, Quirk::SeveralImages(_))) {
+        source.quirks.push(Quirk::SeveralImages(top_level));
+    }
+    if let Store::Tar { members, has_dot_entry, has_dot_prefix, root, .. } = store {
+        let is_oci = source.form == Form::OciArchive;
+        if root.parent().is_some() || if is_oci { *has_dot_entry } else { *has_dot_prefix } {
+            source.quirks.push(Quirk::DotEntry);
+        }
+        if is_oci && !members.contains_key(&root.join("blobs/sha256")) {
+            source.quirks.push(Quirk::NoFolderEntries);
+        }
+    }
+    Ok(Some(source))
+}
+
+struct Found {
+    digest: Digest,
+    config: Config,
+    layers: Vec<Descriptor>,
+}
+
+/// Walks the indexes for images whose manifest and config are really there.
+struct Search<'a> {
+    store: &'a Store,
+    found: Vec<Candidate<Found>>,
+    absent: Vec<String>,
+    artifact: Option<String>,
+    visited: usize,
+}
+
+impl Search<'_> {
+    fn blob(&self, descriptor: &Descriptor) -> Result<Option<Blob>> {
+        let digest = descriptor.digest()?;
+        for name in [digest.layout_path(), format!("{}.manifest.json", digest.hex), digest.hex] {
+            if let Some(blob) = self.store.get(&name)? {
+                return Ok(Some(blob));
+            }
+        }
+        oci::inline_data(descriptor)
+    }
+
+    fn document(&mut self, descriptor: &Descriptor) -> Result<Option<Vec<u8>>> {
+        let blob = self.blob(descriptor)?;
+        self.absent.extend(blob.is_none().then(|| descriptor.digest.clone()));
+        blob.map(|blob| oci::verified_document(descriptor, &blob)).transpose()
+    }
+
+    fn follow(&mut self, descriptor: &Descriptor, names: &[String], depth: usize) -> Result<()> {
+        self.visited += 1;
+        if depth > limits::INDEX_DEPTH || self.visited > limits::MANIFESTS {
+            bail!("its indexes exceed the limit of {} levels or {} manifests", limits::INDEX_DEPTH, limits::MANIFESTS);
+        }
+        let is_document = descriptor
+            .media_type
+            .as_deref()
+            .is_none_or(|kind| ["manifest", "index"].iter().any(|word| kind.contains(word)) || kind.is_empty());
+        if descriptor.is_attachment() || !is_document {
+            self.artifact = self.artifact.take().or(descriptor.artifact_type.clone()).or(descriptor.media_type.clone());
+            return Ok(());
+        }
+        match self.document(descriptor)? {
+            Some(bytes) => self.read(&bytes, descriptor, names, depth),
+            None => Ok(()),
+        }
+    }
+
+    fn read(&mut self, bytes: &[u8], descriptor: &Descriptor, names: &[String], depth: usize) -> Result<()> {
+        let manifest = Manifest::parse(bytes)?;
+        if let Some(kind) = manifest.artifact() {
+            self.artifact = Some(kind.to_owned());
+            return Ok(());
+        }
+        for child in manifest.manifests.iter().flatten() {
+            self.follow(child, &if names.is_empty() { child.names() } else { names.to_vec() }, depth + 1)?;
+        }
+        let Some(config) = &manifest.config else { return Ok(()) };
+        let Some(raw) = self.document(config)? else { return Ok(()) };
+        let (id, config) = (config.digest.clone(), Config::parse(raw).doing(|| "its config")?);
+        let layers = manifest.layers.unwrap_or_default();
+        // Early Docker 25 wrote manifests with no layers; manifest.json then has them.
+        if layers.is_empty() && !config.diff_ids()?.is_empty() {
+            self.absent.push("the list of layers".into());
+            return Ok(());
+        }
+        let platform = descriptor.platform.clone().map_or(config.platform(), |platform| platform.normalised());
+        self.found.push(Candidate {
+            names: names.to_vec(),
+            platform,
+            id,
+            item: Found { digest: Digest::of(bytes), config, layers },
+        });
+        Ok(())
+    }
+
+    fn open(mut self, form: Form, choice: &Choice) -> Result<Source> {
+        match (self.found.is_empty(), self.absent.first(), &self.artifact) {
+            (true, Some(absent), _) => bail!("it is incomplete or truncated: {absent} is missing"),
+            (true, _, Some(kind)) => bail!("it holds an artifact of type {kind}, not a container image"),
+            _ => {}
+        }
+        let mut candidates = std::mem::take(&mut self.found);
+        // The containerd store saves the manifests of platforms whose layers it never pulled.
+        let is_whole = |candidate: &Candidate<Found>| {
+            candidate.item.layers.iter().all(|layer| matches!(self.blob(layer), Ok(Some(_))))
+        };
+        if choice.platform.is_none() && choice.image.is_none() && candidates.iter().any(is_whole) {
+            candidates.retain(is_whole);
+        }
+        let is_only_one = candidates.len() == 1;
+        let Candidate { names, platform, item: Found { digest, config, layers }, .. } = choose(candidates, choice)?;
+        oci::ensure_readable(&layers)?;
+        let blobs = layers.iter().map(|layer| self.blob(layer)).collect::<Result<_>>()?;
+        // Of several platforms a runtime takes its own machine's, which is only known to be right for the usual one.
+        let from = (is_only_one || platform.architecture == "amd64").then(String::new);
+        Ok(Source {
+            name: names.into_iter().next(),
+            digest: Some(digest),
+            from,
+            ..oci::assemble(form, config, &layers, blobs)?
+        })
+    }
+}
+
+fn open_docker_save(store: &Store, saved: Vec<SavedImage>, choice: &Choice) -> Result<Source> {
+    let images = saved.len();
+    if images > limits::MANIFESTS {
+        bail!("it lists more images than the limit of {}", limits::MANIFESTS);
+    }
+    let member = |name: &str| {
+        store.get(name)?.ok_or_else(|| crate::Error::new(format!("it is incomplete or truncated: {name} is missing")))
+    };
+    let candidate = |image: SavedImage| {
+        let raw = member(&image.config)?.document().doing(|| "its config")?;
+        let stem = image.config.rsplit(['/', ':']).next().unwrap_or_default().trim_end_matches(".json");
+        if let Ok(digest) = Digest::parse(&format!("sha256:{stem}")) {
+            digest.verify(&raw).doing(|| "its config")?;
+        }
+        let config = Config::parse(raw).doing(|| "its config")?;
+        let (platform, id) = (config.platform(), config.original_digest().to_string());
+        Ok(Candidate {
+            names: image.repo_tags.unwrap_or_default(),
+            platform,
+            id,
+            item: (config, image.layers.unwrap_or_default()),
+        })
+    };
+    let Candidate { names, item: (config, layer_names), .. } =
+        choose(saved.into_iter().map(candidate).collect::<Result<_>>()?, choice)?;
+    if layer_names.len() > limits::LAYERS {
+        bail!("it has more layers than the limit of {}", limits::LAYERS);
+    }
+    let layer = |name: &String| {
+        // Only under blobs/ is a member's name its digest.
+        let digest = Path::new(name)
+            .strip_prefix("blobs")
+            .ok()
+            .and_then(|rest| Digest::parse(&rest.to_str()?.replace('/', ":")).ok());
+        Ok(Layer { digest, ..Layer::unverified(Content::Tar(member(name)?)) })
+    };
+    let form = if matches!(store, Store::Tar { .. }) { Form::DockerArchive } else { Form::ExtractedArchive };
+    Ok(Source {
+        name: names.into_iter().next(),
+        digest: Some(config.original_digest()),
+        from: Some(String::new()),
+        quirks: Vec::from_iter((images > 1).then_some(Quirk::SeveralImages(images))),
+        ..oci::with_diff_ids(form, config, layer_names.iter().map(layer).collect::<Result<_>>()?)?
+    })
+}

@@ -1,0 +1,83 @@
+//! Dotted numbers, as glibc, ROCm, symbol versions and JAX's own rule compare them.
+
+use std::cmp::Ordering;
+use std::fmt;
+
+#[derive(Debug, Clone)]
+pub struct Version(Vec<u32>);
+
+impl Version {
+    pub fn of(parts: &[u32]) -> Self {
+        Self(parts.to_vec())
+    }
+
+    /// Accepts dotted numbers and nothing else.
+    pub fn parse(text: &str) -> Option<Self> {
+        let number = |part: &str| part.bytes().all(|byte| byte.is_ascii_digit()).then(|| part.parse().ok())?;
+        text.split('.').map(number).collect::<Option<_>>().map(Self)
+    }
+
+    /// The leading numbers of `0.5.0.dev2025` or `6.4.3-128`.
+    pub fn leading(text: &str) -> Option<Self> {
+        let end = text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len());
+        Self::parse(text[..end].trim_end_matches('.'))
+    }
+
+    pub fn part(&self, index: usize) -> u32 {
+        self.0.get(index).copied().unwrap_or(0)
+    }
+
+    pub fn parts(&self) -> usize {
+        self.0.len()
+    }
+
+    pub fn major_minor(&self) -> (u32, u32) {
+        (self.part(0), self.part(1))
+    }
+}
+
+/// Splits `GLIBC_2.29` into its family and number. Names such as `GLIBC_PRIVATE` have none.
+pub fn split_symbol_version(name: &str) -> Option<(&str, Version)> {
+    let (family, number) = name.rsplit_once('_')?;
+    Some((family, Version::parse(number)?))
+}
+
+impl Ord for Version {
+    fn cmp(&self, other: &Self) -> Ordering {
+        let indexes = 0..self.parts().max(other.parts());
+        indexes.clone().map(|index| self.part(index)).cmp(indexes.map(|index| other.part(index)))
+    }
+}
+
+impl PartialOrd for Version {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for Version {
+    fn eq(&self, other: &Self) -> bool {
+        self.cmp(other).is_eq()
+    }
+}
+
+impl Eq for Version {}
+
+impl fmt::Display for Version {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str(&self.0.iter().map(u32::to_string).collect::<Vec<_>>().join("."))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn compares_numbers_not_text() {
+        assert!(Version::parse("2.9") < Version::parse("2.17"));
+        assert_eq!(Version::leading("0.5.0.dev20250101"), Version::parse("0.5"));
+        assert_eq!(Version::parse("2.x"), None);
+        assert_eq!(split_symbol_version("GLIBC_ABI_DT_RELR"), None);
+    }
+}
