@@ -3,4 +3,15 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod batch;
+mod definitions;
+mod faults;
+mod fixing;
+mod forms;
 mod generated;
+mod limits;
+mod mock_registry;
+mod registry;
+mod reports;
+mod sif;
+mod stored;

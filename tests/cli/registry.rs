@@ -1,0 +1,228 @@
+//! `docker://` against a mock on loopback. The second tier uses a real registry.
+
+use std::process::Stdio;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use serde_json::json;
+
+use crate::mock_registry::{Mock, Request, response};
+use crate::support::images::*;
+use crate::support::quiet_image;
+use crate::support::workspace::{Workspace, finish};
+
+/// `user:pass`.
+const BASIC: &str = "dXNlcjpwYXNz";
+
+fn image() -> Image {
+    quiet_image().with_env(&["a.b=1"]).with_layer(Tar::new().file("big", noise(1, 400_000)))
+}
+
+fn big_layer() -> String {
+    sha256(&gzip(&image().layers[1]))
+}
+
+fn honest() -> Mock {
+    Mock::serve(&[&image()], |_, answer| answer)
+}
+
+fn challenge(request: &Request, scheme: &str) -> Vec<u8> {
+    response(
+        401,
+        &[format!(
+            "WWW-Authenticate: {scheme} realm=\"http://{}/token\",service=\"my hub\"",
+            request.header("host").unwrap()
+        )],
+        b"",
+    )
+}
+
+fn log_in(work: &Workspace, file: &str, mock: &Mock) {
+    work.write(file, json!({"auths": {&mock.host: {"auth": BASIC}}}).to_string());
+}
+
+#[test]
+fn blobs_are_fetched_once_and_the_cache_heals() {
+    let (work, mock) = (Workspace::new(), honest());
+    let children: Vec<_> = (0..3)
+        .map(|_| work.command(&format!("check {}", mock.input())).stdout(Stdio::null()).spawn().unwrap())
+        .collect();
+    assert!(children.into_iter().all(|mut child| child.wait().unwrap().code() == Some(1)));
+    assert_eq!(mock.requests(&big_layer()).len(), 1);
+    work.write(&format!("home/.cache/sifready/v1/blobs/sha256/{}", big_layer()), "rotten")
+        .run(&format!("fix {} -o out.sif", mock.input()))
+        .exits(0);
+    work.run("cache show").prints("holds 3 blobs and 0 partial");
+    work.run("cache clean").prints("removed 3 blobs");
+    work.run("cache show").prints("holds 0 blobs");
+}
+
+#[test]
+fn config_rules_fetch_no_layer_and_only_one_platform() {
+    let (work, mut arm) = (Workspace::new(), image());
+    arm.config["architecture"] = json!("arm64");
+    let mock = Mock::serve(&[&arm, &image()], |_, answer| answer);
+    assert_eq!(work.faults(&format!("{} --select env", mock.input())), ["env-invalid-name"]);
+    assert_eq!((mock.requests("/blobs/").len(), mock.requests("/manifests/").len()), (1, 2));
+}
+
+#[test]
+fn a_definition_file_pins_the_digest() {
+    let (work, mock) = (Workspace::new(), honest());
+    let digest = work.report(&format!("fix {} -o new.def", mock.input()))["digest"].as_str().unwrap().to_owned();
+    work.write("my.def", format!("Bootstrap: docker\nFrom: {}/team/app:1\n%post\n  true\n", mock.host));
+    work.run("fix my.def -o once.def --no-https").exits(0);
+    work.run("fix once.def -o twice.def --no-https").exits(0);
+    assert!(
+        ["new.def", "once.def"]
+            .iter()
+            .all(|file| work.text(file).contains(&format!("\nFrom: {}/team/app@{digest}\n", mock.host)))
+    );
+    assert_eq!(work.text("once.def"), work.text("twice.def"));
+}
+
+#[test]
+fn logins_are_found_where_each_tool_keeps_them() {
+    let mock = Mock::serve(&[&image()], |request, answer| {
+        if request.header("authorization") == Some(&format!("Basic {BASIC}")) {
+            answer
+        } else {
+            challenge(request, "Basic")
+        }
+    });
+    let check = format!("check {}", mock.input());
+    Workspace::new().run(&check).refuses("no credentials were found");
+    for (file, flags) in [
+        ("home/.apptainer/docker-config.json", ""),
+        ("home/.docker/config.json", ""),
+        ("home/.config/containers/auth.json", ""),
+        ("a.json", "--authfile a.json"),
+    ] {
+        let work = Workspace::new();
+        log_in(&work, file, &mock);
+        work.run(&format!("{check} {flags}")).exits(1);
+    }
+    let with = |password| {
+        finish(
+            Workspace::new()
+                .command(&check)
+                .env("APPTAINER_DOCKER_USERNAME", "user")
+                .env("APPTAINER_DOCKER_PASSWORD", password),
+            &[],
+        )
+    };
+    with("pass").exits(1);
+    assert!(!with("wrong-one").stderr.contains("wrong-one"));
+    with("wrong-one").refuses("from APPTAINER_DOCKER_USERNAME");
+}
+
+#[test]
+fn a_token_is_fetched_and_renewed() {
+    let issued = AtomicUsize::new(0);
+    let mock = Mock::serve(&[&image()], move |request, answer| match request.header("authorization") {
+        _ if request.target.starts_with("/token") => response(
+            200,
+            &[],
+            json!({"access_token": format!("t{}", issued.fetch_add(1, Ordering::Relaxed))}).to_string().as_bytes(),
+        ),
+        Some("Bearer t0") if request.target.contains("/blobs/") => challenge(request, "Bearer"),
+        Some(token) if token.starts_with("Bearer t") => answer,
+        _ => challenge(request, "Bearer"),
+    });
+    let work = Workspace::new();
+    log_in(&work, "home/.docker/config.json", &mock);
+    work.run(&format!("check {}", mock.input())).exits(1);
+    let asked = mock.requests("/token?scope=repository%3Ateam%2Fapp%3Apull&service=my%20hub");
+    assert!(asked.len() == 2 && asked[1].text.contains(BASIC));
+}
+
+#[test]
+fn no_credentials_follow_a_redirect_to_another_host() {
+    for storage_asks_too in [false, true] {
+        let storage = Mock::serve(
+            &[&image()],
+            move |request, answer| if storage_asks_too { challenge(request, "Bearer") } else { answer },
+        );
+        let elsewhere = storage.host.clone();
+        let mock = Mock::serve(&[&image()], move |request, answer| match request.header("authorization") {
+            None => challenge(request, "Basic"),
+            Some(_) if request.target.contains("/blobs/") => {
+                response(307, &[format!("Location: http://{elsewhere}{}", request.target)], b"")
+            }
+            Some(_) => answer,
+        });
+        let work = Workspace::new();
+        log_in(&work, "home/.docker/config.json", &mock);
+        work.run(&format!("check {}", mock.input())).exits(if storage_asks_too { 2 } else { 1 });
+        assert!(
+            !storage.requests("").is_empty()
+                && storage.requests("").iter().all(|request| request.header("authorization").is_none())
+        );
+    }
+}
+
+#[test]
+fn busy_answers_are_retried_as_the_registry_asks() {
+    let busy = |times: usize, seconds: u32| {
+        let answer = move |request: &Request, answer| {
+            if request.target.ends_with("/1") && request.earlier < times {
+                response(429, &[format!("Retry-After: {seconds}")], b"")
+            } else {
+                answer
+            }
+        };
+        let mock = Mock::serve(&[&image()], answer);
+        Workspace::new().run(&format!("check {}", mock.input()))
+    };
+    assert!(busy(1, 2).exits(1).stderr.contains("trying again in 2."));
+    busy(9, 0).refuses("tried 5 times");
+    busy(1, 3600).refuses("wait 3600 s");
+}
+
+#[test]
+fn a_broken_download_resumes_or_starts_again() {
+    let layer = big_layer();
+    let cut = Mock::serve(&[&image()], move |request, answer| {
+        answer[..answer.len().min(if request.target.ends_with(&layer) { 50_000 } else { usize::MAX })].to_vec()
+    });
+    Workspace::new().run(&format!("check {}", cut.input())).exits(1);
+    assert!(
+        cut.requests(&big_layer()).len() > 6
+            && cut.requests(&big_layer())[1..].iter().all(|request| request.header("range").is_some())
+    );
+    let (layer, whole) = (big_layer(), response(200, &[], &gzip(&image().layers[1])));
+    let no_ranges = Mock::serve(&[&image()], move |request, answer| {
+        if request.target.ends_with(&layer) {
+            whole[..if request.earlier == 0 { 50_000 } else { whole.len() }].to_vec()
+        } else {
+            answer
+        }
+    });
+    Workspace::new().run(&format!("check {}", no_ranges.input())).exits(1);
+}
+
+#[test]
+fn wrong_bytes_never_enter_the_cache() {
+    let (work, layer) = (Workspace::new(), big_layer());
+    let mock = Mock::serve(&[&image()], move |request, mut answer| {
+        *answer.last_mut().unwrap() ^= u8::from(request.target.ends_with(&layer));
+        answer
+    });
+    work.run(&format!("check {}", mock.input())).refuses("corrupt");
+    assert!(work.names("home/.cache/sifready/v1/blobs/sha256").iter().all(|name| !name.contains(&big_layer())));
+}
+
+#[test]
+fn plain_http_is_used_only_when_asked() {
+    let mock = honest();
+    Workspace::new().run(&format!("check docker://{}/team/app:1", mock.host)).refuses("--no-https");
+    assert!(mock.requests("").is_empty());
+}
+
+#[test]
+fn the_proxy_for_the_scheme_is_used() {
+    let (work, proxy) = (Workspace::new(), honest());
+    // The reserved name is only ever sent to the proxy, which answers for it.
+    let mut command = work.command("check docker://registry.invalid/team/app:1 --no-https");
+    finish(command.env("http_proxy", format!("http://{}", proxy.host)).env("HTTPS_PROXY", "not a proxy"), &[]).exits(1);
+    assert!(!proxy.requests("registry.invalid").is_empty());
+}
