@@ -13,6 +13,8 @@ pub const BLOCK_BEGIN: &str = "# >>> sifready repairs (format 1). `sifready fix`
 pub const BLOCK_END: &str = "# <<< sifready repairs";
 const BLOCK_MARK: &str = "# >>> sifready repairs";
 
+static ARGUMENT: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\{\{\s*(\w+)\s*\}\}").expect("valid"));
+
 #[derive(Clone, Debug)]
 pub struct Definition {
     lines: Vec<String>,
@@ -43,10 +45,10 @@ impl Definition {
 
     pub fn parse(text: &str) -> Result<Self> {
         let definition = Self { lines: text.lines().map(str::to_owned).collect() };
-        let stages = (1..)
+        let mut stages = (1..)
             .zip(&definition.lines)
             .filter(|(_, line)| line.get(..10).is_some_and(|start| start.eq_ignore_ascii_case("bootstrap:")));
-        if let Some((line, _)) = stages.skip(1).next() {
+        if let Some((line, _)) = stages.nth(1) {
             bail!(
                 "it has several stages (the second begins on line {line}), which is not supported; fix the image that each stage names, and point From: at the result"
             );
@@ -83,7 +85,6 @@ impl Definition {
 
     /// A header's value, with build arguments replaced by their defaults.
     fn header(&self, key: &str) -> Result<Option<String>> {
-        static ARGUMENT: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\{\{\s*(\w+)\s*\}\}").expect("valid"));
         let Some((number, (_, value))) =
             self.header_line(key).and_then(|at| Some((at + 1, header_field(&self.lines[at])?)))
         else {
@@ -160,6 +161,17 @@ impl Definition {
     /// The repairs of an earlier `fix`, without the lines that mark them.
     pub fn block(&self) -> Option<&[String]> {
         self.block_range().ok()?.map(|range| &self.lines[range.start + 1..range.end - 1])
+    }
+
+    /// Every line that the user wrote.
+    pub fn own_lines(&self) -> impl Iterator<Item = &String> {
+        let block = self.block_range().ok().flatten().unwrap_or_default();
+        self.lines[..block.start].iter().chain(&self.lines[block.end..])
+    }
+
+    /// A build argument that `From:` depends on.
+    pub fn argument_in_from(&self) -> Option<&str> {
+        Some(ARGUMENT.captures(header_field(&self.lines[self.header_line("from")?])?.1)?.get(1)?.as_str())
     }
 
     /// Puts the repairs first in `%setup`, which runs before `%files` and `%post`.

@@ -20,8 +20,10 @@ use crate::{plan, shell, text};
 /// Sizes come cheap in a sparse file, and reading zeros finds nothing.
 const MOST_BYTES: u64 = 4 << 20;
 
+type Parser = fn(&[u8]);
+
 /// A parser by the name of its target.
-pub const TARGETS: [(&str, fn(&[u8])); 6] = [
+pub const TARGETS: [(&str, Parser); 6] = [
     ("tar", tar),
     ("elf", elf),
     ("loader_cache", loader_cache),

@@ -6,6 +6,7 @@ pub const GIB: u64 = 1 << 30;
 
 /// One manifest, index, config or SIF metadata object.
 pub const JSON_BYTES: u64 = 16 * MIB;
+pub const ALL_JSON_BYTES: u64 = 64 * MIB;
 /// A site profile, batch list or definition file.
 pub const TYPED_FILE_BYTES: u64 = 16 * MIB;
 pub const INDEX_DEPTH: usize = 8;
@@ -26,6 +27,7 @@ pub const DECOMPRESSED_BYTES: u64 = 1024 * GIB;
 pub const TRAILING_BYTES: u64 = 64 * MIB;
 /// Program headers, dynamic entries or version records of one ELF file.
 pub const ELF_TABLE_ENTRIES: u64 = 16_384;
+pub const RPATH_FOLDERS: usize = 2048;
 pub const ELF_SYMBOLS: u64 = 4_000_000;
 /// Library, path and version names of one ELF file.
 pub const ELF_NAME_BYTES: usize = 1 << 20;

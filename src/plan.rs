@@ -6,6 +6,7 @@ use crate::edit::Edit;
 use crate::engine::Engine;
 use crate::error::{Result, bail};
 use crate::image::env::is_valid_name;
+use crate::launcher::DEFAULT_PATH;
 use crate::report::Change;
 use crate::site::policy::Globs;
 use crate::subject::Subject;
@@ -48,6 +49,13 @@ impl Requests {
                     (meant == old || raw == *old).then(|| (name, value.to_owned()))
                 })
             };
+            notes.extend(
+                subject
+                    .env
+                    .get(new)
+                    .filter(|_| old != new)
+                    .map(|_| format!("renaming `{old}` replaces the `{new}` that Env had")),
+            );
             match subject.env.get(old).map(|value| (old.clone(), value.to_owned())).or_else(colon_entry) {
                 Some((name, value)) => make(
                     subject,
@@ -71,7 +79,16 @@ impl Requests {
             make(subject, format!("drop `{name}`"), &[Edit::DropVariable(name)])?;
         }
         for (name, value) in &self.set {
-            make(subject, format!("set `{name}`"), &[Edit::SetVariable(name.clone(), value.clone())])?;
+            // `PATH=$PATH:/x` extends the image's value. Any other `$` is text.
+            let earlier =
+                subject.env.get(name).or((name == "PATH").then_some(DEFAULT_PATH)).filter(|_| name.ends_with("PATH"));
+            let is_own_name = |element: &str| element == format!("${name}") || element == format!("${{{name}}}");
+            let value = value
+                .split(':')
+                .map(|element| earlier.filter(|_| is_own_name(element)).unwrap_or(element))
+                .collect::<Vec<_>>()
+                .join(":");
+            make(subject, format!("set `{name}`"), &[Edit::SetVariable(name.clone(), value)])?;
         }
         Ok((changes, notes))
     }

@@ -5,13 +5,14 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use crate::error::{Doing, Result};
+use crate::error::{Doing, Result, bail};
 use crate::facts::{Facts, wheel};
 use crate::image::env::{Env, EnvEntry};
 use crate::image::platform::Architecture;
 use crate::launcher::runscript::{self, Command};
 use crate::launcher::{EXACT_ENV, IMAGE_ENV, LABELS, RUNSCRIPT, env_script, setup_block};
 use crate::layer::{Entry, EntryKind, Meta, Verified, clean_path};
+use crate::limits;
 use crate::resources::{Resources, in_parallel};
 use crate::rootfs::Rootfs;
 use crate::scan::{self, Record, Sink};
@@ -66,6 +67,9 @@ impl Subject {
             original: Default::default(),
         };
         subject.read_launcher();
+        if subject.env.len() > limits::ENV_ENTRIES {
+            bail!("its Env scripts set more variables than the limit of {}", limits::ENV_ENTRIES);
+        }
         subject.original = (subject.env.clone(), subject.command.clone());
         Ok(subject)
     }

@@ -83,8 +83,17 @@ impl Libc {
         if named.to_string_lossy().contains("ld-musl-") {
             return Self::at(rootfs, named);
         }
-        let folders =
-            [loader.parent()?, Path::new("/lib64"), Path::new("/usr/lib64"), Path::new("/lib"), Path::new("/usr/lib")];
+        let multiarch = format!("{}-linux-gnu", Architecture::of_elf(program.machine)?.machine);
+        let multiarch = ["/lib", "/usr/lib"].map(|top| Path::new(top).join(&multiarch));
+        let folders = [
+            loader.parent()?,
+            &multiarch[0],
+            &multiarch[1],
+            Path::new("/lib64"),
+            Path::new("/usr/lib64"),
+            Path::new("/lib"),
+            Path::new("/usr/lib"),
+        ];
         folders
             .iter()
             .filter_map(|folder| Self::at(rootfs, &folder.join("libc.so.6")))

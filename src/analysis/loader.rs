@@ -37,6 +37,8 @@ pub struct Object {
 #[derive(Clone, Default)]
 pub struct Process {
     pub objects: Vec<Object>,
+    /// The executable among the objects.
+    program: Option<usize>,
     pub by_name: HashMap<String, usize>,
 }
 
@@ -64,14 +66,14 @@ impl<'a> Loader<'a> {
         {
             entries.iter().for_each(|entry| cache.entry(&entry.name).or_default().push(&entry.path));
         }
-        let library_path = context
-            .environment()
-            .get("LD_LIBRARY_PATH")
-            .unwrap_or_default()
-            .split([':', ';'])
-            .map(str::to_owned)
-            .collect();
+        let library_path = context.startup().library_path.split([':', ';']).map(str::to_owned).collect();
         Self { rootfs: context.rootfs, libc, library_path, cache, folders: RefCell::default() }
+    }
+
+    pub fn preload<'p>(&self, process: &mut Process, paths: impl Iterator<Item = &'p str>) {
+        for (path, elf) in paths.filter_map(|path| Some((path, self.rootfs.get(path)?.elf()?.clone()))) {
+            process.add(Object { binary: Binary { path: path.into(), elf }, via: Via::Opened, loaded_by: None });
+        }
     }
 
     /// Adds `root` and all that it needs, breadth first. `preloadable` has the last word on a name.
@@ -82,6 +84,7 @@ impl<'a> Loader<'a> {
         preloadable: &dyn Fn(&str) -> Option<Binary>,
     ) -> Vec<NotLoaded> {
         let (mut next, mut failures) = (process.objects.len(), Vec::new());
+        process.program = process.program.or(root.elf.interpreter.as_ref().map(|_| next));
         process.add(Object { binary: root.clone(), via: Via::Opened, loaded_by: None });
         while let Some(elf) = process.objects.get(next).map(|object| object.binary.elf.clone()) {
             for name in &elf.needed {
@@ -112,7 +115,7 @@ impl<'a> Loader<'a> {
 
     /// The first match is final, even if it is no library or lacks a version.
     fn search(&self, process: &Process, requester: usize, name: &str) -> Option<(Result<Binary, PathBuf>, Via)> {
-        let object = &process.objects[requester];
+        let (object, program) = (&process.objects[requester], process.program.map(|index| &process.objects[index]));
         let try_file = |path: PathBuf| {
             let inode = self.rootfs.get(&path).filter(|inode| inode.file_size().is_some())?;
             match inode.elf() {
@@ -139,13 +142,13 @@ impl<'a> Loader<'a> {
         };
         let loaders = || {
             std::iter::successors(Some(object), |object| object.loaded_by.map(|index| &process.objects[index]))
-                .chain(process.objects.first())
+                .chain(program)
         };
         let library_path = || {
             Some((
                 self.library_path
                     .iter()
-                    .filter_map(|folder| self.expand(folder, &process.objects[0]))
+                    .filter_map(|folder| self.expand(folder, program.unwrap_or(object)))
                     .find_map(in_folder)?,
                 Via::LibraryPath,
             ))

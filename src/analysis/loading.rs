@@ -138,14 +138,24 @@ impl Session<'_> {
         let (mut outcome, mut process) =
             (Outcome::new(Owner::Program, program.path.display().to_string(), 1), Process::default());
         if let Some(libc) = Libc::of_program(self.context.rootfs, &program.elf) {
-            self.open(&Loader::new(self.context, libc), &mut process, program, &|_| None, true, &mut outcome);
-        } else if let Some(loader) =
-            program.elf.interpreter.as_ref().filter(|loader| !self.context.rootfs.exists(loader))
-        {
+            let loader = Loader::new(self.context, libc);
+            // Their sonames count as loaded. What they need themselves is judged with the variable.
+            loader.preload(
+                &mut process,
+                self.context
+                    .environment()
+                    .named_libraries()
+                    .into_iter()
+                    .filter(|(name, _)| *name == "LD_PRELOAD")
+                    .map(|(_, path)| path),
+            );
+            self.open(&loader, &mut process, program, &|_| None, true, &mut outcome);
+        } else if let Some(loader) = &program.elf.interpreter {
+            let name = if self.context.rootfs.exists(loader) { "libc.so.6".into() } else { loader.clone() };
             outcome.missing.push(Missing {
                 entry_point: program.path.clone(),
                 needed_by: program.path.clone(),
-                name: loader.clone(),
+                name,
                 unusable: None,
             });
         }

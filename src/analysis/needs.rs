@@ -32,18 +32,23 @@ pub fn collect(context: &Context) -> Vec<Need> {
     let mut add = |path: &Path, extent, reason: &str, is_vital| {
         let Some(real) = rootfs.canonical(path) else { return };
         let is_empty_folder = rootfs.is_directory(&real) && rootfs.names_in(&real).next().is_none();
-        let extent =
-            if SYSTEM_FOLDERS.iter().any(|folder| real == Path::new(folder)) { Extent::Itself } else { extent };
+        let is_home = real == Path::new("/root") || real.parent() == Some(Path::new("/home"));
+        // A home on a search path holds much besides software.
+        if is_home && extent == Extent::Tree {
+            needs.extend(modules_in(context, path).map(|path| Need { path, extent, reason: reason.into(), is_vital }));
+        }
+        let extent = if is_home || SYSTEM_FOLDERS.iter().any(|folder| real == Path::new(folder)) {
+            Extent::Itself
+        } else {
+            extent
+        };
         needs.extend((!is_empty_folder).then(|| Need { path: path.into(), extent, reason: reason.into(), is_vital }));
     };
     for file in &startup.files {
         add(file, Extent::Itself, "the command", startup.programs.contains(file));
         // A Python script imports the files beside it.
         if let Some(folder) = file.parent().filter(|_| file.extension().is_some_and(|end| end == "py")) {
-            let modules = rootfs
-                .names_in(folder)
-                .filter(|name| name.ends_with(".py") || rootfs.exists(folder.join(&**name).join("__init__.py")));
-            modules.for_each(|name| add(&folder.join(&*name), Extent::Tree, "the command", false));
+            modules_in(context, folder).for_each(|module| add(&module, Extent::Tree, "the command", false));
         }
     }
     for (variable, extent) in
@@ -98,6 +103,14 @@ pub fn collect(context: &Context) -> Vec<Need> {
         }
     }
     needs
+}
+
+fn modules_in(context: &Context, folder: &Path) -> impl Iterator<Item = PathBuf> {
+    let paths = context.rootfs.names_in(folder).map(move |name| folder.join(&*name));
+    paths.filter(|path| {
+        path.extension().is_some_and(|end| end == "py" || end == "so")
+            || context.rootfs.exists(path.join("__init__.py"))
+    })
 }
 
 /// Settings and keys live in dot folders. Wheels keep libraries in `.libs`.

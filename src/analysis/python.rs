@@ -144,7 +144,7 @@ fn sites_of(rootfs: &Rootfs, prefix: &Path, (major, minor): (u32, u32)) -> Vec<P
         for folder in [format!("python{major}.{minor}"), format!("python{major}.{minor}t"), format!("python{major}")] {
             for (lib, name) in [("lib", "dist-packages"), ("lib", "site-packages"), ("lib64", "site-packages")] {
                 let site = rootfs.canonical(root.join(lib).join(&folder).join(name));
-                sites.extend(site.filter(|site| !sites.contains(site) && !(is_borrowed && name == "site-packages")));
+                sites.extend(site.filter(|site| !(sites.contains(site) || (is_borrowed && name == "site-packages"))));
             }
         }
     }

@@ -25,6 +25,8 @@ pub struct Startup {
     pub relative_word: Option<String>,
     /// Folders that a script, and not Env, puts on PATH.
     pub path_additions: Vec<PathAddition>,
+    /// LD_LIBRARY_PATH once the entrypoint has had its say.
+    pub library_path: String,
 }
 
 pub struct PathAddition {
@@ -64,7 +66,7 @@ impl Startup {
             let text = written
                 .map(|definition| definition.section("runscript").join("\n").into())
                 .or_else(|| context.rootfs.text(RUNSCRIPT));
-            tracer.script_text(Path::new(RUNSCRIPT), &text.unwrap_or_default());
+            tracer.script_text(Path::new(RUNSCRIPT), &text.unwrap_or_default(), false);
             tracer.startup.relative_word = None;
         } else {
             tracer.command(command, &subject.command.words(), true);
@@ -77,6 +79,7 @@ impl Startup {
         for file in named.chain(in_folder("/opt/nvidia/entrypoint.d")).chain(in_folder("/docker-entrypoint.d")) {
             tracer.file(&file);
         }
+        tracer.startup.library_path = tracer.variables.get("LD_LIBRARY_PATH").cloned().unwrap_or_default();
         tracer.in_profile = true;
         let in_home = [".bashrc", ".profile", ".bash_profile"].map(|name| Path::new(&home).join(name));
         for file in in_home
@@ -123,7 +126,7 @@ pub fn home_of_user(context: &Context) -> String {
 }
 
 impl Tracer<'_> {
-    /// `is_direct` is true for the image's own command, and false for a line of a script.
+    /// `is_direct` is true where a relative name means that WORKDIR is needed.
     fn command(&mut self, origin: &Path, words: &[&str], is_direct: bool) {
         let is_wrapper = |word: &&&str| {
             WRAPPERS.contains(&word.rsplit('/').next().unwrap_or(word)) || word.starts_with('-') || word.contains('=')
@@ -139,7 +142,7 @@ impl Tracer<'_> {
             if is_shell_text {
                 // The next word is `$0`, by which the WORKDIR repair passes its folder.
                 self.variables.insert("0".into(), words.get(position + 1).copied().unwrap_or_default().into());
-                self.script_text_with(origin, word, is_direct);
+                self.script_text(origin, word, is_direct);
             } else if is_program
                 && let Some(program) = search(self.context, word, &self.variables["PATH"], &self.folder)
             {
@@ -202,14 +205,10 @@ impl Tracer<'_> {
         }
         // Line by line, since the kept lines are not a whole script.
         let lines = script_at(self.context, path).map_or("", |script| &script.lines);
-        lines.lines().for_each(|line| self.script_text_with(path, line, line.starts_with("exec ")));
+        lines.lines().for_each(|line| self.script_text(path, line, true));
     }
 
-    fn script_text(&mut self, origin: &Path, text: &str) {
-        self.script_text_with(origin, text, false);
-    }
-
-    fn script_text_with(&mut self, origin: &Path, text: &str, is_direct: bool) {
+    fn script_text(&mut self, origin: &Path, text: &str, is_direct: bool) {
         let text = text.replace("~/", "$HOME/");
         parse::statements(&text)
             .unwrap_or_default()

@@ -15,7 +15,8 @@ pub struct Item {
     pub output: String,
 }
 
-pub fn parse(text: &str, format: OutputFormat) -> Result<Vec<Item>> {
+/// `made_from` gives the input that an output already belongs to, so that a longer list renames nothing.
+pub fn parse(text: &str, format: OutputFormat, made_from: impl Fn(&str) -> Option<String>) -> Result<Vec<Item>> {
     let mut lines: Vec<(usize, String, Option<String>)> = Vec::new();
     for (number, line) in (1..).zip(text.lines()) {
         let Some((input, name)) = fields(line, format).doing(|| format!("line {number}"))? else { continue };
@@ -32,10 +33,16 @@ pub fn parse(text: &str, format: OutputFormat) -> Result<Vec<Item>> {
             bail!("lines {first} and {number} both name the output {name}");
         }
     }
+    for (number, input, _) in lines.iter().filter(|(.., name)| name.is_none()) {
+        let plain = format!("{}.{}", base_name(input), format.ending());
+        if made_from(&plain).as_ref() == Some(input) {
+            taken.entry(plain.to_lowercase()).or_insert(*number);
+        }
+    }
     let item = |(number, input, name): (usize, String, Option<String>)| {
         let (stem, ending) = (base_name(&input), format.ending());
         let output = name.unwrap_or_else(|| match format!("{stem}.{ending}") {
-            plain if !taken.contains_key(&plain.to_lowercase()) => plain,
+            plain if taken.get(&plain.to_lowercase()).is_none_or(|&first| first == number) => plain,
             _ => format!("{stem}-{}.{ending}", &Digest::of(input.as_bytes()).hex[..12]),
         });
         match *taken.entry(output.to_lowercase()).or_insert(number) {
@@ -108,7 +115,8 @@ mod tests {
         let describe = |items: Vec<Item>| {
             items.iter().map(|item| format!("{}>{}", item.input, item.output)).collect::<Vec<_>>().join(" ")
         };
-        parse(text, OutputFormat::Sif).map_or_else(|error| error.to_string(), describe)
+        parse(text, OutputFormat::Sif, |output| (output == "made.sif").then(|| "y/made.tar".into()))
+            .map_or_else(|error| error.to_string(), describe)
     }
 
     #[test]
@@ -127,6 +135,7 @@ mod tests {
     #[test]
     fn no_two_inputs_share_an_output() {
         assert!(outputs("x/a.tar\ny/A.tar").starts_with("x/a.tar>a.sif y/A.tar>A-"));
+        assert!(outputs("x/made.tar\ny/made.tar").ends_with(" y/made.tar>made.sif"));
         assert!(outputs("a.tar\nb.tar a").starts_with("a.tar>a-"));
         assert_eq!(outputs("a.tar x\nb.tar x.sif"), "lines 1 and 2 both name the output x.sif");
     }

@@ -4,7 +4,7 @@ pub mod list;
 pub mod shard;
 mod state;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde_json::json;
 
@@ -25,6 +25,11 @@ pub struct Batch<'a> {
     force: bool,
     /// Stands for every option that bears on the output or its report.
     options_digest: String,
+}
+
+/// The input that an earlier run made this output from.
+pub fn made_from(folder: &Path, output: &str) -> Option<String> {
+    Some(state::read(folder, output).ok()??.input)
 }
 
 pub struct Outcome {
@@ -60,10 +65,23 @@ impl<'a> Batch<'a> {
             .unwrap_or_else(|error| Outcome { report: Report::failed(&item.input, &error), was_finished: false })
     }
 
+    /// An output that changed after it was made may be damaged, or signed: it is made again, and not lost.
+    fn set_aside(&self, output: &Path) -> Result<()> {
+        let names = (1..).map(|number| PathBuf::from(format!("{}.changed-{number}", output.display())));
+        let aside = names.into_iter().find(|name| name.symlink_metadata().is_err()).unwrap_or_default();
+        std::fs::rename(output, &aside).doing(|| format!("cannot move {}", output.display()))?;
+        self.fixer.job.resources.progress.tell(Event::Warning(&format!(
+            "{} changed after it was made; it is now {}",
+            output.display(),
+            aside.display()
+        )));
+        Ok(())
+    }
+
     fn try_run(&self, item: &Item) -> Result<Outcome> {
         let (job, output) = (&self.fixer.job, self.folder.join(&item.output));
         let state = State::lock(self.folder, &item.output)?;
-        let earlier = state.read()?;
+        let earlier = state::read(self.folder, &item.output)?;
         let finished =
             earlier.as_ref().filter(|record| record.input == item.input && record.options == self.options_digest);
         let finished = finished.filter(|record| record.output.is_some() && record.output == input::stamp(&output).ok());
@@ -86,6 +104,15 @@ impl<'a> Batch<'a> {
         // Checked before the record is written, which would make the next run take the file for its own.
         if output.symlink_metadata().is_ok() && !self.force {
             match earlier {
+                Some(record)
+                    if record.input == item.input
+                        && record
+                            .output
+                            .as_ref()
+                            .is_some_and(|made| input::stamp(&output).ok().as_ref() != Some(made)) =>
+                {
+                    self.set_aside(&output)?
+                }
                 Some(record) if record.input == item.input => {}
                 Some(record) => bail!(
                     "{} was made from {}; give this input another name, or pass --force",

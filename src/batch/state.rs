@@ -49,31 +49,35 @@ impl State {
     }
 
     pub fn lock(out_dir: &Path, output: &str) -> Result<Self> {
-        let named = |ending| out_dir.join(FOLDER).join(format!("{output}.{ending}"));
         let lock = File::options()
             .append(true)
             .create(true)
-            .open(named("lock"))
+            .open(named(out_dir, output, "lock"))
             .doing(|| format!("cannot write to {}", out_dir.display()))?;
         // Where the file system has no locks, two tasks may do the same work; each rename is still whole.
         let _ = lock.lock();
-        Ok(Self { path: named("json"), _lock: lock })
-    }
-
-    pub fn read(&self) -> Result<Option<Record>> {
-        let bytes = match fs::read(&self.path) {
-            Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(None),
-            other => other.doing(|| format!("cannot read {}", self.path.display()))?,
-        };
-        let damaged = || format!("{} is damaged; remove it and pass --force", self.path.display());
-        let document: serde_json::Value = serde_json::from_slice(&bytes).doing(damaged)?;
-        if document["format_version"].as_u64() > Some(FORMAT_VERSION.into()) {
-            bail!("{} was written by a newer sifready", self.path.display());
-        }
-        serde_json::from_value(document).doing(damaged)
+        Ok(Self { path: named(out_dir, output, "json"), _lock: lock })
     }
 
     pub fn write(&self, record: &Record) -> Result<()> {
         atomic::write_file(&self.path, &serde_json::to_vec_pretty(record).doing(|| "the batch's state")?, true)
     }
+}
+
+pub fn read(out_dir: &Path, output: &str) -> Result<Option<Record>> {
+    let path = named(out_dir, output, "json");
+    let bytes = match fs::read(&path) {
+        Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(None),
+        other => other.doing(|| format!("cannot read {}", path.display()))?,
+    };
+    let damaged = || format!("{} is damaged; remove it and pass --force", path.display());
+    let document: serde_json::Value = serde_json::from_slice(&bytes).doing(damaged)?;
+    if document["format_version"].as_u64() > Some(FORMAT_VERSION.into()) {
+        bail!("{} was written by a newer sifready", path.display());
+    }
+    serde_json::from_value(document).doing(damaged)
+}
+
+fn named(out_dir: &Path, output: &str, ending: &str) -> PathBuf {
+    out_dir.join(FOLDER).join(format!("{output}.{ending}"))
 }

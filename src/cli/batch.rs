@@ -6,7 +6,7 @@ use super::Status;
 use super::args::{Common, Repairs, Reporting};
 use super::console::Console;
 use crate::batch::shard::Shard;
-use crate::batch::{Batch, list};
+use crate::batch::{Batch, list, made_from};
 use crate::error::{Doing, Result};
 use crate::options::OutputFormat;
 use crate::{report, text};
@@ -32,7 +32,8 @@ pub struct Args {
 pub(super) fn run(args: &Args, console: &Console) -> Result<Status> {
     let mut options = args.repairs.options(args.common.options(console));
     let format = *options.format.get_or_insert(OutputFormat::Sif);
-    let items = list::parse(&read_list(args)?, format).doing(|| args.list.display())?;
+    let items = list::parse(&read_list(args)?, format, |output| made_from(&args.out_dir, output))
+        .doing(|| args.list.display())?;
     let shard = args
         .shard
         .map_or_else(|| Shard::of_slurm_task(|name| options.common.environment.get(name)?.parse().ok()), Ok)?;

@@ -12,7 +12,13 @@ pub struct Kind {
     content: &'static str,
 }
 
-static KINDS: [Kind; 8] = [
+static KINDS: [Kind; 10] = [
+    Kind { what: "a password", endings: &["/.pgpass"], content: r"(?m)^[^#:\n]+:[^:\n]*:[^:\n]*:[^:\n]*:." },
+    Kind {
+        what: "a token or password",
+        endings: &["/.env"],
+        content: r#"(?m)^[A-Za-z_ ]*(TOKEN|SECRET|PASSWORD|API_KEY|ACCESS_KEY)=["']?[^\s$<"']{8}"#,
+    },
     Kind { what: "a password", endings: &["/.netrc"], content: r"password\s+[^\s$<]" },
     Kind { what: "a password", endings: &["/.pypirc"], content: r"(?m)^password\s*[=:][ \t]*[^\s$<]" },
     Kind {
@@ -62,7 +68,9 @@ impl Kind {
         let by_name = |kind: &&Self| kind.endings.iter().any(|end| path.ends_with(end));
         let in_ssh_folder = path[..path.len() - name.len()].ends_with("/.ssh/");
         let kind = KINDS.iter().find(|kind| by_name(kind) || (in_ssh_folder && kind.what == "a private key"))?;
-        (!NOT_REAL.iter().any(|part| path.contains(part))).then_some(kind)
+        // A user may be called `test`.
+        let below_home = path.strip_prefix("/home/").and_then(|rest| rest.get(rest.find('/')?..)).unwrap_or(path);
+        (!NOT_REAL.iter().any(|part| below_home.contains(part))).then_some(kind)
     }
 
     pub fn is_in(&self, bytes: &[u8]) -> bool {

@@ -331,6 +331,9 @@ impl Elf {
                 _ => {}
             }
         }
+        if elf.rpath.iter().chain(&elf.runpath).any(|path| path.split(':').count() > limits::RPATH_FOLDERS) {
+            return Err(ElfError::Corrupt("its search path exceeds the limit of 2048 folders"));
+        }
         if let Some(&address) = tags.get(&DT_VERNEED) {
             let mut needs = reader.version_needs(address)?;
             reader.name_symbols(&tags, &mut needs)?;

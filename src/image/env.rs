@@ -38,6 +38,10 @@ impl Env {
         Self { entries: raw.iter().map(|entry| EnvEntry::parse(entry)).collect(), exact: Vec::new() }
     }
 
+    pub fn len(&self) -> usize {
+        self.entries.len().max(self.exact.len())
+    }
+
     /// The value that the image means: as under Docker, the last entry wins.
     pub fn get(&self, name: &str) -> Option<&str> {
         match self.entries.iter().rfind(|entry| entry.name == name) {

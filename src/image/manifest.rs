@@ -1,6 +1,6 @@
 //! Manifests and indexes, read as leniently as the Go tools that write them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -80,6 +80,15 @@ impl Manifest {
             bail!("it is both an index and an image manifest");
         }
         Ok(manifest)
+    }
+
+    /// Where several entries are for one platform, the specification says to take the first.
+    pub fn first_for_each_platform(&self) -> Vec<&Descriptor> {
+        let mut seen = HashSet::new();
+        let is_first = |child: &&Descriptor| {
+            child.platform.as_ref().is_none_or(|platform| seen.insert((platform.to_string(), child.names())))
+        };
+        self.manifests.iter().flatten().filter(|child| !child.is_attachment()).filter(is_first).collect()
     }
 
     /// The type of what this describes, where that is not a container image.

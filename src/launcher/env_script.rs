@@ -5,10 +5,17 @@ use crate::shell::{parse, quote};
 
 const HEADER: &str = "#!/bin/sh\n# The image's variables, byte for byte. Written by sifready.\n";
 
+/// The launcher clears every variable but these, whose values are the caller's and must stay so.
+const CALLERS: [&str; 4] = ["HOME", "PWD", "SINGULARITY_SHELL", "SINGULARITY_APPNAME"];
+
+fn guard(name: &str) -> String {
+    if CALLERS.contains(&name) { format!("[ -n \"${{{name}:-}}\" ] || ") } else { String::new() }
+}
+
 /// No guard is needed for `--env`: the runtimes apply it after every script up to `99-base.sh`.
 pub fn write<'a>(variables: impl IntoIterator<Item = (&'a str, &'a str)>, other_lines: &str) -> String {
     let exports: String =
-        variables.into_iter().map(|(name, value)| format!("export {name}={}\n", quote(value))).collect();
+        variables.into_iter().map(|(name, value)| format!("{}export {name}={}\n", guard(name), quote(value))).collect();
     format!("{HEADER}{exports}{other_lines}")
 }
 
@@ -22,7 +29,8 @@ pub struct Reading {
 /// `escapes_once` is true for Apptainer 1.5, which no longer wraps values in Go's quoting.
 pub fn read(script: &str, escapes_once: bool) -> Reading {
     let (mut reading, mut rest) = (Reading::default(), script);
-    while !rest.is_empty() {
+    // One past the limit, so that the caller can refuse it.
+    while !rest.is_empty() && reading.env.len() <= crate::limits::ENV_ENTRIES {
         let (line, after_line) = rest.split_once('\n').unwrap_or((rest, ""));
         if let Some((name, escaped, after)) = generated_export(rest) {
             let twice = escaped.filter(|_| !escapes_once).and_then(|escaped| unescape(&go_unquote(escaped)?));
@@ -84,6 +92,7 @@ fn until_closing_quote(text: &str) -> Option<(&str, &str)> {
 }
 
 fn exact_export(line: &str) -> Option<(String, String)> {
+    let line = CALLERS.iter().find_map(|name| line.strip_prefix(&guard(name))).unwrap_or(line);
     let [statement] = &parse::statements(line).ok()?[..] else { return None };
     let [(name, value)] = &statement.assignments()[..] else { return None };
     let is_plain_export = statement.command() == "export" && statement.words.len() == 2 && is_valid_name(name);
@@ -152,7 +161,7 @@ export c.d="${c.d:-"2"}"
 
     #[test]
     fn reads_back_what_it_wrote() {
-        let variables = [("A", "it's `x`\n$(y) {{z}}"), ("EMPTY", "")];
+        let variables = [("A", "it's `x`\n$(y) {{z}}"), ("EMPTY", ""), ("HOME", "/root")];
         assert_eq!(read(&write(variables, ""), false).env.variables(), variables);
     }
 }

@@ -23,7 +23,7 @@ pub const HOST_LIBRARIES: &str = "/.singularity.d/libs";
 pub const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 /// What a build makes, and fails on if a link stands there and dangles.
-pub const MOUNT_FOLDERS: [(&str, u16); 12] = [
+pub const MOUNT_FOLDERS: [(&str, u16); 13] = [
     (FOLDER, 0o755),
     (ENV_FOLDER, 0o755),
     (HOST_LIBRARIES, 0o755),
@@ -35,6 +35,7 @@ pub const MOUNT_FOLDERS: [(&str, u16); 12] = [
     ("/root", 0o755),
     ("/sys", 0o755),
     ("/tmp", 0o1777),
+    ("/var", 0o755),
     ("/var/tmp", 0o1777),
 ];
 pub const MOUNT_FILES: [&str; 2] = ["/etc/hosts", "/etc/resolv.conf"];

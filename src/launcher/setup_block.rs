@@ -14,7 +14,11 @@ const END_OF_FILE: &str = "END_SIFREADY";
 
 /// Nothing where a repair cannot be written as a line of a definition file.
 pub fn write(rootfs: &Rootfs) -> Option<Vec<String>> {
-    let inside = |path: &Path| Some(format!("\"$SIFREADY_ROOT\"{}", quote_portably(path.as_os_str())?));
+    // Extractors differ on what they leave under whiteout names, so a link could stand there unseen.
+    let is_certain = |path: &Path| !path.iter().any(|name| name.as_encoded_bytes().starts_with(b".wh."));
+    let inside = |path: &Path| {
+        Some(format!("\"$SIFREADY_ROOT\"{}", quote_portably(path.as_os_str()).filter(|_| is_certain(path))?))
+    };
     let mut lines = vec![ROOT_LINE.to_owned()];
     for path in &rootfs.removed {
         lines.push(format!("rm -rf {}", inside(path)?));
@@ -44,10 +48,9 @@ fn fits_a_heredoc(text: &str) -> bool {
         let start = line.trim_start().to_lowercase();
         line != END_OF_FILE && !["%", "bootstrap:", "# <<< sifready"].iter().any(|marker| start.starts_with(marker))
     };
-    (text.is_empty() || text.ends_with('\n'))
-        && !text.contains("{{")
-        && !text.contains('\r')
-        && text.lines().all(is_inert)
+    // A shell drops a NUL, which could turn a line into the end marker.
+    let has_controls = text.contains(|c: char| c.is_ascii_control() && c != '\n' && c != '\t');
+    (text.is_empty() || text.ends_with('\n')) && !text.contains("{{") && !has_controls && text.lines().all(is_inert)
 }
 
 pub fn replay(block: &[String], rootfs: &mut Rootfs) -> Result<()> {

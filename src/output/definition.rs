@@ -8,7 +8,7 @@ use crate::definition::Definition;
 use crate::error::{Result, bail};
 use crate::image::config::Config;
 use crate::image::env::Env;
-use crate::launcher::setup_block;
+use crate::launcher::{env_script, runscript, setup_block};
 use crate::layer::compression::Compression;
 use crate::options::OutputFormat;
 use crate::resources::Resources;
@@ -21,6 +21,9 @@ const WHERE_TO_BUILD: &str = "\
 # Written by sifready. A relative From: is looked up in the working directory, not beside this file,
 # so run the build in the folder where sifready was run.
 ";
+
+/// The runtimes read a section into 64 KiB, and some of that goes to the lines around the scripts.
+const MOST_SECTION_BYTES: usize = 60 << 10;
 
 /// The runtimes cut `From:` at `#` and `:`, and know no quoting.
 fn fits_from_line(path: &str) -> bool {
@@ -53,24 +56,40 @@ pub fn write(
     site: &Site,
     resources: &Resources,
 ) -> Result<Vec<String>> {
-    let Some(config) = buildable_config.filter(|_| setup_block::write(&subject.rootfs).is_some()) else {
+    let is_unchanged = subject.env == subject.original.0 && subject.command == subject.original.1;
+    let needs_repair = !is_unchanged || !subject.rootfs.changed.is_empty() || !subject.rootfs.removed.is_empty();
+    let Some(config) = buildable_config.filter(|_| !needs_repair || fits_in_setup(subject)) else {
         return write_with_clean_archive(request, subject, site, resources);
     };
-    launcher::install_env_and_command(subject)?;
+    if needs_repair {
+        launcher::install_env_and_command(subject)?;
+    }
     // A build embeds the original, whatever `%setup` does, and the final check must see that.
     subject.source.config = config;
-    let notes = what_stays(subject);
+    let mut notes = what_stays(subject);
     let Some(commands) = setup_block::write(&subject.rootfs) else {
         bail!("the repairs cannot be written as a definition file; write a .sif")
     };
     let comments = notes.iter().map(|note| format!("# Note: {}", printable(note).replace('{', "{ ")));
     let (bootstrap, from) =
         (subject.source.form.bootstrap().unwrap_or_default(), subject.source.from.as_deref().unwrap_or_default());
-    let text = text(subject, bootstrap, from, Some(comments.chain(commands).collect()));
+    let text = text(subject, bootstrap, from, needs_repair.then(|| comments.chain(commands).collect()));
+    notes.extend(subject.source.definition.as_ref().and_then(Definition::argument_in_from).map(|name| {
+        format!("From: now names the image that the repairs are for, so the build argument {name} no longer changes it")
+    }));
     if !request.dry_run {
         atomic::write_file(request.path, text.as_bytes(), request.force)?;
     }
     Ok(notes)
+}
+
+fn fits_in_setup(subject: &Subject) -> bool {
+    let own = subject.source.definition.iter().flat_map(Definition::own_lines);
+    let scripts =
+        [env_script::write(subject.env.variables(), &subject.added_env_lines), runscript::write(&subject.command)];
+    let Some(commands) = setup_block::write(&subject.rootfs) else { return false };
+    let bytes = |line: &String| line.len() + 1;
+    own.map(bytes).chain(commands.iter().chain(&scripts).map(bytes)).sum::<usize>() < MOST_SECTION_BYTES
 }
 
 fn what_stays(subject: &Subject) -> Vec<String> {

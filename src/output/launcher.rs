@@ -5,6 +5,8 @@ use crate::launcher::{
     self, ACCOUNT_FILES, EXACT_ENV, FOLDER, IMAGE_ENV, LINKS, MOUNT_FILES, MOUNT_FOLDERS, RUNSCRIPT, env_script,
     runscript,
 };
+use crate::layer::Special;
+use crate::rootfs::Kind;
 use crate::subject::Subject;
 
 /// Without this name `--env` is ignored, and without this path the libraries of `--nv` and `--rocm` are not found.
@@ -72,6 +74,13 @@ pub fn install_everything(subject: &mut Subject) -> Result<()> {
             rootfs.put_symlink(path, target)?;
         }
     }
+    // `--unsquash` leaves out /dev, and fails on a device anywhere else. No runtime lets one work there.
+    let mut devices = Vec::new();
+    rootfs.walk_all(|path, id| {
+        let is_device = matches!(rootfs[id].kind, Kind::Special(Special::Character { .. } | Special::Block { .. }));
+        devices.extend((is_device && !path.starts_with("/dev")).then(|| path.to_owned()));
+    });
+    devices.iter().try_for_each(|path| rootfs.put_file(path, 0o644, "").map(drop))?;
     let empty = "#!/bin/sh\n";
     let scripts = [
         (launcher::USER_ENV.to_owned(), empty),

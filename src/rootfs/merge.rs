@@ -64,14 +64,17 @@ impl Rootfs {
         let Some(parent) = self.resolve(path.parent().unwrap_or(&path)) else {
             bail!("its folder is behind more than the limit of {} links", limits::LINK_HOPS)
         };
-        let role = Role::of(&path, is_estargz);
+        let role = Role::of(&path, is_estargz && matches!(kind, EntryKind::File { .. }));
         match role {
             Role::Whiteout(name) if matches!(name.as_bytes(), b"" | b"." | b"..") => {
                 bail!("this whiteout names nothing")
             }
-            Role::Whiteout(name) => return Ok(parent.id.into_iter().for_each(|parent| self.hide(parent, name, layer))),
-            Role::Opaque => return Ok(parent.id.into_iter().for_each(|parent| self.hide_children(parent, layer))),
+            Role::Whiteout(name) => parent.id.into_iter().for_each(|parent| self.hide(parent, name, layer)),
+            Role::Opaque => parent.id.into_iter().for_each(|parent| self.hide_children(parent, layer)),
             Role::Content | Role::Bookkeeping => {}
+        }
+        if matches!(role, Role::Whiteout(_) | Role::Opaque) {
+            return Ok(());
         }
         let mtime = meta.mtime;
         let new = |rootfs: &mut Self, meta, kind| rootfs.add(Inode { meta, kind, layer: Some(layer) });
@@ -98,7 +101,10 @@ impl Rootfs {
                     None => bail!("it is a hard link to {}, which does not exist", target.display()),
                 }
             }
-            EntryKind::Unreadable(cause) => return Ok(self.unreadable.push((path, cause))),
+            EntryKind::Unreadable(cause) => {
+                self.unreadable.push((path, cause));
+                return Ok(());
+            }
         };
         match (role, path.file_name()) {
             (Role::Bookkeeping, _) => drop(bookkeeping.insert(path.clone(), id)),
@@ -133,6 +139,9 @@ impl Rootfs {
                     limits::ENTRIES
                 );
             }
+            if name.len() > limits::NAME_BYTES {
+                bail!("a link on its way has a name longer than the limit of {} bytes", limits::NAME_BYTES);
+            }
             let existing = self.child(current, name).filter(|&id| self[id].is_directory());
             let id = existing.unwrap_or_else(|| {
                 let meta = Meta { mtime, ..Meta::with_mode(0o755) };
@@ -156,6 +165,10 @@ impl Rootfs {
     }
 
     fn hide_children(&mut self, directory: Id, layer: u32) {
+        // Once is enough, however many markers the layer has.
+        if self.cleared_in.insert(directory, layer) == Some(layer) {
+            return;
+        }
         let Some(children) = self.children_mut(directory) else { return };
         children.retain(|_, child| child.written_in == layer);
         let kept: Vec<Id> = children.values().map(|child| child.id).collect();

@@ -54,6 +54,8 @@ pub struct Child {
 pub struct Rootfs {
     /// Inodes that lost their last name stay here: a lower layer still holds them.
     inodes: Vec<Inode>,
+    /// The last layer whose whiteouts emptied a directory.
+    cleared_in: BTreeMap<Id, u32>,
     /// What a repair made or changed.
     pub changed: BTreeSet<Id>,
     pub removed: BTreeSet<PathBuf>,
@@ -64,7 +66,13 @@ pub struct Rootfs {
 impl Default for Rootfs {
     fn default() -> Self {
         let root = Inode { meta: Meta::with_mode(0o755), kind: Kind::Directory(BTreeMap::new()), layer: None };
-        Self { inodes: vec![root], changed: BTreeSet::new(), removed: BTreeSet::new(), unreadable: Vec::new() }
+        Self {
+            inodes: vec![root],
+            cleared_in: BTreeMap::new(),
+            changed: BTreeSet::new(),
+            removed: BTreeSet::new(),
+            unreadable: Vec::new(),
+        }
     }
 }
 

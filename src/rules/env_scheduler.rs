@@ -46,7 +46,22 @@ fn check(context: &Context) -> Vec<Fault> {
         let fault = Fault::in_variable(name, format!("`{name}={value}` overrides what the scheduler sets"));
         fault.effect("the job ignores the GPUs or ranks that it was given").drop_variable()
     };
-    context.droppable_variables().into_iter().filter(|(name, _)| is_schedulers(name)).map(fault).collect()
+    let in_scripts = context
+        .environment()
+        .set_by_scripts
+        .iter()
+        .filter(|(name, _)| is_schedulers(name) && !context.wishes.keep_env.matches(name));
+    let in_scripts = in_scripts.map(|(name, script)| {
+        Fault::new(name, format!("{} sets `{name}`, which overrides the scheduler's", script.display()))
+            .advice("remove that line")
+    });
+    context
+        .droppable_variables()
+        .into_iter()
+        .filter(|(name, _)| is_schedulers(name))
+        .map(fault)
+        .chain(in_scripts)
+        .collect()
 }
 
 #[cfg(test)]
@@ -57,6 +72,10 @@ mod tests {
     #[test]
     fn only_what_a_job_is_given() {
         Case::new().env(&["ROCR_VISIBLE_DEVICES=0"]).hits(&RULE, Warning, "ROCR_VISIBLE_DEVICES");
+        Case::new()
+            .files(Tar::new().file(".singularity.d/env/90-environment.sh", "export SLURM_PROCID=0"))
+            .sandbox()
+            .hits(&RULE, Warning, "90-environment");
         Case::new().env(&["NVIDIA_VISIBLE_DEVICES=all", "SLURM_VERSION=23"]).spares(&RULE);
     }
 }

@@ -64,6 +64,15 @@ fn fault(context: &Context, name: &str, value: &str) -> Option<Fault> {
             kept.push(element.to_owned());
         } else if element.is_empty() {
             problems.insert("an empty element".to_owned());
+            // Under Docker it made WORKDIR importable, and a program may count on that.
+            let is_module =
+                |name: &str| name.ends_with(".py") || context.rootfs.exists(working.join(name).join("__init__.py"));
+            let is_relied_on = name == "PYTHONPATH"
+                && working != Path::new("/")
+                && context.rootfs.names_in(&working).any(|name| is_module(&name));
+            kept.extend(
+                Some(working.to_string_lossy().into_owned()).filter(|folder| is_relied_on && !kept.contains(folder)),
+            );
         } else if element.contains('$') || element.starts_with('~') {
             problems.insert(format!("the unexpanded element `{element}`"));
         } else {
@@ -103,5 +112,10 @@ mod tests {
             .config("WorkingDir", json!("/app"))
             .files(Tar::new().folder("app/src"));
         assert_eq!(case.fixed(&RULE).env.get("PYTHONPATH"), Some("/app:/app/src:/x"));
+        let case = Case::new()
+            .env(&["PYTHONPATH=:/x:"])
+            .config("WorkingDir", json!("/app"))
+            .files(Tar::new().file("app/pkg/__init__.py", ""));
+        assert_eq!(case.fixed(&RULE).env.get("PYTHONPATH"), Some("/app:/x"));
     }
 }

@@ -3,9 +3,11 @@
 use std::fmt::Display;
 use std::path::PathBuf;
 
+use crate::analysis::Context;
 use crate::edit::Edit;
 use crate::finding::Severity;
 use crate::site::runtime::Affects;
+use crate::text::list;
 
 pub struct Repair {
     pub description: String,
@@ -101,7 +103,22 @@ impl Fault {
         self.fix(format!("drop `{name}`"), [Edit::DropVariable(name)])
     }
 
-    fn repair(self, description: impl Display, is_safe: bool, edits: impl IntoIterator<Item = Edit>) -> Self {
+    /// Offers to append the folders that are not there yet.
+    pub fn add_to_library_path<'a>(self, context: &Context, folders: impl IntoIterator<Item = &'a str>) -> Self {
+        let known: Vec<&str> = context
+            .subject
+            .env
+            .get("LD_LIBRARY_PATH")
+            .unwrap_or_default()
+            .split(':')
+            .filter(|folder| !folder.is_empty())
+            .collect();
+        let new: Vec<&str> = folders.into_iter().filter(|folder| !known.contains(folder)).collect();
+        let edit = Edit::SetVariable("LD_LIBRARY_PATH".into(), [&known[..], &new].concat().join(":"));
+        self.opt_in_fix(format!("add {} to LD_LIBRARY_PATH", list(&new, 3)), (!new.is_empty()).then_some(edit))
+    }
+
+    pub fn repair(self, description: impl Display, is_safe: bool, edits: impl IntoIterator<Item = Edit>) -> Self {
         let edits: Vec<Edit> = edits.into_iter().collect();
         let repair = (!edits.is_empty()).then(|| Repair { description: description.to_string(), is_safe, edits });
         Self { repair, ..self }

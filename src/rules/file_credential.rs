@@ -23,49 +23,45 @@ readable.",
     check,
 };
 
+/// The credential files that any layer put at one path.
+struct Copies<'a> {
+    what: &'a str,
+    names: Vec<&'a PathBuf>,
+    /// The layers that hold one which no longer has a name.
+    buried_in: Vec<u32>,
+}
+
 fn check(context: &Context) -> Vec<Fault> {
-    let rootfs = context.rootfs;
-    let mut by_path: BTreeMap<&Path, Vec<_>> = BTreeMap::new();
-    for (id, inode) in rootfs.all_inodes() {
+    let mut by_path: BTreeMap<&Path, Copies> = BTreeMap::new();
+    for (id, inode) in context.rootfs.all_inodes() {
         if let Some(Facts::Credential { what, path }) = inode.facts() {
             let names: Vec<&PathBuf> =
                 context.index().notable.iter().filter(|(_, named)| *named == id).map(|(path, _)| path).collect();
-            by_path.entry(path).or_default().push((*what, names, inode.layer.unwrap_or(0) + 1));
+            let copies = by_path.entry(path).or_insert(Copies { what, names: Vec::new(), buried_in: Vec::new() });
+            copies.buried_in.extend(
+                inode.layer.filter(|_| names.is_empty() && context.subject.keeps_layers).map(|layer| layer + 1),
+            );
+            copies.names.extend(names);
         }
     }
-    let fault =
-        |(path, copies): (&Path, Vec<(&str, Vec<&PathBuf>, u32)>)| {
-            let names: Vec<&PathBuf> = copies.iter().flat_map(|(_, names, _)| names).copied().collect();
-            let buried: Vec<u32> = copies
-                .iter()
-                .filter(|(_, names, _)| names.is_empty() && context.subject.keeps_layers)
-                .map(|copy| copy.2)
-                .collect();
-            let (shown, what, layers) = (path.display(), copies[0].0, list(&buried, 4));
-            let fault = match (names.is_empty(), buried.is_empty()) {
-                (true, true) => return None,
-                (true, false) => Fault::new(
-                    shown,
-                    format!(
-                        "{} was deleted or replaced, but lower layer {layers} still holds {what} in it",
-                        path.display()
-                    ),
-                ),
-                (false, true) => {
-                    Fault::in_file(path, format!("{shown} holds {what}")).details(["no lower layer holds another copy"])
-                }
-                (false, false) => Fault::in_file(path, format!("{shown} holds {what}"))
-                    .details([format!("lower layer {layers} still holds an earlier copy")]),
-            };
-            let fault = fault
-                .effect("everyone who can read the image has it, whatever the file's mode")
-                .advice("revoke it; a SIF from `sifready fix` leaves deleted files out");
-            Some(fault.opt_in_fix(
-                format!("remove {}", path.display()),
-                names.into_iter().map(|name| Edit::Remove(name.clone())),
-            ))
-        };
-    by_path.into_iter().filter_map(fault).collect()
+    by_path.into_iter().filter_map(|(path, copies)| fault(path, copies)).collect()
+}
+
+fn fault(path: &Path, Copies { what, names, buried_in }: Copies) -> Option<Fault> {
+    let (shown, layers) = (path.display(), list(&buried_in, 4));
+    let present = |detail: String| Fault::in_file(path, format!("{shown} holds {what}")).details([detail]);
+    let fault = match (names.is_empty(), buried_in.is_empty()) {
+        (true, true) => return None,
+        (true, false) => {
+            Fault::new(&shown, format!("{shown} is gone, but lower layer {layers} still holds {what} in it"))
+        }
+        (false, true) => present("no lower layer holds another copy".into()),
+        (false, false) => present(format!("lower layer {layers} still holds an earlier copy")),
+    };
+    let fault = fault
+        .effect("everyone who can read the image has it, whatever the file's mode")
+        .advice("revoke it; a SIF from `sifready fix` leaves deleted files out");
+    Some(fault.opt_in_fix(format!("remove {shown}"), names.into_iter().map(|name| Edit::Remove(name.clone()))))
 }
 
 #[cfg(test)]
@@ -83,7 +79,7 @@ mod tests {
     #[test]
     fn goes_by_content_and_place() {
         let key = "-----BEGIN RSA PRIVATE KEY-----\nAAAA\n";
-        Case::new().files(Tar::new().file("home/a/.ssh/deploy", key)).hits(&RULE, Warning, "private key");
+        Case::new().files(Tar::new().file("home/test/.ssh/deploy", key)).hits(&RULE, Warning, "private key");
         let harmless = Tar::new()
             .file("etc/ssl/ca.pem", "-----BEGIN CERTIFICATE-----")
             .file("root/.npmrc", "fund=false")

@@ -23,7 +23,8 @@ sandbox, where the caller owns the files. It is an error where the command itsel
 
 `fix` grants read and search only on the way to what the image needs: the command, the search paths, the Python
 in use with its editable installs, loaded libraries, and paths that variables name. It never opens credentials,
-folders such as `.ssh`, or setuid files. Opening a folder exposes those files in it that were already readable
+folders such as `.ssh`, or setuid files, and
+a closed file that a variable merely names only on request. Opening a folder exposes those files in it that were already readable
 by all.",
     check,
 };
@@ -35,7 +36,7 @@ struct Barrier<'a> {
 }
 
 fn check(context: &Context) -> Vec<Fault> {
-    let mut barriers: BTreeMap<PathBuf, Barrier> = BTreeMap::new();
+    let mut barriers: BTreeMap<(PathBuf, bool), Barrier> = BTreeMap::new();
     let mut seen = BTreeSet::new();
     for need in context.needs() {
         let closed = closed_for(context, need);
@@ -46,6 +47,10 @@ fn check(context: &Context) -> Vec<Fault> {
             .canonical(&need.path)
             .filter(|real| first.starts_with(real))
             .unwrap_or_else(|| first.clone());
+        // A closed file that a variable merely names may well be a key.
+        let is_safe =
+            need.extent != Extent::Mentioned || closed.iter().all(|(_, id)| context.rootfs[*id].is_directory());
+        let cause = (cause, is_safe);
         let fresh: Vec<_> = closed.into_iter().filter(|(_, id)| seen.insert(*id)).collect();
         if !fresh.is_empty() || barriers.contains_key(&cause) {
             let barrier = barriers.entry(cause).or_default();
@@ -53,7 +58,7 @@ fn check(context: &Context) -> Vec<Fault> {
             barrier.needs.push(need);
         }
     }
-    barriers.into_values().filter_map(|barrier| fault(context, barrier)).collect()
+    barriers.into_iter().filter_map(|((_, is_safe), barrier)| fault(context, barrier, is_safe)).collect()
 }
 
 /// From the outermost inwards.
@@ -84,7 +89,7 @@ fn closed_for(context: &Context, need: &Need) -> Vec<(PathBuf, Id)> {
     on_the_way
 }
 
-fn fault(context: &Context, barrier: Barrier) -> Option<Fault> {
+fn fault(context: &Context, barrier: Barrier, is_safe: bool) -> Option<Fault> {
     let (first, need) = (barrier.closed.keys().next()?, barrier.needs.first()?);
     let reasons: BTreeSet<&str> = barrier.needs.iter().map(|need| need.reason.as_str()).collect();
     let mode = context.rootfs.get(first)?.meta.mode;
@@ -93,8 +98,9 @@ fn fault(context: &Context, barrier: Barrier) -> Option<Fault> {
         format!("{} has mode {mode:04o}, which keeps an ordinary user from {}", first.display(), need.path.display());
     let fault = Fault::in_file(first, message)
         .effect(format!("\"Permission denied\" on the cluster, for what is needed by {}", list(reasons, 3)))
-        .fix(
+        .repair(
             format!("let everyone read {opened}, and nothing else"),
+            is_safe,
             barrier.closed.iter().map(|(path, &bits)| Edit::GrantMode { path: path.clone(), bits }),
         );
     Some(if barrier.needs.iter().any(|need| need.is_vital) { fault.severity(Severity::Error) } else { fault })
@@ -122,6 +128,18 @@ mod tests {
             .files(Tar::new().file(&format!("{SITE}/app.pth"), "/root/bin\n"))
             .hits(&RULE, Warning, "app.pth");
         with_tool().env(&["PATH=/root/.local/bin:/bin", "HOME=/root"]).spares(&RULE);
+    }
+
+    #[test]
+    fn a_file_that_may_be_a_key_is_opened_only_on_request() {
+        let case = Case::new()
+            .files(private_root().file("root/app.py", ""))
+            .env(&["PYTHONPATH=/root", "KEY_FILE=/root/notes"]);
+        assert!(!case.hits(&RULE, Warning, "KEY_FILE").fix.unwrap().safe);
+        assert_eq!(
+            case.hits(&RULE, Warning, "PYTHONPATH").fix.unwrap().description,
+            "let everyone read /root, and nothing else"
+        );
     }
 
     #[test]

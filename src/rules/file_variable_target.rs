@@ -10,7 +10,8 @@ pub const RULE: Rule = Rule {
     reads: Reads::Files,
     summary: "A variable names a library that is not in the image",
     docs: "\
-`PJRT_NAMES_AND_LIBRARY_PATHS`, `LD_PRELOAD` and any variable whose value is the path of a `.so` file are
+`PJRT_NAMES_AND_LIBRARY_PATHS`, `LD_PRELOAD`, `PYTHONHOME` and
+any variable whose value is the path of a `.so` file are
 followed through their links. A common cause is Bazel's `bazel-bin`, a link into a cache that the image does not
 have. Paths under a folder that the site binds are not judged.",
     check,
@@ -33,16 +34,26 @@ fn check(context: &Context) -> Vec<Fault> {
             .advice("copy the file into the image, or drop the variable with --drop-env");
         match name {
             "PJRT_NAMES_AND_LIBRARY_PATHS" => fault.severity(Severity::Error).effect("JAX cannot open that plugin"),
-            _ => fault.effect("whatever reads the variable fails to load the library"),
+            _ => fault.effect("whatever reads the variable fails to load it"),
         }
     };
-    context
-        .environment()
+    let environment = context.environment();
+    let home = environment
+        .get("PYTHONHOME")
+        .and_then(|value| value.split(':').next())
+        .filter(|path| path.starts_with('/'))
+        .map(|path| ("PYTHONHOME", path));
+    let absent = environment
         .named_libraries()
         .into_iter()
-        .filter(|(_, path)| !context.rootfs.exists(path) && !is_bound(path))
-        .map(fault)
-        .collect()
+        .chain(home)
+        .filter(|(_, path)| !context.rootfs.exists(path) && !is_bound(path));
+    let by_name = environment
+        .get("LD_PRELOAD")
+        .unwrap_or_default()
+        .split([':', ' '])
+        .filter(|name| name.starts_with("lib") && context.index().copies_of(name).is_empty());
+    absent.chain(by_name.map(|name| ("LD_PRELOAD", name))).map(fault).collect()
 }
 
 #[cfg(test)]
@@ -59,6 +70,8 @@ mod tests {
         };
         case().hits(&RULE, Error, "/out/cpu.so");
         case().files(Tar::new().file("out/cpu.so", "")).spares(&RULE);
-        Case::new().env(&["LD_PRELOAD=/lib/libx.so.1"]).hits(&RULE, Warning, "LD_PRELOAD");
+        for entry in ["LD_PRELOAD=/lib/libx.so.1", "LD_PRELOAD=libx.so.1", "PYTHONHOME=/gone"] {
+            Case::new().env(&[entry]).hits(&RULE, Warning, "not in the image");
+        }
     }
 }

@@ -1,9 +1,11 @@
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use super::{Fault, Reads, Rule};
 use crate::analysis::Context;
 use crate::analysis::gpu::is_nvidia_driver;
 use crate::edit::Edit;
+use crate::facts::Facts;
 use crate::finding::Severity;
 use crate::site::gpu::Vendor;
 use crate::site::runtime::Affects;
@@ -28,9 +30,21 @@ const DEFAULT_FOLDERS: [&str; 3] = ["/usr/lib/x86_64-linux-gnu", "/usr/lib/aarch
 
 fn check(context: &Context) -> Vec<Fault> {
     let on_path: Vec<&Path> = context.environment().folders("LD_LIBRARY_PATH").collect();
-    let mut faults: Vec<Fault> = on_path.iter().filter_map(|folder| fault(context, folder)).collect();
+    let mut faults: Vec<Fault> = on_path.iter().filter_map(|folder| fault(context, folder, true)).collect();
     if on_path.is_empty() {
-        let in_defaults = DEFAULT_FOLDERS.iter().filter_map(|folder| fault(context, Path::new(folder)));
+        // The cache shows which folders ldconfig knows.
+        let cached = match context.rootfs.get("/etc/ld.so.cache").and_then(|inode| inode.facts()) {
+            Some(Facts::LoaderCache(entries)) => {
+                entries.iter().filter_map(|entry| Path::new(&entry.path).parent()).collect()
+            }
+            _ => BTreeSet::new(),
+        };
+        let folders: BTreeSet<PathBuf> = cached
+            .into_iter()
+            .chain(DEFAULT_FOLDERS.map(Path::new))
+            .filter_map(|folder| context.rootfs.canonical(folder))
+            .collect();
+        let in_defaults = folders.iter().filter_map(|folder| fault(context, folder, false));
         faults.extend(in_defaults.map(|fault| fault.affects(Affects::Since15).severity(Severity::Warning)));
     }
     // On a site with no NVIDIA GPU there is no driver to hide.
@@ -38,7 +52,7 @@ fn check(context: &Context) -> Vec<Fault> {
     faults.into_iter().map(|fault| fault.only(Severity::Note, is_moot)).collect()
 }
 
-fn fault(context: &Context, folder: &Path) -> Option<Fault> {
+fn fault(context: &Context, folder: &Path, is_on_path: bool) -> Option<Fault> {
     let rootfs = context.rootfs;
     // Programs ask for `libcuda.so.1`; a bare `libcuda.so` serves only the linker.
     let names = rootfs.names_in(folder).filter(|name| is_nvidia_driver(name) && name.contains(".so."));
@@ -54,7 +68,7 @@ fn fault(context: &Context, folder: &Path) -> Option<Fault> {
             .affects(Affects::All)
     };
     let remove = |paths: &[&PathBuf]| paths.iter().map(|path| Edit::Remove((*path).clone())).collect::<Vec<_>>();
-    Some(if folder.iter().any(|part| part == "stubs") {
+    Some(if is_on_path && folder.iter().any(|part| part == "stubs") {
         let rest: Vec<&str> = context
             .subject
             .env
@@ -74,9 +88,7 @@ fn fault(context: &Context, folder: &Path) -> Option<Fault> {
             .effect("loading the driver fails with \"file too short\"")
             .opt_in_fix(format!("remove the empty driver files in {}", folder.display()), remove(&empty))
     } else if has_part("stubs") {
-        fault("a link to a stub")
-            .effect("CUDA finds no GPU")
-            .opt_in_fix(format!("remove {}", first.display()), remove(&[first]))
+        fault("a stub").effect("CUDA finds no GPU").opt_in_fix(format!("remove {}", first.display()), remove(&[first]))
     } else {
         let what = if has_part("compat") { "a forward-compatibility driver" } else { "a copy of a driver" };
         fault(what).severity(Severity::Warning).effect("CUDA fails unless that copy suits the host's kernel driver")
@@ -97,6 +109,9 @@ mod tests {
         case("cuda/libcuda.so.1", "").hits(&RULE, Error, "file too short");
         case("cuda/compat/libcuda.so.1", "x").hits(&RULE, Warning, "forward-compatibility");
         case("cuda/stubs/libcuda.so", "x").spares(&RULE);
+        let cached =
+            Tar::new().file("stubs/libcuda.so.1", "x").file("etc/ld.so.cache", loader_cache(&["/stubs/libcuda.so.1"]));
+        Case::new().files(cached).hits(&RULE, Warning, "1.5");
         case("usr/lib64/libcuda.so.1", "").spares(&RULE);
         Case::new().files(Tar::new().file("usr/lib64/libcuda.so.1", "")).hits(&RULE, Warning, "1.5");
     }

@@ -5,7 +5,6 @@ use super::{Fault, Reads, Rule};
 use crate::analysis::Context;
 use crate::analysis::gpu::{flag_in_use, is_bound_by_old_rocm_flag, is_bound_from_host};
 use crate::analysis::loading::Via;
-use crate::edit::Edit;
 use crate::finding::Severity;
 use crate::site::gpu::Vendor;
 use crate::site::runtime::Affects;
@@ -37,11 +36,16 @@ fn check(context: &Context) -> Vec<Fault> {
         .zip(context.libc().and_then(|libc| libc.glibc_version()))
         .filter(|(host, image)| host > image)
     {
+        // From 1.5 the image's default folders come first, unless the image sets a path of its own.
+        let by_runpath = context.loading().loaded.values().any(|(binary, via)| {
+            *via == Via::Runpath && binary.elf.soname.as_ref().is_some_and(|name| is_bound_from_host(vendor, name))
+        });
+        let affects =
+            if context.startup().library_path.is_empty() && !by_runpath { Affects::Before15 } else { Affects::All };
         let why = format!("built for its glibc {host}, and the image has {image}");
         faults.extend(
-            fault(context, flag, &|name| is_bound_from_host(vendor, name), &why).map(|fault| {
-                fault.affects(Affects::All).effect("loading may fail with \"version `GLIBC_…' not found\"")
-            }),
+            fault(context, flag, &|name| is_bound_from_host(vendor, name), &why)
+                .map(|fault| fault.affects(affects).effect("loading may fail with \"version `GLIBC_…' not found\"")),
         );
     }
     if vendor == Vendor::Amd && site.runtime.is_some() && !Affects::Before14.spares(site.runtime.as_ref()) {
@@ -82,21 +86,11 @@ fn fault(context: &Context, flag: &str, is_bound: &dyn Fn(&str) -> bool, why: &s
         .iter()
         .filter_map(|path| Some(context.rootfs.canonical(path.parent()?)?.to_string_lossy().into_owned()))
         .collect();
-    let path = context
-        .subject
-        .env
-        .get("LD_LIBRARY_PATH")
-        .into_iter()
-        .filter(|path| !path.is_empty())
-        .chain(folders.iter().map(String::as_str))
-        .collect::<Vec<_>>()
-        .join(":");
     let fault =
         Fault::new(names.first()?, format!("{flag} brings {}'s {}, {why}", context.site.title(), list(&names, 4)));
-    let edit = (!folders.is_empty()).then(|| Edit::SetVariable("LD_LIBRARY_PATH".into(), path));
     Some(
         fault
-            .opt_in_fix(format!("add {} to LD_LIBRARY_PATH", list(&folders, 3)), edit)
+            .add_to_library_path(context, folders.iter().map(String::as_str))
             .advice(format!("or leave out {flag}, or use a newer base image")),
     )
 }
@@ -127,6 +121,7 @@ mod tests {
             Warning,
             "libnuma.so.1, built for its glibc 2.34, and the image has 2.28",
         );
+        case("libnuma.so.1", "glibc = '2.34'\nruntime = 'apptainer-1.5.3'").hits(&RULE, Note, "before 1.5");
         case("libnuma.so.1", "glibc = '2.28'").spares(&RULE);
         case("libnuma.so.1", "glibc = '2.34'\nadvice.gpu_flag = false").spares(&RULE);
         case("libz.so.1", "glibc = '2.34'").spares(&RULE);

@@ -3,6 +3,7 @@ use crate::analysis::Context;
 use crate::analysis::gpu::vendors_of;
 use crate::analysis::jax::installations;
 use crate::finding::Severity;
+use crate::site::gpu::Vendor;
 
 pub const RULE: Rule = Rule {
     id: "jax-cpu-only",
@@ -11,15 +12,39 @@ pub const RULE: Rule = Rule {
     summary: "JAX will run on the CPU at a site with GPUs",
     docs: "\
 There is no plugin or GPU build of jaxlib for the site's GPUs, or `JAX_PLATFORMS` allows only the CPU. The job
-then runs, slowly, on a GPU allocation.",
+then runs, slowly, on a GPU allocation. If `JAX_PLATFORMS` demands a GPU that has no plugin, it is an error.",
     check,
 };
 
 fn check(context: &Context) -> Vec<Fault> {
+    demanded_platform(context).map_or_else(|| unused_gpus(context), |fault| vec![fault])
+}
+
+fn names_a_plugin(context: &Context) -> bool {
+    context.environment().get("PJRT_NAMES_AND_LIBRARY_PATHS").is_some_and(|value| !value.is_empty())
+}
+
+fn demanded_platform(context: &Context) -> Option<Fault> {
+    let (platform, found) = (context.environment().get("JAX_PLATFORMS")?, installations(context));
+    let (_, vendor) =
+        [("cuda", Vendor::Nvidia), ("rocm", Vendor::Amd)].into_iter().find(|(name, _)| *name == platform)?;
+    let has_plugin = found
+        .first()?
+        .packages()
+        .any(|package| package.name.starts_with("jax") && vendors_of(package).contains(&vendor));
+    let fault = Fault::in_variable(
+        "JAX_PLATFORMS",
+        format!("JAX_PLATFORMS={platform}, and JAX has no {} plugin", vendor.toolkit()),
+    );
+    (!has_plugin && !names_a_plugin(context))
+        .then(|| fault.severity(Severity::Error).effect("JAX fails with \"Unable to initialize backend\""))
+}
+
+fn unused_gpus(context: &Context) -> Vec<Fault> {
     let (Some(gpu), found) = (context.site.gpus().first(), installations(context)) else { return Vec::new() };
     let Some((jax, jaxlib)) = found.iter().find_map(|jax| Some((jax, jax.jaxlib.as_ref()?))) else { return Vec::new() };
     let environment = context.environment();
-    let has_plugin = environment.get("PJRT_NAMES_AND_LIBRARY_PATHS").is_some()
+    let has_plugin = names_a_plugin(context)
         || jax.packages().any(|package| {
             package.name.starts_with("jax")
                 && context.site.gpus().iter().any(|gpu| vendors_of(package).contains(&gpu.vendor()))
@@ -52,7 +77,8 @@ mod tests {
         };
         case("jax_cuda12_pjrt").hits(&RULE, Warning, "no ROCm plugin");
         case("jax_rocm60_pjrt").env(&["JAX_PLATFORMS=cpu"]).hits(&RULE, Warning, "JAX_PLATFORMS");
-        case("jax_rocm60_pjrt").spares(&RULE);
+        case("jax_rocm60_pjrt").env(&["JAX_PLATFORMS=cuda"]).hits(&RULE, Error, "no CUDA plugin");
+        case("jax_rocm60_pjrt").env(&["JAX_PLATFORMS=rocm"]).spares(&RULE);
         Case::new().python().package(jaxlib("0.5.0")).spares(&RULE);
     }
 }

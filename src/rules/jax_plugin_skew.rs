@@ -34,12 +34,15 @@ fn check(context: &Context) -> Vec<Fault> {
 }
 
 fn against_jaxlib(context: &Context, jax: &Jax, plugin: &Package) -> Option<Fault> {
-    let (family, jaxlib) = (plugin_family(plugin, "-plugin")?, jax.jaxlib.as_ref()?);
-    let (present, module) = (jaxlib.version.as_ref()?, plugin.name.replace('-', "_"));
+    // A pjrt package answers for itself only where no plugin pins it.
+    let lone_pjrt = plugin_family(plugin, "-pjrt")
+        .filter(|family| jax.packages().all(|other| plugin_family(other, "-plugin") != Some(family)));
+    let (family, jaxlib) = (plugin_family(plugin, "-plugin").or(lone_pjrt)?, jax.jaxlib.as_ref()?);
+    let (present, module) = (jaxlib.version.as_ref()?, format!("{family}-plugin").replace('-', "_"));
     let is_unknown = context
         .rootfs
         .text(jaxlib.folder.join("plugin_support.py"))
-        .is_some_and(|source| source.contains("_plugin\"") && !source.contains(&module));
+        .is_some_and(|source| source.contains("jax_cuda12_plugin") && !source.contains(&module));
     let is_exempt = family.starts_with("jax-rocm") && *present >= Version::of(&[0, 12, 1]);
     let problem = match Version::leading(&plugin.version)? {
         _ if is_unknown => format!("is not a plugin that jaxlib {present} looks for"),
@@ -73,9 +76,14 @@ mod tests {
         case("0.9.1", "0.9.0").hits(&RULE, Error, "but 0.9.0 is installed");
         case("0.9.2", "0.9.1").hits(&RULE, Warning, "does not match jaxlib 0.9.2");
         let support =
-            Tar::new().file(&format!("{SITE}/jaxlib/plugin_support.py"), "{\"rocm\": [\"jax_rocm60_plugin\"]}");
+            Tar::new().file(&format!("{SITE}/jaxlib/plugin_support.py"), "['jax_cuda12_plugin', 'jax_rocm60_plugin']");
         case("0.9.1", "0.9.1").files(support).hits(&RULE, Warning, "looks for");
         case("0.9.1", "0.9.1.post3").spares(&RULE);
         case("0.12.1", "0.9.1").spares(&RULE);
+        Case::new().python().package(jaxlib("0.4.30")).package(Dist::new("jax_rocm60_pjrt", "0.5.0")).hits(
+            &RULE,
+            Warning,
+            "pjrt 0.5.0 does not match",
+        );
     }
 }

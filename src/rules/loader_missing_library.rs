@@ -5,7 +5,6 @@ use super::{Fault, Reads, Rule};
 use crate::analysis::Context;
 use crate::analysis::gpu::{flag_in_use, is_bound_from_host, is_nvidia_driver};
 use crate::analysis::loading::{Missing, Outcome, Owner};
-use crate::edit::Edit;
 use crate::finding::Severity;
 use crate::text::{count, list};
 
@@ -65,7 +64,10 @@ fn check(context: &Context) -> Vec<Fault> {
         let missing: Vec<&Missing> = outcome.missing.iter().filter(|missing| !from_host(&missing.name)).collect();
         // A module that lacks an optional back end is itself optional, whatever else it lacks.
         let is_back_end = |missing: &&&Missing| {
-            outcome.owner != Owner::Program && OPTIONAL.iter().any(|start| missing.name.starts_with(start))
+            let names =
+                [&*missing.name, missing.needed_by.file_name().and_then(|name| name.to_str()).unwrap_or_default()];
+            outcome.owner != Owner::Program
+                && OPTIONAL.iter().any(|start| names.iter().any(|name| name.starts_with(start)))
         };
         let optional_modules: BTreeSet<&Path> =
             missing.iter().filter(is_back_end).map(|missing| missing.entry_point.as_path()).collect();
@@ -105,19 +107,6 @@ fn fault(context: &Context, outcome: &Outcome, missing: Vec<&Missing>) -> Option
         .iter()
         .filter_map(|name| Some(usable_copy(context, name)?.parent()?.to_string_lossy().into_owned()))
         .collect();
-    let path = context
-        .subject
-        .env
-        .get("LD_LIBRARY_PATH")
-        .into_iter()
-        .filter(|path| !path.is_empty())
-        .chain(folders.iter().map(String::as_str))
-        .collect::<Vec<_>>()
-        .join(":");
-    let is_repairable = !folders.is_empty()
-        && folders
-            .iter()
-            .all(|folder| !context.environment().folders("LD_LIBRARY_PATH").any(|known| known == Path::new(folder)));
     let fault = Fault::new(
         package.map_or(&outcome.title, |package| &package.name),
         format!("{} needs {}, which the loader will not find", outcome.title, list(&names, 6)),
@@ -134,10 +123,7 @@ fn fault(context: &Context, outcome: &Outcome, missing: Vec<&Missing>) -> Option
     }))
     .details(names.iter().filter_map(|name| nearest(context, name)))
     .details((names.len() > 7).then(|| format!("all missing: {}", list(&names, 64))))
-    .opt_in_fix(
-        format!("add {} to LD_LIBRARY_PATH", list(&folders, 3)),
-        is_repairable.then(|| Edit::SetVariable("LD_LIBRARY_PATH".into(), path)),
-    )
+    .add_to_library_path(context, folders.iter().map(String::as_str))
     .advice("install the library in the image, or a build of the package that matches what is there");
     // `%post` may install it.
     Some(fault.only(
@@ -208,6 +194,28 @@ mod tests {
         case(ElfFile::module().needs("liba.so").rpath("/dead:$ORIGIN/../../../../../../opt/l"))
             .files(chain())
             .spares(&RULE);
+    }
+
+    #[test]
+    fn a_preloaded_soname_or_the_entrypoints_path_will_do() {
+        let files = || {
+            library("opt/l/liba.so", ElfFile::library("liba.so"))
+                .program("entry.sh", "#!/bin/sh\nexport LD_LIBRARY_PATH=/opt/l")
+        };
+        case(ElfFile::module().needs("liba.so")).files(files()).env(&["LD_PRELOAD=/opt/l/liba.so"]).spares(&RULE);
+        case(ElfFile::module().needs("liba.so"))
+            .files(files())
+            .config("Entrypoint", json!(["/entry.sh"]))
+            .spares(&RULE);
+    }
+
+    #[test]
+    fn a_copied_loader_finds_a_multiarch_libc() {
+        let system = library("lib64/ld-linux-x86-64.so.2", ElfFile::library("ld"))
+            .program("bin/sh", ElfFile::program().dynamic().needs("libgone.so").bytes());
+        let libc = library("lib/x86_64-linux-gnu/libc.so.6", ElfFile::library("libc.so.6").defines("GLIBC_2.17"));
+        Case::new().files(system.clone()).hits(&RULE, Error, "needs libc.so.6");
+        Case::new().files(system.then(libc)).hits(&RULE, Error, "needs libgone.so");
     }
 
     #[test]

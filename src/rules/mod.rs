@@ -45,6 +45,7 @@ mod jax_version_mismatch;
 mod loader_missing_library;
 mod loader_missing_version;
 mod mount_point_dangling;
+mod python_unimportable;
 mod python_unmet_requirement;
 mod python_user_site;
 mod script_broken;
@@ -116,6 +117,7 @@ pub static ALL: &[Rule] = &[
     start_user_ignored::RULE,
     start_volume::RULE,
     python_user_site::RULE,
+    python_unimportable::RULE,
     python_unmet_requirement::RULE,
     wheel_wrong_architecture::RULE,
     wheel_wrong_libc::RULE,

@@ -13,7 +13,7 @@ pub const RULE: Rule = Rule {
     summary: "A link stands where the runtime needs a mount point",
     docs: "\
 A build makes `/tmp`, `/home`, `/etc/resolv.conf`, `/singularity` and a few more. If one is a link that leads
-nowhere, the build fails. An absolute link counts even if it is valid inside the image, because older runtimes
+nowhere, the build fails. An absolute link counts even if it is valid inside the image, because the runtimes
 follow it on the build host. `fix` puts a real folder or an empty file there, and removes a dangling
 `/singularity`.",
     check,
@@ -22,11 +22,17 @@ follow it on the build host. `fix` puts a real folder or an empty file there, an
 fn check(context: &Context) -> Vec<Fault> {
     let rootfs = context.rootfs;
     let is_built = context.subject.source.form.is_built();
-    let bad_link = |path: &str| {
+    let obstacle = |path: &str| {
+        let is_folder = !MOUNT_FILES.contains(&path);
+        if rootfs.get(path).is_some_and(|inode| inode.is_directory() != is_folder) {
+            return Some(Fault::in_file(
+                path,
+                format!("{path} must be a {}", if is_folder { "folder" } else { "file" }),
+            ));
+        }
         let Kind::Symlink(target) = &rootfs.get_link(path)?.kind else { return None };
-        // A build makes its folders in order, so a link to one that it makes first is fine.
-        let will_exist = rootfs.resolve(path).is_some_and(|found| found.id.is_some() || found.path.starts_with(FOLDER));
-        let is_bad = !will_exist || (target.is_absolute() && !is_built) || path.starts_with(FOLDER);
+
+        let is_bad = !rootfs.exists(path) || (target.is_absolute() && !is_built) || path.starts_with(FOLDER);
         is_bad.then(|| {
             Fault::in_file(path, format!("{path} is a link to {}, which dangles during a build", target.display()))
         })
@@ -36,7 +42,7 @@ fn check(context: &Context) -> Vec<Fault> {
         // Its content must stay reachable, so a link that works inside the image is only made relative.
         let relative =
             rootfs.canonical(path).filter(|real| rootfs.names_in(real).next().is_some() && !path.starts_with(FOLDER));
-        faults.extend(bad_link(path).map(|fault| match relative {
+        faults.extend(obstacle(path).map(|fault| match relative {
             Some(real) => fault.fix(
                 format!("make the link {path} relative"),
                 [Edit::MakeRelativeLink { path: path.into(), to: real }],
@@ -45,14 +51,15 @@ fn check(context: &Context) -> Vec<Fault> {
         }));
     }
     for path in MOUNT_FILES {
-        faults.extend(bad_link(path).map(|fault| {
+        faults.extend(obstacle(path).map(|fault| {
             fault.fix(format!("make {path} an empty file"), [Edit::WriteFile { path: path.into(), text: "" }])
         }));
     }
     for (path, _) in LINKS {
-        let dangles = rootfs.get_link(path).is_some() && !rootfs.exists(path) && !is_built;
+        let Some(Kind::Symlink(target)) = rootfs.get_link(path).map(|inode| &inode.kind) else { continue };
+        let dangles = (target.is_absolute() || !rootfs.exists(path)) && !is_built;
         let fault = || {
-            Fault::in_file(path, format!("{path} is a link that leads nowhere"))
+            Fault::in_file(path, format!("{path} is a link that dangles during a build"))
                 .fix(format!("remove {path}"), [Edit::Remove(path.into())])
         };
         faults.extend(dangles.then(fault));
@@ -85,6 +92,11 @@ mod tests {
             &RULE,
             Error,
             "remove /singularity",
+        );
+        Case::new().files(Tar::new().symlink("var", "gone").file("tmp", "")).hits(
+            &RULE,
+            Error,
+            "/tmp must be a folder",
         );
         Case::new().files(Tar::new().folder("tmp").symlink("var/tmp", "../tmp")).spares(&RULE);
     }

@@ -25,14 +25,21 @@ fn check(context: &Context) -> Vec<Fault> {
     }) else {
         return Vec::new();
     };
-    let interpreter =
-        |path: &Path| Some(script_at(context, path)?.shebang.as_ref()?.split([' ', '\t']).next()?.to_owned());
+    let interpreter = |path: &Path| {
+        let mut words = script_at(context, path)?
+            .shebang
+            .as_ref()?
+            .split([' ', '\t'])
+            .filter(|word| !word.is_empty() && !word.starts_with('-'));
+        let first = words.next()?;
+        Some(if first.ends_with("/env") && context.rootfs.exists(first) { words.next()? } else { first }.to_owned())
+    };
     let problem = match find_program(context, word) {
         None => "is not in the image, or not on PATH".to_owned(),
         Some(path) if context.rootfs.get(&path).is_some_and(|inode| inode.meta.mode & 0o111 == 0) => {
             "is not executable".to_owned()
         }
-        Some(path) => match interpreter(&path).filter(|interpreter| !context.rootfs.exists(interpreter)) {
+        Some(path) => match interpreter(&path).filter(|interpreter| find_program(context, interpreter).is_none()) {
             Some(interpreter) if interpreter.ends_with('\r') => "has Windows line endings".to_owned(),
             Some(interpreter) => format!("needs {interpreter}, which is not in the image"),
             None => return Vec::new(),
@@ -53,6 +60,7 @@ mod tests {
         Case::new().config("Cmd", json!(["tool"])).hits(&RULE, Warning, "not on PATH");
         case("#!/bin/bash\n").hits(&RULE, Warning, "/bin/bash");
         case("#!/bin/sh\r\n").hits(&RULE, Warning, "Windows");
+        case("#!/bin/env python\n").files(Tar::new().program("bin/env", "")).hits(&RULE, Warning, "needs python");
         case("#!/bin/sh -e\n").spares(&RULE);
     }
 }

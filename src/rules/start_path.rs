@@ -18,8 +18,27 @@ activated there is then not on PATH: commands are not found, or the system's Pyt
 };
 
 fn check(context: &Context) -> Vec<Fault> {
+    programs(context).into_iter().chain(libraries(context)).collect()
+}
+
+fn libraries(context: &Context) -> Option<Fault> {
+    let is_new = |folder: &&str| {
+        folder.starts_with('/')
+            && context.rootfs.names_in(folder).next().is_some()
+            && !context.environment().folders("LD_LIBRARY_PATH").any(|known| known == std::path::Path::new(folder))
+    };
+    let added: Vec<&str> = context.startup().library_path.split(':').filter(is_new).collect();
+    let fault =
+        Fault::new("LD_LIBRARY_PATH", format!("only the entrypoint puts {} on LD_LIBRARY_PATH", list(&added, 3)))
+            .affects(Affects::All);
+    (!added.is_empty()).then(|| {
+        fault.effect("`run` finds the libraries there, and `exec` does not").add_to_library_path(context, added)
+    })
+}
+
+fn programs(context: &Context) -> Option<Fault> {
     let additions = &context.startup().path_additions;
-    let Some(first) = additions.first() else { return Vec::new() };
+    let first = additions.first()?;
     let folders: Vec<String> =
         additions.iter().rev().map(|addition| addition.folder.to_string_lossy().into_owned()).collect();
     let path = format!(
@@ -40,11 +59,11 @@ fn check(context: &Context) -> Vec<Fault> {
     // A distribution's own profiles add conveniences, not the image's software.
     let is_incidental =
         additions.iter().all(|addition| addition.script.starts_with("/etc") && addition.is_from_profile);
-    vec![
+    Some(
         fault
             .only(Severity::Note, is_incidental)
             .opt_in_fix(format!("put {names} first on PATH"), [Edit::SetVariable("PATH".into(), path)]),
-    ]
+    )
 }
 
 #[cfg(test)]
@@ -71,6 +90,15 @@ mod tests {
         );
         case("root/.bashrc", "source /venv/bin/activate").hits(&RULE, Warning, "neither");
         case("root/.bashrc", "conda activate ml").hits(&RULE, Warning, "/opt/conda/envs/ml/bin");
+    }
+
+    #[test]
+    fn the_library_path_too() {
+        case("entry.sh", "#!/bin/sh\nexport LD_LIBRARY_PATH=/venv/bin:/gone").hits(
+            &RULE,
+            Warning,
+            "puts /venv/bin on LD_LIBRARY_PATH",
+        );
     }
 
     #[test]

@@ -71,12 +71,12 @@ impl Word {
     }
 
     pub fn commands(&self) -> Vec<&str> {
-        let inside = |part| match part {
-            &Part::Command(ref text) => vec![text.as_str()],
+        let inside = self.0.iter().flat_map(|part| match part {
+            Part::Command(text) => vec![text.as_str()],
             Part::Variable { word, .. } => word.commands(),
             Part::Text(_) => Vec::new(),
-        };
-        self.0.iter().flat_map(inside).collect()
+        });
+        inside.collect()
     }
 
     /// Splits `NAME=value`. The name is not checked.

@@ -54,6 +54,7 @@ pub enum Affects {
     BuiltBefore135,
     BuiltBefore15,
     Before14,
+    Before15,
     Since14,
     Since15,
 }
@@ -65,6 +66,7 @@ impl Affects {
             Self::BuiltBefore135 => "images built by Apptainer before 1.3.5 or by SingularityCE",
             Self::BuiltBefore15 => "images built by Apptainer before 1.5 or by SingularityCE",
             Self::Before14 => "Apptainer before 1.4, and SingularityCE",
+            Self::Before15 => "Apptainer before 1.5, and SingularityCE",
             Self::Since14 => "Apptainer 1.4 and later",
             Self::Since15 => "Apptainer 1.5 and later",
         }
@@ -76,7 +78,7 @@ impl Affects {
         match self {
             Self::All => false,
             Self::BuiltBefore135 => since(&[1, 3, 5]) == Some(true),
-            Self::BuiltBefore15 => since(&[1, 5]) == Some(true),
+            Self::BuiltBefore15 | Self::Before15 => since(&[1, 5]) == Some(true),
             Self::Before14 => since(&[1, 4]) == Some(true),
             Self::Since14 => since(&[1, 4]) == Some(false),
             Self::Since15 => since(&[1, 5]) == Some(false),

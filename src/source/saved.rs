@@ -23,7 +23,7 @@ pub fn open(store: &Store, choice: &Choice) -> Result<Option<Source>> {
         }
         _ => None,
     };
-    let mut search = Search { store, found: Vec::new(), absent: Vec::new(), artifact: None, visited: 0 };
+    let mut search = Search { store, found: Vec::new(), absent: Vec::new(), artifact: None, visited: 0, bytes: 0 };
     let mut top_level = 0;
     let mut form = if is_tar { Form::OciArchive } else { Form::OciLayout };
     if let Some(index) = store.document("index.json")? {
@@ -78,6 +78,7 @@ struct Search<'a> {
     absent: Vec<String>,
     artifact: Option<String>,
     visited: usize,
+    bytes: u64,
 }
 
 impl Search<'_> {
@@ -93,6 +94,7 @@ impl Search<'_> {
 
     fn document(&mut self, descriptor: &Descriptor) -> Result<Option<Vec<u8>>> {
         let blob = self.blob(descriptor)?;
+        charge(&mut self.bytes, blob.as_ref().map_or(0, |blob| blob.size))?;
         self.absent.extend(blob.is_none().then(|| descriptor.digest.clone()));
         blob.map(|blob| oci::verified_document(descriptor, &blob)).transpose()
     }
@@ -122,7 +124,7 @@ impl Search<'_> {
             self.artifact = Some(kind.to_owned());
             return Ok(());
         }
-        for child in manifest.manifests.iter().flatten() {
+        for child in manifest.first_for_each_platform() {
             self.follow(child, &if names.is_empty() { child.names() } else { names.to_vec() }, depth + 1)?;
         }
         let Some(config) = &manifest.config else { return Ok(()) };
@@ -173,6 +175,15 @@ impl Search<'_> {
     }
 }
 
+/// Every image's documents are held until one is chosen.
+fn charge(total: &mut u64, bytes: u64) -> Result<()> {
+    *total += bytes.min(limits::JSON_BYTES);
+    if *total > limits::ALL_JSON_BYTES {
+        bail!("its manifests and configs together exceed the limit of {}", crate::text::size(limits::ALL_JSON_BYTES));
+    }
+    Ok(())
+}
+
 fn open_docker_save(store: &Store, saved: Vec<SavedImage>, choice: &Choice) -> Result<Source> {
     let images = saved.len();
     if images > limits::MANIFESTS {
@@ -181,8 +192,10 @@ fn open_docker_save(store: &Store, saved: Vec<SavedImage>, choice: &Choice) -> R
     let member = |name: &str| {
         store.get(name)?.ok_or_else(|| crate::Error::new(format!("it is incomplete or truncated: {name} is missing")))
     };
+    let mut bytes = 0;
     let candidate = |image: SavedImage| {
         let raw = member(&image.config)?.document().doing(|| "its config")?;
+        charge(&mut bytes, raw.len() as u64)?;
         let stem = image.config.rsplit(['/', ':']).next().unwrap_or_default().trim_end_matches(".json");
         if let Ok(digest) = Digest::parse(&format!("sha256:{stem}")) {
             digest.verify(&raw).doing(|| "its config")?;

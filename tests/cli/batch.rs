@@ -24,6 +24,7 @@ fn it_goes_on_and_redoes_only_what_changed() {
     batch("--jobs 1").exits(2).prints("0 written, 2 skipped, 1 failed");
     work.write("bad.tar", quiet_image().with_env(&["key=1"]).docker_archive()).write("out/1.sif", "damaged");
     batch("").exits(0).prints("2 written, 1 skipped");
+    assert_eq!(work.text("out/1.sif.changed-1"), "damaged");
     batch("--fail-on warning").exits(1).prints("3 skipped");
     batch("--set-env A=1").exits(0).prints("3 written");
     batch("--to def").exits(0).prints("out/first.def");

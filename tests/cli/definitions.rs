@@ -46,6 +46,24 @@ fn an_input_that_no_runtime_builds_from_gets_a_clean_copy() {
 }
 
 #[test]
+fn repairs_that_a_section_cannot_hold_go_into_the_clean_copy() {
+    let (work, through_whiteout_name) =
+        (workspace(), Tar::new().symlink("l", ".wh..wh.plnk/x").file("l/f", "x").mode(0));
+    work.write("odd.tar", quiet_image().with_layer(through_whiteout_name).docker_archive())
+        .run("fix odd.tar -o odd.def")
+        .prints("odd.clean.tar");
+    work.write("in.tar", quiet_image().with_env(&["a.b=1", &format!("LONG={}", "x".repeat(70_000))]).docker_archive());
+    work.write("my.def", OWN).run("fix my.def -o once.def").exits(0).prints("once.clean.tar");
+    work.run("fix once.def -o twice.def").exits(0);
+    assert_eq!(work.text("once.def"), work.text("twice.def"));
+    work.unpack("box", &quiet_image().layers[0]).write(
+        "box/.singularity.d/env/10-docker2singularity.sh",
+        "export A=\"${A:-}\"\ntrue\nEND_SIF\0READY\ntouch x\n",
+    );
+    work.run("fix box -o box.def").refuses("write a .sif");
+}
+
+#[test]
 fn a_users_file_keeps_its_lines_and_settles() {
     let work = workspace();
     assert_eq!(work.write("my.def", OWN).faults("my.def"), ["env-invalid-name", "env-value-damaged"]);

@@ -70,6 +70,7 @@ fn users_can_drop_keep_set_and_rename() {
         fixed(&image, flags).1["config"]["Env"],
         json!(["PATH=/bin", "JUNK_B=1", "XLA_BRANCH=main", "NAME=v", "C=/a=b", "CUDA_VISIBLE_DEVICES=a=b"])
     );
+    assert_eq!(fixed(&quiet_image(), "--set-env PATH=/x:$PATH").1["config"]["Env"], json!(["PATH=/x:/bin"]));
     Workspace::new().run("fix in.tar -o out.tar --set-env a.b=1").refuses("not a variable name");
 }
 

@@ -27,6 +27,11 @@ fn documents() {
     )
     .refuses("JSON is not valid");
     capped_check(quiet_image().with("Env", json!(vec!["A=1"; 4097])).docker_archive()).refuses("limit of 4096");
+    let exports: String = (0..4097).map(|number| format!("export A{number}=1\n")).collect();
+    with_layer(Tar::new().file(".singularity.d/env/11-sifready-exact.sh", exports)).refuses("limit of 4096");
+    let repeated = json!(vec![json!({"Config": "c"}); 70]).to_string();
+    capped_check(Tar::new().file("c", format!("{{}}{}", " ".repeat(1 << 20))).file("manifest.json", repeated).bytes())
+        .refuses("limit of 64 MiB");
     capped_check(Image::new(&vec![Tar::new(); 1025], json!({})).oci_archive(gzip)).refuses("limit of 1024");
 }
 
@@ -48,6 +53,7 @@ fn paths_and_links() {
     with_layer(Tar::new().file(&["d"; 256].join("/"), "").file(&"n".repeat(255), "")).exits(0);
     with_layer(Tar::new().file(&["d"; 257].join("/"), "")).refuses("limit of 256");
     with_layer(Tar::new().file(&"n".repeat(256), "")).refuses("limit of 255");
+    with_layer(Tar::new().symlink("l", &"n".repeat(256)).file("l/f", "")).refuses("limit of 255");
     with_layer(Tar::new().file(&vec!["n".repeat(200); 21].join("/"), "")).refuses("limit of 4096");
     let chain = |links: usize| {
         (0..links)

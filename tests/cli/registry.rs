@@ -60,7 +60,7 @@ fn blobs_are_fetched_once_and_the_cache_heals() {
 fn config_rules_fetch_no_layer_and_only_one_platform() {
     let (work, mut arm) = (Workspace::new(), image());
     arm.config["architecture"] = json!("arm64");
-    let mock = Mock::serve(&[&arm, &image()], |_, answer| answer);
+    let mock = Mock::serve(&[&arm, &image(), &quiet_image()], |_, answer| answer);
     assert_eq!(work.faults(&format!("{} --select env", mock.input())), ["env-invalid-name"]);
     assert_eq!((mock.requests("/blobs/").len(), mock.requests("/manifests/").len()), (1, 2));
 }

@@ -11,7 +11,7 @@ use std::io::{self, Read};
 use std::path::PathBuf;
 use std::rc::Rc;
 
-use super::{Entry, EntryKind, Visit, path_of};
+use super::{Entry, EntryKind, Meta, Visit, path_of};
 use crate::blob::Blob;
 use crate::error::{Result, bail};
 use crate::limits;
@@ -38,7 +38,9 @@ pub fn walk(blob: &Blob, progress: &Progress, visit: &mut Visit) -> Result<()> {
         if link_count > 1 && !matches!(body, Body::Directory(_)) {
             let first = first_names.entry(reference).or_insert_with(|| path.clone());
             if *first != path {
-                links.push(Entry { path, kind: EntryKind::Hardlink(first.clone()), meta });
+                path_bytes += first.as_os_str().len() as u64;
+                ensure_within_limits(entries, path_bytes)?;
+                links.push(Entry { path, kind: EntryKind::Hardlink(first.clone()), meta: Meta::default() });
                 continue;
             }
         }
@@ -54,9 +56,7 @@ pub fn walk(blob: &Blob, progress: &Progress, visit: &mut Visit) -> Result<()> {
                     let child_path = path.join(path_of(name));
                     entries += 1;
                     path_bytes += child_path.as_os_str().len() as u64;
-                    if entries > limits::ENTRIES || path_bytes > limits::METADATA_BYTES {
-                        bail!("it has more entries, or longer names, than the limit allows");
-                    }
+                    ensure_within_limits(entries, path_bytes)?;
                     waiting.push((child_path, child));
                     Ok(())
                 })?;
@@ -71,6 +71,14 @@ pub fn walk(blob: &Blob, progress: &Progress, visit: &mut Visit) -> Result<()> {
         visit(entry, &mut FileReader { volume: &mut volume, data, block: Rc::default(), unread: 0..0 })?;
     }
     links.into_iter().try_for_each(|entry| visit(entry, &mut io::empty()))
+}
+
+/// Names wait here before the scan sees them, so its limits must hold here too.
+fn ensure_within_limits(entries: u64, path_bytes: u64) -> Result<()> {
+    if entries > limits::ENTRIES || path_bytes > limits::METADATA_BYTES {
+        bail!("it exceeds the limit of {} entries or 1 GiB of names", limits::ENTRIES);
+    }
+    Ok(())
 }
 
 fn each_child(volume: &mut Volume, listing: Listing, mut visit: impl FnMut(&[u8], u64) -> Result<()>) -> Result<()> {

@@ -15,6 +15,7 @@ use crate::source::sif::{self, Object};
 use crate::subject::Subject;
 use crate::text::printable;
 
+const SOURCE_LABEL: &str = "org.sifready.source-digest";
 const REPAIRS_LABEL: &str = "org.sifready.repairs";
 
 /// Everything but the partition. A SIF's other objects, such as an SBOM, are carried over.
@@ -79,7 +80,10 @@ fn labels(subject: &Subject, changes: &[Change]) -> Result<Map<String, Value>> {
     let of_file = source.file.as_ref().map(|file| digest_of_stream(file.reader(), None)).transpose()?;
     let digest = source.digest.clone().or(of_file).or(subject.verified.first().map(|layer| layer.digest.clone()));
     labels.insert("org.sifready.version".into(), env!("CARGO_PKG_VERSION").into());
-    labels.extend(digest.map(|digest| ("org.sifready.source-digest".into(), digest.to_string().into())));
+    // A SIF that is fixed again still comes from the same image.
+    if let Some(digest) = digest.filter(|_| !source.form.is_built() || !labels.contains_key(SOURCE_LABEL)) {
+        labels.insert(SOURCE_LABEL.into(), digest.to_string().into());
+    }
     labels.insert(
         REPAIRS_LABEL.into(),
         if repairs.is_empty() { "none".into() } else { Vec::from_iter(repairs).join(", ").into() },

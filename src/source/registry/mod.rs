@@ -105,8 +105,10 @@ fn image_manifest(client: &Client, mut bytes: Vec<u8>, choice: &Choice) -> Resul
         if let Some(kind) = manifest.artifact() {
             bail!("it is an artifact of type {kind}, not a container image");
         }
-        let Some(children) = manifest.manifests else { return Ok((Digest::of(&bytes), manifest)) };
-        let images = children.into_iter().filter(|child| !child.is_attachment()).take(limits::MANIFESTS).map(|child| {
+        if manifest.manifests.is_none() {
+            return Ok((Digest::of(&bytes), manifest));
+        }
+        let images = manifest.first_for_each_platform().into_iter().take(limits::MANIFESTS).map(|child| {
             let platform = child.platform.clone().unwrap_or_default().normalised();
             Candidate { names: Vec::new(), platform, id: child.digest.clone(), item: child }
         });
