@@ -3,6 +3,7 @@
 
 pub mod elf;
 pub mod images;
+pub mod peers;
 pub mod python;
 pub mod sample;
 pub mod workspace;

@@ -19,8 +19,9 @@ pub struct Finished {
     pub stderr: String,
 }
 
+/// Unit tests have no binary, and never ask for it.
 pub fn binary() -> &'static Path {
-    Path::new(option_env!("CARGO_BIN_EXE_sifready").expect("an integration test or benchmark"))
+    Path::new(option_env!("CARGO_BIN_EXE_sifready").unwrap_or_default())
 }
 
 pub fn finish(command: &mut Command, input: &[u8]) -> Finished {
