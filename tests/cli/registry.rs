@@ -179,6 +179,20 @@ fn busy_answers_are_retried_as_the_registry_asks() {
 }
 
 #[test]
+fn the_registry_s_own_words_reach_the_user() {
+    let body = json!({"errors": [{"code": "DENIED", "message": "quota of \u{1b}[2Jteam used up"}]}).to_string();
+    let denying = Mock::serve(&[&image()], move |_, _| response(403, &[], body.as_bytes()));
+    let denied = Workspace::new().run(&format!("check {}", denying.input())).exits(2).stderr;
+    assert!(denied.contains("team used up") && !denied.contains('\u{1b}'), "{denied}");
+    let warning = Mock::serve(&[&image()], |_, answer| {
+        let (status_line, rest) = answer.split_at(answer.iter().position(|&byte| byte == b'\n').unwrap() + 1);
+        [status_line, b"Warning: 299 - \"This image is deprecated\"\r\n", rest].concat()
+    });
+    let warned = Workspace::new().run(&format!("check {}", warning.input())).exits(1).stderr;
+    assert_eq!(warned, "warning: the registry says \"This image is deprecated\"\n");
+}
+
+#[test]
 fn a_broken_download_resumes_or_starts_again() {
     let layer = big_layer();
     let cut = Mock::serve(&[&image()], move |request, answer| {

@@ -1,5 +1,6 @@
 //! The distribution protocol for one repository: challenges, retries and resumed downloads.
 
+use std::collections::HashSet;
 use std::fs::File;
 use std::hash::{BuildHasher, RandomState};
 use std::io::{Read, Seek, SeekFrom, Write};
@@ -21,6 +22,7 @@ use crate::{limits, text};
 
 const TRIES: u32 = 5;
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
+const LONGEST_QUOTE: usize = 300;
 const MANIFEST_TYPES: &str = "application/vnd.oci.image.index.v1+json, application/vnd.oci.image.manifest.v1+json, \
     application/vnd.docker.distribution.manifest.list.v2+json, application/vnd.docker.distribution.manifest.v2+json";
 
@@ -33,6 +35,7 @@ pub struct Client<'a> {
     /// Looked up only when the registry asks, since a helper may prompt.
     login: OnceLock<Result<Option<Login>>>,
     authorization: Mutex<Option<String>>,
+    warnings_told: Mutex<HashSet<String>>,
 }
 
 impl<'a> Client<'a> {
@@ -53,6 +56,7 @@ impl<'a> Client<'a> {
             base,
             login: OnceLock::new(),
             authorization: Mutex::default(),
+            warnings_told: Mutex::default(),
         })
     }
 
@@ -158,9 +162,8 @@ impl<'a> Client<'a> {
         let held = || self.authorization.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
         let used = held().clone();
         let answer = self.transport.get(&url, used.as_deref(), headers)?;
-        let challenges =
-            answer.response.headers().get_all("WWW-Authenticate").iter().filter_map(|value| value.to_str().ok());
-        let challenge = challenges.max_by_key(|challenge| challenge.to_lowercase().starts_with("bearer"));
+        let challenge =
+            answer.headers("WWW-Authenticate").max_by_key(|challenge| challenge.to_lowercase().starts_with("bearer"));
         let Some(challenge) = challenge.filter(|_| answer.status() == 401 && answer.is_from_origin) else {
             return Ok(answer);
         };
@@ -212,21 +215,42 @@ impl<'a> Client<'a> {
     }
 
     fn successful(&self, answer: Answer) -> Result<Answer, Failure> {
-        let status = answer.response.status();
-        match answer.status() {
-            200 | 206 => Ok(answer),
-            408 | 429 | 500 | 502..=504 => {
-                Err(Failure::Passing(format!("the registry answered {status}"), answer.header("Retry-After").and_then(retry_after)))
+        self.tell_warnings(&answer);
+        let status = answer.status();
+        if matches!(status, 200 | 206) {
+            return Ok(answer);
+        }
+        let wait = answer.header("Retry-After").and_then(retry_after);
+        let answered =
+            format!("the registry answered {}{}", answer.response.status(), explanation(answer).unwrap_or_default());
+        let advice = match status {
+            408 | 429 | 500 | 502..=504 => return Err(Failure::Passing(answered, wait)),
+            401 | 403 => match self.login()? {
+                Some(login) => format!(" to the credentials from {}", login.source),
+                None => ", and no credentials were found: check the name, or log in or pass --authfile".into(),
+            },
+            400 if self.settings.no_https => "; it may need TLS: leave out --no-https".into(),
+            _ => String::new(),
+        };
+        Err(Error::new(answered + &advice).into())
+    }
+
+    /// Such as that the image is deprecated. The specification asks clients to show each one once.
+    fn tell_warnings(&self, answer: &Answer) {
+        let mut told = self.warnings_told.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
+        for warning in answer.headers("Warning").filter_map(|value| value.strip_prefix("299 - ")) {
+            if told.insert(warning.to_owned()) {
+                self.progress
+                    .tell(Event::Warning(&format!("the registry says {}", text::shorten(warning, LONGEST_QUOTE))));
             }
-            401 | 403 => Err(Error::new(match self.login()? {
-                Some(login) => format!("the registry answered {status} to the credentials from {}", login.source),
-                None => format!("the registry answered {status}, and no credentials were found: check the name, or log in or pass --authfile"),
-            })
-            .into()),
-            400 if self.settings.no_https => Err(Error::new(format!("the registry answered {status}; it may need TLS: leave out --no-https")).into()),
-            _ => Err(Error::new(format!("the registry answered {status}")).into()),
         }
     }
+}
+
+/// The registry's own words for a failure, such as which quota ran out.
+fn explanation(answer: Answer) -> Option<String> {
+    let reply: Value = serde_json::from_slice(&document(answer).ok()?).ok()?;
+    Some(format!(" ({})", text::shorten(reply["errors"][0]["message"].as_str()?, LONGEST_QUOTE)))
 }
 
 fn document(answer: Answer) -> Result<Vec<u8>, Failure> {
