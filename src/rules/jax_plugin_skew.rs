@@ -14,7 +14,7 @@ pub const RULE: Rule = Rule {
     docs: "\
 A plugin pins its pjrt package exactly, and without it JAX runs on the CPU; that is an error. Neither requires
 jaxlib, so `pip check` misses the rest: jaxlib skips the kernels of a plugin whose version differs from its own,
-and only tries the plugin names that it knows. From jaxlib 0.12.1, ROCm plugins may differ in version.",
+and only tries the plugin names that it knows. From jaxlib 0.9.1, ROCm plugins may differ in version.",
     check,
 };
 
@@ -43,7 +43,7 @@ fn against_jaxlib(context: &Context, jax: &Jax, plugin: &Package) -> Option<Faul
         .rootfs
         .text(jaxlib.folder.join("plugin_support.py"))
         .is_some_and(|source| source.contains("jax_cuda12_plugin") && !source.contains(&module));
-    let is_exempt = family.starts_with("jax-rocm") && *present >= Version::of(&[0, 12, 1]);
+    let is_exempt = family.starts_with("jax-rocm") && *present >= Version::of(&[0, 9, 1]);
     let problem = match Version::leading(&plugin.version)? {
         _ if is_unknown => format!("is not a plugin that jaxlib {present} looks for"),
         own if own != *present && !is_exempt => format!("does not match jaxlib {present}"),
@@ -74,12 +74,12 @@ mod tests {
     #[test]
     fn compares_all_three() {
         case("0.9.1", "0.9.0").hits(&RULE, Error, "but 0.9.0 is installed");
-        case("0.9.2", "0.9.1").hits(&RULE, Warning, "does not match jaxlib 0.9.2");
+        case("0.9.0", "0.9.1").hits(&RULE, Warning, "does not match jaxlib 0.9.0");
         let support =
             Tar::new().file(&format!("{SITE}/jaxlib/plugin_support.py"), "['jax_cuda12_plugin', 'jax_rocm60_plugin']");
         case("0.9.1", "0.9.1").files(support).hits(&RULE, Warning, "looks for");
         case("0.9.1", "0.9.1.post3").spares(&RULE);
-        case("0.12.1", "0.9.1").spares(&RULE);
+        case("0.9.2", "0.9.1").spares(&RULE);
         Case::new().python().package(jaxlib("0.4.30")).package(Dist::new("jax_rocm60_pjrt", "0.5.0")).hits(
             &RULE,
             Warning,

@@ -1,8 +1,10 @@
-//! The inventory of real wheels, against what readelf says of them.
+//! Real wheels: their inventory against readelf, and plugins against jaxlib's own choice.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
+use crate::support::images::{Image, Tar};
 use crate::support::peers::wheels;
+use crate::support::python::{Dist, SITE};
 use crate::support::workspace::Workspace;
 
 struct Known {
@@ -38,6 +40,45 @@ fn the_inventory_is_what_readelf_says() {
         assert_eq!(found, [known.tags, known.highest, known.outside, known.gpus], "{requirement}");
         assert_eq!(report["verdict"] == "ready", known.honours_tag, "{requirement}: {}", report["findings"]);
     }
+}
+
+#[test]
+fn a_plugin_is_reported_when_the_real_jaxlib_passes_it_over() {
+    let mut outcomes = Vec::new();
+    for version in ["0.6.2", "0.9.0.1", "0.9.1"] {
+        let work = Workspace::new();
+        let folder = wheels(&format!("jaxlib=={version}"), "3.11", "manylinux2014_x86_64 manylinux_2_27_x86_64");
+        let extract = "import sys, zipfile; zipfile.ZipFile(sys.argv[1]).extractall('.', sys.argv[2:])";
+        work.shell(&format!(
+            "python3 -c \"{extract}\" {}/*.whl jaxlib/version.py jaxlib/plugin_support.py",
+            folder.display()
+        ))
+        .exits(0);
+        let jaxlib = ["jaxlib/version.py", "jaxlib/plugin_support.py"]
+            .iter()
+            .fold(Dist::new("jaxlib", version).text("jaxlib/__init__.py", ""), |dist, path| {
+                dist.text(path, work.read(path))
+            });
+        for (family, vendor) in [("cuda12", "cuda"), ("rocm60", "rocm"), ("rocm7", "rocm")] {
+            for own in [version, "0.5.0"] {
+                let (work, name) = (Workspace::new(), format!("jax_{family}_plugin"));
+                let plugin =
+                    Dist::new(&name, own).text(&format!("{name}/version.py"), format!("__version__ = '{own}'"));
+                let layers: [Tar; 2] = [jaxlib.installed(), plugin.text(&format!("{name}/_linalg.py"), "").installed()];
+                layers.iter().for_each(|layer| _ = work.unpack("root", &layer.bytes()));
+                let load = format!(
+                    "from jaxlib.plugin_support import *; print(bool(import_from_plugin('{vendor}', '_linalg')))"
+                );
+                let is_loaded =
+                    work.shell(&format!("PYTHONPATH=root/{SITE} python3 -c \"{load}\"")).exits(0).stdout == "True\n";
+                work.write("in.tar", Image::new(&layers, json!({})).docker_archive());
+                let faults = work.faults("in.tar --select jax-plugin-skew");
+                assert_eq!(faults.is_empty(), is_loaded, "jaxlib {version}, {name} {own}: {faults:?}");
+                outcomes.push(is_loaded);
+            }
+        }
+    }
+    assert!(outcomes.contains(&true) && outcomes.contains(&false));
 }
 
 const KNOWN: &[Known] = &[
