@@ -44,7 +44,7 @@ pub fn parse(text: &str) -> Result<Site> {
     for node in root.entries(&KEYS)? {
         match node.key {
             "format_version" => {}
-            "name" => site.name = Some(node.text()?.to_owned()),
+            "name" => site.name = Some(node.text()?.to_owned()).filter(|name| !name.is_empty()),
             "description" => site.description = node.text()?.to_owned(),
             "advice" => site.advice = advice(node)?,
             "policy" => site.policy = policy(node)?,
@@ -181,6 +181,11 @@ mod tests {
     }
 
     #[test]
+    fn an_empty_name_is_none() {
+        assert_eq!(parse("format_version = 1\nname = ''").unwrap().name, None);
+    }
+
+    #[test]
     fn a_number_is_taken_as_typed() {
         assert_eq!(parse("format_version = 1\nglibc = 2.30").unwrap().glibc.unwrap().to_string(), "2.30");
     }
@@ -195,6 +200,7 @@ mod tests {
         assert!(error("[[policy.waiver]]\nrule = 'env-secret'\nreason = 'x'").contains("has no `expires`"));
         assert!(error("gpus = ['gfx90a',\n 'fast']").starts_with("line 3: `fast`"));
         assert!(error("name = “x”").contains("curly quotes"));
+        assert!(error("```").contains("Markdown fence"));
         assert!(parse("format_version = 2\nnew = 1").unwrap_err().to_string().contains("newer sifready"));
     }
 }

@@ -25,6 +25,8 @@ pub fn parse(text: &str) -> Result<Spanned<DeValue<'_>>> {
         let typed = text.lines().nth(line - 1).unwrap_or_default();
         let hint = if typed.contains(['“', '”', '‘', '’', '\u{a0}']) {
             "; it holds curly quotes or a no-break space"
+        } else if typed.starts_with("```") {
+            "; remove this Markdown fence"
         } else {
             ""
         };
