@@ -5,21 +5,23 @@ use libdeflater::CompressionLvl;
 use crate::error::Result;
 use crate::options::SifCompression;
 
-/// The lowest level that stays within 1% of the size that mksquashfs gets from zlib 9, at twelve times its speed.
+/// The lowest level that stays within 1% of the size that mksquashfs gets from zlib 9.
 const DEFLATE_LEVEL: i32 = 5;
 const ZSTD_LEVEL: i32 = 3;
+const PROBE_LEVEL: i32 = 1;
 
 pub enum Compressor {
-    Gzip(libdeflater::Compressor),
+    Gzip { deflate: libdeflater::Compressor, probe: zstd::bulk::Compressor<'static> },
     Zstd(zstd::bulk::Compressor<'static>),
 }
 
 impl Compressor {
     pub fn new(compression: SifCompression) -> Result<Self> {
         Ok(match compression {
-            SifCompression::Gzip => {
-                Self::Gzip(libdeflater::Compressor::new(CompressionLvl::new(DEFLATE_LEVEL).unwrap_or_default()))
-            }
+            SifCompression::Gzip => Self::Gzip {
+                deflate: libdeflater::Compressor::new(CompressionLvl::new(DEFLATE_LEVEL).unwrap_or_default()),
+                probe: zstd::bulk::Compressor::new(PROBE_LEVEL)?,
+            },
             SifCompression::Zstd => Self::Zstd(zstd::bulk::Compressor::new(ZSTD_LEVEL)?),
         })
     }
@@ -28,10 +30,46 @@ impl Compressor {
     pub fn compress(&mut self, plain: &[u8]) -> Option<Vec<u8>> {
         let mut packed = vec![0; plain.len().checked_sub(1)?];
         let length = match self {
-            Self::Gzip(compressor) => compressor.zlib_compress(plain, &mut packed).ok()?,
+            Self::Gzip { deflate, probe } => {
+                // Deflate is at its slowest on data that is compressed already, where zstd gives up at once.
+                if may_be_noise(plain) {
+                    probe.compress_to_buffer(plain, &mut packed[..]).ok()?;
+                }
+                deflate.zlib_compress(plain, &mut packed).ok()?
+            }
             Self::Zstd(compressor) => compressor.compress_to_buffer(plain, &mut packed[..]).ok()?,
         };
         packed.truncate(length);
         Some(packed)
+    }
+}
+
+/// Whether about a thousand bytes from all over the block take nearly every value. Noise takes 251 on average.
+fn may_be_noise(block: &[u8]) -> bool {
+    let mut seen = [false; 256];
+    block.iter().step_by((block.len() / 1024) | 1).for_each(|&byte| seen[usize::from(byte)] = true);
+    seen.iter().filter(|&&is_seen| is_seen).count() >= 240
+}
+
+#[cfg(test)]
+mod tests {
+    use sha2::{Digest, Sha256};
+
+    use super::*;
+
+    fn noise(length: u32) -> Vec<u8> {
+        (0..length / 32).flat_map(|number| Sha256::digest(number.to_le_bytes())).collect()
+    }
+
+    #[test]
+    fn only_real_noise_is_stored_as_it_is() {
+        let packed_size =
+            |block: &[u8]| Compressor::new(SifCompression::Gzip).unwrap().compress(block).map(|packed| packed.len());
+        assert!(may_be_noise(&noise(1 << 17)) && !may_be_noise(&b"import jax\n".repeat(10_000)));
+        assert_eq!(packed_size(&noise(1 << 17)), None);
+        let repeated = noise(1 << 14).repeat(8);
+        assert!(may_be_noise(&repeated) && packed_size(&repeated).unwrap() < 1 << 15);
+        let partly_empty = [noise(120 << 10), vec![0; 8 << 10]].concat();
+        assert!(may_be_noise(&partly_empty) && packed_size(&partly_empty).unwrap() < 122 << 10);
     }
 }
