@@ -12,6 +12,7 @@ const DIM: Style = Style::new().dimmed();
 const LINE_CHARACTERS: usize = 240;
 const DETAILS_SHOWN: usize = 5;
 const PACKAGES_SHOWN: usize = 4;
+const LIKE_NOTES_SHOWN: usize = 2;
 
 fn colour(severity: Severity) -> Style {
     match severity {
@@ -41,6 +42,19 @@ impl Page {
     fn gap(&mut self) {
         if !self.text.ends_with("\n\n") {
             self.text.push('\n');
+        }
+    }
+
+    /// One rule's notes are folded: NVIDIA's wheels alone bring ten. A waived finding is always seen.
+    fn findings(&mut self, findings: &[Finding]) {
+        let is_plain_note = |finding: &Finding| finding.severity == Severity::Note && finding.waiver.is_none();
+        for alike in findings.chunk_by(|a, b| a.rule == b.rule && is_plain_note(a) && is_plain_note(b)) {
+            let is_folded = !self.verbose && alike.len() > LIKE_NOTES_SHOWN + 1;
+            let (shown, folded) = alike.split_at(if is_folded { LIKE_NOTES_SHOWN } else { alike.len() });
+            shown.iter().for_each(|finding| self.finding(finding));
+            if is_folded {
+                self.line(DIM, &format!("  and {} more of this rule (see --verbose)", folded.len()), "");
+            }
         }
     }
 
@@ -155,7 +169,7 @@ pub fn render(report: &Report, verbose: bool) -> String {
     page.line(BOLD, &report.input, &format!(" ({})", report.identity()));
     page.gap();
     page.changes(report);
-    report.findings.iter().for_each(|finding| page.finding(finding));
+    page.findings(&report.findings);
     page.gap();
     page.inventory(report);
     page.verdict(report);

@@ -2,6 +2,7 @@
 
 use serde_json::json;
 
+use crate::support::elf::ElfFile;
 use crate::support::images::*;
 use crate::support::workspace::{Workspace, finish};
 use crate::support::{quiet_image, sample};
@@ -67,6 +68,23 @@ fn text_from_an_image_stays_text() {
         assert!(!output.contains("\x1b[2J") && !output.contains(['\u{9b}', '\r']), "{format}");
         assert_eq!(output.contains("<img"), format != "html");
     }
+}
+
+#[test]
+fn many_notes_of_one_rule_are_folded() {
+    use crate::support::python::{Dist, glibc_python};
+    let lines = |packages: usize, flag: &str| {
+        let library = ElfFile::library("libx.so").needs_version("libc.so.6", "GLIBC_2.17", "symbol");
+        let package = |number| Dist::new(&format!("p{number}"), "1").platform("manylinux1_x86_64");
+        let files = (0..packages).fold(glibc_python(), |files, number| {
+            files.then(package(number).binary(&format!("p{number}/libx.so"), &library).installed())
+        });
+        let work = Workspace::new();
+        work.write("in.tar", quiet_image().with_layer(files).docker_archive());
+        let text = work.run(&format!("check in.tar {flag}")).exits(0).stdout;
+        (text.matches("note[wheel-false-tag]").count(), text.contains("and 8 more of this rule"))
+    };
+    assert_eq!([lines(10, ""), lines(10, "--verbose"), lines(3, "")], [(2, true), (10, false), (3, false)]);
 }
 
 #[test]
