@@ -4,7 +4,7 @@
 //! tree decides. A file that was wrongly skipped is read again. One that was wrongly stored could be a deleted
 //! secret, so then everything is written afresh.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hasher};
 use std::io::Read;
 use std::path::Path;
@@ -14,7 +14,7 @@ use crate::error::{Error, Result, bail};
 use crate::facts::BLOCK_BYTES;
 use crate::launcher::FOLDER;
 use crate::layer::{Entry, EntryKind};
-use crate::output::squashfs::{Data, Packer, Stored, Target};
+use crate::output::squashfs::{Data, Packer, Stored, StoredById, Target};
 use crate::resources::Resources;
 use crate::rootfs::{Id, Kind, Role};
 use crate::scan::{Place, Record, Sink, reread};
@@ -25,7 +25,7 @@ pub struct Contents {
     packer: Packer,
     /// Hashes of newer paths, and whether each hides what is below it too. A collision only spoils the guess.
     hidden: HashMap<u64, bool>,
-    stored: HashMap<Place, Stored>,
+    stored: Vec<(Place, Stored)>,
     current: Option<Place>,
 }
 
@@ -74,13 +74,7 @@ impl Sink for Contents {
 
 impl Contents {
     pub fn new(target: Target, jobs: usize) -> Self {
-        Self {
-            packer: Packer::start(&target, jobs),
-            target,
-            hidden: HashMap::new(),
-            stored: HashMap::new(),
-            current: None,
-        }
+        Self { packer: Packer::start(&target, jobs), target, hidden: HashMap::new(), stored: Vec::new(), current: None }
     }
 
     pub fn failure(&mut self) -> Option<Error> {
@@ -88,32 +82,36 @@ impl Contents {
     }
 
     /// Stores what the guess missed, and returns where each file of the final tree has its bytes.
-    pub fn complete(self, subject: &Subject, resources: &Resources) -> Result<(Target, Data, HashMap<Id, Stored>)> {
+    pub fn complete(self, subject: &Subject, resources: &Resources) -> Result<(Target, Data, StoredById)> {
         let Self { target, packer, stored: guessed, .. } = self;
-        let mut live = BTreeSet::new();
+        let mut live = Vec::new();
         subject
             .rootfs
             .walk_all(|_, id| live.extend(subject.rootfs[id].file_size().filter(|&size| size > 0).map(|_| id)));
+        live.sort_unstable();
+        live.dedup();
         let (data, stored) = fill(packer, guessed, &live, subject, resources)?;
-        if data.holds_only(stored.values()) {
+        if data.holds_only(stored.iter().flatten()) {
             return Ok((target, data, stored));
         }
         drop((data, stored));
         target.discard()?;
-        let (data, stored) = fill(Packer::start(&target, resources.jobs), HashMap::new(), &live, subject, resources)?;
+        let (data, stored) = fill(Packer::start(&target, resources.jobs), Vec::new(), &live, subject, resources)?;
         Ok((target, data, stored))
     }
 }
 
 fn fill(
     mut packer: Packer,
-    guessed: HashMap<Place, Stored>,
-    live: &BTreeSet<Id>,
+    mut guessed: Vec<(Place, Stored)>,
+    live: &[Id],
     subject: &Subject,
     resources: &Resources,
-) -> Result<(Data, HashMap<Id, Stored>)> {
+) -> Result<(Data, StoredById)> {
+    guessed.sort_by_key(|(place, _)| *place);
+    let guess = |place| guessed.binary_search_by_key(&place, |(place, _)| *place).ok().map(|index| guessed[index].1);
     let (mut stored, mut missed, mut block) =
-        (HashMap::with_capacity(live.len()), HashMap::new(), vec![0; BLOCK_BYTES]);
+        (vec![None; subject.rootfs.all_inodes().len()], HashMap::new(), vec![0; BLOCK_BYTES]);
     let mut store = |packer: &mut Packer, size: u64, body: &mut dyn Read| {
         packer.begin_file(size);
         while let length @ 1.. = read_fully(&mut body.take(size), &mut block)? {
@@ -126,15 +124,15 @@ fn fill(
     for &id in live {
         let inode = &subject.rootfs[id];
         let Kind::File { size, place, .. } = inode.kind else { continue };
-        match (place.and_then(|place| guessed.get(&place)), inode.bytes()) {
-            (Some(&known), _) => drop(stored.insert(id, known)),
-            (None, Some(mut bytes)) => drop(stored.insert(id, store(&mut packer, size, &mut bytes)?)),
+        match (place.and_then(guess), inode.bytes()) {
+            (known @ Some(_), _) => stored[id as usize] = known,
+            (None, Some(mut bytes)) => stored[id as usize] = Some(store(&mut packer, size, &mut bytes)?),
             (None, None) => missed.extend(place.map(|place| (place, id))),
         }
     }
     drop(guessed);
     let read = reread(&subject.source.layers, missed, resources, |id, size, body| {
-        store(&mut packer, size, body).map(|done| _ = stored.insert(id, done))
+        store(&mut packer, size, body).map(|done| stored[id as usize] = Some(done))
     });
     read.map_err(|error| packer.failure().unwrap_or(error))?;
     Ok((packer.finish()?, stored))

@@ -2,7 +2,7 @@
 //!
 //! Every decision is made in that order, so the bytes do not depend on the number of workers.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::thread::{self, JoinHandle};
 
 use crossbeam_channel::{Receiver, Sender, bounded};
@@ -21,13 +21,16 @@ const MOST_QUEUED: usize = 192;
 type Fingerprint = [u8; 32];
 
 /// Where one file's bytes are.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Stored {
     /// A file smaller than a block shares one with others.
     Fragment { index: u32, offset: u32 },
     /// Counts the larger files in the order in which they came.
     Blocks(u32),
 }
+
+/// Indexed by inode. With a million files, a hash map's cache misses would cost seconds.
+pub type StoredById = Vec<Option<Stored>>;
 
 #[derive(Default)]
 pub struct Run {
@@ -55,7 +58,10 @@ impl Data {
         let content = |stored: &Stored| {
             if let Stored::Blocks(file) = *stored { Stored::Blocks(self.run_of_file[file as usize]) } else { *stored }
         };
-        files.map(content).collect::<HashSet<_>>().len() == self.runs.len() + self.small_contents
+        let mut contents: Vec<Stored> = files.map(content).collect();
+        contents.sort_unstable();
+        contents.dedup();
+        contents.len() == self.runs.len() + self.small_contents
     }
 }
 

@@ -5,7 +5,6 @@ mod data;
 mod metadata;
 mod tree;
 
-use std::collections::HashMap;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
@@ -14,8 +13,8 @@ use crate::error::{Doing, Result};
 use crate::facts::BLOCK_BYTES;
 use crate::layer::squashfs::MAGIC;
 use crate::options::SifCompression;
-use crate::rootfs::{Id, Rootfs};
-pub use data::{Data, Packer, Stored};
+use crate::rootfs::Rootfs;
+pub use data::{Data, Packer, Stored, StoredById};
 use metadata::Table;
 pub use tree::unsupported_xattrs;
 
@@ -45,13 +44,7 @@ impl Target {
 }
 
 /// Appends the tables in the order that the kernel checks, then writes the superblock. Returns the padded size.
-pub fn write_tables(
-    target: &Target,
-    rootfs: &Rootfs,
-    data: &Data,
-    stored: &HashMap<Id, Stored>,
-    time: u32,
-) -> Result<u64> {
+pub fn write_tables(target: &Target, rootfs: &Rootfs, data: &Data, stored: &StoredById, time: u32) -> Result<u64> {
     let tree = tree::encode(rootfs, data, stored, target.compression)?;
     let mut end = data.end;
     let mut append = |bytes: &[u8]| -> Result<u64> {

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
-use super::data::{Data, Stored};
+use super::data::{Data, Stored, StoredById};
 use super::metadata::Table;
 use crate::error::{Result, bail};
 use crate::facts::BLOCK_BYTES;
@@ -37,7 +37,7 @@ struct Slot {
 struct Encoder<'a> {
     rootfs: &'a Rootfs,
     data: &'a Data,
-    stored: &'a HashMap<Id, Stored>,
+    stored: &'a StoredById,
     slots: Vec<Slot>,
     id_indexes: HashMap<u32, u16>,
     xattr_indexes: HashMap<Vec<u8>, u32>,
@@ -65,12 +65,7 @@ pub fn unsupported_xattrs(rootfs: &Rootfs) -> usize {
     count
 }
 
-pub fn encode(
-    rootfs: &Rootfs,
-    data: &Data,
-    stored: &HashMap<Id, Stored>,
-    compression: SifCompression,
-) -> Result<Encoded> {
+pub fn encode(rootfs: &Rootfs, data: &Data, stored: &StoredById, compression: SifCompression) -> Result<Encoded> {
     let table = || Table::new(compression);
     let out = Encoded {
         inodes: table()?,
@@ -146,9 +141,9 @@ impl Encoder<'_> {
     }
 
     fn file(&self, id: Id, size: u64, xattrs: u32) -> (bool, Vec<u8>) {
-        let (start, sizes, fragment, offset) = match self.stored.get(&id) {
-            Some(&Stored::Fragment { index, offset }) => (0, &[][..], index, offset),
-            Some(&Stored::Blocks(file)) => (self.data.run(file).start, &self.data.run(file).sizes[..], NO_INDEX, 0),
+        let (start, sizes, fragment, offset) = match self.stored[id as usize] {
+            Some(Stored::Fragment { index, offset }) => (0, &[][..], index, offset),
+            Some(Stored::Blocks(file)) => (self.data.run(file).start, &self.data.run(file).sizes[..], NO_INDEX, 0),
             None => (0, &[][..], NO_INDEX, 0),
         };
         // mksquashfs keeps this below the size, so that `du` never shows a file with data as empty.
