@@ -99,7 +99,7 @@ impl Layout {
     fn add(&mut self, mut tar: impl Read) {
         let (partial, mut plain, mut stored, mut size) = (self.folder.join("partial"), Sha256::new(), Sha256::new(), 0);
         let (mut out, mut piece, mut member) = (File::create(&partial).unwrap(), Vec::new(), vec![0; 17 << 20]);
-        let mut compressor = libdeflater::Compressor::new(libdeflater::CompressionLvl::fastest());
+        let mut compressor = libdeflater::Compressor::new(libdeflater::CompressionLvl::default());
         while tar.by_ref().take(16 << 20).read_to_end(&mut piece).unwrap() > 0 {
             let length = compressor.gzip_compress(&piece, &mut member).unwrap();
             plain.update(&piece);
