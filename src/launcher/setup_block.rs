@@ -6,7 +6,7 @@
 use std::path::Path;
 
 use crate::error::{Error, Result, bail};
-use crate::rootfs::{Id, Kind, Rootfs};
+use crate::rootfs::{Kind, Rootfs};
 use crate::shell::{parse, quote_portably};
 
 const ROOT_LINE: &str = r#"SIFREADY_ROOT="${APPTAINER_ROOTFS:-${SINGULARITY_ROOTFS:?}}""#;
@@ -23,9 +23,7 @@ pub fn write(rootfs: &Rootfs) -> Option<Vec<String>> {
     for path in &rootfs.removed {
         lines.push(format!("rm -rf {}", inside(path)?));
     }
-    let mut changed: Vec<(std::path::PathBuf, Id)> = Vec::new();
-    rootfs.walk_all(|path, id| changed.extend(rootfs.changed.contains(&id).then(|| (path.into(), id))));
-    for (path, id) in changed {
+    for (path, id) in rootfs.changed_paths() {
         let (inode, path) = (&rootfs[id], inside(&path)?);
         match &inode.kind {
             Kind::Directory(_) if inode.layer.is_none() => lines.push(format!("mkdir -p {path}")),

@@ -60,8 +60,7 @@ pub fn write(subject: &Subject, resources: &Resources) -> Result<Option<Blob>> {
     if rootfs.changed.is_empty() && rootfs.removed.is_empty() {
         return Ok(None);
     }
-    let mut entries: BTreeMap<PathBuf, Id> = BTreeMap::new();
-    rootfs.walk_all(|path, id| entries.extend(rootfs.changed.contains(&id).then(|| (path.into(), id))));
+    let mut entries = rootfs.changed_paths();
     // Docker gives a folder that a layer leaves out default permissions, so every parent is repeated as it is.
     let parents: Vec<PathBuf> =
         entries.keys().chain(&rootfs.removed).flat_map(|path| path.ancestors().skip(1)).map(Path::to_owned).collect();

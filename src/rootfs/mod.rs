@@ -161,6 +161,13 @@ impl Rootfs {
         });
     }
 
+    /// Every name of what a repair made or changed, parents first.
+    pub fn changed_paths(&self) -> BTreeMap<PathBuf, Id> {
+        let mut paths = BTreeMap::new();
+        self.walk_all(|path, id| paths.extend(self.changed.contains(&id).then(|| (path.into(), id))));
+        paths
+    }
+
     fn add(&mut self, inode: Inode) -> Id {
         self.inodes.push(inode);
         (self.inodes.len() - 1) as Id
