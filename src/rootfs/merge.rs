@@ -69,12 +69,15 @@ impl Rootfs {
             Role::Whiteout(name) if matches!(name.as_bytes(), b"" | b"." | b"..") => {
                 bail!("this whiteout names nothing")
             }
-            Role::Whiteout(name) => parent.id.into_iter().for_each(|parent| self.hide(parent, name, layer)),
-            Role::Opaque => parent.id.into_iter().for_each(|parent| self.hide_children(parent, layer)),
+            Role::Whiteout(name) => {
+                parent.id.into_iter().for_each(|parent| self.hide(parent, name, layer));
+                return Ok(());
+            }
+            Role::Opaque => {
+                parent.id.into_iter().for_each(|parent| self.hide_children(parent, layer));
+                return Ok(());
+            }
             Role::Content | Role::Bookkeeping => {}
-        }
-        if matches!(role, Role::Whiteout(_) | Role::Opaque) {
-            return Ok(());
         }
         let mtime = meta.mtime;
         let new = |rootfs: &mut Self, meta, kind| rootfs.add(Inode { meta, kind, layer: Some(layer) });
