@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use crate::support::images::{Blobs, MANIFEST_TYPE, Tar};
+use crate::support::images::{Blobs, MANIFEST_TYPE, Tar, hex};
 use crate::support::peers::{DIST_PACKAGES, JAX, cached, peer, wheel_layer};
 use crate::support::workspace::Workspace;
 
@@ -84,10 +84,6 @@ struct Layout {
     layers: Vec<Value>,
     diff_ids: Vec<String>,
     bytes: usize,
-}
-
-fn hex(hasher: Sha256) -> String {
-    hasher.finalize().iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 impl Layout {

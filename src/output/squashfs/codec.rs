@@ -53,23 +53,18 @@ fn may_be_noise(block: &[u8]) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use sha2::{Digest, Sha256};
-
     use super::*;
-
-    fn noise(length: u32) -> Vec<u8> {
-        (0..length / 32).flat_map(|number| Sha256::digest(number.to_le_bytes())).collect()
-    }
+    use crate::testing::images::noise;
 
     #[test]
     fn only_real_noise_is_stored_as_it_is() {
         let packed_size =
             |block: &[u8]| Compressor::new(SifCompression::Gzip).unwrap().compress(block).map(|packed| packed.len());
-        assert!(may_be_noise(&noise(1 << 17)) && !may_be_noise(&b"import jax\n".repeat(10_000)));
-        assert_eq!(packed_size(&noise(1 << 17)), None);
-        let repeated = noise(1 << 14).repeat(8);
+        assert!(may_be_noise(&noise(1, 1 << 17)) && !may_be_noise(&b"import jax\n".repeat(10_000)));
+        assert_eq!(packed_size(&noise(1, 1 << 17)), None);
+        let repeated = noise(1, 1 << 14).repeat(8);
         assert!(may_be_noise(&repeated) && packed_size(&repeated).unwrap() < 1 << 15);
-        let partly_empty = [noise(120 << 10), vec![0; 8 << 10]].concat();
+        let partly_empty = [noise(1, 120 << 10), vec![0; 8 << 10]].concat();
         assert!(may_be_noise(&partly_empty) && packed_size(&partly_empty).unwrap() < 122 << 10);
     }
 }
