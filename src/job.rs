@@ -1,6 +1,6 @@
 //! `check` and `fix` from start to end: open, scan, merge, check, plan, write.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use crate::analysis::secrets::{self, Secret};
 use crate::analysis::{Wishes, launch};
@@ -8,6 +8,7 @@ use crate::engine::{Engine, matching_rules};
 use crate::error::{Doing, Result, bail};
 use crate::image::platform::Platform;
 use crate::options::{FixOptions, Options, OutputFormat, SifCompression};
+use crate::output::atomic::Partial;
 use crate::output::{self, Writer};
 use crate::plan::{self, Requests};
 use crate::report::Report;
@@ -136,6 +137,8 @@ pub struct Fixer {
     format: Option<OutputFormat>,
     compression: SifCompression,
     dry_run: bool,
+    /// The profile, logins and certificates, which an output must not replace either.
+    pub settings_files: Vec<PathBuf>,
 }
 
 impl Fixer {
@@ -161,10 +164,33 @@ impl Fixer {
         {
             bail!("--compression zstd needs Apptainer 1.4 or later, and the target's runtime is {runtime}");
         }
-        Ok(Self { job, requests, format: options.format, compression: options.compression, dry_run: options.dry_run })
+        let common = &options.common;
+        let settings_files = [&common.site, &common.authfile, &common.ca_file]
+            .into_iter()
+            .flatten()
+            .filter(|path| path.is_file())
+            .cloned()
+            .collect();
+        Ok(Self {
+            job,
+            requests,
+            format: options.format,
+            compression: options.compression,
+            dry_run: options.dry_run,
+            settings_files,
+        })
     }
 
     pub fn fix(&self, input: &Path, path: &Path, force: bool) -> Result<Report> {
+        let (report, files) = self.stage(input, path, force)?;
+        for file in files {
+            file.commit(force)?;
+        }
+        Ok(report)
+    }
+
+    /// Does everything but give the written files their names.
+    pub fn stage(&self, input: &Path, path: &Path, force: bool) -> Result<(Report, Vec<Partial>)> {
         let Some(format) = self.format.or_else(|| OutputFormat::of_path(path)) else {
             bail!("cannot tell what to write to {}: end it in .sif, .def or .tar, or pass --to", path.display())
         };
@@ -172,14 +198,24 @@ impl Fixer {
             bail!("--compression is for a SIF, and the output is {}", format.name());
         }
         let (job, typed) = (&self.job, input.to_string_lossy());
-        let request = output::Request { path, format, compression: self.compression, force, dry_run: self.dry_run };
+        let protected = [input::local_paths(input), self.settings_files.clone()].concat();
+        let request = output::Request {
+            path,
+            format,
+            compression: self.compression,
+            force,
+            dry_run: self.dry_run,
+            inputs: &protected,
+        };
         // Before the input is opened, which may mean a long download.
-        request.ensure_free(&[input.to_owned()])?;
+        request.ensure_free()?;
         let source = job
             .open(input, true)
             .and_then(|source| ensure_convertible(&source, format).map(|()| source))
             .doing(|| title(input))?;
-        request.ensure_free(&source.paths)?;
+        let inputs = source.paths.clone();
+        let request = output::Request { inputs: &inputs, ..request };
+        request.ensure_free()?;
         let mut writer = Writer::new(request, &job.engine.site, &job.resources)?;
         let mut subject = Subject::read(source, &job.resources, writer.sink())
             .map_err(|error| writer.explain(error, &title(input)))?;
@@ -199,10 +235,11 @@ impl Fixer {
                 .filter(|(name, _)| is_requested(name))
                 .map(|(name, script)| format!("{} still sets {name}, after Env", script.display())),
         );
-        let mut written = writer.finish(&mut subject, &changes)?;
+        let (mut written, files) = writer.finish(&mut subject, &changes)?;
         written.notes.splice(0..0, notes);
         let report = job.report(&subject, &typed, |_| output::build_steps(&job.engine.site, path, format));
-        Ok(Report { changes, output: Some(written), ..report }.masked(&[secrets, secrets::find(&subject)].concat()))
+        let report = Report { changes, output: Some(written), ..report };
+        Ok((report.masked(&[secrets, secrets::find(&subject)].concat()), files))
     }
 }
 

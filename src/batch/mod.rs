@@ -4,6 +4,7 @@ pub mod list;
 pub mod shard;
 mod state;
 
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use serde_json::json;
@@ -11,7 +12,10 @@ use serde_json::json;
 use crate::error::{Doing, Result, bail};
 use crate::image::digest::Digest;
 use crate::job::Fixer;
-use crate::options::{FixOptions, OutputFormat};
+use crate::options::{FixOptions, OutputFormat, SifCompression};
+use crate::output::atomic::{Partial, rename_unless_taken};
+use crate::output::clean_archive_beside;
+use crate::output::place::Protected;
 use crate::report::Report;
 use crate::resources::Event;
 use crate::site::Site;
@@ -19,44 +23,94 @@ use crate::source::input;
 use list::Item;
 use state::{Record, State};
 
+/// One set of options and one output folder, for any number of items.
 pub struct Batch<'a> {
     fixer: Fixer,
     folder: &'a Path,
+    state: State,
     force: bool,
     /// Stands for every option that bears on the output or its report.
     options_digest: String,
 }
 
-/// The input that an earlier run made this output from.
-pub fn made_from(folder: &Path, output: &str) -> Option<String> {
-    Some(state::read(folder, output).ok()??.input)
-}
-
+/// What became of one item.
 pub struct Outcome {
     pub report: Report,
     pub was_finished: bool,
 }
 
+/// What is at an output's place.
+#[derive(PartialEq)]
+enum Occupant {
+    Nothing,
+    /// A batch wrote it, and it has not been touched since.
+    Ours,
+    /// It stands where this input's output was: that may have been damaged, signed or replaced.
+    Changed,
+    Foreign,
+}
+
+/// The input that an earlier run made this output from.
+pub fn made_from(folder: &Path, output: &str) -> Option<String> {
+    Some(State::of(folder).record(output).ok()??.input)
+}
+
+fn options_digest(options: &FixOptions) -> Result<String> {
+    let common = &options.common;
+    let profile = common.site.as_deref().map(Site::profile_text).transpose()?;
+    // The order and spelling here are part of the state's format.
+    let bearing = json!([
+        [&common.image, &common.platform, &profile, &common.glibc, &common.runtime],
+        [&common.gpus, &common.select, &common.ignore, &common.keep_env, &options.apply, &options.drop_env],
+        [&options.set_env, &options.rename_env],
+        [options.format.map_or("", OutputFormat::name)],
+        [options.unsafe_fixes, options.compression == SifCompression::Zstd],
+    ]);
+    Ok(Digest::of(bearing.to_string().as_bytes()).to_string())
+}
+
 impl<'a> Batch<'a> {
     pub fn new(options: &FixOptions, folder: &'a Path) -> Result<Self> {
-        let common = &options.common;
-        let profile = common.site.as_deref().map(Site::profile_text).transpose()?;
-        // The order and spelling here are part of the state's format.
-        let bearing = json!([
-            [&common.image, &common.platform, &profile, &common.glibc, &common.runtime],
-            [&common.gpus, &common.select, &common.ignore, &common.keep_env, &options.apply, &options.drop_env],
-            [&options.set_env, &options.rename_env],
-            [options.format.map_or("", OutputFormat::name)],
-            [options.unsafe_fixes, options.compression == crate::SifCompression::Zstd],
-        ]);
-        let fixer = Fixer::new(options)?;
-        State::prepare(folder).doing(|| format!("cannot write to {}", folder.display()))?;
-        Ok(Self {
-            fixer,
+        let batch = Self {
+            fixer: Fixer::new(options)?,
             folder,
+            state: State::of(folder),
             force: options.force,
-            options_digest: Digest::of(bearing.to_string().as_bytes()).to_string(),
-        })
+            options_digest: options_digest(options)?,
+        };
+        batch.state.prepare().doing(|| format!("cannot write to {}", folder.display()))?;
+        Ok(batch)
+    }
+
+    /// Refuses a list in which any output would replace any input. `items` are all lines, not one task's share.
+    pub fn ensure_inputs_are_spared(&self, items: &[Item], list: &Path) -> Result<()> {
+        let mut inputs = self.fixer.settings_files.clone();
+        inputs.push(list.to_owned());
+        for item in items {
+            inputs.extend(input::local_paths(Path::new(&item.input)));
+        }
+        // A folder that holds the outputs is that line's own mistake, and must not stop the others.
+        let out_dir = self.folder.canonicalize()?;
+        inputs.retain(|path| !path.canonicalize().is_ok_and(|real| out_dir.starts_with(real)));
+
+        let protected = Protected::new(&inputs);
+        for item in items {
+            let output = self.folder.join(&item.output);
+            let mut written = vec![output.clone()];
+            if OutputFormat::of_path(&output) == Some(OutputFormat::Def) {
+                written.push(clean_archive_beside(&output));
+            }
+            for path in written {
+                if let Some(input) = protected.input_at(&path) {
+                    bail!(
+                        "the output of {} would replace the input {}; choose another name or --out-dir",
+                        item.input,
+                        input.display()
+                    );
+                }
+            }
+        }
+        Ok(())
     }
 
     /// A failure becomes a report, so that the batch goes on.
@@ -65,67 +119,134 @@ impl<'a> Batch<'a> {
             .unwrap_or_else(|error| Outcome { report: Report::failed(&item.input, &error), was_finished: false })
     }
 
-    /// An output that changed after it was made may be damaged, or signed: it is made again, and not lost.
-    fn set_aside(&self, output: &Path) -> Result<()> {
-        let names = (1..).map(|number| PathBuf::from(format!("{}.changed-{number}", output.display())));
-        let aside = names.into_iter().find(|name| name.symlink_metadata().is_err()).unwrap_or_default();
-        std::fs::rename(output, &aside).doing(|| format!("cannot move {}", output.display()))?;
-        self.fixer.job.resources.progress.tell(Event::Warning(&format!(
-            "{} changed after it was made; it is now {}",
-            output.display(),
-            aside.display()
-        )));
-        Ok(())
-    }
-
     fn try_run(&self, item: &Item) -> Result<Outcome> {
-        let (job, output) = (&self.fixer.job, self.folder.join(&item.output));
-        let state = State::lock(self.folder, &item.output)?;
-        let earlier = state::read(self.folder, &item.output)?;
-        let finished =
-            earlier.as_ref().filter(|record| record.input == item.input && record.options == self.options_digest);
-        let finished = finished.filter(|record| record.output.is_some() && record.output == input::stamp(&output).ok());
-        let version = match (input::version(&item.input, &job.registry, &job.resources), finished) {
-            (Ok(version), _) => version,
-            // The last run may be on a node that cannot reach the registry.
-            (Err(error), Some(record)) if item.input.starts_with("docker://") => {
-                job.resources
-                    .progress
-                    .tell(Event::Warning(&format!("{}: {error}; keeping the finished output", item.input)));
-                record.input_version.clone()
-            }
-            (Err(error), _) => return Err(error).doing(|| &item.input),
-        };
-        if let Some(report) =
-            finished.filter(|record| record.input_version == version).and_then(|record| record.report.clone())
+        let input = Path::new(&item.input);
+        let output = self.folder.join(&item.output);
+        let _lock = self.state.lock(&item.output, &self.fixer.job.resources.progress)?;
+        let earlier = self.state.record(&item.output)?;
+        let finished = earlier.as_ref().filter(|record| self.is_finished(record, item));
+        let input_version = self.input_version(item, finished)?;
+        if let Some(record) = finished
+            && record.input_version == input_version
+            && let Some(report) = record.report.clone()
         {
             return Ok(Outcome { report, was_finished: true });
         }
-        // Checked before the record is written, which would make the next run take the file for its own.
-        if output.symlink_metadata().is_ok() && !self.force {
-            match earlier {
-                Some(record)
-                    if record.input == item.input
-                        && record
-                            .output
-                            .as_ref()
-                            .is_some_and(|made| input::stamp(&output).ok().as_ref() != Some(made)) =>
-                {
-                    self.set_aside(&output)?
-                }
-                Some(record) if record.input == item.input => {}
-                Some(record) => bail!(
-                    "{} was made from {}; give this input another name, or pass --force",
-                    output.display(),
-                    record.input
-                ),
-                None => bail!("{} exists and no batch made it; pass --force to replace it", output.display()),
-            }
+
+        self.ensure_replaceable(&output, item, earlier.as_ref())?;
+        let (report, files) = self.fixer.stage(input, &output, true)?;
+        let mut stamp = None;
+        for file in &files {
+            stamp = Some(self.publish(file, item, earlier.as_ref())?);
         }
-        let begun = Record::begun(&item.input, version, &self.options_digest);
-        state.write(&begun)?;
-        let report = self.fixer.fix(Path::new(&item.input), &output, true)?;
-        state.write(&Record { output: Some(input::stamp(&output)?), report: Some(report.clone()), ..begun })?;
+        let record = Record {
+            format_version: state::FORMAT_VERSION,
+            input: item.input.clone(),
+            input_version,
+            options: self.options_digest.clone(),
+            output: stamp,
+            report: Some(report.clone()),
+        };
+        self.state.write_record(&item.output, &record, &input::local_paths(input))?;
         Ok(Outcome { report, was_finished: false })
     }
+
+    fn is_finished(&self, record: &Record, item: &Item) -> bool {
+        let stamp = input::stamp(&self.folder.join(&item.output));
+        record.input == item.input
+            && record.options == self.options_digest
+            && stamp.is_ok_and(|stamp| record.output == Some(stamp))
+    }
+
+    fn input_version(&self, item: &Item, finished: Option<&Record>) -> Result<String> {
+        let job = &self.fixer.job;
+        match (input::version(&item.input, &job.registry, &job.resources), finished) {
+            (Ok(version), _) => Ok(version),
+            // The last run may be on a node that cannot reach the registry.
+            (Err(error), Some(record)) if item.input.starts_with("docker://") => {
+                self.warn(&format!("{}: {error}; keeping the finished output", item.input));
+                Ok(record.input_version.clone())
+            }
+            (Err(error), _) => Err(error).doing(|| &item.input),
+        }
+    }
+
+    /// Only a stamp proves that a file is ours. That a batch once tried to make it does not.
+    fn occupant(&self, path: &Path, item: &Item, earlier: Option<&Record>) -> Occupant {
+        let Ok(metadata) = path.symlink_metadata() else {
+            return Occupant::Nothing;
+        };
+        let recorded = earlier.and_then(|record| record.output.as_ref());
+        let is_ours = |stamp: String| recorded == Some(&stamp) || self.state.has_receipt(&file_name(path), &stamp);
+        if !metadata.is_symlink() && input::stamp(path).is_ok_and(is_ours) {
+            Occupant::Ours
+        } else if recorded.is_some() && earlier.is_some_and(|record| record.input == item.input) {
+            Occupant::Changed
+        } else {
+            Occupant::Foreign
+        }
+    }
+
+    fn ensure_replaceable(&self, path: &Path, item: &Item, earlier: Option<&Record>) -> Result<Occupant> {
+        let occupant = self.occupant(path, item, earlier);
+        if self.force || occupant == Occupant::Nothing {
+            return Ok(occupant);
+        }
+        let shown = path.display();
+        if let Some(other) = earlier.filter(|record| record.input != item.input) {
+            bail!("{shown} was made from {}; give this input another name, or pass --force", other.input);
+        }
+        if occupant == Occupant::Foreign {
+            bail!("{shown} exists and no batch made it; pass --force to replace it");
+        }
+        Ok(occupant)
+    }
+
+    /// Gives a written file its name, and returns its stamp. Its place is looked at again, since a conversion takes
+    /// long enough for a person or another task to put something there.
+    fn publish(&self, file: &Partial, item: &Item, earlier: Option<&Record>) -> Result<String> {
+        file.flush()?;
+        let stamp = input::stamp(&file.path)?;
+        self.state.write_receipt(&file_name(&file.destination), &stamp)?;
+        for _ in 0..3 {
+            let occupant = self.ensure_replaceable(&file.destination, item, earlier)?;
+            if occupant == Occupant::Changed && !self.force {
+                self.set_aside(&file.destination)?;
+            }
+            if file.try_commit(self.force || occupant == Occupant::Ours)? {
+                return Ok(stamp);
+            }
+        }
+        bail!("{} keeps changing; run the batch again", file.destination.display())
+    }
+
+    fn set_aside(&self, output: &Path) -> Result<()> {
+        for number in 1.. {
+            let aside = PathBuf::from(format!("{}.changed-{number}", output.display()));
+            if aside.symlink_metadata().is_ok() {
+                continue;
+            }
+            let moved =
+                if output.is_dir() { std::fs::rename(output, &aside) } else { rename_unless_taken(output, &aside) };
+            match moved {
+                Ok(()) => {
+                    self.warn(&format!("{} changed after it was made; it is now {}", output.display(), aside.display()))
+                }
+                // Another task took the name, or moved the file.
+                Err(cause) if cause.kind() == ErrorKind::AlreadyExists => continue,
+                Err(cause) if cause.kind() == ErrorKind::NotFound => {}
+                Err(cause) => bail!("cannot move {}: {cause}", output.display()),
+            }
+            break;
+        }
+        Ok(())
+    }
+
+    fn warn(&self, message: &str) {
+        self.fixer.job.resources.progress.tell(Event::Warning(message));
+    }
+}
+
+fn file_name(path: &Path) -> String {
+    path.file_name().unwrap_or_default().to_string_lossy().into_owned()
 }

@@ -1,83 +1,109 @@
-//! What a batch remembers: one small file for each output, so that tasks never write the same one.
+//! What a batch remembers, in small files beside its outputs. Nothing here depends on a lock.
 
-use std::fs::{self, File};
+use std::fs::{self, File, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Doing, Result, bail};
-use crate::output::atomic;
+use crate::image::digest::Digest;
+use crate::output::atomic::Partial;
 use crate::report::Report;
+use crate::resources::{Event, Progress};
 
 const FOLDER: &str = ".sifready";
-const FORMAT_VERSION: u32 = 1;
+const RECEIPTS: &str = "written";
+pub const FORMAT_VERSION: u32 = 1;
+const QUIET_WAIT: Duration = Duration::from_secs(2);
+/// The task that holds an output may be suspended. After this long its work is repeated.
+const LONGEST_WAIT: Duration = Duration::from_secs(30 * 60);
 
+/// How one output was made, which tells a later run whether it is still current.
 #[derive(Serialize, Deserialize)]
 pub struct Record {
     pub format_version: u32,
     pub input: String,
     pub input_version: String,
     pub options: String,
-    /// The stamp of the finished output. Nothing while it is being made.
+    /// The stamp of the finished output. Older states also hold records of failed attempts, which have none.
     pub output: Option<String>,
     pub report: Option<Report>,
 }
 
-impl Record {
-    pub fn begun(input: &str, input_version: String, options: &str) -> Self {
-        Self {
-            format_version: FORMAT_VERSION,
-            input: input.into(),
-            input_version,
-            options: options.into(),
-            output: None,
-            report: None,
-        }
-    }
-}
-
-/// The right to one output. The system gives it up when the process ends, however it ends.
+/// The hidden folder in a batch's output folder.
 pub struct State {
-    path: PathBuf,
-    _lock: File,
+    folder: PathBuf,
 }
 
 impl State {
-    pub fn prepare(out_dir: &Path) -> io::Result<()> {
-        fs::create_dir_all(out_dir.join(FOLDER))
+    pub fn of(out_dir: &Path) -> Self {
+        Self { folder: out_dir.join(FOLDER) }
     }
 
-    pub fn lock(out_dir: &Path, output: &str) -> Result<Self> {
-        let lock = File::options()
-            .append(true)
-            .create(true)
-            .open(named(out_dir, output, "lock"))
-            .doing(|| format!("cannot write to {}", out_dir.display()))?;
-        // Where the file system has no locks, two tasks may do the same work; each rename is still whole.
-        let _ = lock.lock();
-        Ok(Self { path: named(out_dir, output, "json"), _lock: lock })
+    pub fn prepare(&self) -> io::Result<()> {
+        fs::create_dir_all(self.folder.join(RECEIPTS))
     }
 
-    pub fn write(&self, record: &Record) -> Result<()> {
-        atomic::write_file(&self.path, &serde_json::to_vec_pretty(record).doing(|| "the batch's state")?, true)
+    fn cannot_write(&self) -> String {
+        format!("cannot write to {}", self.folder.display())
     }
-}
 
-pub fn read(out_dir: &Path, output: &str) -> Result<Option<Record>> {
-    let path = named(out_dir, output, "json");
-    let bytes = match fs::read(&path) {
-        Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(None),
-        other => other.doing(|| format!("cannot read {}", path.display()))?,
-    };
-    let damaged = || format!("{} is damaged; remove it and pass --force", path.display());
-    let document: serde_json::Value = serde_json::from_slice(&bytes).doing(damaged)?;
-    if document["format_version"].as_u64() > Some(FORMAT_VERSION.into()) {
-        bail!("{} was written by a newer sifready", path.display());
+    /// Keeps other tasks from the same work for as long as the returned file is open, where locks work.
+    pub fn lock(&self, output: &str, progress: &Progress) -> Result<File> {
+        let path = self.folder.join(format!("{output}.lock"));
+        let lock = File::options().append(true).create(true).open(path).doing(|| self.cannot_write())?;
+        let began = Instant::now();
+        let mut has_told = false;
+        while matches!(lock.try_lock(), Err(TryLockError::WouldBlock)) && began.elapsed() < LONGEST_WAIT {
+            if !has_told && began.elapsed() > QUIET_WAIT {
+                let minutes = LONGEST_WAIT.as_secs() / 60;
+                let message = format!("waiting up to {minutes} minutes for another task that is making {output}");
+                progress.tell(Event::Warning(&message));
+                has_told = true;
+            }
+            std::thread::sleep(Duration::from_millis(50));
+        }
+        Ok(lock)
     }
-    serde_json::from_value(document).doing(damaged)
-}
 
-fn named(out_dir: &Path, output: &str, ending: &str) -> PathBuf {
-    out_dir.join(FOLDER).join(format!("{output}.{ending}"))
+    fn record_path(&self, output: &str) -> PathBuf {
+        self.folder.join(format!("{output}.json"))
+    }
+
+    pub fn record(&self, output: &str) -> Result<Option<Record>> {
+        let path = self.record_path(output);
+        let bytes = match fs::read(&path) {
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(None),
+            other => other.doing(|| format!("cannot read {}", path.display()))?,
+        };
+        let damaged = || format!("{} is damaged; remove it", path.display());
+        let document: serde_json::Value = serde_json::from_slice(&bytes).doing(damaged)?;
+        if document["format_version"].as_u64() > Some(FORMAT_VERSION.into()) {
+            bail!("{} was written by a newer sifready", path.display());
+        }
+        serde_json::from_value(document).doing(damaged)
+    }
+
+    /// The record holds a report on the `inputs`, so it is as private as they are.
+    pub fn write_record(&self, output: &str, record: &Record, inputs: &[PathBuf]) -> Result<()> {
+        let bytes = serde_json::to_vec_pretty(record).doing(|| "the batch's state")?;
+        Partial::with_bytes(&self.record_path(output), &bytes, inputs)?.commit(true)
+    }
+
+    fn receipt_path(&self, file_name: &str, stamp: &str) -> PathBuf {
+        let name = Digest::of(format!("{file_name} {stamp}").as_bytes()).hex;
+        self.folder.join(RECEIPTS).join(name)
+    }
+
+    /// A receipt is an empty file, written before the output appears. It proves that a batch wrote exactly that
+    /// file, whenever the task was killed and whichever of two tasks came last.
+    pub fn write_receipt(&self, file_name: &str, stamp: &str) -> Result<()> {
+        fs::write(self.receipt_path(file_name, stamp), "").doing(|| self.cannot_write())
+    }
+
+    pub fn has_receipt(&self, file_name: &str, stamp: &str) -> bool {
+        self.receipt_path(file_name, stamp).exists()
+    }
 }

@@ -38,6 +38,7 @@ pub(super) fn run(args: &Args, console: &Console) -> Result<Status> {
         .shard
         .map_or_else(|| Shard::of_slurm_task(|name| options.common.environment.get(name)?.parse().ok()), Ok)?;
     let batch = Batch::new(&options, &args.out_dir)?;
+    batch.ensure_inputs_are_spared(&items, &args.list)?;
     let (mut reports, mut skipped) = (Vec::new(), 0);
     for (_, item) in items.iter().enumerate().filter(|(position, _)| shard.takes(*position)) {
         let outcome = batch.run(item);

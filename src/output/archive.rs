@@ -10,7 +10,7 @@ use oci_spec::image::MediaType;
 use serde_json::{Value, json};
 
 use super::atomic::Partial;
-use super::{Request, launcher, repair_layer};
+use super::{Request, Staged, launcher, repair_layer};
 use crate::blob::{Blob, read_fully};
 use crate::error::{Doing, Result};
 use crate::image::digest::{Digest, Hasher, Hashing, digest_of_stream};
@@ -29,9 +29,10 @@ const GZIP_PIECE_BYTES: usize = 2 << 20;
 /// Files by name, each with the digest that it must still have when it is copied.
 type Members = BTreeMap<String, (Blob, Option<Digest>)>;
 
-pub fn write(request: Request, subject: &mut Subject, site: &Site, resources: &Resources) -> Result<Vec<String>> {
+pub fn write(request: Request, subject: &mut Subject, site: &Site, resources: &Resources) -> Result<Staged> {
+    let mut files = Vec::new();
     if !request.dry_run {
-        stage(request, subject, site, resources)?.commit(request.force)?;
+        files.push(stage(request, subject, site, resources)?);
     }
     let only_in_script = subject
         .env
@@ -54,16 +55,17 @@ pub fn write(request: Request, subject: &mut Subject, site: &Site, resources: &R
             "the original layers are kept, and still hold",
         ),
     ];
-    Ok(notes
-        .into_iter()
-        .filter(|(names, _)| !names.is_empty())
-        .map(|(names, note)| format!("{note}: {names}"))
-        .collect())
+    let notes = notes.into_iter().filter(|(names, _)| !names.is_empty());
+    Ok(Staged { files, notes: notes.map(|(names, note)| format!("{note}: {names}")).collect() })
 }
 
 pub fn stage(request: Request, subject: &mut Subject, site: &Site, resources: &Resources) -> Result<Partial> {
     let is_folder = request.format == OutputFormat::Oci;
-    let partial = if is_folder { Partial::folder(request.path)? } else { Partial::file(request.path, 0o666)? };
+    let partial = if is_folder {
+        Partial::folder(request.path, request.inputs)?
+    } else {
+        Partial::file(request.path, 0o666, request.inputs)?
+    };
     let members = members(subject, site, resources, !is_folder)?;
     resources.progress.tell(Event::Stage { name: "writing", bytes: members.values().map(|(blob, _)| blob.size).sum() });
     let written = if is_folder {

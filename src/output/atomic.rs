@@ -1,26 +1,34 @@
 //! Makes an output appear whole or not at all: it is written under a hidden name beside its place, then renamed.
 
-use std::fs::{self, File, Permissions};
+use std::fs::{self, File, Permissions, TryLockError};
 use std::io::{self, Write};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, MutexGuard};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
-use crate::error::{Doing, Error, Result, bail};
+use rustix::process::Pid;
+
+use super::place::{already_exists, folder_of, widest_mode};
+use crate::error::{Doing, Result};
 
 const PARTIAL_ENDING: &str = ".partial";
+/// Whether another node's process lives cannot be asked, so its hidden file must lie untouched for this long.
+const ABANDONED_AFTER: Duration = Duration::from_secs(24 * 60 * 60);
 
 /// What a signal handler must remove.
 static UNFINISHED: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
 
 fn unfinished() -> MutexGuard<'static, Vec<PathBuf>> {
-    UNFINISHED.lock().unwrap_or_else(|poisoned| poisoned.into_inner())
+    UNFINISHED.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Removes every partial output, then calls `die`. Until that returns, no output can be begun or finished.
 pub fn abandon_all(die: impl FnOnce()) {
     let paths = unfinished();
-    paths.iter().for_each(|path| remove(path));
+    for path in paths.iter() {
+        remove(path);
+    }
     die();
 }
 
@@ -29,85 +37,76 @@ fn remove(path: &Path) {
     let _ = fs::remove_file(path).or_else(|_| fs::remove_dir_all(path)).or_else(|_| fs::remove_dir_all(path));
 }
 
-fn folder_of(path: &Path) -> &Path {
-    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
-}
-
-pub fn ensure_free(path: &Path, is_folder: bool, force: bool, inputs: &[PathBuf]) -> Result<()> {
-    let shown = path.display();
-    let Some(name) = path.file_name().filter(|name| *name != "-") else {
-        bail!("{shown} is not a name for the output")
-    };
-    let real = folder_of(path).canonicalize().doing(|| format!("cannot write {shown}"))?.join(name);
-    let identity = |path: &Path| path.metadata().ok().map(|metadata| (metadata.dev(), metadata.ino()));
-    for input in inputs.iter().filter_map(|input| input.canonicalize().ok()) {
-        if real.starts_with(&input)
-            || input.starts_with(&real)
-            || (identity(path).is_some() && identity(path) == identity(&input))
-        {
-            bail!("the output {shown} is the input, or one is inside the other; choose another name");
-        }
-    }
-    let Ok(existing) = path.metadata().or_else(|_| path.symlink_metadata()) else { return Ok(()) };
-    let is_empty_folder = path.read_dir().is_ok_and(|mut entries| entries.next().is_none());
-    if is_folder && !is_empty_folder && !path.join("oci-layout").exists() {
-        bail!("{shown} exists and is not an OCI layout, so it will not be replaced");
-    }
-    if !is_folder && !existing.is_file() && !existing.is_symlink() {
-        bail!("{shown} exists and is not a regular file, so it will not be replaced");
-    }
-    if !force && !is_empty_folder {
-        return Err(already_exists(path));
-    }
-    Ok(())
-}
-
-fn already_exists(path: &Path) -> Error {
-    Error::new(format!("{} already exists; pass --force to replace it", path.display()))
-}
-
-/// A file or folder that is removed unless it is committed.
+/// An output under its hidden name. It is removed unless it is committed.
 pub struct Partial {
-    /// Locked for as long as this process lives, which tells others that it is not left over from `kill -9`.
     pub file: File,
     pub path: PathBuf,
-    destination: PathBuf,
+    pub destination: PathBuf,
 }
 
 impl Partial {
-    pub fn file(destination: &Path, mode: u32) -> Result<Self> {
-        Self::create(destination, |builder, folder| {
-            Ok(builder.permissions(Permissions::from_mode(mode)).tempfile_in(folder)?.keep()?)
+    /// `mode` is narrowed by the umask, by the file that will be replaced, and by the `inputs`.
+    pub fn file(destination: &Path, mode: u32, inputs: &[PathBuf]) -> Result<Self> {
+        Self::create(destination, inputs, |builder, folder| {
+            let file = builder.permissions(Permissions::from_mode(mode)).tempfile_in(folder)?;
+            Ok(file.keep()?)
         })
     }
 
-    pub fn folder(destination: &Path) -> Result<Self> {
-        Self::create(destination, |builder, folder| {
+    pub fn folder(destination: &Path, inputs: &[PathBuf]) -> Result<Self> {
+        Self::create(destination, inputs, |builder, folder| {
             let path = builder.permissions(Permissions::from_mode(0o777)).tempdir_in(folder)?.keep();
             Ok((File::open(&path)?, path))
         })
     }
 
+    pub fn with_bytes(destination: &Path, bytes: &[u8], inputs: &[PathBuf]) -> Result<Self> {
+        let mut partial = Self::file(destination, 0o666, inputs)?;
+        partial.file.write_all(bytes).doing(|| partial.cannot_write())?;
+        Ok(partial)
+    }
+
     fn create(
         destination: &Path,
+        inputs: &[PathBuf],
         make: impl Fn(&mut tempfile::Builder, &Path) -> io::Result<(File, PathBuf)>,
     ) -> Result<Self> {
-        let name: String = destination.file_name().unwrap_or_default().to_string_lossy().chars().take(50).collect();
-        let (folder, prefix) = (folder_of(destination), format!(".{name}.sifready-"));
+        let folder = folder_of(destination);
+        let name = destination.file_name().unwrap_or_default().to_string_lossy();
+        let prefix = format!(".{}.sifready-", &name[..name.floor_char_boundary(100)]);
         remove_leftovers(folder, &prefix);
-        loop {
-            let mut registered = unfinished();
-            let made = make(tempfile::Builder::new().prefix(&prefix).suffix(PARTIAL_ENDING), folder);
+
+        let own_prefix = format!("{prefix}{}@{}@", node_name(), std::process::id());
+        let mut registered = unfinished();
+        let (file, path) = make(tempfile::Builder::new().prefix(&own_prefix).suffix(PARTIAL_ENDING), folder)
             // The cause alone: the library's own message names the hidden file.
-            let (file, path) = made
-                .map_err(|cause| io::Error::from(cause.kind()))
-                .doing(|| format!("cannot write {}", destination.display()))?;
-            let _ = file.lock();
-            // Another process may have taken it for a leftover just before the lock.
-            if path.exists() {
-                registered.push(path.clone());
-                return Ok(Self { file, path, destination: destination.into() });
+            .map_err(|cause| io::Error::from(cause.kind()))
+            .doing(|| format!("cannot write {}", destination.display()))?;
+        registered.push(path.clone());
+        drop(registered);
+
+        // Speaks for this process where its id cannot be seen, as in another PID namespace.
+        let _ = file.try_lock();
+        let partial = Self { file, path, destination: destination.into() };
+        partial.narrow_mode(inputs).doing(|| partial.cannot_write())?;
+        Ok(partial)
+    }
+
+    fn narrow_mode(&self, inputs: &[PathBuf]) -> io::Result<()> {
+        let created = self.file.metadata()?;
+        let mut unwanted = 0o777 & !widest_mode(&self.destination, inputs, created.gid());
+        if created.is_dir() {
+            unwanted &= 0o077;
+        }
+        if created.mode() & unwanted == 0 {
+            return Ok(());
+        }
+        match self.file.set_permissions(Permissions::from_mode(created.mode() & !unwanted)) {
+            // A FAT disk or a Windows share has one mode for all its files.
+            Err(cause) if matches!(cause.kind(), io::ErrorKind::PermissionDenied | io::ErrorKind::Unsupported) => {
+                Ok(())
             }
+            other => other,
         }
     }
 
@@ -115,24 +114,35 @@ impl Partial {
         format!("cannot write {}", self.destination.display())
     }
 
-    pub fn commit(self, force: bool) -> Result<()> {
-        let (from, to) = (&self.path, &self.destination);
-        let is_folder = from.is_dir();
-        if !is_folder {
-            self.file.sync_all().doing(|| self.cannot_write())?;
+    /// Puts the bytes on the disk, after which the file's size and time are final.
+    pub fn flush(&self) -> Result<()> {
+        if self.path.is_dir() {
+            return Ok(());
         }
-        let held = unfinished();
-        let moved = match (is_folder, force) {
+        self.file.sync_all().doing(|| self.cannot_write())
+    }
+
+    pub fn commit(self, force: bool) -> Result<()> {
+        if self.try_commit(force)? { Ok(()) } else { Err(already_exists(&self.destination)) }
+    }
+
+    /// Returns false, and keeps the hidden file, where something is in the way.
+    pub fn try_commit(&self, force: bool) -> Result<bool> {
+        self.flush()?;
+        let from = &self.path;
+        let to = &self.destination;
+        let _no_signal_in_between = unfinished();
+        let moved = match (from.is_dir(), force) {
             (true, true) if to.exists() => replace_folder(from, to),
-            (false, false) => tempfile::TempPath::try_from_path(from).and_then(|path| Ok(path.persist_noclobber(to)?)),
+            (false, false) => rename_unless_taken(from, to),
             _ => fs::rename(from, to),
         };
-        drop(held);
         match moved {
+            Ok(()) => Ok(true),
             Err(cause) if matches!(cause.kind(), io::ErrorKind::AlreadyExists | io::ErrorKind::DirectoryNotEmpty) => {
-                Err(already_exists(to))
+                Ok(false)
             }
-            other => other.doing(|| self.cannot_write()),
+            Err(cause) => Err(cause).doing(|| self.cannot_write()),
         }
     }
 }
@@ -145,30 +155,58 @@ impl Drop for Partial {
     }
 }
 
+pub fn rename_unless_taken(from: &Path, to: &Path) -> io::Result<()> {
+    let mut path = tempfile::TempPath::try_from_path(from)?;
+    path.disable_cleanup(true);
+    Ok(path.persist_noclobber(to)?)
+}
+
 /// A folder cannot be renamed over another, so the old one steps aside until the new one is in place.
 fn replace_folder(new: &Path, place: &Path) -> io::Result<()> {
     let aside = new.with_extension("replaced");
     fs::rename(place, &aside)?;
-    fs::rename(new, place).inspect_err(|_| drop(fs::rename(&aside, place)))?;
+    if let Err(cause) = fs::rename(new, place) {
+        let _ = fs::rename(&aside, place);
+        return Err(cause);
+    }
     remove(&aside);
     Ok(())
 }
 
+fn node_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().replace(['/', '@'], "_")
+}
+
+/// Removes what `kill -9` left of earlier attempts at one output.
 fn remove_leftovers(folder: &Path, prefix: &str) {
-    let is_partial = |entry: &fs::DirEntry| {
-        entry.file_name().to_str().is_some_and(|name| name.starts_with(prefix) && name.ends_with(PARTIAL_ENDING))
-    };
-    for entry in folder.read_dir().into_iter().flatten().flatten().filter(is_partial) {
-        if let Ok(file) = File::open(entry.path())
-            && file.try_lock().is_ok()
-        {
+    for entry in folder.read_dir().into_iter().flatten().flatten() {
+        let name = entry.file_name().to_string_lossy().into_owned();
+        let writer = name.strip_prefix(prefix).and_then(|rest| rest.strip_suffix(PARTIAL_ENDING));
+        if writer.is_some_and(|writer| is_abandoned(&entry.path(), writer)) {
             remove(&entry.path());
         }
     }
 }
 
+/// `writer` is `NODE@PID@RANDOM`. A lock that can be had proves nothing, since it may hold on one node only.
+fn is_abandoned(path: &Path, writer: &str) -> bool {
+    // NFS grants an exclusive lock only on a file that is open for writing.
+    let Ok(file) = File::options().write(true).open(path).or_else(|_| File::open(path)) else {
+        return false;
+    };
+    if matches!(file.try_lock(), Err(TryLockError::WouldBlock)) {
+        return false;
+    }
+    let mut fields = writer.split('@');
+    let is_from_this_node = fields.next() == Some(&node_name());
+    let process = fields.next().and_then(|id| Pid::from_raw(id.parse::<i32>().ok()?.max(0)));
+    if is_from_this_node && let Some(process) = process {
+        return rustix::process::test_kill_process(process) == Err(rustix::io::Errno::SRCH);
+    }
+    let modified = file.metadata().and_then(|metadata| metadata.modified());
+    modified.is_ok_and(|time| time.elapsed().is_ok_and(|age| age > ABANDONED_AFTER))
+}
+
 pub fn write_file(path: &Path, bytes: &[u8], force: bool) -> Result<()> {
-    let mut partial = Partial::file(path, 0o666)?;
-    partial.file.write_all(bytes).doing(|| partial.cannot_write())?;
-    partial.commit(force)
+    Partial::with_bytes(path, bytes, &[])?.commit(force)
 }

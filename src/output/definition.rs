@@ -1,8 +1,9 @@
 //! A definition file that repairs the image in `%setup`, so that it needs no `%post` and the user's own sees the result.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use super::{Request, archive, atomic, launcher};
+use super::atomic::Partial;
+use super::{Request, Staged, archive, launcher};
 use crate::analysis::{Context, Wishes, secrets};
 use crate::definition::Definition;
 use crate::error::{Result, bail};
@@ -55,7 +56,7 @@ pub fn write(
     buildable_config: Option<Config>,
     site: &Site,
     resources: &Resources,
-) -> Result<Vec<String>> {
+) -> Result<Staged> {
     let is_unchanged = subject.env == subject.original.0 && subject.command == subject.original.1;
     let needs_repair = !is_unchanged || !subject.rootfs.changed.is_empty() || !subject.rootfs.removed.is_empty();
     let Some(config) = buildable_config.filter(|_| !needs_repair || fits_in_setup(subject)) else {
@@ -77,10 +78,11 @@ pub fn write(
     notes.extend(subject.source.definition.as_ref().and_then(Definition::argument_in_from).map(|name| {
         format!("From: now names the image that the repairs are for, so the build argument {name} no longer changes it")
     }));
+    let mut files = Vec::new();
     if !request.dry_run {
-        atomic::write_file(request.path, text.as_bytes(), request.force)?;
+        files.push(Partial::with_bytes(request.path, text.as_bytes(), request.inputs)?);
     }
-    Ok(notes)
+    Ok(Staged { files, notes })
 }
 
 fn fits_in_setup(subject: &Subject) -> bool {
@@ -124,22 +126,25 @@ fn text(subject: &Subject, bootstrap: &str, from: &str, block: Option<Vec<String
     format!("{heading}{}", definition.text())
 }
 
+/// Where a repaired copy of the image goes, if a runtime cannot build from the input.
+pub fn clean_archive_beside(definition: &Path) -> PathBuf {
+    let stem = definition.file_stem().unwrap_or_default().to_string_lossy();
+    definition.with_file_name(format!("{}.clean.tar", crate::source::input::base_name(&stem)))
+}
+
 fn write_with_clean_archive(
     request: Request,
     subject: &mut Subject,
     site: &Site,
     resources: &Resources,
-) -> Result<Vec<String>> {
+) -> Result<Staged> {
     if subject.source.form.is_built() {
         bail!("a definition file cannot name or repair this SIF or sandbox; write a .sif");
     }
-    let name = format!(
-        "{}.clean.tar",
-        crate::source::input::base_name(&request.path.file_stem().unwrap_or_default().to_string_lossy())
-    );
-    let path: PathBuf = request.path.with_file_name(&name);
+    let path = clean_archive_beside(request.path);
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
     let beside = Request { path: &path, format: OutputFormat::DockerArchive, ..request };
-    beside.ensure_free(&subject.source.paths)?;
+    beside.ensure_free()?;
     let mut notes = vec![format!(
         "a runtime cannot build from the input, so the definition file names a repaired copy, {}",
         path.display()
@@ -148,10 +153,11 @@ fn write_with_clean_archive(
         notes.push("From: cannot spell the output's folder, so run the build inside it".into());
         &name
     });
+    let mut files = Vec::new();
     if !request.dry_run {
-        let staged = archive::stage(beside, subject, site, resources)?;
-        staged.commit(request.force)?;
-        atomic::write_file(request.path, text(subject, "docker-archive", from, None).as_bytes(), request.force)?;
+        files.push(archive::stage(beside, subject, site, resources)?);
+        let text = text(subject, "docker-archive", from, None);
+        files.push(Partial::with_bytes(request.path, text.as_bytes(), request.inputs)?);
     }
-    Ok(notes)
+    Ok(Staged { files, notes })
 }

@@ -4,6 +4,7 @@ mod archive;
 pub mod atomic;
 mod definition;
 mod launcher;
+pub mod place;
 mod repair_layer;
 mod sif;
 mod squashfs;
@@ -19,6 +20,8 @@ use crate::resources::Resources;
 use crate::scan::Sink;
 use crate::site::Site;
 use crate::subject::Subject;
+use atomic::Partial;
+pub use definition::clean_archive_beside;
 
 #[derive(Clone, Copy)]
 pub struct Request<'a> {
@@ -27,11 +30,20 @@ pub struct Request<'a> {
     pub compression: SifCompression,
     pub force: bool,
     pub dry_run: bool,
+    /// What the job reads. The output replaces none of it, and is no more open than any of it.
+    pub inputs: &'a [PathBuf],
+}
+
+/// Complete files that still have their hidden names, in the order in which they must appear.
+#[derive(Default)]
+pub struct Staged {
+    pub files: Vec<Partial>,
+    pub notes: Vec<String>,
 }
 
 impl Request<'_> {
-    pub fn ensure_free(&self, inputs: &[PathBuf]) -> Result<()> {
-        atomic::ensure_free(self.path, self.format == OutputFormat::Oci, self.force || self.dry_run, inputs)
+    pub fn ensure_free(&self) -> Result<()> {
+        place::ensure_free(self.path, self.format == OutputFormat::Oci, self.force || self.dry_run, self.inputs)
     }
 }
 
@@ -77,19 +89,15 @@ impl<'a> Writer<'a> {
         }
     }
 
-    pub fn finish(self, subject: &mut Subject, changes: &[Change]) -> Result<Output> {
+    pub fn finish(self, subject: &mut Subject, changes: &[Change]) -> Result<(Output, Vec<Partial>)> {
         let Self { request, site, resources, .. } = self;
-        let notes = match request.format {
+        let Staged { files, notes } = match request.format {
             OutputFormat::Sif => sif::finish(self.sif, request, subject, changes, resources)?,
             OutputFormat::Def => definition::write(request, subject, self.buildable_config, site, resources)?,
             _ => archive::write(request, subject, site, resources)?,
         };
-        Ok(Output {
-            path: request.path.to_string_lossy().into(),
-            format: request.format,
-            written: !request.dry_run,
-            notes,
-        })
+        let path = request.path.to_string_lossy().into();
+        Ok((Output { path, format: request.format, written: !request.dry_run, notes }, files))
     }
 }
 

@@ -165,6 +165,28 @@ pub fn base_name(typed: &str) -> String {
     Some(plain.trim_start_matches(['.', '-'])).filter(|name| !name.is_empty()).unwrap_or("image").to_owned()
 }
 
+/// The files and folders that a typed input stands for. One that does not exist counts too: it may be about to.
+pub fn local_paths(typed: &Path) -> Vec<PathBuf> {
+    let path = match Input::parse(typed) {
+        Ok(Input::Local { path, .. }) => path,
+        Ok(Input::Stdin | Input::Registry(_)) => return Vec::new(),
+        Err(_) => typed.to_owned(),
+    };
+    match image_of_definition(&path).ok().flatten() {
+        Some(Input::Local { path: image, .. }) => vec![path, image],
+        _ => vec![path],
+    }
+}
+
+/// Nothing where the file is not a definition file.
+fn image_of_definition(path: &Path) -> Result<Option<Input>> {
+    if !Blob::open(path).is_ok_and(|blob| Definition::is_in(&blob)) {
+        return Ok(None);
+    }
+    let image = Definition::parse(&read_typed_file(path)?)?.image()?;
+    Input::parse(Path::new(&image)).map(Some)
+}
+
 /// Changes when a file, or anything in a folder, changes in size or time.
 pub fn stamp(path: &Path) -> Result<String> {
     let mut hasher = Hasher::new(None);
@@ -184,11 +206,11 @@ pub fn version(typed: &str, settings: &registry::Settings, resources: &Resources
         Input::Registry(reference) => Ok(registry::resolve(&reference, settings, resources)?.to_string()),
         Input::Local { path, .. } => stamp(&path),
     };
-    match Input::parse(Path::new(typed))? {
-        Input::Local { path, .. } if Blob::open(&path).is_ok_and(|blob| Definition::is_in(&blob)) => {
-            let image = Definition::parse(&read_typed_file(&path)?)?.image()?;
-            Ok(format!("{} {}", stamp(&path)?, of_image(Input::parse(Path::new(&image))?)?))
-        }
-        image => of_image(image),
+    let input = Input::parse(Path::new(typed))?;
+    if let Input::Local { path, .. } = &input
+        && let Some(image) = image_of_definition(path)?
+    {
+        return Ok(format!("{} {}", stamp(path)?, of_image(image)?));
     }
+    of_image(input)
 }

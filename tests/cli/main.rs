@@ -11,6 +11,7 @@ mod forms;
 mod generated;
 mod limits;
 mod mock_registry;
+mod no_loss;
 mod registry;
 mod reports;
 mod sif;

@@ -6,7 +6,7 @@ mod metadata;
 use std::os::unix::fs::FileExt;
 
 use super::atomic::Partial;
-use super::{Request, launcher, squashfs};
+use super::{Request, Staged, launcher, squashfs};
 use crate::blob::Blob;
 use crate::error::{Doing, Error, Result};
 use crate::image::digest::{Digest, Hasher};
@@ -34,7 +34,7 @@ pub struct SifWriter {
 
 impl SifWriter {
     pub fn new(request: Request, resources: &Resources) -> Result<Self> {
-        let partial = Partial::file(request.path, 0o777)?;
+        let partial = Partial::file(request.path, 0o777, request.inputs)?;
         let target = squashfs::Target {
             file: partial.file.try_clone()?.into(),
             offset: PARTITION_OFFSET,
@@ -60,18 +60,19 @@ pub fn finish(
     subject: &mut Subject,
     changes: &[Change],
     resources: &Resources,
-) -> Result<Vec<String>> {
+) -> Result<Staged> {
     launcher::install_everything(subject)?;
     let objects = metadata::objects(subject, changes)?;
     if objects.len() >= DESCRIPTORS {
         return Err(Error::new(format!("the SIF has more than the {DESCRIPTORS} objects that can be written")));
     }
+    let mut files = Vec::new();
     if let Some(SifWriter { contents, partial }) = writer {
         let time = subject.source.config.created().and_then(|time| u32::try_from(time.as_second()).ok()).unwrap_or(0);
         let (target, data, stored) = contents.complete(subject, resources)?;
         let size = squashfs::write_tables(&target, &subject.rootfs, &data, &stored, time)?;
         write_container(&partial, subject, size, &objects, time.into()).doing(|| partial.cannot_write())?;
-        partial.commit(request.force)?;
+        files.push(partial);
     }
     let has_signature = subject.source.sif_objects.iter().any(|object| object.kind == sif::SIGNATURE);
     let lost_xattrs = squashfs::unsupported_xattrs(&subject.rootfs);
@@ -91,7 +92,8 @@ pub fn finish(
             format!("{} that SquashFS cannot hold, such as ACLs, were left out", count(lost_xattrs, "xattr")),
         ),
     ];
-    Ok(notes.into_iter().filter(|(applies, _)| *applies).map(|(_, note)| note).collect())
+    let notes = notes.into_iter().filter(|(applies, _)| *applies).map(|(_, note)| note).collect();
+    Ok(Staged { files, notes })
 }
 
 fn padded<const N: usize>(bytes: &[u8]) -> [u8; N] {
