@@ -13,6 +13,8 @@ use crate::{limits, text};
 #[derive(Clone, Debug)]
 enum Backing {
     File(Arc<File>),
+    /// A file that each reader opens for itself.
+    Closed(Arc<Path>),
     Memory(Arc<[u8]>),
 }
 
@@ -35,8 +37,19 @@ impl Blob {
         open().doing(|| format!("cannot open {}", path.display()))
     }
 
+    /// Holds no descriptor, since a folder may have more wheels or layers than a process has descriptors.
+    pub fn closed(path: &Path) -> Result<Self> {
+        Ok(Self { backing: Backing::Closed(path.into()), ..Self::open(path)? })
+    }
+
     pub fn of_file(file: File) -> Result<Self> {
-        Ok(Self { size: file.metadata()?.len(), offset: 0, backing: Backing::File(Arc::new(file)) })
+        Self::of_end(Arc::new(file), 0)
+    }
+
+    /// From `offset` to where the file now ends.
+    pub fn of_end(file: Arc<File>, offset: u64) -> Result<Self> {
+        let size = file.metadata()?.len().saturating_sub(offset);
+        Ok(Self { backing: Backing::File(file), offset, size })
     }
 
     pub fn of_bytes(bytes: impl Into<Arc<[u8]>>) -> Self {
@@ -45,14 +58,14 @@ impl Blob {
     }
 
     /// Copies a stream to a nameless temporary file.
-    pub fn spool(stream: &mut dyn Read, resources: &Resources) -> Result<Self> {
+    pub fn spool(stream: &mut dyn Read, most_bytes: u64, resources: &Resources) -> Result<Self> {
         let mut file = resources.scratch_file()?;
         let (mut buffer, mut total) = (vec![0; 1 << 20], 0);
         loop {
             let length = read_fully(stream, &mut buffer)?;
             total += length as u64;
-            if total > limits::DECOMPRESSED_BYTES {
-                bail!("it expands beyond the limit of {}", text::size(limits::DECOMPRESSED_BYTES));
+            if total > most_bytes {
+                bail!("it expands beyond the limit of {} for an input of its size", text::size(most_bytes));
             }
             if length == 0 {
                 return Self::of_file(file);
@@ -106,6 +119,12 @@ impl Read for BlobReader {
         let at = self.blob.offset + self.position;
         let length = match &self.blob.backing {
             Backing::File(file) => file.read_at(&mut buffer[..wanted], at)?,
+            Backing::Closed(path) => {
+                let file = File::open(path)?;
+                let length = file.read_at(&mut buffer[..wanted], at)?;
+                self.blob.backing = Backing::File(Arc::new(file));
+                length
+            }
             Backing::Memory(bytes) => (&bytes[at as usize..]).read(&mut buffer[..wanted])?,
         };
         if length == 0 {
@@ -151,4 +170,9 @@ pub fn little_endian(bytes: &[u8], offset: usize, width: usize) -> Option<u64> {
 /// The text before the first NUL.
 pub fn c_string(bytes: &[u8]) -> String {
     String::from_utf8_lossy(&bytes[..memchr::memchr(0, bytes).unwrap_or(bytes.len())]).into_owned()
+}
+
+pub fn is_all_zeros(bytes: &[u8]) -> bool {
+    // In pieces, so that the compiler checks many bytes at once and other data still ends the search early.
+    bytes.chunks(256).all(|piece| piece.iter().fold(0, |any, byte| any | byte) == 0)
 }

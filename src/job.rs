@@ -7,10 +7,12 @@ use crate::analysis::{Wishes, launch};
 use crate::engine::{Engine, matching_rules};
 use crate::error::{Doing, Result, bail};
 use crate::image::platform::Platform;
+use crate::layer::Layer;
 use crate::options::{FixOptions, Options, OutputFormat, SifCompression};
 use crate::output::atomic::Partial;
 use crate::output::{self, Writer};
 use crate::plan::{self, Requests};
+use crate::process_limits;
 use crate::report::Report;
 use crate::resources::Resources;
 use crate::shell::quote_if_needed;
@@ -66,7 +68,7 @@ impl Job {
         Ok(Self {
             engine: Engine::new(site, wishes, &options.select, &options.ignore)?,
             resources: Resources {
-                jobs: options.jobs.unwrap_or(defaults.jobs).max(1),
+                jobs: options.jobs.unwrap_or(defaults.jobs).clamp(1, process_limits::most_jobs()),
                 tmpdir: options.tmpdir.clone().unwrap_or(defaults.tmpdir),
                 progress: options.progress.clone(),
             },
@@ -216,6 +218,7 @@ impl Fixer {
         let inputs = source.paths.clone();
         let request = output::Request { inputs: &inputs, ..request };
         request.ensure_free()?;
+        let stamps_before = unverified_stamps(&source);
         let mut writer = Writer::new(request, &job.engine.site, &job.resources)?;
         let mut subject = Subject::read(source, &job.resources, writer.sink())
             .map_err(|error| writer.explain(error, &title(input)))?;
@@ -237,10 +240,21 @@ impl Fixer {
         );
         let (mut written, files) = writer.finish(&mut subject, &changes)?;
         written.notes.splice(0..0, notes);
+        if unverified_stamps(&subject.source) != stamps_before {
+            bail!("{}: the input changed while it was read; run again when nothing writes to it", title(input));
+        }
         let report = job.report(&subject, &typed, |_| output::build_steps(&job.engine.site, path, format));
         let report = Report { changes, output: Some(written), ..report };
         Ok((report.masked(&[secrets, secrets::find(&subject)].concat()), files))
     }
+}
+
+/// Where no digest vouches for an input, only its times can show that a file was torn by a write.
+fn unverified_stamps(source: &Source) -> Vec<Option<String>> {
+    if source.layers.iter().all(Layer::has_digest) {
+        return Vec::new();
+    }
+    source.paths.iter().map(|path| input::strict_stamp(path).ok()).collect()
 }
 
 fn ensure_convertible(source: &Source, format: OutputFormat) -> Result<()> {

@@ -35,6 +35,7 @@ mod limits;
 mod options;
 mod output;
 mod plan;
+mod process_limits;
 mod report;
 mod resources;
 mod rootfs;

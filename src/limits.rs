@@ -35,3 +35,25 @@ pub const ZIP_MEMBERS: usize = 250_000;
 /// A metadata file that is read whole, such as RECORD or the loader cache.
 pub const KEPT_FILE_BYTES: u64 = 16 * MIB;
 pub const SCRIPT_BYTES: u64 = MIB;
+/// Folders that paths imply and no entry lists, beyond one for each entry.
+pub const IMPLIED_FOLDERS: u64 = 100_000;
+/// Empty blocks in an ELF file or wheel that is inspected. A sparse file has them for free.
+pub const INSPECTED_ZEROS: u64 = GIB;
+
+/// How much a small input may grow to: a fixed allowance, and a multiple of its own size.
+pub struct Expansion {
+    pub allowance: u64,
+    pub factor: u64,
+}
+
+impl Expansion {
+    pub fn of(&self, stored_bytes: u64) -> u64 {
+        stored_bytes.saturating_mul(self.factor).saturating_add(self.allowance).min(DECOMPRESSED_BYTES)
+    }
+}
+
+/// A wheel, or a compressed archive that goes to `--tmpdir`. The factor is beyond what deflate can reach.
+pub const ARCHIVE_EXPANSION: Expansion = Expansion { allowance: 256 * MIB, factor: 1100 };
+/// A stream whose decoder may keep all of its output in memory.
+pub const LONG_WINDOW_EXPANSION: Expansion = Expansion { allowance: 64 * MIB, factor: 200 };
+pub const METADATA_EXPANSION: Expansion = Expansion { allowance: 64 * MIB, factor: 64 };

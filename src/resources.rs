@@ -75,7 +75,10 @@ pub fn in_parallel<T: Sync, R: Send>(
     };
     std::thread::scope(|scope| {
         for _ in 1..lanes.min(items.len()) {
-            scope.spawn(lane);
+            // Under `ulimit -u`, the threads that did start do all the work.
+            if std::thread::Builder::new().spawn_scoped(scope, lane).is_err() {
+                break;
+            }
         }
         lane();
     });

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use crate::error::{Doing, Result, bail};
 use crate::facts::{Facts, Inspector};
-use crate::layer::{Entry, EntryKind, Layer, Verified};
+use crate::layer::{Content, Dialect, Entry, EntryKind, Layer, Verified};
 use crate::resources::{Event, Resources, in_parallel};
 use crate::{limits, text};
 
@@ -36,18 +36,27 @@ pub struct LayerScan {
 /// Takes file contents while they are inspected. Layers come newest first.
 pub trait Sink {
     /// Whether to send the entry's bytes. If so, `block` follows until they are all sent.
-    fn begin(&mut self, place: Place, entry: &Entry) -> bool;
+    fn begin(&mut self, place: Place, entry: &Entry, dialect: Dialect) -> bool;
     fn block(&mut self, bytes: &[u8]) -> Result<()>;
     fn end_layer(&mut self, layer: u32, records: &[Record]);
 }
 
-#[derive(Default)]
+/// What the records of all layers may take, which is what stays in memory.
 struct Budget {
     entries: AtomicU64,
     bytes: AtomicU64,
+    most_bytes: u64,
 }
 
 impl Budget {
+    fn for_layers(layers: &[Layer]) -> Self {
+        let mut most_bytes = limits::METADATA_BYTES;
+        if !layers.iter().any(|layer| matches!(layer.content, Content::Folder(_))) {
+            most_bytes = most_bytes.min(limits::METADATA_EXPANSION.of(layers.iter().map(Layer::stored_size).sum()));
+        }
+        Self { entries: AtomicU64::new(0), bytes: AtomicU64::new(0), most_bytes }
+    }
+
     fn charge(&self, record: &Record) -> Result<()> {
         let Entry { path, kind, meta } = &record.entry;
         let target = if let EntryKind::Symlink(to) | EntryKind::Hardlink(to) = kind { to.as_os_str().len() } else { 0 };
@@ -59,8 +68,11 @@ impl Budget {
         if self.entries.fetch_add(1, Ordering::Relaxed) >= limits::ENTRIES {
             bail!("the image has more entries than the limit of {}", limits::ENTRIES);
         }
-        if self.bytes.fetch_add(bytes, Ordering::Relaxed) + bytes > limits::METADATA_BYTES {
-            bail!("the image's names and metadata exceed the limit of {}", text::size(limits::METADATA_BYTES));
+        if self.bytes.fetch_add(bytes, Ordering::Relaxed) + bytes > self.most_bytes {
+            bail!(
+                "the image's names and metadata exceed the limit of {} for an input of its size",
+                text::size(self.most_bytes)
+            );
         }
         Ok(())
     }
@@ -69,7 +81,7 @@ impl Budget {
 pub fn scan(layers: &[Layer], resources: &Resources, sink: Option<&mut dyn Sink>) -> Result<Vec<LayerScan>> {
     let name = if sink.is_some() { "converting" } else { "reading" };
     resources.progress.tell(Event::Stage { name, bytes: layers.iter().map(Layer::stored_size).sum() });
-    let budget = Budget::default();
+    let budget = Budget::for_layers(layers);
     let mut order: Vec<usize> = (0..layers.len()).rev().collect();
     let one = |index: usize, sink: Option<&mut dyn Sink>| {
         let scanned = scan_layer(&layers[index], index as u32, resources, &budget, sink);
@@ -102,7 +114,10 @@ fn scan_layer(
     let mut inspector = Inspector::new(resources, false);
     let verified = layer.walk(resources, &mut |entry, body| {
         let place = Place { layer: index, entry: records.len() as u32 };
-        let facts = match (&entry.kind, sink.as_mut().and_then(|sink| sink.begin(place, &entry).then_some(sink))) {
+        let facts = match (
+            &entry.kind,
+            sink.as_mut().and_then(|sink| sink.begin(place, &entry, layer.dialect).then_some(sink)),
+        ) {
             (&EntryKind::File { size }, Some(sink)) => {
                 inspector.inspect(&entry.path, size, body, Some(&mut |bytes| sink.block(bytes)))?
             }

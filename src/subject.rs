@@ -11,7 +11,7 @@ use crate::image::env::{Env, EnvEntry};
 use crate::image::platform::Architecture;
 use crate::launcher::runscript::{self, Command};
 use crate::launcher::{EXACT_ENV, IMAGE_ENV, LABELS, RUNSCRIPT, env_script, setup_block};
-use crate::layer::{Entry, EntryKind, Meta, Verified, clean_path};
+use crate::layer::{Dialect, Entry, EntryKind, Meta, Verified, clean_path};
 use crate::limits;
 use crate::resources::{Resources, in_parallel};
 use crate::rootfs::Rootfs;
@@ -45,9 +45,9 @@ impl Subject {
             (0..).zip(scan::scan(&source.layers, resources, sink)?.into_iter().zip(&source.layers))
         {
             verified.extend(scan.verified);
-            rootfs.apply_layer(index, scan.records, layer.is_estargz)?;
+            rootfs.apply_layer(index, scan.records, layer.dialect)?;
         }
-        rootfs.apply_layer(0, loose_wheels(&source, resources)?, false)?;
+        rootfs.apply_layer(0, loose_wheels(&source, resources)?, Dialect::Literal)?;
         if let Some(block) = source.definition.as_ref().and_then(|definition| definition.block()) {
             setup_block::replay(block, &mut rootfs).doing(|| "its block of repairs")?;
         }

@@ -14,6 +14,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
+use signal_hook::iterator::Signals;
 
 use crate::error::{Doing, Result};
 use crate::output::atomic;
@@ -107,13 +108,17 @@ fn remove_partial_outputs_on_signals() {
     // SIGXFSZ is caught only so that a write past a file size limit fails as an error.
     // SIGHUP is left alone without a terminal, where `nohup` may have asked for it to be ignored.
     let hangup = std::io::IsTerminal::is_terminal(&std::io::stdout()).then_some(SIGHUP);
-    let Ok(mut signals) = signal_hook::iterator::Signals::new([SIGINT, SIGTERM, SIGXFSZ].into_iter().chain(hangup))
-    else {
-        return;
-    };
-    std::thread::spawn(move || {
+    // The thread comes first: a signal that is caught and that no thread reads would be ignored.
+    let (send_signals, registered) = std::sync::mpsc::channel::<Signals>();
+    let watcher = std::thread::Builder::new().spawn(move || {
+        let Ok(mut signals) = registered.recv() else { return };
         for signal in signals.forever().filter(|&signal| signal != SIGXFSZ) {
             atomic::abandon_all(|| drop(signal_hook::low_level::emulate_default_handler(signal)));
         }
     });
+    if watcher.is_ok()
+        && let Ok(signals) = Signals::new([SIGINT, SIGTERM, SIGXFSZ].into_iter().chain(hangup))
+    {
+        let _ = send_signals.send(signals);
+    }
 }

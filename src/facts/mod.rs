@@ -10,12 +10,13 @@ pub mod script;
 pub mod wheel;
 
 use std::fs::File;
-use std::io::{Read, Write};
+use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use crate::blob::{Blob, read_fully};
+use crate::blob::{Blob, is_all_zeros, read_fully};
 use crate::error::{Doing, Result, bail};
 use crate::resources::Resources;
 use crate::{limits, text};
@@ -121,8 +122,8 @@ impl<'a> Inspector<'a> {
         mut tee: Option<&mut Tee>,
     ) -> Result<Option<Facts>> {
         let mut length = next_block(body, &mut self.block, size)?;
-        let interest = interest(path, &self.block[..length]);
-        let most = match interest {
+        let mut interest = interest(path, &self.block[..length]);
+        let mut most = match interest {
             Some(Interest::Elf | Interest::Wheel) => u64::MAX,
             Some(Interest::Script | Interest::Credential(_)) => limits::SCRIPT_BYTES,
             Some(_) => limits::KEPT_FILE_BYTES,
@@ -131,18 +132,29 @@ impl<'a> Inspector<'a> {
         let spools = interest == Some(Interest::Wheel) || (interest == Some(Interest::Elf) && self.spools_elf);
         let mut spool = if spools { Some(self.resources.scratch_file()?) } else { None };
         let (mut kept, mut gpu, mut position) = (Vec::new(), gpu::Scanner::default(), 0);
+        let mut zeros = 0;
         self.window.reset(size);
         while length > 0 {
             let block = &self.block[..length];
             if let Some(tee) = &mut tee {
                 tee(block)?;
             }
+            let is_hole = most == u64::MAX && is_all_zeros(block);
+            if is_hole {
+                zeros += length as u64;
+            }
+            if zeros > limits::INSPECTED_ZEROS {
+                interest = None;
+                spool = None;
+                most = 0;
+            }
             if interest == Some(Interest::Elf) {
                 gpu.feed(block);
             }
             if let Some(file) = &mut spool {
-                file.write_all(block)
-                    .doing(|| format!("cannot write to {} (see --tmpdir)", self.resources.tmpdir.display()))?;
+                let written =
+                    if is_hole { file.set_len(position + length as u64) } else { file.write_all_at(block, position) };
+                written.doing(|| format!("cannot write to {} (see --tmpdir)", self.resources.tmpdir.display()))?;
             } else if interest == Some(Interest::Elf) {
                 self.window.feed(position, block);
             } else if position < most {
@@ -152,6 +164,10 @@ impl<'a> Inspector<'a> {
             }
             position += length as u64;
             length = next_block(body, &mut self.block, size - position)?;
+        }
+        if zeros > limits::INSPECTED_ZEROS {
+            let limit = text::size(limits::INSPECTED_ZEROS);
+            return Ok(Some(Facts::Unreadable(format!("it has more zeros than the limit of {limit}"))));
         }
         let Some(interest) = interest else { return Ok(None) };
         Ok(match interest {

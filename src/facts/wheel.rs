@@ -59,8 +59,9 @@ pub fn read(blob: &Blob, resources: &Resources) -> Result<Wheel> {
     refuse_too_many_members(stated_members(blob)?)?;
     let mut archive = ZipArchive::new(BufReader::new(blob.reader())).doing(|| "it is not a whole zip file")?;
     refuse_too_many_members(archive.len() as u64)?;
-    if archive.decompressed_size().is_some_and(|size| size > limits::DECOMPRESSED_BYTES.into()) {
-        bail!("it expands beyond the limit of {}", text::size(limits::DECOMPRESSED_BYTES));
+    let most_bytes = limits::ARCHIVE_EXPANSION.of(blob.size);
+    if archive.decompressed_size().is_some_and(|size| size > most_bytes.into()) {
+        bail!("it expands beyond the limit of {} for a wheel of its size", text::size(most_bytes));
     }
     let mut wheel = Wheel::default();
     let mut inspectors = [Inspector::new(resources, false), Inspector::new(resources, true)];

@@ -4,6 +4,13 @@ use std::io::{self, BufRead, Read};
 
 use flate2::bufread::GzDecoder;
 
+use crate::{limits, text};
+
+/// The largest zstd window that is taken without asking how far the stream expands: 32 MiB.
+const USUAL_WINDOW_LOG: u32 = 25;
+/// `zstd --long=31` is in real use. Only the part of the window that fills takes memory.
+const LONGEST_WINDOW_LOG: u32 = 31;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Compression {
     None,
@@ -35,35 +42,68 @@ impl Compression {
     }
 
     /// Reads every member or frame of the stream.
-    pub fn decoder<'a>(self, stream: impl BufRead + Send + 'a) -> io::Result<Box<dyn Read + Send + 'a>> {
+    pub fn decoder<'a>(
+        self,
+        mut stream: impl BufRead + Send + 'a,
+        stored_bytes: u64,
+    ) -> io::Result<Box<dyn Read + Send + 'a>> {
+        let has_long_window = match self {
+            Self::Zstd => zstd_window_log(stream.fill_buf()?).is_none_or(|log| log > USUAL_WINDOW_LOG),
+            other => other == Self::Xz,
+        };
         let decoder: Box<dyn Read + Send> = match self {
             Self::None => return Ok(Box::new(stream)),
             Self::Gzip => Box::new(GzipMembers(Some(GzDecoder::new(stream)))),
             Self::Zstd => {
                 let mut decoder = zstd::Decoder::with_buffer(stream)?;
-                // `zstd --long=31` is in real use; only the part of the window that fills takes memory.
-                decoder.window_log_max(31)?;
+                decoder.window_log_max(if has_long_window { LONGEST_WINDOW_LOG } else { USUAL_WINDOW_LOG + 2 })?;
                 Box::new(decoder)
             }
             Self::Xz => Box::new(lzma_rust2::XzReader::new(stream, true)),
             Self::Bzip2 => Box::new(bzip2::bufread::MultiBzDecoder::new(stream)),
         };
-        Ok(Box::new(Explained { decoder, compression: self }))
+        let most_bytes = if has_long_window { limits::LONG_WINDOW_EXPANSION.of(stored_bytes) } else { u64::MAX };
+        Ok(Box::new(Guarded { decoder, compression: self, bytes: 0, most_bytes }))
     }
 }
 
-/// A decoder's own errors do not say that the data is at fault.
-struct Explained<'a> {
-    decoder: Box<dyn Read + Send + 'a>,
-    compression: Compression,
+/// From a frame's header. Nothing where the stream begins with another kind of frame.
+fn zstd_window_log(head: &[u8]) -> Option<u32> {
+    const SINGLE_SEGMENT: u8 = 0x20;
+    let [0x28, 0xb5, 0x2f, 0xfd, flags, window, ..] = *head else { return None };
+    if flags & SINGLE_SEGMENT == 0 {
+        return Some(10 + u32::from(window >> 3));
+    }
+    // The window is the whole content.
+    let content_bytes = zstd::zstd_safe::get_frame_content_size(head).ok()??;
+    Some(content_bytes.max(1).ilog2())
 }
 
-impl Read for Explained<'_> {
+/// Stops a decoder at a limit, and says in its errors that the data is at fault.
+struct Guarded<'a> {
+    decoder: Box<dyn Read + Send + 'a>,
+    compression: Compression,
+    bytes: u64,
+    most_bytes: u64,
+}
+
+impl Read for Guarded<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let name = self.compression.name();
-        self.decoder
-            .read(buffer)
-            .map_err(|cause| io::Error::other(format!("its {name} data is truncated or corrupt ({cause})")))
+        let length = self.decoder.read(buffer).map_err(|cause| match cause.to_string() {
+            text if text.contains("memory") => {
+                io::Error::other(format!("its {name} window does not fit in memory ({text})"))
+            }
+            text => io::Error::other(format!("its {name} data is truncated or corrupt ({text})")),
+        })?;
+        self.bytes += length as u64;
+        if self.bytes > self.most_bytes {
+            let limit = text::size(self.most_bytes);
+            return Err(io::Error::other(format!(
+                "it expands beyond the limit of {limit} for {name} data of its size with a long window; recompress it with gzip"
+            )));
+        }
+        Ok(length)
     }
 }
 
@@ -96,7 +136,7 @@ mod tests {
     use crate::testing::images::gzip;
 
     fn decode(bytes: &[u8]) -> io::Result<String> {
-        io::read_to_string(Compression::sniff(bytes).decoder(bytes)?)
+        io::read_to_string(Compression::sniff(bytes).decoder(bytes, bytes.len() as u64)?)
     }
 
     #[test]

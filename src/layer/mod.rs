@@ -108,8 +108,18 @@ pub struct Layer {
     pub digest: Option<Digest>,
     /// What the decompressed tar must hash to.
     pub diff_id: Option<Digest>,
-    /// An eStargz layer, whose table of contents is no part of the image.
-    pub is_estargz: bool,
+    pub dialect: Dialect,
+}
+
+/// Which names in a layer are instructions rather than files.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Dialect {
+    /// None: a SIF, sandbox or flat tar is a whole file system.
+    Literal,
+    /// Whiteouts, which begin with `.wh.`.
+    Oci,
+    /// Whiteouts, and eStargz's table of contents.
+    Estargz,
 }
 
 /// What a tar layer turned out to be. Both digests are SHA-256.
@@ -124,8 +134,13 @@ pub struct Verified {
 pub type Visit<'a> = dyn FnMut(Entry, &mut dyn Read) -> Result<()> + 'a;
 
 impl Layer {
-    pub fn unverified(content: Content) -> Self {
-        Self { content, digest: None, diff_id: None, is_estargz: false }
+    /// A whole file system, for which no digest vouches.
+    pub fn literal(content: Content) -> Self {
+        Self { content, digest: None, diff_id: None, dialect: Dialect::Literal }
+    }
+
+    pub fn has_digest(&self) -> bool {
+        self.digest.is_some() || self.diff_id.is_some()
     }
 
     pub fn stored_size(&self) -> u64 {
@@ -158,15 +173,21 @@ impl Layer {
         let expected = if is_plain { self.diff_id.as_ref().or(self.digest.as_ref()) } else { self.digest.as_ref() };
         let reported = Reported { inner: blob.reader(), progress: &resources.progress };
         let mut stored = Hashing { inner: reported, hasher: Hasher::new(expected) };
-        let mut decoded = compression.decoder(BufReader::with_capacity(1 << 17, &mut stored))?;
-        let diff_id = read_ahead::with(&mut decoded, resources.jobs > 1, |plain| {
+        let mut decoded = compression.decoder(BufReader::with_capacity(1 << 17, &mut stored), blob.size)?;
+        // Older podman and skopeo drop a tar's padding when they write zstd:chunked, and keep its old diff id.
+        let is_diff_id_binding = compression != Compression::Zstd || self.digest.is_none();
+        let expected_diff_id = self.diff_id.as_ref().filter(|_| is_diff_id_binding);
+        let (ending, diff_id) = read_ahead::with(&mut decoded, resources.jobs > 1, |plain| -> Result<_> {
             if is_plain {
-                return tar::walk(plain, visit).map(|()| None);
+                return Ok((tar::walk(plain, visit)?, None));
             }
-            let mut plain = Hashing { inner: plain, hasher: Hasher::new(self.diff_id.as_ref()) };
-            tar::walk(&mut plain, visit)?;
-            plain.hasher.finish().map(Some)
+            let mut plain = Hashing { inner: plain, hasher: Hasher::new(expected_diff_id) };
+            let ending = tar::walk(&mut plain, visit)?;
+            Ok((ending, Some(plain.hasher.finish()?)))
         })?;
+        if !self.has_digest() {
+            ending.ensure_only_padding()?;
+        }
         drop(decoded);
         io::copy(&mut stored, &mut io::sink())?;
         let digest = stored.hasher.finish()?;

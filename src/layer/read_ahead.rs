@@ -9,33 +9,43 @@ use crate::blob::read_fully;
 const CHUNK_BYTES: usize = 1 << 18;
 const CHUNKS_AHEAD: usize = 8;
 
-pub fn with<T>(stream: &mut (impl Read + Send), threaded: bool, consume: impl FnOnce(&mut dyn Read) -> T) -> T {
-    if !threaded {
-        return consume(&mut BufReader::with_capacity(CHUNK_BYTES, stream));
+/// Gives `consume` the stream's bytes. Without a second thread, wanted or not, they are read as it asks for them.
+pub fn with<T>(stream: &mut (impl Read + Send), threaded: bool, mut consume: impl FnMut(&mut dyn Read) -> T) -> T {
+    if threaded && let Some(result) = on_two_threads(stream, &mut consume) {
+        return result;
     }
+    consume(&mut BufReader::with_capacity(CHUNK_BYTES, stream))
+}
+
+fn on_two_threads<T>(stream: &mut (impl Read + Send), consume: impl FnOnce(&mut dyn Read) -> T) -> Option<T> {
     let (send_full, full) = bounded(CHUNKS_AHEAD);
-    let (spent, reusable) = bounded::<Vec<u8>>(CHUNKS_AHEAD + 2);
+    let (spent, reusable) = bounded(CHUNKS_AHEAD + 2);
     std::thread::scope(|scope| {
-        scope.spawn(move || {
-            loop {
-                let mut chunk = reusable.try_recv().unwrap_or_default();
-                chunk.resize(CHUNK_BYTES, 0);
-                let filled = read_fully(stream, &mut chunk);
-                let is_last = !matches!(filled, Ok(CHUNK_BYTES));
-                let message = filled.map(|length| {
-                    chunk.truncate(length);
-                    chunk
-                });
-                if send_full.send(message).is_err() || is_last {
-                    return;
-                }
-            }
-        });
+        std::thread::Builder::new().spawn_scoped(scope, move || fill_chunks(stream, &reusable, &send_full)).ok()?;
         // Dropping the reader ends the thread, also when `consume` stops early.
-        consume(&mut Chunks { full, spent, chunk: Vec::new(), position: 0 })
+        Some(consume(&mut Chunks { full, spent, chunk: Vec::new(), position: 0 }))
     })
 }
 
+fn fill_chunks(stream: &mut impl Read, reusable: &Receiver<Vec<u8>>, full: &Sender<io::Result<Vec<u8>>>) {
+    loop {
+        let mut chunk = reusable.try_recv().unwrap_or_default();
+        chunk.resize(CHUNK_BYTES, 0);
+        let length = match read_fully(stream, &mut chunk) {
+            Ok(length) => length,
+            Err(error) => {
+                let _ = full.send(Err(error));
+                return;
+            }
+        };
+        chunk.truncate(length);
+        if full.send(Ok(chunk)).is_err() || length < CHUNK_BYTES {
+            return;
+        }
+    }
+}
+
+/// The consumer's end: it takes full chunks, and hands spent ones back to be filled again.
 struct Chunks {
     full: Receiver<io::Result<Vec<u8>>>,
     spent: Sender<Vec<u8>>,

@@ -7,7 +7,7 @@ use tar_core::EntryType;
 use tar_core::parse::{Limits, ParseEvent, ParsedEntry, Parser};
 
 use super::{Entry, EntryKind, Meta, Special, Visit, clean_path, path_of};
-use crate::blob::{Blob, read_fully};
+use crate::blob::{Blob, is_all_zeros, read_fully};
 use crate::error::{Doing, Result, bail};
 use crate::{limits, text};
 
@@ -108,7 +108,50 @@ fn header(parsed: &ParsedEntry, sparse: Option<(Vec<Range<u64>>, u64)>) -> Resul
 }
 
 /// Reads the stream to its very end. A missing end marker or final padding is accepted, as real builders omit them.
-pub fn walk(stream: &mut dyn Read, visit: &mut Visit) -> Result<()> {
+pub fn walk(stream: &mut dyn Read, visit: &mut Visit) -> Result<Ending> {
+    let mut counted = stream.take(u64::MAX);
+    walk_members(&mut counted, visit)?;
+    let members_bytes = u64::MAX - counted.limit();
+
+    let mut ending = Ending { total_bytes: members_bytes, trailing_bytes: 0, has_trailing_data: false };
+    let mut piece = vec![0; 1 << 14];
+    while let length @ 1.. = read_fully(&mut counted, &mut piece)? {
+        ending.total_bytes += length as u64;
+        ending.trailing_bytes += length as u64;
+        ending.has_trailing_data |= !is_all_zeros(&piece[..length]);
+        if ending.trailing_bytes > limits::TRAILING_BYTES {
+            bail!("more than the limit of {} follows the end of the tar", text::size(limits::TRAILING_BYTES));
+        }
+    }
+    Ok(ending)
+}
+
+/// What follows a tar's end marker. Where no digest vouches for the tar, this is the only sign that a page of zeros
+/// has ended it early.
+pub struct Ending {
+    total_bytes: u64,
+    trailing_bytes: u64,
+    has_trailing_data: bool,
+}
+
+impl Ending {
+    pub fn ensure_only_padding(&self) -> Result<()> {
+        const USUAL_RECORD: u64 = 20 * BLOCK;
+        let end = self.total_bytes - self.trailing_bytes;
+        if self.has_trailing_data {
+            bail!("it is corrupt: the tar ends at byte {end}, and more data follows");
+        }
+        // A writer pads to a whole record, which is of the usual size or else a power of two.
+        let record = (self.trailing_bytes + 1).next_power_of_two();
+        let fills_a_record = record <= limits::MIB && self.total_bytes.is_multiple_of(record);
+        if self.trailing_bytes >= USUAL_RECORD && !fills_a_record {
+            bail!("it is corrupt: the tar ends at byte {end}, and the rest is zeros, as after a broken download");
+        }
+        Ok(())
+    }
+}
+
+fn walk_members(stream: &mut dyn Read, visit: &mut Visit) -> Result<()> {
     let mut discarded = vec![0; 1 << 16];
     while let Next::Header(header) = next_header(stream)? {
         let Header { entry, stored_size, extents, raw_path } = *header;
@@ -121,9 +164,6 @@ pub fn walk(stream: &mut dyn Read, visit: &mut Visit) -> Result<()> {
         }
         while body.read(&mut discarded)? > 0 {}
         read_fully(stream, &mut discarded[..(stored_size.wrapping_neg() % BLOCK) as usize])?;
-    }
-    if io::copy(&mut stream.take(limits::TRAILING_BYTES + 1), &mut io::sink())? > limits::TRAILING_BYTES {
-        bail!("more than the limit of {} follows the end of the tar", text::size(limits::TRAILING_BYTES));
     }
     Ok(())
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, BufReader, BufWriter, Read, Write};
 use std::path::Path;
+use std::sync::Arc;
 
 use oci_spec::distribution::Reference;
 use oci_spec::image::MediaType;
@@ -12,7 +13,7 @@ use serde_json::{Value, json};
 use super::atomic::Partial;
 use super::{Request, Staged, launcher, repair_layer};
 use crate::blob::{Blob, read_fully};
-use crate::error::{Doing, Result};
+use crate::error::{Doing, Result, bail};
 use crate::image::digest::{Digest, Hasher, Hashing, digest_of_stream};
 use crate::image::platform::Platform;
 use crate::layer::compression::Compression;
@@ -20,6 +21,7 @@ use crate::layer::{Content, Reported, Verified};
 use crate::options::OutputFormat;
 use crate::resources::{Event, Resources, in_parallel};
 use crate::site::Site;
+use crate::source::Form;
 use crate::subject::Subject;
 use crate::text::list;
 
@@ -60,6 +62,7 @@ pub fn write(request: Request, subject: &mut Subject, site: &Site, resources: &R
 }
 
 pub fn stage(request: Request, subject: &mut Subject, site: &Site, resources: &Resources) -> Result<Partial> {
+    ensure_no_whiteout_names(subject)?;
     let is_folder = request.format == OutputFormat::Oci;
     let partial = if is_folder {
         Partial::folder(request.path, request.inputs)?
@@ -75,6 +78,22 @@ pub fn stage(request: Request, subject: &mut Subject, site: &Site, resources: &R
     };
     written.doing(|| partial.cannot_write())?;
     Ok(partial)
+}
+
+/// A flat tar becomes a layer as it stands, and in a layer such a name deletes a file instead of being one.
+fn ensure_no_whiteout_names(subject: &Subject) -> Result<()> {
+    let mut found = None;
+    if subject.source.form == Form::Flat {
+        subject.rootfs.walk_all(|path, _| {
+            if path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b".wh.")) {
+                found = Some(path.to_owned());
+            }
+        });
+    }
+    match found {
+        Some(path) => bail!("{} would be lost, because a layer cannot hold that name; write a .sif", path.display()),
+        None => Ok(()),
+    }
 }
 
 fn members(subject: &mut Subject, site: &Site, resources: &Resources, is_docker_archive: bool) -> Result<Members> {
@@ -152,21 +171,41 @@ fn readable_layers(subject: &Subject, site: &Site, resources: &Resources) -> Res
         .layers
         .iter()
         .filter_map(|layer| if let Content::Tar(blob) = &layer.content { Some(blob) } else { None });
-    let readable = |(blob, layer): (&Blob, &Verified)| match layer.compression {
-        Compression::None | Compression::Gzip => Ok((blob.clone(), layer.clone())),
-        Compression::Zstd if reads_zstd => Ok((blob.clone(), layer.clone())),
-        _ => to_gzip(blob, layer, resources)
-            .doing(|| format!("cannot recompress a layer in {} (see --tmpdir)", resources.tmpdir.display())),
-    };
-    blobs.zip(&subject.verified).map(readable).collect()
+    // One file for all, since an image may have more layers than a process has descriptors.
+    let mut scratch = None;
+    let mut layers = Vec::new();
+    for (blob, layer) in blobs.zip(&subject.verified) {
+        let is_readable = match layer.compression {
+            Compression::None | Compression::Gzip => true,
+            Compression::Zstd => reads_zstd,
+            Compression::Xz | Compression::Bzip2 => false,
+        };
+        if is_readable {
+            layers.push((blob.clone(), layer.clone()));
+            continue;
+        }
+        let file = match &scratch {
+            Some(file) => file,
+            None => scratch.insert(Arc::new(resources.scratch_file()?)),
+        };
+        let recompressed = to_gzip(blob, layer, file, resources);
+        layers.push(
+            recompressed
+                .doing(|| format!("cannot recompress a layer in {} (see --tmpdir)", resources.tmpdir.display()))?,
+        );
+    }
+    Ok(layers)
 }
 
-fn to_gzip(blob: &Blob, layer: &Verified, resources: &Resources) -> Result<(Blob, Verified)> {
+/// Appends to `scratch`.
+fn to_gzip(blob: &Blob, layer: &Verified, scratch: &Arc<File>, resources: &Resources) -> Result<(Blob, Verified)> {
     resources.progress.tell(Event::Stage { name: "recompressing", bytes: blob.size });
     let stored = BufReader::with_capacity(1 << 17, Reported { inner: blob.reader(), progress: &resources.progress });
-    let mut plain = Hashing { inner: layer.compression.decoder(stored)?, hasher: Hasher::new(Some(&layer.diff_id)) };
-    let (mut file, mut hasher, mut batch) =
-        (resources.scratch_file()?, Hasher::new(None), vec![0; 16 * GZIP_PIECE_BYTES]);
+    let mut plain =
+        Hashing { inner: layer.compression.decoder(stored, blob.size)?, hasher: Hasher::new(Some(&layer.diff_id)) };
+    let start = scratch.metadata()?.len();
+    let mut hasher = Hasher::new(None);
+    let mut batch = vec![0; 16 * GZIP_PIECE_BYTES];
     let compress = |piece: &&[u8]| {
         let mut compressor = libdeflater::Compressor::new(libdeflater::CompressionLvl::default());
         let mut member = vec![0; compressor.gzip_compress_bound(piece.len())];
@@ -179,11 +218,11 @@ fn to_gzip(blob: &Blob, layer: &Verified, resources: &Resources) -> Result<(Blob
             in_parallel(&batch[..length].chunks(GZIP_PIECE_BYTES).collect::<Vec<_>>(), resources.jobs, compress)?
         {
             hasher.update(&member);
-            file.write_all(&member)?;
+            (&**scratch).write_all(&member)?;
         }
     }
     Ok((
-        Blob::of_file(file)?,
+        Blob::of_end(scratch.clone(), start)?,
         Verified { digest: hasher.finish()?, diff_id: plain.hasher.finish()?, compression: Compression::Gzip },
     ))
 }

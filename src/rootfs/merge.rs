@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use super::{Child, Id, Inode, Kind, ROOT, Rootfs};
 use crate::error::{Doing, Result, bail};
-use crate::layer::{Entry, EntryKind, Meta};
+use crate::layer::{Dialect, Entry, EntryKind, Meta};
 use crate::limits;
 use crate::scan::{Place, Record};
 
@@ -25,9 +25,12 @@ pub enum Role<'a> {
 }
 
 impl<'a> Role<'a> {
-    pub fn of(path: &'a Path, is_estargz: bool) -> Self {
+    pub fn of(path: &'a Path, kind: &EntryKind, dialect: Dialect) -> Self {
         let name = path.file_name().unwrap_or_default();
-        if name == OPAQUE {
+        let is_estargz = dialect == Dialect::Estargz && matches!(kind, EntryKind::File { .. });
+        if dialect == Dialect::Literal {
+            Self::Content
+        } else if name == OPAQUE {
             Self::Opaque
         } else if path.as_os_str().as_bytes().starts_with(b"/.wh..wh.")
             || (is_estargz && ESTARGZ_FILES.iter().any(|file| path == Path::new(file)))
@@ -42,11 +45,12 @@ impl<'a> Role<'a> {
 }
 
 impl Rootfs {
-    pub fn apply_layer(&mut self, layer: u32, records: Vec<Record>, is_estargz: bool) -> Result<()> {
+    pub fn apply_layer(&mut self, layer: u32, records: Vec<Record>, dialect: Dialect) -> Result<()> {
+        self.listed_entries += records.len() as u64;
         let mut bookkeeping = HashMap::new();
         for (entry, record) in (0..).zip(records) {
             let path = record.entry.path.clone();
-            let applied = self.apply(Place { layer, entry }, record, is_estargz, &mut bookkeeping);
+            let applied = self.apply(Place { layer, entry }, record, dialect, &mut bookkeeping);
             applied.doing(|| format!("layer {}: {}", layer + 1, path.display()))?;
         }
         Ok(())
@@ -56,7 +60,7 @@ impl Rootfs {
         &mut self,
         place: Place,
         record: Record,
-        is_estargz: bool,
+        dialect: Dialect,
         bookkeeping: &mut HashMap<PathBuf, Id>,
     ) -> Result<()> {
         let Record { entry: Entry { path, kind, meta }, facts } = record;
@@ -64,7 +68,7 @@ impl Rootfs {
         let Some(parent) = self.resolve(path.parent().unwrap_or(&path)) else {
             bail!("its folder is behind more than the limit of {} links", limits::LINK_HOPS)
         };
-        let role = Role::of(&path, is_estargz && matches!(kind, EntryKind::File { .. }));
+        let role = Role::of(&path, &kind, dialect);
         match role {
             Role::Whiteout(name) if matches!(name.as_bytes(), b"" | b"." | b"..") => {
                 bail!("this whiteout names nothing")
@@ -141,6 +145,9 @@ impl Rootfs {
                     limits::PATH_DEPTH,
                     limits::ENTRIES
                 );
+            }
+            if self.inodes.len() as u64 > 2 * self.listed_entries + limits::IMPLIED_FOLDERS {
+                bail!("paths imply more folders than the limit of {} and one for each entry", limits::IMPLIED_FOLDERS);
             }
             if name.len() > limits::NAME_BYTES {
                 bail!("a link on its way has a name longer than the limit of {} bytes", limits::NAME_BYTES);

@@ -54,6 +54,8 @@ pub struct Child {
 pub struct Rootfs {
     /// Inodes that lost their last name stay here: a lower layer still holds them.
     inodes: Vec<Inode>,
+    /// How many entries the layers have listed. Their paths may imply further folders.
+    listed_entries: u64,
     /// The last layer whose whiteouts emptied a directory.
     cleared_in: BTreeMap<Id, u32>,
     /// What a repair made or changed.
@@ -68,6 +70,7 @@ impl Default for Rootfs {
         let root = Inode { meta: Meta::with_mode(0o755), kind: Kind::Directory(BTreeMap::new()), layer: None };
         Self {
             inodes: vec![root],
+            listed_entries: 0,
             cleared_in: BTreeMap::new(),
             changed: BTreeSet::new(),
             removed: BTreeSet::new(),

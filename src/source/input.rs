@@ -1,5 +1,6 @@
 //! What a typed INPUT refers to, and what a folder of inputs holds.
 
+use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -189,12 +190,21 @@ fn image_of_definition(path: &Path) -> Result<Option<Input>> {
 
 /// Changes when a file, or anything in a folder, changes in size or time.
 pub fn stamp(path: &Path) -> Result<String> {
+    digest_of_tree(path, |file| format!("{} {}.{}", file.len(), file.mtime(), file.mtime_nsec()))
+}
+
+/// Also changes where a writer sets the time back. It is for one run only, since a copy or a rename changes it too.
+pub fn strict_stamp(path: &Path) -> Result<String> {
+    digest_of_tree(path, |file| format!("{} {}.{}", file.len(), file.ctime(), file.ctime_nsec()))
+}
+
+fn digest_of_tree(path: &Path, describe: fn(&Metadata) -> String) -> Result<String> {
     let mut hasher = Hasher::new(None);
     for found in WalkDir::new(path).sort_by_file_name() {
         let found = found.map_err(std::io::Error::from)?;
         let metadata = if found.depth() == 0 { path.metadata()? } else { found.path().symlink_metadata()? };
         let name = found.path().strip_prefix(path).unwrap_or(path).display();
-        hasher.update(format!("{name} {} {}.{}\n", metadata.len(), metadata.mtime(), metadata.mtime_nsec()).as_bytes());
+        hasher.update(format!("{name} {}\n", describe(&metadata)).as_bytes());
     }
     Ok(hasher.finish()?.to_string())
 }

@@ -21,6 +21,7 @@ use crate::image::digest::Digest;
 use crate::image::platform::Platform;
 use crate::layer::compression::Compression;
 use crate::layer::{Content, Layer, Reported, squashfs, tar};
+use crate::limits;
 use crate::resources::{Event, Resources};
 use input::{FolderKind, Input};
 pub use select::Choice;
@@ -128,7 +129,7 @@ impl Source {
     }
 
     pub fn without_config(form: Form, contents: impl IntoIterator<Item = Content>) -> Self {
-        Self::new(form, Config::synthetic("", json!({})), contents.into_iter().map(Layer::unverified).collect())
+        Self::new(form, Config::synthetic("", json!({})), contents.into_iter().map(Layer::literal).collect())
     }
 }
 
@@ -185,7 +186,11 @@ impl Opener<'_> {
 
     fn spool(&self, stream: &mut dyn std::io::Read) -> Result<Blob> {
         self.resources.progress.tell(Event::Stage { name: "receiving", bytes: 0 });
-        Blob::spool(&mut Reported { inner: stream, progress: &self.resources.progress }, self.resources)
+        Blob::spool(
+            &mut Reported { inner: stream, progress: &self.resources.progress },
+            limits::DECOMPRESSED_BYTES,
+            self.resources,
+        )
     }
 
     fn open_blob(&self, blob: Blob, path: &Path, choice: &Choice) -> Result<Source> {
@@ -201,8 +206,8 @@ impl Opener<'_> {
         // The index of an archive usually comes last, so it cannot be read as a stream.
         self.resources.progress.tell(Event::Stage { name: "decompressing", bytes: blob.size });
         let reported = Reported { inner: blob.reader(), progress: &self.resources.progress };
-        let plain =
-            Blob::spool(&mut compression.decoder(BufReader::with_capacity(1 << 17, reported))?, self.resources)?;
+        let mut decoded = compression.decoder(BufReader::with_capacity(1 << 17, reported), blob.size)?;
+        let plain = Blob::spool(&mut decoded, limits::ARCHIVE_EXPANSION.of(blob.size), self.resources)?;
         let mut source = open_uncompressed(plain, choice)?;
         source.quirks.push(Quirk::Compressed(compression));
         Ok(source)
@@ -248,7 +253,7 @@ fn open_folder(path: &Path, choice: &Choice) -> Result<Source> {
             if wheels.is_empty() {
                 bail!("this folder is not an image or a sandbox, and holds no wheels");
             }
-            let open = |wheel: &PathBuf| Ok((wheel.strip_prefix(path).unwrap_or(wheel).into(), Blob::open(wheel)?));
+            let open = |wheel: &PathBuf| Ok((wheel.strip_prefix(path).unwrap_or(wheel).into(), Blob::closed(wheel)?));
             Ok(Source {
                 wheels: wheels.iter().map(open).collect::<Result<_>>()?,
                 ..Source::without_config(Form::Wheels, [])

@@ -8,7 +8,7 @@ use crate::error::{Doing, Result, bail};
 use crate::image::config::Config;
 use crate::image::manifest::Descriptor;
 use crate::layer::compression::Compression;
-use crate::layer::{Content, Layer};
+use crate::layer::{Content, Dialect, Layer};
 use crate::limits;
 
 pub fn inline_data(descriptor: &Descriptor) -> Result<Option<Blob>> {
@@ -64,7 +64,8 @@ pub fn assemble(form: Form, config: Config, descriptors: &[Descriptor], blobs: V
             quirks.push(Quirk::LayerCompression(found));
         }
         let is_estargz = descriptor.annotations.iter().flatten().any(|(key, _)| key.ends_with("stargz/toc.digest"));
-        layers.push(Layer { digest: Some(descriptor.digest()?), is_estargz, ..Layer::unverified(Content::Tar(blob)) });
+        let dialect = if is_estargz { Dialect::Estargz } else { Dialect::Oci };
+        layers.push(Layer { content: Content::Tar(blob), digest: Some(descriptor.digest()?), diff_id: None, dialect });
     }
     Ok(Source { quirks, ..with_diff_ids(form, config, layers)? })
 }

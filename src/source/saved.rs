@@ -10,7 +10,7 @@ use crate::error::{Doing, Result, bail};
 use crate::image::config::Config;
 use crate::image::digest::Digest;
 use crate::image::manifest::{Descriptor, Manifest, SavedImage, parse_json};
-use crate::layer::{Content, Layer};
+use crate::layer::{Content, Dialect, Layer};
 use crate::limits;
 
 /// Nothing where the store has no manifest of any kind.
@@ -220,7 +220,7 @@ fn open_docker_save(store: &Store, saved: Vec<SavedImage>, choice: &Choice) -> R
             .strip_prefix("blobs")
             .ok()
             .and_then(|rest| Digest::parse(&rest.to_str()?.replace('/', ":")).ok());
-        Ok(Layer { digest, ..Layer::unverified(Content::Tar(member(name)?)) })
+        Ok(Layer { content: Content::Tar(member(name)?), digest, diff_id: None, dialect: Dialect::Oci })
     };
     let form = if matches!(store, Store::Tar { .. }) { Form::DockerArchive } else { Form::ExtractedArchive };
     Ok(Source {

@@ -68,7 +68,7 @@ pub fn open(blob: &Blob) -> Result<Source> {
         None => json!({}),
     };
     let config = Config::synthetic(architecture.map_or("", |known| known.oci), section);
-    let layer = Layer::unverified(Content::SquashFs(partition.data));
+    let layer = Layer::literal(Content::SquashFs(partition.data));
     Ok(Source {
         sif_objects: objects,
         file: Some(blob.clone()),

@@ -70,7 +70,7 @@ impl Store {
                 bail!("{name} is behind more than the limit of {} links", limits::LINK_HOPS)
             }
             Self::Folder(root) => match root.join(inside).canonicalize() {
-                Ok(path) if path.starts_with(root) => Blob::open(&path).map(Some),
+                Ok(path) if path.starts_with(root) => Blob::closed(&path).map(Some),
                 Ok(_) => bail!("{name} is a link that leads out of the image's folder; copy the image with `cp -rL`"),
                 Err(cause) if cause.kind() == std::io::ErrorKind::NotFound => Ok(None),
                 Err(cause) => Err(cause).doing(|| name),

@@ -88,3 +88,48 @@ fn elf_tables_and_zip_members() {
     let zip64_end = [&b"PK\x06\x06\x2c\0\0\0"[..], &[0; 24], &250_001u64.to_le_bytes()].concat();
     capped_check([Dist::new("a", "1").wheel(), zip64_end].concat()).refuses("limit of 250000");
 }
+
+#[test]
+fn small_inputs_that_expand_greatly() {
+    let zeros = |megabytes: usize| Tar::new().file("zeros", vec![0; megabytes << 20]);
+    let long_window = |plain: &[u8]| {
+        let mut encoder = ::zstd::Encoder::new(Vec::new(), 1).unwrap();
+        encoder.window_log(28).unwrap();
+        std::io::copy(&mut &*plain, &mut encoder).unwrap();
+        encoder.finish().unwrap()
+    };
+    capped_check(quiet_image().with_layer(zeros(70)).oci_archive(long_window)).refuses("with a long window");
+    let work = Workspace::new();
+    work.write("long", quiet_image().with_layer(zeros(1)).oci_archive(long_window));
+    work.write("usual", quiet_image().with_layer(zeros(70)).oci_archive(zstd));
+    work.run("check long usual --runtime 1.4.5").exits(0);
+    capped_check(zstd(&[0; 1 << 20]).repeat(300)).refuses("for an input of its size");
+
+    let deep = ["d"; 250].join("/");
+    with_layer((0..500).fold(Tar::new(), |files, top| files.file(&format!("{top}/{deep}"), "")))
+        .refuses("paths imply more folders");
+
+    let sparse = [("size", (200u64 << 30).to_string()), ("map", "0,0".into())]
+        .map(|(key, value)| pax_record(&format!("GNU.sparse.{key}"), value.as_bytes()))
+        .concat();
+    let wheel = Tar::new().pax(&sparse).file("a-1-py3-none-any.whl", "");
+    work.write("sparse", quiet_image().with_layer(wheel).docker_archive());
+    work.run("check sparse").exits(0).prints("more zeros than the limit of 1 GiB");
+}
+
+#[test]
+fn a_login_node_s_limits_cost_only_time() {
+    let work = Workspace::new();
+    let layers = (0..100).map(|number| Tar::new().file(&format!("f{number}"), noise(number, 140_000)));
+    work.unpack("layout", &layers.fold(quiet_image(), Image::with_layer).oci_archive(zstd));
+    for number in 0..100 {
+        let dist = Dist::new(&format!("p{number}"), "1");
+        work.write(&format!("wheels/{}", dist.file_name()), dist.wheel());
+    }
+    work.run("fix layout -o free.sif").exits(0);
+    for limit in ["-n 40", "-v 300000", "-v 2000000"] {
+        let jobs = "for job in 'check wheels' 'fix layout -o a.sif --force' 'fix layout -o a.tar --force'";
+        work.shell(&format!("ulimit {limit}; {jobs}; do MALLOC_ARENA_MAX=1024 \"$S\" $job --jobs 128; done")).exits(0);
+        assert!(work.read("a.sif") == work.read("free.sif"), "{limit}");
+    }
+}

@@ -142,3 +142,69 @@ fn the_hidden_file_of_another_node_s_task_is_left_alone() {
     work.shell(&format!("touch -t 202001010000 {old}; \"$S\" fix in.tar -o out.sif")).exits(0);
     assert_eq!(work.names(""), [&live, "in.tar", "out.sif"]);
 }
+
+fn flat_files() -> Tar {
+    (0..100).fold(Tar::new().folder("bin"), |files, number| files.file(&format!("data/{number}"), [b'x'; 3584]))
+}
+
+#[test]
+fn zeros_in_a_flat_tar_are_not_its_end() {
+    let work = Workspace::new();
+    let whole = flat_files().bytes();
+    let middle = 512 + 4096 * 50;
+    for zeroed in [
+        middle..middle + 4096,
+        middle..middle + 512,
+        middle..whole.len(),
+        middle + 4096 * 49..middle + 4096 * 49 + 1024,
+    ] {
+        let mut damaged = whole.clone();
+        damaged[zeroed].fill(0);
+        work.write("in.tar", damaged).run("fix in.tar -o out.sif").refuses("corrupt");
+    }
+    for record in [10_240, 65_536] {
+        let mut padded = whole.clone();
+        padded.resize(whole.len().next_multiple_of(record), 0);
+        work.write("in.tar", padded).run("fix in.tar -o out.sif --force").exits(0);
+    }
+}
+
+#[test]
+fn a_whiteout_s_name_is_a_file_outside_a_layer() {
+    let work = Workspace::new();
+    let files =
+        Tar::new().file("etc/.wh.passwd", "mine").file(".wh..wh..opq", "").file("root/.wh.d/.netrc", "password x");
+    work.unpack("box", &quiet_image().layers[0]).unpack("box", &files.bytes()).write("box/usr/x", "");
+    work.run("fix box -o once.sif").exits(0);
+    work.run("fix once.sif -o twice.sif").exits(0);
+    assert_eq!(work.faults("twice.sif --select file"), ["file-credential"]);
+    work.write("flat.tar", files.bytes()).run("fix flat.tar -o out.tar").refuses("would be lost");
+}
+
+#[test]
+fn a_sandbox_that_is_written_to_meanwhile_is_refused() {
+    use std::os::unix::fs::FileExt;
+    let work = Workspace::new();
+    work.unpack("box", &quiet_image().layers[0]).write("box/usr/data", noise(1, 4 << 20));
+    let data = std::fs::File::options().write(true).open(work.path("box/usr/data")).unwrap();
+    let mut child = work.command("fix box -o out.sif").stderr(Stdio::piped()).spawn().unwrap();
+    while child.try_wait().unwrap().is_none() {
+        data.write_all_at(b"new", 0).unwrap();
+    }
+    assert!(std::io::read_to_string(child.stderr.unwrap()).unwrap().contains("changed while it was read"));
+    assert_eq!(work.names(""), ["box"]);
+}
+
+#[test]
+fn a_sif_s_id_follows_its_content() {
+    let work = Workspace::new();
+    work.unpack("box", &quiet_image().layers[0]);
+    let id_with = |small: &str, large: u8| {
+        work.write("box/usr/small", small).write("box/usr/large", vec![large; 200_000]);
+        work.shell("find box -exec touch -t 202001010000 {} +; \"$S\" fix box -o out.sif --force").exits(0);
+        work.read("out.sif")[48..64].to_vec()
+    };
+    let first = id_with("a", 1);
+    assert!(first != id_with("b", 1) && first != id_with("a", 2));
+    assert_eq!(first, id_with("a", 1));
+}

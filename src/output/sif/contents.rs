@@ -13,7 +13,7 @@ use crate::blob::read_fully;
 use crate::error::{Error, Result, bail};
 use crate::facts::BLOCK_BYTES;
 use crate::launcher::FOLDER;
-use crate::layer::{Entry, EntryKind};
+use crate::layer::{Dialect, Entry, EntryKind};
 use crate::output::squashfs::{Data, Packer, Stored, StoredById, Target};
 use crate::resources::Resources;
 use crate::rootfs::{Id, Kind, Role};
@@ -36,7 +36,7 @@ fn key(path: &Path) -> u64 {
 }
 
 impl Sink for Contents {
-    fn begin(&mut self, place: Place, entry: &Entry) -> bool {
+    fn begin(&mut self, place: Place, entry: &Entry, dialect: Dialect) -> bool {
         let EntryKind::File { size: size @ 1.. } = entry.kind else { return false };
         let path = &entry.path;
         let is_hidden = || {
@@ -44,7 +44,7 @@ impl Sink for Contents {
                 || path.ancestors().skip(1).any(|above| self.hidden.get(&key(above)) == Some(&true))
         };
         // The launcher's files are in memory anyway, and most are about to be replaced.
-        let is_wanted = matches!(Role::of(path, true), Role::Content)
+        let is_wanted = matches!(Role::of(path, &entry.kind, dialect), Role::Content)
             && !path.starts_with(FOLDER)
             && (self.hidden.is_empty() || !is_hidden());
         if is_wanted {
@@ -61,7 +61,7 @@ impl Sink for Contents {
 
     fn end_layer(&mut self, layer: u32, records: &[Record]) {
         for Entry { path, kind, .. } in records.iter().map(|record| &record.entry).filter(|_| layer > 0) {
-            let (hides, below) = match Role::of(path, false) {
+            let (hides, below) = match Role::of(path, kind, Dialect::Oci) {
                 Role::Content => (key(path), *kind != EntryKind::Directory),
                 Role::Whiteout(name) => (key(&path.with_file_name(name)), true),
                 Role::Opaque => (key(path.parent().unwrap_or(path)), true),
@@ -73,8 +73,14 @@ impl Sink for Contents {
 }
 
 impl Contents {
-    pub fn new(target: Target, jobs: usize) -> Self {
-        Self { packer: Packer::start(&target, jobs), target, hidden: HashMap::new(), stored: Vec::new(), current: None }
+    pub fn new(target: Target, jobs: usize) -> Result<Self> {
+        Ok(Self {
+            packer: Packer::start(&target, jobs)?,
+            target,
+            hidden: HashMap::new(),
+            stored: Vec::new(),
+            current: None,
+        })
     }
 
     pub fn failure(&mut self) -> Option<Error> {
@@ -96,7 +102,7 @@ impl Contents {
         }
         drop((data, stored));
         target.discard()?;
-        let (data, stored) = fill(Packer::start(&target, resources.jobs), Vec::new(), &live, subject, resources)?;
+        let (data, stored) = fill(Packer::start(&target, resources.jobs)?, Vec::new(), &live, subject, resources)?;
         Ok((target, data, stored))
     }
 }

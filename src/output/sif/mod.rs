@@ -10,6 +10,7 @@ use super::{Request, Staged, launcher, squashfs};
 use crate::blob::Blob;
 use crate::error::{Doing, Error, Result};
 use crate::image::digest::{Digest, Hasher};
+use crate::layer::Dialect;
 use crate::options::SifCompression;
 use crate::report::Change;
 use crate::resources::Resources;
@@ -41,7 +42,7 @@ impl SifWriter {
             compression: request.compression,
             name: partial.cannot_write(),
         };
-        Ok(Self { contents: Contents::new(target, resources.jobs), partial })
+        Ok(Self { contents: Contents::new(target, resources.jobs)?, partial })
     }
 
     pub fn sink(&mut self) -> &mut dyn Sink {
@@ -70,8 +71,8 @@ pub fn finish(
     if let Some(SifWriter { contents, partial }) = writer {
         let time = subject.source.config.created().and_then(|time| u32::try_from(time.as_second()).ok()).unwrap_or(0);
         let (target, data, stored) = contents.complete(subject, resources)?;
-        let size = squashfs::write_tables(&target, &subject.rootfs, &data, &stored, time)?;
-        write_container(&partial, subject, size, &objects, time.into()).doing(|| partial.cannot_write())?;
+        let partition = squashfs::write_tables(&target, &subject.rootfs, &data, &stored, time)?;
+        write_container(&partial, subject, &partition, &objects, time.into()).doing(|| partial.cannot_write())?;
         files.push(partial);
     }
     let has_signature = subject.source.sif_objects.iter().any(|object| object.kind == sif::SIGNATURE);
@@ -84,7 +85,7 @@ pub fn finish(
         (has_signature, "the original's signatures no longer hold and were left out; sign it again".to_owned()),
         (request.compression == SifCompression::Zstd, "only Apptainer 1.4 and later can run a zstd SIF".to_owned()),
         (
-            subject.source.layers.iter().any(|layer| layer.is_estargz),
+            subject.source.layers.iter().any(|layer| layer.dialect == Dialect::Estargz),
             "eStargz's table of contents was left out".to_owned(),
         ),
         (
@@ -103,7 +104,7 @@ fn padded<const N: usize>(bytes: &[u8]) -> [u8; N] {
 fn write_container(
     partial: &Partial,
     subject: &Subject,
-    partition_size: u64,
+    written: &squashfs::Written,
     objects: &[Object],
     time: u64,
 ) -> Result<()> {
@@ -114,7 +115,7 @@ fn write_container(
     let (mut table, mut end, mut identity) = (Vec::new(), DATA_OFFSET, Hasher::new(None));
     for (id, object) in (1u32..).zip([&partition].into_iter().chain(objects)) {
         let (offset, size) = if id == 1 {
-            (PARTITION_OFFSET, partition_size)
+            (PARTITION_OFFSET, written.size)
         } else {
             (end.next_multiple_of(if object.kind == sif::PARTITION { 4096 } else { 1 }), object.data.size)
         };
@@ -130,6 +131,7 @@ fn write_container(
         end = offset + size;
     }
     identity.update(&table);
+    identity.update(&written.fingerprint);
     let free = DESCRIPTORS - table.len() / DESCRIPTOR_BYTES;
     table.resize(DESCRIPTORS * DESCRIPTOR_BYTES, 0);
     let numbers =

@@ -1,13 +1,17 @@
 //! Writes a SquashFS 4. File data comes first and names last, so the tree need not be known while data is written.
 
+mod appender;
 mod codec;
 mod data;
 mod metadata;
+mod pool;
 mod tree;
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
+
+use sha2::{Digest, Sha256};
 
 use crate::error::{Doing, Result};
 use crate::facts::BLOCK_BYTES;
@@ -43,12 +47,22 @@ impl Target {
     }
 }
 
-/// Appends the tables in the order that the kernel checks, then writes the superblock. Returns the padded size.
-pub fn write_tables(target: &Target, rootfs: &Rootfs, data: &Data, stored: &StoredById, time: u32) -> Result<u64> {
+/// The finished file system.
+pub struct Written {
+    /// With its padding.
+    pub size: u64,
+    /// Stands for all its bytes.
+    pub fingerprint: data::Fingerprint,
+}
+
+/// Appends the tables in the order that the kernel checks, then writes the superblock.
+pub fn write_tables(target: &Target, rootfs: &Rootfs, data: &Data, stored: &StoredById, time: u32) -> Result<Written> {
     let tree = tree::encode(rootfs, data, stored, target.compression)?;
     let mut end = data.end;
+    let mut hasher = Sha256::new_with_prefix(data.fingerprint);
     let mut append = |bytes: &[u8]| -> Result<u64> {
         target.write(end, bytes)?;
+        hasher.update(bytes);
         end += bytes.len() as u64;
         Ok(end - bytes.len() as u64)
     };
@@ -85,5 +99,5 @@ pub fn write_tables(target: &Target, rootfs: &Rootfs, data: &Data, stored: &Stor
             .concat(),
     ];
     target.write(0, &superblock.concat())?;
-    Ok(size)
+    Ok(Written { size, fingerprint: hasher.finalize().into() })
 }

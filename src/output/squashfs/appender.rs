@@ -1,0 +1,142 @@
+//! Appends compressed blocks to the file in the order given, and stores equal files once.
+
+use std::collections::HashMap;
+use std::thread::{self, JoinHandle};
+
+use crossbeam_channel::{Sender, bounded};
+use sha2::{Digest, Sha256};
+
+use super::data::{Data, Fingerprint, Run};
+use super::pool::{Packed, Pending};
+use super::{SUPERBLOCK_BYTES, Target};
+use crate::error::{Error, Result};
+
+/// The next thing in the file.
+pub enum Item {
+    Block(Pending),
+    Hole,
+    EndOfFile,
+    Fragment(Pending),
+}
+
+/// Takes items on a thread of its own if it can have one, and else on the caller's.
+pub enum Appender {
+    Threaded { items: Sender<Item>, thread: JoinHandle<Result<Data>> },
+    Inline(Box<DataArea>),
+}
+
+impl Appender {
+    pub fn start(target: &Target, queue_length: usize) -> Self {
+        let (items, received) = bounded(queue_length);
+        let mut area = DataArea::new(target);
+        let thread = thread::Builder::new().spawn(move || {
+            for item in received {
+                area.append(item)?;
+            }
+            Ok(area.finish())
+        });
+        match thread {
+            Ok(thread) => Self::Threaded { items, thread },
+            Err(_) => Self::Inline(Box::new(DataArea::new(target))),
+        }
+    }
+
+    /// After an error, `finish` may know the cause better.
+    pub fn append(&mut self, item: Item) -> Result<()> {
+        match self {
+            Self::Threaded { items, .. } => items.send(item).map_err(|_| stopped()),
+            Self::Inline(area) => area.append(item),
+        }
+    }
+
+    pub fn finish(self) -> Result<Data> {
+        match self {
+            Self::Threaded { items, thread } => {
+                drop(items);
+                thread.join().map_err(|_| stopped())?
+            }
+            Self::Inline(area) => Ok(area.finish()),
+        }
+    }
+}
+
+pub fn stopped() -> Error {
+    Error::new("the writer stopped")
+}
+
+/// The part of the file system that holds file contents, while it grows.
+pub struct DataArea {
+    target: Target,
+    data: Data,
+    runs_by_content: HashMap<Fingerprint, u32>,
+    /// The file that is being written.
+    run: Run,
+    /// Equal blocks compress alike, so the smaller, compressed bytes are the ones that get hashed.
+    run_hasher: Sha256,
+    area_hasher: Sha256,
+}
+
+impl DataArea {
+    fn new(target: &Target) -> Self {
+        Self {
+            target: target.clone(),
+            data: Data { end: SUPERBLOCK_BYTES, ..Data::default() },
+            runs_by_content: HashMap::new(),
+            run: Run { start: SUPERBLOCK_BYTES, sizes: Vec::new() },
+            run_hasher: Sha256::new(),
+            area_hasher: Sha256::new(),
+        }
+    }
+
+    fn append(&mut self, item: Item) -> Result<()> {
+        match item {
+            Item::Hole => self.run.sizes.push(0),
+            Item::Block(pending) => {
+                let packed = self.write(pending)?;
+                self.run_hasher.update(&packed.bytes);
+                self.run.sizes.push(packed.size);
+            }
+            Item::EndOfFile => self.end_file(),
+            Item::Fragment(pending) => {
+                let start = self.data.end;
+                let packed = self.write(pending)?;
+                self.area_hasher.update(&packed.bytes);
+                self.data.fragments.push((start, packed.size));
+                self.run.start = self.data.end;
+            }
+        }
+        Ok(())
+    }
+
+    fn write(&mut self, pending: Pending) -> Result<Packed> {
+        let packed = pending.wait()?;
+        self.target.write(self.data.end, &packed.bytes)?;
+        self.data.end += packed.bytes.len() as u64;
+        Ok(packed)
+    }
+
+    /// A duplicate shows only at its end, and is then written over.
+    fn end_file(&mut self) {
+        let run = std::mem::take(&mut self.run);
+        for size in &run.sizes {
+            self.run_hasher.update(size.to_le_bytes());
+        }
+        self.run_hasher.update((run.sizes.len() as u32).to_le_bytes());
+        let content: Fingerprint = self.run_hasher.finalize_reset().into();
+        self.area_hasher.update(content);
+
+        let new_index = self.data.runs.len() as u32;
+        let index = *self.runs_by_content.entry(content).or_insert(new_index);
+        if index == new_index {
+            self.data.runs.push(run);
+        } else {
+            self.data.end = run.start;
+        }
+        self.data.run_of_file.push(index);
+        self.run.start = self.data.end;
+    }
+
+    fn finish(self) -> Data {
+        Data { fingerprint: self.area_hasher.finalize().into(), ..self.data }
+    }
+}

@@ -1,0 +1,79 @@
+//! Compresses blocks on as many threads as can be had, which may be none.
+
+use std::thread;
+
+use crossbeam_channel::{Receiver, Sender, bounded};
+
+use super::codec::Compressor;
+use crate::error::{Error, Result};
+use crate::layer::squashfs::DATA_IS_PLAIN;
+use crate::options::SifCompression;
+
+const MOST_WORKERS: usize = 64;
+/// Blocks on their way to the file, which bounds the memory.
+const MOST_QUEUED: usize = 192;
+
+/// A block as it is stored.
+pub struct Packed {
+    pub bytes: Vec<u8>,
+    /// The length of `bytes`, with the flag for a block that did not shrink.
+    pub size: u32,
+}
+
+/// A block that is being compressed.
+pub struct Pending(Receiver<Packed>);
+
+impl Pending {
+    pub fn wait(self) -> Result<Packed> {
+        self.0.recv().map_err(|_| Error::new("a block could not be compressed"))
+    }
+}
+
+/// Workers finish blocks in any order. Each caller keeps its `Pending` blocks in the order that it needs.
+pub struct Pool {
+    work: Sender<(Vec<u8>, Sender<Packed>)>,
+    /// Serves where no worker could be started.
+    fallback: Option<Compressor>,
+}
+
+/// How many blocks may wait, so that no worker is idle while the oldest block is awaited.
+pub fn queue_length(jobs: usize) -> usize {
+    (8 * jobs.min(MOST_WORKERS) + 32).min(MOST_QUEUED)
+}
+
+impl Pool {
+    pub fn start(compression: SifCompression, jobs: usize) -> Result<Self> {
+        let (work, blocks) = bounded::<(Vec<u8>, Sender<Packed>)>(queue_length(jobs));
+        let mut fallback = Some(Compressor::new(compression)?);
+        for _ in 0..jobs.min(MOST_WORKERS) {
+            let blocks = blocks.clone();
+            let mut compressor = Compressor::new(compression)?;
+            let worker = thread::Builder::new().spawn(move || {
+                for (plain, result) in blocks {
+                    let _ = result.send(pack(&mut compressor, plain));
+                }
+            });
+            if worker.is_err() {
+                break;
+            }
+            fallback = None;
+        }
+        Ok(Self { work, fallback })
+    }
+
+    pub fn compress(&mut self, block: Vec<u8>) -> Pending {
+        let (result, packed) = bounded(1);
+        match &mut self.fallback {
+            Some(compressor) => drop(result.send(pack(compressor, block))),
+            None => drop(self.work.send((block, result))),
+        }
+        Pending(packed)
+    }
+}
+
+fn pack(compressor: &mut Compressor, plain: Vec<u8>) -> Packed {
+    match compressor.compress(&plain) {
+        Some(bytes) => Packed { size: bytes.len() as u32, bytes },
+        None => Packed { size: plain.len() as u32 | DATA_IS_PLAIN, bytes: plain },
+    }
+}
