@@ -42,10 +42,18 @@ pub struct Mock {
 impl Mock {
     /// Serves the images as platforms of `team/app:1`. `spoil` gets each request and the honest answer to it.
     pub fn serve(images: &[&Image], spoil: impl Fn(&Request, Vec<u8>) -> Vec<u8> + Send + 'static) -> Self {
+        Self::serve_at("127.0.0.1:0", images, spoil)
+    }
+
+    pub fn serve_at(
+        address: &str,
+        images: &[&Image],
+        spoil: impl Fn(&Request, Vec<u8>) -> Vec<u8> + Send + 'static,
+    ) -> Self {
         let mut blobs = Blobs::default();
         let manifests: Vec<_> = images.iter().map(|image| image.add_to(&mut blobs, gzip, None)).collect();
         let index = blobs.add_index(&manifests)["digest"].as_str().unwrap().to_owned();
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let listener = TcpListener::bind(address).unwrap();
         let mock = Self {
             host: listener.local_addr().unwrap().to_string(),
             requests: Arc::default(),
@@ -55,7 +63,7 @@ impl Mock {
         std::thread::spawn(move || {
             for mut stream in listener.incoming().flatten().take_while(|_| !stopped.load(Ordering::Relaxed)) {
                 let Some(mut request) = read_request(&mut stream) else { continue };
-                // Asked to be a proxy, it tunnels to itself.
+                // Asked to be an HTTP proxy, it tunnels to itself.
                 if request.text.starts_with("CONNECT") {
                     requests.lock().unwrap().push(request);
                     let _ = stream.write_all(b"HTTP/1.1 200 OK\r\n\r\n");
@@ -69,7 +77,9 @@ impl Mock {
                 let from = request
                     .header("range")
                     .map(|range| range.trim_start_matches("bytes=").trim_end_matches('-').parse::<usize>().unwrap());
+                let stated = format!("Docker-Content-Digest: {index}");
                 let honest = match (blobs.0.get(wanted.rsplit(':').next().unwrap()), from) {
+                    (Some(_), _) if request.text.starts_with("HEAD") => response(200, &[stated], b""),
                     (Some(bytes), Some(from)) => response(
                         206,
                         &[format!("Content-Range: bytes {from}-{}/{}", bytes.len() - 1, bytes.len())],
@@ -106,6 +116,14 @@ fn read_request(stream: &mut TcpStream) -> Option<Request> {
     if reader.fill_buf().ok()?.first() == Some(&0x16) {
         let _ = reader.into_inner().write_all(&response(400, &[], b""));
         return None;
+    }
+    // Asked to be a SOCKS proxy, it tunnels to itself, but only for a name that the client has not looked up.
+    if reader.fill_buf().ok()?.first() == Some(&5) {
+        reader.consume(reader.buffer().len());
+        reader.get_mut().write_all(&[5, 0]).ok()?;
+        let is_for_a_name = reader.fill_buf().ok()?.get(3) == Some(&3);
+        reader.consume(reader.buffer().len());
+        reader.get_mut().write_all(&[5, u8::from(!is_for_a_name), 0, 1, 127, 0, 0, 1, 0, 0]).ok()?;
     }
     let lines: Vec<String> =
         reader.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();

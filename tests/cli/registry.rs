@@ -3,12 +3,14 @@
 use std::process::Stdio;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use std::time::Duration;
+
 use serde_json::json;
 
 use crate::mock_registry::{Mock, Request, response};
 use crate::support::images::*;
 use crate::support::quiet_image;
-use crate::support::workspace::{Workspace, finish};
+use crate::support::workspace::{Workspace, contains, finish};
 
 /// `user:pass`.
 const BASIC: &str = "dXNlcjpwYXNz";
@@ -96,10 +98,15 @@ fn logins_are_found_where_each_tool_keeps_them() {
         ("home/.docker/config.json", ""),
         ("home/.config/containers/auth.json", ""),
         ("a.json", "--authfile a.json"),
+        ("elsewhere/docker-config.json", ""),
     ] {
         let work = Workspace::new();
         log_in(&work, file, &mock);
-        work.run(&format!("{check} {flags}")).exits(1);
+        let mut command = work.command(&format!("{check} {flags}"));
+        if file.starts_with("elsewhere") {
+            command.env("APPTAINER_CONFIGDIR", "elsewhere");
+        }
+        finish(&mut command, &[]).exits(1);
     }
     let with = |password| {
         finish(
@@ -239,4 +246,147 @@ fn the_proxy_for_the_scheme_is_used() {
     let mut command = work.command("check docker://registry.invalid/team/app:1 --no-https");
     finish(command.env("http_proxy", format!("http://{}", proxy.host)).env("HTTPS_PROXY", "not a proxy"), &[]).exits(1);
     assert!(!proxy.requests("registry.invalid").is_empty());
+    finish(command.env("http_proxy", format!("socks5://{}", proxy.host)), &[]).exits(1);
+}
+
+/// A registry whose token server accepts only this `Authorization`.
+fn with_token_server(accepted: Option<&'static str>) -> Mock {
+    Mock::serve(&[&image()], move |request, answer| match request.header("authorization") {
+        given if request.target.starts_with("/token") => {
+            response(if given.map(|value| &value[6..]) == accepted { 200 } else { 401 }, &[], br#"{"token": "t"}"#)
+        }
+        Some("Bearer t") => answer,
+        _ => challenge(request, "Bearer"),
+    })
+}
+
+#[test]
+fn docker_s_oauth_tokens_are_not_logins() {
+    let mock = with_token_server(Some(BASIC));
+    let key = |end: &str| format!("https://{}/v1/{end}", mock.host);
+    let auths = json!({key(""): {"auth": BASIC}, key("access-token"): {"auth": "YTox"}, key("refresh-token"): {"auth": "Yjoy"}});
+    let work = Workspace::new();
+    work.write("home/.docker/config.json", json!({"auths": auths}).to_string());
+    work.run(&format!("check {}", mock.input())).exits(1);
+}
+
+#[test]
+fn a_helper_without_a_login_means_an_anonymous_pull() {
+    let mock = with_token_server(None);
+    for (answer, warns) in [
+        ("echo credentials not found in native keychain; exit 1", false),
+        (r#"echo '{"Username": "", "Secret": ""}'"#, false),
+        ("echo the keychain is locked; exit 1", true),
+    ] {
+        let work = Workspace::new();
+        work.write("home/.docker/config.json", r#"{"credsStore": "x"}"#);
+        work.write("helper", format!("#!/bin/sh\ncat >/dev/null\n{answer}\n"));
+        let check = format!("HOME=home PATH=.:$PATH \"$S\" check {}", mock.input());
+        let run = work.shell(&format!("install helper docker-credential-x; {check}")).exits(1);
+        assert_eq!(run.stderr.contains("warning"), warns, "{}", run.stderr);
+    }
+}
+
+#[test]
+fn an_expired_token_starts_the_login_afresh() {
+    for status in [400, 401, 403] {
+        let issued = AtomicUsize::new(0);
+        let mock = Mock::serve(&[&image()], move |request, answer| match request.header("authorization") {
+            _ if request.target.starts_with("/token") => {
+                let token = json!({"token": format!("t{}", issued.fetch_add(1, Ordering::Relaxed))});
+                response(200, &[], token.to_string().as_bytes())
+            }
+            Some("Bearer t0") if request.target.contains("/blobs/") => {
+                let host = request.header("host").unwrap();
+                response(status, &[format!("WWW-Authenticate: Bearer realm=\"http://{host}/dead-end\"")], b"")
+            }
+            Some(_) => answer,
+            None => challenge(request, "Bearer"),
+        });
+        Workspace::new().run(&format!("check {}", mock.input())).exits(1);
+    }
+}
+
+#[test]
+fn a_token_is_not_used_past_its_stated_lifetime() {
+    let mock = Mock::serve(&[&image()], |request, answer| match request.header("authorization") {
+        _ if request.target.starts_with("/token") => response(
+            200,
+            &[],
+            json!({"token": format!("t{}", request.earlier), "expires_in": 1}).to_string().as_bytes(),
+        ),
+        Some(_) if request.target.ends_with("/manifests/1") => {
+            std::thread::sleep(Duration::from_secs(1));
+            answer
+        }
+        Some("Bearer t0") => response(404, &[], b""),
+        Some(_) => answer,
+        None => challenge(request, "Bearer"),
+    });
+    Workspace::new().run(&format!("check {}", mock.input())).exits(1);
+}
+
+#[test]
+fn a_site_s_mirror_is_asked_first() {
+    let (work, origin, mirror) = (Workspace::new(), honest(), honest());
+    let broken = Mock::serve(&[], |_, _| response(403, &[], b""));
+    let check_with = |mirror: &Mock| {
+        let conf = format!(
+            "[[registry]]\nlocation = '{}'\n[[registry.mirror]]\nlocation = '{}/cached'\ninsecure = true\n",
+            origin.host, mirror.host
+        );
+        work.write("home/.config/containers/registries.conf", conf).run(&format!("check {}", origin.input())).exits(1)
+    };
+    assert_eq!(check_with(&mirror).stderr, "");
+    assert!(origin.requests("").is_empty() && !mirror.requests("/v2/cached/team/app/blobs").is_empty());
+    assert!(check_with(&broken).stderr.contains("going on without the mirror"));
+}
+
+#[test]
+fn a_short_outage_is_waited_out_and_a_trickle_is_not() {
+    let layer = big_layer();
+    let cut_to = |length: usize| {
+        let layer = layer.clone();
+        Mock::serve(&[&image()], move |request, answer| {
+            let body = memchr::memmem::find(&answer, b"\r\n\r\n").unwrap() + 4;
+            if request.target.ends_with(&layer) { answer[..body + length].to_vec() } else { answer }
+        })
+    };
+    let (work, first) = (Workspace::new(), cut_to(40_000));
+    let child = work.command(&format!("check {}", first.input())).stdout(Stdio::null()).stderr(Stdio::piped()).spawn();
+    while first.requests(&layer).is_empty() {
+        std::thread::yield_now();
+    }
+    let address = first.host.clone();
+    drop(first);
+    std::thread::sleep(Duration::from_secs(1));
+    let _again = Mock::serve_at(&address, &[&image()], |_, answer| answer);
+    let output = child.unwrap().wait_with_output().unwrap();
+    assert!(output.status.code() == Some(1) && contains(&output.stderr, "waiting for blob"), "{output:?}");
+
+    let trickle = cut_to(1);
+    Workspace::new().run(&format!("check {}", trickle.input())).refuses("tried 5 times");
+    assert_eq!(trickle.requests(&layer).len(), 5);
+}
+
+#[test]
+fn a_suspended_download_is_taken_over_and_not_cleaned_away() {
+    let (work, mock) = (Workspace::new(), honest());
+    let partial = format!("home/.cache/sifready/v1/blobs/sha256/{}.partial", big_layer());
+    work.write(&partial, &gzip(&image().layers[1])[..1000]).write("home/.cache/sifready/v1/notes.txt", "mine");
+    let held = std::fs::File::options().write(true).open(work.path(&partial)).unwrap();
+    held.set_modified(std::time::UNIX_EPOCH).and_then(|()| held.lock()).unwrap();
+    work.run("cache clean").prints("removed 0 blobs and 0 partial");
+    assert!(work.run(&format!("check {}", mock.input())).exits(1).stderr.contains("waiting for another process"));
+    assert_eq!(mock.requests(&big_layer())[0].header("range"), Some("bytes=1000-"));
+}
+
+#[test]
+fn a_batch_asks_only_for_the_digest_of_a_finished_image() {
+    let (work, mock) = (Workspace::new(), honest());
+    work.write("list", format!("docker://{}/team/app:1", mock.host));
+    work.run("batch list --out-dir out --no-https").prints("1 written");
+    let before = mock.requests("").len();
+    work.run("batch list --out-dir out --no-https").prints("1 skipped");
+    assert!(matches!(&mock.requests("")[before..], [only] if only.text.starts_with("HEAD")));
 }

@@ -1,10 +1,13 @@
-//! Downloaded blobs, named by digest. Processes share it through a lock on each partial file.
+//! Downloaded blobs, named by digest, which any number of processes may share.
+//!
+//! Nothing depends on a lock, since on a cluster one may hold for a single node. Whoever downloads a blob writes the
+//! same bytes to the same places of one partial file, nobody shortens it, and every use checks the digest. A lock only
+//! saves repeating the work.
 
 use std::fs::{self, File, TryLockError};
-use std::io;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
-
-use walkdir::WalkDir;
+use std::time::{Duration, Instant};
 
 use super::Settings;
 use crate::blob::Blob;
@@ -14,11 +17,17 @@ use crate::resources::{Event, Progress, Resources};
 
 /// The layout's version. A later one gets a folder of its own.
 const LAYOUT: &str = "v1";
+const PARTIAL_ENDING: &str = "partial";
+const QUIET_WAIT: Duration = Duration::from_secs(2);
+/// A download that has not grown for this long is taken over, and can be cleaned away.
+const STALL_TIME: Duration = Duration::from_secs(10);
 
+/// The cache's folder, which need not exist yet.
 pub struct Cache {
     pub folder: PathBuf,
 }
 
+/// What the cache holds, or what was removed from it.
 #[derive(Default)]
 pub struct Usage {
     pub blobs: usize,
@@ -36,98 +45,157 @@ impl Cache {
         Self { folder: chosen.or(beside_runtime).or(usual).unwrap_or_else(|| resources.tmpdir.join("sifready-cache")) }
     }
 
-    /// `download` appends to a file, and returns false where there is no such blob.
+    pub fn path_of(&self, digest: &Digest) -> PathBuf {
+        self.folder.join(LAYOUT).join(digest.layout_path())
+    }
+
+    /// `download` continues a file, and returns false where there is no such blob.
     pub fn fetch(
         &self,
         digest: &Digest,
-        download: impl Fn(&mut File) -> Result<bool>,
+        download: impl Fn(&File) -> Result<bool>,
         progress: &Progress,
     ) -> Result<Option<Blob>> {
-        let path = self.folder.join(LAYOUT).join(digest.layout_path());
+        let path = self.path_of(digest);
+        let partial = path.with_extension(PARTIAL_ENDING);
         let cached = || {
-            let blob = Blob::open(&path).ok().filter(|blob| digest_of_stream(blob.reader(), Some(digest)).is_ok())?;
+            let blob = Blob::open(&path).ok()?;
+            digest_of_stream(blob.reader(), Some(digest)).ok()?;
             progress.tell(Event::Advance(blob.size));
             Some(blob)
         };
         if let Some(blob) = cached() {
             return Ok(Some(blob));
         }
-        let cannot_use = || format!("cannot use the cache in {} (set SIFREADY_CACHEDIR)", self.folder.display());
-        let (mut file, partial) = claim(&path).doing(cannot_use)?;
-        if let Some(blob) = cached() {
-            let _ = fs::remove_file(&partial);
-            return Ok(Some(blob));
-        }
-        let mut is_resumed = file.metadata()?.len() > 0;
+        let mut is_second_try = false;
         loop {
-            if !download(&mut file)? {
-                let _ = fs::remove_file(&partial);
+            let file = open_partial(&partial)
+                .doing(|| format!("cannot use the cache in {} (set SIFREADY_CACHEDIR)", self.folder.display()))?;
+            wait_for_other_download(&file, digest, progress);
+            if let Some(blob) = cached() {
+                remove_if_same(&partial, &file);
+                return Ok(Some(blob));
+            }
+            let is_resumed = file.metadata()?.len() > 0;
+            if !download(&file)? {
+                remove_if_same(&partial, &file);
                 return Ok(None);
             }
             let blob = Blob::of_file(file.try_clone()?)?;
-            match digest_of_stream(blob.reader(), Some(digest)) {
-                Ok(_) => {
-                    fs::rename(&partial, &path).doing(cannot_use)?;
-                    // The blob shares this handle, and must not hold the lock for as long as it is read.
-                    let _ = file.unlock();
-                    return Ok(Some(blob));
+            let Err(error) = digest_of_stream(blob.reader(), Some(digest)) else {
+                // Another process may have been first. The open file serves either way.
+                if is_same_file(&partial, &file) {
+                    let _ = fs::rename(&partial, &path);
                 }
-                // What an earlier process left may have been the bad part.
-                Err(_) if std::mem::take(&mut is_resumed) => file.set_len(0)?,
-                Err(error) => {
-                    let _ = fs::remove_file(&partial);
-                    return Err(error).doing(|| "a downloaded blob");
-                }
+                let _ = file.unlock();
+                return Ok(Some(blob));
+            };
+            remove_if_same(&partial, &file);
+            // What an earlier process left may have been the bad part.
+            if !is_resumed || is_second_try {
+                return Err(error).doing(|| "a downloaded blob");
             }
+            is_second_try = true;
         }
     }
 
-    fn files(&self) -> impl Iterator<Item = (PathBuf, u64)> {
-        let found =
-            WalkDir::new(self.folder.join(LAYOUT)).into_iter().flatten().filter(|entry| entry.file_type().is_file());
-        found.filter_map(|entry| Some((entry.path().to_owned(), entry.metadata().ok()?.len())))
+    /// Only what the cache itself wrote, since its folder may hold other things.
+    fn files(&self) -> Vec<(PathBuf, fs::Metadata)> {
+        let mut files = Vec::new();
+        for algorithm in ["sha256", "sha512"] {
+            let folder = self.folder.join(LAYOUT).join("blobs").join(algorithm);
+            for entry in folder.read_dir().into_iter().flatten().flatten() {
+                let is_blob = Digest::parse(&format!("{algorithm}:{}", entry.file_name().display())).is_ok();
+                if (is_blob || is_partial(&entry.path()))
+                    && let Ok(metadata) = entry.metadata()
+                {
+                    files.push((entry.path(), metadata));
+                }
+            }
+        }
+        files
     }
 
     pub fn usage(&self) -> Usage {
-        self.files().fold(Usage::default(), Usage::with)
+        let mut usage = Usage::default();
+        for (path, metadata) in self.files() {
+            usage.add(&path, metadata.len());
+        }
+        usage
     }
 
     /// Removes everything but the downloads under way. A process that has a blob open keeps reading it.
     pub fn clean(&self) -> Result<Usage> {
         let mut removed = Usage::default();
-        for (path, size) in self.files() {
-            let Ok(file) = File::open(&path) else { continue };
-            if !matches!(file.try_lock(), Err(TryLockError::WouldBlock)) {
-                fs::remove_file(&path).doing(|| format!("cannot remove {}", path.display()))?;
-                removed = removed.with((path, size));
+        for (path, metadata) in self.files() {
+            if is_partial(&path) && is_under_way(&path, &metadata) {
+                continue;
             }
+            match fs::remove_file(&path) {
+                Err(cause) if cause.kind() == std::io::ErrorKind::NotFound => continue,
+                other => other.doing(|| format!("cannot remove {}", path.display()))?,
+            }
+            removed.add(&path, metadata.len());
         }
         Ok(removed)
     }
 }
 
 impl Usage {
-    fn with(mut self, (path, size): (PathBuf, u64)) -> Self {
-        *if path.extension().is_some() { &mut self.partial } else { &mut self.blobs } += 1;
-        Self { bytes: self.bytes + size, ..self }
+    fn add(&mut self, path: &Path, bytes: u64) {
+        if is_partial(path) {
+            self.partial += 1;
+        } else {
+            self.blobs += 1;
+        }
+        self.bytes += bytes;
     }
 }
 
-/// Waits for the right to download one blob, and returns the file to do it in.
-fn claim(path: &Path) -> io::Result<(File, PathBuf)> {
-    use std::os::unix::fs::{DirBuilderExt, MetadataExt};
-    let (folder, partial) = (path.parent().unwrap_or(path), path.with_extension("partial"));
+fn is_partial(path: &Path) -> bool {
+    path.extension().is_some_and(|ending| ending == PARTIAL_ENDING)
+}
+
+fn is_under_way(partial: &Path, metadata: &fs::Metadata) -> bool {
+    let has_just_grown = metadata.modified().is_ok_and(|time| time.elapsed().unwrap_or_default() < STALL_TIME);
+    // NFS grants an exclusive lock only on a file that is open for writing.
+    let file = File::options().write(true).open(partial);
+    has_just_grown || file.is_ok_and(|file| matches!(file.try_lock(), Err(TryLockError::WouldBlock)))
+}
+
+fn open_partial(partial: &Path) -> std::io::Result<File> {
     // Blobs may come from a private registry.
-    fs::DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-    loop {
-        let file = File::options().read(true).write(true).create(true).truncate(false).open(&partial)?;
-        if file.lock().is_err() {
-            // Some cluster file systems have no locks; a private file is slower to resume, and as safe.
-            return Ok(tempfile::Builder::new().prefix("own").suffix(".partial").tempfile_in(folder)?.keep()?);
+    fs::DirBuilder::new().recursive(true).mode(0o700).create(partial.parent().unwrap_or(partial))?;
+    File::options().read(true).write(true).create(true).truncate(false).open(partial)
+}
+
+/// Returns once this process has the lock, or its holder has stopped making headway.
+fn wait_for_other_download(file: &File, digest: &Digest, progress: &Progress) {
+    let began = Instant::now();
+    let mut has_told = false;
+    let mut length = 0;
+    let mut last_growth = began;
+    while matches!(file.try_lock(), Err(TryLockError::WouldBlock)) && last_growth.elapsed() < STALL_TIME {
+        if !has_told && began.elapsed() > QUIET_WAIT {
+            let message = format!("waiting for another process that is downloading blob {}", &digest.hex[..12]);
+            progress.tell(Event::Warning(&message));
+            has_told = true;
         }
-        // Whoever held the lock may have renamed or removed the file.
-        if partial.metadata().is_ok_and(|named| file.metadata().is_ok_and(|held| held.ino() == named.ino())) {
-            return Ok((file, partial));
+        std::thread::sleep(Duration::from_millis(50));
+        let now = file.metadata().map_or(0, |metadata| metadata.len());
+        if now > length {
+            length = now;
+            last_growth = Instant::now();
         }
+    }
+}
+
+fn is_same_file(path: &Path, file: &File) -> bool {
+    matches!((path.metadata(), file.metadata()), (Ok(named), Ok(held)) if named.ino() == held.ino())
+}
+
+fn remove_if_same(path: &Path, file: &File) {
+    if is_same_file(path, file) {
+        let _ = fs::remove_file(path);
     }
 }

@@ -1,59 +1,62 @@
-//! The distribution protocol for one repository: challenges, retries and resumed downloads.
+//! The distribution protocol for one repository: manifests, and blobs that resume.
 
 use std::collections::HashSet;
 use std::fs::File;
-use std::hash::{BuildHasher, RandomState};
-use std::io::{Read, Seek, SeekFrom, Write};
-use std::sync::{LazyLock, Mutex, OnceLock};
-use std::time::Duration;
+use std::io::Read;
+use std::os::unix::fs::FileExt;
+use std::sync::{Mutex, OnceLock, PoisonError};
+use std::time::{Duration, Instant};
 
-use base64::Engine;
-use oci_spec::distribution::Reference;
-use regex::Regex;
 use serde_json::Value;
 
 use super::Settings;
-use super::credentials::{self, Login, Secret};
-use super::transport::{Answer, Failure, Transport};
-use crate::error::{Doing, Error, Result};
+use super::challenge::{Authorization, Challenge, ask_for_token};
+use super::credentials::{self, Login};
+use super::mirrors::Endpoint;
+use super::retry::{Failure, asked_wait, with_retries};
+use super::transport::{Answer, Transport, Wanted};
+use crate::error::{Error, Result};
+use crate::image::digest::Digest;
 use crate::image::manifest::Descriptor;
 use crate::resources::{Event, Progress};
 use crate::{limits, text};
 
-const TRIES: u32 = 5;
-const LONGEST_WAIT: Duration = Duration::from_secs(60);
 const LONGEST_QUOTE: usize = 300;
-const MANIFEST_TYPES: &str = "application/vnd.oci.image.index.v1+json, application/vnd.oci.image.manifest.v1+json, \
-    application/vnd.docker.distribution.manifest.list.v2+json, application/vnd.docker.distribution.manifest.v2+json";
+const ACCEPT_MANIFESTS: (&str, &str) = (
+    "Accept",
+    "application/vnd.oci.image.index.v1+json, application/vnd.oci.image.manifest.v1+json, \
+     application/vnd.docker.distribution.manifest.list.v2+json, application/vnd.docker.distribution.manifest.v2+json",
+);
+/// A connection that brings less than this in all, or in `STALL_TIME`, counts as a failed try.
+const HEADWAY_BYTES: u64 = 32 * limits::KIB;
+const STALL_TIME: Duration = Duration::from_secs(20);
 
+/// Speaks to one endpoint, from any number of threads.
 pub struct Client<'a> {
+    endpoint: Endpoint,
     transport: Transport<'a>,
-    reference: &'a Reference,
     settings: &'a Settings,
     progress: &'a Progress,
-    base: String,
     /// Looked up only when the registry asks, since a helper may prompt.
     login: OnceLock<Result<Option<Login>>>,
-    authorization: Mutex<Option<String>>,
+    authorization: Mutex<Option<Authorization>>,
     warnings_told: Mutex<HashSet<String>>,
 }
 
+/// How far one blob has come. Other processes may write the same bytes to the same places of the file.
+struct Download<'a> {
+    descriptor: &'a Descriptor,
+    file: &'a File,
+    position: u64,
+}
+
 impl<'a> Client<'a> {
-    pub fn new(reference: &'a Reference, settings: &'a Settings, progress: &'a Progress) -> Result<Self> {
-        let host = if credentials::is_docker_hub(reference.registry()) {
-            "registry-1.docker.io"
-        } else {
-            reference.registry()
-        };
-        let base =
-            format!("{}://{host}/v2/{}", if settings.no_https { "http" } else { "https" }, reference.repository());
-        let transport = Transport::new(reference.registry(), settings)?;
+    pub fn new(endpoint: Endpoint, settings: &'a Settings, progress: &'a Progress) -> Result<Self> {
         Ok(Self {
-            transport,
-            reference,
+            transport: Transport::new(&endpoint.host, endpoint.is_plain_http, settings)?,
+            endpoint,
             settings,
             progress,
-            base,
             login: OnceLock::new(),
             authorization: Mutex::default(),
             warnings_told: Mutex::default(),
@@ -61,187 +64,160 @@ impl<'a> Client<'a> {
     }
 
     pub fn manifest(&self, tag_or_digest: &str) -> Result<Vec<u8>> {
-        self.with_retries(|| {
-            let answer = self.get(&format!("manifests/{tag_or_digest}"), &[("Accept", MANIFEST_TYPES)])?;
+        with_retries("the manifest", self.progress, || {
+            let answer = self.request(Wanted::Document, &format!("manifests/{tag_or_digest}"), &[ACCEPT_MANIFESTS])?;
             if answer.status() == 404 {
-                return Err(Error::new(format!(
-                    "the registry has no `{tag_or_digest}` in {}",
-                    self.reference.repository()
-                ))
-                .into());
+                let repository = &self.endpoint.repository;
+                return Err(Error::new(format!("the registry has no `{tag_or_digest}` in {repository}")).into());
             }
-            document(self.successful(answer)?)
+            self.successful(answer)?.into_document()
         })
     }
 
-    /// Appends to what `file` already holds. Returns false where the registry does not have the blob.
-    pub fn download(&self, descriptor: &Descriptor, file: &mut File) -> Result<bool> {
-        self.progress.tell(Event::Advance(file.metadata()?.len()));
-        loop {
-            let before = file.metadata()?.len();
-            // Tries start afresh while bytes keep arriving: a large layer may be cut more than five times.
-            let done = self.with_retries(|| match self.download_rest(descriptor, file) {
-                Err(Failure::Passing(_, None)) if file.metadata().is_ok_and(|now| now.len() > before) => Ok(None),
-                other => other.map(Some),
-            })?;
-            if let Some(found) = done {
-                return Ok(found);
-            }
+    /// Asks with HEAD first, which Docker Hub does not count as a pull.
+    pub fn manifest_digest(&self, tag: &str) -> Result<Digest> {
+        let stated = with_retries("the manifest", self.progress, || {
+            let answer = self.request(Wanted::Headers, &format!("manifests/{tag}"), &[ACCEPT_MANIFESTS])?;
+            let digest = answer.header("Docker-Content-Digest").and_then(|digest| Digest::parse(digest).ok());
+            Ok(digest.filter(|_| answer.status() == 200))
+        })?;
+        match stated {
+            Some(digest) => Ok(digest),
+            None => Ok(Digest::of(&self.manifest(tag)?)),
         }
     }
 
-    fn download_rest(&self, descriptor: &Descriptor, file: &mut File) -> Result<bool, Failure> {
-        let cannot_write = |cause| Error::new(format!("cannot write to the cache: {cause}"));
-        let mut have = file.seek(SeekFrom::End(0)).map_err(cannot_write)?;
-        if descriptor.size.is_some_and(|size| have >= size) {
+    /// Continues from where `file` ends. Returns false where the registry does not have the blob.
+    pub fn download(&self, descriptor: &Descriptor, file: &File) -> Result<bool> {
+        let mut download = Download { descriptor, file, position: file.metadata()?.len() };
+        self.progress.tell(Event::Advance(download.position));
+        let awaited = format!("blob {}", &descriptor.digest()?.hex[..12]);
+        let mut furthest = download.position;
+        with_retries(&awaited, self.progress, || {
+            let result = self.download_rest(&mut download);
+            let has_made_headway = download.position >= furthest + HEADWAY_BYTES;
+            furthest = furthest.max(download.position);
+            match result {
+                Err(Failure::Passing { asked_wait: None, .. }) if has_made_headway => Err(Failure::Interrupted),
+                other => other,
+            }
+        })
+    }
+
+    fn download_rest(&self, download: &mut Download) -> Result<bool, Failure> {
+        let start = download.position;
+        if download.descriptor.size.is_some_and(|size| start >= size) {
             return Ok(true);
         }
-        let (path, range) = (format!("blobs/{}", descriptor.digest()?), format!("bytes={have}-"));
-        let mut answer = self.get(&path, &Vec::from_iter((have > 0).then_some(("Range", range.as_str()))))?;
+        let path = format!("blobs/{}", download.descriptor.digest()?);
+        let range = format!("bytes={start}-");
+        let headers: &[(&str, &str)] = if start > 0 { &[("Range", &range)] } else { &[] };
+        let mut answer = self.request(Wanted::Blob, &path, headers)?;
         let continues = answer.status() == 206
-            && answer.header("Content-Range").is_some_and(|range| range.starts_with(&format!("bytes {have}-")));
+            && answer.header("Content-Range").is_some_and(|range| range.starts_with(&format!("bytes {start}-")));
         if !continues && matches!(answer.status(), 206 | 416) {
-            answer = self.get(&path, &[])?;
+            answer = self.request(Wanted::Blob, &path, &[])?;
         }
         if answer.status() == 404 {
             return Ok(false);
         }
-        let mut body = self.successful(answer)?.response.into_body().into_reader();
+        let body = self.successful(answer)?.response.into_body().into_reader();
         if !continues {
-            have = file.set_len(0).and_then(|()| file.seek(SeekFrom::Start(0))).map_err(cannot_write)?;
+            download.position = 0;
         }
-        let (mut buffer, most) = (vec![0; 1 << 18], descriptor.size.unwrap_or(limits::DECOMPRESSED_BYTES));
+        self.receive(body, download)?;
+        Ok(true)
+    }
+
+    fn receive(&self, mut body: impl Read, download: &mut Download) -> Result<(), Failure> {
+        let most_bytes = download.descriptor.size.unwrap_or(limits::DECOMPRESSED_BYTES);
+        let mut buffer = vec![0; 1 << 18];
+        let mut last_headway = (Instant::now(), download.position);
         loop {
-            let length = body
-                .read(&mut buffer)
-                .map_err(|cause| Failure::Passing(format!("the download broke off: {cause}"), None))?;
-            have += length as u64;
-            match length {
-                0 if descriptor.size.is_some_and(|size| have < size) => {
-                    return Err(Failure::Passing("the download broke off".into(), None));
-                }
-                0 => return Ok(true),
-                _ if have > most => {
-                    return Err(Error::new(format!("the registry sent more than the {most} bytes of {path}")).into());
-                }
-                _ => file.write_all(&buffer[..length]).map_err(cannot_write)?,
+            let length =
+                body.read(&mut buffer).map_err(|cause| Failure::passing(format!("the download broke off: {cause}")))?;
+            if length == 0 {
+                break;
             }
+            if download.position + length as u64 > most_bytes {
+                return Err(Error::new(format!("the registry sent more than the {most_bytes} bytes of a blob")).into());
+            }
+            let written = download.file.write_all_at(&buffer[..length], download.position);
+            written.map_err(|cause| Error::new(format!("cannot write to the cache: {cause}")))?;
+            download.position += length as u64;
             self.progress.tell(Event::Advance(length as u64));
+
+            if download.position >= last_headway.1 + HEADWAY_BYTES {
+                last_headway = (Instant::now(), download.position);
+            } else if last_headway.0.elapsed() > STALL_TIME {
+                return Err(Failure::passing("the download has stalled"));
+            }
         }
+        if download.descriptor.size.is_some_and(|size| download.position < size) {
+            return Err(Failure::passing("the download broke off"));
+        }
+        Ok(())
     }
 
-    fn with_retries<T>(&self, mut attempt: impl FnMut() -> Result<T, Failure>) -> Result<T> {
-        let mut tries = 0;
-        loop {
-            tries += 1;
-            let (cause, asked) = match attempt() {
-                Ok(result) => return Ok(result),
-                Err(Failure::Final(error)) => return Err(error),
-                Err(Failure::Passing(cause, _)) if tries == TRIES => {
-                    return Err(Error::new(format!("{cause} (tried {TRIES} times)")));
-                }
-                Err(Failure::Passing(cause, Some(asked))) if asked > LONGEST_WAIT => {
-                    return Err(Error::new(format!(
-                        "{cause}; it asks to wait {} s, so try again then",
-                        asked.as_secs()
-                    )));
-                }
-                Err(Failure::Passing(cause, asked)) => (cause, asked),
-            };
-            // Jitter keeps the tasks of a job array from returning all at once.
-            let jitter = Duration::from_millis(RandomState::new().hash_one(tries) % 250);
-            let wait = asked.unwrap_or(Duration::from_millis(250 << tries)) + jitter;
-            self.progress.tell(Event::Warning(&format!("{cause}; trying again in {:.1} s", wait.as_secs_f32())));
-            std::thread::sleep(wait);
+    /// Registries refuse an expired token with 400, 401 or 403, and some with a challenge that leads nowhere. So after
+    /// any of those, the request starts afresh as a stranger's.
+    fn request(&self, wanted: Wanted, path: &str, headers: &[(&str, &str)]) -> Result<Answer, Failure> {
+        let url = format!("{}/{path}", self.endpoint.url());
+        let held = self.authorization.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        if let Some(held) = held.filter(Authorization::is_current) {
+            let answer = self.transport.request(wanted, &url, Some(&held.header), headers)?;
+            if !answer.is_from_origin || !matches!(answer.status(), 400 | 401 | 403) {
+                return Ok(answer);
+            }
         }
-    }
-
-    /// Answers one challenge, which also renews a token that has expired.
-    fn get(&self, path: &str, headers: &[(&str, &str)]) -> Result<Answer, Failure> {
-        let url = format!("{}/{path}", self.base);
-        let held = || self.authorization.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
-        let used = held().clone();
-        let answer = self.transport.get(&url, used.as_deref(), headers)?;
-        let challenge =
-            answer.headers("WWW-Authenticate").max_by_key(|challenge| challenge.to_lowercase().starts_with("bearer"));
-        let Some(challenge) = challenge.filter(|_| answer.status() == 401 && answer.is_from_origin) else {
-            return Ok(answer);
-        };
-        let Some(authorization) = self.authorize(challenge)? else { return Ok(answer) };
-        *held() = Some(authorization.clone());
-        self.transport.get(&url, Some(&authorization), headers)
+        let answer = self.transport.request(wanted, &url, None, headers)?;
+        let Some(challenge) = Challenge::of(&answer)? else { return Ok(answer) };
+        let Some(fresh) = self.answer_challenge(challenge)? else { return Ok(answer) };
+        *self.authorization.lock().unwrap_or_else(PoisonError::into_inner) = Some(fresh.clone());
+        self.transport.request(wanted, &url, Some(&fresh.header), headers)
     }
 
     fn login(&self) -> Result<Option<&Login>> {
-        let login = self.login.get_or_init(|| credentials::find(self.reference, self.settings, self.progress));
+        let login = self.login.get_or_init(|| credentials::find(&self.endpoint, self.settings, self.progress));
         login.as_ref().map(Option::as_ref).map_err(Error::clone)
     }
 
-    fn authorize(&self, challenge: &str) -> Result<Option<String>, Failure> {
-        static PARAMETER: LazyLock<Regex> =
-            LazyLock::new(|| Regex::new(r#"(\w+)=(?:"([^"]*)"|([^,\s]*))"#).expect("valid"));
+    fn answer_challenge(&self, challenge: Challenge) -> Result<Option<Authorization>, Failure> {
         let secret = self.login()?.map(|login| &login.secret);
-        let basic = match secret {
-            Some(Secret::Password(pair)) => {
-                Some(format!("Basic {}", base64::engine::general_purpose::STANDARD.encode(pair)))
-            }
-            _ => None,
+        let Challenge::Bearer { realm, service } = challenge else {
+            return Ok(Authorization::of_password(secret));
         };
-        if !challenge.to_lowercase().starts_with("bearer") {
-            return Ok(basic);
-        }
-        let parameter = |name: &str| {
-            let found = PARAMETER.captures_iter(challenge).find(|found| found[1].eq_ignore_ascii_case(name))?;
-            Some(found.get(2).or(found.get(3))?.as_str())
-        };
-        let realm = parameter("realm").ok_or_else(|| Error::new("the registry's challenge names no realm"))?;
-        let scope = format!("repository:{}:pull", self.reference.repository());
-        let mut fields = vec![("scope", scope.as_str())];
-        fields.extend(parameter("service").map(|service| ("service", service)));
-        let answer = if let Some(Secret::IdentityToken(token)) = secret {
-            fields.extend([("grant_type", "refresh_token"), ("client_id", "sifready"), ("refresh_token", token)]);
-            self.transport.post_form(realm, &fields)?
-        } else {
-            let query: Vec<String> =
-                fields.iter().map(|(name, value)| format!("{name}={}", text::percent_encode(value, ""))).collect();
-            let url = format!("{realm}{}{}", if realm.contains('?') { '&' } else { '?' }, query.join("&"));
-            self.transport.get(&url, basic.as_deref(), &[])?
-        };
-        let reply: Value = serde_json::from_slice(&document(self.successful(answer)?)?)
-            .doing(|| "the token server's answer is not JSON")?;
-        let token =
-            ["token", "access_token"].iter().find_map(|key| reply[key].as_str().filter(|token| !token.is_empty()));
-        Ok(Some(format!("Bearer {}", token.ok_or_else(|| Error::new("the token server sent no token"))?)))
+        let answer = ask_for_token(&self.transport, &realm, service.as_deref(), &self.endpoint.repository, secret)?;
+        Ok(Some(Authorization::of_token(&self.successful(answer)?.into_document()?)?))
     }
 
     fn successful(&self, answer: Answer) -> Result<Answer, Failure> {
         self.tell_warnings(&answer);
-        let status = answer.status();
-        if matches!(status, 200 | 206) {
+        let status = answer.response.status();
+        if matches!(status.as_u16(), 200 | 206) {
             return Ok(answer);
         }
-        let wait = answer.header("Retry-After").and_then(retry_after);
-        let answered =
-            format!("the registry answered {}{}", answer.response.status(), explanation(answer).unwrap_or_default());
-        let advice = match status {
-            408 | 429 | 500 | 502..=504 => return Err(Failure::Passing(answered, wait)),
+        let asked_wait = answer.header("Retry-After").and_then(asked_wait);
+        let cause = format!("the registry answered {status}{}", explanation(answer).unwrap_or_default());
+        let advice = match status.as_u16() {
+            408 | 429 | 500 | 502..=504 => return Err(Failure::Passing { cause, asked_wait }),
             401 | 403 => match self.login()? {
                 Some(login) => format!(" to the credentials from {}", login.source),
                 None => ", and no credentials were found: check the name, or log in or pass --authfile".into(),
             },
-            400 if self.settings.no_https => "; it may need TLS: leave out --no-https".into(),
+            400 if self.endpoint.is_plain_http => "; it may need TLS: leave out --no-https".into(),
             _ => String::new(),
         };
-        Err(Error::new(answered + &advice).into())
+        Err(Error::new(cause + &advice).into())
     }
 
     /// Such as that the image is deprecated. The specification asks clients to show each one once.
     fn tell_warnings(&self, answer: &Answer) {
-        let mut told = self.warnings_told.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
+        let mut told = self.warnings_told.lock().unwrap_or_else(PoisonError::into_inner);
         for warning in answer.headers("Warning").filter_map(|value| value.strip_prefix("299 - ")) {
             if told.insert(warning.to_owned()) {
-                self.progress
-                    .tell(Event::Warning(&format!("the registry says {}", text::shorten(warning, LONGEST_QUOTE))));
+                let quoted = text::shorten(warning, LONGEST_QUOTE);
+                self.progress.tell(Event::Warning(&format!("the registry says {quoted}")));
             }
         }
     }
@@ -249,41 +225,6 @@ impl<'a> Client<'a> {
 
 /// The registry's own words for a failure, such as which quota ran out.
 fn explanation(answer: Answer) -> Option<String> {
-    let reply: Value = serde_json::from_slice(&document(answer).ok()?).ok()?;
+    let reply: Value = serde_json::from_slice(&answer.into_document().ok()?).ok()?;
     Some(format!(" ({})", text::shorten(reply["errors"][0]["message"].as_str()?, LONGEST_QUOTE)))
-}
-
-fn document(answer: Answer) -> Result<Vec<u8>, Failure> {
-    let mut bytes = Vec::new();
-    let read = answer.response.into_body().into_reader().take(limits::JSON_BYTES + 1).read_to_end(&mut bytes);
-    if read.map_err(|cause| Failure::Passing(format!("the answer broke off: {cause}"), None))? as u64
-        > limits::JSON_BYTES
-    {
-        return Err(Error::new(format!(
-            "the registry's answer is larger than the limit of {}",
-            text::size(limits::JSON_BYTES)
-        ))
-        .into());
-    }
-    Ok(bytes)
-}
-
-/// Seconds, or an HTTP date.
-fn retry_after(value: &str) -> Option<Duration> {
-    value.trim().parse().ok().map(Duration::from_secs).or_else(|| {
-        let until = jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(value).ok()?;
-        Some(jiff::Timestamp::now().duration_until(until).try_into().unwrap_or_default())
-    })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn retry_after_is_seconds_or_a_date() {
-        assert_eq!(retry_after("3"), Some(Duration::from_secs(3)));
-        assert_eq!(retry_after("Wed, 21 Oct 2015 07:28:00 GMT"), Some(Duration::ZERO));
-        assert!(retry_after("Fri, 01 Jan 2100 00:00:00 GMT").unwrap() > LONGEST_WAIT);
-    }
 }

@@ -3,10 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use docker_credential::{CredentialRetrievalError, DockerCredential};
-use oci_spec::distribution::Reference;
+
 use serde_json::{Value, json};
 
 use super::Settings;
+use super::mirrors::Endpoint;
 use crate::error::{Doing, Result};
 use crate::resources::{Event, Progress};
 use crate::text::read_typed_file;
@@ -29,10 +30,10 @@ pub fn is_docker_hub(host: &str) -> bool {
     matches!(host, "docker.io" | "index.docker.io" | "registry-1.docker.io")
 }
 
-pub fn find(reference: &Reference, settings: &Settings, progress: &Progress) -> Result<Option<Login>> {
+pub fn find(endpoint: &Endpoint, settings: &Settings, progress: &Progress) -> Result<Option<Login>> {
     let named = settings.variable(&["APPTAINER_AUTH_FILE", "SINGULARITY_AUTH_FILE"]).map(PathBuf::from);
     if let Some(file) = settings.authfile.clone().or(named)
-        && let Some(login) = in_file(&file, reference, progress)?
+        && let Some(login) = in_file(&file, endpoint, progress)?
     {
         return Ok(Some(login));
     }
@@ -48,14 +49,14 @@ pub fn find(reference: &Reference, settings: &Settings, progress: &Progress) -> 
     let under = |name, file| settings.variable(&[name]).map(|folder| Path::new(folder).join(file));
     let files = [
         settings.variable(&["REGISTRY_AUTH_FILE"]).map(PathBuf::from),
-        under("HOME", ".apptainer/docker-config.json"),
-        under("HOME", ".singularity/docker-config.json"),
+        under("APPTAINER_CONFIGDIR", "docker-config.json").or(under("HOME", ".apptainer/docker-config.json")),
+        under("SINGULARITY_CONFIGDIR", "docker-config.json").or(under("HOME", ".singularity/docker-config.json")),
         under("DOCKER_CONFIG", "config.json").or(under("HOME", ".docker/config.json")),
         under("XDG_RUNTIME_DIR", "containers/auth.json"),
         under("XDG_CONFIG_HOME", "containers/auth.json").or(under("HOME", ".config/containers/auth.json")),
     ];
     for file in files.iter().flatten().filter(|file| file.exists()) {
-        match in_file(file, reference, progress) {
+        match in_file(file, endpoint, progress) {
             Ok(None) => {}
             Ok(login) => return Ok(login),
             Err(error) => progress.tell(Event::Warning(&format!("{error}; going on without it"))),
@@ -72,13 +73,19 @@ fn normalise(key: &str) -> String {
     if is_docker_hub(host) { key.replacen(host, "docker.io", 1) } else { key.to_owned() }
 }
 
-fn in_file(file: &Path, reference: &Reference, progress: &Progress) -> Result<Option<Login>> {
+/// After a login in a browser, Docker keeps its own OAuth tokens beside the login, under keys such as these.
+fn is_oauth_token(key: &str) -> bool {
+    key.ends_with("/v1/access-token") || key.ends_with("/v1/refresh-token")
+}
+
+fn in_file(file: &Path, endpoint: &Endpoint, progress: &Progress) -> Result<Option<Login>> {
     let config: Value =
         serde_json::from_str(&read_typed_file(file)?).doing(|| format!("{} is not valid JSON", file.display()))?;
-    let wanted = normalise(&format!("{}/{}", reference.registry(), reference.repository()));
+    let wanted = normalise(&format!("{}/{}", endpoint.host, endpoint.repository));
     // The most specific repository path wins.
     let best = |section: &str| {
-        let entries = config[section].as_object().into_iter().flatten().map(|(key, value)| (normalise(key), value));
+        let entries = config[section].as_object().into_iter().flatten();
+        let entries = entries.filter(|(key, _)| !is_oauth_token(key)).map(|(key, value)| (normalise(key), value));
         entries
             .filter(|(key, _)| Path::new(&wanted).starts_with(key))
             .max_by_key(|(key, _)| key.len())
@@ -90,12 +97,14 @@ fn in_file(file: &Path, reference: &Reference, progress: &Progress) -> Result<Op
     if let Some((user, password)) = field("username").zip(field("password")) {
         return Ok(login(Secret::Password(format!("{user}:{password}"))));
     }
-    let server = if is_docker_hub(reference.registry()) { DOCKER_HUB_KEY } else { reference.registry() };
+    let server = if is_docker_hub(&endpoint.host) { DOCKER_HUB_KEY } else { &endpoint.host };
     let stored = json!({"auths": {server: {"auth": field("auth"), "identitytoken": field("identitytoken")}}});
     let has_stored = field("auth").or(field("identitytoken")).is_some();
     let helper = best("credHelpers").or(config.get("credsStore").filter(|_| !has_stored)).and_then(Value::as_str);
     let narrowed = helper.map_or(stored, |helper| json!({"credHelpers": {server: helper}}));
     Ok(match docker_credential::get_credential_from_reader(narrowed.to_string().as_bytes(), server) {
+        Ok(DockerCredential::UsernamePassword(user, password)) if user.is_empty() && password.is_empty() => None,
+        Err(CredentialRetrievalError::HelperFailure { stdout, .. }) if stdout.contains("credentials not found") => None,
         Ok(DockerCredential::UsernamePassword(user, password)) => login(Secret::Password(format!("{user}:{password}"))),
         Ok(DockerCredential::IdentityToken(token)) => login(Secret::IdentityToken(token)),
         Err(CredentialRetrievalError::NoCredentialConfigured) => None,
@@ -115,7 +124,12 @@ mod tests {
     fn password(config: Value, reference: &str) -> Option<String> {
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, config.to_string()).unwrap();
-        let login = in_file(file.path(), &reference.parse().unwrap(), &Progress::default()).unwrap()?;
+        let login = in_file(
+            file.path(),
+            &Endpoint::of(&reference.parse().unwrap(), &Settings::default()),
+            &Progress::default(),
+        )
+        .unwrap()?;
         if let Secret::Password(pair) = login.secret { Some(pair) } else { None }
     }
 

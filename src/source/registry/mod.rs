@@ -1,8 +1,13 @@
 //! Pulls an image from a registry into the cache. The only code that uses the network.
 
 pub mod cache;
+mod challenge;
 mod client;
 mod credentials;
+mod mirrors;
+mod proxy;
+mod retry;
+mod tls;
 mod transport;
 
 use std::collections::BTreeMap;
@@ -17,10 +22,11 @@ use crate::error::{Doing, Result, bail};
 use crate::image::config::Config;
 use crate::image::digest::Digest;
 use crate::image::manifest::{Descriptor, Manifest};
-use crate::limits;
 use crate::resources::{Event, Resources, in_parallel};
+use crate::{limits, process_limits};
 use cache::Cache;
 use client::Client;
+use mirrors::Endpoint;
 
 const PARALLEL_DOWNLOADS: usize = 4;
 
@@ -47,7 +53,44 @@ fn parse_reference(text: &str) -> Result<Reference> {
 /// The digest that a reference has now.
 pub fn resolve(text: &str, settings: &Settings, resources: &Resources) -> Result<Digest> {
     let reference = parse_reference(text)?;
-    Ok(Digest::of(&top_manifest(&Client::new(&reference, settings, &resources.progress)?, &reference)?))
+    if let Some(digest) = reference.digest() {
+        return Digest::parse(digest);
+    }
+    let tag = reference.tag().unwrap_or("latest");
+    let (_, digest) = ask_first_that_answers(&reference, settings, resources, |client| client.manifest_digest(tag))?;
+    Ok(digest)
+}
+
+/// Asks each mirror and then the registry itself, and returns the one that answered.
+fn ask_first_that_answers<'a, T>(
+    reference: &Reference,
+    settings: &'a Settings,
+    resources: &'a Resources,
+    ask: impl Fn(&Client) -> Result<T>,
+) -> Result<(Client<'a>, T)> {
+    let warn = |message: String| resources.progress.tell(Event::Warning(&message));
+    let ask_at = |endpoint: Endpoint| {
+        let client = Client::new(endpoint, settings, &resources.progress)?;
+        let answer = ask(&client)?;
+        Ok((client, answer))
+    };
+    let origin = Endpoint::of(reference, settings);
+    let mirrors = mirrors::of(&origin, settings).unwrap_or_else(|error| {
+        warn(format!("{error}; going on without mirrors"));
+        Vec::new()
+    });
+    for endpoints in mirrors {
+        let mut causes = Vec::new();
+        for endpoint in endpoints {
+            let url = endpoint.url();
+            match ask_at(endpoint) {
+                Err(error) => causes.push(format!("{url}: {error}")),
+                answered => return answered,
+            }
+        }
+        warn(format!("going on without the mirror {}", causes.join("; ")));
+    }
+    ask_at(origin)
 }
 
 fn top_manifest(client: &Client, reference: &Reference) -> Result<Vec<u8>> {
@@ -60,9 +103,11 @@ fn top_manifest(client: &Client, reference: &Reference) -> Result<Vec<u8>> {
 
 pub fn open(text: &str, opener: &Opener) -> Result<Source> {
     let reference = parse_reference(text)?;
-    let client = Client::new(&reference, opener.registry, &opener.resources.progress)?;
+    let (client, top) = ask_first_that_answers(&reference, opener.registry, opener.resources, |client| {
+        top_manifest(client, &reference)
+    })?;
     let choice = Choice { image: None, ..opener.choice.clone() };
-    let (digest, manifest) = image_manifest(&client, top_manifest(&client, &reference)?, &choice)?;
+    let (digest, manifest) = image_manifest(&client, top, &choice)?;
     let Some(config) = &manifest.config else { bail!("its manifest has no config") };
     let layers = manifest.layers.as_deref().unwrap_or_default();
     oci::ensure_readable(layers)?;
@@ -71,12 +116,16 @@ pub fn open(text: &str, opener: &Opener) -> Result<Source> {
     }
     let cache = Cache::locate(opener.registry, opener.resources);
     let fetch = |descriptor: &Descriptor| -> Result<Option<Blob>> {
-        match oci::inline_data(descriptor)? {
-            Some(blob) => Ok(Some(blob)),
-            None => {
-                cache.fetch(&descriptor.digest()?, |file| client.download(descriptor, file), &opener.resources.progress)
-            }
+        if let Some(blob) = oci::inline_data(descriptor)? {
+            return Ok(Some(blob));
         }
+        let digest = descriptor.digest()?;
+        let blob = cache.fetch(&digest, |file| client.download(descriptor, file), &opener.resources.progress)?;
+        // An open blob outlives `cache clean`, but there may be more layers than descriptors.
+        if process_limits::can_hold_open(layers.len()) {
+            return Ok(blob);
+        }
+        Ok(Blob::closed(&cache.path_of(&digest)).ok().or(blob))
     };
     let Some(raw) = fetch(config)? else { bail!("the registry does not have its config") };
     let config = Config::parse(oci::verified_document(config, &raw)?).doing(|| "its config")?;
@@ -87,7 +136,12 @@ pub fn open(text: &str, opener: &Opener) -> Result<Source> {
     let source = if opener.wants_layers {
         let bytes = layers.iter().filter_map(|layer| layer.size).fold(0, u64::saturating_add);
         opener.resources.progress.tell(Event::Stage { name: "downloading", bytes });
-        oci::assemble(Form::Registry, config, layers, in_parallel(layers, PARALLEL_DOWNLOADS, fetch)?)?
+        oci::assemble(
+            Form::Registry,
+            config,
+            layers,
+            in_parallel(layers, PARALLEL_DOWNLOADS.min(process_limits::most_jobs()), fetch)?,
+        )?
     } else {
         Source { is_config_only: true, ..Source::new(Form::Registry, config, Vec::new()) }
     };

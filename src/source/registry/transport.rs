@@ -1,30 +1,36 @@
-//! One HTTP request: trust store, proxy and redirects.
+//! One HTTP request, with its redirects and time limits.
 
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::io::{ErrorKind, Read};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use ureq::http::{Response, Uri};
-use ureq::tls::{Certificate, PemItem, RootCerts, TlsConfig};
-use ureq::{Agent, Body, Proxy};
+use ureq::unversioned::resolver::DefaultResolver;
+use ureq::unversioned::transport::{ConnectProxyConnector, Connector, SocksConnector, TcpConnector};
+use ureq::{Agent, Body};
 
-use super::Settings;
+use super::retry::Failure;
+use super::tls::TlsConnector;
+use super::{Settings, proxy};
 use crate::error::{Doing, Error, Result, bail};
+use crate::{limits, text};
 
 const MOST_REDIRECTS: usize = 10;
+const CONNECT_TIME: Duration = Duration::from_secs(20);
+/// A caching proxy fetches a whole layer before it answers.
+const SILENCE_TIME: Duration = Duration::from_secs(60);
+const DOCUMENT_TIME: Duration = Duration::from_secs(20);
 
-pub enum Failure {
-    /// Worth another try, after the wait that the server asked for if it did.
-    Passing(String, Option<Duration>),
-    Final(Error),
+/// What a request is for, which decides its method and how long its answer may take.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Wanted {
+    Headers,
+    /// A manifest or token.
+    Document,
+    Blob,
 }
 
-impl From<Error> for Failure {
-    fn from(error: Error) -> Self {
-        Self::Final(error)
-    }
-}
-
+/// A response whose body has not been read yet.
 pub struct Answer {
     pub response: Response<Body>,
     /// Whether it came from the host that was asked, rather than from one that it redirected to.
@@ -43,50 +49,77 @@ impl Answer {
     pub fn headers(&self, name: &str) -> impl Iterator<Item = &str> {
         self.response.headers().get_all(name).iter().filter_map(|value| value.to_str().ok())
     }
+
+    pub fn into_document(self) -> Result<Vec<u8>, Failure> {
+        let mut bytes = Vec::new();
+        let mut body = self.response.into_body().into_reader().take(limits::JSON_BYTES + 1);
+        body.read_to_end(&mut bytes).map_err(|cause| Failure::passing(format!("the answer broke off: {cause}")))?;
+        if bytes.len() as u64 > limits::JSON_BYTES {
+            let limit = text::size(limits::JSON_BYTES);
+            return Err(Error::new(format!("the registry's answer is larger than the limit of {limit}")).into());
+        }
+        Ok(bytes)
+    }
 }
 
+/// The connections for one registry, and for the hosts that it redirects to.
 pub struct Transport<'a> {
     agent: Agent,
     settings: &'a Settings,
+    allows_http: bool,
+    /// A refused connection is a mistyped address at first, and an outage once there has been an answer.
+    has_had_an_answer: AtomicBool,
 }
 
 impl<'a> Transport<'a> {
-    pub fn new(host: &str, settings: &'a Settings) -> Result<Self> {
-        // The other provider is a large C++ and assembly build, for post-quantum key exchange that no registry requires.
-        #[allow(deprecated)]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
-        let tls =
-            TlsConfig::builder().root_certs(trusted(host, settings)?).unversioned_rustls_crypto_provider(provider);
+    pub fn new(host: &str, allows_http: bool, settings: &'a Settings) -> Result<Self> {
         let config = Agent::config_builder()
-            .tls_config(tls.build())
             .http_status_as_error(false)
             .max_redirects(0)
             .proxy(None)
             .user_agent(concat!("sifready/", env!("CARGO_PKG_VERSION")))
-            .timeout_connect(Some(Duration::from_secs(20)))
-            .timeout_per_read(Some(Duration::from_secs(60)));
-        Ok(Self { agent: config.build().new_agent(), settings })
+            .timeout_connect(Some(CONNECT_TIME))
+            .timeout_recv_response(Some(SILENCE_TIME))
+            .timeout_per_read(Some(SILENCE_TIME))
+            .build();
+        let connector = SocksConnector::default()
+            .chain(ConnectProxyConnector::default())
+            .chain(TcpConnector::default())
+            .chain(TlsConnector::new(host, settings)?);
+        let agent = Agent::with_parts(config, connector, DefaultResolver::default());
+        Ok(Self { agent, settings, allows_http, has_had_an_answer: AtomicBool::new(false) })
     }
 
     /// Follows redirects. `Authorization` goes only to the scheme, host and port that were asked.
-    pub fn get(&self, url: &str, authorization: Option<&str>, headers: &[(&str, &str)]) -> Result<Answer, Failure> {
+    pub fn request(
+        &self,
+        wanted: Wanted,
+        url: &str,
+        authorization: Option<&str>,
+        headers: &[(&str, &str)],
+    ) -> Result<Answer, Failure> {
         let first = self.permitted(url)?;
         let mut uri = first.clone();
         for _ in 0..MOST_REDIRECTS {
-            let is_from_origin = (uri.scheme(), uri.authority()) == (first.scheme(), first.authority());
-            let mut request = self.agent.get(&uri).config().proxy(self.proxy_for(&uri)?).build();
-            for (name, value) in headers
-                .iter()
-                .copied()
-                .chain(authorization.filter(|_| is_from_origin).map(|value| ("Authorization", value)))
-            {
-                request = request.header(name, value);
+            let request = if wanted == Wanted::Headers { self.agent.head(&uri) } else { self.agent.get(&uri) };
+            let mut request = request
+                .config()
+                .proxy(proxy::for_request(&uri, self.settings)?)
+                .timeout_recv_body((wanted == Wanted::Document).then_some(DOCUMENT_TIME))
+                .build();
+            for (name, value) in headers {
+                request = request.header(*name, *value);
             }
-            let answer =
-                Answer { response: request.call().map_err(|cause| self.failure(&uri, cause))?, is_from_origin };
-            match answer.header("Location").filter(|_| matches!(answer.status(), 301..=303 | 307 | 308)) {
-                Some(location) => uri = self.permitted(&absolute(&uri, location))?,
-                None => return Ok(answer),
+            let is_from_origin = uri.scheme() == first.scheme() && uri.authority() == first.authority();
+            if is_from_origin && let Some(value) = authorization {
+                request = request.header("Authorization", value);
+            }
+            let response = request.call().map_err(|cause| self.failure(&uri, cause))?;
+            self.has_had_an_answer.store(true, Ordering::Relaxed);
+            let answer = Answer { response, is_from_origin };
+            match (answer.status(), answer.header("Location")) {
+                (301..=303 | 307 | 308, Some(location)) => uri = self.permitted(&absolute(&uri, location))?,
+                _ => return Ok(answer),
             }
         }
         Err(Error::new(format!("the registry redirected more than {MOST_REDIRECTS} times")).into())
@@ -94,7 +127,8 @@ impl<'a> Transport<'a> {
 
     pub fn post_form(&self, url: &str, fields: &[(&str, &str)]) -> Result<Answer, Failure> {
         let uri = self.permitted(url)?;
-        let request = self.agent.post(&uri).config().proxy(self.proxy_for(&uri)?).build();
+        let proxy = proxy::for_request(&uri, self.settings)?;
+        let request = self.agent.post(&uri).config().proxy(proxy).timeout_recv_body(Some(DOCUMENT_TIME)).build();
         let response = request.send_form(fields.iter().copied()).map_err(|cause| self.failure(&uri, cause))?;
         Ok(Answer { response, is_from_origin: true })
     }
@@ -103,45 +137,31 @@ impl<'a> Transport<'a> {
         let uri: Uri = url.parse().doing(|| "the registry named an address that is not valid")?;
         match uri.scheme_str() {
             Some("https") => Ok(uri),
-            Some("http") if self.settings.no_https => Ok(uri),
+            Some("http") if self.allows_http => Ok(uri),
             _ => {
                 bail!("the registry pointed to {} without TLS, which needs --no-https", uri.host().unwrap_or_default())
             }
         }
     }
 
-    /// Chosen as Go does, and so Apptainer: by the URL's scheme, and never for loopback.
-    fn proxy_for(&self, uri: &Uri) -> Result<Option<Proxy>> {
-        let names = if uri.scheme_str() == Some("https") {
-            ["HTTPS_PROXY", "https_proxy"]
-        } else {
-            ["HTTP_PROXY", "http_proxy"]
-        };
-        let exceptions = self.settings.variable(&["NO_PROXY", "no_proxy"]).unwrap_or_default();
-        let address = self.settings.variable(&names).filter(|_| !is_direct(uri, exceptions));
-        // The address may hold a password, so the error names only the variable.
-        address
-            .map(|address| {
-                Proxy::new(address).map_err(|_| Error::new(format!("{} is not a proxy's address", names[0])))
-            })
-            .transpose()
-    }
-
     fn failure(&self, uri: &Uri, cause: ureq::Error) -> Failure {
-        let (host, text) = (uri.authority().map_or("", |authority| authority.as_str()), cause.to_string());
-        let advice = if text.contains("certificate") {
+        let host = uri.authority().map_or("", |authority| authority.as_str());
+        let message = format!("cannot reach {host}: {cause}");
+        let is_unknown_name = matches!(cause, ureq::Error::HostNotFound) || message.contains("lookup address");
+        let is_refused = matches!(&cause, ureq::Error::Io(cause) if cause.kind() == ErrorKind::ConnectionRefused);
+        let is_first_contact = !self.has_had_an_answer.load(Ordering::Relaxed);
+        let advice = if message.contains("certificate") {
             "; if your site has its own certificate authority, pass --ca-file"
-        } else if text.contains("corrupt message") {
+        } else if message.contains("corrupt message") {
             "; if the registry speaks plain HTTP, pass --no-https"
-        } else if matches!(cause, ureq::Error::HostNotFound) || text.contains("lookup address") {
+        } else if is_unknown_name && is_first_contact {
             "; check the name, and HTTPS_PROXY if this machine needs a proxy"
-        } else {
+        } else if is_refused && is_first_contact {
             ""
+        } else {
+            return Failure::passing(message);
         };
-        let message = format!("cannot reach {host}: {text}{advice}");
-        let is_refused =
-            matches!(&cause, ureq::Error::Io(cause) if cause.kind() == std::io::ErrorKind::ConnectionRefused);
-        if advice.is_empty() && !is_refused { Failure::Passing(message, None) } else { Error::new(message).into() }
+        Error::new(message + advice).into()
     }
 }
 
@@ -155,67 +175,5 @@ fn absolute(base: &Uri, location: &str) -> String {
         location.to_owned()
     } else {
         format!("{scheme}://{host}{}/{location}", base.path().rsplit_once('/').map_or("", |(folder, _)| folder))
-    }
-}
-
-fn is_direct(uri: &Uri, exceptions: &str) -> bool {
-    let host = uri.host().unwrap_or_default().trim_matches(['[', ']']).to_lowercase();
-    let address: Option<std::net::IpAddr> = host.parse().ok();
-    let port = uri.port_u16().unwrap_or(if uri.scheme_str() == Some("https") { 443 } else { 80 });
-    let in_network = |rule: &str| {
-        let ((network, bits), std::net::IpAddr::V4(address)) = (rule.split_once('/')?, address?) else { return None };
-        let differing = network.parse::<std::net::Ipv4Addr>().ok()?.to_bits() ^ address.to_bits();
-        Some(differing.leading_zeros() >= bits.parse().ok()?)
-    };
-    let matches = |rule: &str| {
-        let domain =
-            rule.strip_suffix(&format!(":{port}")).unwrap_or(rule).trim_start_matches(['*', '.']).to_lowercase();
-        rule == "*"
-            || host == domain
-            || (!domain.is_empty() && host.ends_with(&format!(".{domain}")))
-            || in_network(rule) == Some(true)
-    };
-    host == "localhost"
-        || address.is_some_and(|address| address.is_loopback())
-        || exceptions.split(',').map(str::trim).any(matches)
-}
-
-/// The system's store, and the certificates that podman and Docker keep for this host.
-fn trusted(host: &str, settings: &Settings) -> Result<RootCerts> {
-    let system = rustls_native_certs::load_native_certs().certs;
-    let mut certificates: Vec<_> = system.iter().map(|der| Certificate::from_der(der).to_owned()).collect();
-    let in_home = settings.variable(&["HOME"]).map(|home| Path::new(home).join(".config/containers/certs.d"));
-    let folders = in_home.into_iter().chain(["/etc/containers/certs.d", "/etc/docker/certs.d"].map(PathBuf::from));
-    let for_host =
-        folders.filter_map(|folder| folder.join(host).read_dir().ok()).flatten().flatten().map(|entry| entry.path());
-    for file in for_host.filter(|file| file.extension().is_some_and(|end| end == "crt")).chain(settings.ca_file.clone())
-    {
-        let (pem, before) =
-            (std::fs::read(&file).doing(|| format!("cannot read {}", file.display()))?, certificates.len());
-        certificates.extend(
-            ureq::tls::parse_pem(&pem)
-                .filter_map(|item| if let Ok(PemItem::Certificate(found)) = item { Some(found) } else { None }),
-        );
-        if certificates.len() == before {
-            bail!("{} holds no PEM certificate", file.display());
-        }
-    }
-    Ok(if certificates.is_empty() { RootCerts::WebPki } else { RootCerts::new_with_certs(&certificates) })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn no_proxy_matches_domains_ports_and_networks() {
-        let direct = |url: &str, rules| is_direct(&url.parse().unwrap(), rules);
-        assert!(
-            direct("https://hub.site.example/", "a, .site.example")
-                && !direct("https://offsite.example/", "site.example")
-        );
-        assert!(direct("https://hub:5000/", "hub:5000") && !direct("https://hub/", "hub:5000"));
-        assert!(direct("https://192.0.2.9/", "192.0.2.0/24") && !direct("https://192.0.3.9/", "192.0.2.0/24"));
-        assert!(direct("http://127.0.0.1:1/", "") && !direct("https://hub/", ""));
     }
 }
