@@ -1,6 +1,7 @@
 //! An Apptainer definition file, kept line by line so that an edit leaves the rest as it was typed.
 
 use std::ops::Range;
+use std::path::Path;
 use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
@@ -17,7 +18,30 @@ static ARGUMENT: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\{\{\s*(\w+)\s*
 
 #[derive(Clone, Debug)]
 pub struct Definition {
-    lines: Vec<String>,
+    lines: Vec<Line>,
+}
+
+/// The runtimes take a definition file as bytes, so a label in Latin-1 must come out as it went in.
+#[derive(Clone, Debug)]
+struct Line {
+    bytes: Vec<u8>,
+    /// For reading only: what is not UTF-8 is replaced.
+    text: String,
+}
+
+impl Line {
+    fn new(bytes: impl Into<Vec<u8>>) -> Self {
+        let bytes = bytes.into();
+        Self { text: String::from_utf8_lossy(&bytes).into_owned(), bytes }
+    }
+}
+
+impl std::ops::Deref for Line {
+    type Target = str;
+
+    fn deref(&self) -> &str {
+        &self.text
+    }
 }
 
 fn section_name(line: &str) -> Option<String> {
@@ -40,11 +64,27 @@ impl Definition {
     }
 
     pub fn new(bootstrap: &str, from: &str) -> Self {
-        Self { lines: vec![format!("Bootstrap: {bootstrap}"), format!("From: {from}")] }
+        Self { lines: vec![Line::new(format!("Bootstrap: {bootstrap}")), Line::new(format!("From: {from}"))] }
     }
 
-    pub fn parse(text: &str) -> Result<Self> {
-        let definition = Self { lines: text.lines().map(str::to_owned).collect() };
+    pub fn read(path: &Path) -> Result<Self> {
+        Self::parse(&Blob::open(path)?.document()?)
+    }
+
+    pub fn parse(saved: &[u8]) -> Result<Self> {
+        static LINE_END: LazyLock<regex::bytes::Regex> =
+            LazyLock::new(|| regex::bytes::Regex::new("\r\n?|\n").expect("valid"));
+        // No runtime reads a byte order mark or UTF-16, so such a file is made plain.
+        let bytes = match encoding_rs::Encoding::for_bom(saved) {
+            Some(_) => text::decode_typed(saved)?.into_bytes(),
+            None => saved.to_vec(),
+        };
+        if bytes.contains(&0) {
+            bail!("it holds NUL bytes, so it is not a text file; save it as UTF-8");
+        }
+        let mut lines: Vec<Line> = LINE_END.split(&bytes).map(Line::new).collect();
+        lines.pop_if(|last| matches!(last.bytes[..], [] | [0x1a]));
+        let definition = Self { lines };
         let mut stages = (1..)
             .zip(&definition.lines)
             .filter(|(_, line)| line.get(..10).is_some_and(|start| start.eq_ignore_ascii_case("bootstrap:")));
@@ -68,14 +108,14 @@ impl Definition {
     /// The lines of every section of that name.
     pub fn section(&self, name: &str) -> Vec<&str> {
         let mut is_inside = false;
-        let belongs = |line: &&String| match section_name(line) {
+        let belongs = |line: &&Line| match section_name(line) {
             Some(opened) => {
                 is_inside = opened == name;
                 false
             }
             None => is_inside,
         };
-        self.lines.iter().filter(belongs).map(String::as_str).collect()
+        self.lines.iter().filter(belongs).map(|line| &**line).collect()
     }
 
     /// Whether a section holds more than comments.
@@ -140,7 +180,7 @@ impl Definition {
             if header_field(&self.lines[at]).is_some_and(|(_, value)| value != wanted) {
                 let earlier = format!("# was: {}", self.lines[at].trim());
                 let replacement = (!wanted.is_empty()).then(|| format!("{title}: {wanted}"));
-                self.lines.splice(at..=at, replacement.into_iter().chain([earlier]));
+                self.lines.splice(at..=at, replacement.into_iter().chain([earlier]).map(Line::new));
             }
         }
     }
@@ -159,14 +199,15 @@ impl Definition {
     }
 
     /// The repairs of an earlier `fix`, without the lines that mark them.
-    pub fn block(&self) -> Option<&[String]> {
-        self.block_range().ok()?.map(|range| &self.lines[range.start + 1..range.end - 1])
+    pub fn block(&self) -> Option<Vec<&str>> {
+        let range = self.block_range().ok()??;
+        Some(self.lines[range.start + 1..range.end - 1].iter().map(|line| &**line).collect())
     }
 
     /// Every line that the user wrote.
-    pub fn own_lines(&self) -> impl Iterator<Item = &String> {
+    pub fn own_lines(&self) -> impl Iterator<Item = &str> {
         let block = self.block_range().ok().flatten().unwrap_or_default();
-        self.lines[..block.start].iter().chain(&self.lines[block.end..])
+        self.lines[..block.start].iter().chain(&self.lines[block.end..]).map(|line| &**line)
     }
 
     /// A build argument that `From:` depends on.
@@ -179,8 +220,10 @@ impl Definition {
         let block = body.map(|body| [vec![BLOCK_BEGIN.to_owned()], body, vec![BLOCK_END.to_owned()]].concat());
         let setup = self.lines.iter().position(|line| section_name(line).as_deref() == Some("setup"));
         match (self.block_range().ok().flatten(), setup, block) {
-            (Some(range), _, block) => drop(self.lines.splice(range, block.unwrap_or_default())),
-            (None, Some(setup), Some(block)) => drop(self.lines.splice(setup + 1..setup + 1, block)),
+            (Some(range), _, block) => drop(self.lines.splice(range, block.into_iter().flatten().map(Line::new))),
+            (None, Some(setup), Some(block)) => {
+                drop(self.lines.splice(setup + 1..setup + 1, block.into_iter().map(Line::new)))
+            }
             (None, None, Some(block)) => {
                 // Comments just above the first section are about that section.
                 let end = self.header_end();
@@ -193,14 +236,22 @@ impl Definition {
                 let gap = |needed: bool| Vec::from_iter(needed.then(String::new));
                 let (before, after) =
                     (gap(at > 0 && !self.lines[at - 1].trim().is_empty()), gap(at < self.lines.len()));
-                self.lines.splice(at..at, [before, vec!["%setup".to_owned()], block, after].concat());
+                self.lines.splice(
+                    at..at,
+                    [before, vec!["%setup".to_owned()], block, after].concat().into_iter().map(Line::new),
+                );
             }
             (None, _, None) => {}
         }
     }
 
-    pub fn text(&self) -> String {
-        self.lines.join("\n") + "\n"
+    pub fn bytes(&self) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        for line in &self.lines {
+            bytes.extend(&line.bytes);
+            bytes.push(b'\n');
+        }
+        bytes
     }
 }
 
@@ -209,7 +260,9 @@ mod tests {
     use super::*;
 
     fn image(text: &str) -> String {
-        Definition::parse(text).and_then(|definition| definition.image()).unwrap_or_else(|error| error.to_string())
+        Definition::parse(text.as_bytes())
+            .and_then(|definition| definition.image())
+            .unwrap_or_else(|error| error.to_string())
     }
 
     #[test]
@@ -230,13 +283,19 @@ mod tests {
 
     #[test]
     fn the_block_goes_before_the_users_commands() {
-        let with_block = |text| {
-            let mut definition = Definition::parse(text).unwrap();
+        let with_block = |text: &str| {
+            let mut definition = Definition::parse(text.as_bytes()).unwrap();
             definition.set_block(Some(vec!["old".into()]));
             definition.set_block(Some(vec!["new".into()]));
-            definition.text().replace(BLOCK_BEGIN, "[").replace(BLOCK_END, "]")
+            String::from_utf8(definition.bytes()).unwrap().replace(BLOCK_BEGIN, "[").replace(BLOCK_END, "]")
         };
         assert_eq!(with_block("From: a\n\n# pip\n%post\nx"), "From: a\n\n%setup\n[\nnew\n]\n\n# pip\n%post\nx\n");
         assert_eq!(with_block("From: a\n%post\nx\n%setup\ny"), "From: a\n%post\nx\n%setup\n[\nnew\n]\ny\n");
+    }
+
+    #[test]
+    fn bytes_that_are_not_utf_8_stay() {
+        let saved = b"Bootstrap: docker\nFrom: a\n%labels\n  Author Ren\xe9\n";
+        assert_eq!(Definition::parse(saved).unwrap().bytes(), saved);
     }
 }

@@ -69,11 +69,8 @@ impl Engine {
     }
 
     fn judge(&self, subject: &Subject, input: &str, rule: &Rule, mut fault: Fault) -> (Finding, Option<Repair>) {
-        // The runtime that built it decided, and no later one can undo that.
-        if subject.source.form.is_built()
-            && matches!(fault.affects, Some(Affects::BuiltBefore135 | Affects::BuiltBefore15))
-        {
-            fault.affects = Some(Affects::All);
+        if subject.source.form.is_built() && fault.affects.is_some_and(Affects::is_decided_by_the_build) {
+            fault.affects = Some(Affects::ALL);
         }
         let is_spared = fault.affects.is_some_and(|affects| affects.spares(self.site.runtime.as_ref()));
         let own = if is_spared { Severity::Note } else { fault.severity.unwrap_or(rule.severity) };
@@ -92,7 +89,7 @@ impl Engine {
             subject: fault.subject,
             effect: fault.effect,
             details: fault.details,
-            runtimes: fault.affects.map(|affects| affects.describe().into()),
+            runtimes: fault.affects.map(|affects| affects.description.into()),
             origin: fault.origin.and_then(|origin| build_step(subject, &origin)),
             fix: repair.as_ref().map(|repair| Fix { description: repair.description.clone(), safe: repair.is_safe }),
             advice: fault.advice,

@@ -15,7 +15,7 @@ use crate::rootfs::Rootfs;
 use crate::site::Site;
 use crate::source::{Choice, Form, Source, open_uncompressed};
 use crate::subject::Subject;
-use crate::{plan, shell, text};
+use crate::{plan, shell};
 
 /// Sizes come cheap in a sparse file, and reading zeros finds nothing.
 const MOST_BYTES: u64 = 4 << 20;
@@ -82,9 +82,9 @@ fn script(bytes: &[u8]) {
 
 fn definition(bytes: &[u8]) {
     let _ = Definition::is_in(&Blob::of_bytes(bytes));
-    let Ok(mut definition) = text::decode_typed(bytes).and_then(|text| Definition::parse(&text)) else { return };
+    let Ok(mut definition) = Definition::parse(bytes) else { return };
     let mut rootfs = Rootfs::default();
-    let _ = (definition.image(), definition.block().map(|block| setup_block::replay(block, &mut rootfs)));
+    let _ = (definition.image(), definition.block().map(|block| setup_block::replay(&block, &mut rootfs)));
     definition.set_image("docker-archive", "image.tar");
     definition.set_block(setup_block::write(&rootfs));
 }

@@ -162,7 +162,7 @@ impl Fixer {
             .site
             .runtime
             .as_ref()
-            .filter(|runtime| options.compression == SifCompression::Zstd && !runtime.reads_zstd())
+            .filter(|runtime| options.compression == SifCompression::Zstd && !runtime.reads_zstd_sif())
         {
             bail!("--compression zstd needs Apptainer 1.4 or later, and the target's runtime is {runtime}");
         }

@@ -16,7 +16,8 @@ use crate::limits;
 use crate::resources::{Resources, in_parallel};
 use crate::rootfs::Rootfs;
 use crate::scan::{self, Record, Sink};
-use crate::source::{Form, Source};
+use crate::site::runtime::{Affects, Runtime};
+use crate::source::{Form, Quirk, Source};
 use crate::version::Version;
 
 pub struct Subject {
@@ -39,17 +40,23 @@ pub struct Subject {
 }
 
 impl Subject {
-    pub fn read(source: Source, resources: &Resources, sink: Option<&mut dyn Sink>) -> Result<Self> {
+    pub fn read(mut source: Source, resources: &Resources, sink: Option<&mut dyn Sink>) -> Result<Self> {
         let (mut rootfs, mut verified) = (Rootfs::default(), Vec::new());
         for (index, (scan, layer)) in
             (0..).zip(scan::scan(&source.layers, resources, sink)?.into_iter().zip(&source.layers))
         {
+            if let (Some(found), Some(listed)) = (&scan.verified, &layer.diff_id)
+                && found.diff_id.algorithm == listed.algorithm
+                && found.diff_id != *listed
+            {
+                source.quirks.push(Quirk::WrongDiffId { layer: index as usize });
+            }
             verified.extend(scan.verified);
             rootfs.apply_layer(index, scan.records, layer.dialect)?;
         }
         rootfs.apply_layer(0, loose_wheels(&source, resources)?, Dialect::Literal)?;
         if let Some(block) = source.definition.as_ref().and_then(|definition| definition.block()) {
-            setup_block::replay(block, &mut rootfs).doing(|| "its block of repairs")?;
+            setup_block::replay(&block, &mut rootfs).doing(|| "its block of repairs")?;
         }
         let config = &source.config;
         let (env, command) =
@@ -82,9 +89,8 @@ impl Subject {
             id.and_then(|id| self.rootfs[id].text()).or(is_built.then(Default::default))
         };
         if let Some(script) = in_force(IMAGE_ENV) {
-            let builder =
-                self.label("org.label-schema.usage.apptainer.version").and_then(|version| Version::leading(&version));
-            let reading = env_script::read(&script, is_built && builder >= Some(Version::of(&[1, 5])));
+            let escapes_once = is_built && Affects::ESCAPES_TWICE.spares(self.builder().as_ref());
+            let reading = env_script::read(&script, escapes_once);
             (self.env, self.added_env_lines) = (reading.env, reading.other_lines);
         }
         if let Some(script) = self.rootfs.text(EXACT_ENV) {
@@ -110,6 +116,16 @@ impl Subject {
         built.unwrap_or_else(|| {
             self.source.config.map("Labels").into_iter().map(|(name, value)| (name.into(), value.into())).collect()
         })
+    }
+
+    /// The runtime that built a SIF or sandbox, by the label that it left.
+    pub fn builder(&self) -> Option<Runtime> {
+        let stated = |name: &str| {
+            let version = Version::leading(&self.label(&format!("org.label-schema.usage.{name}.version"))?)?;
+            // Apptainer's first releases still wrote Singularity's label.
+            Some(Runtime { is_apptainer: version.part(0) == 1, version: Some(version) })
+        };
+        stated("apptainer").or_else(|| stated("singularity"))
     }
 
     fn label(&self, name: &str) -> Option<String> {

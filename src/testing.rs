@@ -9,7 +9,7 @@ pub use serde_json::json;
 pub use support::elf::{ElfFile, compressed_bundle, fatbin, hip_bundle, loader_cache};
 pub use support::images::{Image, Tar, gzip, oci_index, zstd};
 pub use support::python::{Dist, SITE, jax, jaxlib, needing};
-pub use support::{elf, images, sample, seeded};
+pub use support::{elf, images, sample, scripts, seeded};
 
 pub use crate::finding::Severity::{Error, Note, Warning};
 use crate::finding::{Finding, Severity};

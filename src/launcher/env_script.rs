@@ -26,7 +26,7 @@ pub struct Reading {
     pub other_lines: String,
 }
 
-/// `escapes_once` is true for Apptainer 1.5, which no longer wraps values in Go's quoting.
+/// `escapes_once` is true for Apptainer 1.5 and SingularityCE 4.4, which no longer wrap values in Go's quoting.
 pub fn read(script: &str, escapes_once: bool) -> Reading {
     let (mut reading, mut rest) = (Reading::default(), script);
     // One past the limit, so that the caller can refuse it.

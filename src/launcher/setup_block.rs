@@ -51,8 +51,8 @@ fn fits_a_heredoc(text: &str) -> bool {
     (text.is_empty() || text.ends_with('\n')) && !text.contains("{{") && !has_controls && text.lines().all(is_inert)
 }
 
-pub fn replay(block: &[String], rootfs: &mut Rootfs) -> Result<()> {
-    let mut lines = block.iter().map(String::as_str);
+pub fn replay(block: &[&str], rootfs: &mut Rootfs) -> Result<()> {
+    let mut lines = block.iter().copied();
     while let Some(line) = lines.next() {
         if line.trim().is_empty() || line.trim().starts_with('#') || line.trim() == ROOT_LINE {
             continue;

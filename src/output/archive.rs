@@ -165,7 +165,7 @@ fn members(subject: &mut Subject, site: &Site, resources: &Resources, is_docker_
 
 /// The layers as they are, except those whose compression the target cannot read.
 fn readable_layers(subject: &Subject, site: &Site, resources: &Resources) -> Result<Vec<(Blob, Verified)>> {
-    let reads_zstd = site.runtime.as_ref().is_some_and(|runtime| runtime.reads_zstd());
+    let reads_zstd = site.runtime.as_ref().is_some_and(|runtime| runtime.reads_zstd_layers());
     let blobs = subject
         .source
         .layers

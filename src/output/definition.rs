@@ -14,6 +14,7 @@ use crate::layer::compression::Compression;
 use crate::options::OutputFormat;
 use crate::resources::Resources;
 use crate::site::Site;
+use crate::site::runtime::Affects;
 use crate::source::{Form, Quirk};
 use crate::subject::Subject;
 use crate::text::{list, printable, shorten};
@@ -37,9 +38,12 @@ fn fits_from_line(path: &str) -> bool {
 /// Whether a build from the input as it stands would get as far as `%setup`.
 pub fn is_buildable(subject: &Subject, site: &Site) -> bool {
     let source = &subject.source;
-    let is_harmless = |quirk: &Quirk| {
-        *quirk == Quirk::LayerCompression(Compression::Zstd)
-            && site.runtime.as_ref().is_some_and(|runtime| runtime.reads_zstd())
+    let runtime = site.runtime.as_ref();
+    let is_harmless = |quirk: &Quirk| match quirk {
+        Quirk::LayerCompression(Compression::Zstd) => Affects::NO_ZSTD_LAYERS.spares(runtime),
+        Quirk::IndexEntries(_) => Affects::PREFERS_INDEX.spares(runtime),
+        Quirk::NestedIndex => !Affects::NO_NESTED_INDEX.hits(runtime),
+        _ => false,
     };
     source.form.bootstrap().is_some()
         && source
@@ -80,7 +84,7 @@ pub fn write(
     }));
     let mut files = Vec::new();
     if !request.dry_run {
-        files.push(Partial::with_bytes(request.path, text.as_bytes(), request.inputs)?);
+        files.push(Partial::with_bytes(request.path, &text, request.inputs)?);
     }
     Ok(Staged { files, notes })
 }
@@ -90,8 +94,9 @@ fn fits_in_setup(subject: &Subject) -> bool {
     let scripts =
         [env_script::write(subject.env.variables(), &subject.added_env_lines), runscript::write(&subject.command)];
     let Some(commands) = setup_block::write(&subject.rootfs) else { return false };
-    let bytes = |line: &String| line.len() + 1;
-    own.map(bytes).chain(commands.iter().chain(&scripts).map(bytes)).sum::<usize>() < MOST_SECTION_BYTES
+    let own_bytes: usize = own.map(|line| line.len() + 1).sum();
+    let added_bytes: usize = commands.iter().chain(&scripts).map(|text| text.len() + 1).sum();
+    own_bytes + added_bytes < MOST_SECTION_BYTES
 }
 
 fn what_stays(subject: &Subject) -> Vec<String> {
@@ -111,7 +116,7 @@ fn what_stays(subject: &Subject) -> Vec<String> {
     stays.into_iter().chain(secret).collect()
 }
 
-fn text(subject: &Subject, bootstrap: &str, from: &str, block: Option<Vec<String>>) -> String {
+fn text(subject: &Subject, bootstrap: &str, from: &str, block: Option<Vec<String>>) -> Vec<u8> {
     let own = subject.source.definition.as_ref();
     let mut definition = own.cloned().unwrap_or_else(|| Definition::new(bootstrap, from));
     definition.set_image(bootstrap, from);
@@ -123,7 +128,7 @@ fn text(subject: &Subject, bootstrap: &str, from: &str, block: Option<Vec<String
     } else {
         WHERE_TO_BUILD
     };
-    format!("{heading}{}", definition.text())
+    [heading.as_bytes(), &definition.bytes()].concat()
 }
 
 /// Where a repaired copy of the image goes, if a runtime cannot build from the input.
@@ -157,7 +162,7 @@ fn write_with_clean_archive(
     if !request.dry_run {
         files.push(archive::stage(beside, subject, site, resources)?);
         let text = text(subject, "docker-archive", from, None);
-        files.push(Partial::with_bytes(request.path, text.as_bytes(), request.inputs)?);
+        files.push(Partial::with_bytes(request.path, &text, request.inputs)?);
     }
     Ok(Staged { files, notes })
 }

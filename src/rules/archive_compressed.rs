@@ -12,8 +12,8 @@ pub const RULE: Rule = Rule {
     reads: Reads::Files,
     summary: "The whole archive is compressed",
     docs: "\
-Apptainer 1.4 cannot build from `docker save | gzip`, or from the same with zstd, xz or bzip2, and no runtime
-builds from a compressed OCI archive. Compress the layers instead, or write a SIF, which is compressed inside.",
+Apptainer from 1.4 and SingularityCE from 4.1 cannot build from `docker save | gzip`, or from the same with zstd, xz
+or bzip2, and no runtime builds from a compressed OCI archive. Compress the layers instead, or write a SIF, which is compressed inside.",
     check,
 };
 
@@ -22,8 +22,8 @@ fn check(context: &Context) -> Vec<Fault> {
     let fault = |quirk: &Quirk| {
         let Quirk::Compressed(compression) = quirk else { return None };
         let affects = match source.form {
-            Form::DockerArchive => Affects::Since14,
-            Form::OciArchive | Form::Sif => Affects::All,
+            Form::DockerArchive => Affects::STRICT_DOCKER_ARCHIVE,
+            Form::OciArchive | Form::Sif => Affects::ALL,
             _ => return None,
         };
         let fault =

@@ -12,7 +12,7 @@ pub const RULE: Rule = Rule {
     reads: Reads::Files,
     summary: "Layers are compressed in a way that a runtime cannot read",
     docs: "\
-Before 1.4, Apptainer reads only plain and gzip layers from an OCI image, and so does SingularityCE 3.9. `fix`
+Before 1.4, Apptainer reads only plain and gzip layers from an OCI image, and so does SingularityCE before 4.1. `fix`
 recompresses other layers with gzip, which changes their digests but not their diff ids. It leaves zstd layers
 alone when the target runtime is known to read them.",
     check,
@@ -21,7 +21,7 @@ alone when the target runtime is known to read them.",
 fn check(context: &Context) -> Vec<Fault> {
     let fault = |quirk: &Quirk| {
         let Quirk::LayerCompression(compression) = quirk else { return None };
-        let affects = if *compression == Compression::Zstd { Affects::Before14 } else { Affects::All };
+        let affects = if *compression == Compression::Zstd { Affects::NO_ZSTD_LAYERS } else { Affects::ALL };
         let fault = Fault::new("layers", format!("layers are compressed with {}", compression.name())).affects(affects);
         let fault = fault.effect("`apptainer build` stops with \"blob is not correct mediatype\"");
         (!affects.spares(context.site.runtime.as_ref())).then(|| fault.fix("recompress the layers", [Edit::Repack]))

@@ -23,10 +23,10 @@ fn check(context: &Context) -> Vec<Fault> {
     let fault = |quirk: &Quirk| {
         let (message, affects) = match quirk {
             Quirk::DotEntry if source.form == Form::DockerArchive => {
-                ("its members are under `./` or another folder", Affects::Since14)
+                ("its members are under `./` or another folder", Affects::STRICT_DOCKER_ARCHIVE)
             }
-            Quirk::DotEntry => ("it has a `./` entry, or its members are inside a folder", Affects::All),
-            Quirk::NoFolderEntries => ("it has no entries for its folders", Affects::All),
+            Quirk::DotEntry => ("it has a `./` entry, or its members are inside a folder", Affects::ALL),
+            Quirk::NoFolderEntries => ("it has no entries for its folders", Affects::ALL),
             _ => return None,
         };
         let fault = Fault::new("archive", message).affects(affects).effect("`apptainer build` cannot extract it");

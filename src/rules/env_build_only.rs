@@ -80,7 +80,7 @@ fn check(context: &Context) -> Vec<Fault> {
 fn is_referred_to(context: &Context, name: &str) -> bool {
     let subject = context.subject;
     let has_word = |text: &str| text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').any(|word| word == name);
-    let sections = subject.source.definition.iter().flat_map(|definition| definition.own_lines()).map(String::as_str);
+    let sections = subject.source.definition.iter().flat_map(|definition| definition.own_lines());
     let runscript = context.rootfs.text(crate::launcher::RUNSCRIPT).filter(|_| subject.has_own_runscript);
     subject.command.words().into_iter().chain(sections).any(has_word)
         || runscript.is_some_and(|text| has_word(&text))

@@ -26,7 +26,7 @@ covers the rest.",
 fn check(context: &Context) -> Vec<Fault> {
     let env = &context.subject.env;
     let is_dropped_quietly =
-        !context.subject.source.form.is_built() && Affects::BuiltBefore135.spares(context.site.runtime.as_ref());
+        !context.subject.source.form.is_built() && Affects::KEEPS_INVALID_NAMES.spares(context.site.runtime.as_ref());
     let fault = |name: &str| {
         let fault = Fault::in_variable(name, format!("`{name}` is not a variable name")).drop_variable();
         let fault = if is_dropped_quietly {
@@ -38,7 +38,7 @@ fn check(context: &Context) -> Vec<Fault> {
             let effect = format!(
                 "the container prints an error such as \"invalid var name\" and starts with none of its {variables}, PATH included"
             );
-            fault.affects(Affects::BuiltBefore135).effect(effect)
+            fault.affects(Affects::KEEPS_INVALID_NAMES).effect(effect)
         };
         let raw = env.entries.iter().rfind(|entry| entry.name == name).map(|entry| entry.raw()).unwrap_or_default();
         match raw.split_once(':').filter(|(meant, _)| is_valid_name(meant) && !env.names().contains(meant)) {

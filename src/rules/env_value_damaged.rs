@@ -41,7 +41,7 @@ fn check(context: &Context) -> Vec<Fault> {
             _ => return None,
         };
         let fault = Fault::in_variable(name, format!("the value of `{name}` holds {cause}"))
-            .affects(Affects::BuiltBefore15)
+            .affects(Affects::ESCAPES_TWICE)
             .effect(effect);
         Some(fault.fix(
             format!("set `{name}` byte for byte from a script"),

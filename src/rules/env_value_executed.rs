@@ -26,7 +26,7 @@ fn check(context: &Context) -> Vec<Fault> {
     };
     let fault = |(name, value): (&str, &str)| {
         Fault::in_variable(name, format!("the value of `{name}` holds a command: {value}"))
-            .affects(Affects::BuiltBefore15)
+            .affects(Affects::ESCAPES_TWICE)
             .effect("the command runs at every start, and the process gets its output")
             .fix(
                 format!("set `{name}` byte for byte from a script"),

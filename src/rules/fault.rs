@@ -50,7 +50,7 @@ impl Fault {
     }
 
     pub fn in_variable(name: &str, message: impl Display) -> Self {
-        Self { origin: Some(Origin::Variable(name.into())), ..Self::new(name, message).affects(Affects::All) }
+        Self { origin: Some(Origin::Variable(name.into())), ..Self::new(name, message).affects(Affects::ALL) }
     }
 
     pub fn in_file(path: impl Into<PathBuf>, message: impl Display) -> Self {

@@ -38,7 +38,7 @@ fn check(context: &Context) -> Vec<Fault> {
         let fault = |when: &str| {
             Fault::new(folder, format!("{}, needed by {reason}, is hidden {when}", path.display()))
                 .brought_by(path)
-                .affects(Affects::All)
+                .affects(Affects::ALL)
         };
         Some(match folder {
             _ if ALWAYS_BOUND.contains(&folder) => {

@@ -36,7 +36,7 @@ fn check(context: &Context) -> Vec<Fault> {
         return Vec::new();
     };
     let names = list(closed.iter().map(|(path, _)| path.display()), 3);
-    let fault = Fault::in_file(first, format!("not even the owner may read {names}")).affects(Affects::All);
+    let fault = Fault::in_file(first, format!("not even the owner may read {names}")).affects(Affects::ALL);
     let edits = closed.iter().map(|(path, bits)| Edit::GrantMode { path: path.clone(), bits: *bits });
     vec![
         fault

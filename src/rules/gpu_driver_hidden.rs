@@ -45,7 +45,8 @@ fn check(context: &Context) -> Vec<Fault> {
             .filter_map(|folder| context.rootfs.canonical(folder))
             .collect();
         let in_defaults = folders.iter().filter_map(|folder| fault(context, folder, false));
-        faults.extend(in_defaults.map(|fault| fault.affects(Affects::Since15).severity(Severity::Warning)));
+        faults
+            .extend(in_defaults.map(|fault| fault.affects(Affects::IMAGE_LIBRARIES_FIRST).severity(Severity::Warning)));
     }
     // On a site with no NVIDIA GPU there is no driver to hide.
     let is_moot = context.site.gpus.as_ref().is_some_and(|gpus| gpus.iter().all(|gpu| gpu.vendor() != Vendor::Nvidia));
@@ -65,7 +66,7 @@ fn fault(context: &Context, folder: &Path, is_on_path: bool) -> Option<Fault> {
     };
     let fault = |what: &str| {
         Fault::in_file(first, format!("{} is {what}, and is found before the host's driver", first.display()))
-            .affects(Affects::All)
+            .affects(Affects::ALL)
     };
     let remove = |paths: &[&PathBuf]| paths.iter().map(|path| Edit::Remove((*path).clone())).collect::<Vec<_>>();
     Some(if is_on_path && folder.iter().any(|part| part == "stubs") {

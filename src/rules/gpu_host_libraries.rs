@@ -40,24 +40,27 @@ fn check(context: &Context) -> Vec<Fault> {
         let by_runpath = context.loading().loaded.values().any(|(binary, via)| {
             *via == Via::Runpath && binary.elf.soname.as_ref().is_some_and(|name| is_bound_from_host(vendor, name))
         });
-        let affects =
-            if context.startup().library_path.is_empty() && !by_runpath { Affects::Before15 } else { Affects::All };
+        let affects = if context.startup().library_path.is_empty() && !by_runpath {
+            Affects::HOST_LIBRARIES_FIRST
+        } else {
+            Affects::ALL
+        };
         let why = format!("built for its glibc {host}, and the image has {image}");
         faults.extend(
             fault(context, flag, &|name| is_bound_from_host(vendor, name), &why)
                 .map(|fault| fault.affects(affects).effect("loading may fail with \"version `GLIBC_…' not found\"")),
         );
     }
-    if vendor == Vendor::Amd && site.runtime.is_some() && !Affects::Before14.spares(site.runtime.as_ref()) {
+    if vendor == Vendor::Amd && site.runtime.is_some() && !Affects::BINDS_ROCM_LIBRARIES.spares(site.runtime.as_ref()) {
         let mixed = fault(
             context,
             flag,
             &is_bound_by_old_rocm_flag,
             "which may be of another ROCm release than the image's HIP",
         );
-        faults.extend(
-            mixed.map(|fault| fault.affects(Affects::Before14).effect("two ROCm releases get mixed in one process")),
-        );
+        faults.extend(mixed.map(|fault| {
+            fault.affects(Affects::BINDS_ROCM_LIBRARIES).effect("two ROCm releases get mixed in one process")
+        }));
     }
     faults
 }

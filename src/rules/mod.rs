@@ -3,6 +3,7 @@
 mod fault;
 
 mod archive_compressed;
+mod archive_digest;
 mod archive_layer_compression;
 mod archive_media_type;
 mod archive_multiple_images;
@@ -78,6 +79,7 @@ pub static ALL: &[Rule] = &[
     archive_media_type::RULE,
     archive_multiple_images::RULE,
     archive_packing::RULE,
+    archive_digest::RULE,
     archive_no_config::RULE,
     env_secret::RULE,
     env_invalid_name::RULE,

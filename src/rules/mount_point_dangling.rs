@@ -71,7 +71,7 @@ fn check(context: &Context) -> Vec<Fault> {
     };
     faults
         .into_iter()
-        .map(|fault| fault.effect(effect).affects(Affects::All).only(Severity::Warning, is_built))
+        .map(|fault| fault.effect(effect).affects(Affects::ALL).only(Severity::Warning, is_built))
         .collect()
 }
 

@@ -32,7 +32,7 @@ fn check(context: &Context) -> Vec<Fault> {
                 Some((statement.line, format!("exports `{name}`, which is not a variable name")))
             })?,
         };
-        let fault = Fault::in_file(&path, format!("line {line} of {} {problem}", path.display())).affects(Affects::All);
+        let fault = Fault::in_file(&path, format!("line {line} of {} {problem}", path.display())).affects(Affects::ALL);
         Some(
             fault
                 .effect("every start prints an error, and nothing that the script sets is set")

@@ -37,7 +37,7 @@ fn check(context: &Context) -> Vec<Fault> {
             .filter(|names| !names.is_empty())
             .map_or("it runs at every start".into(), |names| format!("it runs at every start, and sets {names}"));
         let fault = Fault::in_file(&path, format!("{} is left from an earlier Singularity image", path.display()))
-            .affects(Affects::All);
+            .affects(Affects::ALL);
         fault.effect(effect).opt_in_fix(format!("remove {}", path.display()), [Edit::Remove(path)])
     };
     own_scripts(context.subject).into_iter().filter(is_stale).map(fault).collect()

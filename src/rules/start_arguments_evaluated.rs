@@ -23,7 +23,7 @@ fn check(context: &Context) -> Vec<Fault> {
         return Vec::new();
     }
     let fault =
-        Fault::new("arguments", "`run` evaluates its arguments in a shell; `exec` does not").affects(Affects::All);
+        Fault::new("arguments", "`run` evaluates its arguments in a shell; `exec` does not").affects(Affects::ALL);
     vec![fault.opt_in_fix("set SINGULARITY_NO_EVAL=1", [Edit::SetVariable("SINGULARITY_NO_EVAL".into(), "1".into())])]
 }
 

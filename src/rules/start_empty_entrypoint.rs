@@ -19,7 +19,7 @@ fn check(context: &Context) -> Vec<Fault> {
     let command = &context.subject.command;
     let rest = command.entrypoint.iter().skip_while(|word| word.is_empty()).cloned().collect();
     let fault = Fault::new("Entrypoint", "ENTRYPOINT is the empty string")
-        .affects(Affects::All)
+        .affects(Affects::ALL)
         .effect("`run` fails with \"\\\"\\\": executable file not found\"");
     Vec::from_iter(command.has_empty_entrypoint().then(|| fault.fix("clear ENTRYPOINT", [Edit::SetEntrypoint(rest)])))
 }

@@ -25,7 +25,7 @@ fn check(context: &Context) -> Vec<Fault> {
     vec![if subject.has_exact_runscript {
         fault.severity(Severity::Note)
     } else {
-        fault.affects(Affects::All).effect("`run` prints every variable and exits 0")
+        fault.affects(Affects::ALL).effect("`run` prints every variable and exits 0")
     }]
 }
 

@@ -30,7 +30,7 @@ fn libraries(context: &Context) -> Option<Fault> {
     let added: Vec<&str> = context.startup().library_path.split(':').filter(is_new).collect();
     let fault =
         Fault::new("LD_LIBRARY_PATH", format!("only the entrypoint puts {} on LD_LIBRARY_PATH", list(&added, 3)))
-            .affects(Affects::All);
+            .affects(Affects::ALL);
     (!added.is_empty()).then(|| {
         fault.effect("`run` finds the libraries there, and `exec` does not").add_to_library_path(context, added)
     })
@@ -54,7 +54,7 @@ fn programs(context: &Context) -> Option<Fault> {
     };
     let fault = Fault::new("PATH", format!("only {script} puts {names} on PATH"))
         .brought_by(&first.script)
-        .affects(Affects::All)
+        .affects(Affects::ALL)
         .effect(effect);
     // A distribution's own profiles add conveniences, not the image's software.
     let is_incidental =

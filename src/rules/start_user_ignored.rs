@@ -18,7 +18,7 @@ fn check(context: &Context) -> Vec<Fault> {
     let user = context.subject.source.config.text("User");
     let is_root = matches!(user.split(':').next(), Some("" | "root" | "0"));
     Vec::from_iter((!is_root).then(|| {
-        Fault::new("User", format!("USER {user} is ignored: the container runs as the caller")).affects(Affects::All)
+        Fault::new("User", format!("USER {user} is ignored: the container runs as the caller")).affects(Affects::ALL)
     }))
 }
 

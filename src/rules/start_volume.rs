@@ -21,7 +21,7 @@ fn check(context: &Context) -> Vec<Fault> {
         "VOLUME {} is read-only without --bind or --writable-tmpfs",
         list(volumes.iter().map(|(path, _)| path), 3)
     );
-    Vec::from_iter(volumes.first().map(|(first, _)| Fault::new(first, message).affects(Affects::All)))
+    Vec::from_iter(volumes.first().map(|(first, _)| Fault::new(first, message).affects(Affects::ALL)))
 }
 
 #[cfg(test)]

@@ -26,7 +26,7 @@ fn check(context: &Context) -> Vec<Fault> {
         .collect();
     let fault =
         Fault::new("WorkingDir", format!("the command finds `{word}` only in {folder}, and WORKDIR is ignored"))
-            .affects(Affects::All)
+            .affects(Affects::ALL)
             .effect("`run` fails with \"can't open\" or \"No such file\"")
             .opt_in_fix(
                 format!("make the entrypoint change to {folder}"),

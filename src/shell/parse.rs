@@ -1,5 +1,7 @@
 //! Splits shell text into simple statements and words. It reads; it never runs anything.
 
+use std::ops::Range;
+
 use crate::image::env::is_valid_name;
 
 const MOST_NESTING: usize = 32;
@@ -27,6 +29,8 @@ pub struct Statement {
     pub line: usize,
     /// Without leading keywords such as `then`.
     pub words: Vec<Word>,
+    /// Where each word stands in the text.
+    pub spans: Vec<Range<usize>>,
     /// Whether it stands inside an `if`, a loop, a `case` or a function.
     pub is_nested: bool,
 }
@@ -106,58 +110,131 @@ impl Statement {
     }
 }
 
+/// The part of a text that is still to be read.
 struct Lexer<'a> {
     rest: &'a str,
+    /// Of the whole text.
+    length: usize,
     line: usize,
 }
 
+/// The statements read so far, and the compound commands that are open.
+#[derive(Default)]
+struct Parsed {
+    statements: Vec<Statement>,
+    current: Option<Statement>,
+    open_blocks: usize,
+    open_parentheses: usize,
+    /// In a `case`, a `)` ends a pattern and closes nothing.
+    open_cases: usize,
+    /// The end markers of here-documents whose bodies begin on the next line.
+    heredocs: Vec<String>,
+}
+
 pub fn statements(text: &str) -> Result<Vec<Statement>, Unclosed> {
-    let mut lexer = Lexer { rest: text, line: 1 };
-    let (mut statements, mut words, mut heredocs) = (Vec::new(), Vec::<Word>::new(), Vec::new());
-    let (mut line, mut depth) = (1, 0usize);
-    loop {
-        match lexer.peek() {
-            Some(' ' | '\t' | '\r') => drop(lexer.next()),
-            Some('\\') if lexer.eat("\\\n") => {}
-            Some('#') => lexer.rest = lexer.rest.trim_start_matches(|c| c != '\n'),
-            Some('<') if !lexer.rest.starts_with("<<<") && lexer.eat("<<") => {
-                lexer.rest = lexer.rest.trim_start_matches(['-', ' ']);
-                heredocs.extend(lexer.word(0)?.literal());
-            }
-            Some('<' | '>') => {
-                lexer.rest = lexer.rest.trim_start_matches(['<', '>', '&', ' ']);
-                lexer.word(0)?;
-            }
-            end @ (None | Some('\n' | ';' | '&' | '|' | '(' | ')')) => {
-                if !words.is_empty() {
-                    statements.push(Statement { line, words: std::mem::take(&mut words), is_nested: depth > 0 });
-                }
-                if lexer.next() == Some('\n') {
-                    heredocs.drain(..).for_each(|marker| lexer.skip_heredoc(&marker));
-                }
-                if end.is_none() {
-                    return Ok(statements);
-                }
-            }
-            Some(_) if words.is_empty() => {
-                line = lexer.line;
-                let word = lexer.word(0)?;
-                match word.literal().as_deref() {
-                    Some("if" | "while" | "until" | "{") => depth += 1,
-                    Some("fi" | "done" | "esac" | "}") => depth = depth.saturating_sub(1),
-                    Some("then" | "else" | "elif" | "do" | "!") => {}
-                    keyword => {
-                        depth += usize::from(matches!(keyword, Some("for" | "case")));
-                        words.push(word);
-                    }
-                }
-            }
-            Some(_) => words.push(lexer.word(0)?),
+    Lexer { rest: text, length: text.len(), line: 1 }.statements(0)
+}
+
+impl Parsed {
+    fn add_word(&mut self, word: Word, line: usize, span: Range<usize>) {
+        if self.current.is_none() && self.take_keyword(&word) {
+            return;
         }
+        let is_nested = self.open_blocks > 0;
+        let statement = self.current.get_or_insert(Statement { line, words: Vec::new(), spans: Vec::new(), is_nested });
+        statement.words.push(word);
+        statement.spans.push(span);
+    }
+
+    /// Notes what a statement's first word opens or closes. Returns true where it is no part of the statement.
+    fn take_keyword(&mut self, word: &Word) -> bool {
+        let keyword = word.literal().unwrap_or_default();
+        match keyword.as_str() {
+            "case" => self.open_cases += 1,
+            "esac" => self.open_cases = self.open_cases.saturating_sub(1),
+            _ => {}
+        }
+        match keyword.as_str() {
+            "for" | "case" => {
+                self.open_blocks += 1;
+                return false;
+            }
+            "if" | "while" | "until" | "{" => self.open_blocks += 1,
+            "fi" | "done" | "esac" | "}" => self.open_blocks = self.open_blocks.saturating_sub(1),
+            "then" | "else" | "elif" | "do" | "!" => {}
+            _ => return false,
+        }
+        true
+    }
+
+    fn end_statement(&mut self) {
+        self.statements.extend(self.current.take());
     }
 }
 
 impl Lexer<'_> {
+    /// Reads to the end of the text or, at a `depth` above 0, to the `)` that closes a `$(`.
+    fn statements(&mut self, depth: usize) -> Result<Vec<Statement>, Unclosed> {
+        let mut parsed = Parsed::default();
+        while let Some(character) = self.peek() {
+            match character {
+                ' ' | '\t' | '\r' => drop(self.next()),
+                '\\' if self.eat("\\\n") => {}
+                '#' => self.rest = self.rest.trim_start_matches(|c| c != '\n'),
+                '<' if !self.rest.starts_with("<<<") && self.eat("<<") => {
+                    self.rest = self.rest.trim_start_matches(['-', ' ']);
+                    parsed.heredocs.extend(self.word(depth)?.literal());
+                }
+                '<' | '>' => {
+                    self.rest = self.rest.trim_start_matches(['<', '>', '&', ' ']);
+                    self.word(depth)?;
+                }
+                '\n' | ';' | '&' | '|' | '(' | ')' => {
+                    self.next();
+                    parsed.end_statement();
+                    match character {
+                        '\n' => parsed.heredocs.drain(..).for_each(|marker| self.skip_heredoc(&marker)),
+                        '(' => parsed.open_parentheses += 1,
+                        ')' if parsed.open_parentheses > 0 => parsed.open_parentheses -= 1,
+                        ')' if depth > 0 && parsed.open_cases == 0 => return Ok(parsed.statements),
+                        _ => {}
+                    }
+                }
+                _ => {
+                    let line = self.line;
+                    let start = self.position();
+                    let word = self.word(depth)?;
+                    parsed.add_word(word, line, start..self.position());
+                }
+            }
+        }
+        if depth > 0 {
+            return Err(Unclosed(self.line));
+        }
+        parsed.end_statement();
+        Ok(parsed.statements)
+    }
+
+    fn position(&self) -> usize {
+        self.length - self.rest.len()
+    }
+
+    /// The rest of `$((…))`, in which `<<` and `#` are operators.
+    fn arithmetic(&mut self, word: &mut Word, depth: usize) -> Result<(), Unclosed> {
+        let mut inner = Word::default();
+        let mut open = 2;
+        while open > 0 {
+            match self.peek() {
+                Some('(') => open += 1,
+                Some(')') => open -= 1,
+                _ => {}
+            }
+            self.piece(&mut inner, false, depth + 1)?;
+        }
+        word.0.push(Part::Variable { name: String::new(), operator: "((".into(), word: inner });
+        Ok(())
+    }
+
     fn peek(&self) -> Option<char> {
         self.rest.chars().next()
     }
@@ -217,8 +294,7 @@ impl Lexer<'_> {
                 }
             }
             '`' => {
-                word.0.push(Part::Command(self.take_while(|c| c != '`')));
-                self.next().ok_or(Unclosed(opened))?;
+                word.0.push(Part::Command(self.backquoted().ok_or(Unclosed(opened))?));
             }
             '$' if !in_quotes && self.eat("'") => self.escaped_string(word).ok_or(Unclosed(opened))?,
             '$' => self.expansion(word, in_quotes, depth).map_err(|_| Unclosed(opened))?,
@@ -250,22 +326,27 @@ impl Lexer<'_> {
         }
     }
 
+    /// The text up to the backtick that closes a command.
+    fn backquoted(&mut self) -> Option<String> {
+        let mut command = String::new();
+        loop {
+            match self.next()? {
+                '`' => return Some(command),
+                '\\' => command.extend(['\\', self.next()?]),
+                plain => command.push(plain),
+            }
+        }
+    }
+
     /// What follows a `$`.
     fn expansion(&mut self, word: &mut Word, in_quotes: bool, depth: usize) -> Result<(), Unclosed> {
         let in_name = |c: char| c.is_ascii_alphanumeric() || c == '_';
-        if self.eat("(") {
-            let (start, mut open) = (self.rest, 1);
-            while open > 0 {
-                open += i32::from(self.peek() == Some('(')) - i32::from(self.peek() == Some(')'));
-                self.piece(&mut Word::default(), false, depth + 1)?;
-            }
-            let inside = &start[..start.len() - self.rest.len() - 1];
-            let is_arithmetic =
-                inside.starts_with('(') && inside.ends_with(')') && !inside.contains(['`']) && !inside.contains("$(");
-            word.0.push(match is_arithmetic {
-                true => Part::Variable { name: String::new(), operator: "((".into(), word: Word::default() },
-                false => Part::Command(inside.to_owned()),
-            });
+        if self.eat("((") {
+            self.arithmetic(word, depth)?;
+        } else if self.eat("(") {
+            let start = self.rest;
+            self.statements(depth + 1)?;
+            word.0.push(Part::Command(start[..start.len() - self.rest.len() - 1].to_owned()));
         } else if self.eat("{") {
             let (name, mut inner) = (self.take_while(|c| in_name(c) || c == '@'), Word::default());
             let known = [":-", ":+", ":=", "-", "+"].into_iter().find(|operator| self.eat(operator));
@@ -307,5 +388,14 @@ mod tests {
     fn skips_heredocs_and_finds_open_quotes() {
         assert_eq!(statements("cat <<'E' >x\nit's\nE\nA=1").unwrap()[1].assignments()[0].0, "A");
         assert_eq!(statements("A=1\nB=\"x\n\n").unwrap_err(), Unclosed(2));
+    }
+
+    /// The machine's own `sh` is the judge. The second tier asks both bash and dash.
+    #[test]
+    fn agrees_with_a_real_shell_on_what_is_closed() {
+        for script in crate::testing::scripts::QUOTING {
+            let judged = std::process::Command::new("sh").args(["-n", "-c", script]).output().unwrap();
+            assert_eq!(statements(script).is_ok(), judged.status.success(), "{script}");
+        }
     }
 }

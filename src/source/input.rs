@@ -13,7 +13,6 @@ use crate::error::{Result, bail};
 use crate::image::digest::Hasher;
 use crate::resources::Resources;
 use crate::shell::quote_if_needed;
-use crate::text::read_typed_file;
 
 const LOCAL_PREFIXES: [&str; 5] = ["docker-archive:", "oci-archive:", "oci:", "dir:", "sif:"];
 pub const IMAGE_ENDINGS: [&str; 12] = [
@@ -184,7 +183,7 @@ fn image_of_definition(path: &Path) -> Result<Option<Input>> {
     if !Blob::open(path).is_ok_and(|blob| Definition::is_in(&blob)) {
         return Ok(None);
     }
-    let image = Definition::parse(&read_typed_file(path)?)?.image()?;
+    let image = Definition::read(path)?.image()?;
     Input::parse(Path::new(&image)).map(Some)
 }
 

@@ -80,9 +80,21 @@ pub enum Quirk {
     Compressed(Compression),
     LayerCompression(Compression),
     SeveralImages(usize),
+    /// A Docker archive whose `manifest.json` lists one image, and whose `index.json` has this many entries.
+    IndexEntries(usize),
+    NestedIndex,
+    /// The config no longer has the digest that its file is named by.
+    EditedConfig,
+    WrongDiffId {
+        layer: usize,
+    },
     DotEntry,
     NoFolderEntries,
-    WrongMediaType { layer: usize, stated: String, found: Compression },
+    WrongMediaType {
+        layer: usize,
+        stated: String,
+        found: Compression,
+    },
 }
 
 pub struct Source {
@@ -175,7 +187,7 @@ impl Opener<'_> {
     }
 
     fn open_definition(&self, path: PathBuf) -> Result<Source> {
-        let definition = Definition::parse(&crate::text::read_typed_file(&path)?)?;
+        let definition = Definition::read(&path)?;
         let named = definition.image()?;
         let opened = Input::parse(Path::new(&named)).and_then(|input| self.open_input(input, false));
         let mut source = opened.doing(|| format!("it names {named}"))?;

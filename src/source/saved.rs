@@ -23,12 +23,22 @@ pub fn open(store: &Store, choice: &Choice) -> Result<Option<Source>> {
         }
         _ => None,
     };
-    let mut search = Search { store, found: Vec::new(), absent: Vec::new(), artifact: None, visited: 0, bytes: 0 };
+    let mut search = Search {
+        store,
+        found: Vec::new(),
+        absent: Vec::new(),
+        artifact: None,
+        visited: 0,
+        bytes: 0,
+        has_manifest_json: saved.is_some(),
+    };
+    let mut index_entries = None;
     let mut top_level = 0;
     let mut form = if is_tar { Form::OciArchive } else { Form::OciLayout };
     if let Some(index) = store.document("index.json")? {
         let descriptors = Manifest::parse(&index).doing(|| "index.json")?.manifests.unwrap_or_default();
         top_level = descriptors.len();
+        index_entries = Some(top_level);
         descriptors.iter().try_for_each(|descriptor| search.follow(descriptor, &descriptor.names(), 1))?;
     } else if let Some(bytes) = manifest.as_ref().filter(|_| saved.is_none()) {
         form = Form::SkopeoDir;
@@ -38,20 +48,29 @@ pub fn open(store: &Store, choice: &Choice) -> Result<Option<Source>> {
     }
     let mut source = match saved {
         // Docker 25 can write an index that lists fewer images than manifest.json does, or none.
-        Some(saved) if saved.len() > search.found.len() => open_docker_save(store, saved, choice)?,
-        // A runtime reads such an archive through manifest.json, which lists one platform.
+        Some(saved) if saved.len() > search.found.len() => {
+            top_level = saved.len();
+            open_docker_save(store, saved, choice)?
+        }
+        // Most runtimes read such an archive through manifest.json, which lists one platform.
         Some(saved) if is_tar => {
             top_level = saved.len();
             let mut source = search.open(Form::DockerArchive, choice)?;
-            source.quirks.retain(|quirk| !matches!(quirk, Quirk::LayerCompression(_) | Quirk::WrongMediaType { .. }));
+            source.quirks.retain(|quirk| {
+                !matches!(quirk, Quirk::LayerCompression(_) | Quirk::WrongMediaType { .. } | Quirk::NestedIndex)
+            });
             let id = source.config.original_digest().hex;
             source.from = saved.iter().any(|image| image.config.contains(&id)).then(String::new);
             source
         }
         _ => search.open(form, choice)?,
     };
-    if top_level > 1 && !source.quirks.iter().any(|quirk| matches!(quirk, Quirk::SeveralImages(_))) {
+    if top_level > 1 {
         source.quirks.push(Quirk::SeveralImages(top_level));
+    } else if source.form == Form::DockerArchive
+        && let Some(entries) = index_entries.filter(|&entries| entries != 1)
+    {
+        source.quirks.push(Quirk::IndexEntries(entries));
     }
     if let Store::Tar { members, has_dot_entry, has_dot_prefix, root, .. } = store {
         let is_oci = source.form == Form::OciArchive;
@@ -69,6 +88,7 @@ struct Found {
     digest: Digest,
     config: Config,
     layers: Vec<Descriptor>,
+    is_in_nested_index: bool,
 }
 
 /// Walks the indexes for images whose manifest and config are really there.
@@ -79,6 +99,7 @@ struct Search<'a> {
     artifact: Option<String>,
     visited: usize,
     bytes: u64,
+    has_manifest_json: bool,
 }
 
 impl Search<'_> {
@@ -128,6 +149,13 @@ impl Search<'_> {
             self.follow(child, &if names.is_empty() { child.names() } else { names.to_vec() }, depth + 1)?;
         }
         let Some(config) = &manifest.config else { return Ok(()) };
+        // Docker loads an archive whose config was edited by hand, and manifest.json then leads to it.
+        if self.has_manifest_json
+            && let Some(blob) = self.blob(config)?
+            && oci::verified_document(config, &blob).is_err()
+        {
+            return Ok(());
+        }
         let Some(raw) = self.document(config)? else { return Ok(()) };
         let (id, config) = (config.digest.clone(), Config::parse(raw).doing(|| "its config")?);
         let layers = manifest.layers.unwrap_or_default();
@@ -141,7 +169,7 @@ impl Search<'_> {
             names: names.to_vec(),
             platform,
             id,
-            item: Found { digest: Digest::of(bytes), config, layers },
+            item: Found { digest: Digest::of(bytes), config, layers, is_in_nested_index: depth > 1 },
         });
         Ok(())
     }
@@ -161,17 +189,17 @@ impl Search<'_> {
             candidates.retain(is_whole);
         }
         let is_only_one = candidates.len() == 1;
-        let Candidate { names, platform, item: Found { digest, config, layers }, .. } = choose(candidates, choice)?;
+        let Candidate { names, platform, item: Found { digest, config, layers, is_in_nested_index }, .. } =
+            choose(candidates, choice)?;
         oci::ensure_readable(&layers)?;
         let blobs = layers.iter().map(|layer| self.blob(layer)).collect::<Result<_>>()?;
         // Of several platforms a runtime takes its own machine's, which is only known to be right for the usual one.
         let from = (is_only_one || platform.architecture == "amd64").then(String::new);
-        Ok(Source {
-            name: names.into_iter().next(),
-            digest: Some(digest),
-            from,
-            ..oci::assemble(form, config, &layers, blobs)?
-        })
+        let mut source = oci::assemble(form, config, &layers, blobs)?;
+        if is_in_nested_index {
+            source.quirks.push(Quirk::NestedIndex);
+        }
+        Ok(Source { name: names.into_iter().next(), digest: Some(digest), from, ..source })
     }
 }
 
@@ -197,19 +225,17 @@ fn open_docker_save(store: &Store, saved: Vec<SavedImage>, choice: &Choice) -> R
         let raw = member(&image.config)?.document().doing(|| "its config")?;
         charge(&mut bytes, raw.len() as u64)?;
         let stem = image.config.rsplit(['/', ':']).next().unwrap_or_default().trim_end_matches(".json");
-        if let Ok(digest) = Digest::parse(&format!("sha256:{stem}")) {
-            digest.verify(&raw).doing(|| "its config")?;
-        }
+        let is_edited = Digest::parse(&format!("sha256:{stem}")).is_ok_and(|named| named.verify(&raw).is_err());
         let config = Config::parse(raw).doing(|| "its config")?;
         let (platform, id) = (config.platform(), config.original_digest().to_string());
         Ok(Candidate {
             names: image.repo_tags.unwrap_or_default(),
             platform,
             id,
-            item: (config, image.layers.unwrap_or_default()),
+            item: (config, image.layers.unwrap_or_default(), is_edited),
         })
     };
-    let Candidate { names, item: (config, layer_names), .. } =
+    let Candidate { names, item: (config, layer_names, is_edited), .. } =
         choose(saved.into_iter().map(candidate).collect::<Result<_>>()?, choice)?;
     if layer_names.len() > limits::LAYERS {
         bail!("it has more layers than the limit of {}", limits::LAYERS);
@@ -227,7 +253,7 @@ fn open_docker_save(store: &Store, saved: Vec<SavedImage>, choice: &Choice) -> R
         name: names.into_iter().next(),
         digest: Some(config.original_digest()),
         from: Some(String::new()),
-        quirks: Vec::from_iter((images > 1).then_some(Quirk::SeveralImages(images))),
+        quirks: Vec::from_iter(is_edited.then_some(Quirk::EditedConfig)),
         ..oci::with_diff_ids(form, config, layer_names.iter().map(layer).collect::<Result<_>>()?)?
     })
 }

@@ -128,3 +128,20 @@ fn contents_that_cannot_be_read_are_named() {
     patched(&[(DESCRIPTOR, &[0x05, 0x40])]).run("fix in.sif -o out.sif").exits(0).prints("signatures no longer hold");
     work.write("in.sif", &sif[..sif.len() - 5000]).run("check in.sif").refuses("truncated");
 }
+
+#[test]
+fn a_value_is_read_as_the_runtime_that_built_the_image_wrote_it() {
+    let value_under = |version: &str| {
+        let work = Workspace::new();
+        work.unpack("box", &quiet_image().layers[0])
+            .write("box/.singularity.d/env/10-docker2singularity.sh", r#"export A="${A:-"a\\\\b"}""#)
+            .write(
+                "box/.singularity.d/labels.json",
+                json!({"org.label-schema.usage.singularity.version": version}).to_string(),
+            );
+        work.run("fix box -o out.sif").exits(0);
+        work.read("out.sif")
+    };
+    assert!(contains(&value_under("4.3.2"), r#""A=a\\b""#));
+    assert!(contains(&value_under("4.4.0"), r#""A=a\\\\b""#));
+}

@@ -16,14 +16,18 @@ fn an_archive_is_an_error_exactly_where_the_build_fails() {
         .write("oci-zstd", image.oci_archive(zstd));
     work.write("oci-top", oci_index(&[&image], true, false).bytes())
         .write("oci-nested", oci_index(&[&image], true, true).bytes());
+    work.write("save-25", image.docker_25_archive(1).bytes())
+        .write("save-tags", image.docker_25_archive(2).bytes())
+        .write("save-null", image.docker_25_archive(0).bytes())
+        .write("save-edited", edited_by_hand(image.docker_archive(), "BEFORE", "EDITED"));
     let repack = "mkdir s o; tar -C s -xf save; tar -C o -xf oci; tar -C s -cf save-dot .; tar -C o -cf oci-dot .; xz -0 <save >save-xz";
     work.shell(&format!("{repack}; cd o; tar -cf ../oci-flat oci-layout index.json blobs/sha256/*")).exits(0);
     for name in
-        "save save-gzip save-xz save-two save-dot oci oci-gzip oci-zstd oci-top oci-nested oci-dot oci-flat".split(' ')
+        "save save-25 save-tags save-null save-edited save-gzip save-xz save-two save-dot oci oci-gzip oci-zstd oci-top oci-nested oci-dot oci-flat".split(' ')
     {
         let source = format!("{}:{name}", if name.starts_with("oci") { "oci-archive" } else { "docker-archive" });
-        for runtime in each_runtime(&work) {
-            let (build, check) = (
+        // Apptainer 1.4.0 reads archives with the code of SingularityCE 4.1.
+ for runtime in each_runtime(&work).chain([Runtime { name: "apptainer-1.4.0", work: &work }]) { let (build, check) = (
                 runtime.try_build(&source).0,
                 work.run(&format!("check {source} --image @0 --runtime {}", runtime.name)),
             );

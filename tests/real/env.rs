@@ -179,3 +179,16 @@ fn real_jax_runs_with_its_environment() {
         runtime.start("run", &runtime.container(output), &[]).exits(0).prints("sum 45 cpu");
     }
 }
+
+#[test]
+fn a_script_is_broken_exactly_where_bash_and_dash_say_so() {
+    for script in crate::support::scripts::QUOTING {
+        let work = Workspace::new();
+        work.unpack("box", &busybox().layers[0]).write("box/.singularity.d/env/91-environment.sh", script);
+        let is_reported = !work.faults("box --select script-broken").is_empty();
+        for shell in ["bash", "dash"] {
+            let judged = work.shell(&format!("{shell} -n box/.singularity.d/env/91-environment.sh"));
+            assert_eq!(is_reported, judged.status != Some(0), "{shell}: {script}");
+        }
+    }
+}

@@ -137,6 +137,13 @@ pub fn zstd(bytes: &[u8]) -> Vec<u8> {
     zstd::encode_all(bytes, 1).unwrap()
 }
 
+/// An archive after someone has changed one word in it, and kept every name and size.
+pub fn edited_by_hand(mut archive: Vec<u8>, old: &str, new: &str) -> Vec<u8> {
+    let at = memchr::memmem::find(&archive, old.as_bytes()).unwrap();
+    archive[at..at + old.len()].copy_from_slice(new.as_bytes());
+    archive
+}
+
 pub fn sha256(bytes: &[u8]) -> String {
     hex(Sha256::new_with_prefix(bytes))
 }
@@ -251,6 +258,16 @@ impl Image {
         let mut descriptor = self.add_to(&mut blobs, compress, layer_type);
         descriptor["annotations"] = json!({"org.opencontainers.image.ref.name": "latest"});
         blobs.layout(&[descriptor])
+    }
+
+    /// Both an OCI layout and a Docker archive, with this many entries in its index.
+    pub fn docker_25_archive(&self, index_entries: usize) -> Tar {
+        let mut blobs = Blobs::default();
+        let descriptor = self.add_to(&mut blobs, <[u8]>::to_vec, None);
+        let name = |bytes: &Vec<u8>| format!("blobs/sha256/{}", sha256(bytes));
+        let layers: Vec<String> = self.layers.iter().map(name).collect();
+        let manifest = json!([{"Config": name(&self.config_bytes()), "RepoTags": [self.name], "Layers": layers}]);
+        blobs.layout(&vec![descriptor; index_entries]).file("manifest.json", manifest.to_string())
     }
 
     pub fn oci_archive(&self, compress: fn(&[u8]) -> Vec<u8>) -> Vec<u8> {

@@ -6,6 +6,7 @@ pub mod images;
 pub mod peers;
 pub mod python;
 pub mod sample;
+pub mod scripts;
 pub mod workspace;
 
 use serde_json::json;
