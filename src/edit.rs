@@ -1,22 +1,38 @@
 //! Repairs as data, and what each does to an image in memory.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use crate::analysis::secrets::{self, Secret};
+use crate::analysis::secrets::{self, Match};
 use crate::error::Result;
+use crate::shell::edit::{Rewrite, rewrite_assignments};
 use crate::subject::Subject;
 
 #[derive(Clone, Debug)]
 pub enum Edit {
     DropVariable(String),
     SetVariable(String, String),
+    /// Unlike setting the whole value, any number of these can follow one another.
+    AppendToPath {
+        name: &'static str,
+        folder: String,
+    },
+    DropExport {
+        script: PathBuf,
+        name: String,
+    },
+    DropUrlLogins {
+        script: PathBuf,
+        name: String,
+    },
     /// Carry the value in a script of exact values, and perhaps take it out of the config.
     KeepExact {
         name: String,
         leave_config: bool,
     },
     SetEntrypoint(Vec<String>),
-    Redact(Vec<Secret>),
+    Redact(Vec<Match>),
+    /// A step of the build history, by its index.
+    BlankStep(usize),
     /// Every output is packed cleanly, so this only records that the fault is gone.
     Repack,
     GrantMode {
@@ -48,18 +64,38 @@ impl Edit {
         }
     }
 
+    /// What it changes in any way.
+    pub fn target(&self) -> Option<&str> {
+        match self {
+            Self::AppendToPath { name, .. } => Some(name),
+            other => other.exclusive_target(),
+        }
+    }
+
     /// Returns whether anything changed.
     pub fn apply(&self, subject: &mut Subject) -> Result<bool> {
-        let env_before = self.exclusive_target().map(|_| subject.env.clone());
         let rootfs = &mut subject.rootfs;
         match self {
-            Self::DropVariable(name) => subject.env.remove(name),
-            Self::SetVariable(name, value) => subject.env.set(name, value),
-            Self::KeepExact { name, leave_config } => subject.env.keep_exact(name, *leave_config),
+            Self::DropVariable(name) => return Ok(subject.env.remove(name)),
+            Self::SetVariable(name, value) => return Ok(subject.env.set(name, value)),
+            Self::AppendToPath { name, folder } => {
+                let mut folders: Vec<&str> =
+                    subject.env.get(name).unwrap_or_default().split(':').filter(|known| !known.is_empty()).collect();
+                if !folders.contains(&folder.as_str()) {
+                    folders.push(folder);
+                }
+                return Ok(subject.env.set(name, &folders.join(":")));
+            }
+            Self::DropExport { script, name } => return rewrite(subject, script, name, |_| Rewrite::Remove),
+            Self::DropUrlLogins { script, name } => {
+                return rewrite(subject, script, name, |typed| Rewrite::Replace(secrets::without_url_logins(typed)));
+            }
+            Self::KeepExact { name, leave_config } => return Ok(subject.env.keep_exact(name, *leave_config)),
+            Self::BlankStep(index) => subject.source.config.set_step(*index, secrets::REMOVED),
             Self::SetEntrypoint(words) => {
                 return Ok(std::mem::replace(&mut subject.command.entrypoint, words.clone()) != *words);
             }
-            Self::Redact(found) => return secrets::redact(subject, found),
+            Self::Redact(found) => secrets::redact(subject, found)?,
             Self::Repack => subject.source.quirks.clear(),
             Self::GrantMode { path, bits } => {
                 return Ok(rootfs.find(path).is_some_and(|id| rootfs.set_mode(id, rootfs[id].meta.mode | bits)));
@@ -73,6 +109,11 @@ impl Edit {
             Self::WriteFile { path, text } => return rootfs.put_file(path, 0o644, *text),
             Self::Remove(path) => return Ok(rootfs.remove(path)),
         }
-        Ok(env_before.is_none_or(|before| before != subject.env))
+        Ok(true)
     }
+}
+
+fn rewrite(subject: &mut Subject, script: &Path, name: &str, how: impl Fn(&str) -> Rewrite) -> Result<bool> {
+    let decide = |assigned: &str, typed: &str| if assigned == name { how(typed) } else { Rewrite::Keep };
+    subject.set_script(script, rewrite_assignments(&subject.script(script), decide))
 }

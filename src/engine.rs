@@ -65,11 +65,11 @@ impl Engine {
             .iter()
             .filter(applies)
             .flat_map(|rule| (rule.check)(context).into_iter().map(move |fault| (*rule, fault)));
-        faults.map(|(rule, fault)| self.judge(context.subject, input, rule, fault)).collect()
+        faults.map(|(rule, fault)| self.judge(context, input, rule, fault)).collect()
     }
 
-    fn judge(&self, subject: &Subject, input: &str, rule: &Rule, mut fault: Fault) -> (Finding, Option<Repair>) {
-        if subject.source.form.is_built() && fault.affects.is_some_and(Affects::is_decided_by_the_build) {
+    fn judge(&self, context: &Context, input: &str, rule: &Rule, mut fault: Fault) -> (Finding, Option<Repair>) {
+        if context.subject.source.form.is_built() && fault.affects.is_some_and(Affects::is_decided_by_the_build) {
             fault.affects = Some(Affects::ALL);
         }
         let is_spared = fault.affects.is_some_and(|affects| affects.spares(self.site.runtime.as_ref()));
@@ -90,7 +90,7 @@ impl Engine {
             effect: fault.effect,
             details: fault.details,
             runtimes: fault.affects.map(|affects| affects.description.into()),
-            origin: fault.origin.and_then(|origin| build_step(subject, &origin)),
+            origin: fault.origin.and_then(|origin| build_step(context, &origin)),
             fix: repair.as_ref().map(|repair| Fix { description: repair.description.clone(), safe: repair.is_safe }),
             advice: fault.advice,
             waiver: in_force.map(|waiver| format!("{} (until {})", waiver.reason, waiver.expires)),
@@ -99,13 +99,12 @@ impl Engine {
     }
 }
 
-fn build_step(subject: &Subject, origin: &Origin) -> Option<String> {
-    let (config, layers) = (&subject.source.config, subject.source.layers.len());
+fn build_step(context: &Context, origin: &Origin) -> Option<String> {
     let step = match origin {
-        Origin::Variable(name) => config.step_of_variable(name)?,
-        Origin::File(path) => config.step_of_layer(subject.rootfs.get_link(path)?.layer? as usize, layers)?,
+        Origin::Variable(name) => context.history().step_of_variable(name)?,
+        Origin::File(path) => context.history().step_of_layer(context.rootfs.get_link(path)?.layer?)?,
     };
-    Some(step.trim_start_matches("/bin/sh -c #(nop)").trim_end_matches("# buildkit").trim().to_owned())
+    Some(step.to_owned())
 }
 
 #[cfg(test)]

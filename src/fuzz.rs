@@ -72,7 +72,7 @@ fn sif(bytes: &[u8]) {
 
 fn script(bytes: &[u8]) {
     let text = String::from_utf8_lossy(bytes);
-    let _ = (runscript::read(&text), secrets::mask(&text, &[]), env_script::read(&text, true));
+    let _ = (runscript::read(&text), secrets::mask(&text), env_script::read(&text, true));
     for word in shell::parse::statements(&text).iter().flatten().flat_map(|statement| &statement.words) {
         let _ = (word.expand(&|name| Some(name.into())), word.commands());
     }

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::analysis::secrets::{self, Secret};
+use crate::analysis::secrets::{self, Mask, Secret};
 use crate::analysis::{Wishes, launch};
 use crate::engine::{Engine, matching_rules};
 use crate::error::{Doing, Result, bail};
@@ -107,7 +107,7 @@ impl Job {
                 (None, sif, _) => (vec![fix(&sif)], sif),
             }
         });
-        Ok(report.masked(&secrets::find(&subject)))
+        report.masked(&Mask::new(&secrets::find(&subject))?)
     }
 
     /// `lead_up` gives the commands that make the SIF, and its name.
@@ -130,7 +130,7 @@ impl Job {
 
 /// What to call an input in an error. A mistyped reference may hold a password.
 fn title(input: &Path) -> String {
-    if input == Path::new("-") { "standard input".into() } else { secrets::mask(&input.to_string_lossy(), &[]) }
+    if input == Path::new("-") { "standard input".into() } else { secrets::mask(&input.to_string_lossy()) }
 }
 
 pub struct Fixer {
@@ -245,7 +245,7 @@ impl Fixer {
         }
         let report = job.report(&subject, &typed, |_| output::build_steps(&job.engine.site, path, format));
         let report = Report { changes, output: Some(written), ..report };
-        Ok((report.masked(&[secrets, secrets::find(&subject)].concat()), files))
+        Ok((report.masked(&Mask::new(secrets.iter().chain(&secrets::find(&subject)))?)?, files))
     }
 }
 

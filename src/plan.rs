@@ -1,6 +1,6 @@
 //! Chooses repairs, applies them in memory, and checks again until nothing changes.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use crate::edit::Edit;
 use crate::engine::Engine;
@@ -11,8 +11,8 @@ use crate::report::Change;
 use crate::site::policy::Globs;
 use crate::subject::Subject;
 
-/// One repair can uncover another: a rewritten name may be build-only, and a new path may hold a `$`.
-const MOST_ROUNDS: usize = 8;
+/// The same repair is made again only if another has undone it, and a few times of that are a quarrel.
+const MOST_REPEATS: usize = 4;
 
 /// The edits that the user asked for by name.
 #[derive(Default)]
@@ -44,7 +44,7 @@ impl Requests {
         for (old, new) in &self.rename {
             // `NAME:value` has its value in its name.
             let colon_entry = || {
-                subject.env.entries.iter().map(|entry| (entry.name.clone(), entry.raw())).find_map(|(name, raw)| {
+                subject.env.entries().map(|entry| (entry.name.clone(), entry.raw())).find_map(|(name, raw)| {
                     let (meant, value) = raw.split_once(':').filter(|_| !is_valid_name(&name))?;
                     (meant == old || raw == *old).then(|| (name, value.to_owned()))
                 })
@@ -98,28 +98,61 @@ fn apply_all(subject: &mut Subject, edits: &[Edit]) -> Result<bool> {
     edits.iter().try_fold(false, |changed, edit| Ok(edit.apply(subject)? | changed))
 }
 
+/// One repair can uncover another: a rewritten name may be build-only, and a library that is now found may need a
+/// further one. So the rules run until they offer nothing that changes the image.
 pub fn repair(subject: &mut Subject, engine: &Engine, input: &str) -> Result<Vec<Change>> {
     let mut changes = Vec::new();
-    for _ in 0..MOST_ROUNDS {
+    let mut rounds_by_repair: HashMap<(String, String), usize> = HashMap::new();
+    loop {
         subject.update_config();
-        let (found, before) = (engine.run(&engine.context(subject), input), changes.len());
-        let mut touched = HashSet::new();
-        for (finding, repair) in found {
-            let Some(repair) = repair.filter(|repair| repair.is_safe || engine.wishes.opts_into(&finding.rule)) else {
-                continue;
-            };
-            // Each repair was worked out from the values before this round, so a second one for the same thing waits.
-            let targets: Vec<String> =
-                repair.edits.iter().filter_map(Edit::exclusive_target).map(str::to_owned).collect();
-            if !targets.iter().any(|target| touched.contains(target)) && apply_all(subject, &repair.edits)? {
-                touched.extend(targets);
-                changes.push(Change { rule: Some(finding.rule), description: repair.description });
+        let made = repair_once(subject, engine, input)?;
+        if made.is_empty() {
+            return Ok(changes);
+        }
+        let distinct: HashSet<_> =
+            made.iter().map(|change| (change.rule.clone().unwrap_or_default(), change.description.clone())).collect();
+        for (rule, description) in distinct {
+            let rounds = rounds_by_repair.entry((rule.clone(), description.clone())).or_default();
+            *rounds += 1;
+            if *rounds > MOST_REPEATS {
+                bail!("the repair \"{description}\" does not hold, because another undoes it; pass --ignore {rule}");
             }
         }
-        if changes.len() == before {
-            break;
+        changes.extend(made);
+    }
+}
+
+fn repair_once(subject: &mut Subject, engine: &Engine, input: &str) -> Result<Vec<Change>> {
+    let found = engine.run(&engine.context(subject), input);
+    let mut changes = Vec::new();
+    let mut touched = HashSet::new();
+    let mut secrets = Vec::new();
+    for (finding, repair) in found {
+        let Some(repair) = repair.filter(|repair| repair.is_safe || engine.wishes.opts_into(&finding.rule)) else {
+            continue;
+        };
+        // Each repair was worked out from the values before this round, so a second one for the same thing waits.
+        if repair.edits.iter().filter_map(Edit::exclusive_target).any(|target| touched.contains(target)) {
+            continue;
+        }
+        let mut has_changed = false;
+        for edit in &repair.edits {
+            match edit {
+                // All secrets go in one pass over the metadata.
+                Edit::Redact(matches) => {
+                    secrets.extend(matches.iter().cloned());
+                    has_changed = true;
+                }
+                other => has_changed |= other.apply(subject)?,
+            }
+        }
+        if has_changed {
+            touched.extend(repair.edits.iter().filter_map(Edit::target).map(str::to_owned));
+            changes.push(Change { rule: Some(finding.rule), description: repair.description });
         }
     }
-    subject.update_config();
+    if !secrets.is_empty() {
+        Edit::Redact(secrets).apply(subject)?;
+    }
     Ok(changes)
 }

@@ -94,7 +94,9 @@ impl Subject {
             (self.env, self.added_env_lines) = (reading.env, reading.other_lines);
         }
         if let Some(script) = self.rootfs.text(EXACT_ENV) {
-            self.env.exact.extend(env_script::read(&script, false).env.exact);
+            for (name, value) in env_script::read(&script, false).env.exact() {
+                self.env.push_exact(name, value);
+            }
         }
         if let Some(script) = in_force(RUNSCRIPT) {
             let command = runscript::read(&script);
@@ -132,10 +134,31 @@ impl Subject {
         Some(self.labels().get(name)?.as_str()?.to_owned())
     }
 
+    /// The text of a script that a person wrote. Of the script that carries Env, that is the lines added to it.
+    pub fn script(&self, path: &Path) -> String {
+        if path == Path::new(IMAGE_ENV) && !self.added_env_lines.is_empty() {
+            return self.added_env_lines.clone();
+        }
+        self.rootfs.text(path).unwrap_or_default().into_owned()
+    }
+
+    /// Returns whether anything changed.
+    pub fn set_script(&mut self, path: &Path, text: String) -> Result<bool> {
+        if text == self.script(path) {
+            return Ok(false);
+        }
+        if path == Path::new(IMAGE_ENV) && !self.added_env_lines.is_empty() {
+            self.added_env_lines = text;
+            return Ok(true);
+        }
+        let mode = self.rootfs.get(path).map_or(0o755, |inode| inode.meta.mode);
+        self.rootfs.put_file(path, mode, text)
+    }
+
     /// Brings the config up to date with Env and command.
     pub fn update_config(&mut self) {
         let config = &mut self.source.config;
-        config.set_list("Env", &self.env.entries.iter().map(EnvEntry::raw).collect::<Vec<_>>());
+        config.set_list("Env", &self.env.entries().map(EnvEntry::raw).collect::<Vec<_>>());
         if !self.has_own_runscript {
             config.set_list("Entrypoint", &self.command.entrypoint);
             config.set_list("Cmd", &self.command.cmd);

@@ -46,7 +46,7 @@ impl Environment {
         let mut set_by_scripts = BTreeMap::new();
         for (script, text) in own_scripts(subject) {
             let statements = parse::statements(&text).unwrap_or_default();
-            for (name, word) in
+            for parse::Assignment { name, value: word, .. } in
                 statements.iter().filter(|statement| !statement.is_nested).flat_map(parse::Statement::assignments)
             {
                 let Some(value) = word.expand(&|name| values.get(name).cloned()) else { continue };

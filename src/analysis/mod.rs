@@ -3,6 +3,7 @@
 pub mod env_damage;
 pub mod environment;
 pub mod gpu;
+pub mod history;
 pub mod index;
 pub mod jax;
 pub mod launch;
@@ -13,6 +14,7 @@ pub mod manylinux;
 pub mod needs;
 pub mod packages;
 pub mod python;
+pub mod references;
 pub mod requirements;
 pub mod secrets;
 pub mod startup;
@@ -52,6 +54,8 @@ pub struct Context<'a> {
     loading: OnceCell<loading::Loading>,
     needs: OnceCell<Vec<needs::Need>>,
     secrets: OnceCell<Vec<secrets::Secret>>,
+    history: OnceCell<history::History>,
+    references: OnceCell<references::References>,
 }
 
 impl<'a> Context<'a> {
@@ -70,6 +74,8 @@ impl<'a> Context<'a> {
             loading: OnceCell::new(),
             needs: OnceCell::new(),
             secrets: OnceCell::new(),
+            history: OnceCell::new(),
+            references: OnceCell::new(),
         }
     }
 
@@ -108,6 +114,14 @@ impl<'a> Context<'a> {
 
     pub fn secrets(&self) -> &[secrets::Secret] {
         self.secrets.get_or_init(|| secrets::find(self.subject))
+    }
+
+    pub fn history(&self) -> &history::History {
+        self.history.get_or_init(|| history::History::of(self.subject))
+    }
+
+    pub fn references(&self) -> &references::References {
+        self.references.get_or_init(|| references::References::of(self))
     }
 
     /// The image's variables, without those that the user said to keep.

@@ -91,12 +91,6 @@ impl Startup {
         }
         tracer.startup
     }
-
-    /// The first start-up file, if any, that names this variable.
-    pub fn reader_of(&self, context: &Context, name: &str) -> Option<&Path> {
-        let reads = |path: &&PathBuf| script_at(context, path).is_some_and(|script| script.mentions(name));
-        self.files.iter().chain(&self.profiles).find(reads).map(PathBuf::as_path)
-    }
 }
 
 pub fn script_at<'a>(context: &Context<'a>, path: &Path) -> Option<&'a Script> {
@@ -217,7 +211,7 @@ impl Tracer<'_> {
     }
 
     fn statement(&mut self, origin: &Path, statement: &Statement, is_direct: bool) {
-        for (name, word) in statement.assignments() {
+        for parse::Assignment { name, value: word, .. } in statement.assignments() {
             let Some(value) = word.expand(&|name| self.variables.get(name).cloned()) else { continue };
             if name == "PATH" {
                 value.split(':').rev().for_each(|folder| self.add_to_path(origin, Path::new(folder)));

@@ -68,8 +68,7 @@ impl Console {
 
     fn complain(&self, kind: &str, colour: AnsiColor, message: &str) {
         let style = colour.on_default().bold();
-        self.bar.suspend(|| {
-            drop(writeln!(anstream::stderr(), "{style}{kind}:{style:#} {}", printable(&mask(message, &[]))))
-        });
+        self.bar
+            .suspend(|| drop(writeln!(anstream::stderr(), "{style}{kind}:{style:#} {}", printable(&mask(message)))));
     }
 }

@@ -49,10 +49,6 @@ impl Script {
         }
         Self { shebang, names: names.into_iter().collect::<Vec<_>>().join(" "), lines }
     }
-
-    pub fn mentions(&self, name: &str) -> bool {
-        self.names.split(' ').any(|word| word == name)
-    }
 }
 
 fn looks_like_a_variable(word: &str) -> bool {

@@ -141,18 +141,10 @@ impl Config {
         }
     }
 
-    /// The build step that made a layer, if the history agrees with the number of layers.
-    pub fn step_of_layer(&self, layer: usize, layers: usize) -> Option<&str> {
-        let steps: Vec<&str> = self.history().into_iter().filter(|step| step.1).map(|step| step.0).collect();
-        steps.get(layer).copied().filter(|step| steps.len() == layers && !step.is_empty())
-    }
-
-    pub fn step_of_variable(&self, name: &str) -> Option<&str> {
-        let sets_it = |step: &&str| {
-            step.split_once("ENV ")
-                .is_some_and(|(_, pairs)| pairs.split(' ').any(|pair| pair.split('=').next() == Some(name)))
-        };
-        self.history().into_iter().map(|step| step.0).rfind(sets_it)
+    pub fn set_step(&mut self, index: usize, created_by: &str) {
+        if let Some(step) = field_mut(&mut self.document, "history").get_mut(index) {
+            *field_mut(step, "created_by") = json!(created_by);
+        }
     }
 }
 

@@ -1,5 +1,8 @@
 //! Env as the image holds it: an ordered list that may have duplicates and malformed entries.
 
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+/// One string of Env, split at its first `=`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct EnvEntry {
     pub name: String,
@@ -25,40 +28,115 @@ pub fn is_valid_name(name: &str) -> bool {
         && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+/// Entries in their order, which can also be found and removed by name without a search.
+#[derive(Clone, Debug, Default)]
+struct Entries {
+    by_position: BTreeMap<usize, EnvEntry>,
+    positions: HashMap<String, Vec<usize>>,
+    next_position: usize,
+}
+
+impl Entries {
+    fn push(&mut self, entry: EnvEntry) {
+        self.insert(self.next_position, entry);
+        self.next_position += 1;
+    }
+
+    fn insert(&mut self, position: usize, entry: EnvEntry) {
+        self.positions.entry(entry.name.clone()).or_default().push(position);
+        self.by_position.insert(position, entry);
+    }
+
+    fn named(&self, name: &str) -> impl DoubleEndedIterator<Item = &EnvEntry> {
+        self.positions.get(name).into_iter().flatten().map(|position| &self.by_position[position])
+    }
+
+    /// Returns where the first entry of that name stood.
+    fn remove(&mut self, name: &str) -> Option<usize> {
+        let positions = self.positions.remove(name)?;
+        for position in &positions {
+            self.by_position.remove(position);
+        }
+        positions.first().copied()
+    }
+}
+
+impl PartialEq for Entries {
+    fn eq(&self, other: &Self) -> bool {
+        self.by_position.values().eq(other.by_position.values())
+    }
+}
+
+/// An image's variables. A value can be in the config, in a script of exact values, or in both.
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Env {
     /// The config's Env, which a runtime turns into a script with its own faulty quoting.
-    pub entries: Vec<EnvEntry>,
+    config: Entries,
     /// Values that a script of exact values sets afterwards.
-    pub exact: Vec<(String, String)>,
+    exact: Entries,
 }
 
 impl Env {
     pub fn of(raw: &[String]) -> Self {
-        Self { entries: raw.iter().map(|entry| EnvEntry::parse(entry)).collect(), exact: Vec::new() }
+        let mut env = Self::default();
+        for entry in raw {
+            env.push(EnvEntry::parse(entry));
+        }
+        env
+    }
+
+    pub fn push(&mut self, entry: EnvEntry) {
+        self.config.push(entry);
+    }
+
+    pub fn push_exact(&mut self, name: &str, value: &str) {
+        self.exact.push(EnvEntry { name: name.into(), value: Some(value.into()) });
     }
 
     pub fn len(&self) -> usize {
-        self.entries.len().max(self.exact.len())
+        self.config.by_position.len().max(self.exact.by_position.len())
+    }
+
+    /// The config's entries.
+    pub fn entries(&self) -> impl Iterator<Item = &EnvEntry> {
+        self.config.by_position.values()
+    }
+
+    pub fn entries_named(&self, name: &str) -> impl DoubleEndedIterator<Item = &EnvEntry> {
+        self.config.named(name)
+    }
+
+    pub fn is_in_config(&self, name: &str) -> bool {
+        self.config.positions.contains_key(name)
+    }
+
+    /// Whether any entry has this name, with or without a value.
+    pub fn has(&self, name: &str) -> bool {
+        self.is_in_config(name) || self.exact.positions.contains_key(name)
+    }
+
+    /// The names and values of the script of exact values.
+    pub fn exact(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.exact.by_position.values().map(|entry| (entry.name.as_str(), entry.value.as_deref().unwrap_or_default()))
     }
 
     /// The value that the image means: as under Docker, the last entry wins.
     pub fn get(&self, name: &str) -> Option<&str> {
-        match self.entries.iter().rfind(|entry| entry.name == name) {
+        match self.config.named(name).next_back() {
             Some(entry) => entry.value.as_deref(),
             None => self.exact_value(name),
         }
     }
 
     pub fn exact_value(&self, name: &str) -> Option<&str> {
-        self.exact.iter().rfind(|(known, _)| known == name).map(|(_, value)| value.as_str())
+        self.exact.named(name).next_back()?.value.as_deref()
     }
 
     /// Every name, valid or not, once and in order.
     pub fn names(&self) -> Vec<&str> {
-        let mut seen = std::collections::HashSet::new();
-        let all = self.entries.iter().map(|entry| &entry.name).chain(self.exact.iter().map(|(name, _)| name));
-        all.map(String::as_str).filter(|name| seen.insert(*name)).collect()
+        let mut seen = HashSet::new();
+        let all = self.entries().chain(self.exact.by_position.values());
+        all.map(|entry| entry.name.as_str()).filter(|name| seen.insert(*name)).collect()
     }
 
     /// The variables that a process should get.
@@ -67,30 +145,42 @@ impl Env {
         valid.filter_map(|name| Some((name, self.get(name)?))).collect()
     }
 
-    pub fn remove(&mut self, name: &str) {
-        self.entries.retain(|entry| entry.name != name);
-        self.exact.retain(|(known, _)| known != name);
+    /// Like the other edits, returns whether anything changed.
+    pub fn remove(&mut self, name: &str) -> bool {
+        let was_there = self.has(name);
+        self.config.remove(name);
+        self.exact.remove(name);
+        was_there
     }
 
     /// Leaves one entry of that name, where the first one stood.
-    pub fn set(&mut self, name: &str, value: &str) {
-        if self.exact_value(name) == Some(value) && self.entries.iter().all(|entry| entry.name != name) {
-            return;
+    pub fn set(&mut self, name: &str, value: &str) -> bool {
+        let entry = EnvEntry { name: name.into(), value: Some(value.into()) };
+        let is_exact = self.exact_value(name) == Some(value);
+        if is_exact && !self.is_in_config(name) {
+            return false;
         }
-        let place = self.entries.iter().position(|entry| entry.name == name).unwrap_or(self.entries.len());
-        self.entries.retain(|entry| entry.name != name);
-        self.exact.retain(|(known, exact)| known != name || exact == value);
-        self.entries.insert(place, EnvEntry { name: name.into(), value: Some(value.into()) });
+        let had_other_exact_value = !is_exact && self.exact.remove(name).is_some();
+        if self.config.named(name).eq([&entry]) {
+            return had_other_exact_value;
+        }
+        match self.config.remove(name) {
+            Some(position) => self.config.insert(position, entry),
+            None => self.config.push(entry),
+        }
+        true
     }
 
-    pub fn keep_exact(&mut self, name: &str, leave_config: bool) {
-        let Some(value) = self.get(name).map(str::to_owned) else { return };
-        if self.exact_value(name) != Some(&value) {
-            self.exact.retain(|(known, _)| known != name);
-            self.exact.push((name.into(), value));
+    pub fn keep_exact(&mut self, name: &str, leave_config: bool) -> bool {
+        let Some(value) = self.get(name).map(str::to_owned) else {
+            return false;
+        };
+        let is_new = self.exact_value(name) != Some(&value);
+        if is_new {
+            self.exact.remove(name);
+            self.push_exact(name, &value);
         }
-        if leave_config {
-            self.entries.retain(|entry| entry.name != name);
-        }
+        let has_left = leave_config && self.config.remove(name).is_some();
+        is_new || has_left
     }
 }

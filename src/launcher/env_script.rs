@@ -37,15 +37,13 @@ pub fn read(script: &str, escapes_once: bool) -> Reading {
             match (twice, escaped.map(unescape)) {
                 (None, Some(None)) => break,
                 (None, Some(Some(value))) if is_valid_name(name) && reading.env.get(name).is_none() => {
-                    reading.env.exact.push((name.into(), value));
+                    reading.env.push_exact(name, &value);
                 }
-                (twice, once) => {
-                    reading.env.entries.push(EnvEntry { name: name.into(), value: twice.or(once.flatten()) })
-                }
+                (twice, once) => reading.env.push(EnvEntry { name: name.into(), value: twice.or(once.flatten()) }),
             }
             rest = after;
-        } else if let Some(variable) = exact_export(line) {
-            reading.env.exact.push(variable);
+        } else if let Some((name, value)) = exact_export(line) {
+            reading.env.push_exact(&name, &value);
             rest = after_line;
         } else if line.trim().is_empty() || line.starts_with('#') {
             rest = after_line;
@@ -57,7 +55,7 @@ pub fn read(script: &str, escapes_once: bool) -> Reading {
     for line in rest.split_inclusive('\n') {
         match generated_export(line).filter(|(name, ..)| !is_valid_name(name)) {
             Some((name, escaped, _)) => {
-                reading.env.entries.push(EnvEntry { name: name.into(), value: escaped.map(str::to_owned) })
+                reading.env.push(EnvEntry { name: name.into(), value: escaped.map(str::to_owned) })
             }
             None => reading.other_lines.push_str(line),
         }
@@ -94,7 +92,7 @@ fn until_closing_quote(text: &str) -> Option<(&str, &str)> {
 fn exact_export(line: &str) -> Option<(String, String)> {
     let line = CALLERS.iter().find_map(|name| line.strip_prefix(&guard(name))).unwrap_or(line);
     let [statement] = &parse::statements(line).ok()?[..] else { return None };
-    let [(name, value)] = &statement.assignments()[..] else { return None };
+    let [parse::Assignment { name, value, .. }] = &statement.assignments()[..] else { return None };
     let is_plain_export = statement.command() == "export" && statement.words.len() == 2 && is_valid_name(name);
     Some((name.clone(), value.literal().filter(|_| is_plain_export)?))
 }
@@ -147,7 +145,7 @@ export MINE=$B
 export c.d="${c.d:-"2"}"
 "#;
         let reading = read(script, false);
-        let raw: Vec<String> = reading.env.entries.iter().map(EnvEntry::raw).collect();
+        let raw: Vec<String> = reading.env.entries().map(EnvEntry::raw).collect();
         assert_eq!(raw, ["PATH=/bin:$q", "X:/y", "B=x\"y\n\u{a0}`", "a b=1", "c.d=2"]);
         assert_eq!(reading.other_lines, "export MINE=$B\n");
     }
@@ -155,7 +153,7 @@ export c.d="${c.d:-"2"}"
     #[test]
     fn values_escaped_once_are_exact() {
         let reading = read("export A=\"${A:-\"a\\$b\nc\"}\"\n", false);
-        assert_eq!((reading.env.entries.len(), reading.env.get("A")), (0, Some("a$b\nc")));
+        assert_eq!((reading.env.entries().count(), reading.env.get("A")), (0, Some("a$b\nc")));
         assert_eq!(read(r#"export A="${A:-"a\\\\b"}""#, true).env.get("A"), Some(r"a\\b"));
     }
 

@@ -62,7 +62,8 @@ pub fn read(script: &str) -> Option<Command> {
         return Some(Command { entrypoint: words(false), cmd: words(true) });
     }
     let words = |wanted: &str| {
-        let (_, quoted) = statements.iter().flat_map(parse::Statement::assignments).find(|(name, _)| name == wanted)?;
+        let quoted =
+            statements.iter().flat_map(parse::Statement::assignments).find(|found| found.name == wanted)?.value;
         let inner = parse::statements(&format!("x {}", quoted.literal()?)).ok()?;
         Some(inner.first()?.literals()?.split_off(1))
     };

@@ -36,12 +36,7 @@ pub fn write(request: Request, subject: &mut Subject, site: &Site, resources: &R
     if !request.dry_run {
         files.push(stage(request, subject, site, resources)?);
     }
-    let only_in_script = subject
-        .env
-        .exact
-        .iter()
-        .map(|(name, _)| name)
-        .filter(|name| subject.env.entries.iter().all(|entry| entry.name != **name));
+    let only_in_script = subject.env.exact().map(|(name, _)| name).filter(|name| !subject.env.is_in_config(name));
     let notes = [
         (list(only_in_script, 8), "set by a script that only Apptainer and Singularity read, so Docker no longer sees"),
         (

@@ -71,7 +71,7 @@ pub fn write(
     }
     // A build embeds the original, whatever `%setup` does, and the final check must see that.
     subject.source.config = config;
-    let mut notes = what_stays(subject);
+    let mut notes = what_stays(subject)?;
     let Some(commands) = setup_block::write(&subject.rootfs) else {
         bail!("the repairs cannot be written as a definition file; write a .sif")
     };
@@ -99,21 +99,22 @@ fn fits_in_setup(subject: &Subject) -> bool {
     own_bytes + added_bytes < MOST_SECTION_BYTES
 }
 
-fn what_stays(subject: &Subject) -> Vec<String> {
+fn what_stays(subject: &Subject) -> Result<Vec<String>> {
     let (original, found) = (Env::of(&subject.source.config.list("Env")), secrets::find(subject));
-    let kept = subject.env.names();
+
+    let mask = secrets::Mask::new(&found)?;
     let dropped = original
         .names()
         .into_iter()
-        .filter(|name| !kept.contains(name))
-        .map(|name| format!("`{}`", shorten(&secrets::mask(name, &found), 80)));
+        .filter(|name| !subject.env.has(name))
+        .map(|name| format!("`{}`", shorten(&mask.apply(name), 80)));
     let dropped = Some(list(dropped, 12)).filter(|names| !names.is_empty() && !subject.source.form.is_built());
     let stays = dropped.map(|names| {
         format!("a definition file cannot remove anything from the config that a SIF embeds, so it still lists {names}")
     });
     let secret = (!found.is_empty())
         .then(|| "a secret stays readable in the built SIF; only a .sif or .tar from sifready removes it".to_owned());
-    stays.into_iter().chain(secret).collect()
+    Ok(stays.into_iter().chain(secret).collect())
 }
 
 fn text(subject: &Subject, bootstrap: &str, from: &str, block: Option<Vec<String>>) -> Vec<u8> {

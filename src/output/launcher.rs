@@ -32,15 +32,11 @@ const ACTIONS: [(&str, &str); 5] = [
 
 /// For an archive: the runtime generates the rest from the config.
 pub fn install_exact_values(subject: &mut Subject) -> Result<()> {
-    let exact = &subject.env.exact;
+    let exact: Vec<(&str, &str)> = subject.env.exact().collect();
     if exact.is_empty() {
         subject.rootfs.remove(EXACT_ENV);
-    } else if *exact != subject.original.0.exact {
-        subject.rootfs.put_file(
-            EXACT_ENV,
-            0o755,
-            env_script::write(exact.iter().map(|(name, value)| (name.as_str(), value.as_str())), ""),
-        )?;
+    } else if !subject.original.0.exact().eq(exact.iter().copied()) {
+        subject.rootfs.put_file(EXACT_ENV, 0o755, env_script::write(exact, ""))?;
     }
     Ok(())
 }

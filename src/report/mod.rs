@@ -10,7 +10,8 @@ use std::cmp::Reverse;
 use serde::{Deserialize, Serialize};
 
 use crate::analysis::Context;
-use crate::analysis::secrets::{self, Secret};
+use crate::analysis::secrets::{self, Mask};
+use crate::error::{Doing, Result};
 use crate::finding::{Finding, Severity};
 use crate::image::config::each_string;
 use crate::options::OutputFormat;
@@ -138,18 +139,19 @@ impl Report {
     }
 
     pub(crate) fn failed(input: &str, error: &crate::Error) -> Self {
-        Self { input: input.into(), error: Some(error.to_string()), ..Self::default() }.masked(&[])
+        let masked = |text: &str| shorten(&secrets::mask(text), LONGEST_TEXT);
+        Self { input: masked(input), error: Some(masked(&error.to_string())), ..Self::default() }
     }
 
     /// Goes through the serialised form, so that no field can be forgotten.
-    pub(crate) fn masked(self, known: &[Secret]) -> Self {
-        let mut document = serde_json::to_value(&self).unwrap_or_default();
+    pub(crate) fn masked(self, mask: &Mask) -> Result<Self> {
+        let mut document = serde_json::to_value(&self).doing(|| "the report cannot be masked")?;
         each_string(&mut document, &[], &mut |keys, text| {
             if !matches!(keys.last(), Some(&("rule" | "severity" | "verdict" | "format" | "form"))) {
-                *text = shorten(&secrets::mask(text, known), LONGEST_TEXT);
+                *text = shorten(&mask.apply(text), LONGEST_TEXT);
             }
         });
-        serde_json::from_value(document).unwrap_or_default()
+        serde_json::from_value(document).doing(|| "the report cannot be masked")
     }
 
     /// The gravest severity among the findings.

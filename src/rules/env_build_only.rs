@@ -5,7 +5,7 @@ use serde::Deserialize;
 
 use super::{Fault, Reads, Rule};
 use crate::analysis::Context;
-use crate::analysis::environment::own_scripts;
+
 use crate::edit::Edit;
 use crate::finding::Severity;
 use crate::site::policy::Globs;
@@ -56,7 +56,7 @@ fn check(context: &Context) -> Vec<Fault> {
             .map(|(_, group)| (group.overrides_host, group.reason.as_str()));
         let by_policy =
             context.site.policy.build_only_env.matches(name).then_some((false, "the site's policy lists it"));
-        if let Some((overrides_host, reason)) = listed.or(by_policy).filter(|_| !is_referred_to(context, name)) {
+        if let Some((overrides_host, reason)) = listed.or(by_policy).filter(|_| !context.references().contains(name)) {
             by_weight.entry(overrides_host).or_default().push((name, reason));
         }
     }
@@ -75,18 +75,6 @@ fn check(context: &Context) -> Vec<Fault> {
         }
     };
     by_weight.into_iter().map(fault).collect()
-}
-
-fn is_referred_to(context: &Context, name: &str) -> bool {
-    let subject = context.subject;
-    let has_word = |text: &str| text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').any(|word| word == name);
-    let sections = subject.source.definition.iter().flat_map(|definition| definition.own_lines());
-    let runscript = context.rootfs.text(crate::launcher::RUNSCRIPT).filter(|_| subject.has_own_runscript);
-    subject.command.words().into_iter().chain(sections).any(has_word)
-        || runscript.is_some_and(|text| has_word(&text))
-        || subject.env.variables().iter().any(|(other, value)| *other != name && value.contains('$') && has_word(value))
-        || own_scripts(subject).iter().any(|(_, text)| has_word(text))
-        || context.startup().reader_of(context, name).is_some()
 }
 
 #[cfg(test)]

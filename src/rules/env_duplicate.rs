@@ -18,12 +18,8 @@ for PATH. `fix` keeps the last.",
 fn check(context: &Context) -> Vec<Fault> {
     let env = &context.subject.env;
     let fault = |(name, last): (&str, &str)| {
-        let values: Vec<&str> = env
-            .entries
-            .iter()
-            .filter(|entry| entry.name == name)
-            .map(|entry| entry.value.as_deref().unwrap_or_default())
-            .collect();
+        let values: Vec<&str> =
+            env.entries_named(name).map(|entry| entry.value.as_deref().unwrap_or_default()).collect();
         let earlier = values.split_last()?.1;
         let first_wins =
             name != "PATH" && earlier.iter().find(|value| !value.is_empty()).is_some_and(|first| *first != last);

@@ -27,6 +27,7 @@ fn check(context: &Context) -> Vec<Fault> {
     let env = &context.subject.env;
     let is_dropped_quietly =
         !context.subject.source.form.is_built() && Affects::KEEPS_INVALID_NAMES.spares(context.site.runtime.as_ref());
+    let variables = count(env.variables().len(), "variable");
     let fault = |name: &str| {
         let fault = Fault::in_variable(name, format!("`{name}` is not a variable name")).drop_variable();
         let fault = if is_dropped_quietly {
@@ -34,14 +35,13 @@ fn check(context: &Context) -> Vec<Fault> {
         } else if is_assignment_syntax(name) {
             fault.severity(Severity::Warning).effect("it is not set under that name, and nothing says so")
         } else {
-            let variables = count(env.variables().len(), "variable");
             let effect = format!(
                 "the container prints an error such as \"invalid var name\" and starts with none of its {variables}, PATH included"
             );
             fault.affects(Affects::KEEPS_INVALID_NAMES).effect(effect)
         };
-        let raw = env.entries.iter().rfind(|entry| entry.name == name).map(|entry| entry.raw()).unwrap_or_default();
-        match raw.split_once(':').filter(|(meant, _)| is_valid_name(meant) && !env.names().contains(meant)) {
+        let raw = env.entries_named(name).next_back().map(|entry| entry.raw()).unwrap_or_default();
+        match raw.split_once(':').filter(|(meant, _)| is_valid_name(meant) && !env.has(meant)) {
             Some((meant, value)) if context.wishes.opts_into(RULE.id) => {
                 let edits =
                     [Edit::DropVariable(name.into()), Edit::SetVariable(meant.into(), value.trim_start().into())];

@@ -41,7 +41,9 @@ fn check(context: &Context) -> Vec<Fault> {
                 fault.effect("every start prints \"readonly variable\", and the value is lost").drop_variable()
             }
             _ if REPLACED.contains(&name) => fault.effect("the value is silently replaced or lost").drop_variable(),
-            "PS1" => fault.severity(Severity::Note).effect("older runtimes replace it").drop_variable(),
+            "PS1" => {
+                fault.severity(Severity::Note).effect("older runtimes replace it").drop_variable().on_request(true)
+            }
             "PROMPT_COMMAND" => fault.severity(Severity::Note).effect("the runtime appends its own text"),
             "e" | "key" => fault
                 .effect("the launcher overwrites it")

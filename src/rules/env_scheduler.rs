@@ -10,7 +10,9 @@ pub const RULE: Rule = Rule {
     docs: "\
 When image and host both set a variable, the image wins. `CUDA_VISIBLE_DEVICES=0` in an image therefore replaces
 the GPUs that Slurm assigned, and every task lands on the same one. `NVIDIA_VISIBLE_DEVICES` is Docker's own and
-is left alone.",
+is left alone.
+
+`fix` drops the variable. It waits for a request where start-up reads it, or where its value hides every GPU.",
     check,
 };
 
@@ -44,7 +46,9 @@ fn check(context: &Context) -> Vec<Fault> {
     let is_schedulers = |name: &str| NAMES.contains(&name) || PREFIXES.iter().any(|prefix| name.starts_with(prefix));
     let fault = |(name, value): (&str, &str)| {
         let fault = Fault::in_variable(name, format!("`{name}={value}` overrides what the scheduler sets"));
-        fault.effect("the job ignores the GPUs or ranks that it was given").drop_variable()
+        // These values hide every GPU, which is done on purpose.
+        let is_meant = matches!(value, "" | "-1") || context.references().contains(name);
+        fault.effect("the job ignores the GPUs or ranks that it was given").drop_variable().on_request(is_meant)
     };
     let in_scripts = context
         .environment()
@@ -77,5 +81,14 @@ mod tests {
             .sandbox()
             .hits(&RULE, Warning, "90-environment");
         Case::new().env(&["NVIDIA_VISIBLE_DEVICES=all", "SLURM_VERSION=23"]).spares(&RULE);
+    }
+
+    #[test]
+    fn a_value_that_is_meant_stays_by_default() {
+        let is_dropped = |case: Case| case.hits(&RULE, Warning, "CUDA_VISIBLE_DEVICES").fix.unwrap().safe;
+        let first_gpu = || Case::new().env(&["CUDA_VISIBLE_DEVICES=0"]);
+        assert!(is_dropped(first_gpu()));
+        assert!(!is_dropped(Case::new().env(&["CUDA_VISIBLE_DEVICES=-1"])));
+        assert!(!is_dropped(first_gpu().config("Cmd", json!(["sh", "-c", "train --gpu=$CUDA_VISIBLE_DEVICES"]))));
     }
 }

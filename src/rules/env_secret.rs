@@ -1,8 +1,8 @@
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use super::{Fault, Reads, Rule};
 use crate::analysis::Context;
-use crate::analysis::secrets::{Secret, without_url_logins};
+use crate::analysis::secrets::{Place, REMOVED, Secret, without_url_logins};
 use crate::edit::Edit;
 use crate::finding::Severity;
 use crate::text::list;
@@ -18,46 +18,69 @@ counts as a secret if it has the shape of a known token, is a password in a URL,
 ends in a word such as `TOKEN`, `PASSWORD` or `API_KEY`. `GPG_KEY`, `TOKENIZERS_PARALLELISM` and
 `*_PASSWORD_FILE` do not.
 
-Every report masks the value. `fix` drops the variable, or takes the login out of a URL, and replaces the value
-with `[removed]` everywhere else in the metadata. A definition file cannot do that: the runtime embeds the
-original config. Revoke the secret either way.",
+Every report masks the value. `fix` drops the variable or its whole `export`, or takes the login out of a URL, and
+replaces the value with `[removed]` in the rest of the metadata. A definition file cannot do that: the runtime
+embeds the original config. Revoke the secret either way.
+
+Two cases wait for a request. A secret that the command or a start-up script uses may be a server's own password,
+and would become empty or a known text. And a value that only a name such as `DB_SECRET` suggests may be a mere
+name, so other values that hold it are not touched by default.",
     check,
 };
 
 fn check(context: &Context) -> Vec<Fault> {
-    let is_kept = |secret: &Secret| secret.variable.as_ref().is_some_and(|name| context.wishes.keep_env.matches(name));
-    let kept: BTreeSet<&str> =
-        context.secrets().iter().filter(|secret| is_kept(secret)).map(|secret| secret.found.value.as_str()).collect();
-    let mut by_value: BTreeMap<&str, Vec<&Secret>> = BTreeMap::new();
-    for secret in context.secrets().iter().filter(|secret| !kept.contains(secret.found.value.as_str())) {
-        by_value.entry(&secret.found.value).or_default().push(secret);
-    }
-    // The longest first, since one secret may begin with another.
-    let mut groups: Vec<Vec<&Secret>> = by_value.into_values().collect();
-    groups.sort_by_key(|found| std::cmp::Reverse(found[0].found.value.len()));
-    groups.iter().map(|found| fault(context, found)).collect()
+    let is_kept = |secret: &Secret| {
+        secret.everywhere().filter_map(Place::variable).any(|name| context.wishes.keep_env.matches(name))
+    };
+    context.secrets().iter().filter(|secret| !is_kept(secret)).map(|secret| fault(context, secret)).collect()
 }
 
-fn fault(context: &Context, found: &[&Secret]) -> Fault {
-    let (name, value) = (&found[0].found.name, &found[0].found.value);
-    // Env is a copy of the config's, and need not be named twice.
-    let places: BTreeSet<&str> = found
-        .iter()
-        .map(|secret| secret.place.as_str())
-        .filter(|place| *place != "the config" || found[0].place != "Env")
-        .collect();
-    let in_env = found.iter().filter_map(|secret| secret.variable.clone()).map(|variable| {
-        match context.subject.env.get(&variable).map(without_url_logins).filter(|rest| !rest.contains(value)) {
-            Some(rest) => Edit::SetVariable(variable, rest),
-            None => Edit::DropVariable(variable),
-        }
-    });
-    let removable: Vec<Secret> = found.iter().filter(|secret| secret.is_removable).copied().cloned().collect();
-    let edits = in_env.chain((!removable.is_empty()).then_some(Edit::Redact(removable)));
-    Fault::in_variable(name, format!("`{name}` is a secret, readable in {}", list(places, 4)))
+fn fault(context: &Context, secret: &Secret) -> Fault {
+    let name = secret.name();
+    let mut places: BTreeSet<String> = secret.everywhere().map(Place::to_string).collect();
+    // Env, the command and the labels are copies of the config's, and need not be named twice.
+    if secret.everywhere().any(|place| matches!(place, Place::Variable(_) | Place::Command | Place::Label)) {
+        places.remove(&Place::Config.to_string());
+    }
+    let fault = Fault::in_variable(name, format!("`{name}` is a secret, readable in {}", list(places, 4)))
         .effect("everyone who can read the image or its SIF has it")
-        .fix(format!("remove the secret `{name}`"), edits)
-        .advice("revoke it, and pass it at run time with --env")
+        .advice("revoke it, and pass it at run time with --env");
+
+    let edits = edits(context, secret);
+    let remove = format!("remove the secret `{name}`");
+    let is_read = |place: &Place| place.variable().is_some_and(|name| context.references().contains(name));
+    if secret.everywhere().any(|place| matches!(place, Place::Command | Place::Code(_))) {
+        fault.opt_in_fix(format!("{remove}; the command then uses the known text {REMOVED} in its place"), edits)
+    } else if secret.everywhere().any(is_read) {
+        fault.opt_in_fix(format!("{remove}; start-up then reads it as empty unless you pass it"), edits)
+    } else if secret.is_guess() && secret.copies.iter().any(|place| !place.is_record()) {
+        fault.opt_in_fix(format!("{remove}, and the other values that hold it"), edits)
+    } else {
+        fault.fix(remove, edits)
+    }
+}
+
+fn edits(context: &Context, secret: &Secret) -> Vec<Edit> {
+    let mut edits = Vec::new();
+    for place in secret.everywhere() {
+        match place.clone() {
+            Place::Variable(name) => edits.push(match context.subject.env.get(&name).map(without_url_logins) {
+                Some(rest) if !rest.contains(secret.value()) && !name.contains(secret.value()) => {
+                    Edit::SetVariable(name, rest)
+                }
+                _ => Edit::DropVariable(name),
+            }),
+            Place::Export { script, name } if secret.matches.iter().all(|found| found.lead.starts_with("://")) => {
+                edits.push(Edit::DropUrlLogins { script, name });
+            }
+            Place::Export { script, name } => edits.push(Edit::DropExport { script, name }),
+            _ => {}
+        }
+    }
+    if secret.everywhere().any(Place::is_removable) {
+        edits.push(Edit::Redact(secret.matches.clone()));
+    }
+    edits
 }
 
 #[cfg(test)]
@@ -151,5 +174,50 @@ mod tests {
             .env(&["DB_PASSWORD=postgres", "DATA=/var/postgres", "URL=https://me:s3cret@host/x"])
             .fixed(&RULE);
         assert_eq!(fixed.env.variables()[1..], [("DATA", "/var/postgres"), ("URL", "https://host/x")]);
+    }
+
+    #[test]
+    fn a_secret_that_start_up_uses_waits_for_a_request() {
+        let is_safe = |case: Case| case.hits(&RULE, Warning, "is a secret").fix.unwrap().safe;
+        let with_token = || Case::new().env(&["SERVER_TOKEN=Zq8xT3vLp9Wm"]);
+        let entry = Tar::new().program("entry", "#!/bin/sh\nexec serve \"$SERVER_TOKEN\"\n");
+        assert!(is_safe(with_token()));
+        assert!(!is_safe(with_token().config("Cmd", json!(["sh", "-c", "serve --auth=$SERVER_TOKEN"]))));
+        assert!(!is_safe(with_token().files(entry).config("Cmd", json!(["/entry"]))));
+        assert!(!is_safe(Case::new().config("Cmd", json!(["serve", "--App.token=Zq8xT3vLp9Wm"]))));
+    }
+
+    #[test]
+    fn a_guess_from_a_name_changes_no_other_value_by_default() {
+        let is_safe = |entry| {
+            let case = Case::new().env(&[entry, "WANTED=prod-db-credentials-2024"]);
+            case.hits(&RULE, Warning, "is a secret").fix.unwrap().safe
+        };
+        assert!(!is_safe("DB_SECRET=prod-db-credentials-2024"));
+        assert!(is_safe("DB_PASSWORD=prod-db-credentials-2024"));
+    }
+
+    #[test]
+    fn an_export_goes_whole() {
+        let path = "/.singularity.d/env/90-environment.sh";
+        let script =
+            "export A=1\nexport DB_PASSWORD=sunshine\n# DB_PASSWORD=sunshine\nexport U=\"https://me:s3cret@h/$A\"\n";
+        let case = Case::new().files(Tar::new().file(&path[1..], script)).sandbox();
+        assert!(
+            case.findings().iter().filter(|found| found.rule == RULE.id).all(|found| found.fix.as_ref().unwrap().safe)
+        );
+        assert_eq!(
+            case.fixed(&RULE).rootfs.text(path).unwrap(),
+            "export A=1\n# DB_PASSWORD=[removed]\nexport U=\"https://h/$A\"\n"
+        );
+    }
+
+    #[test]
+    fn a_weak_password_goes_from_a_health_check_and_a_dsn() {
+        let case = Case::new()
+            .env(&["DB_PASSWORD=sunshine", "DSN=app:sunshine@db/data"])
+            .config("Healthcheck", json!({"Test": ["CMD", "ping", "--password", "moonlight"]}));
+        let config = String::from_utf8(case.fixed(&RULE).source.config.bytes()).unwrap();
+        assert!(!config.contains("sunshine") && !config.contains("moonlight"), "{config}");
     }
 }

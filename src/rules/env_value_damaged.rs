@@ -48,11 +48,7 @@ fn check(context: &Context) -> Vec<Fault> {
             [Edit::KeepExact { name: name.into(), leave_config }],
         ))
     };
-    env.variables()
-        .into_iter()
-        .filter(|(name, _)| env.entries.iter().any(|entry| entry.name == *name))
-        .filter_map(fault)
-        .collect()
+    env.variables().into_iter().filter(|(name, _)| env.is_in_config(name)).filter_map(fault).collect()
 }
 
 #[cfg(test)]
@@ -74,6 +70,6 @@ mod tests {
     #[test]
     fn only_a_fatal_value_leaves_the_config() {
         let env = Case::new().env(&["A=$x", "B=`"]).fixed(&RULE).env;
-        assert_eq!((env.entries.len(), env.exact.len(), env.get("B")), (2, 2, Some("`")));
+        assert_eq!((env.entries().count(), env.exact().count(), env.get("B")), (2, 2, Some("`")));
     }
 }

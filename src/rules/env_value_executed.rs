@@ -21,9 +21,8 @@ so under Docker the repaired archive lacks the variable.",
 
 fn check(context: &Context) -> Vec<Fault> {
     let env = &context.subject.env;
-    let is_executed = |(name, value): &(&str, &str)| {
-        env.entries.iter().any(|entry| entry.name == *name) && damage(name, value) == Some(Damage::Executed)
-    };
+    let is_executed =
+        |(name, value): &(&str, &str)| env.is_in_config(name) && damage(name, value) == Some(Damage::Executed);
     let fault = |(name, value): (&str, &str)| {
         Fault::in_variable(name, format!("the value of `{name}` holds a command: {value}"))
             .affects(Affects::ESCAPES_TWICE)

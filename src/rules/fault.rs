@@ -103,19 +103,21 @@ impl Fault {
         self.fix(format!("drop `{name}`"), [Edit::DropVariable(name)])
     }
 
+    /// Makes the repair wait for a request, where it could change what a working image does.
+    pub fn on_request(mut self, when: bool) -> Self {
+        if when && let Some(repair) = &mut self.repair {
+            repair.is_safe = false;
+        }
+        self
+    }
+
     /// Offers to append the folders that are not there yet.
     pub fn add_to_library_path<'a>(self, context: &Context, folders: impl IntoIterator<Item = &'a str>) -> Self {
-        let known: Vec<&str> = context
-            .subject
-            .env
-            .get("LD_LIBRARY_PATH")
-            .unwrap_or_default()
-            .split(':')
-            .filter(|folder| !folder.is_empty())
-            .collect();
-        let new: Vec<&str> = folders.into_iter().filter(|folder| !known.contains(folder)).collect();
-        let edit = Edit::SetVariable("LD_LIBRARY_PATH".into(), [&known[..], &new].concat().join(":"));
-        self.opt_in_fix(format!("add {} to LD_LIBRARY_PATH", list(&new, 3)), (!new.is_empty()).then_some(edit))
+        let known = context.subject.env.get("LD_LIBRARY_PATH").unwrap_or_default();
+        let new: Vec<&str> =
+            folders.into_iter().filter(|folder| !known.split(':').any(|other| other == *folder)).collect();
+        let edits = new.iter().map(|folder| Edit::AppendToPath { name: "LD_LIBRARY_PATH", folder: folder.to_string() });
+        self.opt_in_fix(format!("add {} to LD_LIBRARY_PATH", list(&new, 3)), edits)
     }
 
     pub fn repair(self, description: impl Display, is_safe: bool, edits: impl IntoIterator<Item = Edit>) -> Self {

@@ -6,6 +6,7 @@ use crate::analysis::Context;
 use crate::edit::Edit;
 use crate::facts::Facts;
 use crate::finding::Severity;
+use crate::rootfs::Id;
 use crate::text::list;
 
 pub const RULE: Rule = Rule {
@@ -19,7 +20,8 @@ is a credential. Test keys inside installed packages are not. Deleting a file in
 remove it from the earlier layer, so each finding says whether a lower layer still holds it.
 
 A SIF from sifready holds no byte of a deleted file. An archive keeps its layers, so there a removed file stays
-readable.",
+readable. The build step that wrote such a file may spell its content out, so no report quotes that step and `fix`
+blanks it.",
     check,
 };
 
@@ -32,11 +34,14 @@ struct Copies<'a> {
 }
 
 fn check(context: &Context) -> Vec<Fault> {
+    let mut names_by_inode: BTreeMap<Id, Vec<&PathBuf>> = BTreeMap::new();
+    for (path, id) in &context.index().notable {
+        names_by_inode.entry(*id).or_default().push(path);
+    }
     let mut by_path: BTreeMap<&Path, Copies> = BTreeMap::new();
     for (id, inode) in context.rootfs.all_inodes() {
         if let Some(Facts::Credential { what, path }) = inode.facts() {
-            let names: Vec<&PathBuf> =
-                context.index().notable.iter().filter(|(_, named)| *named == id).map(|(path, _)| path).collect();
+            let names = names_by_inode.remove(&id).unwrap_or_default();
             let copies = by_path.entry(path).or_insert(Copies { what, names: Vec::new(), buried_in: Vec::new() });
             copies.buried_in.extend(
                 inode.layer.filter(|_| names.is_empty() && context.subject.keeps_layers).map(|layer| layer + 1),
@@ -44,7 +49,15 @@ fn check(context: &Context) -> Vec<Fault> {
             copies.names.extend(names);
         }
     }
-    by_path.into_iter().filter_map(|(path, copies)| fault(path, copies)).collect()
+    let mut faults: Vec<Fault> = by_path.into_iter().filter_map(|(path, copies)| fault(path, copies)).collect();
+    for (&step, path) in &context.history().with_credentials {
+        let shown = path.display();
+        let fault = Fault::new(&shown, format!("the build step that wrote {shown} may spell out its content"))
+            .severity(Severity::Note)
+            .fix(format!("blank step {} of the build history", step + 1), [Edit::BlankStep(step)]);
+        faults.push(fault);
+    }
+    faults
 }
 
 fn fault(path: &Path, Copies { what, names, buried_in }: Copies) -> Option<Fault> {

@@ -25,10 +25,11 @@ fn check(context: &Context) -> Vec<Fault> {
         let (line, problem) = match parse::statements(&text) {
             Err(Unclosed(line)) => (line, "opens a quote or bracket that is never closed".to_owned()),
             Ok(statements) => statements.iter().find_map(|statement| {
-                let (name, _) = statement
+                let name = statement
                     .assignments()
                     .into_iter()
-                    .find(|(name, _)| !is_valid_name(name.split(['+', '[']).next().unwrap_or(name)))?;
+                    .map(|found| found.name)
+                    .find(|name| !is_valid_name(name.split(['+', '[']).next().unwrap_or(name)))?;
                 Some((statement.line, format!("exports `{name}`, which is not a variable name")))
             })?,
         };

@@ -1,5 +1,6 @@
 //! Shell text: quoting it, and reading it without running it.
 
+pub mod edit;
 pub mod parse;
 
 use std::ffi::OsStr;

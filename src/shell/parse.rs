@@ -35,6 +35,14 @@ pub struct Statement {
     pub is_nested: bool,
 }
 
+/// `NAME=value`. In a declaration the name is not checked.
+pub struct Assignment {
+    pub name: String,
+    pub value: Word,
+    /// Where the whole word stands in the text.
+    pub span: Range<usize>,
+}
+
 /// The line on which a quote or bracket opens and is never closed.
 #[derive(Debug, PartialEq)]
 pub struct Unclosed(pub usize);
@@ -101,12 +109,29 @@ impl Statement {
     }
 
     /// What `A=1 B=2` or `export A=1` assigns. A prefix to a command assigns nothing that lasts.
-    pub fn assignments(&self) -> Vec<(String, Word)> {
-        if matches!(self.command().as_str(), "export" | "declare" | "readonly") {
-            return self.words[1..].iter().filter_map(Word::assignment).collect();
+    pub fn assignments(&self) -> Vec<Assignment> {
+        let is_declaration = self.is_declaration();
+        let mut assignments = Vec::new();
+        for (word, span) in self.words.iter().zip(&self.spans) {
+            match word.assignment() {
+                Some((name, value)) if is_declaration || is_valid_name(&name) => {
+                    assignments.push(Assignment { name, value, span: span.clone() });
+                }
+                _ if is_declaration => {}
+                _ => return Vec::new(),
+            }
         }
-        let valid = self.words.iter().map(|word| word.assignment().filter(|(name, _)| is_valid_name(name)));
-        valid.collect::<Option<_>>().unwrap_or_default()
+        assignments
+    }
+
+    pub fn is_declaration(&self) -> bool {
+        matches!(self.command().as_str(), "export" | "declare" | "readonly")
+    }
+
+    /// From its first word to its last.
+    pub fn span(&self) -> Range<usize> {
+        let start = self.spans.first().map_or(0, |span| span.start);
+        start..self.spans.last().map_or(start, |span| span.end)
     }
 }
 
@@ -379,14 +404,14 @@ mod tests {
             statements("export A=\"/x:${B:+$B:}${C:-'c'}\" D=$(id -u \")\") # E=1\nif true; then F=`x`; fi").unwrap();
         let assigned = parsed[0].assignments();
         let value_of = |name: &str| (name == "B").then(|| "b".to_owned());
-        assert_eq!(assigned[0].1.expand(&value_of).as_deref(), Some("/x:b:'c'"));
-        assert_eq!((assigned[1].1.expand(&value_of), assigned[1].1.commands()), (None, vec!["id -u \")\""]));
+        assert_eq!(assigned[0].value.expand(&value_of).as_deref(), Some("/x:b:'c'"));
+        assert_eq!((assigned[1].value.expand(&value_of), assigned[1].value.commands()), (None, vec!["id -u \")\""]));
         assert_eq!((assigned.len(), parsed[2].is_nested, parsed[2].line), (2, true, 2));
     }
 
     #[test]
     fn skips_heredocs_and_finds_open_quotes() {
-        assert_eq!(statements("cat <<'E' >x\nit's\nE\nA=1").unwrap()[1].assignments()[0].0, "A");
+        assert_eq!(statements("cat <<'E' >x\nit's\nE\nA=1").unwrap()[1].assignments()[0].name, "A");
         assert_eq!(statements("A=1\nB=\"x\n\n").unwrap_err(), Unclosed(2));
     }
 

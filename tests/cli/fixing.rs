@@ -189,3 +189,42 @@ fn the_library_does_what_the_command_does() {
             .any(|rule| rule.id() == "env-secret" && rule.severity() == sifready::Severity::Warning)
     );
 }
+
+#[test]
+fn the_step_that_wrote_a_credential_is_in_no_report_and_no_output() {
+    let files = Tar::new().file("root/.pgpass", "db:5432:*:app:sunshine").file("opt/closed", "x").mode(0);
+    let mut image = quiet_image().with_layer(files);
+    let step = json!({"created_by": "RUN echo db:5432:*:app:sunshine >~/.pgpass"});
+    for history in [json!([{"created_by": "base"}, step]), json!([step])] {
+        image.config["history"] = history;
+        let work = Workspace::new();
+        work.write("in.tar", image.docker_archive());
+        for format in ["text", "json", "sarif", "html"] {
+            assert!(
+                !work.run(&format!("check in.tar -v --format {format}")).prints(".pgpass").stdout.contains("sunshine")
+            );
+        }
+        work.run("fix in.tar -o out.tar").exits(0).prints("blank step");
+        assert!(!contains(&work.read("out.tar"), "sunshine >"));
+    }
+}
+
+#[test]
+fn repairs_go_on_until_nothing_is_left_or_say_why_not() {
+    use crate::support::elf::ElfFile;
+    let name = |number: usize| format!("lib{number}.so");
+    let mut files =
+        crate::support::python::glibc_python().program("bin/sh", ElfFile::program().dynamic().needs(&name(0)).bytes());
+    for number in 0..12 {
+        let needed = if number < 11 { name(number + 1) } else { "libc.so.6".into() };
+        files = files
+            .file(&format!("opt/{number}/{}", name(number)), ElfFile::library(&name(number)).needs(&needed).bytes());
+    }
+    let work = Workspace::new();
+    work.write("in.tar", quiet_image().with_layer(files).docker_archive());
+    work.run("fix in.tar -o once.sif --unsafe-fixes").exits(0);
+    work.run("fix once.sif -o twice.sif --unsafe-fixes").exits(0).prints("(0 changes)");
+
+    work.write("quarrel.toml", "format_version = 1\n[policy]\ndenied_env = ['A']\nrequired_env = ['A=1']");
+    work.run("fix in.tar -o out.sif --unsafe-fixes --site quarrel.toml").refuses("another undoes it");
+}
