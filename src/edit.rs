@@ -39,6 +39,8 @@ pub enum Edit {
         path: PathBuf,
         bits: u16,
     },
+    /// Takes all access from the group and from others.
+    MakePrivate(PathBuf),
     MakeFolder {
         path: PathBuf,
         mode: u16,
@@ -99,6 +101,9 @@ impl Edit {
             Self::Repack => subject.source.quirks.clear(),
             Self::GrantMode { path, bits } => {
                 return Ok(rootfs.find(path).is_some_and(|id| rootfs.set_mode(id, rootfs[id].meta.mode | bits)));
+            }
+            Self::MakePrivate(path) => {
+                return Ok(rootfs.find(path).is_some_and(|id| rootfs.set_mode(id, rootfs[id].meta.mode & !0o077)));
             }
             Self::MakeFolder { path, mode } => return rootfs.put_directory(path, *mode),
             Self::MakeRelativeLink { path, to } => {

@@ -152,8 +152,16 @@ impl Case {
 
     /// With the rule's repairs made, opt-in ones included.
     pub fn fixed(&self, rule: &Rule) -> Subject {
+        self.repaired(rule, true)
+    }
+
+    pub fn safely_fixed(&self, rule: &Rule) -> Subject {
+        self.repaired(rule, false)
+    }
+
+    fn repaired(&self, rule: &Rule, unsafe_fixes: bool) -> Subject {
         let mut job = self.job(Some(rule));
-        job.engine.wishes.unsafe_fixes = true;
+        job.engine.wishes.unsafe_fixes = unsafe_fixes;
         let mut subject = Subject::read(job.open(&self.write(), true).unwrap(), &job.resources, None).unwrap();
         crate::plan::repair(&mut subject, &job.engine, "").unwrap();
         subject

@@ -4,9 +4,10 @@ use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use super::access::missing_access;
 use crate::facts::Facts;
 use crate::facts::elf::Elf;
-use crate::rootfs::{Id, Kind, Rootfs};
+use crate::rootfs::{Id, Rootfs};
 
 /// Package managers keep unpacked copies here that nothing imports.
 const CACHES: [&str; 5] = ["/pkgs/", "/.cache/uv/", "/.cache/pip/", "/.cache/bazel/", "/.cache/rattler/"];
@@ -32,18 +33,6 @@ pub struct Index {
     pub privileged: Vec<(PathBuf, Id)>,
     /// What an ordinary user may not read, enter or run.
     pub private: Vec<(PathBuf, Id)>,
-}
-
-/// The bits that others lack to use this as its owner may.
-pub fn missing_access(rootfs: &Rootfs, id: Id) -> u16 {
-    let mode = rootfs[id].meta.mode;
-    let wanted = match rootfs[id].kind {
-        Kind::Directory(_) => 0o555,
-        Kind::File { .. } if mode & 0o111 != 0 => 0o555,
-        Kind::File { .. } => 0o444,
-        _ => return 0,
-    };
-    if wanted & 0o007 & !mode == 0 && mode & 0o400 != 0 { 0 } else { wanted & !mode }
 }
 
 impl Index {
@@ -85,7 +74,7 @@ impl Index {
             if inode.file_size().is_some() && inode.meta.mode & 0o6000 != 0 {
                 index.privileged.push((path.into(), id));
             }
-            if missing_access(rootfs, id) != 0 {
+            if missing_access(inode) != 0 {
                 index.private.push((path.into(), id));
             }
         });

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::{Context, gpu, needs::Extent};
+use super::{Context, gpu};
 use crate::report::RunCommand;
 use crate::shell::quote_if_needed;
 use crate::site::Site;
@@ -50,11 +50,8 @@ pub fn run_command(context: &Context, image: &str) -> RunCommand {
             format!("the image expects to write to {volume}; bind a folder there to keep the files"),
         );
     }
-    let mut software = context
-        .needs()
-        .iter()
-        .filter(|need| need.extent != Extent::Mentioned)
-        .filter_map(|need| context.rootfs.canonical(&need.path));
+    let mut software =
+        context.needs().iter().filter(|need| !need.is_mention).filter_map(|need| context.rootfs.canonical(&need.path));
     if let Some(hidden) = software.find(|path| ALWAYS_BOUND.iter().any(|folder| path.starts_with(folder))) {
         add(&["--no-mount", "tmp"], format!("the host's /tmp would hide {}", hidden.display()));
     }

@@ -1,5 +1,6 @@
 //! Answers that rules share. Each is worked out once, when a rule first asks.
 
+pub mod access;
 pub mod env_damage;
 pub mod environment;
 pub mod gpu;

@@ -1,122 +1,192 @@
 //! The paths that an image needs in order to run. Repairs open these and nothing else.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use super::Context;
+use crate::rootfs::Rootfs;
 
-/// A distribution closes some of its own programs on purpose.
-const SYSTEM_FOLDERS: [&str; 9] =
-    ["/", "/bin", "/sbin", "/lib", "/lib64", "/usr/bin", "/usr/sbin", "/usr/lib", "/usr/lib64"];
+/// A distribution closes some of its own files on purpose, so only the folder itself counts as needed.
+const SYSTEM_FOLDERS: [&str; 18] = [
+    "/",
+    "/bin",
+    "/sbin",
+    "/lib",
+    "/lib64",
+    "/usr",
+    "/usr/bin",
+    "/usr/sbin",
+    "/usr/lib",
+    "/usr/lib64",
+    "/usr/local",
+    "/usr/share",
+    "/etc",
+    "/home",
+    "/opt",
+    "/run",
+    "/tmp",
+    "/var",
+];
 
+/// How much of what lies below a needed path is needed too.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Extent {
-    /// A variable names it, and it may be anything.
-    Mentioned,
     Itself,
+    /// The files directly in it, as on PATH.
     Children,
+    /// Everything, which may be code and data mixed.
     Tree,
+    /// Everything, and an installer put it all there.
+    Software,
 }
 
+/// One path that exists, and why it is needed.
 pub struct Need {
-    /// As the image spells it, links and all. It exists.
+    /// As the image spells it, links and all.
     pub path: PathBuf,
     pub extent: Extent,
     pub reason: String,
     /// `run` cannot start without it.
     pub is_vital: bool,
+    /// A variable names it, and it may be anything.
+    pub is_mention: bool,
+}
+
+impl Need {
+    fn new(path: &Path, extent: Extent, reason: &str) -> Self {
+        Self { path: path.into(), extent, reason: reason.into(), is_vital: false, is_mention: false }
+    }
+}
+
+struct Collector<'a> {
+    context: &'a Context<'a>,
+    needs: Vec<Need>,
 }
 
 pub fn collect(context: &Context) -> Vec<Need> {
-    let (rootfs, environment, startup) = (context.rootfs, context.environment(), context.startup());
-    let mut needs = Vec::new();
-    let mut add = |path: &Path, extent, reason: &str, is_vital| {
-        let Some(real) = rootfs.canonical(path) else { return };
-        let is_empty_folder = rootfs.is_directory(&real) && rootfs.names_in(&real).next().is_none();
-        let is_home = real == Path::new("/root") || real.parent() == Some(Path::new("/home"));
+    let mut collector = Collector { context, needs: Vec::new() };
+    collector.add_command();
+    collector.add_search_paths();
+    collector.add_pythons();
+    collector.add_libraries();
+    collector.add_mentions();
+    collector.needs
+}
+
+fn is_system_folder(path: &Path) -> bool {
+    SYSTEM_FOLDERS.iter().any(|folder| path == Path::new(folder))
+}
+
+impl Collector<'_> {
+    fn add(&mut self, mut need: Need) {
+        let rootfs = self.context.rootfs;
+        let Some(real) = rootfs.canonical(&need.path) else { return };
+        if rootfs.is_directory(&real) && rootfs.names_in(&real).next().is_none() {
+            return;
+        }
         // A home on a search path holds much besides software.
-        if is_home && extent == Extent::Tree {
-            needs.extend(modules_in(context, path).map(|path| Need { path, extent, reason: reason.into(), is_vital }));
+        let is_home = real == Path::new("/root") || real.parent() == Some(Path::new("/home"));
+        if is_home && need.extent == Extent::Tree && !need.is_mention {
+            for module in modules_in(rootfs, &need.path) {
+                self.needs.push(Need::new(&module, Extent::Tree, &need.reason));
+            }
         }
-        let extent = if is_home || SYSTEM_FOLDERS.iter().any(|folder| real == Path::new(folder)) {
-            Extent::Itself
-        } else {
-            extent
-        };
-        needs.extend((!is_empty_folder).then(|| Need { path: path.into(), extent, reason: reason.into(), is_vital }));
-    };
-    for file in &startup.files {
-        add(file, Extent::Itself, "the command", startup.programs.contains(file));
-        // A Python script imports the files beside it.
-        if let Some(folder) = file.parent().filter(|_| file.extension().is_some_and(|end| end == "py")) {
-            modules_in(context, folder).for_each(|module| add(&module, Extent::Tree, "the command", false));
+        if is_home || is_system_folder(&real) || (need.is_mention && real.starts_with("/etc")) {
+            need.extent = Extent::Itself;
+        }
+        self.needs.push(need);
+    }
+
+    fn add_command(&mut self) {
+        let startup = self.context.startup();
+        for file in &startup.files {
+            self.add(Need {
+                is_vital: startup.programs.contains(file),
+                ..Need::new(file, Extent::Itself, "the command")
+            });
+            // A Python script imports the files beside it.
+            if file.extension().is_some_and(|end| end == "py")
+                && let Some(folder) = file.parent()
+            {
+                for module in modules_in(self.context.rootfs, folder) {
+                    self.add(Need::new(&module, Extent::Tree, "the command"));
+                }
+            }
         }
     }
-    for (variable, extent) in
-        [("PATH", Extent::Children), ("LD_LIBRARY_PATH", Extent::Children), ("PYTHONPATH", Extent::Tree)]
-    {
-        environment.folders(variable).for_each(|folder| add(folder, extent, variable, false));
-    }
-    // A program on PATH is often a link to somewhere else.
-    for folder in
-        environment.folders("PATH").filter(|folder| !SYSTEM_FOLDERS.iter().any(|system| *folder == Path::new(system)))
-    {
-        let links = rootfs
-            .names_in(folder)
-            .map(|name| folder.join(&*name))
-            .filter(|path| rootfs.get_link(path).is_some_and(|inode| inode.file_size().is_none()));
-        links.filter(|path| rootfs.is_file(path)).for_each(|path| add(&path, Extent::Itself, "PATH", false));
-    }
-    for addition in startup.path_additions.iter().filter(|addition| !addition.is_from_profile) {
-        add(&addition.folder, Extent::Children, "the entrypoint's PATH", false);
-    }
-    for python in context.pythons().iter().filter(|python| python.is_used) {
-        add(&python.command, Extent::Itself, "Python", false);
-        add(&python.prefix.join("pyvenv.cfg"), Extent::Itself, "Python", false);
-        python
-            .sites
-            .iter()
-            .chain(&python.standard_library(rootfs))
-            .for_each(|folder| add(folder, Extent::Tree, "Python", false));
-        python.linked.iter().for_each(|(folder, file)| {
-            add(folder, Extent::Tree, &file.file_name().unwrap_or_default().to_string_lossy(), false)
-        });
-    }
-    for (variable, library) in environment.named_libraries() {
-        add(Path::new(library), Extent::Itself, variable, false);
-    }
-    let is_unused = |path: &Path| {
-        context
-            .pythons()
-            .iter()
-            .any(|python| !python.is_used && python.prefix.iter().count() > 2 && path.starts_with(&python.prefix))
-    };
-    for (binary, _) in context.loading().loaded.values().filter(|(binary, _)| !is_unused(&binary.path)) {
-        add(&binary.path, Extent::Itself, "the loader", false);
-    }
-    for (name, value) in
-        environment.iter().filter(|(name, value)| value.starts_with('/') && !matches!(*name, "HOME" | "PWD" | "OLDPWD"))
-    {
-        if Path::new(value) != Path::new("/root")
-            && !is_hidden(Path::new(value).file_name().unwrap_or_default().as_ref(), false)
+
+    fn add_search_paths(&mut self) {
+        let rootfs = self.context.rootfs;
+        let environment = self.context.environment();
+        for (variable, extent) in
+            [("PATH", Extent::Children), ("LD_LIBRARY_PATH", Extent::Children), ("PYTHONPATH", Extent::Tree)]
         {
-            add(Path::new(value), Extent::Mentioned, name, false);
+            for folder in environment.folders(variable) {
+                self.add(Need::new(folder, extent, variable));
+            }
+        }
+        // A program on PATH is often a link to somewhere else.
+        for folder in environment.folders("PATH").filter(|folder| !is_system_folder(folder)) {
+            for path in rootfs.names_in(folder).map(|name| folder.join(&*name)) {
+                let is_link = rootfs.get_link(&path).is_some_and(|inode| inode.file_size().is_none());
+                if is_link && rootfs.is_file(&path) {
+                    self.add(Need::new(&path, Extent::Itself, "PATH"));
+                }
+            }
+        }
+        for addition in &self.context.startup().path_additions {
+            if !addition.is_from_profile {
+                self.add(Need::new(&addition.folder, Extent::Children, "the entrypoint's PATH"));
+            }
         }
     }
-    needs
+
+    fn add_pythons(&mut self) {
+        for python in self.context.pythons().iter().filter(|python| python.is_used) {
+            self.add(Need::new(&python.command, Extent::Itself, "Python"));
+            self.add(Need::new(&python.prefix.join("pyvenv.cfg"), Extent::Itself, "Python"));
+            if let Some(folder) = python.standard_library(self.context.rootfs) {
+                self.add(Need::new(&folder, Extent::Software, "Python"));
+            }
+            for site in &python.sites {
+                let is_installers = site.to_string_lossy().ends_with("-packages");
+                self.add(Need::new(site, if is_installers { Extent::Software } else { Extent::Tree }, "Python"));
+            }
+            for (folder, file) in &python.linked {
+                self.add(Need::new(folder, Extent::Tree, &file.file_name().unwrap_or_default().to_string_lossy()));
+            }
+        }
+    }
+
+    fn add_libraries(&mut self) {
+        let context = self.context;
+        for (variable, library) in context.environment().named_libraries() {
+            self.add(Need::new(Path::new(library), Extent::Itself, variable));
+        }
+        let unused = context.pythons().iter().filter(|python| !python.is_used && python.prefix.iter().count() > 2);
+        let unused_prefixes: HashSet<&Path> = unused.map(|python| python.prefix.as_path()).collect();
+        for (binary, _) in context.loading().loaded.values() {
+            if !binary.path.ancestors().any(|folder| unused_prefixes.contains(folder)) {
+                self.add(Need::new(&binary.path, Extent::Itself, "the loader"));
+            }
+        }
+    }
+
+    fn add_mentions(&mut self) {
+        for (name, value) in self.context.environment().iter() {
+            let path = Path::new(value);
+            let is_whole_home = matches!(name, "HOME" | "PWD" | "OLDPWD") || path == Path::new("/root");
+            let is_settings_folder = path.ends_with(".cache") || path.ends_with(".config");
+            if path.is_absolute() && !is_whole_home && !is_settings_folder {
+                self.add(Need { is_mention: true, ..Need::new(path, Extent::Tree, name) });
+            }
+        }
+    }
 }
 
-fn modules_in(context: &Context, folder: &Path) -> impl Iterator<Item = PathBuf> {
-    let paths = context.rootfs.names_in(folder).map(move |name| folder.join(&*name));
-    paths.filter(|path| {
-        path.extension().is_some_and(|end| end == "py" || end == "so")
-            || context.rootfs.exists(path.join("__init__.py"))
-    })
-}
-
-/// Settings and keys live in dot folders. Wheels keep libraries in `.libs`.
-pub fn is_hidden(relative: &Path, any_dot_folder: bool) -> bool {
-    relative.iter().filter_map(|name| name.to_str()).any(|name| match name {
-        ".ssh" | ".gnupg" | ".aws" | ".kube" | ".docker" | ".cache" | ".config" => true,
-        _ => any_dot_folder && name.starts_with('.') && name != ".libs",
-    })
+fn modules_in(rootfs: &Rootfs, folder: &Path) -> Vec<PathBuf> {
+    let is_module = |path: &PathBuf| {
+        path.extension().is_some_and(|end| end == "py" || end == "so") || rootfs.exists(path.join("__init__.py"))
+    };
+    rootfs.names_in(folder).map(|name| folder.join(&*name)).filter(is_module).collect()
 }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use super::{Fault, Reads, Rule};
 use crate::analysis::Context;
 use crate::analysis::launch::ALWAYS_BOUND;
-use crate::analysis::needs::Extent;
+
 use crate::finding::Severity;
 use crate::site::runtime::Affects;
 
@@ -21,7 +21,7 @@ Software under `/home` is hidden where the site binds `/home` or the user has th
 };
 
 fn check(context: &Context) -> Vec<Fault> {
-    let needs = context.needs().iter().filter(|need| need.extent != Extent::Mentioned);
+    let needs = context.needs().iter().filter(|need| !need.is_mention);
     let paths: Vec<(PathBuf, &str)> = needs
         .flat_map(|need| {
             context

@@ -3,10 +3,9 @@ use std::path::PathBuf;
 
 use super::{Fault, Reads, Rule};
 use crate::analysis::Context;
-use crate::analysis::index::missing_access;
-use crate::analysis::needs::{Extent, Need, is_hidden};
+use crate::analysis::access::{Opening, missing_access, obstacles, shielded_by};
+use crate::analysis::needs::Need;
 use crate::edit::Edit;
-use crate::facts::Facts;
 use crate::finding::Severity;
 use crate::rootfs::Id;
 use crate::text::list;
@@ -22,88 +21,100 @@ editable install or the target of a Bazel link from everyone. The fault does not
 sandbox, where the caller owns the files. It is an error where the command itself is out of reach.
 
 `fix` grants read and search only on the way to what the image needs: the command, the search paths, the Python
-in use with its editable installs, loaded libraries, and paths that variables name. It never opens credentials,
-folders such as `.ssh`, or setuid files, and
-a closed file that a variable merely names only on request. Opening a folder exposes those files in it that were already readable
-by all.",
+in use with its editable installs, loaded libraries, and paths that variables name. 
+
+| What is closed | `fix` |
+|---|---|
+| Code, installed packages, and what the group could read | Opens it |
+| Data that only its owner could read, and files with names such as `secrets.yaml` | Opens it on request |
+| Credentials, folders such as `.ssh`, and setuid files | Never opens it |
+
+What stays closed stays a finding. Opening a folder would expose the files in it that are readable by all, so the
+credentials among them are closed.",
     check,
 };
 
+/// The closed files and folders that have one cause and can be opened on the same terms.
 #[derive(Default)]
 struct Barrier<'a> {
-    closed: BTreeMap<PathBuf, u16>,
+    closed: BTreeMap<PathBuf, Id>,
     needs: Vec<&'a Need>,
 }
 
 fn check(context: &Context) -> Vec<Fault> {
-    let mut barriers: BTreeMap<(PathBuf, bool), Barrier> = BTreeMap::new();
-    let mut seen = BTreeSet::new();
+    let mut barriers: BTreeMap<(PathBuf, Opening), Barrier> = BTreeMap::new();
+    let mut openings: BTreeMap<Id, Opening> = BTreeMap::new();
     for need in context.needs() {
-        let closed = closed_for(context, need);
-        let Some((first, _)) = closed.first() else { continue };
+        let obstacles = obstacles(context, need);
+        let Some(first) = obstacles.first() else { continue };
         // Scattered files of one tree are one cause.
-        let cause = context
-            .rootfs
-            .canonical(&need.path)
-            .filter(|real| first.starts_with(real))
-            .unwrap_or_else(|| first.clone());
-        // A closed file that a variable merely names may well be a key.
-        let is_safe =
-            need.extent != Extent::Mentioned || closed.iter().all(|(_, id)| context.rootfs[*id].is_directory());
-        let cause = (cause, is_safe);
-        let fresh: Vec<_> = closed.into_iter().filter(|(_, id)| seen.insert(*id)).collect();
-        if !fresh.is_empty() || barriers.contains_key(&cause) {
-            let barrier = barriers.entry(cause).or_default();
-            barrier.closed.extend(fresh.into_iter().map(|(path, id)| (path, missing_access(context.rootfs, id))));
-            barrier.needs.push(need);
+        let real = context.rootfs.canonical(&need.path).unwrap_or_default();
+        let cause = if first.path.starts_with(&real) { real } else { first.path.clone() };
+        for obstacle in obstacles {
+            // A folder that another need has opened is no obstacle for long.
+            if openings.get(&obstacle.id).is_some_and(|known| *known < obstacle.opening) {
+                continue;
+            }
+            let key = (cause.clone(), obstacle.opening);
+            let is_new = openings.insert(obstacle.id, obstacle.opening) != Some(obstacle.opening);
+            if !is_new && !barriers.contains_key(&key) {
+                continue;
+            }
+            let barrier = barriers.entry(key).or_default();
+            if is_new {
+                barrier.closed.insert(obstacle.path, obstacle.id);
+            }
+            if !barrier.needs.last().is_some_and(|last| std::ptr::eq(*last, need)) {
+                barrier.needs.push(need);
+            }
         }
     }
-    barriers.into_iter().filter_map(|((_, is_safe), barrier)| fault(context, barrier, is_safe)).collect()
+    barriers.iter().filter_map(|((_, opening), barrier)| fault(context, barrier, *opening)).collect()
 }
 
-/// From the outermost inwards.
-fn closed_for(context: &Context, need: &Need) -> Vec<(PathBuf, Id)> {
-    let (rootfs, mut on_the_way) = (context.rootfs, Vec::new());
-    let found = rootfs.trace(&need.path, true, &mut |path, id| {
-        on_the_way.extend((rootfs[id].meta.mode & 0o001 == 0).then(|| (path.to_owned(), id)))
-    });
-    let Some((real, id)) = found.and_then(|found| Some((found.path, found.id?))) else { return Vec::new() };
-    let is_wanted = |(path, id): &&(PathBuf, Id)| {
-        let inside = path.strip_prefix(&real).unwrap_or(path);
-        let in_extent = match need.extent {
-            Extent::Tree => !is_hidden(inside, true),
-            Extent::Children => {
-                inside.iter().count() <= 1 && !is_hidden(inside, true) && (*path == real || !rootfs[*id].is_directory())
-            }
-            Extent::Itself | Extent::Mentioned => *path == real,
-        };
-        let is_setuid = !rootfs[*id].is_directory() && rootfs[*id].meta.mode & 0o6000 != 0;
-        in_extent && !is_setuid && !matches!(rootfs[*id].facts(), Some(Facts::Credential { .. }))
-    };
-    if matches!(rootfs[id].facts(), Some(Facts::Credential { .. }))
-        || on_the_way.iter().any(|(path, _)| path.ends_with(".ssh") || path.ends_with(".gnupg"))
-    {
-        return Vec::new();
-    }
-    on_the_way.extend(context.index().private_under(&real).iter().filter(is_wanted).cloned());
-    on_the_way
-}
-
-fn fault(context: &Context, barrier: Barrier, is_safe: bool) -> Option<Fault> {
-    let (first, need) = (barrier.closed.keys().next()?, barrier.needs.first()?);
+fn fault(context: &Context, barrier: &Barrier, opening: Opening) -> Option<Fault> {
+    let rootfs = context.rootfs;
+    let (first, &first_id) = barrier.closed.first_key_value()?;
+    let needed = barrier.needs.first()?.path.display();
+    let mode = rootfs[first_id].meta.mode;
     let reasons: BTreeSet<&str> = barrier.needs.iter().map(|need| need.reason.as_str()).collect();
-    let mode = context.rootfs.get(first)?.meta.mode;
-    let opened = list(barrier.closed.keys().map(|path| path.display()), 3);
-    let message =
-        format!("{} has mode {mode:04o}, which keeps an ordinary user from {}", first.display(), need.path.display());
+    let is_vital = barrier.needs.iter().any(|need| need.is_vital);
+    // A large tree that a variable merely names nearly always has a few private files.
+    let is_incidental = opening == Opening::OnRequest
+        && barrier.needs.iter().all(|need| need.is_mention && rootfs.is_directory(&need.path))
+        && barrier.closed.values().all(|&id| !rootfs[id].is_directory());
+    let message = if barrier.needs[0].path == *first || first.starts_with(&barrier.needs[0].path) {
+        format!("{} has mode {mode:04o}, which keeps an ordinary user from it", first.display())
+    } else {
+        format!("{} has mode {mode:04o}, which keeps an ordinary user from {needed}", first.display())
+    };
     let fault = Fault::in_file(first, message)
         .effect(format!("\"Permission denied\" on the cluster, for what is needed by {}", list(reasons, 3)))
-        .repair(
-            format!("let everyone read {opened}, and nothing else"),
-            is_safe,
-            barrier.closed.iter().map(|(path, &bits)| Edit::GrantMode { path: path.clone(), bits }),
+        .only(Severity::Note, is_incidental)
+        .only(Severity::Error, is_vital);
+    if opening == Opening::Never {
+        return Some(
+            fault.advice("sifready opens no credential or setuid file: bind your own copy, or change the image"),
         );
-    Some(if barrier.needs.iter().any(|need| need.is_vital) { fault.severity(Severity::Error) } else { fault })
+    }
+
+    let mut edits = Vec::new();
+    let mut exposed = BTreeSet::new();
+    for (path, &id) in &barrier.closed {
+        edits.push(Edit::GrantMode { path: path.clone(), bits: missing_access(&rootfs[id]) });
+        if rootfs[id].meta.mode & 0o001 == 0 {
+            exposed.extend(shielded_by(rootfs, path, id));
+        }
+    }
+    // What was asked for by name is not closed again.
+    exposed.retain(|path| !barrier.closed.contains_key(path));
+    let opened = list(barrier.closed.keys().map(|path| path.display()), 3);
+    let mut description = format!("let everyone read {opened}");
+    if !exposed.is_empty() {
+        description += &format!(", and close {}", list(exposed.iter().map(|path| path.display()), 3));
+    }
+    edits.extend(exposed.into_iter().map(Edit::MakePrivate));
+    Some(fault.repair(description, opening == Opening::ByDefault, edits))
 }
 
 #[cfg(test)]
@@ -136,10 +147,7 @@ mod tests {
             .files(private_root().file("root/app.py", ""))
             .env(&["PYTHONPATH=/root", "KEY_FILE=/root/notes"]);
         assert!(!case.hits(&RULE, Warning, "KEY_FILE").fix.unwrap().safe);
-        assert_eq!(
-            case.hits(&RULE, Warning, "PYTHONPATH").fix.unwrap().description,
-            "let everyone read /root, and nothing else"
-        );
+        assert_eq!(case.hits(&RULE, Warning, "PYTHONPATH").fix.unwrap().description, "let everyone read /root");
     }
 
     #[test]
@@ -153,5 +161,48 @@ mod tests {
         let modes = ["/root", "/root/bin/tool", "/root/bin/.netrc", "/root/.ssh", "/root/notes"]
             .map(|path| rootfs.get(path).unwrap().meta.mode);
         assert_eq!(modes, [0o755, 0o755, 0o600, 0o700, 0o600]);
+    }
+
+    fn modes_after_default_repairs<const N: usize>(case: &Case, paths: [&str; N]) -> [u16; N] {
+        let rootfs = case.safely_fixed(&RULE).rootfs;
+        paths.map(|path| rootfs.get(path).unwrap().meta.mode)
+    }
+
+    #[test]
+    fn owner_only_data_stays_closed_and_stays_a_finding() {
+        let files = Tar::new()
+            .file("app/main.py", "x")
+            .mode(0o600)
+            .file("app/table.csv", "x")
+            .mode(0o640)
+            .file("app/prod.env", "x")
+            .mode(0o640)
+            .folder("app/private")
+            .mode(0o700)
+            .file("app/private/patients.csv", "x")
+            .mode(0o640);
+        let case = Case::new().files(files).env(&["PYTHONPATH=/app"]);
+        let paths = ["/app/main.py", "/app/table.csv", "/app/prod.env", "/app/private", "/app/private/patients.csv"];
+        assert_eq!(modes_after_default_repairs(&case, paths), [0o644, 0o644, 0o640, 0o700, 0o640]);
+        assert!(!case.hits(&RULE, Warning, "/app/private has mode 0700").fix.unwrap().safe);
+    }
+
+    #[test]
+    fn opening_a_folder_closes_the_credentials_in_it() {
+        let files = private_root()
+            .program("root/bin/tool", "#!/bin/sh\n")
+            .file("root/.aws/credentials", "aws_secret_access_key = x")
+            .file("root/.cache/huggingface/token", "hf_x")
+            .file("root/.bashrc", "x");
+        let case = Case::new().files(files).env(&["PATH=/root/bin:/bin"]);
+        let paths = ["/root", "/root/.aws/credentials", "/root/.cache/huggingface/token", "/root/.bashrc"];
+        assert_eq!(modes_after_default_repairs(&case, paths), [0o755, 0o600, 0o600, 0o644]);
+    }
+
+    #[test]
+    fn a_needed_credential_is_reported_and_never_opened() {
+        let case =
+            Case::new().files(Tar::new().file("opt/.netrc", "password x").mode(0o600)).env(&["NETRC=/opt/.netrc"]);
+        assert_eq!(case.hits(&RULE, Warning, "NETRC").fix, None);
     }
 }

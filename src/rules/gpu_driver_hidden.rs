@@ -17,7 +17,8 @@ pub const RULE: Rule = Rule {
     summary: "A stub or empty library hides the real GPU driver",
     docs: "\
 `--nv` puts the host's driver last on LD_LIBRARY_PATH, so a `libcuda.so.1` in a folder of the image's own
-LD_LIBRARY_PATH is loaded instead. `fix` takes a `stubs` folder off the path. An empty file, which `docker
+LD_LIBRARY_PATH is loaded instead. `fix` takes a `stubs` folder off the path, but only on request where the
+image loads something from it that the target is not known to supply. An empty file, which `docker
 commit` leaves behind, is removed on request. A `compat` folder comes first in the same way but may be meant, so
 it is a warning.
 
@@ -81,9 +82,16 @@ fn fault(context: &Context, folder: &Path, is_on_path: bool) -> Option<Fault> {
         let name = "LD_LIBRARY_PATH".to_owned();
         let edit =
             if rest.concat().is_empty() { Edit::DropVariable(name) } else { Edit::SetVariable(name, rest.join(":")) };
+        // A stub lets a program start on a node with no GPU.
+        let has_driver = context.site.gpus().iter().any(|gpu| gpu.vendor() == Vendor::Nvidia);
+        let is_relied_on = context.loading().loaded.values().any(|(binary, _)| {
+            let name = binary.path.file_name().unwrap_or_default().to_string_lossy();
+            binary.path.starts_with(folder) && !(has_driver && is_nvidia_driver(&name))
+        });
         fault("a stub")
             .effect("CUDA finds no GPU")
             .fix(format!("take {} off LD_LIBRARY_PATH", folder.display()), [edit])
+            .on_request(is_relied_on)
     } else if !empty.is_empty() {
         fault("empty")
             .effect("loading the driver fails with \"file too short\"")
@@ -115,5 +123,14 @@ mod tests {
         Case::new().files(cached).hits(&RULE, Warning, "1.5");
         case("usr/lib64/libcuda.so.1", "").spares(&RULE);
         Case::new().files(Tar::new().file("usr/lib64/libcuda.so.1", "")).hits(&RULE, Warning, "1.5");
+    }
+
+    #[test]
+    fn a_stub_that_lets_a_program_start_stays_without_a_driver() {
+        let stub = Tar::new().file("stubs/libcuda.so.1", ElfFile::library("libcuda.so.1").bytes());
+        let user = Dist::new("np", "1").binary("np/a.so", &ElfFile::module().needs("libcuda.so.1"));
+        let case = || Case::new().python().package(user.clone()).files(stub.clone()).env(&["LD_LIBRARY_PATH=/stubs"]);
+        assert!(!case().hits(&RULE, Error, "a stub").fix.unwrap().safe);
+        assert!(case().site("gpus = ['sm_80']").hits(&RULE, Error, "a stub").fix.unwrap().safe);
     }
 }

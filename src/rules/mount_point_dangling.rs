@@ -1,3 +1,5 @@
+use std::path::PathBuf;
+
 use super::{Fault, Reads, Rule};
 use crate::analysis::Context;
 use crate::edit::Edit;
@@ -15,7 +17,7 @@ pub const RULE: Rule = Rule {
 A build makes `/tmp`, `/home`, `/etc/resolv.conf`, `/singularity` and a few more. If one is a link that leads
 nowhere, the build fails. An absolute link counts even if it is valid inside the image, because the runtimes
 follow it on the build host. `fix` puts a real folder or an empty file there, and removes a dangling
-`/singularity`.",
+`/singularity`. An absolute link that leads to content in the image is made relative instead.",
     check,
 };
 
@@ -43,24 +45,25 @@ fn check(context: &Context) -> Vec<Fault> {
         let relative =
             rootfs.canonical(path).filter(|real| rootfs.names_in(real).next().is_some() && !path.starts_with(FOLDER));
         faults.extend(obstacle(path).map(|fault| match relative {
-            Some(real) => fault.fix(
-                format!("make the link {path} relative"),
-                [Edit::MakeRelativeLink { path: path.into(), to: real }],
-            ),
+            Some(real) => made_relative(fault, path, real),
             None => fault.fix(format!("make {path} a folder"), [Edit::MakeFolder { path: path.into(), mode }]),
         }));
     }
     for path in MOUNT_FILES {
-        faults.extend(obstacle(path).map(|fault| {
-            fault.fix(format!("make {path} an empty file"), [Edit::WriteFile { path: path.into(), text: "" }])
+        faults.extend(obstacle(path).map(|fault| match rootfs.canonical(path).filter(|real| rootfs.is_file(real)) {
+            Some(real) => made_relative(fault, path, real),
+            None => fault.fix(format!("make {path} an empty file"), [Edit::WriteFile { path: path.into(), text: "" }]),
         }));
     }
     for (path, _) in LINKS {
         let Some(Kind::Symlink(target)) = rootfs.get_link(path).map(|inode| &inode.kind) else { continue };
         let dangles = (target.is_absolute() || !rootfs.exists(path)) && !is_built;
         let fault = || {
-            Fault::in_file(path, format!("{path} is a link that dangles during a build"))
-                .fix(format!("remove {path}"), [Edit::Remove(path.into())])
+            let fault = Fault::in_file(path, format!("{path} is a link that dangles during a build"));
+            match rootfs.canonical(path).filter(|real| !real.starts_with(FOLDER)) {
+                Some(real) => made_relative(fault, path, real),
+                None => fault.fix(format!("remove {path}"), [Edit::Remove(path.into())]),
+            }
         };
         faults.extend(dangles.then(fault));
     }
@@ -73,6 +76,10 @@ fn check(context: &Context) -> Vec<Fault> {
         .into_iter()
         .map(|fault| fault.effect(effect).affects(Affects::ALL).only(Severity::Warning, is_built))
         .collect()
+}
+
+fn made_relative(fault: Fault, link: &str, target: PathBuf) -> Fault {
+    fault.fix(format!("make the link {link} relative"), [Edit::MakeRelativeLink { path: link.into(), to: target }])
 }
 
 #[cfg(test)]
@@ -105,5 +112,7 @@ mod tests {
     fn content_behind_an_absolute_link_stays_reachable() {
         let fixed = Case::new().files(Tar::new().file("data/app/x", "").symlink("home", "/data")).fixed(&RULE);
         assert!(fixed.rootfs.is_file("/home/app/x"));
+        let fixed = Case::new().files(Tar::new().file("opt/env/x", "").symlink("environment", "/opt/env")).fixed(&RULE);
+        assert!(fixed.rootfs.is_file("/environment/x"));
     }
 }
