@@ -1,6 +1,6 @@
 //! One walk of the tree that collects what several rules look for.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -10,12 +10,22 @@ use crate::facts::elf::Elf;
 use crate::rootfs::{Id, Rootfs};
 
 /// Package managers keep unpacked copies here that nothing imports.
-const CACHES: [&str; 5] = ["/pkgs/", "/.cache/uv/", "/.cache/pip/", "/.cache/bazel/", "/.cache/rattler/"];
+const CACHES: [&str; 4] = ["/.cache/uv/", "/.cache/pip/", "/.cache/bazel/", "/.cache/rattler/"];
 
+/// An ELF file under one of its names.
 #[derive(Clone, Debug)]
 pub struct Binary {
     pub path: PathBuf,
+    /// Its inode, or for a wheel's member the wheel's.
+    pub id: Id,
     pub elf: Arc<Elf>,
+}
+
+impl Binary {
+    pub fn at(rootfs: &Rootfs, path: &Path) -> Option<Self> {
+        let id = rootfs.find(path)?;
+        Some(Self { path: path.into(), id, elf: rootfs[id].elf()?.clone() })
+    }
 }
 
 /// Every list is in the order of the walk, which is the order of `Path`.
@@ -23,7 +33,8 @@ pub struct Binary {
 pub struct Index {
     pub binaries: Vec<Binary>,
     /// Files and links whose name is a library's, by that name.
-    pub libraries: HashMap<String, Vec<PathBuf>>,
+    pub libraries: BTreeMap<String, Vec<PathBuf>>,
+    by_soname: HashMap<String, Vec<Binary>>,
     /// Folders of installed Python packages.
     pub sites: BTreeSet<PathBuf>,
     pub interpreters: Vec<PathBuf>,
@@ -35,14 +46,24 @@ pub struct Index {
     pub private: Vec<(PathBuf, Id)>,
 }
 
+fn is_in_a_cache(rootfs: &Rootfs, path: &Path) -> bool {
+    let is_condas = |folder: &Path| {
+        folder.ends_with("pkgs")
+            && (rootfs.exists(folder.join("urls.txt"))
+                || rootfs.exists(folder.join("urls"))
+                || rootfs.exists(folder.with_file_name("conda-meta")))
+    };
+    CACHES.iter().any(|cache| path.to_string_lossy().contains(cache)) || path.ancestors().any(is_condas)
+}
+
 impl Index {
     pub fn of(rootfs: &Rootfs) -> Self {
         let mut index = Self::default();
         rootfs.walk_all(|path, id| {
             let (inode, name) = (&rootfs[id], path.file_name().unwrap_or_default().to_string_lossy());
-            let in_use = || !CACHES.iter().any(|cache| path.to_string_lossy().contains(cache));
+            let in_use = || !is_in_a_cache(rootfs, path);
             match inode.facts() {
-                Some(Facts::Elf(elf)) => index.binaries.push(Binary { path: path.into(), elf: elf.clone() }),
+                Some(Facts::Elf(elf)) => index.add_binary(Binary { path: path.into(), id, elf: elf.clone() }),
                 Some(Facts::Wheel(_)) if !in_use() => {}
                 Some(Facts::Wheel(_) | Facts::Unreadable(_) | Facts::Credential { .. }) => {
                     index.notable.push((path.into(), id))
@@ -83,6 +104,17 @@ impl Index {
 
     pub fn binaries_under(&self, folder: &Path) -> &[Binary] {
         under(&self.binaries, |binary| &binary.path, folder)
+    }
+
+    fn add_binary(&mut self, binary: Binary) {
+        if let Some(soname) = &binary.elf.soname {
+            self.by_soname.entry(soname.clone()).or_default().push(binary.clone());
+        }
+        self.binaries.push(binary);
+    }
+
+    pub fn with_soname_under(&self, soname: &str, folder: &Path) -> &[Binary] {
+        under(self.by_soname.get(soname).map_or(&[], Vec::as_slice), |binary| &binary.path, folder)
     }
 
     pub fn private_under(&self, folder: &Path) -> &[(PathBuf, Id)] {

@@ -26,6 +26,7 @@ pub struct Jax<'a> {
 /// One for each Python that has either, and none twice.
 pub fn installations<'a>(context: &'a Context<'a>) -> Vec<Jax<'a>> {
     let mut found: Vec<Jax> = Vec::new();
+    let mut seen = std::collections::HashSet::new();
     for python in context.pythons() {
         let part = |name| {
             let folder = python
@@ -37,7 +38,7 @@ pub fn installations<'a>(context: &'a Context<'a>) -> Vec<Jax<'a>> {
             Some(Part { folder, version })
         };
         let jax = Jax { context, python, jax: part("jax"), jaxlib: part("jaxlib") };
-        if jax.folders() != [None, None] && !found.iter().any(|known| known.folders() == jax.folders()) {
+        if jax.folders() != [None, None] && seen.insert(jax.folders().map(Option::<&PathBuf>::cloned)) {
             found.push(jax);
         }
     }
@@ -99,9 +100,7 @@ impl<'a> Jax<'a> {
     }
 
     pub fn packages(&self) -> impl Iterator<Item = &'a Package> {
-        self.context.packages().iter().filter(|package| {
-            package.python().is_some() && self.python.sites.iter().any(|site| site == package.location())
-        })
+        self.context.package_index().visible_to(self.python).map(|(_, package)| package)
     }
 }
 

@@ -1,7 +1,7 @@
 //! The manylinux policies: which symbol versions and outside libraries each tag allows.
 
 use super::index::Binary;
-use super::libc::Flavour;
+use super::linker::libc::Flavour;
 use super::packages::Package;
 use crate::facts::elf::VersionNeed;
 use crate::image::platform::Architecture;

@@ -8,8 +8,7 @@ pub mod history;
 pub mod index;
 pub mod jax;
 pub mod launch;
-pub mod libc;
-mod loader;
+pub mod linker;
 pub mod loading;
 pub mod manylinux;
 pub mod needs;
@@ -26,6 +25,7 @@ use crate::rootfs::Rootfs;
 use crate::site::Site;
 use crate::site::policy::Globs;
 use crate::subject::Subject;
+use linker::libc;
 
 /// What the user asked for that bears on a rule's verdict.
 #[derive(Default)]
@@ -50,7 +50,7 @@ pub struct Context<'a> {
     environment: OnceCell<environment::Environment>,
     startup: OnceCell<startup::Startup>,
     pythons: OnceCell<Vec<python::Python>>,
-    packages: OnceCell<Vec<packages::Package>>,
+    packages: OnceCell<packages::Packages>,
     libc: OnceCell<Option<libc::Libc>>,
     loading: OnceCell<loading::Loading>,
     needs: OnceCell<Vec<needs::Need>>,
@@ -98,7 +98,17 @@ impl<'a> Context<'a> {
     }
 
     pub fn packages(&self) -> &[packages::Package] {
+        &self.package_index().all
+    }
+
+    pub fn package_index(&self) -> &packages::Packages {
         self.packages.get_or_init(|| packages::discover(self))
+    }
+
+    /// The packages that are judged for one Python, with their indexes.
+    pub fn packages_of(&self, python: usize) -> impl Iterator<Item = (usize, &packages::Package)> {
+        let visible = self.package_index().visible_to(&self.pythons()[python]);
+        visible.filter(move |(_, package)| package.python() == Some(python))
     }
 
     pub fn libc(&self) -> Option<&libc::Libc> {

@@ -1,16 +1,18 @@
 //! Python packages with their binaries, whether installed or lying about as `.whl` files.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use super::Context;
 use super::index::Binary;
-use super::libc::Flavour;
+use super::linker::libc::Flavour;
+use super::python::Python;
 use crate::facts::Facts;
 use crate::facts::elf::VersionNeed;
 use crate::facts::python::header_values;
 use crate::facts::wheel::{Wheel, WheelName, expand_tag};
-use crate::rootfs::Rootfs;
+use crate::rootfs::{Id, Rootfs};
 use crate::version::{Version, split_symbol_version};
 
 pub enum Home {
@@ -37,31 +39,62 @@ pub fn normalise_name(name: &str) -> String {
     name.to_lowercase().split(['-', '_', '.']).filter(|part| !part.is_empty()).collect::<Vec<_>>().join("-")
 }
 
-pub fn discover(context: &Context) -> Vec<Package> {
-    let (mut packages, mut seen) = (Vec::new(), BTreeSet::new());
-    // A site inside a PYTHONPATH folder keeps its own binaries.
-    let all_sites: Vec<&PathBuf> = context.pythons().iter().flat_map(|python| &python.sites).collect();
-    for (python, site) in context
-        .pythons()
-        .iter()
-        .enumerate()
-        .flat_map(|(index, python)| python.sites.iter().map(move |site| (index, site)))
-    {
-        if seen.insert(site) {
-            let inner: Vec<&&PathBuf> =
-                all_sites.iter().filter(|other| **other != site && other.starts_with(site)).collect();
-            let is_own = |binary: &&Binary| !inner.iter().any(|other| binary.path.starts_with(other));
-            packages.extend(installed_in(
-                context.rootfs,
-                site,
-                python,
-                context.index().binaries_under(site).iter().filter(is_own),
-            ));
+/// Every package, with the look-ups that keep the rules from searching through all of them for each one.
+#[derive(Default)]
+pub struct Packages {
+    /// Those of one site stand together.
+    pub all: Vec<Package>,
+    pub sites: BTreeMap<PathBuf, SitePackages>,
+}
+
+/// The packages in one folder.
+#[derive(Default)]
+pub struct SitePackages {
+    pub range: Range<usize>,
+    by_name: HashMap<String, usize>,
+    /// The Pythons that read it. The first is the one that its packages are judged for.
+    pub readers: Vec<usize>,
+}
+
+impl Packages {
+    /// The distribution that this Python would report.
+    pub fn installed(&self, python: &Python, name: &str) -> Option<&Package> {
+        let index = python.sites.iter().find_map(|site| self.sites.get(site)?.by_name.get(name))?;
+        Some(&self.all[*index])
+    }
+
+    /// With their indexes.
+    pub fn visible_to<'a>(&'a self, python: &'a Python) -> impl Iterator<Item = (usize, &'a Package)> {
+        let sites = python.sites.iter().filter_map(|site| self.sites.get(site));
+        sites.flat_map(|site| site.range.clone()).map(|index| (index, &self.all[index]))
+    }
+}
+
+pub fn discover(context: &Context) -> Packages {
+    let mut packages = Packages::default();
+    let all_sites: HashSet<&Path> =
+        context.pythons().iter().flat_map(|python| &python.sites).map(PathBuf::as_path).collect();
+    for (reader, python) in context.pythons().iter().enumerate() {
+        for site in &python.sites {
+            if let Some(known) = packages.sites.get_mut(site) {
+                known.readers.push(reader);
+                continue;
+            }
+            // A site inside a PYTHONPATH folder keeps its own binaries.
+            let is_own =
+                |binary: &&Binary| binary.path.ancestors().find(|folder| all_sites.contains(folder)) == Some(site);
+            let binaries = context.index().binaries_under(site).iter().filter(is_own);
+            let start = packages.all.len();
+            packages.all.extend(installed_in(context.rootfs, site, reader, binaries));
+            let range = start..packages.all.len();
+            let with_metadata = range.clone().rev().filter(|&index| !packages.all[index].version.is_empty());
+            let by_name = with_metadata.map(|index| (packages.all[index].name.clone(), index)).collect();
+            packages.sites.insert(site.clone(), SitePackages { range, by_name, readers: vec![reader] });
         }
     }
     for (path, id) in &context.index().notable {
         if let Some(Facts::Wheel(wheel)) = context.rootfs[*id].facts() {
-            packages.push(Package::of_wheel(path, wheel));
+            packages.all.push(Package::of_wheel(path, *id, wheel));
         }
     }
     packages
@@ -102,7 +135,7 @@ fn installed_in<'a>(
         }
         let owner = known.unwrap_or_else(|| {
             let name = normalise_name(top.to_string_lossy().split('.').next().unwrap_or_default());
-            packages.iter().position(|package| package.name == name).unwrap_or_else(|| {
+            *owners.entry(PathBuf::from(name.replace('-', "_"))).or_insert_with(|| {
                 packages.push(Package::with_headers("", &name, "", home()));
                 packages.len() - 1
             })
@@ -124,7 +157,7 @@ impl Package {
         }
     }
 
-    fn of_wheel(path: &Path, wheel: &Wheel) -> Self {
+    fn of_wheel(path: &Path, id: Id, wheel: &Wheel) -> Self {
         let file_name = path.file_name().unwrap_or_default().to_string_lossy();
         let named = WheelName::parse(&file_name);
         let (name, version) = named.as_ref().map_or(("", ""), |named| (named.name, named.version));
@@ -134,7 +167,7 @@ impl Package {
             package.tags = named.tags().into_iter().collect();
         }
         package.binaries =
-            wheel.binaries.iter().map(|(path, elf)| Binary { path: path.clone(), elf: elf.clone() }).collect();
+            wheel.binaries.iter().map(|(path, elf)| Binary { path: path.clone(), id, elf: elf.clone() }).collect();
         package
     }
 

@@ -1,5 +1,6 @@
 //! The Python installations of an image, and the folders that each imports from.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
@@ -61,9 +62,10 @@ pub fn discover(context: &Context) -> Vec<Python> {
         used.push(found);
     }
     let mut pythons: Vec<Python> = Vec::new();
+    let mut seen = HashSet::new();
     for (position, command) in used.iter().chain(&context.index().interpreters).enumerate() {
         let Some(python) = Python::started_by(rootfs, command) else { continue };
-        if !pythons.iter().any(|known| (&known.prefix, known.version) == (&python.prefix, python.version)) {
+        if seen.insert((python.prefix.clone(), python.version)) {
             pythons.push(Python { is_used: position < used.len(), ..python });
         }
     }
@@ -72,8 +74,9 @@ pub fn discover(context: &Context) -> Vec<Python> {
             .sites
             .splice(0..0, context.environment().folders("PYTHONPATH").filter_map(|folder| rootfs.canonical(folder)));
     }
+    let read: HashSet<PathBuf> = pythons.iter().flat_map(|python| python.sites.clone()).collect();
     for site in &context.index().sites {
-        if !pythons.iter().any(|python| python.sites.contains(site)) {
+        if !read.contains(site) {
             let version = site.parent().and_then(Path::file_name).and_then(version_in);
             pythons.push(Python { version, prefix: site.clone(), sites: vec![site.clone()], ..Python::default() });
         }
@@ -87,7 +90,7 @@ pub fn discover(context: &Context) -> Vec<Python> {
 impl Python {
     fn started_by(rootfs: &Rootfs, command: &Path) -> Option<Self> {
         let real = rootfs.canonical(command)?;
-        let interpreter = Binary { elf: rootfs.get(&real)?.elf()?.clone(), path: real.clone() };
+        let interpreter = Binary::at(rootfs, &real)?;
         let (home, base) = (rootfs.canonical(command.parent()?)?.parent()?.to_owned(), real.parent()?.parent()?);
         let venv = rootfs.text(home.join("pyvenv.cfg"));
         let prefix = if venv.is_some() { home.clone() } else { base.to_owned() };

@@ -8,6 +8,7 @@ use super::packages::Package;
 
 /// jax's extras that pin other versions on purpose.
 const TEST_EXTRAS: [&str; 2] = ["ci", "minimum-jaxlib"];
+const VARIANTS: [&str; 6] = ["headless", "binary", "cpu", "gpu", "rocm", "nightly"];
 /// Longer lines are not requirements that a person wrote, and nesting in them could exhaust the parser's stack.
 const LONGEST_REQUIREMENT: usize = 1024;
 
@@ -31,15 +32,7 @@ pub fn unmet<'a>(context: &'a Context, package: &Package) -> Vec<Unmet<'a>> {
     let Some(environment) = python.version_text().and_then(|version| markers(context, &version)) else {
         return Vec::new();
     };
-    let installed = |name: &str| {
-        let in_site = |site| {
-            context
-                .packages()
-                .iter()
-                .find(|other| other.name == name && other.location() == site && !other.version.is_empty())
-        };
-        python.sites.iter().find_map(in_site)
-    };
+    let installed = |name: &str| context.package_index().installed(python, name);
     let lines = package.requires.iter().filter(|line| line.len() < LONGEST_REQUIREMENT);
     let requirements: Vec<Requirement> = lines.filter_map(|line| line.parse().ok()).collect();
     let is_met = |requirement: &Requirement, found: &Package| match (
@@ -66,14 +59,9 @@ pub fn unmet<'a>(context: &'a Context, package: &Package) -> Vec<Unmet<'a>> {
             Some(found) => is_met(requirement, found),
             // Another distribution may provide it, as opencv-python-headless does for opencv-python.
             None => {
-                let is_variant = |other: &Package| {
-                    other.name.strip_prefix(&name).is_some_and(|rest| {
-                        matches!(rest, "-headless" | "-binary" | "-cpu" | "-gpu" | "-rocm" | "-nightly")
-                    })
-                };
                 is_optional
                     || python.find_package(context.rootfs, &name.replace('-', "_")).is_some()
-                    || context.packages().iter().any(is_variant)
+                    || VARIANTS.iter().any(|variant| installed(&format!("{name}-{variant}")).is_some())
             }
         };
         if !is_satisfied && !unmet.iter().any(|known| known.name == name) {

@@ -10,7 +10,17 @@ use crate::limits;
 pub struct Resolved {
     /// With every link replaced. Parts that do not exist are kept as they were written.
     pub path: PathBuf,
+    /// As a layer is merged: `gone/../lib` is `lib`.
     pub id: Option<Id>,
+    /// Whether a `..` left something that is no folder. The kernel then finds nothing.
+    is_dead_end: bool,
+}
+
+impl Resolved {
+    /// What the kernel would open.
+    pub fn opened(&self) -> Option<Id> {
+        if self.is_dead_end { None } else { self.id }
+    }
 }
 
 impl Rootfs {
@@ -18,10 +28,13 @@ impl Rootfs {
     pub fn trace(&self, path: &Path, follow_last: bool, entered: &mut impl FnMut(&Path, Id)) -> Option<Resolved> {
         let mut waiting: Vec<Component> = path.components().rev().collect();
         let (mut resolved, mut ids, mut hops) = (PathBuf::from("/"), vec![Some(ROOT)], 0);
+        let mut is_dead_end = false;
         while let Some(component) = waiting.pop() {
             match component {
                 Component::RootDir => (resolved, ids) = (PathBuf::from("/"), vec![Some(ROOT)]),
-                Component::ParentDir if resolved.pop() => drop(ids.pop()),
+                Component::ParentDir if resolved.pop() => {
+                    is_dead_end |= !ids.pop().flatten().is_some_and(|id| self[id].is_directory());
+                }
                 Component::Normal(name) => {
                     let id = self.look_up(&resolved, ids.last().copied().flatten(), name, entered);
                     match id.map(|id| &self[id].kind) {
@@ -41,7 +54,7 @@ impl Rootfs {
                 _ => {}
             }
         }
-        Some(Resolved { path: resolved, id: ids.last().copied().flatten() })
+        Some(Resolved { path: resolved, id: ids.last().copied().flatten(), is_dead_end })
     }
 
     fn look_up(
@@ -66,12 +79,12 @@ impl Rootfs {
     }
 
     pub fn find(&self, path: impl AsRef<Path>) -> Option<Id> {
-        self.resolve(path)?.id
+        self.resolve(path)?.opened()
     }
 
     /// The real path of something that exists.
     pub fn canonical(&self, path: impl AsRef<Path>) -> Option<PathBuf> {
-        self.resolve(path).filter(|resolved| resolved.id.is_some()).map(|resolved| resolved.path)
+        self.resolve(path).filter(|resolved| resolved.opened().is_some()).map(|resolved| resolved.path)
     }
 
     pub fn get(&self, path: impl AsRef<Path>) -> Option<&Inode> {
@@ -79,7 +92,7 @@ impl Rootfs {
     }
 
     pub fn get_link(&self, path: impl AsRef<Path>) -> Option<&Inode> {
-        self.resolve_link(path)?.id.map(|id| &self[id])
+        self.resolve_link(path)?.opened().map(|id| &self[id])
     }
 
     pub fn exists(&self, path: impl AsRef<Path>) -> bool {

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use super::{Fault, Reads, Rule};
 use crate::analysis::Context;
 use crate::analysis::gpu::{flag_in_use, is_bound_by_old_rocm_flag, is_bound_from_host};
-use crate::analysis::loading::Via;
+use crate::analysis::linker::Via;
 use crate::finding::Severity;
 use crate::site::gpu::Vendor;
 use crate::site::runtime::Affects;
@@ -78,7 +78,7 @@ fn fault(context: &Context, flag: &str, is_bound: &dyn Fn(&str) -> bool, why: &s
         .outcomes
         .iter()
         .flat_map(|outcome| &outcome.missing)
-        .map(|missing| missing.name.clone())
+        .map(|missing| missing.library.name.clone())
         .filter(|name| is_bound_from_host_only(flag, name) && is_bound(name));
     let names: BTreeSet<String> = replaced
         .iter()

@@ -43,7 +43,13 @@ fn check(context: &Context) -> Vec<Fault> {
         .collect();
     let note =
         Fault::new("unknown", format!("GPU targets are unknown for {}", list(&unknown, 3))).severity(Severity::Note);
-    units.iter().filter_map(|unit| fault(context, unit, gpus)).chain((!unknown.is_empty()).then_some(note)).collect()
+    let vendors = vendors(context);
+    let is_served = gpus.iter().any(|gpu| vendors.contains(&gpu.vendor()));
+    units
+        .iter()
+        .filter_map(|unit| fault(context, unit, gpus, is_served))
+        .chain((!unknown.is_empty()).then_some(note))
+        .collect()
 }
 
 /// Each package, and the programs and system libraries that get loaded.
@@ -56,8 +62,7 @@ fn units<'a>(context: &'a Context) -> Vec<Unit<'a>> {
             binaries: package.binaries.iter().filter(has_code).collect(),
         })
         .collect();
-    let is_packaged =
-        |path: &Path| context.pythons().iter().flat_map(|python| &python.sites).any(|site| path.starts_with(site));
+    let is_packaged = |path: &Path| path.ancestors().any(|folder| context.package_index().sites.contains_key(folder));
     let others = context
         .loading()
         .loaded
@@ -73,7 +78,7 @@ fn units<'a>(context: &'a Context) -> Vec<Unit<'a>> {
     units
 }
 
-fn fault(context: &Context, unit: &Unit, gpus: &[Gpu]) -> Option<Fault> {
+fn fault(context: &Context, unit: &Unit, gpus: &[Gpu], is_served: bool) -> Option<Fault> {
     let runs = |gpu: &Gpu, binary: &Binary| binary.elf.gpu.targets.iter().any(|target| gpu.runs(target));
     let is_same_vendor = |binary: &&Binary| {
         binary.elf.gpu.targets.iter().any(|target| gpus.iter().any(|gpu| gpu.vendor() == Vendor::of_target(target)))
@@ -87,9 +92,7 @@ fn fault(context: &Context, unit: &Unit, gpus: &[Gpu]) -> Option<Fault> {
     let uncovered: Vec<&Gpu> = gpus.iter().filter(|gpu| judged.iter().any(|binary| !runs(gpu, binary))).collect();
     let worst = judged.iter().find(|binary| uncovered.first().is_some_and(|gpu| !runs(gpu, binary)))?;
     // Where other software serves the site's GPUs, a package for the other vendor is only along for the ride.
-    let is_bystander = native.is_empty()
-        && !context.subject.is_wheels()
-        && gpus.iter().any(|gpu| vendors(context).contains(&gpu.vendor()));
+    let is_bystander = native.is_empty() && !context.subject.is_wheels() && is_served;
     let has_some_code = uncovered.len() < gpus.len()
         || (!unit.name.starts_with("jax") && native.iter().any(|binary| gpus.iter().any(|gpu| runs(gpu, binary))));
     let fault = Fault::new(&unit.name, format!("{} has no code for {}", unit.title, list(&uncovered, 4)))

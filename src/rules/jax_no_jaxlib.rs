@@ -1,7 +1,7 @@
 use super::{Fault, Reads, Rule};
 use crate::analysis::Context;
 use crate::analysis::jax::installations;
-use crate::analysis::libc::Flavour;
+use crate::analysis::linker::libc::Flavour;
 use crate::finding::Severity;
 
 pub const RULE: Rule = Rule {

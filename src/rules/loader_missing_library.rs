@@ -1,5 +1,6 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use super::{Fault, Reads, Rule};
 use crate::analysis::Context;
@@ -61,26 +62,32 @@ fn check(context: &Context) -> Vec<Fault> {
     let from_host = |name: &str| is_nvidia_driver(name) || flag.is_some_and(|vendor| is_bound_from_host(vendor, name));
     let (mut faults, mut optional, mut preloaded) = (Vec::new(), BTreeSet::new(), BTreeSet::new());
     for outcome in &context.loading().outcomes {
-        let missing: Vec<&Missing> = outcome.missing.iter().filter(|missing| !from_host(&missing.name)).collect();
+        let missing: Vec<&Missing> =
+            outcome.missing.iter().filter(|missing| !from_host(&missing.library.name)).collect();
         // A module that lacks an optional back end is itself optional, whatever else it lacks.
         let is_back_end = |missing: &&&Missing| {
-            let names =
-                [&*missing.name, missing.needed_by.file_name().and_then(|name| name.to_str()).unwrap_or_default()];
+            let names = [
+                &*missing.library.name,
+                missing.library.needed_by.file_name().and_then(|name| name.to_str()).unwrap_or_default(),
+            ];
             outcome.owner != Owner::Program
                 && OPTIONAL.iter().any(|start| names.iter().any(|name| name.starts_with(start)))
         };
-        let optional_modules: BTreeSet<&Path> =
-            missing.iter().filter(is_back_end).map(|missing| missing.entry_point.as_path()).collect();
+        let optional_modules: BTreeSet<&Path> = missing
+            .iter()
+            .filter(is_back_end)
+            .flat_map(|missing| missing.entry_points.iter().map(PathBuf::as_path))
+            .collect();
         optional.extend(
-            missing.iter().filter(is_back_end).map(|missing| format!("{} for {}", missing.name, outcome.title)),
+            missing.iter().filter(is_back_end).map(|missing| format!("{} for {}", missing.library.name, outcome.title)),
         );
-        preloaded.extend((!outcome.preloaded.is_empty()).then_some(&outcome.title));
+        preloaded.extend(outcome.needs_preloading.then_some(&outcome.title));
         faults.extend(fault(
             context,
             outcome,
             missing
                 .iter()
-                .filter(|missing| !optional_modules.contains(missing.entry_point.as_path()))
+                .filter(|missing| missing.entry_points.iter().any(|path| !optional_modules.contains(path.as_path())))
                 .copied()
                 .collect(),
         ));
@@ -97,8 +104,11 @@ fn check(context: &Context) -> Vec<Fault> {
 
 fn fault(context: &Context, outcome: &Outcome, missing: Vec<&Missing>) -> Option<Fault> {
     let first = *missing.first()?;
-    let names: BTreeSet<&str> = missing.iter().map(|missing| missing.name.as_str()).collect();
-    let failing: BTreeSet<&Path> = missing.iter().map(|missing| missing.entry_point.as_path()).collect();
+    let names: BTreeSet<&str> = missing.iter().map(|missing| missing.library.name.as_str()).collect();
+    let failing: BTreeSet<&Path> = missing
+        .chunk_by(|a, b| Rc::ptr_eq(&a.entry_points, &b.entry_points))
+        .flat_map(|alike| alike[0].entry_points.iter().map(PathBuf::as_path))
+        .collect();
     let package = if let Owner::Package(index) = outcome.owner { Some(&context.packages()[index]) } else { None };
     let is_accelerator = package.is_some_and(|package| package.name.starts_with("jax"));
     let is_minor =
@@ -111,15 +121,15 @@ fn fault(context: &Context, outcome: &Outcome, missing: Vec<&Missing>) -> Option
         package.map_or(&outcome.title, |package| &package.name),
         format!("{} needs {}, which the loader will not find", outcome.title, list(&names, 6)),
     )
-    .brought_by(&first.entry_point)
+    .brought_by(&first.entry_points[0])
     .effect(format!(
         "\"cannot open shared object file\", for {} of its {}",
         failing.len(),
         count(outcome.entry_points, "binary")
     ))
-    .details([format!("{} is needed by {}", first.name, first.needed_by.display())])
+    .details([format!("{} is needed by {}", first.library.name, first.library.needed_by.display())])
     .details(missing.iter().find_map(|missing| {
-        Some(format!("{} is found first, and is not a library", missing.unusable.as_ref()?.display()))
+        Some(format!("{} is found first, and is not a library", missing.library.unusable.as_ref()?.display()))
     }))
     .details(names.iter().filter_map(|name| nearest(context, name)))
     .details((names.len() > 7).then(|| format!("all missing: {}", list(&names, 64))))
@@ -146,7 +156,12 @@ fn nearest(context: &Context, name: &str) -> Option<String> {
         return Some(format!("{} is there, in a folder that is not searched", path.display()));
     }
     let stem = format!("{}.so.", name.split_once(".so")?.0);
-    let others = context.index().libraries.iter().filter(|(other, _)| *other != name && other.starts_with(&stem));
+    let others = context
+        .index()
+        .libraries
+        .range(stem.clone()..)
+        .take_while(|(other, _)| other.starts_with(&stem))
+        .filter(|(other, _)| *other != name);
     let (_, paths) = others.min_by_key(|(other, _)| (other.len(), other.as_str()))?;
     Some(format!("in place of {name}, the image has {}", paths.first()?.display()))
 }
@@ -230,5 +245,21 @@ mod tests {
                 Dist::new("x", "1").binary("x/libplugin.so", &ElfFile::library("libplugin.so").needs("libgone.so")),
             )
             .spares(&RULE);
+    }
+
+    #[test]
+    fn paths_and_names_count_as_the_kernel_and_the_loader_take_them() {
+        let with_rpath = |rpath| {
+            case(ElfFile::module().needs("liba.so").rpath(rpath))
+                .files(library("opt/l/liba.so", ElfFile::library("liba.so")))
+        };
+        with_rpath("/opt/gone/../l").hits(&RULE, Error, "liba.so");
+        with_rpath("/opt/l/../l").spares(&RULE);
+        let with_sibling = |file, soname| {
+            case(ElfFile::module().needs("liba.so.1"))
+                .package(Dist::new("b", "1").binary(file, &ElfFile::library(soname)))
+        };
+        with_sibling("b/liba.so.1", "liba.so.2").hits(&RULE, Error, "liba.so.1");
+        with_sibling("b/liba-1.2.so", "liba.so.1").hits(&RULE, Note, "loaded first");
     }
 }

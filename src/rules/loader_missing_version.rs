@@ -21,12 +21,12 @@ fn check(context: &Context) -> Vec<Fault> {
         let unmet: Vec<&Unmet> =
             outcome.unmet.iter().filter(|unmet| package.is_none() || !unmet.is_runtime_too_old(context)).collect();
         let worst = unmet.iter().max_by_key(|unmet| (unmet.is_certain, unmet.gravity()))?;
-        let (need, provider) = (worst.need(), context.rootfs.resolve_link(&worst.provider.path)?.path);
+        let (need, provider) = (worst.need(), context.rootfs.resolve_link(&worst.version.provider.path)?.path);
         let message = format!("{} needs {}, which {} does not define", outcome.title, need.version, provider.display());
         let fault = Fault::new(package.map_or(&outcome.title, |package| &package.name), message)
             .brought_by(&provider)
             .effect(format!("loading fails with \"version `{}' not found\"", need.version))
-            .details([format!("file: {}", worst.needed_by.path.display())])
+            .details([format!("file: {}", worst.version.needed_by.path.display())])
             .details((!need.symbols.is_empty()).then(|| format!("symbols: {}", need.symbols.join(", "))))
             .details(
                 worst.better_copy(context).map(|path| format!("{} has it, but is not found first", path.display())),

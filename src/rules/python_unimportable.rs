@@ -1,3 +1,4 @@
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use super::{Fault, Reads, Rule};
@@ -19,18 +20,19 @@ time is fine, and one under a folder that the site binds is not reported.",
 };
 
 fn check(context: &Context) -> Vec<Fault> {
+    let with_interpreter = context.pythons().iter().filter(|python| python.interpreter.is_some());
+    let versions: BTreeSet<_> = with_interpreter.map(|python| python.version).collect();
     context
         .pythons()
         .iter()
-        .flat_map(|python| orphan(context, python).into_iter().chain(absent_target(context, python)))
+        .flat_map(|python| orphan(context, python, &versions).into_iter().chain(absent_target(context, python)))
         .collect()
 }
 
-fn orphan(context: &Context, python: &Python) -> Option<Fault> {
+fn orphan(context: &Context, python: &Python, versions: &BTreeSet<Option<(u32, u32)>>) -> Option<Fault> {
     let (rootfs, site) = (context.rootfs, python.sites.first().filter(|_| python.interpreter.is_none())?);
     let is_venv = site.ancestors().nth(3).is_some_and(|prefix| rootfs.exists(prefix.join("pyvenv.cfg")));
-    let versions: Vec<_> =
-        context.pythons().iter().filter(|other| other.interpreter.is_some()).map(|other| other.version).collect();
+
     let is_stranded = site.starts_with("/usr/local/lib") && !versions.is_empty() && !versions.contains(&python.version);
     let packages = rootfs.names_in(site).filter(|name| name.ends_with(".dist-info")).count();
     let fault = Fault::in_file(

@@ -1,6 +1,6 @@
 use super::{Fault, Reads, Rule};
 use crate::analysis::Context;
-use crate::analysis::libc::Flavour;
+use crate::analysis::linker::libc::Flavour;
 use crate::analysis::manylinux::{PlatformTag, earned_tag, highest_of_each, needs_beyond};
 use crate::analysis::packages::Package;
 use crate::finding::Severity;

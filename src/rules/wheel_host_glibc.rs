@@ -2,7 +2,7 @@ use std::collections::BTreeSet;
 
 use super::{Fault, Reads, Rule};
 use crate::analysis::Context;
-use crate::analysis::libc::Flavour;
+use crate::analysis::linker::libc::Flavour;
 use crate::analysis::manylinux::{PlatformTag, glibc_needed, highest_of_each, needs_beyond};
 use crate::analysis::packages::Package;
 use crate::finding::Severity;

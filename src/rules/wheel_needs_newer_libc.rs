@@ -2,7 +2,7 @@ use std::collections::BTreeSet;
 
 use super::{Fault, Reads, Rule};
 use crate::analysis::Context;
-use crate::analysis::libc::highest_defined;
+use crate::analysis::linker::libc::highest_defined;
 use crate::analysis::loading::{Outcome, Owner, Unmet};
 use crate::finding::Severity;
 use crate::text::{count, list};
@@ -26,20 +26,20 @@ fn check(context: &Context) -> Vec<Fault> {
         let unmet: Vec<&Unmet> = outcome.unmet.iter().filter(|unmet| unmet.is_runtime_too_old(context)).collect();
         let worst = unmet.iter().max_by_key(|unmet| (unmet.is_certain, unmet.gravity()))?;
         let (need, family) = (worst.need(), worst.family());
-        let present = highest_defined(&worst.provider.elf, family)
+        let present = highest_defined(&worst.version.provider.elf, family)
             .map_or("does not define it".into(), |version| format!("stops at {family}_{version}"));
-        let files: BTreeSet<_> = unmet.iter().map(|unmet| &unmet.needed_by.path).collect();
+        let files: BTreeSet<_> = unmet.iter().map(|unmet| &unmet.version.needed_by.path).collect();
         let others: BTreeSet<_> =
             unmet.iter().map(|unmet| &unmet.need().version).filter(|version| **version != need.version).collect();
         let fault = Fault::new(
             &package.name,
             format!("{} needs {}, and the image's {} {present}", package.title(), need.version, need.library),
         )
-        .brought_by(&worst.needed_by.path)
+        .brought_by(&worst.version.needed_by.path)
         .effect(format!("the import fails with \"version `{}' not found\"", need.version))
         .details([format!(
             "file: {} (worst of {})",
-            package.short_path(&worst.needed_by.path),
+            package.short_path(&worst.version.needed_by.path),
             count(files.len(), "file")
         )])
         .details((!need.symbols.is_empty()).then(|| format!("symbols: {}", need.symbols.join(", "))))

@@ -1,3 +1,5 @@
+use std::collections::BTreeSet;
+
 use super::{Fault, Reads, Rule};
 use crate::analysis::Context;
 use crate::analysis::packages::Package;
@@ -16,9 +18,9 @@ packages are copied from another build stage. `abi3` and pure wheels fit any lat
 
 fn check(context: &Context) -> Vec<Fault> {
     let fault = |package: &Package| {
-        let readers =
-            context.pythons().iter().filter(|python| python.sites.iter().any(|site| site == package.location()));
-        let versions: Vec<(u32, u32)> = readers.filter_map(|python| python.version).collect();
+        let readers = &context.package_index().sites.get(package.location())?.readers;
+        let versions: BTreeSet<(u32, u32)> =
+            readers.iter().filter_map(|&reader| context.pythons()[reader].version).collect();
         let (&(major, minor), built_for) = (versions.first()?, built_for(package));
         let fits = |(wanted, or_later): &(u32, bool)| {
             versions.iter().any(|&(_, minor)| minor == *wanted || (*or_later && minor > *wanted))

@@ -3,6 +3,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod growth;
 mod images;
 
 use std::io::Read;
@@ -123,9 +124,35 @@ fn scale() {
     }
 }
 
+/// The least CPU time of five runs. The shell's `times` has a finer grain than GNU `time`.
+fn least_cpu(work: &Workspace, command: &str) -> f64 {
+    let once = |_| {
+        let timed =
+            work.shell(&format!("bash -c 'TIMEFORMAT=\"%3U %3S\"; time {command} >/dev/null || [ $? = 1 ]'")).exits(0);
+        timed.stderr.split_whitespace().map(|seconds| seconds.parse::<f64>().unwrap()).sum()
+    };
+    (0..5).map(once).fold(f64::MAX, f64::min)
+}
+
+fn growth() {
+    println!("\n| Axis | Sizes | `check` CPU s | Ratio | `fix` CPU s | Ratio |\n|---|---|---|---|---|---|");
+    for (title, size, image) in growth::AXES {
+        let work = Workspace::new();
+        work.write("small.tar", image(size).docker_archive()).write("large.tar", image(10 * size).docker_archive());
+        print!("| {title} | {size}, {} |", 10 * size);
+        for job in ["check --site lumi", "fix --site lumi --force -o out.sif"] {
+            let [small, large] =
+                ["small.tar", "large.tar"].map(|name| least_cpu(&work, &sifready(job, Path::new(name))));
+            print!(" {small:.2}, {large:.2} | {:.1} |", large / small);
+        }
+        println!();
+    }
+}
+
 fn main() {
     let chosen: Vec<String> = std::env::args().skip(1).collect();
-    let sections: [(&str, fn()); 3] = [("images", || drop(images::all())), ("peers", peers), ("scale", scale)];
+    let sections: [(&str, fn()); 4] =
+        [("images", || drop(images::all())), ("peers", peers), ("scale", scale), ("growth", growth)];
     sections
         .iter()
         .filter(|(name, _)| chosen.is_empty() || chosen.iter().any(|word| word == name))

@@ -67,7 +67,11 @@ impl Dist {
     }
 
     pub fn installed(&self) -> Tar {
-        self.all_files().iter().fold(Tar::new(), |tar, (path, content)| tar.file(&format!("{SITE}/{path}"), content))
+        self.installed_in(SITE)
+    }
+
+    pub fn installed_in(&self, site: &str) -> Tar {
+        self.all_files().iter().fold(Tar::new(), |tar, (path, content)| tar.file(&format!("{site}/{path}"), content))
     }
 
     pub fn wheel(&self) -> Vec<u8> {

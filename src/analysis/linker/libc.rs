@@ -3,8 +3,8 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use super::Context;
-use super::index::Binary;
+use crate::analysis::Context;
+use crate::analysis::index::Binary;
 use crate::facts::elf::Elf;
 use crate::image::platform::Architecture;
 use crate::rootfs::Rootfs;
@@ -101,7 +101,7 @@ impl Libc {
     }
 
     fn at(rootfs: &Rootfs, path: &Path) -> Option<Self> {
-        let library = Binary { elf: rootfs.get(path)?.elf()?.clone(), path: path.into() };
+        let library = Binary::at(rootfs, path)?;
         let stated = library.elf.libc_release.as_deref().and_then(Version::parse);
         if path.to_string_lossy().contains("ld-musl-") {
             let listed =

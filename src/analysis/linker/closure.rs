@@ -1,0 +1,90 @@
+//! A set of libraries that are loaded together, and what goes wrong among them.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+
+use super::search::Via;
+use crate::analysis::index::Binary;
+use crate::facts::elf::VersionNeed;
+
+/// A library in a process.
+#[derive(Clone)]
+pub struct Object {
+    pub binary: Binary,
+    pub via: Via,
+}
+
+/// A needed library that could not be loaded.
+#[derive(Clone)]
+pub struct MissingLibrary {
+    pub needed_by: PathBuf,
+    pub name: String,
+    /// The file that was found, where it is not a library.
+    pub unusable: Option<PathBuf>,
+}
+
+/// A symbol version that the library which was found does not define.
+#[derive(Clone)]
+pub struct MissingVersion {
+    pub needed_by: Binary,
+    need: usize,
+    pub provider: Binary,
+}
+
+impl MissingVersion {
+    pub fn need(&self) -> &VersionNeed {
+        &self.needed_by.elf.version_needs[self.need]
+    }
+}
+
+/// Why a file does not load. Empty where it does.
+#[derive(Clone, Default)]
+pub struct Problems {
+    pub libraries: Vec<MissingLibrary>,
+    pub versions: Vec<MissingVersion>,
+}
+
+impl Problems {
+    /// glibc only warns about a library that defines no versions at all.
+    pub(super) fn check_versions<'a>(&mut self, binary: &Binary, provider_of: impl Fn(&str) -> Option<&'a Binary>) {
+        for (index, need) in binary.elf.version_needs.iter().enumerate() {
+            let Some(provider) = provider_of(&need.library) else { continue };
+            let defined = &provider.elf.version_definitions;
+            if !defined.is_empty() && !defined.contains(&need.version) {
+                self.versions.push(MissingVersion {
+                    needed_by: binary.clone(),
+                    need: index,
+                    provider: provider.clone(),
+                });
+            }
+        }
+    }
+}
+
+/// Everything that one list of needed libraries brings into a process, in the order of loading. Many files have the
+/// same list, and share one of these.
+#[derive(Default)]
+pub struct Closure {
+    pub objects: Vec<Object>,
+    /// By the name that it was asked for, and by its SONAME.
+    by_name: HashMap<String, usize>,
+    pub problems: Problems,
+    /// Whether it loads only if something else has loaded one of its libraries first.
+    pub needs_preloading: bool,
+}
+
+impl Closure {
+    pub(super) fn add(&mut self, name: &str, object: Object) {
+        let index = self.objects.len();
+        self.by_name.insert(name.into(), index);
+        if let Some(soname) = &object.binary.elf.soname {
+            self.by_name.entry(soname.clone()).or_insert(index);
+        }
+        self.needs_preloading |= object.via == Via::Preloaded;
+        self.objects.push(object);
+    }
+
+    pub fn get(&self, name: &str) -> Option<&Binary> {
+        Some(&self.objects[*self.by_name.get(name)?].binary)
+    }
+}

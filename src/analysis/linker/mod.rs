@@ -1,0 +1,181 @@
+//! The dynamic loader, replayed on the tree. It knows nothing of Python or any other language: it starts programs,
+//! and opens libraries in them.
+
+mod closure;
+pub mod libc;
+mod search;
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use super::Context;
+use super::index::Binary;
+use crate::rootfs::Id;
+pub use closure::{Closure, MissingLibrary, MissingVersion, Object, Problems};
+use libc::Libc;
+use search::{Folder, Found, OwnPaths, Search};
+pub use search::{LoaderCache, Via};
+
+/// musl is all of these in one file.
+const PARTS_OF_MUSL: [&str; 7] = ["libc.", "libm.", "libdl.", "librt.", "libpthread.", "libutil.", "libxnet."];
+
+/// What happens when one file is started or opened.
+pub struct Load {
+    /// What is wrong with the file's own needs.
+    pub own: Problems,
+    /// The libraries that it brings in, with what is wrong with theirs.
+    pub closure: Rc<Closure>,
+}
+
+/// A closure depends only on the libraries that it begins with, and on the folders that they inherit.
+#[derive(PartialEq, Eq, Hash)]
+struct ClosureKey {
+    libraries: Vec<(String, Id, Via)>,
+    inherited: Vec<Id>,
+}
+
+/// A running program, or one that is about to start. Each library is opened as if it were the first.
+pub struct Process<'a> {
+    context: &'a Context<'a>,
+    search: Search<'a>,
+    /// What was there first: the loader and LD_PRELOAD, and then the program's libraries.
+    loaded: Vec<Rc<Closure>>,
+    /// The program's RPATH, which serves everything that is opened later.
+    inherited: Vec<Folder>,
+    /// Folders whose libraries count as loaded, if nothing else is found.
+    preloadable: Vec<PathBuf>,
+    closures: RefCell<HashMap<ClosureKey, Rc<Closure>>>,
+}
+
+impl<'a> Process<'a> {
+    /// A process with nothing in it yet but the loader and LD_PRELOAD. `program` may stand for any program that has
+    /// the same loader, unless LD_LIBRARY_PATH uses `$ORIGIN`.
+    pub fn new(context: &'a Context<'a>, cache: &'a LoaderCache, libc: Libc, program: Option<&Binary>) -> Self {
+        let rootfs = context.rootfs;
+        let mut first = Closure::default();
+        let loader = program.and_then(|program| program.elf.interpreter.as_deref());
+        let named = context.environment().named_libraries();
+        // What a preloaded library needs itself is judged with the variable.
+        let preloads = named.iter().filter(|(variable, _)| *variable == "LD_PRELOAD").map(|(_, path)| *path);
+        for path in loader.into_iter().chain(preloads) {
+            if let Some(binary) = Binary::at(rootfs, Path::new(path)) {
+                first.add(path, Object { binary, via: Via::Opened });
+            }
+        }
+        let origin = program.map_or(Path::new("/"), |program| &program.path);
+        Self {
+            context,
+            search: Search::new(rootfs, cache, libc, &context.startup().library_path, origin),
+            loaded: vec![Rc::new(first)],
+            inherited: Vec::new(),
+            preloadable: Vec::new(),
+            closures: RefCell::default(),
+        }
+    }
+
+    /// Makes this the process of `program`, so that libraries are then opened as it would open them.
+    pub fn start(&mut self, program: &Binary) -> Load {
+        let load = self.open(program);
+        self.loaded.push(load.closure.clone());
+        self.inherited = self.search.own_paths(program, &[]).inherited;
+        self.closures.take();
+        load
+    }
+
+    /// PyTorch and others load the libraries of sibling packages by hand, before their extensions ask for them.
+    pub fn allow_preloading_from(&mut self, folders: &[PathBuf]) {
+        self.preloadable = folders.to_vec();
+    }
+
+    pub fn libc(&self) -> &Libc {
+        &self.search.libc
+    }
+
+    /// Loads a file and all that it needs.
+    pub fn open(&self, binary: &Binary) -> Load {
+        let paths = self.search.own_paths(binary, &self.inherited);
+        let mut own = Problems::default();
+        let mut direct = Closure::default();
+        let mut key =
+            ClosureKey { libraries: Vec::new(), inherited: paths.inherited.iter().map(|folder| folder.id).collect() };
+        for name in &binary.elf.needed {
+            if let Some(object) = self.resolve(name, binary, &paths, &direct, &mut own) {
+                key.libraries.push((name.clone(), object.binary.id, object.via));
+                direct.add(name, object);
+            }
+        }
+        let closure =
+            self.closures.borrow_mut().entry(key).or_insert_with(|| Rc::new(self.complete(direct, &paths))).clone();
+        self.check_versions(binary, &closure, &mut own);
+        Load { own, closure }
+    }
+
+    /// Adds what the libraries need in turn, breadth first.
+    fn complete(&self, mut closure: Closure, first_paths: &OwnPaths) -> Closure {
+        let mut problems = Problems::default();
+        let mut inherited = vec![Rc::new(first_paths.inherited.clone()); closure.objects.len()];
+        let mut next = 0;
+        while let Some(binary) = closure.objects.get(next).map(|object| object.binary.clone()) {
+            let paths = self.search.own_paths(&binary, &inherited[next]);
+            let passed_on = Rc::new(paths.inherited.clone());
+            for name in &binary.elf.needed {
+                if let Some(object) = self.resolve(name, &binary, &paths, &closure, &mut problems) {
+                    closure.add(name, object);
+                    inherited.push(passed_on.clone());
+                }
+            }
+            next += 1;
+        }
+        for object in &closure.objects {
+            self.check_versions(&object.binary, &closure, &mut problems);
+        }
+        closure.problems = problems;
+        closure
+    }
+
+    /// The library to add for a needed name. Nothing where it is loaded already, or missing.
+    fn resolve(
+        &self,
+        name: &str,
+        requester: &Binary,
+        paths: &OwnPaths,
+        closure: &Closure,
+        problems: &mut Problems,
+    ) -> Option<Object> {
+        let is_musl_itself = self.search.is_musl() && PARTS_OF_MUSL.iter().any(|part| name.starts_with(part));
+        if is_musl_itself || self.provider(name, closure).is_some() {
+            return None;
+        }
+        let unusable = match self.search.find(name, requester, paths) {
+            Found::Library(binary, via) => return Some(Object { binary, via }),
+            Found::NotALibrary(path) => Some(path),
+            Found::Nothing => match self.preloadable(name, requester) {
+                Some(binary) => return Some(Object { binary, via: Via::Preloaded }),
+                None => None,
+            },
+        };
+        problems.libraries.push(MissingLibrary { needed_by: requester.path.clone(), name: name.into(), unusable });
+        None
+    }
+
+    /// A library that was loaded by its path answers to its SONAME, whatever its file is called.
+    fn preloadable(&self, name: &str, requester: &Binary) -> Option<Binary> {
+        let is_usable =
+            |binary: &&Binary| binary.elf.can_load(&requester.elf) && !binary.path.iter().any(|part| part == "stubs");
+        let index = self.context.index();
+        self.preloadable.iter().find_map(|folder| index.with_soname_under(name, folder).iter().find(is_usable).cloned())
+    }
+
+    fn provider<'c>(&'c self, name: &str, closure: &'c Closure) -> Option<&'c Binary> {
+        self.loaded.iter().find_map(|earlier| earlier.get(name)).or_else(|| closure.get(name))
+    }
+
+    fn check_versions(&self, binary: &Binary, closure: &Closure, problems: &mut Problems) {
+        // musl ignores versions.
+        if !self.search.is_musl() {
+            problems.check_versions(binary, |name| self.provider(name, closure));
+        }
+    }
+}
