@@ -8,7 +8,9 @@ use crate::support::python::{Dist, SITE, glibc_python};
 use crate::support::quiet_image;
 
 /// A title, the smaller size, and the image of a size.
-pub const AXES: [(&str, usize, fn(usize) -> Image); 9] = [
+type Axis = (&'static str, usize, fn(usize) -> Image);
+
+pub const AXES: [Axis; 9] = [
     ("Packages that require one another", 1000, packages),
     ("Environments of ten packages", 200, environments),
     ("Modules, and the libraries that each loads", 500, |size| modules(size, true)),

@@ -7,6 +7,10 @@ mod archives;
 mod env;
 mod files;
 mod loader;
+mod login_node;
+#[path = "../cli/mock_registry.rs"]
+#[allow(dead_code)]
+mod mock_registry;
 mod services;
 mod sif;
 mod squashfs;

@@ -22,11 +22,15 @@ impl Drop for Registry {
 #[test]
 fn debians_registry_with_and_without_a_login_and_tls() {
     for (has_login, has_tls) in [(false, false), (true, false), (false, true), (true, true)] {
+        let is_self_signed = has_login && has_tls;
         let (work, host) =
             (Workspace::new(), TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string());
         let request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1";
         let leaf = "-CA ca.pem -CAkey ca.key -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE";
         work.shell(&format!("htpasswd -Bbc users user pass; {request} -subj /CN=ca -keyout ca.key -out ca.pem; {request} -subj /CN=hub -keyout key.pem -out cert.pem {leaf}")).exits(0);
+        if is_self_signed {
+            work.shell(&format!("{request} -subj /CN=hub -addext subjectAltName=IP:127.0.0.1 -keyout key.pem -out cert.pem; mv ca.pem other.pem; cp cert.pem ca.pem")).exits(0);
+        }
         let mut config = json!({"version": "0.1", "storage": {"filesystem": {"rootdirectory": work.path("store")}}, "http": {"addr": host}});
         if has_login {
             config["auth"] = json!({"htpasswd": {"realm": "test", "path": work.path("users")}});
@@ -57,6 +61,11 @@ fn debians_registry_with_and_without_a_login_and_tls() {
         .exits(0);
         let transport = if has_tls { "--ca-file ca.pem" } else { "--no-https" };
         work.run(&format!("check {input}")).refuses(if has_tls { "--ca-file" } else { "--no-https" });
+        if is_self_signed {
+            work.run(&format!("check {input} --ca-file other.pem")).refuses("UnknownIssuer");
+            work.run(&format!("check {} {transport}", input.replace("127.0.0.1", "localhost")))
+                .refuses("not valid for name");
+        }
         if has_login {
             work.run(&format!("check {input} {transport}")).refuses("no credentials");
             work.shell(&format!(

@@ -32,7 +32,8 @@ pub struct Load {
 /// A closure depends only on the libraries that it begins with, and on the folders that they inherit.
 #[derive(PartialEq, Eq, Hash)]
 struct ClosureKey {
-    libraries: Vec<(String, Id, Via)>,
+    /// Each with the folder that it was found in, which is its `$ORIGIN`.
+    libraries: Vec<(String, Id, Option<Id>, Via)>,
     inherited: Vec<Id>,
 }
 
@@ -102,7 +103,8 @@ impl<'a> Process<'a> {
             ClosureKey { libraries: Vec::new(), inherited: paths.inherited.iter().map(|folder| folder.id).collect() };
         for name in &binary.elf.needed {
             if let Some(object) = self.resolve(name, binary, &paths, &direct, &mut own) {
-                key.libraries.push((name.clone(), object.binary.id, object.via));
+                let origin = object.binary.path.parent().and_then(|folder| self.context.rootfs.find(folder));
+                key.libraries.push((name.clone(), object.binary.id, origin, object.via));
                 direct.add(name, object);
             }
         }
@@ -115,7 +117,8 @@ impl<'a> Process<'a> {
     /// Adds what the libraries need in turn, breadth first.
     fn complete(&self, mut closure: Closure, first_paths: &OwnPaths) -> Closure {
         let mut problems = Problems::default();
-        let mut inherited = vec![Rc::new(first_paths.inherited.clone()); closure.objects.len()];
+        let first_inherited = Rc::new(first_paths.inherited.clone());
+        let mut inherited = vec![first_inherited; closure.objects.len()];
         let mut next = 0;
         while let Some(binary) = closure.objects.get(next).map(|object| object.binary.clone()) {
             let paths = self.search.own_paths(&binary, &inherited[next]);

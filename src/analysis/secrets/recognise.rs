@@ -122,21 +122,15 @@ fn by_name(name: &str, value: &str) -> Option<Named> {
     let last_two = meaningful[meaningful.len().saturating_sub(2)..].concat();
     let is_secret_word =
         |word: &&str| is_in(&names.key, word) || is_in(&names.token, word) || ends_in(&names.password, word);
-    let named = if ends_in(&names.password, last) && value.len() >= 4 {
-        Named::Password
-    } else if meaningful.len() > 1 && is_in(&names.short_password, last) && looks_issued(value) {
-        Named::Password
-    } else if ends_in(&names.token, &last_two) && looks_issued(value) {
-        Named::Token
-    } else if words.iter().any(is_secret_word)
-        && !words.iter().any(|word| is_in(&names.public, word))
-        && looks_random(value)
-    {
-        Named::Token
-    } else {
+    let is_password = (ends_in(&names.password, last) && value.len() >= 4)
+        || (meaningful.len() > 1 && is_in(&names.short_password, last) && looks_issued(value));
+    let is_token = ends_in(&names.token, &last_two) && looks_issued(value);
+    let is_key =
+        words.iter().any(is_secret_word) && !words.iter().any(|word| is_in(&names.public, word)) && looks_random(value);
+    if !(is_password || is_token || is_key) || is_placeholder(value) {
         return None;
-    };
-    (!is_placeholder(value)).then_some(named)
+    }
+    Some(if is_password { Named::Password } else { Named::Token })
 }
 
 /// Matches by where their values start.
