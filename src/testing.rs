@@ -3,8 +3,10 @@
 #[path = "../tests/support/mod.rs"]
 mod support;
 
+use std::cell::RefCell;
 use std::path::PathBuf;
 
+use serde_json::Value;
 pub use serde_json::json;
 pub use support::elf::{ElfFile, compressed_bundle, fatbin, hip_bundle, loader_cache};
 pub use support::images::{Image, Tar, gzip, oci_index, zstd};
@@ -18,6 +20,21 @@ use crate::options::Options;
 use crate::rootfs::Rootfs;
 use crate::rules::Rule;
 use crate::subject::Subject;
+
+thread_local! {
+    /// The findings that this test has expected so far.
+    static SEEN: RefCell<Vec<String>> = RefCell::default();
+}
+
+/// Compares every field of the findings that this test has expected with its snapshot in `src/rules/snapshots`.
+pub fn assert_snapshot(rule: &Rule) {
+    let thread = std::thread::current();
+    let test = thread.name().unwrap().rsplit("::").next().unwrap();
+    let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/src/rules/snapshots");
+    insta::with_settings!({snapshot_path => folder, prepend_module_to_snapshot => false, omit_expression => true}, {
+        insta::assert_snapshot!(format!("{}.{test}", rule.id), SEEN.take().join("\n"));
+    });
+}
 
 enum Packing {
     Archive(fn(&Image) -> Vec<u8>),
@@ -127,22 +144,52 @@ impl Case {
         self.job(None).check(&self.write()).unwrap().findings
     }
 
-    /// Expects such a finding. If it offers a repair, that must also make it go away.
+    /// Expects exactly one finding, and returns it.
     #[track_caller]
     pub fn hits(&self, rule: &Rule, severity: Severity, words: &str) -> Finding {
-        let found = self.job(Some(rule)).check(&self.write()).unwrap().findings;
-        let is_it = |finding: &&Finding| finding.severity == severity && format!("{finding:?}").contains(words);
-        let finding = found.iter().find(is_it).unwrap_or_else(|| panic!("no {severity} with {words:?} in {found:#?}"));
-        if finding.fix.is_some() {
-            let (job, fixed) = (self.job(Some(rule)), self.fixed(rule));
-            let left = job.engine.run(&job.engine.context(&fixed), "");
+        self.hits_all(rule, &[(severity, words)]).remove(0)
+    }
+
+    /// Expects exactly these findings, each with a severity and words that it says. Their repairs must make them go
+    /// away, and a second repair must do nothing.
+    #[track_caller]
+    pub fn hits_all(&self, rule: &Rule, expected: &[(Severity, &str)]) -> Vec<Finding> {
+        let job = self.job(Some(rule));
+        let found = job.check(&self.write()).unwrap().findings;
+        let texts: Vec<String> = found.iter().map(|finding| Self::text_of(finding)).collect();
+        assert_eq!(found.len(), expected.len(), "{}", texts.concat());
+        for ((finding, text), (severity, words)) in found.iter().zip(&texts).zip(expected) {
+            assert!(finding.severity == *severity && text.contains(words), "no {severity} with {words:?} in\n{text}");
+        }
+        SEEN.with_borrow_mut(|seen| seen.extend(texts));
+
+        let mut fixed = self.fixed(rule);
+        let left = job.engine.run(&job.engine.context(&fixed), "");
+        for finding in found.iter().filter(|finding| finding.fix.is_some()) {
             assert!(
                 left.iter().all(|(other, _)| other.message != finding.message),
                 "the repair leaves {:?}",
                 finding.message
             );
         }
-        finding.clone()
+        assert_eq!(self.repair(&mut fixed, rule, true), [], "a second repair changes more");
+        found
+    }
+
+    /// Every field that has a value, a line each.
+    fn text_of(finding: &Finding) -> String {
+        let mut text = String::new();
+        for (field, value) in json!(finding).as_object().unwrap() {
+            match value {
+                Value::Null => {}
+                Value::String(words) => text += &format!("{field}: {words}\n"),
+                Value::Array(lines) => {
+                    text.extend(lines.iter().map(|line| format!("{field}: {}\n", line.as_str().unwrap())))
+                }
+                other => text += &format!("{field}: {other}\n"),
+            }
+        }
+        text
     }
 
     #[track_caller]
@@ -160,10 +207,15 @@ impl Case {
     }
 
     fn repaired(&self, rule: &Rule, unsafe_fixes: bool) -> Subject {
+        let job = self.job(Some(rule));
+        let mut subject = Subject::read(job.open(&self.write(), true).unwrap(), &job.resources, None).unwrap();
+        self.repair(&mut subject, rule, unsafe_fixes);
+        subject
+    }
+
+    fn repair(&self, subject: &mut Subject, rule: &Rule, unsafe_fixes: bool) -> Vec<crate::Change> {
         let mut job = self.job(Some(rule));
         job.engine.wishes.unsafe_fixes = unsafe_fixes;
-        let mut subject = Subject::read(job.open(&self.write(), true).unwrap(), &job.resources, None).unwrap();
-        crate::plan::repair(&mut subject, &job.engine, "").unwrap();
-        subject
+        crate::plan::repair(subject, &job.engine, "").unwrap()
     }
 }

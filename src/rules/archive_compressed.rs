@@ -48,5 +48,6 @@ mod tests {
         case().hits(&RULE, Error, "gzip");
         case().site("runtime = 'apptainer-1.3.6'").hits(&RULE, Note, "gzip");
         Case::new().packed(|image| image.oci_archive(gzip)).spares(&RULE);
+        assert_snapshot(&RULE);
     }
 }

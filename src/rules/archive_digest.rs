@@ -50,6 +50,7 @@ mod tests {
         let newer = case().packed(|image| edited_by_hand(image.docker_25_archive(1).bytes(), "before", "after!"));
         assert_eq!(newer.fixed(&RULE).env.get("A"), Some("after!"));
         case().spares(&RULE);
+        assert_snapshot(&RULE);
     }
 
     #[test]
@@ -57,5 +58,6 @@ mod tests {
         let case = Case::new().packed(|image| image.oci_archive(|tar| zstd(&tar[..tar.len() - 1024])));
         case.hits(&RULE, Warning, "layer 1");
         Case::new().packed(|image| image.oci_archive(zstd)).spares(&RULE);
+        assert_snapshot(&RULE);
     }
 }

@@ -40,5 +40,6 @@ mod tests {
         case().hits(&RULE, Error, "zstd");
         case().site("runtime = 'apptainer-1.4.5'").spares(&RULE);
         Case::new().packed(|image| image.oci_archive(gzip)).spares(&RULE);
+        assert_snapshot(&RULE);
     }
 }

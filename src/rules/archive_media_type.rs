@@ -37,5 +37,6 @@ mod tests {
             .packed(|image| image.oci_files_as(gzip, Some("application/vnd.oci.image.layer.v1.tar")).bytes())
             .hits(&RULE, Warning, "layer 1");
         Case::new().packed(|image| image.oci_archive(<[u8]>::to_vec)).spares(&RULE);
+        assert_snapshot(&RULE);
     }
 }

@@ -54,6 +54,7 @@ mod tests {
     fn an_attestation_counts_only_at_the_top() {
         Case::new().packed(|image| oci_index(&[image], true, false).bytes()).hits(&RULE, Error, "2 images");
         Case::new().packed(|image| oci_index(&[image], true, true).bytes()).spares(&RULE);
+        assert_snapshot(&RULE);
     }
 
     #[test]
@@ -61,6 +62,7 @@ mod tests {
         let case = |runtime| Case::new().packed(|image| oci_index(&[image], true, true).bytes()).site(runtime);
         case("runtime = 'singularity-ce-4.2.0'").hits(&RULE, Error, "nested");
         case("runtime = 'apptainer-1.4'").spares(&RULE);
+        assert_snapshot(&RULE);
     }
 
     #[test]
@@ -68,5 +70,6 @@ mod tests {
         Case::new().packed(|image| image.docker_25_archive(2).bytes()).hits(&RULE, Error, "2 entries");
         Case::new().packed(|image| image.docker_25_archive(0).bytes()).hits(&RULE, Error, "0 entries");
         Case::new().packed(|image| image.docker_25_archive(1).bytes()).spares(&RULE);
+        assert_snapshot(&RULE);
     }
 }

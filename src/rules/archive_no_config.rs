@@ -38,5 +38,6 @@ mod tests {
     fn an_export_is_told_from_a_save() {
         Case::new().packed(|image| image.layers[0].clone()).hits(&RULE, Warning, "no Env");
         Case::new().spares(&RULE);
+        assert_snapshot(&RULE);
     }
 }

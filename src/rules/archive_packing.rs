@@ -46,5 +46,6 @@ mod tests {
             .packed(|image| Tar::new().folder("./").then(image.oci_files_as(gzip, None)).bytes())
             .hits(&RULE, Error, "./");
         Case::new().packed(|image| image.oci_archive(gzip)).spares(&RULE);
+        assert_snapshot(&RULE);
     }
 }

@@ -60,7 +60,10 @@ mod tests {
         let wheel = || Case::wheel(needing("libc.so.6", "GLIBC_2.17"));
         wheel().hits(&RULE, Note, "--glibc");
         wheel().site("glibc = '2.28'\narchitecture = 'amd64'").spares(&RULE);
-        Case::new().package(needing("libc.so.6", "GLIBC_2.17")).hits(&RULE, Note, "no libc");
+        Case::new()
+            .package(needing("libc.so.6", "GLIBC_2.17"))
+            .hits_all(&RULE, &[(Note, "no libc"), (Note, "no Python")]);
         Case::new().spares(&RULE);
+        assert_snapshot(&RULE);
     }
 }

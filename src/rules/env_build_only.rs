@@ -94,6 +94,7 @@ mod tests {
         Case::new()
             .env(&["XLA_FLAGS=-x", "ROCM_PATH=/opt", "CC=gcc", "CUDA_VERSION=12.4", "CUDA_DRIVER_VERSION=550"])
             .spares(&RULE);
+        assert_snapshot(&RULE);
     }
 
     #[test]
@@ -106,5 +107,6 @@ mod tests {
         case("XLA_CLONE_DIR=/x").spares(&RULE);
         case("XLA_BRANCH=main").spares(&RULE);
         case("DEBIAN_FRONTEND=x").hits(&RULE, Note, "DEBIAN_FRONTEND");
+        assert_snapshot(&RULE);
     }
 }

@@ -31,5 +31,6 @@ mod tests {
         let case = |entry| Case::new().site("policy.denied_env = ['LD_P*']").env(&[entry]);
         case("LD_PRELOAD=x").hits(&RULE, Error, "LD_PRELOAD");
         case("LD_LIBRARY_PATH=/x").spares(&RULE);
+        assert_snapshot(&RULE);
     }
 }

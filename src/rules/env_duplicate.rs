@@ -51,5 +51,6 @@ mod tests {
         Case::new().env(&["A=1", "A=1"]).hits(&RULE, Note, "2 times");
         Case::new().env(&["PATH=/usr/bin"]).hits(&RULE, Note, "PATH");
         Case::new().env(&["A=1", "a=2"]).spares(&RULE);
+        assert_snapshot(&RULE);
     }
 }

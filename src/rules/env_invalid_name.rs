@@ -74,6 +74,7 @@ mod tests {
         Case::new().env(&["CXX+=g++"]).hits(&RULE, Warning, "CXX+");
         Case::new().env(&["a.b=1"]).site("runtime = 'apptainer-1.3.6'").hits(&RULE, Warning, "drops the entry");
         Case::new().env(&["_a1=x:y"]).spares(&RULE);
+        assert_snapshot(&RULE);
     }
 
     #[test]

@@ -33,5 +33,6 @@ mod tests {
     fn an_empty_value_is_a_value() {
         Case::new().env(&["FOO"]).hits(&RULE, Warning, "FOO");
         Case::new().env(&["FOO="]).spares(&RULE);
+        assert_snapshot(&RULE);
     }
 }

@@ -41,5 +41,6 @@ mod tests {
     fn names_what_a_job_script_would_set() {
         Case::new().env(&["OMP_NUM_THREADS=1", "X="]).hits(&RULE, Note, "OMP_NUM_THREADS and X");
         Case::new().env(&["LANG=C.UTF-8"]).spares(&RULE);
+        assert_snapshot(&RULE);
     }
 }

@@ -41,5 +41,6 @@ mod tests {
         case(&["B=1"]).hits(&RULE, Error, "--set-env A=");
         case(&["A=", "B=2"]).hits(&RULE, Error, "B=1");
         case(&["A=x", "B=1"]).spares(&RULE);
+        assert_snapshot(&RULE);
     }
 }

@@ -79,5 +79,6 @@ mod tests {
         Case::new().env(&["HOME=/opt/x"]).files(Tar::new().file("opt/x/.julia/a", "")).hits(&RULE, Warning, ".julia");
         Case::new().env(&["HOME=/root"]).files(Tar::new().file("root/.bashrc", "")).hits(&RULE, Note, "HOME");
         Case::new().env(&["APPTAINER_BIND=/x", "SINGULARITY_VERSION=3", "RANDOM=1", "BASH_ENV=/x"]).spares(&RULE);
+        assert_snapshot(&RULE);
     }
 }

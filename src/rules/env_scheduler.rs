@@ -81,6 +81,7 @@ mod tests {
             .sandbox()
             .hits(&RULE, Warning, "90-environment");
         Case::new().env(&["NVIDIA_VISIBLE_DEVICES=all", "SLURM_VERSION=23"]).spares(&RULE);
+        assert_snapshot(&RULE);
     }
 
     #[test]
@@ -90,5 +91,6 @@ mod tests {
         assert!(is_dropped(first_gpu()));
         assert!(!is_dropped(Case::new().env(&["CUDA_VISIBLE_DEVICES=-1"])));
         assert!(!is_dropped(first_gpu().config("Cmd", json!(["sh", "-c", "train --gpu=$CUDA_VISIBLE_DEVICES"]))));
+        assert_snapshot(&RULE);
     }
 }

@@ -133,6 +133,7 @@ mod tests {
         Case::new()
             .env(&["LD_LIBRARY_PATH=/usr/local/nvidia/lib:$ORIGIN/../lib", "PYTHONPATH=", "MANPATH=:/x"])
             .spares(&RULE);
+        assert_snapshot(&RULE);
     }
 
     #[test]

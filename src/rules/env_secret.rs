@@ -102,6 +102,7 @@ mod tests {
         }
         Case::new().config("Labels", json!({"db.password": "weak"})).hits(&RULE, Warning, "a label");
         Case::new().history(&["|1 API_KEY=k3y4k3y4k3y4 /bin/sh -c make"]).hits(&RULE, Warning, "build history");
+        assert_snapshot(&RULE);
     }
 
     #[test]
@@ -166,6 +167,7 @@ mod tests {
                 .fix,
             None
         );
+        assert_snapshot(&RULE);
     }
 
     #[test]
@@ -185,6 +187,7 @@ mod tests {
         assert!(!is_safe(with_token().config("Cmd", json!(["sh", "-c", "serve --auth=$SERVER_TOKEN"]))));
         assert!(!is_safe(with_token().files(entry).config("Cmd", json!(["/entry"]))));
         assert!(!is_safe(Case::new().config("Cmd", json!(["serve", "--App.token=Zq8xT3vLp9Wm"]))));
+        assert_snapshot(&RULE);
     }
 
     #[test]
@@ -195,6 +198,7 @@ mod tests {
         };
         assert!(!is_safe("DB_SECRET=prod-db-credentials-2024"));
         assert!(is_safe("DB_PASSWORD=prod-db-credentials-2024"));
+        assert_snapshot(&RULE);
     }
 
     #[test]

@@ -65,6 +65,7 @@ mod tests {
             Case::new().env(&[&format!("A={value}")]).hits(&RULE, Error, "none of its variables");
         }
         Case::new().env(&["A=a b  'c' \"d\" {\"e\":{}} caf\u{e9} *;&|!# \\x \\"]).spares(&RULE);
+        assert_snapshot(&RULE);
     }
 
     #[test]

@@ -44,5 +44,6 @@ mod tests {
     fn shows_the_command() {
         Case::new().env(&["MAKEFLAGS=-j$(nproc)"]).hits(&RULE, Error, "$(nproc)");
         Case::new().env(&["A=$x (y)"]).spares(&RULE);
+        assert_snapshot(&RULE);
     }
 }

@@ -45,5 +45,6 @@ mod tests {
         let case = |length: usize| Case::new().env(&[&format!("A={}", "x".repeat(length))]);
         case(MOST_BYTES - 2).hits(&RULE, Error, "131073 bytes");
         case(MOST_BYTES - 3).spares(&RULE);
+        assert_snapshot(&RULE);
     }
 }

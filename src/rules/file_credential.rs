@@ -87,6 +87,7 @@ mod tests {
         let case = || Case::new().files(Tar::new().file("root/.netrc", "machine a login b password c"));
         case().hits(&RULE, Warning, "no lower layer");
         case().files(Tar::new().file("root/.wh..netrc", "")).hits(&RULE, Warning, "lower layer 2 still holds");
+        assert_snapshot(&RULE);
     }
 
     #[test]
@@ -98,5 +99,6 @@ mod tests {
             .file("root/.npmrc", "fund=false")
             .file(&format!("{SITE}/x/server.key"), key);
         Case::new().files(harmless).spares(&RULE);
+        assert_snapshot(&RULE);
     }
 }

@@ -67,5 +67,6 @@ mod tests {
         case("home/app").hits(&RULE, Note, "/home/app");
         case("home/app").site("binds = ['/home']").hits(&RULE, Warning, "binds /home");
         Case::new().files(Tar::new().file("tmp/left-over", "x")).env(&["TMPDIR=/tmp"]).spares(&RULE);
+        assert_snapshot(&RULE);
     }
 }

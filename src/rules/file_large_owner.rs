@@ -32,5 +32,6 @@ mod tests {
     fn nobody_is_within_range() {
         Case::new().files(Tar::new().file("a", "").owner(1_500_000_000)).hits(&RULE, Note, "1500000000");
         Case::new().files(Tar::new().file("a", "").owner(65_534)).spares(&RULE);
+        assert_snapshot(&RULE);
     }
 }

@@ -54,5 +54,6 @@ mod tests {
     fn shadow_files_are_meant_to_be_closed() {
         Case::new().files(Tar::new().file("opt/data", "x").mode(0)).hits(&RULE, Warning, "/opt/data");
         Case::new().files(Tar::new().file("etc/shadow-", "x").mode(0).file("opt/data", "x").mode(0o400)).spares(&RULE);
+        assert_snapshot(&RULE);
     }
 }

@@ -45,5 +45,6 @@ mod tests {
         Case::new().files(Tar::new().file("etc/.wh.group", "")).hits(&RULE, Warning, "/etc/group");
         Case::new().files(Tar::new().file("etc/passwd", "# users\n")).hits(&RULE, Note, "comment");
         Case::new().spares(&RULE);
+        assert_snapshot(&RULE);
     }
 }

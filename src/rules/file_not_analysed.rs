@@ -56,5 +56,6 @@ mod tests {
         );
         Case::new().files(Tar::new().file("x-1-py3-none-any.whl", "text")).hits(&RULE, Warning, "zip");
         Case::new().files(Tar::new().file("kernel.hsaco", ElfFile::library("k").machine(224).bytes())).spares(&RULE);
+        assert_snapshot(&RULE);
     }
 }

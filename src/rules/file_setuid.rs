@@ -40,5 +40,6 @@ mod tests {
     fn lists_files_and_not_folders() {
         Case::new().files(Tar::new().file("bin/su", "x").mode(0o4755)).hits(&RULE, Note, "/bin/su (4755)");
         Case::new().files(Tar::new().folder("var/mail").mode(0o2775)).spares(&RULE);
+        assert_snapshot(&RULE);
     }
 }

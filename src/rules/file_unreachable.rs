@@ -139,6 +139,7 @@ mod tests {
             .files(Tar::new().file(&format!("{SITE}/app.pth"), "/root/bin\n"))
             .hits(&RULE, Warning, "app.pth");
         with_tool().env(&["PATH=/root/.local/bin:/bin", "HOME=/root"]).spares(&RULE);
+        assert_snapshot(&RULE);
     }
 
     #[test]
@@ -146,8 +147,9 @@ mod tests {
         let case = Case::new()
             .files(private_root().file("root/app.py", ""))
             .env(&["PYTHONPATH=/root", "KEY_FILE=/root/notes"]);
-        assert!(!case.hits(&RULE, Warning, "KEY_FILE").fix.unwrap().safe);
-        assert_eq!(case.hits(&RULE, Warning, "PYTHONPATH").fix.unwrap().description, "let everyone read /root");
+        let found = case.hits_all(&RULE, &[(Warning, "let everyone read /root\""), (Warning, "KEY_FILE")]);
+        assert_eq!([0, 1].map(|index| found[index].fix.as_ref().unwrap().safe), [true, false]);
+        assert_snapshot(&RULE);
     }
 
     #[test]
@@ -184,7 +186,9 @@ mod tests {
         let case = Case::new().files(files).env(&["PYTHONPATH=/app"]);
         let paths = ["/app/main.py", "/app/table.csv", "/app/prod.env", "/app/private", "/app/private/patients.csv"];
         assert_eq!(modes_after_default_repairs(&case, paths), [0o644, 0o644, 0o640, 0o700, 0o640]);
-        assert!(!case.hits(&RULE, Warning, "/app/private has mode 0700").fix.unwrap().safe);
+        let found = case.hits_all(&RULE, &[(Warning, "/app/main.py"), (Warning, "/app/private has mode 0700")]);
+        assert!(!found[1].fix.as_ref().unwrap().safe);
+        assert_snapshot(&RULE);
     }
 
     #[test]
@@ -204,5 +208,6 @@ mod tests {
         let case =
             Case::new().files(Tar::new().file("opt/.netrc", "password x").mode(0o600)).env(&["NETRC=/opt/.netrc"]);
         assert_eq!(case.hits(&RULE, Warning, "NETRC").fix, None);
+        assert_snapshot(&RULE);
     }
 }

@@ -73,5 +73,6 @@ mod tests {
         for entry in ["LD_PRELOAD=/lib/libx.so.1", "LD_PRELOAD=libx.so.1", "PYTHONHOME=/gone"] {
             Case::new().env(&[entry]).hits(&RULE, Warning, "not in the image");
         }
+        assert_snapshot(&RULE);
     }
 }

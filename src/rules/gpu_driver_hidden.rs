@@ -123,6 +123,7 @@ mod tests {
         Case::new().files(cached).hits(&RULE, Warning, "1.5");
         case("usr/lib64/libcuda.so.1", "").spares(&RULE);
         Case::new().files(Tar::new().file("usr/lib64/libcuda.so.1", "")).hits(&RULE, Warning, "1.5");
+        assert_snapshot(&RULE);
     }
 
     #[test]
@@ -132,5 +133,6 @@ mod tests {
         let case = || Case::new().python().package(user.clone()).files(stub.clone()).env(&["LD_LIBRARY_PATH=/stubs"]);
         assert!(!case().hits(&RULE, Error, "a stub").fix.unwrap().safe);
         assert!(case().site("gpus = ['sm_80']").hits(&RULE, Error, "a stub").fix.unwrap().safe);
+        assert_snapshot(&RULE);
     }
 }

@@ -57,5 +57,6 @@ mod tests {
         let cuda = |version| Case::new().env(&[version]).site("driver = 'nvidia-535.274.02'");
         cuda("CUDA_VERSION=13.0.1").hits(&RULE, Error, "580");
         cuda("CUDA_VERSION=12.9.0").spares(&RULE);
+        assert_snapshot(&RULE);
     }
 }

@@ -128,11 +128,13 @@ mod tests {
         case("libnuma.so.1", "glibc = '2.28'").spares(&RULE);
         case("libnuma.so.1", "glibc = '2.34'\nadvice.gpu_flag = false").spares(&RULE);
         case("libz.so.1", "glibc = '2.34'").spares(&RULE);
+        assert_snapshot(&RULE);
     }
 
     #[test]
     fn older_runtimes_mix_rocm_releases() {
         case("librocblas.so.4", "runtime = 'apptainer-1.3.6'").hits(&RULE, Warning, "librocblas.so.4");
         case("librocblas.so.4", "runtime = 'apptainer-1.4.5'").spares(&RULE);
+        assert_snapshot(&RULE);
     }
 }

@@ -121,6 +121,7 @@ mod tests {
         plugin(&code, "['gfx942']").spares(&RULE);
         plugin(&fatbin(&[(2, 70), (1, 80)]), "['sm_90']").spares(&RULE);
         plugin(&fatbin(&[(2, 70)]), "['gfx90a']").hits(&RULE, Error, "sm_70");
+        assert_snapshot(&RULE);
     }
 
     #[test]
@@ -129,5 +130,6 @@ mod tests {
         Case::wheel(Dist::new("blas", "1").binary("a.so", &split))
             .site("gpus = ['gfx90a']")
             .hits(&RULE, Note, "unknown");
+        assert_snapshot(&RULE);
     }
 }

@@ -52,5 +52,6 @@ mod tests {
         Case::new().files(arm_shell()).site("architecture = 'amd64'").hits(&RULE, Error, "aarch64");
         Case::new().architecture("arm64").hits(&RULE, Warning, "the config says");
         Case::new().architecture("arm64").files(arm_shell()).spares(&RULE);
+        assert_snapshot(&RULE);
     }
 }

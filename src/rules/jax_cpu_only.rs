@@ -80,5 +80,6 @@ mod tests {
         case("jax_rocm60_pjrt").env(&["JAX_PLATFORMS=cuda"]).hits(&RULE, Error, "no CUDA plugin");
         case("jax_rocm60_pjrt").env(&["JAX_PLATFORMS=rocm"]).spares(&RULE);
         Case::new().python().package(jaxlib("0.5.0")).spares(&RULE);
+        assert_snapshot(&RULE);
     }
 }

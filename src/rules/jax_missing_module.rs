@@ -42,5 +42,6 @@ mod tests {
             "import jaxlib.xla_client as xc\nfrom jaxlib import version  # a, b\ntry:\n  from jaxlib import cusolver\n",
         )
         .spares(&RULE);
+        assert_snapshot(&RULE);
     }
 }

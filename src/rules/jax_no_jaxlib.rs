@@ -43,5 +43,6 @@ mod tests {
         Case::new().musl_python().package(jax("0.2.22", "0.1.69", "")).hits(&RULE, Error, "no jaxlib for musl");
         let renamed = Dist::new("jaxlib_rocm", "0.4.6.5401").text("jaxlib/version.py", "__version__ = '0.4.6'");
         Case::new().python().package(jax("0.4.6", "0.4.6", "")).package(renamed).spares(&RULE);
+        assert_snapshot(&RULE);
     }
 }

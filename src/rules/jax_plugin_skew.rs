@@ -85,5 +85,6 @@ mod tests {
             Warning,
             "pjrt 0.5.0 does not match",
         );
+        assert_snapshot(&RULE);
     }
 }

@@ -43,5 +43,6 @@ mod tests {
         case("0.4.31").hits(&RULE, Error, "older than jaxlib 0.4.31");
         case("0.4.27.dev20240101").spares(&RULE);
         case("0.4.30.post3").spares(&RULE);
+        assert_snapshot(&RULE);
     }
 }

@@ -193,6 +193,7 @@ mod tests {
         off_the_path()
             .files(Tar::new().file("etc/ld.so.cache", loader_cache(&["/opt/rocm/lib/libamdhip64.so.6"])))
             .spares(&RULE);
+        assert_snapshot(&RULE);
     }
 
     #[test]
@@ -209,6 +210,7 @@ mod tests {
         case(ElfFile::module().needs("liba.so").rpath("/dead:$ORIGIN/../../../../../../opt/l"))
             .files(chain())
             .spares(&RULE);
+        assert_snapshot(&RULE);
     }
 
     #[test]
@@ -231,6 +233,7 @@ mod tests {
         let libc = library("lib/x86_64-linux-gnu/libc.so.6", ElfFile::library("libc.so.6").defines("GLIBC_2.17"));
         Case::new().files(system.clone()).hits(&RULE, Error, "needs libc.so.6");
         Case::new().files(system.then(libc)).hits(&RULE, Error, "needs libgone.so");
+        assert_snapshot(&RULE);
     }
 
     #[test]
@@ -245,6 +248,7 @@ mod tests {
                 Dist::new("x", "1").binary("x/libplugin.so", &ElfFile::library("libplugin.so").needs("libgone.so")),
             )
             .spares(&RULE);
+        assert_snapshot(&RULE);
     }
 
     #[test]
@@ -261,5 +265,6 @@ mod tests {
         };
         with_sibling("b/liba.so.1", "liba.so.2").hits(&RULE, Error, "liba.so.1");
         with_sibling("b/liba-1.2.so", "liba.so.1").hits(&RULE, Note, "loaded first");
+        assert_snapshot(&RULE);
     }
 }

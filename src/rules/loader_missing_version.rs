@@ -56,5 +56,6 @@ mod tests {
             "/opt/conda/lib/libstdc++.so.6 does not define",
         );
         case().spares(&RULE);
+        assert_snapshot(&RULE);
     }
 }

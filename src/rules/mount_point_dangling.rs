@@ -100,12 +100,11 @@ mod tests {
             Error,
             "remove /singularity",
         );
-        Case::new().files(Tar::new().symlink("var", "gone").file("tmp", "")).hits(
-            &RULE,
-            Error,
-            "/tmp must be a folder",
-        );
+        Case::new()
+            .files(Tar::new().symlink("var", "gone").file("tmp", ""))
+            .hits_all(&RULE, &[(Error, "/tmp must be a folder"), (Error, "/var is a link")]);
         Case::new().files(Tar::new().folder("tmp").symlink("var/tmp", "../tmp")).spares(&RULE);
+        assert_snapshot(&RULE);
     }
 
     #[test]

@@ -86,6 +86,7 @@ mod tests {
         case("venv/lib/python3.10/site-packages").hits(&RULE, Warning, "/venv/");
         case(SITE).spares(&RULE);
         case("opt/tool/lib/python3.10/site-packages").spares(&RULE);
+        assert_snapshot(&RULE);
     }
 
     #[test]
@@ -93,5 +94,6 @@ mod tests {
         let case = || Case::new().python().files(Tar::new().file(&format!("{SITE}/__editable__.a-1.pth"), "/work/a\n"));
         case().hits(&RULE, Warning, "/work/a");
         case().files(Tar::new().folder("work/a")).spares(&RULE);
+        assert_snapshot(&RULE);
     }
 }

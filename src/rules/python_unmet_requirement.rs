@@ -69,5 +69,6 @@ mod tests {
         ] {
             case(met).spares(&RULE);
         }
+        assert_snapshot(&RULE);
     }
 }

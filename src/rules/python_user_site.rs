@@ -72,5 +72,6 @@ mod tests {
         );
         shut().spares(&RULE);
         Case::new().spares(&RULE);
+        assert_snapshot(&RULE);
     }
 }

@@ -54,5 +54,6 @@ mod tests {
         case("A=1\nexport B=\"x\n").hits(&RULE, Error, "line 2");
         case("export a.b=1").hits(&RULE, Error, "`a.b`");
         case("case $A in\n x) export B+=\"it's\";;\nesac\n").spares(&RULE);
+        assert_snapshot(&RULE);
     }
 }

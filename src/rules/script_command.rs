@@ -47,5 +47,6 @@ mod tests {
         let case = |text| Case::new().files(Tar::new().file(".singularity.d/env/90-environment.sh", text)).sandbox();
         case("export N=\"$(nproc)\"").hits(&RULE, Warning, "$(nproc)");
         case("export N='$(nproc)' M=$((1 + 2)) # `x`").spares(&RULE);
+        assert_snapshot(&RULE);
     }
 }

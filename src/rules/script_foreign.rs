@@ -54,5 +54,6 @@ mod tests {
         case("50-vendor.sh", "curl x").hits(&RULE, Warning, "50-vendor.sh");
         case("50-vendor.sh", "export A=1").hits(&RULE, Note, "50-vendor.sh");
         case("91-environment.sh", "export A=1").spares(&RULE);
+        assert_snapshot(&RULE);
     }
 }

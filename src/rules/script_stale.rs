@@ -55,5 +55,6 @@ mod tests {
         case("91-environment.sh").hits(&RULE, Warning, "sets A");
         case("90-environment.sh").spares(&RULE);
         case("10-docker2singularity.sh").spares(&RULE);
+        assert_snapshot(&RULE);
     }
 }

@@ -36,5 +36,6 @@ mod tests {
     fn the_variable_turns_it_off() {
         Case::new().hits(&RULE, Note, "evaluates");
         Case::new().env(&["SINGULARITY_NO_EVAL=1"]).spares(&RULE);
+        assert_snapshot(&RULE);
     }
 }

@@ -62,5 +62,6 @@ mod tests {
         case("#!/bin/sh\r\n").hits(&RULE, Warning, "Windows");
         case("#!/bin/env python\n").files(Tar::new().program("bin/env", "")).hits(&RULE, Warning, "needs python");
         case("#!/bin/sh -e\n").spares(&RULE);
+        assert_snapshot(&RULE);
     }
 }

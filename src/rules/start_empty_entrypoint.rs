@@ -33,5 +33,6 @@ mod tests {
     fn an_empty_list_is_fine() {
         Case::new().config("Entrypoint", json!([""])).hits(&RULE, Error, "empty string");
         Case::new().config("Entrypoint", json!([])).spares(&RULE);
+        assert_snapshot(&RULE);
     }
 }

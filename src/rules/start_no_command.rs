@@ -38,5 +38,6 @@ mod tests {
     fn either_one_will_do() {
         Case::new().config("Cmd", json!(null)).hits(&RULE, Warning, "prints every variable");
         Case::new().config("Cmd", json!(null)).config("Entrypoint", json!(["sh"])).spares(&RULE);
+        assert_snapshot(&RULE);
     }
 }

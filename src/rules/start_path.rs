@@ -90,6 +90,7 @@ mod tests {
         );
         case("root/.bashrc", "source /venv/bin/activate").hits(&RULE, Warning, "neither");
         case("root/.bashrc", "conda activate ml").hits(&RULE, Warning, "/opt/conda/envs/ml/bin");
+        assert_snapshot(&RULE);
     }
 
     #[test]
@@ -99,6 +100,7 @@ mod tests {
             Warning,
             "puts /venv/bin on LD_LIBRARY_PATH",
         );
+        assert_snapshot(&RULE);
     }
 
     #[test]

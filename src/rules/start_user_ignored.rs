@@ -31,5 +31,6 @@ mod tests {
     fn root_is_not_worth_a_note() {
         Case::new().config("User", json!("app")).hits(&RULE, Note, "USER app");
         Case::new().config("User", json!("0:0")).spares(&RULE);
+        assert_snapshot(&RULE);
     }
 }

@@ -33,5 +33,6 @@ mod tests {
     fn names_the_volume() {
         Case::new().config("Volumes", json!({"/data": {}})).hits(&RULE, Note, "/data");
         Case::new().config("Volumes", json!(null)).spares(&RULE);
+        assert_snapshot(&RULE);
     }
 }

@@ -60,5 +60,6 @@ mod tests {
         for cmd in [json!(["sh", "/app/main.py"]), json!(["sh"]), json!(["sh", "-c", "cd /app && sh main.py"])] {
             case(cmd).spares(&RULE);
         }
+        assert_snapshot(&RULE);
     }
 }

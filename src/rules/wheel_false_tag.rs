@@ -65,6 +65,7 @@ mod tests {
             "built for glibc",
         );
         Case::wheel(needing("libamdhip64.so.6", "hip_6.0")).spares(&RULE);
+        assert_snapshot(&RULE);
     }
 
     #[test]

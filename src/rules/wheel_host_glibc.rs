@@ -98,5 +98,6 @@ mod tests {
             "GLIBCXX_3.4.26",
         );
         Case::wheel(dist()).site("glibc = '2.29'").spares(&RULE);
+        assert_snapshot(&RULE);
     }
 }

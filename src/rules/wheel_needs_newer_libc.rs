@@ -65,5 +65,6 @@ mod tests {
         );
         Case::new().python().package(needing("libstdc++.so.6", "GLIBCXX_3.4.26")).hits(&RULE, Error, "symbols: symbol");
         Case::new().python().package(needing("libc.so.6", "GLIBC_2.28")).site("glibc = '2.17'").spares(&RULE);
+        assert_snapshot(&RULE);
     }
 }

@@ -68,5 +68,6 @@ mod tests {
         case("np/a.so", "cp39-cp39").hits(&RULE, Error, "cp39");
         case("np/a.abi3.so", "cp38-abi3").spares(&RULE);
         case("np/a.cpython-311-x86_64-linux-gnu.so", "cp311-cp311").spares(&RULE);
+        assert_snapshot(&RULE);
     }
 }

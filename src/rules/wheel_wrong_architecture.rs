@@ -65,5 +65,6 @@ mod tests {
             .site("architecture = 'amd64'")
             .hits(&RULE, Error, "aarch64");
         Case::wheel(Dist::new("np", "1").binary("np/a.so", &arm)).spares(&RULE);
+        assert_snapshot(&RULE);
     }
 }

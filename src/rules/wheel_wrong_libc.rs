@@ -59,5 +59,6 @@ mod tests {
         Case::new().musl_python().package(needing("libc.so.6", "GLIBC_2.17")).hits(&RULE, Error, "built for glibc");
         Case::wheel(musl()).site("glibc = '2.28'").hits(&RULE, Error, "musl");
         Case::new().musl_python().package(musl()).spares(&RULE);
+        assert_snapshot(&RULE);
     }
 }

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::support::images::*;
 use crate::support::python::{glibc_python, needing};
-use crate::support::workspace::{Workspace, contains};
+use crate::support::workspace::{Workspace, contains, unpacked};
 use crate::support::{quiet_image, sample};
 
 /// The manifest and config of an OCI layout.
@@ -170,7 +170,9 @@ fn a_secret_is_in_no_report_and_no_output() {
             );
         }
     }
-    assert!(["out.tar", "out.sif", "out.def"].iter().all(|output| !contains(&work.read(output), &secret[..12])));
+    assert!(
+        ["out.tar", "out.sif", "out.def"].iter().all(|output| !contains(&unpacked(&work.read(output)), &secret[..12]))
+    );
     assert!(work.faults("out.sif").is_empty() && work.faults("out.tar").is_empty());
     assert!(work.faults("out.def").contains(&"env-secret".to_owned()), "a build still embeds the original config");
 }

@@ -12,6 +12,7 @@ mod generated;
 mod limits;
 mod mock_registry;
 mod no_loss;
+mod pinned;
 mod registry;
 mod reports;
 mod sif;

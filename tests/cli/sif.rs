@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::support::images::*;
-use crate::support::workspace::{Workspace, contains};
+use crate::support::workspace::{Workspace, contains, unpacked};
 use crate::support::{quiet_image, sample};
 
 /// Where the descriptor table starts, and the size of a descriptor.
@@ -100,7 +100,10 @@ fn a_sandbox_is_repaired_and_keeps_its_own_scripts() {
         ["env-invalid-name", "env-secret"]
     );
     work.run("fix box -o out.sif --fail-on warning").exits(0);
-    let sif = work.read("out.sif");
+    let sif = unpacked(&work.read("out.sif"));
+    assert!(
+        contains(&sif, "The runtime binds the host") && !contains(&work.read("out.sif"), "The runtime binds the host")
+    );
     assert!(
         ["KEPT='1'", "MINE=$KEPT", "echo my own", "\"team\":\"qm\"", "echo plotting"]
             .iter()

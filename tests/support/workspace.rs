@@ -141,3 +141,17 @@ impl Workspace {
 pub fn contains(bytes: &[u8], part: impl AsRef<[u8]>) -> bool {
     memchr::memmem::find(bytes, part.as_ref()).is_some()
 }
+
+/// A file's bytes, followed by every zlib block in it, inflated. That shows all that a SIF holds, whether or not a
+/// name still leads to it.
+pub fn unpacked(file: &[u8]) -> Vec<u8> {
+    let mut all = file.to_vec();
+    let mut block = vec![0; 1 << 17];
+    let mut decompressor = libdeflater::Decompressor::new();
+    for start in memchr::memchr_iter(0x78, file) {
+        if let Ok(length) = decompressor.zlib_decompress(&file[start..], &mut block) {
+            all.extend(&block[..length]);
+        }
+    }
+    all
+}
