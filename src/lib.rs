@@ -15,66 +15,49 @@
 #![cfg_attr(not(test), warn(clippy::unwrap_used))]
 
 mod analysis;
-mod batch;
-mod blob;
 mod cli;
-mod definition;
-mod edit;
-mod engine;
-mod error;
-mod facts;
-mod finding;
-#[cfg(any(fuzzing, test))]
-#[doc(hidden)]
-pub mod fuzz;
+mod common;
+mod formats;
 mod image;
-mod job;
-mod launcher;
-mod layer;
-mod limits;
-mod options;
+mod input;
+mod model;
 mod output;
-mod plan;
-mod process_limits;
-mod report;
-mod resources;
-mod rootfs;
+mod pipeline;
+mod repair;
 mod rules;
-mod scan;
-mod shell;
-mod site;
-mod source;
-mod subject;
+mod target;
 #[cfg(test)]
 mod testing;
-mod text;
-mod version;
 
 use std::path::Path;
 
 /// The command itself, which is no part of the library's interface.
 #[doc(hidden)]
 pub use cli::main as run_command_line;
-pub use error::Error;
-pub use finding::{Finding, Fix, Severity};
-pub use options::{FixOptions, Options, OutputFormat, SifCompression};
-pub use report::inventory::{Inventory, PackageInfo, PythonInfo};
-pub use report::{Change, Output, Report, RunCommand, Verdict};
-pub use rules::Rule;
+pub use common::error::Error;
+pub use model::finding::{Finding, Fix, Severity};
+pub use model::inventory::{Inventory, PackageInfo, PythonInfo};
+pub use model::output::{Output, OutputFormat, SifCompression};
+pub use model::report::{Change, Report, RunCommand, Verdict};
+#[cfg(fuzzing)]
+#[doc(hidden)]
+pub use pipeline::fuzz;
+pub use pipeline::options::{FixOptions, Options};
+pub use rules::rule::Rule;
 
 /// Reports what will go wrong with one input: a file, a folder, `-`, or a `docker://` reference.
 pub fn check(input: impl AsRef<Path>, options: &Options) -> Result<Report, Error> {
-    job::Job::new(options)?.check(input.as_ref())
+    pipeline::check::check(&pipeline::job::Job::new(options)?, input.as_ref())
 }
 
 /// Writes a repaired image, SIF or definition file, and reports the changes and what remains.
 ///
 /// The output appears whole or not at all.
 pub fn fix(input: impl AsRef<Path>, output: impl AsRef<Path>, options: &FixOptions) -> Result<Report, Error> {
-    job::Fixer::new(options)?.fix(input.as_ref(), output.as_ref(), options.force)
+    pipeline::fix::Fixer::new(options)?.fix(input.as_ref(), output.as_ref(), options.force)
 }
 
 /// Every rule.
 pub fn rules() -> &'static [Rule] {
-    rules::ALL
+    rules::catalogue::ALL
 }

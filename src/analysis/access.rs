@@ -3,10 +3,13 @@
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
-use super::Context;
+use super::context::Context;
+use super::index::Index;
 use super::needs::{Extent, Need};
-use crate::facts::Facts;
-use crate::rootfs::{Id, Inode, Kind, Rootfs};
+use super::secrets::credential::Credential;
+use super::startup::script::Script;
+use crate::formats::elf::parse::Elf;
+use crate::image::rootfs::tree::{Id, Inode, Rootfs};
 
 const PRIVATE_FOLDERS: [&str; 7] = [".ssh", ".gnupg", ".aws", ".azure", ".kube", ".docker", "gcloud"];
 const PRIVATE_WORDS: [&str; 7] = ["secret", "secrets", "credentials", "token", "password", "env", "history"];
@@ -32,25 +35,11 @@ pub struct Obstacle {
     pub opening: Opening,
 }
 
-/// The bits that others lack to use this as its owner may.
-pub fn missing_access(inode: &Inode) -> u16 {
-    let mode = inode.meta.mode;
-    let wanted = match inode.kind {
-        Kind::Directory(_) => 0o555,
-        Kind::File { .. } if mode & 0o111 != 0 => 0o555,
-        Kind::File { .. } => 0o444,
-        _ => return 0,
-    };
-    let is_open = wanted & 0o007 & !mode == 0 && mode & 0o400 != 0;
-    if is_open { 0 } else { wanted & !mode }
-}
-
 fn is_code(path: &Path, inode: &Inode) -> bool {
     let has_code_ending = path.extension().is_some_and(|ending| CODE_ENDINGS.iter().any(|known| ending == *known));
     let is_metadata =
         path.parent().and_then(Path::extension).is_some_and(|end| end == "dist-info" || end == "egg-info");
-    inode.file_size().is_some()
-        && (has_code_ending || is_metadata || matches!(inode.facts(), Some(Facts::Elf(_) | Facts::Script(_))))
+    inode.file_size().is_some() && (has_code_ending || is_metadata || inode.has::<Elf>() || inode.has::<Script>())
 }
 
 fn is_private_folder(path: &Path) -> bool {
@@ -70,7 +59,7 @@ fn has_private_name(path: &Path, inode: &Inode) -> bool {
 }
 
 fn is_credential(inode: &Inode) -> bool {
-    matches!(inode.facts(), Some(Facts::Credential { .. }))
+    inode.has::<Credential>()
 }
 
 /// Whether any file at or below a path passes the test.
@@ -120,7 +109,7 @@ pub fn obstacles(context: &Context, need: &Need) -> Vec<Obstacle> {
 
 fn obstacles_inside(context: &Context, need: &Need, real: &Path) -> Vec<Obstacle> {
     let rootfs = context.rootfs;
-    let mut closed = context.index().private_under(real);
+    let mut closed = Index::of(context).private_under(real);
     if need.extent == Extent::Itself {
         closed = &closed[..usize::from(closed.first().is_some_and(|(path, _)| path == real))];
     }

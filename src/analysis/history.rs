@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
 
+use super::context::Context;
 use super::secrets::REMOVED;
-use crate::facts::Facts;
-use crate::subject::Subject;
+use super::secrets::credential::Credential;
+use crate::image::Image;
 
 /// The config's history, indexed once so that any number of findings can look their step up.
 pub struct History {
@@ -18,14 +19,19 @@ pub struct History {
 }
 
 impl History {
-    pub fn of(subject: &Subject) -> Self {
+    pub fn of<'c>(context: &'c Context) -> &'c Self {
+        context.remember(Self::index)
+    }
+
+    fn index(context: &Context) -> Self {
+        let image = context.image;
         let mut history = Self {
             steps: Vec::new(),
             of_layer: Vec::new(),
             of_variable: HashMap::new(),
             with_credentials: BTreeMap::new(),
         };
-        for (index, (step, has_layer)) in subject.source.config.history().into_iter().enumerate() {
+        for (index, (step, has_layer)) in image.config.history().into_iter().enumerate() {
             history.steps.push(step.into());
             if has_layer {
                 history.of_layer.push(index);
@@ -36,17 +42,17 @@ impl History {
                 }
             }
         }
-        if history.of_layer.len() != subject.source.layers.len() {
+        if history.of_layer.len() != image.source.layers().len() {
             history.of_layer.clear();
         }
-        history.find_credential_steps(subject);
+        history.find_credential_steps(image);
         history
     }
 
-    fn find_credential_steps(&mut self, subject: &Subject) {
+    fn find_credential_steps(&mut self, image: &Image) {
         let mut by_name = BTreeMap::new();
-        for (_, inode) in subject.rootfs.all_inodes() {
-            let Some(Facts::Credential { path, .. }) = inode.facts() else { continue };
+        for (_, inode) in image.rootfs.all_inodes() {
+            let Some(Credential { path, .. }) = inode.fact() else { continue };
             match inode.layer.and_then(|layer| self.of_layer.get(layer as usize)) {
                 Some(&step) => drop(self.with_credentials.insert(step, path.clone())),
                 None => drop(by_name.insert(path.file_name().unwrap_or_default().to_string_lossy(), path)),

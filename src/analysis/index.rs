@@ -4,10 +4,12 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::access::missing_access;
-use crate::facts::Facts;
-use crate::facts::elf::Elf;
-use crate::rootfs::{Id, Rootfs};
+use super::context::Context;
+use super::secrets::credential::Credential;
+use crate::formats::elf::parse::Elf;
+use crate::image::rootfs::tree::{Id, Rootfs};
+use crate::input::inspect::facts::{Facts, Unreadable};
+use crate::input::inspect::wheel::Wheel;
 
 /// Package managers keep unpacked copies here that nothing imports.
 const CACHES: [&str; 4] = ["/.cache/uv/", "/.cache/pip/", "/.cache/bazel/", "/.cache/rattler/"];
@@ -24,7 +26,7 @@ pub struct Binary {
 impl Binary {
     pub fn at(rootfs: &Rootfs, path: &Path) -> Option<Self> {
         let id = rootfs.find(path)?;
-        Some(Self { path: path.into(), id, elf: rootfs[id].elf()?.clone() })
+        Some(Self { path: path.into(), id, elf: rootfs[id].facts()?.shared()? })
     }
 }
 
@@ -57,18 +59,21 @@ fn is_in_a_cache(rootfs: &Rootfs, path: &Path) -> bool {
 }
 
 impl Index {
-    pub fn of(rootfs: &Rootfs) -> Self {
+    pub fn of<'c>(context: &'c Context) -> &'c Self {
+        context.remember(Self::build)
+    }
+
+    fn build(context: &Context) -> Self {
+        let rootfs = context.rootfs;
         let mut index = Self::default();
         rootfs.walk_all(|path, id| {
             let (inode, name) = (&rootfs[id], path.file_name().unwrap_or_default().to_string_lossy());
             let in_use = || !is_in_a_cache(rootfs, path);
-            match inode.facts() {
-                Some(Facts::Elf(elf)) => index.add_binary(Binary { path: path.into(), id, elf: elf.clone() }),
-                Some(Facts::Wheel(_)) if !in_use() => {}
-                Some(Facts::Wheel(_) | Facts::Unreadable(_) | Facts::Credential { .. }) => {
-                    index.notable.push((path.into(), id))
-                }
-                _ => {}
+            if let Some(elf) = inode.facts().and_then(Facts::shared) {
+                index.add_binary(Binary { path: path.into(), id, elf });
+            }
+            if (inode.has::<Wheel>() && in_use()) || inode.has::<Unreadable>() || inode.has::<Credential>() {
+                index.notable.push((path.into(), id));
             }
             if inode.is_directory() {
                 let site = if name.ends_with(".dist-info") {
@@ -86,7 +91,7 @@ impl Index {
                     .extend(site.filter(|site| is_named_site && is_outermost(site) && in_use()).map(Path::to_owned));
             } else if name.contains(".so") && name.starts_with("l") && in_use() {
                 index.libraries.entry(name.into_owned()).or_default().push(path.into());
-            } else if super::python::is_interpreter_name(&name)
+            } else if is_interpreter_name(&name)
                 && path.parent().is_some_and(|folder| folder.ends_with("bin"))
                 && in_use()
             {
@@ -95,7 +100,7 @@ impl Index {
             if inode.file_size().is_some() && inode.meta.mode & 0o6000 != 0 {
                 index.privileged.push((path.into(), id));
             }
-            if missing_access(inode) != 0 {
+            if inode.missing_access() != 0 {
                 index.private.push((path.into(), id));
             }
         });
@@ -129,4 +134,9 @@ impl Index {
 fn under<'a, T>(sorted: &'a [T], path_of: impl Fn(&T) -> &PathBuf, folder: &Path) -> &'a [T] {
     let from = &sorted[sorted.partition_point(|item| path_of(item).as_path() < folder)..];
     &from[..from.partition_point(|item| path_of(item).starts_with(folder))]
+}
+
+pub fn is_interpreter_name(name: &str) -> bool {
+    name.strip_prefix("python")
+        .is_some_and(|rest| rest.trim_end_matches('t').bytes().all(|byte| byte.is_ascii_digit() || byte == b'.'))
 }

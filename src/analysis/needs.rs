@@ -3,8 +3,12 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use super::Context;
-use crate::rootfs::Rootfs;
+use super::context::Context;
+use super::loading::Loading;
+use super::python::interpreters::Python;
+use super::startup::environment::Environment;
+use super::startup::trace::Startup;
+use crate::image::rootfs::tree::Rootfs;
 
 /// A distribution closes some of its own files on purpose, so only the folder itself counts as needed.
 const SYSTEM_FOLDERS: [&str; 18] = [
@@ -53,6 +57,10 @@ pub struct Need {
 }
 
 impl Need {
+    pub fn all<'c>(context: &'c Context) -> &'c [Self] {
+        context.remember(collect).as_slice()
+    }
+
     fn new(path: &Path, extent: Extent, reason: &str) -> Self {
         Self { path: path.into(), extent, reason: reason.into(), is_vital: false, is_mention: false }
     }
@@ -63,7 +71,7 @@ struct Collector<'a> {
     needs: Vec<Need>,
 }
 
-pub fn collect(context: &Context) -> Vec<Need> {
+fn collect(context: &Context) -> Vec<Need> {
     let mut collector = Collector { context, needs: Vec::new() };
     collector.add_command();
     collector.add_search_paths();
@@ -98,7 +106,7 @@ impl Collector<'_> {
     }
 
     fn add_command(&mut self) {
-        let startup = self.context.startup();
+        let startup = Startup::of(self.context);
         for file in &startup.files {
             self.add(Need {
                 is_vital: startup.programs.contains(file),
@@ -117,7 +125,7 @@ impl Collector<'_> {
 
     fn add_search_paths(&mut self) {
         let rootfs = self.context.rootfs;
-        let environment = self.context.environment();
+        let environment = Environment::of(self.context);
         for (variable, extent) in
             [("PATH", Extent::Children), ("LD_LIBRARY_PATH", Extent::Children), ("PYTHONPATH", Extent::Tree)]
         {
@@ -134,7 +142,7 @@ impl Collector<'_> {
                 }
             }
         }
-        for addition in &self.context.startup().path_additions {
+        for addition in &Startup::of(self.context).path_additions {
             if !addition.is_from_profile {
                 self.add(Need::new(&addition.folder, Extent::Children, "the entrypoint's PATH"));
             }
@@ -142,7 +150,7 @@ impl Collector<'_> {
     }
 
     fn add_pythons(&mut self) {
-        for python in self.context.pythons().iter().filter(|python| python.is_used) {
+        for python in Python::all(self.context).iter().filter(|python| python.is_used) {
             self.add(Need::new(&python.command, Extent::Itself, "Python"));
             self.add(Need::new(&python.prefix.join("pyvenv.cfg"), Extent::Itself, "Python"));
             if let Some(folder) = python.standard_library(self.context.rootfs) {
@@ -160,12 +168,12 @@ impl Collector<'_> {
 
     fn add_libraries(&mut self) {
         let context = self.context;
-        for (variable, library) in context.environment().named_libraries() {
+        for (variable, library) in Environment::of(context).named_libraries() {
             self.add(Need::new(Path::new(library), Extent::Itself, variable));
         }
-        let unused = context.pythons().iter().filter(|python| !python.is_used && python.prefix.iter().count() > 2);
+        let unused = Python::all(context).iter().filter(|python| !python.is_used && python.prefix.iter().count() > 2);
         let unused_prefixes: HashSet<&Path> = unused.map(|python| python.prefix.as_path()).collect();
-        for (binary, _) in context.loading().loaded.values() {
+        for (binary, _) in Loading::of(context).loaded.values() {
             if !binary.path.ancestors().any(|folder| unused_prefixes.contains(folder)) {
                 self.add(Need::new(&binary.path, Extent::Itself, "the loader"));
             }
@@ -173,7 +181,7 @@ impl Collector<'_> {
     }
 
     fn add_mentions(&mut self) {
-        for (name, value) in self.context.environment().iter() {
+        for (name, value) in Environment::of(self.context).iter() {
             let path = Path::new(value);
             let is_whole_home = matches!(name, "HOME" | "PWD" | "OLDPWD") || path == Path::new("/root");
             let is_settings_folder = path.ends_with(".cache") || path.ends_with(".config");

@@ -6,11 +6,13 @@ use std::path::PathBuf;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 
-use super::Status;
 use super::console::Console;
-use crate::finding::Severity;
-use crate::options::{FixOptions, Options, OutputFormat, SifCompression};
-use crate::report::{Format, Report};
+use super::status::Status;
+use crate::model::finding::Severity;
+use crate::model::output::{OutputFormat, SifCompression};
+use crate::model::report::Report;
+use crate::output::report::Format;
+use crate::pipeline::options::{FixOptions, Options};
 
 /// A flag whose values are words for the variants of a type that need not know about clap.
 fn one_of<T: Copy + Send + Sync + 'static, const N: usize>(

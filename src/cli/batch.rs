@@ -2,14 +2,16 @@
 
 use std::path::PathBuf;
 
-use super::Status;
 use super::args::{Common, Repairs, Reporting};
 use super::console::Console;
-use crate::batch::shard::Shard;
-use crate::batch::{Batch, list, made_from};
-use crate::error::{Doing, Result};
-use crate::options::OutputFormat;
-use crate::{report, text};
+use super::status::Status;
+use crate::common::error::{Result, ResultExt};
+use crate::common::text;
+use crate::model::output::OutputFormat;
+use crate::output::report;
+use crate::pipeline::batch::shard::Shard;
+use crate::pipeline::batch::{Batch, list, made_from};
+use crate::rules::catalogue::pages;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -33,7 +35,7 @@ pub(super) fn run(args: &Args, console: &Console) -> Result<Status> {
     let mut options = args.repairs.options(args.common.options(console));
     let format = *options.format.get_or_insert(OutputFormat::Sif);
     let items = list::parse(&read_list(args)?, format, |output| made_from(&args.out_dir, output))
-        .doing(|| args.list.display())?;
+        .with_context(|| args.list.display())?;
     let shard = args
         .shard
         .map_or_else(|| Shard::of_slurm_task(|name| options.common.environment.get(name)?.parse().ok()), Ok)?;
@@ -45,7 +47,7 @@ pub(super) fn run(args: &Args, console: &Console) -> Result<Status> {
         outcome.report.error.iter().for_each(|error| console.error(error));
         if args.reporting.is_text() {
             let in_full = if args.reporting.verbose {
-                report::render(std::slice::from_ref(&outcome.report), args.reporting.format())
+                report::render(std::slice::from_ref(&outcome.report), args.reporting.format(), &pages())
             } else {
                 String::new()
             };
@@ -70,14 +72,14 @@ pub(super) fn run(args: &Args, console: &Console) -> Result<Status> {
     console.print(&if args.reporting.is_text() {
         totals
     } else {
-        report::render(&reports, args.reporting.format())
+        report::render(&reports, args.reporting.format(), &pages())
     })?;
     Ok(args.reporting.status(&reports))
 }
 
 fn read_list(args: &Args) -> Result<String> {
     if args.list.as_os_str() != "-" {
-        return text::read_typed_file(&args.list);
+        return text::read_text_file(&args.list);
     }
-    text::read_typed(std::io::stdin()).doing(|| "cannot read the list")
+    text::read_text(std::io::stdin()).with_context(|| "cannot read the list")
 }

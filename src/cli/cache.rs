@@ -2,11 +2,11 @@
 
 use super::args::process_environment;
 use super::console::Console;
-use crate::error::Result;
-use crate::resources::Resources;
-use crate::source::registry::Settings;
-use crate::source::registry::cache::Cache;
-use crate::text::{count, size};
+use crate::common::error::Result;
+use crate::common::resources::Resources;
+use crate::common::text::{count, size};
+use crate::input::registry::cache::Cache;
+use crate::input::registry::settings::Settings;
 
 #[derive(clap::Subcommand)]
 pub enum Command {

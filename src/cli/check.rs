@@ -2,13 +2,16 @@
 
 use std::path::PathBuf;
 
-use super::Status;
 use super::args::{Common, Reporting};
 use super::console::Console;
-use crate::error::Result;
-use crate::job::Job;
-use crate::report::{self, Report};
-use crate::source::input;
+use super::status::Status;
+use crate::common::error::Result;
+use crate::input::search::expand;
+use crate::output::report;
+use crate::pipeline::check::check;
+use crate::pipeline::job::Job;
+use crate::pipeline::report::of_failure;
+use crate::rules::catalogue::pages;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -23,22 +26,23 @@ pub struct Args {
 
 pub(super) fn run(args: &Args, console: &Console) -> Result<Status> {
     let (job, format) = (Job::new(&args.common.options(console))?, args.reporting.format());
-    let inputs: Vec<PathBuf> = args.inputs.iter().flat_map(|typed| input::expand(typed)).collect();
+    let inputs: Vec<PathBuf> = args.inputs.iter().flat_map(|typed| expand(typed)).collect();
     let mut reports = Vec::new();
     for input in &inputs {
-        let report = job.check(input).unwrap_or_else(|error| {
+        let report = check(&job, input).unwrap_or_else(|error| {
             console.error(&error.to_string());
-            Report::failed(&input.to_string_lossy(), &error)
+            of_failure(&input.to_string_lossy(), &error)
         });
         if args.reporting.is_text() && report.error.is_none() {
             console.print(
-                &(report::render(std::slice::from_ref(&report), format) + if inputs.len() > 1 { "\n" } else { "" }),
+                &(report::render(std::slice::from_ref(&report), format, &pages())
+                    + if inputs.len() > 1 { "\n" } else { "" }),
             )?;
         }
         reports.push(report);
     }
     if !args.reporting.is_text() {
-        console.print(&report::render(&reports, format))?;
+        console.print(&report::render(&reports, format, &pages()))?;
     } else if reports.len() > 1 {
         console.print(&reports.iter().map(|report| report::summary(report, "")).collect::<String>())?;
     }

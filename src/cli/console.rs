@@ -7,9 +7,9 @@ use anstyle::AnsiColor;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
 use crate::analysis::secrets::mask;
-use crate::error::{Doing, Result};
-use crate::resources::{Event, Progress};
-use crate::text::printable;
+use crate::common::error::{Result, ResultExt};
+use crate::common::resources::{Event, Progress};
+use crate::common::text::printable;
 
 /// Work that is over sooner needs no bar.
 const QUIET_START: Duration = Duration::from_millis(400);
@@ -57,7 +57,7 @@ impl Console {
         let mut stream = anstream::stdout().lock();
         match stream.write_all(text.as_bytes()).and_then(|()| stream.flush()) {
             Err(cause) if cause.kind() == ErrorKind::BrokenPipe => Ok(()),
-            other => other.doing(|| "cannot write to standard output"),
+            other => other.with_context(|| "cannot write to standard output"),
         }
     }
 

@@ -1,9 +1,10 @@
 //! `sifready explain`, which also generates `docs/rules.md`.
 
 use super::console::Console;
-use crate::engine::matching_rules;
-use crate::error::Result;
-use crate::rules::{ALL, Reads, Rule};
+use crate::common::error::Result;
+use crate::rules::catalogue::ALL;
+use crate::rules::engine::matching_rules;
+use crate::rules::rule::{Reads, Rule};
 
 #[derive(clap::Args)]
 pub struct Args {

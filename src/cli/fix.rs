@@ -2,12 +2,14 @@
 
 use std::path::PathBuf;
 
-use super::Status;
 use super::args::{Common, Repairs, Reporting};
 use super::console::Console;
-use crate::error::Result;
-use crate::options::FixOptions;
-use crate::report;
+use super::status::Status;
+use crate::common::error::Result;
+use crate::output::report;
+use crate::pipeline::fix::Fixer;
+use crate::pipeline::options::FixOptions;
+use crate::rules::catalogue::pages;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -29,7 +31,7 @@ pub struct Args {
 
 pub(super) fn run(args: &Args, console: &Console) -> Result<Status> {
     let options = FixOptions { dry_run: args.dry_run, ..args.repairs.options(args.common.options(console)) };
-    let reports = [crate::fix(&args.input, &args.output, &options)?];
-    console.print(&report::render(&reports, args.reporting.format()))?;
+    let reports = [Fixer::new(&options)?.fix(&args.input, &args.output, options.force)?];
+    console.print(&report::render(&reports, args.reporting.format(), &pages()))?;
     Ok(args.reporting.status(&reports))
 }

@@ -8,6 +8,7 @@ mod console;
 mod explain;
 mod fix;
 mod site;
+mod status;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -16,9 +17,10 @@ use clap::{CommandFactory, Parser, Subcommand};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::iterator::Signals;
 
-use crate::error::{Doing, Result};
+use crate::common::error::{Result, ResultExt};
 use crate::output::atomic;
 use console::Console;
+use status::Status;
 
 /// Makes a Docker image work under Apptainer and Singularity, and tells you before the upload whether it will run on
 /// your cluster
@@ -62,13 +64,6 @@ enum Command {
     Man { folder: PathBuf },
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Status {
-    Clean = 0,
-    Findings = 1,
-    Failed = 2,
-}
-
 /// Runs the command with the process's arguments.
 pub fn main() -> ExitCode {
     let (cli, console) = (Cli::parse(), Console::new());
@@ -99,7 +94,7 @@ fn run(command: Command, console: &Console) -> Result<Status> {
             console.print(&String::from_utf8_lossy(&script))?;
         }
         Command::Man { folder } => clap_mangen::generate_to(Cli::command(), &folder)
-            .doing(|| format!("cannot write to {}", folder.display()))?,
+            .with_context(|| format!("cannot write to {}", folder.display()))?,
     }
     Ok(Status::Clean)
 }

@@ -3,11 +3,12 @@
 use std::path::{Path, PathBuf};
 
 use super::console::Console;
-use crate::error::Result;
+use crate::common::error::Result;
+use crate::common::text::printable;
 use crate::output::atomic;
-use crate::site::probe::Machine;
-use crate::site::{BUILT_IN, Site};
-use crate::text::printable;
+use crate::rules::engine::load_checked_site;
+use crate::target::built_in::{BUILT_IN, load_site, profile_text};
+use crate::target::probe::Machine;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -36,17 +37,13 @@ pub enum Command {
 pub fn run(command: &Command, console: &Console) -> Result<()> {
     match command {
         Command::List => {
-            let row =
-                |(name, _): &(&str, &str)| Ok(format!("{name:10} {}\n", Site::load(Path::new(name))?.description));
+            let row = |(name, _): &(&str, &str)| Ok(format!("{name:10} {}\n", load_site(Path::new(name))?.description));
             console.print(&BUILT_IN.iter().map(row).collect::<Result<String>>()?)
         }
         Command::Show { site } => {
-            Site::load(site)?;
+            load_checked_site(site)?;
             console.print(
-                &Site::profile_text(site)?
-                    .lines()
-                    .map(|line| printable(&line.replace('\t', " ")) + "\n")
-                    .collect::<String>(),
+                &profile_text(site)?.lines().map(|line| printable(&line.replace('\t', " ")) + "\n").collect::<String>(),
             )
         }
         Command::Probe { name, output, force } => {

@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
+use crate::formats::shell::name::is_valid_name;
+
 /// One string of Env, split at its first `=`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct EnvEntry {
@@ -21,11 +23,6 @@ impl EnvEntry {
     pub fn raw(&self) -> String {
         self.value.as_ref().map_or_else(|| self.name.clone(), |value| format!("{}={value}", self.name))
     }
-}
-
-pub fn is_valid_name(name: &str) -> bool {
-    name.bytes().next().is_some_and(|first| !first.is_ascii_digit())
-        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
 }
 
 /// Entries in their order, which can also be found and removed by name without a search.

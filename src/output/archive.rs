@@ -11,19 +11,20 @@ use oci_spec::image::MediaType;
 use serde_json::{Value, json};
 
 use super::atomic::Partial;
-use super::{Request, Staged, launcher, repair_layer};
-use crate::blob::{Blob, read_fully};
-use crate::error::{Doing, Result, bail};
-use crate::image::digest::{Digest, Hasher, Hashing, digest_of_stream};
-use crate::image::platform::Platform;
-use crate::layer::compression::Compression;
-use crate::layer::{Content, Reported, Verified};
-use crate::options::OutputFormat;
-use crate::resources::{Event, Resources, in_parallel};
-use crate::site::Site;
-use crate::source::Form;
-use crate::subject::Subject;
-use crate::text::list;
+use super::repair_layer;
+use super::request::{OutputRequest, Staged};
+use crate::common::blob::{Blob, read_fully};
+use crate::common::error::{Result, ResultExt, bail};
+use crate::common::resources::{Event, Resources, in_parallel};
+use crate::common::text::list;
+use crate::formats::compression::Compression;
+use crate::formats::oci::digest::{Digest, Hasher, Hashing, digest_of_stream};
+use crate::formats::oci::platform::Platform;
+use crate::image::Image;
+use crate::image::launcher::paths::FOLDER;
+use crate::input::layer::{Reported, Storage, Verified};
+use crate::input::source::Form;
+use crate::model::output::OutputFormat;
 
 /// Each piece becomes a gzip member of its own, so that all cores can share one layer.
 const GZIP_PIECE_BYTES: usize = 2 << 20;
@@ -31,24 +32,17 @@ const GZIP_PIECE_BYTES: usize = 2 << 20;
 /// Files by name, each with the digest that it must still have when it is copied.
 type Members = BTreeMap<String, (Blob, Option<Digest>)>;
 
-pub fn write(request: Request, subject: &mut Subject, site: &Site, resources: &Resources) -> Result<Staged> {
+/// `keeps_zstd` says whether the target reads zstd layers.
+pub fn write(request: OutputRequest, image: &Image, keeps_zstd: bool, resources: &Resources) -> Result<Staged> {
     let mut files = Vec::new();
     if !request.dry_run {
-        files.push(stage(request, subject, site, resources)?);
+        files.push(stage(request, image, keeps_zstd, resources)?);
     }
-    let only_in_script = subject.env.exact().map(|(name, _)| name).filter(|name| !subject.env.is_in_config(name));
+    let only_in_script = image.env.exact().map(|(name, _)| name).filter(|name| !image.env.is_in_config(name));
     let notes = [
         (list(only_in_script, 8), "set by a script that only Apptainer and Singularity read, so Docker no longer sees"),
         (
-            list(
-                subject
-                    .rootfs
-                    .removed
-                    .iter()
-                    .filter(|path| !path.starts_with(crate::launcher::FOLDER))
-                    .map(|path| path.display()),
-                4,
-            ),
+            list(image.rootfs.removed.iter().filter(|path| !path.starts_with(FOLDER)).map(|path| path.display()), 4),
             "the original layers are kept, and still hold",
         ),
     ];
@@ -56,30 +50,30 @@ pub fn write(request: Request, subject: &mut Subject, site: &Site, resources: &R
     Ok(Staged { files, notes: notes.map(|(names, note)| format!("{note}: {names}")).collect() })
 }
 
-pub fn stage(request: Request, subject: &mut Subject, site: &Site, resources: &Resources) -> Result<Partial> {
-    ensure_no_whiteout_names(subject)?;
+pub fn stage(request: OutputRequest, image: &Image, keeps_zstd: bool, resources: &Resources) -> Result<Partial> {
+    ensure_no_whiteout_names(image)?;
     let is_folder = request.format == OutputFormat::Oci;
     let partial = if is_folder {
         Partial::folder(request.path, request.inputs)?
     } else {
         Partial::file(request.path, 0o666, request.inputs)?
     };
-    let members = members(subject, site, resources, !is_folder)?;
+    let members = members(image, keeps_zstd, resources, !is_folder)?;
     resources.progress.tell(Event::Stage { name: "writing", bytes: members.values().map(|(blob, _)| blob.size).sum() });
     let written = if is_folder {
         write_folder(&partial.path, &members, resources)
     } else {
         write_tar(&partial.file, &members, resources)
     };
-    written.doing(|| partial.cannot_write())?;
+    written.with_context(|| partial.cannot_write())?;
     Ok(partial)
 }
 
 /// A flat tar becomes a layer as it stands, and in a layer such a name deletes a file instead of being one.
-fn ensure_no_whiteout_names(subject: &Subject) -> Result<()> {
+fn ensure_no_whiteout_names(image: &Image) -> Result<()> {
     let mut found = None;
-    if subject.source.form == Form::Flat {
-        subject.rootfs.walk_all(|path, _| {
+    if image.source.form() == Form::Flat {
+        image.rootfs.walk_all(|path, _| {
             if path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b".wh.")) {
                 found = Some(path.to_owned());
             }
@@ -91,23 +85,23 @@ fn ensure_no_whiteout_names(subject: &Subject) -> Result<()> {
     }
 }
 
-fn members(subject: &mut Subject, site: &Site, resources: &Resources, is_docker_archive: bool) -> Result<Members> {
-    launcher::install_exact_values(subject)?;
-    let mut layers = readable_layers(subject, site, resources)?;
-    if let Some(blob) = repair_layer::write(subject, resources)? {
+fn members(image: &Image, keeps_zstd: bool, resources: &Resources, is_docker_archive: bool) -> Result<Members> {
+    let mut config = image.config.clone();
+    let mut layers = readable_layers(image, keeps_zstd, resources)?;
+    if let Some(blob) = repair_layer::write(image, resources)? {
         let digest = digest_of_stream(blob.reader(), None)?;
         layers.push((blob, Verified { diff_id: digest.clone(), digest, compression: Compression::None }));
-        subject.source.config.record_layer("sifready fix");
+        config.record_layer("sifready fix");
     }
-    let platform = subject.source.config.platform();
+    let platform = config.platform();
     if platform.os.is_empty() || platform.architecture.is_empty() {
-        let known = subject
+        let known = image
             .architecture()
             .map(|architecture| architecture.oci)
             .or(Some(&*platform.architecture).filter(|name| !name.is_empty()));
-        subject.source.config.set_platform(&Platform::linux(known.unwrap_or("amd64")));
+        config.set_platform(&Platform::linux(known.unwrap_or("amd64")));
     }
-    subject.source.config.set_diff_ids(&layers.iter().map(|(_, layer)| layer.diff_id.clone()).collect::<Vec<_>>());
+    config.set_diff_ids(&layers.iter().map(|(_, layer)| layer.diff_id.clone()).collect::<Vec<_>>());
     let mut members = Members::new();
     let mut add = |media_type: MediaType, blob: Blob, digest: &Digest| {
         let descriptor = json!({"mediaType": media_type, "digest": digest.to_string(), "size": blob.size});
@@ -121,7 +115,7 @@ fn members(subject: &mut Subject, site: &Site, resources: &Resources, is_docker_
     };
     let descriptors: Vec<Value> =
         layers.iter().map(|(blob, layer)| add(media_type(layer.compression), blob.clone(), &layer.digest)).collect();
-    let config = subject.source.config.bytes();
+    let config = config.bytes();
     let config_digest = Digest::of(&config);
     let config = add(MediaType::ImageConfig, Blob::of_bytes(config), &config_digest);
     let manifest =
@@ -129,7 +123,7 @@ fn members(subject: &mut Subject, site: &Site, resources: &Resources, is_docker_
             .to_string();
     let mut manifest =
         add(MediaType::ImageManifest, Blob::of_bytes(manifest.as_bytes()), &Digest::of(manifest.as_bytes()));
-    let name = subject.source.name.as_deref();
+    let name = image.source.name();
     let reference = name
         .filter(|name| name.contains([':', '/']))
         .and_then(|name| name.parse::<Reference>().ok())
@@ -159,20 +153,19 @@ fn members(subject: &mut Subject, site: &Site, resources: &Resources, is_docker_
 }
 
 /// The layers as they are, except those whose compression the target cannot read.
-fn readable_layers(subject: &Subject, site: &Site, resources: &Resources) -> Result<Vec<(Blob, Verified)>> {
-    let reads_zstd = site.runtime.as_ref().is_some_and(|runtime| runtime.reads_zstd_layers());
-    let blobs = subject
+fn readable_layers(image: &Image, keeps_zstd: bool, resources: &Resources) -> Result<Vec<(Blob, Verified)>> {
+    let blobs = image
         .source
-        .layers
+        .layers()
         .iter()
-        .filter_map(|layer| if let Content::Tar(blob) = &layer.content { Some(blob) } else { None });
+        .filter_map(|layer| if let Storage::Tar(blob) = &layer.content { Some(blob) } else { None });
     // One file for all, since an image may have more layers than a process has descriptors.
     let mut scratch = None;
     let mut layers = Vec::new();
-    for (blob, layer) in blobs.zip(&subject.verified) {
+    for (blob, layer) in blobs.zip(&image.verified) {
         let is_readable = match layer.compression {
             Compression::None | Compression::Gzip => true,
-            Compression::Zstd => reads_zstd,
+            Compression::Zstd => keeps_zstd,
             Compression::Xz | Compression::Bzip2 => false,
         };
         if is_readable {
@@ -185,8 +178,9 @@ fn readable_layers(subject: &Subject, site: &Site, resources: &Resources) -> Res
         };
         let recompressed = to_gzip(blob, layer, file, resources);
         layers.push(
-            recompressed
-                .doing(|| format!("cannot recompress a layer in {} (see --tmpdir)", resources.tmpdir.display()))?,
+            recompressed.with_context(|| {
+                format!("cannot recompress a layer in {} (see --tmpdir)", resources.tmpdir.display())
+            })?,
         );
     }
     Ok(layers)
@@ -204,7 +198,7 @@ fn to_gzip(blob: &Blob, layer: &Verified, scratch: &Arc<File>, resources: &Resou
     let compress = |piece: &&[u8]| {
         let mut compressor = libdeflater::Compressor::new(libdeflater::CompressionLvl::default());
         let mut member = vec![0; compressor.gzip_compress_bound(piece.len())];
-        let length = compressor.gzip_compress(piece, &mut member).doing(|| "gzip")?;
+        let length = compressor.gzip_compress(piece, &mut member).with_context(|| "gzip")?;
         member.truncate(length);
         Ok(member)
     };
@@ -233,7 +227,7 @@ fn copy(
         hasher: Hasher::new(digest.as_ref()),
     };
     to(&mut BufReader::with_capacity(1 << 20, &mut hashing))?;
-    hashing.hasher.finish().map(drop).doing(|| "the input changed while it was read")
+    hashing.hasher.finish().map(drop).with_context(|| "the input changed while it was read")
 }
 
 fn write_tar(file: &File, members: &Members, resources: &Resources) -> Result<()> {

@@ -10,7 +10,7 @@ use std::time::Duration;
 use rustix::process::Pid;
 
 use super::place::{already_exists, folder_of, widest_mode};
-use crate::error::{Doing, Result};
+use crate::common::error::{Result, ResultExt};
 
 const PARTIAL_ENDING: &str = ".partial";
 /// Whether another node's process lives cannot be asked, so its hidden file must lie untouched for this long.
@@ -62,7 +62,7 @@ impl Partial {
 
     pub fn with_bytes(destination: &Path, bytes: &[u8], inputs: &[PathBuf]) -> Result<Self> {
         let mut partial = Self::file(destination, 0o666, inputs)?;
-        partial.file.write_all(bytes).doing(|| partial.cannot_write())?;
+        partial.file.write_all(bytes).with_context(|| partial.cannot_write())?;
         Ok(partial)
     }
 
@@ -81,14 +81,14 @@ impl Partial {
         let (file, path) = make(tempfile::Builder::new().prefix(&own_prefix).suffix(PARTIAL_ENDING), folder)
             // The cause alone: the library's own message names the hidden file.
             .map_err(|cause| io::Error::from(cause.kind()))
-            .doing(|| format!("cannot write {}", destination.display()))?;
+            .with_context(|| format!("cannot write {}", destination.display()))?;
         registered.push(path.clone());
         drop(registered);
 
         // Speaks for this process where its id cannot be seen, as in another PID namespace.
         let _ = file.try_lock();
         let partial = Self { file, path, destination: destination.into() };
-        partial.narrow_mode(inputs).doing(|| partial.cannot_write())?;
+        partial.narrow_mode(inputs).with_context(|| partial.cannot_write())?;
         Ok(partial)
     }
 
@@ -119,7 +119,7 @@ impl Partial {
         if self.path.is_dir() {
             return Ok(());
         }
-        self.file.sync_all().doing(|| self.cannot_write())
+        self.file.sync_all().with_context(|| self.cannot_write())
     }
 
     pub fn commit(self, force: bool) -> Result<()> {
@@ -142,7 +142,7 @@ impl Partial {
             Err(cause) if matches!(cause.kind(), io::ErrorKind::AlreadyExists | io::ErrorKind::DirectoryNotEmpty) => {
                 Ok(false)
             }
-            Err(cause) => Err(cause).doing(|| self.cannot_write()),
+            Err(cause) => Err(cause).with_context(|| self.cannot_write()),
         }
     }
 }

@@ -5,7 +5,7 @@ use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use crate::error::{Doing, Error, Result, bail};
+use crate::common::error::{Error, Result, ResultExt, bail};
 
 const OWNER: u32 = 0o700;
 const GROUP: u32 = 0o070;
@@ -73,7 +73,7 @@ pub fn ensure_free(path: &Path, is_folder: bool, force: bool, inputs: &[PathBuf]
     if path.file_name().is_none_or(|name| name == "-") {
         bail!("{shown} is not a name for the output");
     }
-    folder_of(path).canonicalize().doing(|| format!("cannot write {shown}"))?;
+    folder_of(path).canonicalize().with_context(|| format!("cannot write {shown}"))?;
     if Protected::new(inputs).input_at(path).is_some() {
         bail!("the output {shown} is the input, or one is inside the other; choose another name");
     }

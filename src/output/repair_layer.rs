@@ -7,13 +7,13 @@ use std::path::{Path, PathBuf};
 
 use tar::{Builder, EntryType, Header};
 
-use crate::blob::Blob;
-use crate::error::{Doing, Result};
-use crate::layer::Meta;
-use crate::resources::Resources;
-use crate::rootfs::{Id, Kind};
-use crate::scan::reread;
-use crate::subject::Subject;
+use crate::common::blob::Blob;
+use crate::common::error::{Result, ResultExt};
+use crate::common::resources::Resources;
+use crate::formats::entry::Meta;
+use crate::image::Image;
+use crate::image::rootfs::tree::{Content, Id, Kind};
+use crate::input::scan::reread;
 
 pub fn header(kind: EntryType, mode: u16, size: u64) -> Header {
     let mut header = Header::new_gnu();
@@ -55,8 +55,8 @@ fn append(
 }
 
 /// Nothing where no file changed.
-pub fn write(subject: &Subject, resources: &Resources) -> Result<Option<Blob>> {
-    let rootfs = &subject.rootfs;
+pub fn write(image: &Image, resources: &Resources) -> Result<Option<Blob>> {
+    let rootfs = &image.rootfs;
     if rootfs.changed.is_empty() && rootfs.removed.is_empty() {
         return Ok(None);
     }
@@ -71,18 +71,18 @@ pub fn write(subject: &Subject, resources: &Resources) -> Result<Option<Blob>> {
             .filter_map(|path| Some((path.clone(), rootfs.find(path)?))),
     );
     let file = resources.scratch_file()?;
-    let written = write_entries(subject, &entries, &mut Builder::new(BufWriter::new(&file)), resources);
-    written.doing(|| format!("cannot write the repairs to {} (see --tmpdir)", resources.tmpdir.display()))?;
+    let written = write_entries(image, &entries, &mut Builder::new(BufWriter::new(&file)), resources);
+    written.with_context(|| format!("cannot write the repairs to {} (see --tmpdir)", resources.tmpdir.display()))?;
     Blob::of_file(file).map(Some)
 }
 
 fn write_entries(
-    subject: &Subject,
+    image: &Image,
     entries: &BTreeMap<PathBuf, Id>,
     builder: &mut Builder<impl Write>,
     resources: &Resources,
 ) -> Result<()> {
-    let rootfs = &subject.rootfs;
+    let rootfs = &image.rootfs;
     // A tar cannot change a mode alone, so such a file is read from its layer again, and its other names follow it.
     let (mut from_layers, mut further_names) = (HashMap::new(), Vec::new());
     for (path, &id) in entries {
@@ -92,17 +92,18 @@ fn write_entries(
                 append(builder, EntryType::Directory, path, meta, Payload::Bytes(0, &mut io::empty()))?
             }
             Kind::Symlink(target) => append(builder, EntryType::Symlink, path, meta, Payload::Link(target))?,
-            Kind::File { place: Some(place), .. } => match from_layers.entry(*place).or_insert((path, meta)).0 {
-                first if first != path => further_names.push((path, meta, first)),
-                _ => {}
-            },
-            Kind::File { size, .. } => append(
-                builder,
-                EntryType::Regular,
-                path,
-                meta,
-                Payload::Bytes(*size, &mut inode.bytes().unwrap_or_default()),
-            )?,
+            Kind::File { content: Content::Layer(place), .. } => {
+                match from_layers.entry(*place).or_insert((path, meta)).0 {
+                    first if first != path => further_names.push((path, meta, first)),
+                    _ => {}
+                }
+            }
+            Kind::File { size, content: Content::Memory { bytes, .. }, .. } => {
+                append(builder, EntryType::Regular, path, meta, Payload::Bytes(*size, &mut &bytes[..]))?
+            }
+            Kind::File { size, content: Content::Local(file), .. } => {
+                append(builder, EntryType::Regular, path, meta, Payload::Bytes(*size, &mut file.reader()))?
+            }
             Kind::Special(_) => {}
         }
     }
@@ -111,7 +112,7 @@ fn write_entries(
             path.with_file_name(OsString::from_iter([".wh.".as_ref(), path.file_name().unwrap_or_default()]));
         append(builder, EntryType::Regular, &whiteout, &Meta::with_mode(0o644), Payload::Bytes(0, &mut io::empty()))?;
     }
-    reread(&subject.source.layers, from_layers, resources, |(path, meta), size, body| {
+    reread(&image.source.layers(), from_layers, resources, |(path, meta), size, body| {
         Ok(append(builder, EntryType::Regular, path, meta, Payload::Bytes(size, body))?)
     })?;
     for (path, meta, first) in further_names {

@@ -3,17 +3,12 @@
 use std::fmt::Display;
 use std::path::PathBuf;
 
-use crate::analysis::Context;
-use crate::edit::Edit;
-use crate::finding::Severity;
-use crate::site::runtime::Affects;
-use crate::text::list;
-
-pub struct Repair {
-    pub description: String,
-    pub is_safe: bool,
-    pub edits: Vec<Edit>,
-}
+use crate::analysis::context::Context;
+use crate::common::text::list;
+use crate::model::finding::Severity;
+use crate::repair::edit::Edit;
+use crate::repair::plan::Offer;
+use crate::target::runtime::Affects;
 
 /// What to look up in the build history.
 pub enum Origin {
@@ -30,7 +25,7 @@ pub struct Fault {
     pub details: Vec<String>,
     pub affects: Option<Affects>,
     pub origin: Option<Origin>,
-    pub repair: Option<Repair>,
+    pub repair: Option<Offer>,
     pub advice: Option<String>,
 }
 
@@ -113,7 +108,7 @@ impl Fault {
 
     /// Offers to append the folders that are not there yet.
     pub fn add_to_library_path<'a>(self, context: &Context, folders: impl IntoIterator<Item = &'a str>) -> Self {
-        let known = context.subject.env.get("LD_LIBRARY_PATH").unwrap_or_default();
+        let known = context.image.env.get("LD_LIBRARY_PATH").unwrap_or_default();
         let new: Vec<&str> =
             folders.into_iter().filter(|folder| !known.split(':').any(|other| other == *folder)).collect();
         let edits = new.iter().map(|folder| Edit::AppendToPath { name: "LD_LIBRARY_PATH", folder: folder.to_string() });
@@ -122,7 +117,7 @@ impl Fault {
 
     pub fn repair(self, description: impl Display, is_safe: bool, edits: impl IntoIterator<Item = Edit>) -> Self {
         let edits: Vec<Edit> = edits.into_iter().collect();
-        let repair = (!edits.is_empty()).then(|| Repair { description: description.to_string(), is_safe, edits });
+        let repair = (!edits.is_empty()).then(|| Offer { description: description.to_string(), is_safe, edits });
         Self { repair, ..self }
     }
 }

@@ -5,11 +5,11 @@ use std::path::PathBuf;
 
 use super::search::Via;
 use crate::analysis::index::Binary;
-use crate::facts::elf::VersionNeed;
+use crate::formats::elf::parse::VersionNeed;
 
 /// A library in a process.
 #[derive(Clone)]
-pub struct Object {
+pub struct LoadedObject {
     pub binary: Binary,
     pub via: Via,
 }
@@ -65,7 +65,7 @@ impl Problems {
 /// same list, and share one of these.
 #[derive(Default)]
 pub struct Closure {
-    pub objects: Vec<Object>,
+    pub objects: Vec<LoadedObject>,
     /// By the name that it was asked for, and by its SONAME.
     by_name: HashMap<String, usize>,
     pub problems: Problems,
@@ -74,7 +74,7 @@ pub struct Closure {
 }
 
 impl Closure {
-    pub(super) fn add(&mut self, name: &str, object: Object) {
+    pub(super) fn add(&mut self, name: &str, object: LoadedObject) {
         let index = self.objects.len();
         self.by_name.insert(name.into(), index);
         if let Some(soname) = &object.binary.elf.soname {

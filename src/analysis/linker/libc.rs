@@ -3,12 +3,11 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use crate::analysis::Context;
 use crate::analysis::index::Binary;
-use crate::facts::elf::Elf;
-use crate::image::platform::Architecture;
-use crate::rootfs::Rootfs;
-use crate::version::{Version, split_symbol_version};
+use crate::common::version::{Version, split_symbol_version};
+use crate::formats::elf::parse::Elf;
+use crate::formats::oci::platform::Architecture;
+use crate::image::rootfs::tree::Rootfs;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Flavour {
@@ -45,37 +44,6 @@ pub struct Libc {
 }
 
 impl Libc {
-    pub fn of_image(context: &Context) -> Option<Self> {
-        let rootfs = context.rootfs;
-        let python = context.pythons().first().and_then(|python| python.interpreter.as_ref()).map(|binary| &binary.elf);
-        let by_program = python
-            .into_iter()
-            .chain(rootfs.get("/bin/sh").and_then(|shell| shell.elf()))
-            .find_map(|elf| Self::of_program(rootfs, elf));
-        by_program.or_else(|| {
-            let is_standard = |path: &&PathBuf| {
-                ["/lib", "/lib64", "/usr/lib", "/usr/lib64"].iter().any(|top| path.starts_with(top))
-                    && path.iter().count() <= 5
-            };
-            let musl = context
-                .index()
-                .libraries
-                .iter()
-                .filter(|(name, _)| name.starts_with("ld-musl-"))
-                .flat_map(|(_, paths)| paths);
-            let found = context
-                .index()
-                .copies_of("libc.so.6")
-                .iter()
-                .chain(musl)
-                .filter(is_standard)
-                .filter_map(|path| Self::at(rootfs, path));
-            let machine = context.subject.architecture().map(|architecture| architecture.elf_machine);
-            found
-                .min_by_key(|libc| (Some(libc.library.elf.machine) != machine, libc.flavour, libc.library.path.clone()))
-        })
-    }
-
     /// Nothing for a static program, or one whose loader is missing.
     pub fn of_program(rootfs: &Rootfs, program: &Elf) -> Option<Self> {
         let named = Path::new(program.interpreter.as_ref()?);
@@ -100,7 +68,7 @@ impl Libc {
             .find(|libc| libc.library.elf.can_load(program))
     }
 
-    fn at(rootfs: &Rootfs, path: &Path) -> Option<Self> {
+    pub fn at(rootfs: &Rootfs, path: &Path) -> Option<Self> {
         let library = Binary::at(rootfs, path)?;
         let stated = library.elf.libc_release.as_deref().and_then(Version::parse);
         if path.to_string_lossy().contains("ld-musl-") {

@@ -1,6 +1,7 @@
 //! The dynamic loader, replayed on the tree. It knows nothing of Python or any other language: it starts programs,
 //! and opens libraries in them.
 
+pub mod cache;
 mod closure;
 pub mod libc;
 mod search;
@@ -10,13 +11,16 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use super::Context;
-use super::index::Binary;
-use crate::rootfs::Id;
-pub use closure::{Closure, MissingLibrary, MissingVersion, Object, Problems};
+use super::context::Context;
+use super::index::{Binary, Index};
+use super::startup::environment::Environment;
+use super::startup::trace::Startup;
+use crate::image::rootfs::tree::Id;
 use libc::Libc;
 use search::{Folder, Found, OwnPaths, Search};
-pub use search::{LoaderCache, Via};
+
+pub use closure::{Closure, LoadedObject, MissingLibrary, MissingVersion, Problems};
+pub use search::Via;
 
 /// musl is all of these in one file.
 const PARTS_OF_MUSL: [&str; 7] = ["libc.", "libm.", "libdl.", "librt.", "libpthread.", "libutil.", "libxnet."];
@@ -53,22 +57,22 @@ pub struct Process<'a> {
 impl<'a> Process<'a> {
     /// A process with nothing in it yet but the loader and LD_PRELOAD. `program` may stand for any program that has
     /// the same loader, unless LD_LIBRARY_PATH uses `$ORIGIN`.
-    pub fn new(context: &'a Context<'a>, cache: &'a LoaderCache, libc: Libc, program: Option<&Binary>) -> Self {
+    pub fn new(context: &'a Context<'a>, libc: Libc, program: Option<&Binary>) -> Self {
         let rootfs = context.rootfs;
         let mut first = Closure::default();
         let loader = program.and_then(|program| program.elf.interpreter.as_deref());
-        let named = context.environment().named_libraries();
+        let named = Environment::of(context).named_libraries();
         // What a preloaded library needs itself is judged with the variable.
         let preloads = named.iter().filter(|(variable, _)| *variable == "LD_PRELOAD").map(|(_, path)| *path);
         for path in loader.into_iter().chain(preloads) {
             if let Some(binary) = Binary::at(rootfs, Path::new(path)) {
-                first.add(path, Object { binary, via: Via::Opened });
+                first.add(path, LoadedObject { binary, via: Via::Opened });
             }
         }
         let origin = program.map_or(Path::new("/"), |program| &program.path);
         Self {
             context,
-            search: Search::new(rootfs, cache, libc, &context.startup().library_path, origin),
+            search: Search::new(rootfs, libc, &Startup::of(context).library_path, origin),
             loaded: vec![Rc::new(first)],
             inherited: Vec::new(),
             preloadable: Vec::new(),
@@ -146,16 +150,16 @@ impl<'a> Process<'a> {
         paths: &OwnPaths,
         closure: &Closure,
         problems: &mut Problems,
-    ) -> Option<Object> {
+    ) -> Option<LoadedObject> {
         let is_musl_itself = self.search.is_musl() && PARTS_OF_MUSL.iter().any(|part| name.starts_with(part));
         if is_musl_itself || self.provider(name, closure).is_some() {
             return None;
         }
         let unusable = match self.search.find(name, requester, paths) {
-            Found::Library(binary, via) => return Some(Object { binary, via }),
+            Found::Library(binary, via) => return Some(LoadedObject { binary, via }),
             Found::NotALibrary(path) => Some(path),
             Found::Nothing => match self.preloadable(name, requester) {
-                Some(binary) => return Some(Object { binary, via: Via::Preloaded }),
+                Some(binary) => return Some(LoadedObject { binary, via: Via::Preloaded }),
                 None => None,
             },
         };
@@ -167,7 +171,7 @@ impl<'a> Process<'a> {
     fn preloadable(&self, name: &str, requester: &Binary) -> Option<Binary> {
         let is_usable =
             |binary: &&Binary| binary.elf.can_load(&requester.elf) && !binary.path.iter().any(|part| part == "stubs");
-        let index = self.context.index();
+        let index = Index::of(self.context);
         self.preloadable.iter().find_map(|folder| index.with_soname_under(name, folder).iter().find(is_usable).cloned())
     }
 

@@ -1,13 +1,12 @@
 //! Where the dynamic loader looks for a library, in glibc's order and in musl's.
 
-use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
+use super::cache::LoaderCache;
 use super::libc::{Flavour, Libc};
 use crate::analysis::index::Binary;
-use crate::facts::Facts;
-use crate::facts::elf::Elf;
-use crate::rootfs::{Id, Rootfs};
+use crate::formats::elf::parse::Elf;
+use crate::image::rootfs::tree::{Id, Rootfs};
 
 /// Every CPU of a present-day cluster has these levels.
 const HWCAPS: [&str; 2] = ["glibc-hwcaps/x86-64-v3", "glibc-hwcaps/x86-64-v2"];
@@ -48,25 +47,10 @@ pub struct OwnPaths {
     pub runpath: Vec<Folder>,
 }
 
-/// `/etc/ld.so.cache`, by library name.
-pub struct LoaderCache<'a>(HashMap<&'a str, Vec<&'a str>>);
-
-impl<'a> LoaderCache<'a> {
-    pub fn of(rootfs: &'a Rootfs) -> Self {
-        let mut by_name: HashMap<&str, Vec<&str>> = HashMap::new();
-        if let Some(Facts::LoaderCache(entries)) = rootfs.get("/etc/ld.so.cache").and_then(|inode| inode.facts()) {
-            for entry in entries {
-                by_name.entry(&entry.name).or_default().push(&entry.path);
-            }
-        }
-        Self(by_name)
-    }
-}
-
 /// The part of the search that is the same for every file in one process.
 pub struct Search<'a> {
     rootfs: &'a Rootfs,
-    cache: &'a LoaderCache<'a>,
+    cache: Option<&'a LoaderCache>,
     pub libc: Libc,
     library_path: Vec<Folder>,
     default_folders: Vec<Folder>,
@@ -74,8 +58,14 @@ pub struct Search<'a> {
 
 impl<'a> Search<'a> {
     /// `program` is what `$ORIGIN` means in LD_LIBRARY_PATH.
-    pub fn new(rootfs: &'a Rootfs, cache: &'a LoaderCache, libc: Libc, library_path: &str, program: &Path) -> Self {
-        let mut search = Self { rootfs, cache, libc, library_path: Vec::new(), default_folders: Vec::new() };
+    pub fn new(rootfs: &'a Rootfs, libc: Libc, library_path: &str, program: &Path) -> Self {
+        let mut search = Self {
+            rootfs,
+            cache: LoaderCache::of(rootfs),
+            libc,
+            library_path: Vec::new(),
+            default_folders: Vec::new(),
+        };
         search.library_path = search.folders(&library_path.replace(';', ":"), program);
         search.default_folders =
             search.libc.default_folders.iter().filter_map(|path| search.folder(path.clone())).collect();
@@ -125,7 +115,7 @@ impl<'a> Search<'a> {
     }
 
     fn in_cache(&self, name: &str, requester: &Elf) -> Option<Found> {
-        self.cache.0.get(name)?.iter().find_map(|path| self.try_file(path.into(), requester, Via::Cache))
+        self.cache?.paths_of(name).iter().find_map(|path| self.try_file(path.into(), requester, Via::Cache))
     }
 
     fn in_folder(&self, folder: &Folder, name: &str, requester: &Elf, via: Via) -> Option<Found> {

@@ -1,19 +1,22 @@
 //! Finds secrets in an image's metadata, and masks them in text.
 
+pub mod credential;
 mod recognise;
-mod redact;
-mod spellings;
-mod texts;
+pub mod spellings;
+pub mod texts;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::error::Result;
-use crate::subject::Subject;
-pub use recognise::{Match, without_url_logins};
-pub use redact::{REMOVED, redact};
+use super::context::Context;
+use crate::common::error::Result;
 use spellings::Spellings;
+
+pub use recognise::{Match, without_url_logins};
+
 pub use texts::Place;
 
+/// What stands where a secret was, in an output.
+pub const REMOVED: &str = "[removed]";
 const MASK: &str = "[masked]";
 
 /// One secret value, with everywhere that it stands.
@@ -28,6 +31,10 @@ pub struct Secret {
 }
 
 impl Secret {
+    pub fn all<'c>(context: &'c Context) -> &'c [Self] {
+        context.remember(find).as_slice()
+    }
+
     pub fn name(&self) -> &str {
         &self.matches[0].name
     }
@@ -45,8 +52,8 @@ impl Secret {
     }
 }
 
-pub fn find(subject: &Subject) -> Vec<Secret> {
-    let texts = texts::of(subject);
+fn find(context: &Context) -> Vec<Secret> {
+    let texts = texts::of(context.image, context.output.keeps_layers);
     let mut by_value: BTreeMap<String, Secret> = BTreeMap::new();
     let mut seen = BTreeSet::new();
     for text in &texts {

@@ -37,7 +37,7 @@ struct Shape {
 }
 
 static TABLE: LazyLock<Table> =
-    LazyLock::new(|| toml::from_str(include_str!("secrets.toml")).expect("the table is valid"));
+    LazyLock::new(|| toml::from_str(include_str!("../../data/secrets.toml")).expect("the table is valid"));
 
 impl Shape {
     /// A Unicode word boundary would keep the regex engine off its fast path.
@@ -214,7 +214,7 @@ mod tests {
 
     #[test]
     fn every_shape_has_a_hit_and_a_near_miss() {
-        let table: toml::Table = include_str!("secrets.toml").parse().unwrap();
+        let table: toml::Table = include_str!("../../data/secrets.toml").parse().unwrap();
         let filled = |text: &toml::Value| {
             let random = |found: &regex::Captures| &RANDOM[..found[1].parse().unwrap()];
             Regex::new(r"<(\d+)>").unwrap().replace_all(text.as_str().unwrap(), random).into_owned()

@@ -3,7 +3,7 @@
 use aho_corasick::{AhoCorasick, MatchKind};
 
 use super::recognise::Match;
-use crate::error::{Doing, Result};
+use crate::common::error::{Result, ResultExt};
 
 const SEPARATORS: [&str; 7] = ["=", ":", " ", "=\"", "='", " \"", " '"];
 
@@ -43,7 +43,7 @@ impl Spellings {
             .match_kind(MatchKind::LeftmostLongest)
             .kind(Some(aho_corasick::AhoCorasickKind::NoncontiguousNFA))
             .build(texts)
-            .doing(|| "the image's secrets cannot be masked")?;
+            .with_context(|| "the image's secrets cannot be masked")?;
         Ok(Self { searcher, spellings })
     }
 

@@ -6,11 +6,12 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use crate::launcher::{APPS, EXACT_ENV, FOLDER, IMAGE_ENV, LABELS};
-use crate::rootfs::Id;
-use crate::shell::parse;
-use crate::source::sif;
-use crate::subject::Subject;
+use crate::formats::shell::name::is_valid_name;
+use crate::formats::shell::parse;
+use crate::formats::sif;
+use crate::image::Image;
+use crate::image::launcher::paths::{APPS, EXACT_ENV, FOLDER, IMAGE_ENV, LABELS};
+use crate::image::rootfs::tree::Id;
 
 /// Where a text is, which decides what removing a secret from it would do.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -88,35 +89,38 @@ impl Text {
     }
 }
 
-pub fn of(subject: &Subject) -> Vec<Text> {
+/// `keeps_layers` says whether the scripts that a later layer replaced can still be read.
+pub fn of(image: &Image, keeps_layers: bool) -> Vec<Text> {
     let mut texts = Vec::new();
-    for entry in subject.env.entries() {
+    for entry in image.env.entries() {
         // `NAME:value` and `NAME value` have their value in their name.
         let (name, value) = match &entry.value {
             Some(value) => (entry.name.as_str(), value.as_str()),
             None => entry.name.split_once([':', ' ']).unwrap_or(("Env", &entry.name)),
         };
         texts.push(Text::named(Place::Variable(entry.name.clone()), name, value));
-        if entry.value.is_some() && !crate::image::env::is_valid_name(name) {
+        if entry.value.is_some() && !is_valid_name(name) {
             texts.push(Text::plain(Place::Variable(entry.name.clone()), entry.raw()));
         }
     }
-    for (name, value) in subject.env.exact() {
+    for (name, value) in image.env.exact() {
         texts.push(Text::named(Place::Variable(name.into()), name, value));
     }
-    texts.push(Text::plain(Place::Command, subject.command.words().join(" ")));
-    for (name, value) in subject.labels() {
+    texts.push(Text::plain(Place::Command, image.command.words().join(" ")));
+    for (name, value) in image.labels() {
         texts.push(Text::named(Place::Label, &name, value.as_str().unwrap_or_default()));
     }
-    add_config(&subject.source.config.document, "", &Place::Config, &mut texts);
-    for (path, text) in launcher_texts(subject) {
+    add_config(&image.config.document, "", &Place::Config, &mut texts);
+    for (path, text) in launcher_texts(image) {
         add_launcher_file(&path, text, &mut texts);
     }
-    for recipe in subject.source.sif_objects.iter().filter_map(recipe_of) {
+    for recipe in image.source.sif_objects().iter().filter_map(recipe_of) {
         texts.push(Text::plain(Place::SifDefinition, recipe));
     }
-    add_replaced_scripts(subject, &mut texts);
-    for line in subject.source.definition.iter().flat_map(|definition| definition.own_lines()) {
+    if keeps_layers {
+        add_replaced_scripts(image, &mut texts);
+    }
+    for line in image.definition.iter().flat_map(|definition| definition.own_lines()) {
         texts.push(Text::plain(Place::OwnDefinition, line));
     }
     texts
@@ -183,12 +187,9 @@ fn add_launcher_file(path: &Path, text: String, texts: &mut Vec<Text>) {
     texts.push(Text::plain(Place::Code(path.into()), code.join("\n")));
 }
 
-fn add_replaced_scripts(subject: &Subject, texts: &mut Vec<Text>) {
-    if !subject.keeps_layers {
-        return;
-    }
-    let named: HashSet<Id> = launcher_files(subject).into_iter().map(|(_, id)| id).collect();
-    for (id, inode) in subject.rootfs.all_inodes() {
+fn add_replaced_scripts(image: &Image, texts: &mut Vec<Text>) {
+    let named: HashSet<Id> = launcher_files(image).into_iter().map(|(_, id)| id).collect();
+    for (id, inode) in image.rootfs.all_inodes() {
         if inode.layer.is_some()
             && !named.contains(&id)
             && let Some(bytes @ [_, ..]) = inode.bytes()
@@ -199,11 +200,11 @@ fn add_replaced_scripts(subject: &Subject, texts: &mut Vec<Text>) {
 }
 
 /// The scripts, labels and recipes that a built image keeps beside its files.
-fn launcher_files(subject: &Subject) -> Vec<(PathBuf, Id)> {
+fn launcher_files(image: &Image) -> Vec<(PathBuf, Id)> {
     let mut files = Vec::new();
     for folder in [FOLDER, APPS] {
-        let Some(id) = subject.rootfs.find(folder) else { continue };
-        subject.rootfs.walk(Path::new(folder), id, &mut |path, id| {
+        let Some(id) = image.rootfs.find(folder) else { continue };
+        image.rootfs.walk(Path::new(folder), id, &mut |path, id| {
             files.push((path.to_owned(), id));
             true
         });
@@ -212,22 +213,22 @@ fn launcher_files(subject: &Subject) -> Vec<(PathBuf, Id)> {
 }
 
 /// Those of them that are text, without what is already read as Env or as the command.
-pub fn launcher_texts(subject: &Subject) -> Vec<(PathBuf, String)> {
+pub fn launcher_texts(image: &Image) -> Vec<(PathBuf, String)> {
     let mut texts = Vec::new();
-    if !subject.added_env_lines.is_empty() {
-        texts.push((PathBuf::from(IMAGE_ENV), subject.added_env_lines.clone()));
+    if !image.added_env_lines.is_empty() {
+        texts.push((PathBuf::from(IMAGE_ENV), image.added_env_lines.clone()));
     }
-    for (path, id) in launcher_files(subject) {
-        let is_in_force = subject.source.form.is_built() || subject.rootfs.changed.contains(&id);
+    for (path, id) in launcher_files(image) {
+        let is_in_force = image.source.is_built() || image.rootfs.changed.contains(&id);
         let carries_env = path == Path::new(EXACT_ENV) || (path == Path::new(IMAGE_ENV) && is_in_force);
-        if !carries_env && let Some(bytes) = subject.rootfs[id].bytes() {
+        if !carries_env && let Some(bytes) = image.rootfs[id].bytes() {
             texts.push((path, String::from_utf8_lossy(bytes).into_owned()));
         }
     }
     texts
 }
 
-pub fn recipe_of(object: &sif::Object) -> Option<String> {
+pub fn recipe_of(object: &sif::SifObject) -> Option<String> {
     if object.kind != sif::DEFINITION {
         return None;
     }

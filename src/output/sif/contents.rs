@@ -9,24 +9,28 @@ use std::hash::{DefaultHasher, Hasher};
 use std::io::Read;
 use std::path::Path;
 
-use crate::blob::read_fully;
-use crate::error::{Error, Result, bail};
-use crate::facts::BLOCK_BYTES;
-use crate::launcher::FOLDER;
-use crate::layer::{Dialect, Entry, EntryKind};
-use crate::output::squashfs::{Data, Packer, Stored, StoredById, Target};
-use crate::resources::Resources;
-use crate::rootfs::{Id, Kind, Role};
-use crate::scan::{Place, Record, Sink, reread};
-use crate::subject::Subject;
+use crate::common::blob::read_fully;
+use crate::common::error::{Error, Result, bail};
+use crate::common::resources::Resources;
+use crate::formats::entry::{Entry, EntryKind};
+use crate::formats::squashfs::layout::BLOCK_BYTES;
+use crate::image::Image;
+use crate::image::launcher::paths::FOLDER;
+use crate::image::rootfs::merge::Role;
+use crate::image::rootfs::tree::{Content, Id, Kind};
+use crate::input::layer::Dialect;
+use crate::input::scan::{EntryPosition, ScannedEntry, Sink, reread};
+use crate::output::squashfs::destination::Destination;
+use crate::output::squashfs::packer::Packer;
+use crate::output::squashfs::stored::{Data, Stored, StoredById};
 
-pub struct Contents {
-    target: Target,
+pub struct SifContents {
+    target: Destination,
     packer: Packer,
     /// Hashes of newer paths, and whether each hides what is below it too. A collision only spoils the guess.
     hidden: HashMap<u64, bool>,
-    stored: Vec<(Place, Stored)>,
-    current: Option<Place>,
+    stored: Vec<(EntryPosition, Stored)>,
+    current: Option<EntryPosition>,
 }
 
 fn key(path: &Path) -> u64 {
@@ -35,8 +39,8 @@ fn key(path: &Path) -> u64 {
     hasher.finish()
 }
 
-impl Sink for Contents {
-    fn begin(&mut self, place: Place, entry: &Entry, dialect: Dialect) -> bool {
+impl Sink for SifContents {
+    fn begin(&mut self, place: EntryPosition, entry: &Entry, dialect: Dialect) -> bool {
         let EntryKind::File { size: size @ 1.. } = entry.kind else { return false };
         let path = &entry.path;
         let is_hidden = || {
@@ -59,7 +63,7 @@ impl Sink for Contents {
         Ok(())
     }
 
-    fn end_layer(&mut self, layer: u32, records: &[Record]) {
+    fn end_layer(&mut self, layer: u32, records: &[ScannedEntry]) {
         for Entry { path, kind, .. } in records.iter().map(|record| &record.entry).filter(|_| layer > 0) {
             let (hides, below) = match Role::of(path, kind, Dialect::Oci) {
                 Role::Content => (key(path), *kind != EntryKind::Directory),
@@ -72,8 +76,8 @@ impl Sink for Contents {
     }
 }
 
-impl Contents {
-    pub fn new(target: Target, jobs: usize) -> Result<Self> {
+impl SifContents {
+    pub fn new(target: Destination, jobs: usize) -> Result<Self> {
         Ok(Self {
             packer: Packer::start(&target, jobs)?,
             target,
@@ -88,36 +92,34 @@ impl Contents {
     }
 
     /// Stores what the guess missed, and returns where each file of the final tree has its bytes.
-    pub fn complete(self, subject: &Subject, resources: &Resources) -> Result<(Target, Data, StoredById)> {
+    pub fn complete(self, image: &Image, resources: &Resources) -> Result<(Destination, Data, StoredById)> {
         let Self { target, packer, stored: guessed, .. } = self;
         let mut live = Vec::new();
-        subject
-            .rootfs
-            .walk_all(|_, id| live.extend(subject.rootfs[id].file_size().filter(|&size| size > 0).map(|_| id)));
+        image.rootfs.walk_all(|_, id| live.extend(image.rootfs[id].file_size().filter(|&size| size > 0).map(|_| id)));
         live.sort_unstable();
         live.dedup();
-        let (data, stored) = fill(packer, guessed, &live, subject, resources)?;
+        let (data, stored) = fill(packer, guessed, &live, image, resources)?;
         if data.holds_only(stored.iter().flatten()) {
             return Ok((target, data, stored));
         }
         drop((data, stored));
         target.discard()?;
-        let (data, stored) = fill(Packer::start(&target, resources.jobs)?, Vec::new(), &live, subject, resources)?;
+        let (data, stored) = fill(Packer::start(&target, resources.jobs)?, Vec::new(), &live, image, resources)?;
         Ok((target, data, stored))
     }
 }
 
 fn fill(
     mut packer: Packer,
-    mut guessed: Vec<(Place, Stored)>,
+    mut guessed: Vec<(EntryPosition, Stored)>,
     live: &[Id],
-    subject: &Subject,
+    image: &Image,
     resources: &Resources,
 ) -> Result<(Data, StoredById)> {
     guessed.sort_by_key(|(place, _)| *place);
     let guess = |place| guessed.binary_search_by_key(&place, |(place, _)| *place).ok().map(|index| guessed[index].1);
     let (mut stored, mut missed, mut block) =
-        (vec![None; subject.rootfs.all_inodes().len()], HashMap::new(), vec![0; BLOCK_BYTES]);
+        (vec![None; image.rootfs.all_inodes().len()], HashMap::new(), vec![0; BLOCK_BYTES]);
     let mut store = |packer: &mut Packer, size: u64, body: &mut dyn Read| {
         packer.begin_file(size);
         while let length @ 1.. = read_fully(&mut body.take(size), &mut block)? {
@@ -128,16 +130,24 @@ fn fill(
         bail!("a file is shorter than its stated size")
     };
     for &id in live {
-        let inode = &subject.rootfs[id];
-        let Kind::File { size, place, .. } = inode.kind else { continue };
-        match (place.and_then(guess), inode.bytes()) {
-            (known @ Some(_), _) => stored[id as usize] = known,
-            (None, Some(mut bytes)) => stored[id as usize] = Some(store(&mut packer, size, &mut bytes)?),
-            (None, None) => missed.extend(place.map(|place| (place, id))),
-        }
+        let inode = &image.rootfs[id];
+        let Kind::File { size, content, .. } = &inode.kind else { continue };
+        stored[id as usize] = match content {
+            Content::Layer(position) | Content::Memory { position: Some(position), .. }
+                if guess(*position).is_some() =>
+            {
+                guess(*position)
+            }
+            Content::Layer(position) => {
+                missed.insert(*position, id);
+                None
+            }
+            Content::Memory { bytes, .. } => Some(store(&mut packer, *size, &mut &bytes[..])?),
+            Content::Local(file) => Some(store(&mut packer, *size, &mut file.reader())?),
+        };
     }
     drop(guessed);
-    let read = reread(&subject.source.layers, missed, resources, |id, size, body| {
+    let read = reread(&image.source.layers(), missed, resources, |id, size, body| {
         store(&mut packer, size, body).map(|done| stored[id as usize] = Some(done))
     });
     read.map_err(|error| packer.failure().unwrap_or(error))?;

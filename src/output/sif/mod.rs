@@ -6,19 +6,22 @@ mod metadata;
 use std::os::unix::fs::FileExt;
 
 use super::atomic::Partial;
-use super::{Request, Staged, launcher, squashfs};
-use crate::blob::Blob;
-use crate::error::{Doing, Error, Result};
-use crate::image::digest::{Digest, Hasher};
-use crate::layer::Dialect;
-use crate::options::SifCompression;
-use crate::report::Change;
-use crate::resources::Resources;
-use crate::scan::Sink;
-use crate::source::sif::{self, DESCRIPTOR_BYTES, Object};
-use crate::subject::Subject;
-use crate::text::count;
-use contents::Contents;
+use super::request::{OutputRequest, Staged};
+use super::squashfs;
+use super::squashfs::destination::Destination;
+use super::squashfs::tree::unsupported_xattrs;
+use crate::common::blob::Blob;
+use crate::common::error::{Error, Result, ResultExt};
+use crate::common::resources::Resources;
+use crate::common::text::count;
+use crate::formats::oci::digest::{Digest, Hasher};
+use crate::formats::sif::{self, DESCRIPTOR_BYTES, SifObject};
+use crate::image::Image;
+use crate::input::layer::Dialect;
+use crate::input::scan::Sink;
+use crate::input::source::Form;
+use crate::model::output::SifCompression;
+use contents::SifContents;
 
 const TABLE_OFFSET: u64 = 4096;
 /// The usual number, which leaves room for signatures.
@@ -29,20 +32,20 @@ const FIRST_GROUP: u32 = 0xf000_0001;
 
 pub struct SifWriter {
     // Before `partial`, so that its threads stop before the file is removed.
-    contents: Contents,
+    contents: SifContents,
     partial: Partial,
 }
 
 impl SifWriter {
-    pub fn new(request: Request, resources: &Resources) -> Result<Self> {
+    pub fn new(request: OutputRequest, resources: &Resources) -> Result<Self> {
         let partial = Partial::file(request.path, 0o777, request.inputs)?;
-        let target = squashfs::Target {
+        let target = Destination {
             file: partial.file.try_clone()?.into(),
             offset: PARTITION_OFFSET,
             compression: request.compression,
             name: partial.cannot_write(),
         };
-        Ok(Self { contents: Contents::new(target, resources.jobs)?, partial })
+        Ok(Self { contents: SifContents::new(target, resources.jobs)?, partial })
     }
 
     pub fn sink(&mut self) -> &mut dyn Sink {
@@ -54,38 +57,36 @@ impl SifWriter {
     }
 }
 
-/// Without a writer, only the tree is completed and the notes are returned.
+/// Without a writer, as in a dry run, only the notes are returned.
 pub fn finish(
     writer: Option<SifWriter>,
-    request: Request,
-    subject: &mut Subject,
-    changes: &[Change],
+    request: OutputRequest,
+    image: &Image,
     resources: &Resources,
 ) -> Result<Staged> {
-    launcher::install_everything(subject)?;
-    let objects = metadata::objects(subject, changes)?;
+    let objects = metadata::objects(image);
     if objects.len() >= DESCRIPTORS {
         return Err(Error::new(format!("the SIF has more than the {DESCRIPTORS} objects that can be written")));
     }
     let mut files = Vec::new();
     if let Some(SifWriter { contents, partial }) = writer {
-        let time = subject.source.config.created().and_then(|time| u32::try_from(time.as_second()).ok()).unwrap_or(0);
-        let (target, data, stored) = contents.complete(subject, resources)?;
-        let partition = squashfs::write_tables(&target, &subject.rootfs, &data, &stored, time)?;
-        write_container(&partial, subject, &partition, &objects, time.into()).doing(|| partial.cannot_write())?;
+        let time = image.config.created().and_then(|time| u32::try_from(time.as_second()).ok()).unwrap_or(0);
+        let (target, data, stored) = contents.complete(image, resources)?;
+        let partition = squashfs::write_tables(&target, &image.rootfs, &data, &stored, time)?;
+        write_container(&partial, image, &partition, &objects, time.into()).with_context(|| partial.cannot_write())?;
         files.push(partial);
     }
-    let has_signature = subject.source.sif_objects.iter().any(|object| object.kind == sif::SIGNATURE);
-    let lost_xattrs = squashfs::unsupported_xattrs(&subject.rootfs);
+    let has_signature = image.source.sif_objects().iter().any(|object| object.kind == sif::SIGNATURE);
+    let lost_xattrs = unsupported_xattrs(&image.rootfs);
     let notes = [
         (
-            subject.source.form == crate::source::Form::Sif && !has_signature,
+            image.source.form() == Form::Sif && !has_signature,
             "it is a new file, so any signature of the original no longer holds".to_owned(),
         ),
         (has_signature, "the original's signatures no longer hold and were left out; sign it again".to_owned()),
         (request.compression == SifCompression::Zstd, "only Apptainer 1.4 and later can run a zstd SIF".to_owned()),
         (
-            subject.source.layers.iter().any(|layer| layer.dialect == Dialect::Estargz),
+            image.source.layers().iter().any(|layer| layer.dialect == Dialect::Estargz),
             "eStargz's table of contents was left out".to_owned(),
         ),
         (
@@ -103,15 +104,15 @@ fn padded<const N: usize>(bytes: &[u8]) -> [u8; N] {
 
 fn write_container(
     partial: &Partial,
-    subject: &Subject,
+    image: &Image,
     written: &squashfs::Written,
-    objects: &[Object],
+    objects: &[SifObject],
     time: u64,
 ) -> Result<()> {
-    let architecture = subject.architecture().map_or("00", |architecture| architecture.sif_code).as_bytes();
+    let architecture = image.architecture().map_or("00", |architecture| architecture.sif_code).as_bytes();
     // A SquashFS that is the primary system partition.
     let extra = [&1u32.to_le_bytes(), &2u32.to_le_bytes(), architecture].concat();
-    let partition = Object { kind: sif::PARTITION, name: String::new(), extra, data: Blob::of_bytes([]) };
+    let partition = SifObject { kind: sif::PARTITION, name: String::new(), extra, data: Blob::of_bytes([]) };
     let (mut table, mut end, mut identity) = (Vec::new(), DATA_OFFSET, Hasher::new(None));
     for (id, object) in (1u32..).zip([&partition].into_iter().chain(objects)) {
         let (offset, size) = if id == 1 {

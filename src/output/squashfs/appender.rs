@@ -6,10 +6,10 @@ use std::thread::{self, JoinHandle};
 use crossbeam_channel::{Sender, bounded};
 use sha2::{Digest, Sha256};
 
-use super::data::{Data, Fingerprint, Run};
+use super::destination::{Destination, SUPERBLOCK_BYTES};
 use super::pool::{Packed, Pending};
-use super::{SUPERBLOCK_BYTES, Target};
-use crate::error::{Error, Result};
+use super::stored::{Data, Fingerprint, Run};
+use crate::common::error::{Error, Result};
 
 /// The next thing in the file.
 pub enum Item {
@@ -26,7 +26,7 @@ pub enum Appender {
 }
 
 impl Appender {
-    pub fn start(target: &Target, queue_length: usize) -> Self {
+    pub fn start(target: &Destination, queue_length: usize) -> Self {
         let (items, received) = bounded(queue_length);
         let mut area = DataArea::new(target);
         let thread = thread::Builder::new().spawn(move || {
@@ -66,7 +66,7 @@ pub fn stopped() -> Error {
 
 /// The part of the file system that holds file contents, while it grows.
 pub struct DataArea {
-    target: Target,
+    target: Destination,
     data: Data,
     runs_by_content: HashMap<Fingerprint, u32>,
     /// The file that is being written.
@@ -77,7 +77,7 @@ pub struct DataArea {
 }
 
 impl DataArea {
-    fn new(target: &Target) -> Self {
+    fn new(target: &Destination) -> Self {
         Self {
             target: target.clone(),
             data: Data { end: SUPERBLOCK_BYTES, ..Data::default() },

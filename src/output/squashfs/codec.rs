@@ -2,8 +2,8 @@
 
 use libdeflater::CompressionLvl;
 
-use crate::error::Result;
-use crate::options::SifCompression;
+use crate::common::error::Result;
+use crate::model::output::SifCompression;
 
 /// The lowest level that stays within 1% of the size that mksquashfs gets from zlib 9.
 const DEFLATE_LEVEL: i32 = 5;

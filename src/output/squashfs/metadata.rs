@@ -1,9 +1,9 @@
 //! A run of metadata blocks: 8 KiB each, compressed one by one.
 
 use super::codec::Compressor;
-use crate::error::Result;
-use crate::layer::squashfs::{METADATA_BLOCK, METADATA_IS_PLAIN};
-use crate::options::SifCompression;
+use crate::common::error::Result;
+use crate::formats::squashfs::layout::{METADATA_BLOCK, METADATA_IS_PLAIN};
+use crate::model::output::SifCompression;
 
 pub struct Table {
     compressor: Compressor,

@@ -2,61 +2,43 @@
 
 mod appender;
 mod codec;
-mod data;
+pub mod destination;
 mod metadata;
+pub mod packer;
 mod pool;
-mod tree;
-
-use std::fs::File;
-use std::os::unix::fs::FileExt;
-use std::sync::Arc;
+pub mod stored;
+pub mod tree;
 
 use sha2::{Digest, Sha256};
 
-use crate::error::{Doing, Result};
-use crate::facts::BLOCK_BYTES;
-use crate::layer::squashfs::MAGIC;
-use crate::options::SifCompression;
-use crate::rootfs::Rootfs;
-pub use data::{Data, Packer, Stored, StoredById};
+use crate::common::error::Result;
+use crate::formats::squashfs::layout::{BLOCK_BYTES, MAGIC};
+use crate::image::rootfs::tree::Rootfs;
+use crate::model::output::SifCompression;
+use destination::Destination;
 use metadata::Table;
-pub use tree::unsupported_xattrs;
+use stored::{Data, Fingerprint, StoredById};
 
-const SUPERBLOCK_BYTES: u64 = 96;
 const HAS_NO_DUPLICATES: u16 = 0x40;
 const HAS_NO_XATTRS: u16 = 0x200;
 const NO_TABLE: u64 = u64::MAX;
-
-/// Where the file system goes.
-#[derive(Clone)]
-pub struct Target {
-    pub file: Arc<File>,
-    pub offset: u64,
-    pub compression: SifCompression,
-    /// How an error about it begins.
-    pub name: String,
-}
-
-impl Target {
-    fn write(&self, position: u64, bytes: &[u8]) -> Result<()> {
-        self.file.write_all_at(bytes, self.offset + position).doing(|| &self.name)
-    }
-
-    pub fn discard(&self) -> Result<()> {
-        self.file.set_len(0).doing(|| &self.name)
-    }
-}
 
 /// The finished file system.
 pub struct Written {
     /// With its padding.
     pub size: u64,
     /// Stands for all its bytes.
-    pub fingerprint: data::Fingerprint,
+    pub fingerprint: Fingerprint,
 }
 
 /// Appends the tables in the order that the kernel checks, then writes the superblock.
-pub fn write_tables(target: &Target, rootfs: &Rootfs, data: &Data, stored: &StoredById, time: u32) -> Result<Written> {
+pub fn write_tables(
+    target: &Destination,
+    rootfs: &Rootfs,
+    data: &Data,
+    stored: &StoredById,
+    time: u32,
+) -> Result<Written> {
     let tree = tree::encode(rootfs, data, stored, target.compression)?;
     let mut end = data.end;
     let mut hasher = Sha256::new_with_prefix(data.fingerprint);

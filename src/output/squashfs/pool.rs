@@ -5,9 +5,9 @@ use std::thread;
 use crossbeam_channel::{Receiver, Sender, bounded};
 
 use super::codec::Compressor;
-use crate::error::{Error, Result};
-use crate::layer::squashfs::DATA_IS_PLAIN;
-use crate::options::SifCompression;
+use crate::common::error::{Error, Result};
+use crate::formats::squashfs::layout::DATA_IS_PLAIN;
+use crate::model::output::SifCompression;
 
 const MOST_WORKERS: usize = 64;
 /// Blocks on their way to the file, which bounds the memory.

@@ -4,14 +4,13 @@ use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
-use super::data::{Data, Stored, StoredById};
 use super::metadata::Table;
-use crate::error::{Result, bail};
-use crate::facts::BLOCK_BYTES;
-use crate::layer::Special;
-use crate::layer::squashfs::{NO_INDEX, XATTR_PREFIXES};
-use crate::options::SifCompression;
-use crate::rootfs::{Id, Kind, ROOT, Rootfs};
+use super::stored::{Data, Stored, StoredById};
+use crate::common::error::{Result, bail};
+use crate::formats::entry::Special;
+use crate::formats::squashfs::layout::{BLOCK_BYTES, NO_INDEX, XATTR_PREFIXES};
+use crate::image::rootfs::tree::{Id, Kind, ROOT, Rootfs};
+use crate::model::output::SifCompression;
 
 /// Each basic type has an extended one, seven further on, with room for links, xattrs and large sizes.
 const EXTENDED: u16 = 7;

@@ -1,0 +1,97 @@
+//! What every rule and analysis is given.
+
+use std::any::Any;
+use std::cell::OnceCell;
+
+use crate::common::globs::Globs;
+use crate::image::Image;
+use crate::image::rootfs::tree::Rootfs;
+use crate::model::output::OutputFormat;
+use crate::target::site::Site;
+
+/// What the user asked for that bears on a rule's verdict.
+#[derive(Default)]
+pub struct RepairSettings {
+    pub keep_env: Globs,
+    pub unsafe_fixes: bool,
+    pub apply: Vec<String>,
+}
+
+impl RepairSettings {
+    pub fn opts_into(&self, rule: &str) -> bool {
+        self.unsafe_fixes || self.apply.iter().any(|id| id == rule)
+    }
+}
+
+/// What the output's format does by itself, so that no rule reports or repairs what it mends anyway.
+#[derive(Clone, Copy)]
+pub struct Capabilities {
+    /// The layers stay as they are, with whatever was deleted from them.
+    pub keeps_layers: bool,
+    /// It gets sifready's runscript, which never evaluates arguments.
+    pub writes_runscript: bool,
+}
+
+impl Capabilities {
+    /// `format` is nothing for an input that is judged as it stands.
+    pub fn of(image: &Image, format: Option<OutputFormat>) -> Self {
+        let is_layered = !image.source.is_built();
+        let is_sif = format == Some(OutputFormat::Sif);
+        Self { keeps_layers: is_layered && !is_sif, writes_runscript: is_layered && is_sif }
+    }
+}
+
+/// One image at one site, with the answers that have been worked out about it. A repair needs a new one.
+pub struct Context<'a> {
+    pub image: &'a Image,
+    pub rootfs: &'a Rootfs,
+    pub site: &'a Site,
+    pub repairs: &'a RepairSettings,
+    pub output: Capabilities,
+    answers: OnceCell<Box<Answer>>,
+}
+
+/// A list that only grows, so that a reference to an answer stays good while others are added.
+struct Answer {
+    value: Box<dyn Any>,
+    next: OnceCell<Box<Answer>>,
+}
+
+impl<'a> Context<'a> {
+    pub fn new(image: &'a Image, site: &'a Site, repairs: &'a RepairSettings, output: Capabilities) -> Self {
+        Self { image, rootfs: &image.rootfs, site, repairs, output, answers: OnceCell::new() }
+    }
+
+    /// The answer of this type, worked out now if nobody has asked before.
+    pub fn remember<T: Any>(&self, work_out: fn(&Context) -> T) -> &T {
+        let mut slot = &self.answers;
+        let mut fresh = None;
+        loop {
+            if let Some(answer) = slot.get() {
+                match answer.value.downcast_ref() {
+                    Some(value) => return value,
+                    None => slot = &answer.next,
+                }
+            } else if let Some(value) = fresh.take() {
+                slot.get_or_init(|| Box::new(Answer { value, next: OnceCell::new() }));
+            } else {
+                // This may add other answers, so the end of the list is looked for again.
+                fresh = Some(Box::new(work_out(self)) as Box<dyn Any>);
+            }
+        }
+    }
+
+    /// Whether `run` goes through sifready's runscript.
+    pub fn has_exact_runscript(&self) -> bool {
+        self.image.has_exact_runscript || self.output.writes_runscript
+    }
+
+    /// The image's variables, without those that the user or the site said to keep.
+    pub fn droppable_variables(&self) -> Vec<(&'a str, &'a str)> {
+        let is_required =
+            |name: &str| self.site.policy.required_env.iter().any(|entry| entry.split('=').next() == Some(name));
+        let mut variables = self.image.env.variables();
+        variables.retain(|(name, _)| !self.repairs.keep_env.matches(name) && !is_required(name));
+        variables
+    }
+}

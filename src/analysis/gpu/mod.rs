@@ -1,0 +1,3 @@
+//! The image's GPU software.
+
+pub mod software;

@@ -1,0 +1,68 @@
+//! Which files describe a Python installation, and the lines of each that are worth keeping.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use crate::formats::wheel::header_lines;
+use crate::input::inspect::facts::Excerpt;
+use crate::input::inspect::interest::{Interest, Keep};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum MetadataFile {
+    /// METADATA, PKG-INFO or WHEEL.
+    Headers,
+    Record,
+    /// A file that is short and wanted in full.
+    Lines,
+    /// Source whose unindented statements are wanted.
+    TopLevel,
+}
+
+const JAX_SOURCES: [&str; 4] =
+    ["/jax/version.py", "/jaxlib/version.py", "/jax/lib/__init__.py", "/jax/_src/lib/__init__.py"];
+
+pub const PYTHON_METADATA: Interest = Interest {
+    wants: |file| MetadataFile::of(file.path, file.name, file.head).is_some(),
+    keep: Keep::FromWhole(|file, bytes| {
+        let kind = MetadataFile::of(file.path, file.name, file.head)?;
+        Some(Arc::new(Excerpt(kind.excerpt(&String::from_utf8_lossy(bytes)))))
+    }),
+};
+
+impl MetadataFile {
+    pub fn of(path: &str, name: &str, head: &[u8]) -> Option<Self> {
+        let folder = &path[..path.len() - name.len()];
+        let in_metadata = folder.ends_with(".dist-info/") || folder.ends_with(".egg-info/");
+        match name {
+            "METADATA" | "PKG-INFO" | "WHEEL" if in_metadata => Some(Self::Headers),
+            "RECORD" if in_metadata => Some(Self::Record),
+            "direct_url.json" if in_metadata => Some(Self::Lines),
+            "pyvenv.cfg" => Some(Self::Lines),
+            "plugin_support.py" if folder.ends_with("/jaxlib/") => Some(Self::Lines),
+            _ if name.ends_with(".egg-info") => Some(Self::Headers),
+            // PyTorch checkpoints end in .pth too.
+            _ if name.ends_with(".pth") || name.ends_with(".egg-link") => (!head.contains(&0)).then_some(Self::Lines),
+            _ if name.starts_with("__editable__") && name.ends_with(".py") => Some(Self::TopLevel),
+            _ => JAX_SOURCES.iter().any(|end| path.ends_with(end)).then_some(Self::TopLevel),
+        }
+    }
+
+    pub fn excerpt(self, text: &str) -> String {
+        let lines: Vec<&str> = match self {
+            Self::Lines => return text.to_owned(),
+            Self::Headers => return header_lines(text),
+            Self::TopLevel => {
+                text.lines().filter(|line| line.starts_with(|c: char| c.is_alphabetic() || c == '_')).collect()
+            }
+            // Libraries in full, and of every other file only the top folder.
+            Self::Record => {
+                let paths =
+                    text.lines().filter_map(|line| line.rsplitn(3, ',').last()).map(|path| path.trim_matches('"'));
+                let wanted =
+                    paths.filter_map(|path| if path.contains(".so") { Some(path) } else { path.split('/').next() });
+                wanted.collect::<BTreeSet<_>>().into_iter().collect()
+            }
+        };
+        lines.join("\n")
+    }
+}

@@ -1,0 +1,270 @@
+//! Python packages with their binaries, whether installed or lying about as `.whl` files.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use super::interpreters::Python;
+use crate::analysis::context::Context;
+use crate::analysis::index::{Binary, Index};
+use crate::analysis::linker::libc::Flavour;
+use crate::common::version::{Version, split_symbol_version};
+use crate::formats::elf::parse::VersionNeed;
+use crate::formats::wheel::{Tag, WheelName, expand_tag, header_values};
+use crate::image::rootfs::tree::{Id, Rootfs};
+use crate::input::inspect::wheel::Wheel;
+
+pub enum Home {
+    /// `python` indexes the context's Pythons.
+    Installed {
+        site: PathBuf,
+        python: usize,
+    },
+    File(PathBuf),
+}
+
+pub struct Package {
+    /// Normalised as in PEP 503.
+    pub name: String,
+    /// Empty for files that no metadata accounts for.
+    pub version: String,
+    pub tags: BTreeSet<Tag>,
+    pub requires: Vec<String>,
+    pub binaries: Vec<Binary>,
+    pub home: Home,
+}
+
+pub fn normalise_name(name: &str) -> String {
+    name.to_lowercase().split(['-', '_', '.']).filter(|part| !part.is_empty()).collect::<Vec<_>>().join("-")
+}
+
+/// Every package, with the look-ups that keep the rules from searching through all of them for each one.
+#[derive(Default)]
+pub struct Packages {
+    /// Those of one site stand together.
+    pub all: Vec<Package>,
+    pub sites: BTreeMap<PathBuf, SitePackages>,
+}
+
+/// The packages in one folder.
+#[derive(Default)]
+pub struct SitePackages {
+    pub range: Range<usize>,
+    by_name: HashMap<String, usize>,
+    /// The Pythons that read it. The first is the one that its packages are judged for.
+    pub readers: Vec<usize>,
+}
+
+impl Packages {
+    pub fn of<'c>(context: &'c Context) -> &'c Self {
+        context.remember(discover)
+    }
+
+    /// The packages that are judged for one Python, with their indexes.
+    pub fn judged_for<'c>(context: &'c Context, python: usize) -> impl Iterator<Item = (usize, &'c Package)> {
+        let visible = Self::of(context).visible_to(&Python::all(context)[python]);
+        visible.filter(move |(_, package)| package.python() == Some(python))
+    }
+
+    /// The distribution that this Python would report.
+    pub fn installed(&self, python: &Python, name: &str) -> Option<&Package> {
+        let index = python.sites.iter().find_map(|site| self.sites.get(site)?.by_name.get(name))?;
+        Some(&self.all[*index])
+    }
+
+    /// With their indexes.
+    pub fn visible_to<'a>(&'a self, python: &'a Python) -> impl Iterator<Item = (usize, &'a Package)> {
+        let sites = python.sites.iter().filter_map(|site| self.sites.get(site));
+        sites.flat_map(|site| site.range.clone()).map(|index| (index, &self.all[index]))
+    }
+}
+
+fn discover(context: &Context) -> Packages {
+    let mut packages = Packages::default();
+    let all_sites: HashSet<&Path> =
+        Python::all(context).iter().flat_map(|python| &python.sites).map(PathBuf::as_path).collect();
+    for (reader, python) in Python::all(context).iter().enumerate() {
+        for site in &python.sites {
+            if let Some(known) = packages.sites.get_mut(site) {
+                known.readers.push(reader);
+                continue;
+            }
+            // A site inside a PYTHONPATH folder keeps its own binaries.
+            let is_own =
+                |binary: &&Binary| binary.path.ancestors().find(|folder| all_sites.contains(folder)) == Some(site);
+            let binaries = Index::of(context).binaries_under(site).iter().filter(is_own);
+            let start = packages.all.len();
+            packages.all.extend(installed_in(context.rootfs, site, reader, binaries));
+            let range = start..packages.all.len();
+            let with_metadata = range.clone().rev().filter(|&index| !packages.all[index].version.is_empty());
+            let by_name = with_metadata.map(|index| (packages.all[index].name.clone(), index)).collect();
+            packages.sites.insert(site.clone(), SitePackages { range, by_name, readers: vec![reader] });
+        }
+    }
+    for (path, id) in &Index::of(context).notable {
+        if let Some(wheel) = context.rootfs[*id].fact() {
+            packages.all.push(Package::of_wheel(path, *id, wheel));
+        }
+    }
+    packages
+}
+
+fn installed_in<'a>(
+    rootfs: &Rootfs,
+    site: &Path,
+    python: usize,
+    binaries: impl Iterator<Item = &'a Binary>,
+) -> Vec<Package> {
+    let home = || Home::Installed { site: site.into(), python };
+    let (mut packages, mut owners) = (Vec::new(), HashMap::new());
+    for name in rootfs.names_in(site).filter(|name| name.ends_with(".dist-info") || name.ends_with(".egg-info")) {
+        let folder = site.join(&*name);
+        let files = [folder.join("METADATA"), folder.join("PKG-INFO"), folder.join("WHEEL"), folder.clone()];
+        let headers = files.iter().filter_map(|file| rootfs.text(file)).collect::<Vec<_>>().join("\n");
+        let mut stem = name.rsplit_once('.').map_or(&*name, |(stem, _)| stem).split('-');
+        let package =
+            Package::with_headers(&headers, stem.next().unwrap_or_default(), stem.next().unwrap_or_default(), home());
+        owners.entry(PathBuf::from(package.name.replace('-', "_"))).or_insert(packages.len());
+        owners.extend(
+            rootfs
+                .text(folder.join("RECORD"))
+                .iter()
+                .flat_map(|record| record.lines())
+                .map(|path| (path.into(), packages.len())),
+        );
+        packages.push(package);
+    }
+    for binary in binaries {
+        let inside = binary.path.strip_prefix(site).unwrap_or(&binary.path);
+        let top = Path::new(inside.iter().next().unwrap_or_default());
+        let known = owners.get(inside).or(owners.get(top)).copied();
+        // PYTHONPATH may name a folder that holds much besides Python.
+        if known.is_none() && !binary.elf.is_python_extension && !site.to_string_lossy().ends_with("-packages") {
+            continue;
+        }
+        let owner = known.unwrap_or_else(|| {
+            let name = normalise_name(top.to_string_lossy().split('.').next().unwrap_or_default());
+            *owners.entry(PathBuf::from(name.replace('-', "_"))).or_insert_with(|| {
+                packages.push(Package::with_headers("", &name, "", home()));
+                packages.len() - 1
+            })
+        });
+        packages[owner].binaries.push(binary.clone());
+    }
+    packages
+}
+
+impl Package {
+    pub fn all<'c>(context: &'c Context) -> &'c [Self] {
+        &Packages::of(context).all
+    }
+
+    fn with_headers(headers: &str, name: &str, version: &str, home: Home) -> Self {
+        Self {
+            name: normalise_name(header_values(headers, "Name").next().unwrap_or(name)),
+            version: header_values(headers, "Version").next().unwrap_or(version).to_owned(),
+            tags: header_values(headers, "Tag").flat_map(expand_tag).collect(),
+            requires: header_values(headers, "Requires-Dist").map(str::to_owned).collect(),
+            binaries: Vec::new(),
+            home,
+        }
+    }
+
+    fn of_wheel(path: &Path, id: Id, wheel: &Wheel) -> Self {
+        let file_name = path.file_name().unwrap_or_default().to_string_lossy();
+        let named = WheelName::parse(&file_name);
+        let (name, version) = named.as_ref().map_or(("", ""), |named| (named.name, named.version));
+        let mut package = Self::with_headers(&wheel.headers, name, version, Home::File(path.into()));
+        // pip goes by the file's name.
+        if let Some(named) = named {
+            package.tags = named.tags().into_iter().collect();
+        }
+        package.binaries =
+            wheel.binaries.iter().map(|(path, elf)| Binary { path: path.clone(), id, elf: elf.clone() }).collect();
+        package
+    }
+
+    pub fn title(&self) -> String {
+        format!("{} {}", self.name, self.version).trim_end().to_owned()
+    }
+
+    pub fn python(&self) -> Option<usize> {
+        if let Home::Installed { python, .. } = self.home { Some(python) } else { None }
+    }
+
+    pub fn location(&self) -> &Path {
+        let (Home::Installed { site: path, .. } | Home::File(path)) = &self.home;
+        path
+    }
+
+    /// A binary's path without the folder of packages.
+    pub fn short_path<'a>(&self, path: &'a Path) -> std::path::Display<'a> {
+        path.strip_prefix(self.location()).unwrap_or(path).display()
+    }
+
+    /// What Python or JAX opens by itself. Other binaries are loaded through these, by dlopen, or never.
+    pub fn entry_points(&self) -> Vec<&Binary> {
+        let is_module =
+            |binary: &Binary| binary.elf.is_python_extension && binary.path.extension().is_some_and(|end| end == "so");
+        self.binaries.iter().filter(|binary| is_module(binary) || binary.elf.is_pjrt_plugin).collect()
+    }
+
+    /// The binaries that decide what the package is built for: debuggers ship helpers for other machines.
+    pub fn main_binaries(&self) -> Vec<&Binary> {
+        Some(self.entry_points())
+            .filter(|modules| !modules.is_empty())
+            .unwrap_or_else(|| self.binaries.iter().collect())
+    }
+
+    /// The C library that its binaries agree on.
+    pub fn flavour(&self) -> Option<Flavour> {
+        let flavours: BTreeSet<Flavour> =
+            self.main_binaries().iter().filter_map(|binary| Flavour::of(&binary.elf)).collect();
+        flavours.first().copied().filter(|_| flavours.len() == 1)
+    }
+
+    pub fn is_built_for(&self, machine: u16) -> bool {
+        self.binaries.is_empty() || self.main_binaries().iter().any(|binary| binary.elf.machine == machine)
+    }
+
+    fn bundled_names(&self) -> BTreeSet<&str> {
+        self.binaries
+            .iter()
+            .flat_map(|binary| [binary.path.file_name().and_then(|name| name.to_str()), binary.elf.soname.as_deref()])
+            .flatten()
+            .collect()
+    }
+
+    /// The libraries that it needs and does not bring.
+    pub fn outside_libraries(&self) -> BTreeSet<&str> {
+        let bundled = self.bundled_names();
+        self.binaries
+            .iter()
+            .flat_map(|binary| &binary.elf.needed)
+            .map(String::as_str)
+            .filter(|name| !bundled.contains(name))
+            .collect()
+    }
+
+    /// Every version that it needs from outside libraries, with the binary that asks.
+    pub fn outside_needs(&self) -> Vec<(&Binary, &VersionNeed)> {
+        let (bundled, machines) = (
+            self.bundled_names(),
+            self.main_binaries().iter().map(|binary| binary.elf.machine).collect::<BTreeSet<_>>(),
+        );
+        let native = self.binaries.iter().filter(|binary| machines.contains(&binary.elf.machine));
+        let needs = native.flat_map(|binary| binary.elf.version_needs.iter().map(move |need| (binary, need)));
+        needs.filter(|(_, need)| !bundled.contains(need.library.as_str())).collect()
+    }
+
+    pub fn highest_versions(&self) -> BTreeMap<&str, Version> {
+        let mut numbered: Vec<_> =
+            self.outside_needs().into_iter().filter_map(|(_, need)| split_symbol_version(&need.version)).collect();
+        numbered.sort();
+        numbered.into_iter().collect()
+    }
+
+    pub fn gpu_targets(&self) -> BTreeSet<&str> {
+        self.binaries.iter().flat_map(|binary| &binary.elf.gpu.targets).map(String::as_str).collect()
+    }
+}

@@ -1,0 +1,178 @@
+//! A range of a file, read by position so that threads can share it.
+
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+use std::sync::Arc;
+
+use super::error::{Result, ResultExt, bail};
+use super::resources::Resources;
+use super::{limits, text};
+
+#[derive(Clone, Debug)]
+enum Backing {
+    File(Arc<File>),
+    /// A file that each reader opens for itself.
+    Closed(Arc<Path>),
+    Memory(Arc<[u8]>),
+}
+
+#[derive(Clone, Debug)]
+pub struct Blob {
+    backing: Backing,
+    offset: u64,
+    pub size: u64,
+}
+
+impl Blob {
+    pub fn open(path: &Path) -> Result<Self> {
+        let open = || {
+            // Asked first, because opening a FIFO would wait for ever.
+            if !path.metadata()?.is_file() {
+                bail!("it is not a regular file");
+            }
+            Self::of_file(File::open(path)?)
+        };
+        open().with_context(|| format!("cannot open {}", path.display()))
+    }
+
+    /// Holds no descriptor, since a folder may have more wheels or layers than a process has descriptors.
+    pub fn closed(path: &Path) -> Result<Self> {
+        Ok(Self { backing: Backing::Closed(path.into()), ..Self::open(path)? })
+    }
+
+    pub fn of_file(file: File) -> Result<Self> {
+        Self::of_end(Arc::new(file), 0)
+    }
+
+    /// From `offset` to where the file now ends.
+    pub fn of_end(file: Arc<File>, offset: u64) -> Result<Self> {
+        let size = file.metadata()?.len().saturating_sub(offset);
+        Ok(Self { backing: Backing::File(file), offset, size })
+    }
+
+    pub fn of_bytes(bytes: impl Into<Arc<[u8]>>) -> Self {
+        let bytes = bytes.into();
+        Self { size: bytes.len() as u64, offset: 0, backing: Backing::Memory(bytes) }
+    }
+
+    /// Copies a stream to a nameless temporary file.
+    pub fn spool(stream: &mut dyn Read, most_bytes: u64, resources: &Resources) -> Result<Self> {
+        let mut file = resources.scratch_file()?;
+        let (mut buffer, mut total) = (vec![0; 1 << 20], 0);
+        loop {
+            let length = read_fully(stream, &mut buffer)?;
+            total += length as u64;
+            if total > most_bytes {
+                bail!("it expands beyond the limit of {} for an input of its size", text::size(most_bytes));
+            }
+            if length == 0 {
+                return Self::of_file(file);
+            }
+            file.write_all(&buffer[..length])
+                .with_context(|| format!("cannot write to {} (see --tmpdir)", resources.tmpdir.display()))?;
+        }
+    }
+
+    pub fn slice(&self, offset: u64, size: u64) -> Option<Self> {
+        let fits = offset.checked_add(size)? <= self.size;
+        fits.then(|| Self { backing: self.backing.clone(), offset: self.offset + offset, size })
+    }
+
+    pub fn reader(&self) -> BlobReader {
+        BlobReader { blob: self.clone(), position: 0 }
+    }
+
+    /// Up to `length` bytes from the start.
+    pub fn head(&self, length: usize) -> Result<Vec<u8>> {
+        self.bytes_at(0, self.size.min(length as u64) as usize)
+    }
+
+    pub fn bytes_at(&self, offset: u64, length: usize) -> Result<Vec<u8>> {
+        let Some(part) = self.slice(offset, length as u64) else { bail!("it is truncated before byte {offset}") };
+        let mut bytes = vec![0; length];
+        part.reader().read_exact(&mut bytes)?;
+        Ok(bytes)
+    }
+
+    /// The whole of a manifest, config or other small document.
+    pub fn document(&self) -> Result<Vec<u8>> {
+        if self.size > limits::JSON_BYTES {
+            bail!("it is larger than the limit of {}", text::size(limits::JSON_BYTES));
+        }
+        self.head(self.size as usize)
+    }
+}
+
+pub struct BlobReader {
+    blob: Blob,
+    position: u64,
+}
+
+impl Read for BlobReader {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let wanted = self.blob.size.saturating_sub(self.position).min(buffer.len() as u64) as usize;
+        if wanted == 0 {
+            return Ok(0);
+        }
+        let at = self.blob.offset + self.position;
+        let length = match &self.blob.backing {
+            Backing::File(file) => file.read_at(&mut buffer[..wanted], at)?,
+            Backing::Closed(path) => {
+                let file = File::open(path)?;
+                let length = file.read_at(&mut buffer[..wanted], at)?;
+                self.blob.backing = Backing::File(Arc::new(file));
+                length
+            }
+            Backing::Memory(bytes) => (&bytes[at as usize..]).read(&mut buffer[..wanted])?,
+        };
+        if length == 0 {
+            return Err(io::Error::other("the file became shorter while it was read"));
+        }
+        self.position += length as u64;
+        Ok(length)
+    }
+}
+
+impl Seek for BlobReader {
+    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
+        let position = match to {
+            SeekFrom::Start(position) => Some(position),
+            SeekFrom::End(step) => self.blob.size.checked_add_signed(step),
+            SeekFrom::Current(step) => self.position.checked_add_signed(step),
+        };
+        self.position = position.ok_or(io::ErrorKind::InvalidInput)?;
+        Ok(self.position)
+    }
+}
+
+/// Fills the buffer unless the stream ends first.
+pub fn read_fully(stream: &mut (impl Read + ?Sized), buffer: &mut [u8]) -> io::Result<usize> {
+    let mut filled = 0;
+    while filled < buffer.len() {
+        match stream.read(&mut buffer[filled..]) {
+            Ok(0) => break,
+            Ok(length) => filled += length,
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(filled)
+}
+
+/// A little-endian number of `width` bytes, or nothing where the bytes run out.
+pub fn little_endian(bytes: &[u8], offset: usize, width: usize) -> Option<u64> {
+    let field = bytes.get(offset..offset.checked_add(width)?)?;
+    Some(field.iter().rev().fold(0, |number, &byte| number << 8 | u64::from(byte)))
+}
+
+/// The text before the first NUL.
+pub fn c_string(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(&bytes[..memchr::memchr(0, bytes).unwrap_or(bytes.len())]).into_owned()
+}
+
+pub fn is_all_zeros(bytes: &[u8]) -> bool {
+    // In pieces, so that the compiler checks many bytes at once and other data still ends the search early.
+    bytes.chunks(256).all(|piece| piece.iter().fold(0, |any, byte| any | byte) == 0)
+}

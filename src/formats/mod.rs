@@ -1,0 +1,13 @@
+//! Bytes to values and back. A format that is both read and written has one layout for both.
+
+pub mod compression;
+pub mod definition;
+pub mod elf;
+pub mod entry;
+pub mod loader_cache;
+pub mod oci;
+pub mod shell;
+pub mod sif;
+pub mod squashfs;
+pub mod tar;
+pub mod wheel;

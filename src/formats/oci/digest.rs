@@ -1,0 +1,126 @@
+//! Content digests, and a reader that computes them.
+
+use std::fmt::{self, Write as _};
+use std::io::{self, Read};
+
+use sha2::{Digest as _, Sha256, Sha512};
+
+use crate::common::error::{Result, bail};
+
+/// A checked digest: its parts are safe to use as file names.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Digest {
+    pub algorithm: &'static str,
+    pub hex: String,
+}
+
+impl Digest {
+    pub fn parse(text: &str) -> Result<Self> {
+        let (algorithm, hex, length) = match text.split_once(':') {
+            Some(("sha256", hex)) => ("sha256", hex, 64),
+            Some(("sha512", hex)) => ("sha512", hex, 128),
+            Some((other, _)) => bail!("the digest algorithm `{other}` is not supported (sha256 and sha512 are)"),
+            None => bail!("`{text}` is not a digest"),
+        };
+        if hex.len() != length || !hex.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f')) {
+            bail!("`{text}` is not a digest");
+        }
+        Ok(Self { algorithm, hex: hex.to_owned() })
+    }
+
+    pub fn of(bytes: &[u8]) -> Self {
+        Self { algorithm: "sha256", hex: hex(&Sha256::digest(bytes)) }
+    }
+
+    pub fn verify(&self, bytes: &[u8]) -> Result<()> {
+        let mut hasher = Hasher::new(Some(self));
+        hasher.update(bytes);
+        hasher.finish().map(drop)
+    }
+
+    pub fn layout_path(&self) -> String {
+        format!("blobs/{}/{}", self.algorithm, self.hex)
+    }
+}
+
+impl fmt::Display for Digest {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "{}:{}", self.algorithm, self.hex)
+    }
+}
+
+fn hex(bytes: &[u8]) -> String {
+    bytes.iter().fold(String::new(), |mut text, byte| {
+        let _ = write!(text, "{byte:02x}");
+        text
+    })
+}
+
+/// Always yields SHA-256, the only digest that every runtime reads, and checks the expected one beside it.
+pub struct Hasher {
+    sha256: Sha256,
+    sha512: Option<Sha512>,
+    expected: Option<Digest>,
+}
+
+impl Hasher {
+    pub fn new(expected: Option<&Digest>) -> Self {
+        let sha512 = expected.filter(|digest| digest.algorithm == "sha512").map(|_| Sha512::new());
+        Self { sha256: Sha256::new(), sha512, expected: expected.cloned() }
+    }
+
+    pub fn update(&mut self, bytes: &[u8]) {
+        self.sha256.update(bytes);
+        if let Some(sha512) = &mut self.sha512 {
+            sha512.update(bytes);
+        }
+    }
+
+    pub fn finish(self) -> Result<Digest> {
+        let sha256 = Digest { algorithm: "sha256", hex: hex(&self.sha256.finalize()) };
+        let found =
+            self.sha512.map_or(sha256.clone(), |hash| Digest { algorithm: "sha512", hex: hex(&hash.finalize()) });
+        match self.expected {
+            Some(expected) if expected != found => bail!("it is corrupt: its digest is {found}, not {expected}"),
+            _ => Ok(sha256),
+        }
+    }
+}
+
+pub struct Hashing<R> {
+    pub inner: R,
+    pub hasher: Hasher,
+}
+
+/// The SHA-256 of a stream, once it is known to match `expected`.
+pub fn digest_of_stream(stream: impl Read, expected: Option<&Digest>) -> Result<Digest> {
+    let mut hashing = Hashing { inner: stream, hasher: Hasher::new(expected) };
+    io::copy(&mut io::BufReader::with_capacity(1 << 18, &mut hashing), &mut io::sink())?;
+    hashing.hasher.finish()
+}
+
+impl<R: Read> Read for Hashing<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let length = self.inner.read(buffer)?;
+        self.hasher.update(&buffer[..length]);
+        Ok(length)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn refuses_what_could_be_a_path() {
+        assert!(Digest::parse(&format!("sha256:../{}", "a".repeat(61))).is_err());
+        assert!(Digest::parse("blake3:00").unwrap_err().to_string().contains("blake3"));
+    }
+
+    #[test]
+    fn verifies_sha512() {
+        let digest = Digest { algorithm: "sha512", hex: hex(&Sha512::digest(b"x")) };
+        assert!(digest.verify(b"x").is_ok());
+        assert!(digest.verify(b"y").is_err());
+    }
+}

@@ -1,0 +1,6 @@
+//! Shell text: quoting it, reading it without running it, and editing it.
+
+pub mod edit;
+pub mod name;
+pub mod parse;
+pub mod quote;

@@ -1,0 +1,7 @@
+//! SquashFS 4: its layout, and a reader. The crates that read it drop xattrs and hard links, which a SIF must keep.
+
+mod decompress;
+mod inode;
+pub mod layout;
+mod volume;
+pub mod walk;

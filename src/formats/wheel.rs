@@ -1,0 +1,116 @@
+//! Wheels: their names and tags, their zip container, and the headers of their metadata.
+
+use std::fmt;
+use std::io::BufReader;
+
+use zip::ZipArchive;
+
+use crate::common::blob::{Blob, BlobReader, little_endian};
+use crate::common::error::{Result, ResultExt, bail};
+use crate::common::{limits, text};
+
+/// The parts of `name-version[-build]-python-abi-platform.whl`.
+pub struct WheelName<'a> {
+    pub name: &'a str,
+    pub version: &'a str,
+    tag_sets: [&'a str; 3],
+}
+
+impl<'a> WheelName<'a> {
+    pub fn parse(file_name: &'a str) -> Option<Self> {
+        match *file_name.strip_suffix(".whl")?.split('-').collect::<Vec<_>>() {
+            [name, version, python, abi, platform] | [name, version, _, python, abi, platform]
+                if !name.starts_with('.') =>
+            {
+                Some(Self { name, version, tag_sets: [python, abi, platform] })
+            }
+            _ => None,
+        }
+    }
+
+    pub fn tags(&self) -> Vec<Tag> {
+        expand_tag(&self.tag_sets.join("-"))
+    }
+}
+
+/// What a wheel is built for, such as `cp311-abi3-manylinux2014_x86_64`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Tag {
+    pub python: String,
+    pub abi: String,
+    pub platform: String,
+}
+
+impl Tag {
+    /// Whether it fits its own Python and every later one.
+    pub fn is_stable_abi(&self) -> bool {
+        self.abi == "abi3"
+    }
+
+    pub fn has_abi(&self) -> bool {
+        self.abi != "none"
+    }
+}
+
+impl fmt::Display for Tag {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "{}-{}-{}", self.python, self.abi, self.platform)
+    }
+}
+
+/// `py2.py3-none-any` stands for two tags.
+pub fn expand_tag(compressed: &str) -> Vec<Tag> {
+    const MOST_TAGS: usize = 256;
+    let [pythons, abis, platforms] = *compressed.split('-').collect::<Vec<_>>() else { return Vec::new() };
+    let mut tags = Vec::new();
+    for python in pythons.split('.') {
+        for abi in abis.split('.') {
+            for platform in platforms.split('.') {
+                if tags.len() == MOST_TAGS {
+                    return tags;
+                }
+                tags.push(Tag { python: python.into(), abi: abi.into(), platform: platform.into() });
+            }
+        }
+    }
+    tags
+}
+
+/// The lines of METADATA, PKG-INFO or WHEEL that say what a package is and needs.
+pub fn header_lines(text: &str) -> String {
+    const WANTED: [&str; 4] = ["Name:", "Version:", "Requires-Dist:", "Tag:"];
+    let headers = text.lines().take_while(|line| !line.is_empty());
+    headers.filter(|line| WANTED.iter().any(|name| line.starts_with(name))).collect::<Vec<_>>().join("\n")
+}
+
+/// The values of one header in an excerpt of METADATA or WHEEL.
+pub fn header_values<'a>(excerpt: &'a str, name: &'a str) -> impl Iterator<Item = &'a str> {
+    excerpt.lines().filter_map(move |line| Some(line.strip_prefix(name)?.strip_prefix(':')?.trim()))
+}
+
+pub fn open_zip(blob: &Blob) -> Result<ZipArchive<BufReader<BlobReader>>> {
+    refuse_too_many_members(stated_members(blob)?)?;
+    let archive = ZipArchive::new(BufReader::new(blob.reader())).with_context(|| "it is not a whole zip file")?;
+    refuse_too_many_members(archive.len() as u64)?;
+    let most_bytes = limits::ARCHIVE_EXPANSION.of(blob.size);
+    if archive.decompressed_size().is_some_and(|size| size > most_bytes.into()) {
+        bail!("it expands beyond the limit of {} for a wheel of its size", text::size(most_bytes));
+    }
+    Ok(archive)
+}
+
+/// The zip reader loads the whole member list at once, so a zip64 count is checked before it starts.
+fn stated_members(blob: &Blob) -> Result<u64> {
+    let length = blob.size.min(66 * limits::KIB);
+    let tail = blob.bytes_at(blob.size - length, length as usize)?;
+    Ok(memchr::memmem::rfind(&tail, b"PK\x06\x06\x2c\0\0\0")
+        .and_then(|at| little_endian(&tail, at + 32, 8))
+        .unwrap_or(0))
+}
+
+fn refuse_too_many_members(members: u64) -> Result<()> {
+    if members > limits::ZIP_MEMBERS as u64 {
+        bail!("it has more members than the limit of {}", limits::ZIP_MEMBERS);
+    }
+    Ok(())
+}

@@ -1,0 +1,111 @@
+//! Reads an ELF file as it passes, in bounded memory.
+
+use std::path::Path;
+
+use super::blocks::{Blocks, Spool, too_many_zeros};
+use super::facts::Unreadable;
+use crate::common::error::Result;
+use crate::common::resources::Resources;
+use crate::formats::elf::gpu_code::Scanner;
+use crate::formats::elf::parse::{Elf, ElfError};
+use crate::formats::elf::window::Window;
+
+/// What came of reading one file.
+pub enum ElfReading {
+    Loadable(Elf),
+    /// No CPU loads it: an object file, a core dump or a GPU kernel.
+    NotLoadable,
+    Unreadable(Unreadable),
+    /// Its tables lie outside the bytes that were kept. It must be read again, through a temporary file.
+    NeedsSpooling,
+}
+
+/// Holds the window that one thread reuses from file to file.
+pub struct ElfReader<'a> {
+    resources: &'a Resources,
+    window: Window,
+}
+
+impl<'a> ElfReader<'a> {
+    pub fn new(resources: &'a Resources) -> Self {
+        Self { resources, window: Window::default() }
+    }
+
+    pub fn read(&mut self, path: &Path, blocks: &mut Blocks, spools: bool) -> Result<ElfReading> {
+        let mut gpu_code = Scanner::default();
+        let spool = if spools { Some(Spool::new(self.resources)?) } else { None };
+        self.window.reset(blocks.size);
+        let is_whole = blocks.visit_all(|position, block| {
+            gpu_code.feed(block);
+            match &spool {
+                Some(spool) => spool.write(position, block)?,
+                None => self.window.feed(position, block),
+            }
+            Ok(())
+        })?;
+        if !is_whole {
+            return Ok(ElfReading::Unreadable(too_many_zeros()));
+        }
+        let parsed = match spool {
+            Some(spool) => Elf::parse(&spool.into_blob()?, path),
+            None => Elf::parse(&self.window, path),
+        };
+        Ok(match parsed {
+            Ok(Some(elf)) => ElfReading::Loadable(elf.with_gpu_code(gpu_code.finish())),
+            Ok(None) => ElfReading::NotLoadable,
+            Err(ElfError::NotKept) => ElfReading::NeedsSpooling,
+            Err(ElfError::Corrupt(cause)) => {
+                ElfReading::Unreadable(Unreadable(format!("it is not a valid ELF file: {cause}")))
+            }
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::elf::ElfFile;
+
+    fn inspect(bytes: &[u8], spools: bool) -> ElfReading {
+        let (mut body, mut buffer) = (bytes, vec![0; 1 << 17]);
+        let mut blocks = Blocks::open(&mut body, bytes.len() as u64, &mut buffer, None).unwrap();
+        ElfReader::new(&Resources::default()).read(Path::new("/x.so"), &mut blocks, spools).unwrap()
+    }
+
+    fn sample() -> ElfFile {
+        ElfFile::library("libx.so.1")
+            .needs_version("libm.so.6", "GLIBC_2.29", "exp")
+            .defines("X_1")
+            .runpath("$ORIGIN")
+            .extension()
+    }
+
+    fn assert_is_sample(reading: ElfReading) {
+        let ElfReading::Loadable(elf) = reading else { panic!("it was not read") };
+        assert_eq!((elf.soname.as_deref(), elf.runpath.as_deref()), (Some("libx.so.1"), Some("$ORIGIN")));
+        assert_eq!((&elf.needed, &elf.version_definitions), (&vec!["libm.so.6".to_owned()], &vec!["X_1".to_owned()]));
+        assert_eq!((&*elf.version_needs[0].version, &*elf.version_needs[0].symbols[0]), ("GLIBC_2.29", "exp"));
+        assert!(elf.is_python_extension && !elf.is_pjrt_plugin);
+    }
+
+    #[test]
+    fn reads_tables_at_either_end() {
+        assert_is_sample(inspect(&sample().padded(0, 30 << 20).bytes(), false));
+        assert_is_sample(inspect(&sample().padded(30 << 20, 0).bytes(), false));
+    }
+
+    #[test]
+    fn tables_in_the_middle_ask_for_a_second_reading() {
+        let bytes = sample().padded(14 << 20, 10 << 20).bytes();
+        assert!(matches!(inspect(&bytes, false), ElfReading::NeedsSpooling));
+        assert_is_sample(inspect(&bytes, true));
+    }
+
+    #[test]
+    fn every_truncation_is_reported() {
+        let bytes = sample().bytes();
+        for length in 4..bytes.len() {
+            assert!(matches!(inspect(&bytes[..length], false), ElfReading::Unreadable(_)), "{length} bytes");
+        }
+    }
+}

@@ -1,0 +1,41 @@
+//! How an analysis says which files it wants, before any layer is read.
+
+use std::sync::Arc;
+
+use super::facts::Fact;
+
+/// A file as it begins to pass.
+pub struct PassingFile<'a> {
+    pub path: &'a str,
+    pub name: &'a str,
+    /// Its first block.
+    pub head: &'a [u8],
+}
+
+impl<'a> PassingFile<'a> {
+    pub fn new(path: &'a str, head: &'a [u8]) -> Self {
+        let name = path.rsplit('/').next().unwrap_or(path);
+        Self { path, name, head }
+    }
+}
+
+/// Gets the file and its bytes. Nothing where it turns out to hold no such fact.
+pub type ReadFact = fn(&PassingFile, &[u8]) -> Option<Arc<dyn Fact>>;
+
+/// What to keep of a file.
+#[derive(Debug)]
+pub enum Keep {
+    /// Every byte, so that it can be read and edited later.
+    Content,
+    /// A fact about the whole file. One that is too large is reported as not analysed.
+    FromWhole(ReadFact),
+    /// A fact about the start of the file.
+    FromStart(ReadFact),
+}
+
+/// A kind of file that an analysis wants. ELF files and wheels are always read, and nothing else is kept of them.
+#[derive(Debug)]
+pub struct Interest {
+    pub wants: fn(&PassingFile) -> bool,
+    pub keep: Keep,
+}

@@ -1,0 +1,16 @@
+//! Where an image's bytes come from, and the one pass over them.
+
+pub mod inspect;
+pub mod layer;
+pub mod name;
+mod oci;
+pub mod open;
+pub mod registry;
+mod saved;
+pub mod scan;
+pub mod search;
+pub mod select;
+mod sif;
+pub mod source;
+pub mod stamp;
+mod store;

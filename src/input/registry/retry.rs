@@ -1,0 +1,96 @@
+//! When to try a request again, and how long to wait first.
+
+use std::hash::{BuildHasher, RandomState};
+use std::time::{Duration, Instant};
+
+use crate::common::error::{Error, Result, bail};
+use crate::common::resources::{Event, Progress};
+
+const MOST_TRIES: u32 = 5;
+const LONGEST_WAIT: Duration = Duration::from_secs(60);
+/// Tries that each run into a time limit are not worth all five.
+const LONGEST_IN_VAIN: Duration = Duration::from_secs(35);
+const PAUSE_BEFORE_RESUMING: Duration = Duration::from_millis(100);
+
+/// Why one try came to nothing.
+pub enum Failure {
+    /// Worth another try, after the wait that the server asked for if it did.
+    Passing {
+        cause: String,
+        asked_wait: Option<Duration>,
+    },
+    /// A download broke off after getting well ahead. A large layer may be cut any number of times.
+    Interrupted,
+    Final(Error),
+}
+
+impl Failure {
+    pub fn passing(cause: impl Into<String>) -> Self {
+        Self::Passing { cause: cause.into(), asked_wait: None }
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::Final(error)
+    }
+}
+
+/// `awaited` says what the request is for, such as "the manifest".
+pub fn with_retries<T>(
+    awaited: &str,
+    progress: &Progress,
+    mut attempt: impl FnMut() -> Result<T, Failure>,
+) -> Result<T> {
+    let mut tries = 0;
+    let mut in_vain = Duration::ZERO;
+    loop {
+        let began = Instant::now();
+        let (cause, asked_wait) = match attempt() {
+            Ok(result) => return Ok(result),
+            Err(Failure::Final(error)) => return Err(error),
+            Err(Failure::Passing { cause, asked_wait }) => (cause, asked_wait),
+            Err(Failure::Interrupted) => {
+                tries = 0;
+                in_vain = Duration::ZERO;
+                std::thread::sleep(PAUSE_BEFORE_RESUMING);
+                continue;
+            }
+        };
+        tries += 1;
+        in_vain += began.elapsed();
+        if tries == MOST_TRIES || (tries > 1 && in_vain > LONGEST_IN_VAIN) {
+            bail!("cannot get {awaited}: {cause} (tried {tries} times)");
+        }
+        if let Some(asked) = asked_wait.filter(|&asked| asked > LONGEST_WAIT) {
+            bail!("{cause}; it asks to wait {} s, so try again then", asked.as_secs());
+        }
+        // Jitter keeps the tasks of a job array from returning all at once.
+        let jitter = Duration::from_millis(RandomState::new().hash_one(tries) % 250);
+        let wait = asked_wait.unwrap_or(Duration::from_millis(250 << tries)) + jitter;
+        let seconds = wait.as_secs_f32();
+        progress.tell(Event::Warning(&format!("waiting for {awaited}: {cause}; trying again in {seconds:.1} s")));
+        std::thread::sleep(wait);
+    }
+}
+
+/// The value of `Retry-After`: seconds, or an HTTP date.
+pub fn asked_wait(value: &str) -> Option<Duration> {
+    if let Ok(seconds) = value.trim().parse() {
+        return Some(Duration::from_secs(seconds));
+    }
+    let until = jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(value).ok()?;
+    Some(jiff::Timestamp::now().duration_until(until).try_into().unwrap_or_default())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn retry_after_is_seconds_or_a_date() {
+        assert_eq!(asked_wait("3"), Some(Duration::from_secs(3)));
+        assert_eq!(asked_wait("Wed, 21 Oct 2015 07:28:00 GMT"), Some(Duration::ZERO));
+        assert!(asked_wait("Fri, 01 Jan 2100 00:00:00 GMT").unwrap() > LONGEST_WAIT);
+    }
+}

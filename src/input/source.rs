@@ -1,0 +1,182 @@
+//! What an input turned out to be, before any of its files is read.
+
+use std::path::PathBuf;
+
+use serde_json::json;
+
+use super::layer::{Layer, Storage};
+use crate::common::blob::Blob;
+use crate::formats::compression::Compression;
+use crate::formats::definition::Definition;
+use crate::formats::oci::config::Config;
+use crate::formats::oci::digest::Digest;
+use crate::formats::sif::SifObject;
+
+/// An input with its documents read, and its layers ready to be walked.
+pub struct Opened {
+    pub source: Source,
+    pub config: Config,
+    pub quirks: Vec<Quirk>,
+    /// What `From:` would say. Nothing where a runtime could not find this image by it.
+    pub from: Option<String>,
+    /// The definition file that named the image.
+    pub definition: Option<Definition>,
+    /// Everything on disk that the job reads.
+    pub paths: Vec<PathBuf>,
+}
+
+impl Opened {
+    pub fn new(source: Source, config: Config) -> Self {
+        Self { source, config, quirks: Vec::new(), from: None, definition: None, paths: Vec::new() }
+    }
+
+    pub fn without_config(source: Source) -> Self {
+        Self::new(source, Config::synthetic("", json!({})))
+    }
+}
+
+/// Where the files of an input are.
+pub enum Source {
+    /// An image as Docker knows it, which a runtime has yet to build.
+    Layered(LayeredImage),
+    /// A SIF or sandbox, which has scripts in place of a config.
+    Built(BuiltImage),
+    /// Loose wheels, each with the name to report it under.
+    Wheels(Vec<(PathBuf, Blob)>),
+}
+
+/// An image from an archive, a layout or a registry.
+pub struct LayeredImage {
+    pub form: Form,
+    pub name: Option<String>,
+    /// Of the manifest where there is one, else of the config.
+    pub digest: Option<Digest>,
+    /// Nothing where they were left in the registry.
+    pub layers: Option<Vec<Layer>>,
+    /// Whether a runtime that is given the same file would choose this image.
+    pub is_default_choice: bool,
+}
+
+/// A container as a runtime starts it.
+pub struct BuiltImage {
+    pub root: Layer,
+    /// The whole file. Nothing for a sandbox or a bare SquashFS.
+    pub sif: Option<Blob>,
+    /// What a SIF holds beside its file system.
+    pub objects: Vec<SifObject>,
+}
+
+impl Source {
+    pub fn flat(tar: Blob) -> Self {
+        let layers = Some(vec![Layer::literal(Storage::Tar(tar))]);
+        Self::Layered(LayeredImage { form: Form::Flat, name: None, digest: None, layers, is_default_choice: false })
+    }
+
+    pub fn bare_root(storage: Storage) -> Self {
+        Self::Built(BuiltImage { root: Layer::literal(storage), sif: None, objects: Vec::new() })
+    }
+
+    pub fn form(&self) -> Form {
+        match self {
+            Self::Layered(image) => image.form,
+            Self::Built(image) if matches!(image.root.content, Storage::Folder(_)) => Form::Sandbox,
+            Self::Built(_) => Form::Sif,
+            Self::Wheels(_) => Form::Wheels,
+        }
+    }
+
+    pub fn is_built(&self) -> bool {
+        matches!(self, Self::Built(_))
+    }
+
+    pub fn is_config_only(&self) -> bool {
+        matches!(self, Self::Layered(LayeredImage { layers: None, .. }))
+    }
+
+    /// Oldest first.
+    pub fn layers(&self) -> &[Layer] {
+        match self {
+            Self::Layered(image) => image.layers.as_deref().unwrap_or_default(),
+            Self::Built(image) => std::slice::from_ref(&image.root),
+            Self::Wheels(_) => &[],
+        }
+    }
+
+    pub fn name(&self) -> Option<&str> {
+        if let Self::Layered(image) = self { image.name.as_deref() } else { None }
+    }
+
+    pub fn digest(&self) -> Option<&Digest> {
+        if let Self::Layered(image) = self { image.digest.as_ref() } else { None }
+    }
+
+    pub fn sif_objects(&self) -> &[SifObject] {
+        if let Self::Built(image) = self { &image.objects } else { &[] }
+    }
+}
+
+/// The kinds of input that a report tells apart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Form {
+    DockerArchive,
+    OciArchive,
+    OciLayout,
+    SkopeoDir,
+    ExtractedArchive,
+    Flat,
+    Registry,
+    Sif,
+    Sandbox,
+    Wheels,
+}
+
+impl Form {
+    /// As reports spell it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::DockerArchive => "docker-archive",
+            Self::OciArchive => "oci-archive",
+            Self::OciLayout => "oci",
+            Self::SkopeoDir => "dir",
+            Self::ExtractedArchive => "extracted-archive",
+            Self::Flat => "flat",
+            Self::Registry => "registry",
+            Self::Sif => "sif",
+            Self::Sandbox => "sandbox",
+            Self::Wheels => "wheels",
+        }
+    }
+
+    /// The `Bootstrap:` that reads this form.
+    pub fn bootstrap(self) -> Option<&'static str> {
+        match self {
+            Self::DockerArchive | Self::OciArchive | Self::OciLayout => Some(self.name()),
+            Self::Registry => Some("docker"),
+            Self::Sif | Self::Sandbox => Some("localimage"),
+            _ => None,
+        }
+    }
+}
+
+/// A way of packing that some runtime trips over.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Quirk {
+    Compressed(Compression),
+    LayerCompression(Compression),
+    SeveralImages(usize),
+    /// A Docker archive whose `manifest.json` lists one image, and whose `index.json` has this many entries.
+    IndexEntries(usize),
+    NestedIndex,
+    /// The config no longer has the digest that its file is named by.
+    EditedConfig,
+    WrongDiffId {
+        layer: usize,
+    },
+    DotEntry,
+    NoFolderEntries,
+    WrongMediaType {
+        layer: usize,
+        stated: String,
+        found: Compression,
+    },
+}

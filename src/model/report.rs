@@ -1,0 +1,83 @@
+//! The result of a job. `docs/report.schema.json` describes the JSON.
+
+use serde::{Deserialize, Serialize};
+
+use super::finding::{Finding, Severity};
+use super::inventory::Inventory;
+use super::output::Output;
+
+/// What was found in one input and, after `fix`, what was done.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Report {
+    /// The input as it was given.
+    pub input: String,
+    /// What it turned out to be, such as `docker-archive` or `sif`.
+    pub form: Option<String>,
+    /// The image's name, if it has one.
+    pub image: Option<String>,
+    /// Such as `linux/amd64`.
+    pub platform: Option<String>,
+    /// The digest of the manifest, or of the config where there is no manifest.
+    pub digest: Option<String>,
+    /// The site that it was judged for.
+    pub site: Option<String>,
+    /// The findings in a word.
+    pub verdict: Verdict,
+    /// The gravest first. After `fix`, those that remain.
+    pub findings: Vec<Finding>,
+    /// The C library, Pythons and binary packages.
+    pub inventory: Inventory,
+    /// The repairs that `fix` made.
+    pub changes: Vec<Change>,
+    /// What `fix` wrote.
+    pub output: Option<Output>,
+    /// What to type next.
+    pub run: Option<RunCommand>,
+    /// Why the input could not be checked. The library returns an `Error` instead.
+    pub error: Option<String>,
+}
+
+/// The findings in a word.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Verdict {
+    /// No error and no warning.
+    Ready,
+    /// Warnings, and no error.
+    AtRisk,
+    /// At least one error.
+    WillFail,
+    /// The input could not be read.
+    #[default]
+    NotChecked,
+}
+
+/// One repair that was made.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Change {
+    /// The rule that called for it. Nothing for an edit that the user asked for.
+    pub rule: Option<String>,
+    /// What was done.
+    pub description: String,
+}
+
+/// The commands that lead from here to a running container.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct RunCommand {
+    /// Shell commands, in order. The last one runs the image.
+    pub commands: Vec<String>,
+    /// The reason for each flag, and the site's own advice.
+    pub notes: Vec<String>,
+}
+
+impl Report {
+    /// The gravest severity among the findings.
+    pub fn worst(&self) -> Option<Severity> {
+        self.findings.iter().map(|finding| finding.severity).max()
+    }
+}

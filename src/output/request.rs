@@ -1,0 +1,33 @@
+//! What a writer is asked for, and what it hands back.
+
+use std::path::{Path, PathBuf};
+
+use super::atomic::Partial;
+use super::place;
+use crate::common::error::Result;
+use crate::model::output::{OutputFormat, SifCompression};
+
+/// One output and the rules for its place.
+#[derive(Clone, Copy)]
+pub struct OutputRequest<'a> {
+    pub path: &'a Path,
+    pub format: OutputFormat,
+    pub compression: SifCompression,
+    pub force: bool,
+    pub dry_run: bool,
+    /// What the job reads. The output replaces none of it, and is no more open than any of it.
+    pub inputs: &'a [PathBuf],
+}
+
+/// Complete files that still have their hidden names, in the order in which they must appear.
+#[derive(Default)]
+pub struct Staged {
+    pub files: Vec<Partial>,
+    pub notes: Vec<String>,
+}
+
+impl OutputRequest<'_> {
+    pub fn ensure_free(&self) -> Result<()> {
+        place::ensure_free(self.path, self.format == OutputFormat::Oci, self.force || self.dry_run, self.inputs)
+    }
+}

@@ -1,0 +1,51 @@
+//! What an image is made of, for the report.
+
+use crate::analysis::context::Context;
+use crate::analysis::gpu::software;
+use crate::analysis::image_libc::image_libc;
+use crate::analysis::python::interpreters::Python;
+use crate::analysis::python::manylinux::{earned_tag, is_system_library};
+use crate::analysis::python::packages::Package;
+use crate::formats::wheel::Tag;
+use crate::model::inventory::{Inventory, PackageInfo, PythonInfo};
+use crate::target::gpu::Vendor;
+
+pub fn of(context: &Context) -> Inventory {
+    let pythons = Python::all(context).iter().filter(|python| python.interpreter.is_some());
+    let named = |vendor: Vendor| Some(format!("{} {}", vendor.toolkit(), software::toolkit(context, vendor)?.0));
+    Inventory {
+        libc: image_libc(context).map(ToString::to_string),
+        pythons: pythons
+            .map(|python| PythonInfo { path: python.command.display().to_string(), version: python.version_text() })
+            .collect(),
+        gpu_toolkits: [Vendor::Amd, Vendor::Nvidia].into_iter().filter_map(named).collect(),
+        packages: Package::all(context)
+            .iter()
+            .filter(|package| !package.binaries.is_empty())
+            .map(package_info)
+            .collect(),
+    }
+}
+
+fn package_info(package: &Package) -> PackageInfo {
+    PackageInfo {
+        name: package.name.clone(),
+        version: package.version.clone(),
+        location: package.location().display().to_string(),
+        installed: package.python().is_some(),
+        tags: package.tags.iter().map(Tag::to_string).collect(),
+        earned_tag: earned_tag(package),
+        highest_versions: package
+            .highest_versions()
+            .into_iter()
+            .map(|(family, version)| (family.into(), version.to_string()))
+            .collect(),
+        outside_libraries: package
+            .outside_libraries()
+            .into_iter()
+            .filter(|name| !is_system_library(name))
+            .map(str::to_owned)
+            .collect(),
+        gpu_targets: package.gpu_targets().into_iter().map(str::to_owned).collect(),
+    }
+}

@@ -1,0 +1,13 @@
+//! The one line that data follows: open, scan, merge, check, repair, write, report.
+
+pub mod batch;
+pub mod check;
+mod definition;
+pub mod fix;
+mod inventory;
+pub mod job;
+pub mod options;
+pub mod report;
+
+#[cfg(any(fuzzing, test))]
+pub mod fuzz;

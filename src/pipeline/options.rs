@@ -1,0 +1,71 @@
+//! What a caller can ask for. The fields mirror the command's flags.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use crate::common::resources::Progress;
+use crate::model::output::{OutputFormat, SifCompression};
+
+/// How to read an input and what to judge it against. Start from `Options::default()`.
+#[derive(Clone, Default)]
+#[non_exhaustive]
+pub struct Options {
+    /// The image to take where a file holds several.
+    pub image: Option<String>,
+    /// `OS/ARCH`, where an image has several platforms.
+    pub platform: Option<String>,
+    /// A built-in site's name, or a profile's file.
+    pub site: Option<PathBuf>,
+    /// The cluster's glibc, such as `2.28`.
+    pub glibc: Option<String>,
+    /// The cluster's GPUs, such as `gfx90a` or `sm_80`.
+    pub gpus: Vec<String>,
+    /// The cluster's runtime, such as `apptainer-1.3.6`.
+    pub runtime: Option<String>,
+    /// Rule ids, prefixes or globs to run. Empty means all.
+    pub select: Vec<String>,
+    /// Rule ids, prefixes or globs to leave out.
+    pub ignore: Vec<String>,
+    /// Globs of variables that are neither reported nor dropped as build-only, the scheduler's or secret.
+    pub keep_env: Vec<String>,
+    /// Threads to use. The default is every CPU that the process may use.
+    pub jobs: Option<usize>,
+    /// Where to spool compressed archives and standard input.
+    pub tmpdir: Option<PathBuf>,
+    /// Speak plain HTTP to a registry.
+    pub no_https: bool,
+    /// A file of registry logins in Docker's format.
+    pub authfile: Option<PathBuf>,
+    /// A PEM file of certificate authorities to trust beside the system's.
+    pub ca_file: Option<PathBuf>,
+    /// The variables in which registry logins, proxies and the cache's place are looked up.
+    /// The library does not read them from the process.
+    pub environment: BTreeMap<String, String>,
+    pub(crate) progress: Progress,
+}
+
+/// What to repair and what to write. Start from `FixOptions::default()`.
+#[derive(Clone, Default)]
+#[non_exhaustive]
+pub struct FixOptions {
+    /// The options that `check` has too.
+    pub common: Options,
+    /// Overrides the output's ending.
+    pub format: Option<OutputFormat>,
+    /// The compression of a SIF.
+    pub compression: SifCompression,
+    /// Replace an existing output.
+    pub force: bool,
+    /// Report the changes and write nothing.
+    pub dry_run: bool,
+    /// Also make the repairs that change how a working program starts.
+    pub unsafe_fixes: bool,
+    /// Rules whose opt-in repairs to make.
+    pub apply: Vec<String>,
+    /// Globs of variables to drop.
+    pub drop_env: Vec<String>,
+    /// Names and values to set.
+    pub set_env: Vec<(String, String)>,
+    /// Old and new names.
+    pub rename_env: Vec<(String, String)>,
+}

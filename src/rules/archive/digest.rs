@@ -1,0 +1,65 @@
+use crate::analysis::context::Context;
+use crate::input::source::Quirk;
+use crate::model::finding::Severity;
+use crate::repair::edit::Edit;
+use crate::repair::plan::Phase;
+use crate::rules::fault::Fault;
+use crate::rules::rule::{Reads, Rule};
+
+pub const RULE: Rule = Rule {
+    id: "archive-digest",
+    severity: Severity::Warning,
+    reads: Reads::Files,
+    phase: Phase::Packing,
+    summary: "A digest is out of date in a way that the runtimes accept",
+    docs: "\
+Two mismatches have harmless causes, so Docker, skopeo and the runtimes accept them. A config that was edited by
+hand in a Docker archive no longer has the digest that its file is named by. And older podman and skopeo write
+zstd:chunked layers that no longer have their diff id, although the stored layer has its digest.
+
+`fix` writes the right digests. Every other mismatch is damage, and the input is refused.",
+    check,
+};
+
+fn check(context: &Context) -> Vec<Fault> {
+    let mut faults = Vec::new();
+    for quirk in &context.image.quirks {
+        let fault = match quirk {
+            Quirk::EditedConfig => Fault::new("config", "the config does not have the digest that it is named by")
+                .advice("unless you edited it, the archive is damaged: save it again"),
+            Quirk::WrongDiffId { layer } => {
+                Fault::new("layers", format!("zstd layer {} has its digest, but not its diff id", layer + 1))
+            }
+            _ => continue,
+        };
+        faults.push(fault.fix("write the right digests", [Edit::Repack]));
+    }
+    faults
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::images::edited_by_hand;
+    use crate::testing::*;
+
+    #[test]
+    fn a_config_that_was_edited_by_hand() {
+        let case = || Case::new().env(&["A=before"]);
+        case()
+            .packed(|image| edited_by_hand(image.docker_archive(), "before", "after!"))
+            .hits(&RULE, Warning, "named by");
+        let newer = case().packed(|image| edited_by_hand(image.docker_25_archive(1).bytes(), "before", "after!"));
+        assert_eq!(newer.fixed(&RULE).env.get("A"), Some("after!"));
+        case().spares(&RULE);
+        assert_snapshot(&RULE);
+    }
+
+    #[test]
+    fn a_zstd_layer_without_its_padding() {
+        let case = Case::new().packed(|image| image.oci_archive(|tar| zstd(&tar[..tar.len() - 1024])));
+        case.hits(&RULE, Warning, "layer 1");
+        Case::new().packed(|image| image.oci_archive(zstd)).spares(&RULE);
+        assert_snapshot(&RULE);
+    }
+}

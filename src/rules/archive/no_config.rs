@@ -1,0 +1,46 @@
+use crate::analysis::context::Context;
+use crate::input::source::Form;
+use crate::model::finding::Severity;
+use crate::repair::plan::Phase;
+use crate::rules::fault::Fault;
+use crate::rules::rule::{Reads, Rule};
+
+pub const RULE: Rule = Rule {
+    id: "archive-no-config",
+    severity: Severity::Warning,
+    reads: Reads::Files,
+    phase: Phase::Packing,
+    summary: "The input is a bare file system with no config",
+    docs: "\
+`docker export` writes a container's files and nothing else: there is no manifest, Env, ENTRYPOINT or CMD.
+sifready audits the files, and `fix` makes an image of them, but the program will start without its variables.
+Use `docker save`, or give them back with `--set-env`.",
+    check,
+};
+
+fn check(context: &Context) -> Vec<Fault> {
+    let image = context.image;
+    if image.source.form() != Form::Flat || !image.env.names().is_empty() {
+        return Vec::new();
+    }
+    let fault =
+        Fault::new("archive", "it is a flat root file system with no manifest, so it has no Env and no command");
+    vec![
+        fault
+            .effect("only its files were checked")
+            .advice("use `docker save` in place of `docker export`, or pass --set-env"),
+    ]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::*;
+
+    #[test]
+    fn an_export_is_told_from_a_save() {
+        Case::new().packed(|image| image.layers[0].clone()).hits(&RULE, Warning, "no Env");
+        Case::new().spares(&RULE);
+        assert_snapshot(&RULE);
+    }
+}

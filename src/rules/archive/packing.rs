@@ -1,0 +1,53 @@
+use crate::analysis::context::Context;
+use crate::input::source::{Form, Quirk};
+use crate::model::finding::Severity;
+use crate::repair::edit::Edit;
+use crate::repair::plan::Phase;
+use crate::rules::fault::Fault;
+use crate::rules::rule::{Reads, Rule};
+use crate::target::runtime::Affects;
+
+pub const RULE: Rule = Rule {
+    id: "archive-packing",
+    severity: Severity::Error,
+    reads: Reads::Files,
+    phase: Phase::Packing,
+    summary: "The archive was repacked in a way that a runtime refuses",
+    docs: "\
+`tar -C folder -cf image.tar .` adds a `./` entry and prefix. No runtime takes that in an OCI archive, and
+Apptainer 1.4 does not take it in a Docker archive. An OCI archive also needs entries for the folders `blobs/`
+and `blobs/sha256/`, although skopeo reads it without them.",
+    check,
+};
+
+fn check(context: &Context) -> Vec<Fault> {
+    let source = &context.image.source;
+    let fault = |quirk: &Quirk| {
+        let (message, affects) = match quirk {
+            Quirk::DotEntry if source.form() == Form::DockerArchive => {
+                ("its members are under `./` or another folder", Affects::STRICT_DOCKER_ARCHIVE)
+            }
+            Quirk::DotEntry => ("it has a `./` entry, or its members are inside a folder", Affects::ALL),
+            Quirk::NoFolderEntries => ("it has no entries for its folders", Affects::ALL),
+            _ => return None,
+        };
+        let fault = Fault::new("archive", message).affects(affects).effect("`apptainer build` cannot extract it");
+        Some(fault.fix("pack it afresh", [Edit::Repack]))
+    };
+    context.image.quirks.iter().filter_map(fault).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::*;
+
+    #[test]
+    fn finds_a_dot_entry() {
+        Case::new()
+            .packed(|image| Tar::new().folder("./").then(image.oci_files_as(gzip, None)).bytes())
+            .hits(&RULE, Error, "./");
+        Case::new().packed(|image| image.oci_archive(gzip)).spares(&RULE);
+        assert_snapshot(&RULE);
+    }
+}

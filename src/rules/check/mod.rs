@@ -1,0 +1,3 @@
+//! What was left unchecked.
+
+pub mod skipped;

@@ -1,0 +1,39 @@
+use crate::analysis::context::Context;
+use crate::model::finding::Severity;
+use crate::repair::plan::Phase;
+use crate::rules::fault::Fault;
+use crate::rules::rule::{Reads, Rule};
+
+pub const RULE: Rule = Rule {
+    id: "env-denied",
+    severity: Severity::Error,
+    reads: Reads::Config,
+    phase: Phase::Names,
+    summary: "The site's policy forbids a variable",
+    docs: "\
+The variable matches `denied_env` in the site's profile. `fix` drops it.",
+    check,
+};
+
+fn check(context: &Context) -> Vec<Fault> {
+    let denied = context.image.env.names().into_iter().filter(|name| context.site.policy.denied_env.matches(name));
+    denied
+        .map(|name| {
+            Fault::in_variable(name, format!("the policy of {} forbids `{name}`", context.site.title())).drop_variable()
+        })
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::*;
+
+    #[test]
+    fn follows_the_policy() {
+        let case = |entry| Case::new().site("policy.denied_env = ['LD_P*']").env(&[entry]);
+        case("LD_PRELOAD=x").hits(&RULE, Error, "LD_PRELOAD");
+        case("LD_LIBRARY_PATH=/x").spares(&RULE);
+        assert_snapshot(&RULE);
+    }
+}

@@ -1,0 +1,51 @@
+use crate::analysis::context::Context;
+use crate::analysis::startup::environment::Environment;
+use crate::image::env::EnvEntry;
+use crate::model::finding::Severity;
+use crate::repair::edit::Edit;
+use crate::repair::plan::Phase;
+use crate::rules::fault::Fault;
+use crate::rules::rule::{Reads, Rule};
+
+pub const RULE: Rule = Rule {
+    id: "env-required",
+    severity: Severity::Error,
+    reads: Reads::Config,
+    phase: Phase::Names,
+    summary: "The site's policy requires a variable",
+    docs: "\
+The image lacks an entry of `required_env` in the site's profile. An entry is `NAME`, or `NAME=value` where the
+value is prescribed; only then can `fix` add it, on request.",
+    check,
+};
+
+fn check(context: &Context) -> Vec<Fault> {
+    let fault = |required: &String| {
+        let EnvEntry { name, value } = EnvEntry::parse(required);
+        if Environment::of(context).get(&name).is_some_and(|found| value.as_deref().is_none_or(|value| value == found))
+        {
+            return None;
+        }
+        let fault = Fault::new(&name, format!("the policy of {} requires `{required}`", context.site.title()));
+        Some(match value {
+            Some(value) => fault.opt_in_fix(format!("set `{required}`"), [Edit::SetVariable(name, value)]),
+            None => fault.advice(format!("pass --set-env {name}=VALUE to `sifready fix`")),
+        })
+    };
+    context.site.policy.required_env.iter().filter_map(fault).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::*;
+
+    #[test]
+    fn wants_the_name_and_any_stated_value() {
+        let case = |env: &[&str]| Case::new().site("policy.required_env = ['A', 'B=1']").env(env);
+        case(&["B=1"]).hits(&RULE, Error, "--set-env A=");
+        case(&["A=", "B=2"]).hits(&RULE, Error, "B=1");
+        case(&["A=x", "B=1"]).spares(&RULE);
+        assert_snapshot(&RULE);
+    }
+}

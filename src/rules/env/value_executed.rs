@@ -1,0 +1,52 @@
+use crate::analysis::context::Context;
+use crate::analysis::startup::env_damage::{Damage, damage};
+use crate::model::finding::Severity;
+use crate::repair::edit::Edit;
+use crate::repair::plan::Phase;
+use crate::rules::fault::Fault;
+use crate::rules::rule::{Reads, Rule};
+use crate::target::runtime::Affects;
+
+pub const RULE: Rule = Rule {
+    id: "env-value-executed",
+    severity: Severity::Error,
+    reads: Reads::Config,
+    phase: Phase::Values,
+    summary: "The runtime runs a command that is part of a value",
+    docs: "\
+A value with `$(…)` is run at every start, as the user, and `--no-eval` does not stop it. Docker passes it as
+text.
+
+`fix` moves the variable out of Env into a script that sets it byte for byte. Docker does not read that script,
+so under Docker the repaired archive lacks the variable.",
+    check,
+};
+
+fn check(context: &Context) -> Vec<Fault> {
+    let env = &context.image.env;
+    let is_executed =
+        |(name, value): &(&str, &str)| env.is_in_config(name) && damage(name, value) == Some(Damage::Executed);
+    let fault = |(name, value): (&str, &str)| {
+        Fault::in_variable(name, format!("the value of `{name}` holds a command: {value}"))
+            .affects(Affects::ESCAPES_TWICE)
+            .effect("the command runs at every start, and the process gets its output")
+            .fix(
+                format!("set `{name}` byte for byte from a script"),
+                [Edit::KeepExact { name: name.into(), leave_config: true }],
+            )
+    };
+    env.variables().into_iter().filter(is_executed).map(fault).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::*;
+
+    #[test]
+    fn shows_the_command() {
+        Case::new().env(&["MAKEFLAGS=-j$(nproc)"]).hits(&RULE, Error, "$(nproc)");
+        Case::new().env(&["A=$x (y)"]).spares(&RULE);
+        assert_snapshot(&RULE);
+    }
+}

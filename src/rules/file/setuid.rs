@@ -1,0 +1,49 @@
+use crate::analysis::context::Context;
+use crate::analysis::index::Index;
+use crate::common::text::{count, list};
+use crate::model::finding::Severity;
+use crate::repair::plan::Phase;
+use crate::rules::fault::Fault;
+use crate::rules::rule::{Reads, Rule};
+
+pub const RULE: Rule = Rule {
+    id: "file-setuid",
+    severity: Severity::Note,
+    reads: Reads::Files,
+    phase: Phase::Files,
+    summary: "The image has setuid or setgid files",
+    docs: "\
+A list for audits. The runtimes mount images `nosuid`, so the bits have no effect for an ordinary user, and
+sifready leaves them as they are.",
+    check,
+};
+
+fn check(context: &Context) -> Vec<Fault> {
+    let files = &Index::of(context).privileged;
+    if files.is_empty() {
+        return Vec::new();
+    }
+    let message = format!(
+        "{}: {}",
+        count(files.len(), "setuid or setgid file"),
+        list(files.iter().map(|(path, _)| path.display()), 2)
+    );
+    vec![
+        Fault::new("setuid", message).details(
+            files.iter().map(|(path, id)| format!("{} ({:04o})", path.display(), context.rootfs[*id].meta.mode)),
+        ),
+    ]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::*;
+
+    #[test]
+    fn lists_files_and_not_folders() {
+        Case::new().files(Tar::new().file("bin/su", "x").mode(0o4755)).hits(&RULE, Note, "/bin/su (4755)");
+        Case::new().files(Tar::new().folder("var/mail").mode(0o2775)).spares(&RULE);
+        assert_snapshot(&RULE);
+    }
+}

@@ -1,0 +1,65 @@
+use crate::analysis::context::Context;
+use crate::analysis::gpu::software::toolkit;
+use crate::analysis::index::Index;
+use crate::model::finding::Severity;
+use crate::repair::plan::Phase;
+use crate::rules::fault::Fault;
+use crate::rules::rule::{Reads, Rule};
+use crate::target::gpu::{Support, Vendor};
+
+pub const RULE: Rule = Rule {
+    id: "gpu-driver-window",
+    severity: Severity::Warning,
+    reads: Reads::Packages,
+    phase: Phase::Startup,
+    summary: "The image's ROCm or CUDA does not suit the site's driver",
+    docs: "\
+The kernel driver is the host's. AMD supports a window of ROCm releases on each driver; outside it is
+unsupported, not certain to fail. Each CUDA major version needs a minimum driver, and without it nothing runs on
+the GPU unless the image's forward-compatibility libraries are used.",
+    check,
+};
+
+fn check(context: &Context) -> Vec<Fault> {
+    let Some((driver, (version, sign))) =
+        context.site.driver.as_ref().and_then(|driver| Some((driver, toolkit(context, driver.vendor)?)))
+    else {
+        return Vec::new();
+    };
+    let (name, site) = (driver.vendor.toolkit(), context.site.title());
+    let has_compat =
+        Index::of(context).copies_of("libcuda.so.1").iter().any(|path| path.iter().any(|part| part == "compat"));
+    let fault = match driver.support(&version) {
+        Support::Inside => return Vec::new(),
+        Support::Unknown => {
+            Fault::new(name, format!("it is unknown whether the driver {driver} supports {name} {version}"))
+                .severity(Severity::Note)
+        }
+        Support::Outside(window) => {
+            Fault::new(name, format!("{name} {version} does not suit {site}'s driver {driver}: {window}"))
+                .effect("the GPUs may not be found, or kernels may fail")
+                .only(Severity::Error, driver.vendor == Vendor::Nvidia && !has_compat)
+                .advice(format!("use an image with a {name} release that the driver supports"))
+        }
+    };
+    vec![fault.details([format!("the release is read from {sign}")])]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::*;
+
+    #[test]
+    fn compares_the_release_with_the_window() {
+        let rocm = |version| {
+            Case::new().files(Tar::new().file("opt/rocm/.info/version", version)).site("driver = 'amdgpu-6.3'")
+        };
+        rocm("7.1.0-20\n").hits(&RULE, Warning, "ROCm 6.1 to 7.0");
+        rocm("7.0.2\n").spares(&RULE);
+        let cuda = |version| Case::new().env(&[version]).site("driver = 'nvidia-535.274.02'");
+        cuda("CUDA_VERSION=13.0.1").hits(&RULE, Error, "580");
+        cuda("CUDA_VERSION=12.9.0").spares(&RULE);
+        assert_snapshot(&RULE);
+    }
+}

@@ -1,0 +1,6 @@
+//! GPU code, drivers, and the libraries that the host brings.
+
+pub mod driver_hidden;
+pub mod driver_window;
+pub mod host_libraries;
+pub mod no_code;

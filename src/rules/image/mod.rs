@@ -1,0 +1,3 @@
+//! The image as a whole.
+
+pub mod architecture;

@@ -1,0 +1,41 @@
+use crate::analysis::context::Context;
+use crate::model::finding::Severity;
+use crate::repair::edit::Edit;
+use crate::repair::plan::Phase;
+use crate::rules::fault::Fault;
+use crate::rules::rule::{Reads, Rule};
+use crate::target::runtime::Affects;
+
+pub const RULE: Rule = Rule {
+    id: "start-empty-entrypoint",
+    severity: Severity::Error,
+    reads: Reads::Config,
+    phase: Phase::Startup,
+    summary: "ENTRYPOINT is the empty string",
+    docs: "\
+`ENTRYPOINT [\"\"]` clears an inherited entrypoint under Docker. The runtimes try to execute the empty name. `fix`
+sets it to nothing.",
+    check,
+};
+
+fn check(context: &Context) -> Vec<Fault> {
+    let command = &context.image.command;
+    let rest = command.entrypoint.iter().skip_while(|word| word.is_empty()).cloned().collect();
+    let fault = Fault::new("Entrypoint", "ENTRYPOINT is the empty string")
+        .affects(Affects::ALL)
+        .effect("`run` fails with \"\\\"\\\": executable file not found\"");
+    Vec::from_iter(command.has_empty_entrypoint().then(|| fault.fix("clear ENTRYPOINT", [Edit::SetEntrypoint(rest)])))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::*;
+
+    #[test]
+    fn an_empty_list_is_fine() {
+        Case::new().config("Entrypoint", json!([""])).hits(&RULE, Error, "empty string");
+        Case::new().config("Entrypoint", json!([])).spares(&RULE);
+        assert_snapshot(&RULE);
+    }
+}

@@ -1,0 +1,10 @@
+//! What `run` and `exec` start.
+
+pub mod arguments_evaluated;
+pub mod command_missing;
+pub mod empty_entrypoint;
+pub mod no_command;
+pub mod path;
+pub mod user_ignored;
+pub mod volume;
+pub mod workdir;

@@ -1,0 +1,39 @@
+use crate::analysis::context::Context;
+use crate::model::finding::Severity;
+use crate::repair::plan::Phase;
+use crate::rules::fault::Fault;
+use crate::rules::rule::{Reads, Rule};
+use crate::target::runtime::Affects;
+
+pub const RULE: Rule = Rule {
+    id: "start-user-ignored",
+    severity: Severity::Note,
+    reads: Reads::Config,
+    phase: Phase::Startup,
+    summary: "USER is ignored",
+    docs: "\
+A container always runs as the caller. If the image has an account with the caller's id, `whoami` gives that
+account's name.",
+    check,
+};
+
+fn check(context: &Context) -> Vec<Fault> {
+    let user = context.image.config.text("User");
+    let is_root = matches!(user.split(':').next(), Some("" | "root" | "0"));
+    Vec::from_iter((!is_root).then(|| {
+        Fault::new("User", format!("USER {user} is ignored: the container runs as the caller")).affects(Affects::ALL)
+    }))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::*;
+
+    #[test]
+    fn root_is_not_worth_a_note() {
+        Case::new().config("User", json!("app")).hits(&RULE, Note, "USER app");
+        Case::new().config("User", json!("0:0")).spares(&RULE);
+        assert_snapshot(&RULE);
+    }
+}

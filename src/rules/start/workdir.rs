@@ -1,0 +1,69 @@
+use crate::analysis::context::Context;
+use crate::analysis::startup::trace::Startup;
+use crate::model::finding::Severity;
+use crate::repair::edit::Edit;
+use crate::repair::plan::Phase;
+use crate::rules::fault::Fault;
+use crate::rules::rule::{Reads, Rule};
+use crate::target::runtime::Affects;
+
+pub const RULE: Rule = Rule {
+    id: "start-workdir",
+    severity: Severity::Warning,
+    reads: Reads::Files,
+    phase: Phase::Startup,
+    summary: "The command works only in WORKDIR, which the runtimes ignore",
+    docs: "\
+A container starts in the caller's folder, so `CMD python main.py` does not find its file; `--compat` does not
+help. The printed run command has `--pwd`. On request, `fix` wraps the entrypoint in a `cd`; relative output
+paths then point into the read-only image.",
+    check,
+};
+
+fn check(context: &Context) -> Vec<Fault> {
+    let Some(word) = &Startup::of(context).relative_word else { return Vec::new() };
+    let folder = context.image.working_directory().to_string_lossy().into_owned();
+    let wrapper = ["/bin/sh", "-c", "cd \"$0\" && exec \"$@\"", &folder].map(str::to_owned);
+    let entrypoint = wrapper
+        .into_iter()
+        .chain(context.image.command.entrypoint.iter().skip_while(|word| word.is_empty()).cloned())
+        .collect();
+    let fault =
+        Fault::new("WorkingDir", format!("the command finds `{word}` only in {folder}, and WORKDIR is ignored"))
+            .affects(Affects::ALL)
+            .effect("`run` fails with \"can't open\" or \"No such file\"")
+            .opt_in_fix(
+                format!("make the entrypoint change to {folder}"),
+                context.rootfs.is_file("/bin/sh").then_some(Edit::SetEntrypoint(entrypoint)),
+            )
+            .advice(format!("run with --pwd {folder}"));
+    vec![fault]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::*;
+
+    #[test]
+    fn only_a_word_that_needs_the_folder() {
+        let case = |cmd| {
+            Case::new()
+                .config("WorkingDir", json!("/app"))
+                .config("Cmd", cmd)
+                .files(Tar::new().program("app/main.py", "#!/bin/sh\n"))
+        };
+        for cmd in [
+            json!(["sh", "main.py"]),
+            json!(["./main.py"]),
+            json!(["/bin/sh", "-c", "python3 main.py --x"]),
+            json!(["python3", "-m", "main"]),
+        ] {
+            case(cmd).hits(&RULE, Warning, "--pwd /app");
+        }
+        for cmd in [json!(["sh", "/app/main.py"]), json!(["sh"]), json!(["sh", "-c", "cd /app && sh main.py"])] {
+            case(cmd).spares(&RULE);
+        }
+        assert_snapshot(&RULE);
+    }
+}

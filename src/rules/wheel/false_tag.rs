@@ -1,0 +1,80 @@
+use crate::analysis::context::Context;
+use crate::analysis::linker::libc::Flavour;
+use crate::analysis::python::manylinux::{PlatformTag, earned_tag, highest_of_each, needs_beyond};
+use crate::analysis::python::packages::Package;
+use crate::common::text::list;
+use crate::formats::oci::platform::Architecture;
+use crate::model::finding::Severity;
+use crate::repair::plan::Phase;
+use crate::rules::fault::Fault;
+use crate::rules::rule::{Reads, Rule};
+
+pub const RULE: Rule = Rule {
+    id: "wheel-false-tag",
+    severity: Severity::Warning,
+    reads: Reads::Packages,
+    phase: Phase::Startup,
+    summary: "A wheel's binaries do not honour its manylinux or musllinux tag",
+    docs: "\
+pip trusts the tag, so it installs such a wheel where it cannot load. The finding gives the tag that the
+binaries would earn. With several tags, the lowest must hold. Needing ROCm, CUDA or other libraries from outside
+the wheel is normal and does not count. For an installed package it is a note, since other rules say whether it
+works in this image.",
+    check,
+};
+
+fn check(context: &Context) -> Vec<Fault> {
+    let fault = |package: &Package| {
+        let tag = PlatformTag::lowest_of(package)?;
+        let beyond = if tag.flavour == Flavour::Glibc { needs_beyond(package, &tag.version) } else { Vec::new() };
+        let reason = if let Some(flavour) = package.flavour().filter(|flavour| *flavour != tag.flavour) {
+            format!("is built for {}", flavour.name())
+        } else if Architecture::named(tag.machine).is_some_and(|tagged| !package.is_built_for(tagged.elf_machine)) {
+            "is built for another processor".to_owned()
+        } else {
+            Some(highest_of_each(&beyond))
+                .filter(|names| !names.is_empty())
+                .map(|names| format!("needs {}", list(names, 4)))?
+        };
+        let earned = earned_tag(package).unwrap_or_else(|| "no tag".into());
+        let fault = Fault::new(
+            &package.name,
+            format!("{} is tagged {} but {reason}; it earns {earned}", package.title(), tag.text),
+        )
+        .details(beyond.last().map(|(binary, need)| {
+            format!("file: {}, for {}", package.short_path(&binary.path), need.symbols.join(", "))
+        }));
+        Some(
+            fault
+                .effect("pip installs it on systems where it cannot load")
+                .only(Severity::Note, package.python().is_some()),
+        )
+    };
+    Package::all(context).iter().filter_map(fault).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::*;
+
+    #[test]
+    fn gives_the_earned_tag() {
+        Case::wheel(needing("libm.so.6", "GLIBC_2.29")).hits(&RULE, Warning, "earns manylinux_2_31_x86_64");
+        Case::wheel(needing("libstdc++.so.6", "GLIBCXX_3.4.20")).hits(&RULE, Warning, "earns manylinux_2_24_x86_64");
+        Case::wheel(needing("libc.so.6", "GLIBC_2.17").platform("musllinux_1_2_x86_64")).hits(
+            &RULE,
+            Warning,
+            "built for glibc",
+        );
+        Case::wheel(needing("libamdhip64.so.6", "hip_6.0")).spares(&RULE);
+        assert_snapshot(&RULE);
+    }
+
+    #[test]
+    fn a_bundled_library_answers_for_its_own_versions() {
+        let bundled = ElfFile::library("libstdc++.so.6").defines("GLIBCXX_3.4.30");
+        Case::wheel(needing("libstdc++.so.6", "GLIBCXX_3.4.30").binary("np.libs/libstdc++.so.6", &bundled))
+            .spares(&RULE);
+    }
+}

@@ -1,0 +1,10 @@
+//! The cluster that an image is meant for: its hardware, runtime, advice and policy.
+
+pub mod built_in;
+pub mod gpu;
+mod policy;
+pub mod probe;
+mod profile;
+pub mod runtime;
+pub mod site;
+mod toml_reader;

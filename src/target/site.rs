@@ -1,0 +1,56 @@
+//! What is known about one cluster.
+
+use super::gpu::{Driver, Gpu};
+use super::policy::Policy;
+use super::runtime::Runtime;
+use crate::common::error::{Result, bail};
+use crate::common::version::Version;
+use crate::formats::oci::platform::Architecture;
+
+/// Every fact may be unknown. With no site given, all are.
+#[derive(Clone, Debug, Default)]
+pub struct Site {
+    pub name: Option<String>,
+    pub description: String,
+    pub architecture: Option<&'static Architecture>,
+    pub glibc: Option<Version>,
+    pub runtime: Option<Runtime>,
+    /// An empty list means that it is known to have none.
+    pub gpus: Option<Vec<Gpu>>,
+    pub driver: Option<Driver>,
+    /// Host folders that are mounted over the image's.
+    pub binds: Vec<String>,
+    pub advice: Advice,
+    pub policy: Policy,
+}
+
+/// What the site's own documentation says about running a container.
+#[derive(Clone, Debug, Default)]
+pub struct Advice {
+    pub command: Option<String>,
+    pub omit_gpu_flag: bool,
+    pub flags: Vec<String>,
+    /// Commands to run first; `{image}` stands for the SIF.
+    pub before: Vec<String>,
+    /// Where the SIF is afterwards; `{image}` stands for its file name.
+    pub image_path: Option<String>,
+    pub notes: Vec<String>,
+}
+
+impl Site {
+    pub fn gpus(&self) -> &[Gpu] {
+        self.gpus.as_deref().unwrap_or_default()
+    }
+
+    /// What to call the target in a message.
+    pub fn title(&self) -> &str {
+        self.name.as_deref().unwrap_or("the target")
+    }
+}
+
+pub fn parse_glibc(text: &str) -> Result<Version> {
+    match Version::parse(text.trim()).filter(|version| version.part(0) == 2 && version.parts() > 1) {
+        Some(version) => Ok(version),
+        None => bail!("`{text}` is not a glibc version such as 2.28"),
+    }
+}

@@ -1,0 +1,224 @@
+//! Runs one rule on a small image, through the same reading as a user's file gets.
+
+#[path = "../../tests/support/mod.rs"]
+mod support;
+
+use std::cell::RefCell;
+use std::path::PathBuf;
+
+use serde_json::Value;
+
+use crate::image::Image;
+use crate::image::rootfs::tree::Rootfs;
+use crate::model::finding::{Finding, Severity};
+use crate::pipeline::check::check;
+use crate::pipeline::job::Job;
+use crate::pipeline::options::Options;
+use crate::rules::rule::Rule;
+
+pub use serde_json::json;
+pub use support::elf::{ElfFile, compressed_bundle, fatbin, hip_bundle, loader_cache};
+pub use support::images::{Image as ImageBuilder, Tar, gzip, oci_index, zstd};
+pub use support::python::{Dist, SITE, jax, jaxlib, needing};
+pub use support::{elf, images, sample, scripts, seeded};
+
+pub use crate::model::finding::Severity::{Error, Note, Warning};
+
+thread_local! {
+    /// The findings that this test has expected so far.
+    static SEEN: RefCell<Vec<String>> = RefCell::default();
+}
+
+/// Compares every field of the findings that this test has expected with its snapshot in `src/rules/snapshots`.
+pub fn assert_snapshot(rule: &Rule) {
+    let thread = std::thread::current();
+    let test = thread.name().unwrap().rsplit("::").next().unwrap();
+    let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/src/rules/snapshots");
+    insta::with_settings!({snapshot_path => folder, prepend_module_to_snapshot => false, omit_expression => true}, {
+        insta::assert_snapshot!(format!("{}.{test}", rule.id), SEEN.take().join("\n"));
+    });
+}
+
+enum Packing {
+    Archive(fn(&ImageBuilder) -> Vec<u8>),
+    Wheel(Dist),
+    Sandbox,
+}
+
+pub struct Case {
+    image: ImageBuilder,
+    packing: Packing,
+    profile: Option<String>,
+    folder: tempfile::TempDir,
+}
+
+pub fn merge(layers: &[Tar]) -> crate::common::error::Result<Rootfs> {
+    let case = Case { image: ImageBuilder::new(layers, json!({})), ..Case::new() };
+    let job = case.job(None);
+    Ok(job.read(job.open(&case.write(), true)?, None)?.rootfs)
+}
+
+impl Case {
+    pub fn new() -> Self {
+        Self {
+            image: support::quiet_image(),
+            packing: Packing::Archive(ImageBuilder::docker_archive),
+            profile: None,
+            folder: tempfile::tempdir().unwrap(),
+        }
+    }
+
+    pub fn wheel(dist: Dist) -> Self {
+        Self { packing: Packing::Wheel(dist), ..Self::new() }
+    }
+
+    pub fn packed(self, pack: fn(&ImageBuilder) -> Vec<u8>) -> Self {
+        Self { packing: Packing::Archive(pack), ..self }
+    }
+
+    pub fn sandbox(self) -> Self {
+        Self { packing: Packing::Sandbox, ..self }
+    }
+
+    pub fn env(self, entries: &[&str]) -> Self {
+        Self { image: self.image.with_env(entries), ..self }
+    }
+
+    pub fn config(self, key: &str, value: serde_json::Value) -> Self {
+        Self { image: self.image.with(key, value), ..self }
+    }
+
+    pub fn architecture(mut self, name: &str) -> Self {
+        self.image.config["architecture"] = json!(name);
+        self
+    }
+
+    pub fn history(mut self, steps: &[&str]) -> Self {
+        self.image.config["history"] =
+            steps.iter().map(|step| json!({"created_by": step, "empty_layer": true})).collect();
+        self
+    }
+
+    pub fn files(self, layer: Tar) -> Self {
+        Self { image: self.image.with_layer(layer), ..self }
+    }
+
+    pub fn python(self) -> Self {
+        self.files(support::python::glibc_python())
+    }
+
+    pub fn musl_python(self) -> Self {
+        self.files(support::python::musl_python())
+    }
+
+    pub fn package(self, dist: Dist) -> Self {
+        self.files(dist.installed())
+    }
+
+    /// The lines of a profile.
+    pub fn site(self, profile: &str) -> Self {
+        Self { profile: Some(format!("format_version = 1\n{profile}")), ..self }
+    }
+
+    fn write(&self) -> PathBuf {
+        let (name, bytes) = match &self.packing {
+            Packing::Archive(pack) => ("image.tar".to_owned(), pack(&self.image)),
+            Packing::Wheel(dist) => (dist.file_name(), dist.wheel()),
+            Packing::Sandbox => {
+                let root = self.folder.path().join("sandbox");
+                self.image.layers.iter().for_each(|layer| tar::Archive::new(&layer[..]).unpack(&root).unwrap());
+                return root;
+            }
+        };
+        std::fs::write(self.folder.path().join(&name), bytes).unwrap();
+        self.folder.path().join(name)
+    }
+
+    fn job(&self, rule: Option<&Rule>) -> Job {
+        let site = self.profile.as_ref().map(|profile| {
+            std::fs::write(self.folder.path().join("site.toml"), profile).unwrap();
+            self.folder.path().join("site.toml")
+        });
+        Job::new(&Options { site, select: rule.iter().map(|rule| rule.id.into()).collect(), ..Options::default() })
+            .unwrap()
+    }
+
+    pub fn findings(&self) -> Vec<Finding> {
+        check(&self.job(None), &self.write()).unwrap().findings
+    }
+
+    /// Expects exactly one finding, and returns it.
+    #[track_caller]
+    pub fn hits(&self, rule: &Rule, severity: Severity, words: &str) -> Finding {
+        self.hits_all(rule, &[(severity, words)]).remove(0)
+    }
+
+    /// Expects exactly these findings, each with a severity and words that it says. Their repairs must make them go
+    /// away, and a second repair must do nothing.
+    #[track_caller]
+    pub fn hits_all(&self, rule: &Rule, expected: &[(Severity, &str)]) -> Vec<Finding> {
+        let job = self.job(Some(rule));
+        let found = check(&job, &self.write()).unwrap().findings;
+        let texts: Vec<String> = found.iter().map(|finding| Self::text_of(finding)).collect();
+        assert_eq!(found.len(), expected.len(), "{}", texts.concat());
+        for ((finding, text), (severity, words)) in found.iter().zip(&texts).zip(expected) {
+            assert!(finding.severity == *severity && text.contains(words), "no {severity} with {words:?} in\n{text}");
+        }
+        SEEN.with_borrow_mut(|seen| seen.extend(texts));
+
+        let mut fixed = self.fixed(rule);
+        let left = job.engine.run(&job.engine.context(&fixed, None), "");
+        for finding in found.iter().filter(|finding| finding.fix.is_some()) {
+            assert!(
+                left.iter().all(|(other, _)| other.message != finding.message),
+                "the repair leaves {:?}",
+                finding.message
+            );
+        }
+        assert_eq!(self.repair(&mut fixed, rule, true), [], "a second repair changes more");
+        found
+    }
+
+    /// Every field that has a value, a line each.
+    fn text_of(finding: &Finding) -> String {
+        let mut text = String::new();
+        for (field, value) in json!(finding).as_object().unwrap() {
+            match value {
+                Value::Null => {}
+                Value::String(words) => text += &format!("{field}: {words}\n"),
+                Value::Array(lines) => {
+                    text.extend(lines.iter().map(|line| format!("{field}: {}\n", line.as_str().unwrap())))
+                }
+                other => text += &format!("{field}: {other}\n"),
+            }
+        }
+        text
+    }
+
+    #[track_caller]
+    pub fn spares(&self, rule: &Rule) {
+        assert_eq!(check(&self.job(Some(rule)), &self.write()).unwrap().findings, []);
+    }
+
+    /// With the rule's repairs made, opt-in ones included.
+    pub fn fixed(&self, rule: &Rule) -> Image {
+        self.repaired(rule, true)
+    }
+
+    pub fn safely_fixed(&self, rule: &Rule) -> Image {
+        self.repaired(rule, false)
+    }
+
+    fn repaired(&self, rule: &Rule, unsafe_fixes: bool) -> Image {
+        let job = self.job(Some(rule));
+        let mut image = job.read(job.open(&self.write(), true).unwrap(), None).unwrap();
+        self.repair(&mut image, rule, unsafe_fixes);
+        image
+    }
+
+    fn repair(&self, image: &mut Image, rule: &Rule, unsafe_fixes: bool) -> Vec<crate::Change> {
+        let mut job = self.job(Some(rule));
+        job.engine.repairs.unsafe_fixes = unsafe_fixes;
+        crate::repair::plan::repair(image, |image| job.engine.offers(&job.engine.context(image, None), "")).unwrap()
+    }
+}
