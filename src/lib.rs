@@ -53,7 +53,11 @@ pub fn check(input: impl AsRef<Path>, options: &Options) -> Result<Report, Error
 /// Writes a repaired image, SIF or definition file, and reports the changes and what remains.
 ///
 /// The output appears whole or not at all.
-pub fn fix(input: impl AsRef<Path>, output: impl AsRef<Path>, options: &FixOptions) -> Result<Report, Error> {
+pub fn fix(
+    input: impl AsRef<Path>,
+    output: impl AsRef<Path>,
+    options: &FixOptions,
+) -> Result<Report, Error> {
     pipeline::fix::Fixer::new(options)?.fix(input.as_ref(), output.as_ref(), options.force)
 }
 

@@ -11,10 +11,22 @@ use super::startup::script::Script;
 use crate::formats::elf::parse::Elf;
 use crate::image::rootfs::tree::{Id, Inode, Rootfs};
 
-const PRIVATE_FOLDERS: [&str; 7] = [".ssh", ".gnupg", ".aws", ".azure", ".kube", ".docker", "gcloud"];
-const PRIVATE_WORDS: [&str; 7] = ["secret", "secrets", "credentials", "token", "password", "env", "history"];
+const PRIVATE_FOLDERS: [&str; 7] = [
+    ".ssh", ".gnupg", ".aws", ".azure", ".kube", ".docker", "gcloud",
+];
+const PRIVATE_WORDS: [&str; 7] = [
+    "secret",
+    "secrets",
+    "credentials",
+    "token",
+    "password",
+    "env",
+    "history",
+];
 const PRIVATE_ENDINGS: [&str; 5] = ["key", "p12", "pfx", "jks", "keytab"];
-const CODE_ENDINGS: [&str; 12] = ["py", "pyc", "pyi", "pth", "so", "sh", "pl", "pm", "R", "jl", "jar", "class"];
+const CODE_ENDINGS: [&str; 12] = [
+    "py", "pyc", "pyi", "pth", "so", "sh", "pl", "pm", "R", "jl", "jar", "class",
+];
 const KEY_VARIABLE_WORDS: [&str; 6] = ["KEY", "SECRET", "PASS", "TOKEN", "CRED", "CERT"];
 
 /// When a closed file or folder may be opened to everyone.
@@ -36,10 +48,15 @@ pub struct Obstacle {
 }
 
 fn is_code(path: &Path, inode: &Inode) -> bool {
-    let has_code_ending = path.extension().is_some_and(|ending| CODE_ENDINGS.iter().any(|known| ending == *known));
-    let is_metadata =
-        path.parent().and_then(Path::extension).is_some_and(|end| end == "dist-info" || end == "egg-info");
-    inode.file_size().is_some() && (has_code_ending || is_metadata || inode.has::<Elf>() || inode.has::<Script>())
+    let has_code_ending = path
+        .extension()
+        .is_some_and(|ending| CODE_ENDINGS.iter().any(|known| ending == *known));
+    let is_metadata = path
+        .parent()
+        .and_then(Path::extension)
+        .is_some_and(|end| end == "dist-info" || end == "egg-info");
+    inode.file_size().is_some()
+        && (has_code_ending || is_metadata || inode.has::<Elf>() || inode.has::<Script>())
 }
 
 fn is_private_folder(path: &Path) -> bool {
@@ -47,14 +64,26 @@ fn is_private_folder(path: &Path) -> bool {
 }
 
 fn is_in_a_library(path: &Path) -> bool {
-    path.iter().any(|name| ["site-packages", "dist-packages", "node_modules", "lib"].iter().any(|known| name == *known))
+    path.iter().any(|name| {
+        ["site-packages", "dist-packages", "node_modules", "lib"]
+            .iter()
+            .any(|known| name == *known)
+    })
 }
 
 /// Such as `secrets.yaml`, `prod.env` and `.bash_history`.
 fn has_private_name(path: &Path, inode: &Inode) -> bool {
-    let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
-    let is_named_so = name.split(['.', '_', '-']).any(|word| PRIVATE_WORDS.contains(&word))
-        || name.rsplit_once('.').is_some_and(|(_, ending)| PRIVATE_ENDINGS.contains(&ending));
+    let name = path
+        .file_name()
+        .unwrap_or_default()
+        .to_string_lossy()
+        .to_lowercase();
+    let is_named_so = name
+        .split(['.', '_', '-'])
+        .any(|word| PRIVATE_WORDS.contains(&word))
+        || name
+            .rsplit_once('.')
+            .is_some_and(|(_, ending)| PRIVATE_ENDINGS.contains(&ending));
     is_named_so && inode.file_size().is_some() && !is_code(path, inode) && !is_in_a_library(path)
 }
 
@@ -99,11 +128,22 @@ pub fn obstacles(context: &Context, need: &Need) -> Vec<Obstacle> {
         } else {
             Opening::OnRequest
         };
-        obstacles.push(Obstacle { path, id: folder, opening });
+        obstacles.push(Obstacle {
+            path,
+            id: folder,
+            opening,
+        });
     }
     // What lies behind a folder that stays closed gains nothing from being opened.
-    let strictest = obstacles.iter().map(|obstacle| obstacle.opening).max().unwrap_or(Opening::ByDefault);
-    obstacles.extend(inside.into_iter().map(|inner| Obstacle { opening: inner.opening.max(strictest), ..inner }));
+    let strictest = obstacles
+        .iter()
+        .map(|obstacle| obstacle.opening)
+        .max()
+        .unwrap_or(Opening::ByDefault);
+    obstacles.extend(inside.into_iter().map(|inner| Obstacle {
+        opening: inner.opening.max(strictest),
+        ..inner
+    }));
     obstacles
 }
 
@@ -117,7 +157,8 @@ fn obstacles_inside(context: &Context, need: &Need, real: &Path) -> Vec<Obstacle
     let mut folders: HashMap<&Path, Opening> = HashMap::new();
     for (path, id) in closed {
         let mut opening = opening_of(rootfs, need, path, *id);
-        if path != real && (opening == Opening::Never || !is_part_of(rootfs, need, path, real, *id)) {
+        if path != real && (opening == Opening::Never || !is_part_of(rootfs, need, path, real, *id))
+        {
             continue;
         }
         if let Some(&of_folder) = path.ancestors().find_map(|folder| folders.get(folder)) {
@@ -126,7 +167,11 @@ fn obstacles_inside(context: &Context, need: &Need, real: &Path) -> Vec<Obstacle
         if rootfs[*id].is_directory() {
             folders.insert(path, opening);
         }
-        obstacles.push(Obstacle { path: path.clone(), id: *id, opening });
+        obstacles.push(Obstacle {
+            path: path.clone(),
+            id: *id,
+            opening,
+        });
     }
     obstacles
 }
@@ -134,17 +179,18 @@ fn obstacles_inside(context: &Context, need: &Need, real: &Path) -> Vec<Obstacle
 fn is_part_of(rootfs: &Rootfs, need: &Need, path: &Path, real: &Path, id: Id) -> bool {
     let relative = path.strip_prefix(real).unwrap_or(path);
     // Settings and caches live in dot folders, and conda's in `pkgs`. Wheels keep libraries in `.libs`.
-    let is_aside =
-        |name: &std::ffi::OsStr| name == "pkgs" || (name.as_encoded_bytes().starts_with(b".") && name != ".libs");
+    let is_aside = |name: &std::ffi::OsStr| {
+        name == "pkgs" || (name.as_encoded_bytes().starts_with(b".") && name != ".libs")
+    };
     if relative.iter().any(is_aside) {
         return false;
     }
     match need.extent {
         Extent::Itself => false,
         Extent::Children => relative.iter().count() == 1 && !rootfs[id].is_directory(),
-        Extent::Tree | Extent::Software => {
-            holds(rootfs, path, id, |_, inode| inode.file_size().is_some() && !is_credential(inode))
-        }
+        Extent::Tree | Extent::Software => holds(rootfs, path, id, |_, inode| {
+            inode.file_size().is_some() && !is_credential(inode)
+        }),
     }
 }
 
@@ -154,12 +200,17 @@ fn opening_of(rootfs: &Rootfs, need: &Need, path: &Path, id: Id) -> Opening {
     if is_setuid || is_credential(inode) || path.ancestors().any(is_private_folder) {
         return Opening::Never;
     }
-    let names_a_key = need.is_mention && KEY_VARIABLE_WORDS.iter().any(|word| need.reason.contains(word));
+    let names_a_key = need.is_mention
+        && KEY_VARIABLE_WORDS
+            .iter()
+            .any(|word| need.reason.contains(word));
     if names_a_key || has_private_name(path, inode) {
         return Opening::OnRequest;
     }
     let group_could_read = inode.meta.mode & 0o040 != 0;
-    let is_program = inode.file_size().is_some() && inode.meta.mode & 0o100 != 0 && need.extent == Extent::Children;
+    let is_program = inode.file_size().is_some()
+        && inode.meta.mode & 0o100 != 0
+        && need.extent == Extent::Children;
     if group_could_read
         || is_program
         || need.is_vital

@@ -37,7 +37,10 @@ impl Capabilities {
     pub fn of(image: &Image, format: Option<OutputFormat>) -> Self {
         let is_layered = !image.source.is_built();
         let is_sif = format == Some(OutputFormat::Sif);
-        Self { keeps_layers: is_layered && !is_sif, writes_runscript: is_layered && is_sif }
+        Self {
+            keeps_layers: is_layered && !is_sif,
+            writes_runscript: is_layered && is_sif,
+        }
     }
 }
 
@@ -58,8 +61,20 @@ struct Answer {
 }
 
 impl<'a> Context<'a> {
-    pub fn new(image: &'a Image, site: &'a Site, repairs: &'a RepairSettings, output: Capabilities) -> Self {
-        Self { image, rootfs: &image.rootfs, site, repairs, output, answers: OnceCell::new() }
+    pub fn new(
+        image: &'a Image,
+        site: &'a Site,
+        repairs: &'a RepairSettings,
+        output: Capabilities,
+    ) -> Self {
+        Self {
+            image,
+            rootfs: &image.rootfs,
+            site,
+            repairs,
+            output,
+            answers: OnceCell::new(),
+        }
     }
 
     /// The answer of this type, worked out now if nobody has asked before.
@@ -73,7 +88,12 @@ impl<'a> Context<'a> {
                     None => slot = &answer.next,
                 }
             } else if let Some(value) = fresh.take() {
-                slot.get_or_init(|| Box::new(Answer { value, next: OnceCell::new() }));
+                slot.get_or_init(|| {
+                    Box::new(Answer {
+                        value,
+                        next: OnceCell::new(),
+                    })
+                });
             } else {
                 // This may add other answers, so the end of the list is looked for again.
                 fresh = Some(Box::new(work_out(self)) as Box<dyn Any>);
@@ -88,8 +108,13 @@ impl<'a> Context<'a> {
 
     /// The image's variables, without those that the user or the site said to keep.
     pub fn droppable_variables(&self) -> Vec<(&'a str, &'a str)> {
-        let is_required =
-            |name: &str| self.site.policy.required_env.iter().any(|entry| entry.split('=').next() == Some(name));
+        let is_required = |name: &str| {
+            self.site
+                .policy
+                .required_env
+                .iter()
+                .any(|entry| entry.split('=').next() == Some(name))
+        };
         let mut variables = self.image.env.variables();
         variables.retain(|(name, _)| !self.repairs.keep_env.matches(name) && !is_required(name));
         variables

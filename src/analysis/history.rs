@@ -38,7 +38,9 @@ impl History {
             }
             if let Some((_, pairs)) = step.split_once("ENV ") {
                 for pair in pairs.split(' ') {
-                    history.of_variable.insert(pair.split('=').next().unwrap_or(pair).into(), index);
+                    history
+                        .of_variable
+                        .insert(pair.split('=').next().unwrap_or(pair).into(), index);
                 }
             }
         }
@@ -52,10 +54,17 @@ impl History {
     fn find_credential_steps(&mut self, image: &Image) {
         let mut by_name = BTreeMap::new();
         for (_, inode) in image.rootfs.all_inodes() {
-            let Some(Credential { path, .. }) = inode.fact() else { continue };
-            match inode.layer.and_then(|layer| self.of_layer.get(layer as usize)) {
+            let Some(Credential { path, .. }) = inode.fact() else {
+                continue;
+            };
+            match inode
+                .layer
+                .and_then(|layer| self.of_layer.get(layer as usize))
+            {
                 Some(&step) => drop(self.with_credentials.insert(step, path.clone())),
-                None => drop(by_name.insert(path.file_name().unwrap_or_default().to_string_lossy(), path)),
+                None => drop(
+                    by_name.insert(path.file_name().unwrap_or_default().to_string_lossy(), path),
+                ),
             }
         }
         // Where layers cannot be told apart, a step that names the file is taken for its writer.
@@ -68,7 +77,9 @@ impl History {
         let steps = &self.steps;
         self.with_credentials.retain(|&index, _| {
             let step = as_typed(&steps[index]);
-            !["", REMOVED].contains(&step) && !step.starts_with("COPY ") && !step.starts_with("ADD ")
+            !["", REMOVED].contains(&step)
+                && !step.starts_with("COPY ")
+                && !step.starts_with("ADD ")
         });
     }
 
@@ -88,5 +99,7 @@ impl History {
 
 /// Without what the builders add to a Dockerfile's line.
 fn as_typed(step: &str) -> &str {
-    step.trim_start_matches("/bin/sh -c #(nop)").trim_end_matches("# buildkit").trim()
+    step.trim_start_matches("/bin/sh -c #(nop)")
+        .trim_end_matches("# buildkit")
+        .trim()
 }

@@ -12,7 +12,12 @@ use crate::input::inspect::facts::{Facts, Unreadable};
 use crate::input::inspect::wheel::Wheel;
 
 /// Package managers keep unpacked copies here that nothing imports.
-const CACHES: [&str; 4] = ["/.cache/uv/", "/.cache/pip/", "/.cache/bazel/", "/.cache/rattler/"];
+const CACHES: [&str; 4] = [
+    "/.cache/uv/",
+    "/.cache/pip/",
+    "/.cache/bazel/",
+    "/.cache/rattler/",
+];
 
 /// An ELF file under one of its names.
 #[derive(Clone, Debug)]
@@ -26,7 +31,11 @@ pub struct Binary {
 impl Binary {
     pub fn at(rootfs: &Rootfs, path: &Path) -> Option<Self> {
         let id = rootfs.find(path)?;
-        Some(Self { path: path.into(), id, elf: rootfs[id].facts()?.shared()? })
+        Some(Self {
+            path: path.into(),
+            id,
+            elf: rootfs[id].facts()?.shared()?,
+        })
     }
 }
 
@@ -55,7 +64,10 @@ fn is_in_a_cache(rootfs: &Rootfs, path: &Path) -> bool {
                 || rootfs.exists(folder.join("urls"))
                 || rootfs.exists(folder.with_file_name("conda-meta")))
     };
-    CACHES.iter().any(|cache| path.to_string_lossy().contains(cache)) || path.ancestors().any(is_condas)
+    CACHES
+        .iter()
+        .any(|cache| path.to_string_lossy().contains(cache))
+        || path.ancestors().any(is_condas)
 }
 
 impl Index {
@@ -67,12 +79,22 @@ impl Index {
         let rootfs = context.rootfs;
         let mut index = Self::default();
         rootfs.walk_all(|path, id| {
-            let (inode, name) = (&rootfs[id], path.file_name().unwrap_or_default().to_string_lossy());
+            let (inode, name) = (
+                &rootfs[id],
+                path.file_name().unwrap_or_default().to_string_lossy(),
+            );
             let in_use = || !is_in_a_cache(rootfs, path);
             if let Some(elf) = inode.facts().and_then(Facts::shared) {
-                index.add_binary(Binary { path: path.into(), id, elf });
+                index.add_binary(Binary {
+                    path: path.into(),
+                    id,
+                    elf,
+                });
             }
-            if (inode.has::<Wheel>() && in_use()) || inode.has::<Unreadable>() || inode.has::<Credential>() {
+            if (inode.has::<Wheel>() && in_use())
+                || inode.has::<Unreadable>()
+                || inode.has::<Credential>()
+            {
                 index.notable.push((path.into(), id));
             }
             if inode.is_directory() {
@@ -83,14 +105,23 @@ impl Index {
                 };
                 // Packages vendor others, with their metadata.
                 let is_outermost = |site: &&Path| {
-                    !site.ancestors().skip(1).any(|above| above.to_string_lossy().ends_with("-packages"))
+                    !site
+                        .ancestors()
+                        .skip(1)
+                        .any(|above| above.to_string_lossy().ends_with("-packages"))
                 };
-                let is_named_site = name.ends_with(".dist-info") || matches!(&*name, "site-packages" | "dist-packages");
-                index
-                    .sites
-                    .extend(site.filter(|site| is_named_site && is_outermost(site) && in_use()).map(Path::to_owned));
+                let is_named_site = name.ends_with(".dist-info")
+                    || matches!(&*name, "site-packages" | "dist-packages");
+                index.sites.extend(
+                    site.filter(|site| is_named_site && is_outermost(site) && in_use())
+                        .map(Path::to_owned),
+                );
             } else if name.contains(".so") && name.starts_with("l") && in_use() {
-                index.libraries.entry(name.into_owned()).or_default().push(path.into());
+                index
+                    .libraries
+                    .entry(name.into_owned())
+                    .or_default()
+                    .push(path.into());
             } else if is_interpreter_name(&name)
                 && path.parent().is_some_and(|folder| folder.ends_with("bin"))
                 && in_use()
@@ -113,13 +144,20 @@ impl Index {
 
     fn add_binary(&mut self, binary: Binary) {
         if let Some(soname) = &binary.elf.soname {
-            self.by_soname.entry(soname.clone()).or_default().push(binary.clone());
+            self.by_soname
+                .entry(soname.clone())
+                .or_default()
+                .push(binary.clone());
         }
         self.binaries.push(binary);
     }
 
     pub fn with_soname_under(&self, soname: &str, folder: &Path) -> &[Binary] {
-        under(self.by_soname.get(soname).map_or(&[], Vec::as_slice), |binary| &binary.path, folder)
+        under(
+            self.by_soname.get(soname).map_or(&[], Vec::as_slice),
+            |binary| &binary.path,
+            folder,
+        )
     }
 
     pub fn private_under(&self, folder: &Path) -> &[(PathBuf, Id)] {
@@ -137,6 +175,9 @@ fn under<'a, T>(sorted: &'a [T], path_of: impl Fn(&T) -> &PathBuf, folder: &Path
 }
 
 pub fn is_interpreter_name(name: &str) -> bool {
-    name.strip_prefix("python")
-        .is_some_and(|rest| rest.trim_end_matches('t').bytes().all(|byte| byte.is_ascii_digit() || byte == b'.'))
+    name.strip_prefix("python").is_some_and(|rest| {
+        rest.trim_end_matches('t')
+            .bytes()
+            .all(|byte| byte.is_ascii_digit() || byte == b'.')
+    })
 }

@@ -23,5 +23,12 @@ use secrets::credential::CREDENTIALS;
 use startup::script::SCRIPTS;
 
 /// The files that must be kept or digested while the layers pass, as each analysis declares them.
-pub static INTERESTS: &[Interest] =
-    &[LAUNCHER_FILES, LOADER_CACHE, MUSL_PATH, ROCM_VERSION, PYTHON_METADATA, CREDENTIALS, SCRIPTS];
+pub static INTERESTS: &[Interest] = &[
+    LAUNCHER_FILES,
+    LOADER_CACHE,
+    MUSL_PATH,
+    ROCM_VERSION,
+    PYTHON_METADATA,
+    CREDENTIALS,
+    SCRIPTS,
+];

@@ -62,7 +62,13 @@ impl Need {
     }
 
     fn new(path: &Path, extent: Extent, reason: &str) -> Self {
-        Self { path: path.into(), extent, reason: reason.into(), is_vital: false, is_mention: false }
+        Self {
+            path: path.into(),
+            extent,
+            reason: reason.into(),
+            is_vital: false,
+            is_mention: false,
+        }
     }
 }
 
@@ -72,7 +78,10 @@ struct Collector<'a> {
 }
 
 fn collect(context: &Context) -> Vec<Need> {
-    let mut collector = Collector { context, needs: Vec::new() };
+    let mut collector = Collector {
+        context,
+        needs: Vec::new(),
+    };
     collector.add_command();
     collector.add_search_paths();
     collector.add_pythons();
@@ -82,13 +91,17 @@ fn collect(context: &Context) -> Vec<Need> {
 }
 
 fn is_system_folder(path: &Path) -> bool {
-    SYSTEM_FOLDERS.iter().any(|folder| path == Path::new(folder))
+    SYSTEM_FOLDERS
+        .iter()
+        .any(|folder| path == Path::new(folder))
 }
 
 impl Collector<'_> {
     fn add(&mut self, mut need: Need) {
         let rootfs = self.context.rootfs;
-        let Some(real) = rootfs.canonical(&need.path) else { return };
+        let Some(real) = rootfs.canonical(&need.path) else {
+            return;
+        };
         if rootfs.is_directory(&real) && rootfs.names_in(&real).next().is_none() {
             return;
         }
@@ -96,7 +109,8 @@ impl Collector<'_> {
         let is_home = real == Path::new("/root") || real.parent() == Some(Path::new("/home"));
         if is_home && need.extent == Extent::Tree && !need.is_mention {
             for module in modules_in(rootfs, &need.path) {
-                self.needs.push(Need::new(&module, Extent::Tree, &need.reason));
+                self.needs
+                    .push(Need::new(&module, Extent::Tree, &need.reason));
             }
         }
         if is_home || is_system_folder(&real) || (need.is_mention && real.starts_with("/etc")) {
@@ -126,17 +140,24 @@ impl Collector<'_> {
     fn add_search_paths(&mut self) {
         let rootfs = self.context.rootfs;
         let environment = Environment::of(self.context);
-        for (variable, extent) in
-            [("PATH", Extent::Children), ("LD_LIBRARY_PATH", Extent::Children), ("PYTHONPATH", Extent::Tree)]
-        {
+        for (variable, extent) in [
+            ("PATH", Extent::Children),
+            ("LD_LIBRARY_PATH", Extent::Children),
+            ("PYTHONPATH", Extent::Tree),
+        ] {
             for folder in environment.folders(variable) {
                 self.add(Need::new(folder, extent, variable));
             }
         }
         // A program on PATH is often a link to somewhere else.
-        for folder in environment.folders("PATH").filter(|folder| !is_system_folder(folder)) {
+        for folder in environment
+            .folders("PATH")
+            .filter(|folder| !is_system_folder(folder))
+        {
             for path in rootfs.names_in(folder).map(|name| folder.join(&*name)) {
-                let is_link = rootfs.get_link(&path).is_some_and(|inode| inode.file_size().is_none());
+                let is_link = rootfs
+                    .get_link(&path)
+                    .is_some_and(|inode| inode.file_size().is_none());
                 if is_link && rootfs.is_file(&path) {
                     self.add(Need::new(&path, Extent::Itself, "PATH"));
                 }
@@ -144,24 +165,47 @@ impl Collector<'_> {
         }
         for addition in &Startup::of(self.context).path_additions {
             if !addition.is_from_profile {
-                self.add(Need::new(&addition.folder, Extent::Children, "the entrypoint's PATH"));
+                self.add(Need::new(
+                    &addition.folder,
+                    Extent::Children,
+                    "the entrypoint's PATH",
+                ));
             }
         }
     }
 
     fn add_pythons(&mut self) {
-        for python in Python::all(self.context).iter().filter(|python| python.is_used) {
+        for python in Python::all(self.context)
+            .iter()
+            .filter(|python| python.is_used)
+        {
             self.add(Need::new(&python.command, Extent::Itself, "Python"));
-            self.add(Need::new(&python.prefix.join("pyvenv.cfg"), Extent::Itself, "Python"));
+            self.add(Need::new(
+                &python.prefix.join("pyvenv.cfg"),
+                Extent::Itself,
+                "Python",
+            ));
             if let Some(folder) = python.standard_library(self.context.rootfs) {
                 self.add(Need::new(&folder, Extent::Software, "Python"));
             }
             for site in &python.sites {
                 let is_installers = site.to_string_lossy().ends_with("-packages");
-                self.add(Need::new(site, if is_installers { Extent::Software } else { Extent::Tree }, "Python"));
+                self.add(Need::new(
+                    site,
+                    if is_installers {
+                        Extent::Software
+                    } else {
+                        Extent::Tree
+                    },
+                    "Python",
+                ));
             }
             for (folder, file) in &python.linked {
-                self.add(Need::new(folder, Extent::Tree, &file.file_name().unwrap_or_default().to_string_lossy()));
+                self.add(Need::new(
+                    folder,
+                    Extent::Tree,
+                    &file.file_name().unwrap_or_default().to_string_lossy(),
+                ));
             }
         }
     }
@@ -171,10 +215,17 @@ impl Collector<'_> {
         for (variable, library) in Environment::of(context).named_libraries() {
             self.add(Need::new(Path::new(library), Extent::Itself, variable));
         }
-        let unused = Python::all(context).iter().filter(|python| !python.is_used && python.prefix.iter().count() > 2);
-        let unused_prefixes: HashSet<&Path> = unused.map(|python| python.prefix.as_path()).collect();
+        let unused = Python::all(context)
+            .iter()
+            .filter(|python| !python.is_used && python.prefix.iter().count() > 2);
+        let unused_prefixes: HashSet<&Path> =
+            unused.map(|python| python.prefix.as_path()).collect();
         for (binary, _) in Loading::of(context).loaded.values() {
-            if !binary.path.ancestors().any(|folder| unused_prefixes.contains(folder)) {
+            if !binary
+                .path
+                .ancestors()
+                .any(|folder| unused_prefixes.contains(folder))
+            {
                 self.add(Need::new(&binary.path, Extent::Itself, "the loader"));
             }
         }
@@ -183,10 +234,14 @@ impl Collector<'_> {
     fn add_mentions(&mut self) {
         for (name, value) in Environment::of(self.context).iter() {
             let path = Path::new(value);
-            let is_whole_home = matches!(name, "HOME" | "PWD" | "OLDPWD") || path == Path::new("/root");
+            let is_whole_home =
+                matches!(name, "HOME" | "PWD" | "OLDPWD") || path == Path::new("/root");
             let is_settings_folder = path.ends_with(".cache") || path.ends_with(".config");
             if path.is_absolute() && !is_whole_home && !is_settings_folder {
-                self.add(Need { is_mention: true, ..Need::new(path, Extent::Tree, name) });
+                self.add(Need {
+                    is_mention: true,
+                    ..Need::new(path, Extent::Tree, name)
+                });
             }
         }
     }
@@ -194,7 +249,13 @@ impl Collector<'_> {
 
 fn modules_in(rootfs: &Rootfs, folder: &Path) -> Vec<PathBuf> {
     let is_module = |path: &PathBuf| {
-        path.extension().is_some_and(|end| end == "py" || end == "so") || rootfs.exists(path.join("__init__.py"))
+        path.extension()
+            .is_some_and(|end| end == "py" || end == "so")
+            || rootfs.exists(path.join("__init__.py"))
     };
-    rootfs.names_in(folder).map(|name| folder.join(&*name)).filter(is_module).collect()
+    rootfs
+        .names_in(folder)
+        .map(|name| folder.join(&*name))
+        .filter(is_module)
+        .collect()
 }

@@ -18,8 +18,13 @@ use crate::pipeline::options::{FixOptions, Options};
 fn one_of<T: Copy + Send + Sync + 'static, const N: usize>(
     choices: [(&'static str, T); N],
 ) -> impl TypedValueParser<Value = T> {
-    PossibleValuesParser::new(choices.map(|(word, _)| word))
-        .map(move |typed| choices.iter().find(|(word, _)| *word == typed).unwrap_or(&choices[0]).1)
+    PossibleValuesParser::new(choices.map(|(word, _)| word)).map(move |typed| {
+        choices
+            .iter()
+            .find(|(word, _)| *word == typed)
+            .unwrap_or(&choices[0])
+            .1
+    })
 }
 
 pub fn process_environment() -> BTreeMap<String, String> {
@@ -37,7 +42,12 @@ pub struct Common {
     #[arg(long, value_name = "X.Y", help_heading = "Target")]
     glibc: Option<String>,
     /// The cluster's GPUs, such as gfx90a, sm_80 or mi250x
-    #[arg(long, value_name = "ARCH", value_delimiter = ',', help_heading = "Target")]
+    #[arg(
+        long,
+        value_name = "ARCH",
+        value_delimiter = ',',
+        help_heading = "Target"
+    )]
     gpu: Vec<String>,
     /// The cluster's runtime, such as apptainer-1.3.6
     #[arg(long, value_name = "NAME-VERSION", help_heading = "Target")]
@@ -60,10 +70,20 @@ pub struct Common {
     ca_file: Option<PathBuf>,
 
     /// Run only these rules: ids, families such as `env`, or globs
-    #[arg(long, value_name = "RULE", value_delimiter = ',', help_heading = "Rules")]
+    #[arg(
+        long,
+        value_name = "RULE",
+        value_delimiter = ',',
+        help_heading = "Rules"
+    )]
     select: Vec<String>,
     /// Leave these rules out, and their repairs
-    #[arg(long, value_name = "RULE", value_delimiter = ',', help_heading = "Rules")]
+    #[arg(
+        long,
+        value_name = "RULE",
+        value_delimiter = ',',
+        help_heading = "Rules"
+    )]
     ignore: Vec<String>,
     /// Keep these variables although they look build-only, secret or the scheduler's
     #[arg(long, value_name = "GLOB", help_heading = "Rules")]
@@ -123,7 +143,13 @@ struct Threshold(Option<Severity>);
 
 impl Reporting {
     pub fn format(&self) -> Format {
-        if self.is_text() { Format::Text { verbose: self.verbose } } else { self.format }
+        if self.is_text() {
+            Format::Text {
+                verbose: self.verbose,
+            }
+        } else {
+            self.format
+        }
     }
 
     pub fn is_text(&self) -> bool {
@@ -170,7 +196,9 @@ pub struct Repairs {
 }
 
 fn pair(halves: Option<(&str, &str)>) -> Result<(String, String), &'static str> {
-    halves.map(|(left, right)| (left.into(), right.into())).ok_or("it needs an `=`")
+    halves
+        .map(|(left, right)| (left.into(), right.into()))
+        .ok_or("it needs an `=`")
 }
 
 impl Repairs {

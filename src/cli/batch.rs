@@ -34,20 +34,35 @@ pub struct Args {
 pub(super) fn run(args: &Args, console: &Console) -> Result<Status> {
     let mut options = args.repairs.options(args.common.options(console));
     let format = *options.format.get_or_insert(OutputFormat::Sif);
-    let items = list::parse(&read_list(args)?, format, |output| made_from(&args.out_dir, output))
-        .with_context(|| args.list.display())?;
-    let shard = args
-        .shard
-        .map_or_else(|| Shard::of_slurm_task(|name| options.common.environment.get(name)?.parse().ok()), Ok)?;
+    let items = list::parse(&read_list(args)?, format, |output| {
+        made_from(&args.out_dir, output)
+    })
+    .with_context(|| args.list.display())?;
+    let shard = args.shard.map_or_else(
+        || Shard::of_slurm_task(|name| options.common.environment.get(name)?.parse().ok()),
+        Ok,
+    )?;
     let batch = Batch::new(&options, &args.out_dir)?;
     batch.ensure_inputs_are_spared(&items, &args.list)?;
     let (mut reports, mut skipped) = (Vec::new(), 0);
-    for (_, item) in items.iter().enumerate().filter(|(position, _)| shard.takes(*position)) {
+    for (_, item) in items
+        .iter()
+        .enumerate()
+        .filter(|(position, _)| shard.takes(*position))
+    {
         let outcome = batch.run(item);
-        outcome.report.error.iter().for_each(|error| console.error(error));
+        outcome
+            .report
+            .error
+            .iter()
+            .for_each(|error| console.error(error));
         if args.reporting.is_text() {
             let in_full = if args.reporting.verbose {
-                report::render(std::slice::from_ref(&outcome.report), args.reporting.format(), &pages())
+                report::render(
+                    std::slice::from_ref(&outcome.report),
+                    args.reporting.format(),
+                    &pages(),
+                )
             } else {
                 String::new()
             };
@@ -55,14 +70,21 @@ pub(super) fn run(args: &Args, console: &Console) -> Result<Status> {
                 &(in_full
                     + &report::summary(
                         &outcome.report,
-                        if outcome.was_finished { " (skipped: already finished)" } else { "" },
+                        if outcome.was_finished {
+                            " (skipped: already finished)"
+                        } else {
+                            ""
+                        },
                     )),
             )?;
         }
         skipped += usize::from(outcome.was_finished);
         reports.push(outcome.report);
     }
-    let failed = reports.iter().filter(|report| report.error.is_some()).count();
+    let failed = reports
+        .iter()
+        .filter(|report| report.error.is_some())
+        .count();
     let totals = format!(
         "{} of {}: {} written, {skipped} skipped, {failed} failed\n",
         reports.len(),

@@ -17,12 +17,24 @@ pub enum Command {
 }
 
 pub fn run(command: &Command, console: &Console) -> Result<()> {
-    let cache =
-        Cache::locate(&Settings { environment: process_environment(), ..Settings::default() }, &Resources::default());
+    let cache = Cache::locate(
+        &Settings {
+            environment: process_environment(),
+            ..Settings::default()
+        },
+        &Resources::default(),
+    );
     let (verb, usage) = match command {
         Command::Show => ("holds", cache.usage()),
         Command::Clean => ("removed", cache.clean()?),
     };
-    let (blobs, partial) = (count(usage.blobs, "blob"), count(usage.partial, "partial download"));
-    console.print(&format!("{}: {verb} {blobs} and {partial}, {}\n", cache.folder.display(), size(usage.bytes)))
+    let (blobs, partial) = (
+        count(usage.blobs, "blob"),
+        count(usage.partial, "partial download"),
+    );
+    console.print(&format!(
+        "{}: {verb} {blobs} and {partial}, {}\n",
+        cache.folder.display(),
+        size(usage.bytes)
+    ))
 }

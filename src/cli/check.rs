@@ -25,7 +25,10 @@ pub struct Args {
 }
 
 pub(super) fn run(args: &Args, console: &Console) -> Result<Status> {
-    let (job, format) = (Job::new(&args.common.options(console))?, args.reporting.format());
+    let (job, format) = (
+        Job::new(&args.common.options(console))?,
+        args.reporting.format(),
+    );
     let inputs: Vec<PathBuf> = args.inputs.iter().flat_map(|typed| expand(typed)).collect();
     let mut reports = Vec::new();
     for input in &inputs {
@@ -44,7 +47,12 @@ pub(super) fn run(args: &Args, console: &Console) -> Result<Status> {
     if !args.reporting.is_text() {
         console.print(&report::render(&reports, format, &pages()))?;
     } else if reports.len() > 1 {
-        console.print(&reports.iter().map(|report| report::summary(report, "")).collect::<String>())?;
+        console.print(
+            &reports
+                .iter()
+                .map(|report| report::summary(report, ""))
+                .collect::<String>(),
+        )?;
     }
     Ok(args.reporting.status(&reports))
 }

@@ -21,7 +21,9 @@ pub struct Console {
 
 impl Console {
     pub fn new() -> Self {
-        Self { bar: ProgressBar::hidden() }
+        Self {
+            bar: ProgressBar::hidden(),
+        }
     }
 
     pub fn progress(&self) -> Progress {
@@ -31,8 +33,11 @@ impl Console {
             Event::Warning(message) => console.complain("warning", AnsiColor::Yellow, message),
             _ if !is_terminal => {}
             Event::Stage { name, bytes } => {
-                let template =
-                    if bytes == 0 { "{msg} {bytes}" } else { "{msg:13} [{bar:30}] {bytes}/{total_bytes} {eta}" };
+                let template = if bytes == 0 {
+                    "{msg} {bytes}"
+                } else {
+                    "{msg:13} [{bar:30}] {bytes}/{total_bytes} {eta}"
+                };
                 console.bar.set_style(
                     ProgressStyle::with_template(template)
                         .unwrap_or_else(|_| ProgressStyle::default_bar())
@@ -55,7 +60,10 @@ impl Console {
     pub fn print(&self, text: &str) -> Result<()> {
         self.bar.finish_and_clear();
         let mut stream = anstream::stdout().lock();
-        match stream.write_all(text.as_bytes()).and_then(|()| stream.flush()) {
+        match stream
+            .write_all(text.as_bytes())
+            .and_then(|()| stream.flush())
+        {
             Err(cause) if cause.kind() == ErrorKind::BrokenPipe => Ok(()),
             other => other.with_context(|| "cannot write to standard output"),
         }
@@ -68,7 +76,12 @@ impl Console {
 
     fn complain(&self, kind: &str, colour: AnsiColor, message: &str) {
         let style = colour.on_default().bold();
-        self.bar
-            .suspend(|| drop(writeln!(anstream::stderr(), "{style}{kind}:{style:#} {}", printable(&mask(message)))));
+        self.bar.suspend(|| {
+            drop(writeln!(
+                anstream::stderr(),
+                "{style}{kind}:{style:#} {}",
+                printable(&mask(message))
+            ))
+        });
     }
 }

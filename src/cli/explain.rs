@@ -29,22 +29,55 @@ A selection of only *config* rules fetches no layer from a registry.
 ";
 
 pub fn run(args: &Args, console: &Console) -> Result<()> {
-    let page = |rule: &Rule| format!("{} ({})\n{}\n\n{}\n", rule.id, rule.severity, rule.summary, rule.docs);
+    let page = |rule: &Rule| {
+        format!(
+            "{} ({})\n{}\n\n{}\n",
+            rule.id, rule.severity, rule.summary, rule.docs
+        )
+    };
     console.print(&match &args.rule {
         Some(pattern) => {
             let ids = matching_rules(std::slice::from_ref(pattern))?;
-            ALL.iter().filter(|rule| ids.contains(&rule.id)).map(page).collect::<Vec<_>>().join("\n")
+            ALL.iter()
+                .filter(|rule| ids.contains(&rule.id))
+                .map(page)
+                .collect::<Vec<_>>()
+                .join("\n")
         }
         None if args.markdown => markdown(),
-        None => ALL.iter().map(|rule| format!("{:27} {:8} {}\n", rule.id, rule.severity, rule.summary)).collect(),
+        None => ALL
+            .iter()
+            .map(|rule| format!("{:27} {:8} {}\n", rule.id, rule.severity, rule.summary))
+            .collect(),
     })
 }
 
 fn markdown() -> String {
-    let reads = |rule: &Rule| if matches!(rule.reads, Reads::Config | Reads::Always) { "config" } else { "files" };
-    let rows = ALL
-        .iter()
-        .map(|rule| format!("| [{0}](#{0}) | {1} | {2} | {3} |\n", rule.id, rule.severity, reads(rule), rule.summary));
-    let sections = ALL.iter().map(|rule| format!("\n## {}\n\n**{}.**\n\n{}\n", rule.id, rule.summary, rule.docs));
-    [INTRODUCTION.to_owned()].into_iter().chain(rows).chain(sections).collect()
+    let reads = |rule: &Rule| {
+        if matches!(rule.reads, Reads::Config | Reads::Always) {
+            "config"
+        } else {
+            "files"
+        }
+    };
+    let rows = ALL.iter().map(|rule| {
+        format!(
+            "| [{0}](#{0}) | {1} | {2} | {3} |\n",
+            rule.id,
+            rule.severity,
+            reads(rule),
+            rule.summary
+        )
+    });
+    let sections = ALL.iter().map(|rule| {
+        format!(
+            "\n## {}\n\n**{}.**\n\n{}\n",
+            rule.id, rule.summary, rule.docs
+        )
+    });
+    [INTRODUCTION.to_owned()]
+        .into_iter()
+        .chain(rows)
+        .chain(sections)
+        .collect()
 }

@@ -30,7 +30,10 @@ pub struct Args {
 }
 
 pub(super) fn run(args: &Args, console: &Console) -> Result<Status> {
-    let options = FixOptions { dry_run: args.dry_run, ..args.repairs.options(args.common.options(console)) };
+    let options = FixOptions {
+        dry_run: args.dry_run,
+        ..args.repairs.options(args.common.options(console))
+    };
     let reports = [Fixer::new(&options)?.fix(&args.input, &args.output, options.force)?];
     console.print(&report::render(&reports, args.reporting.format(), &pages()))?;
     Ok(args.reporting.status(&reports))

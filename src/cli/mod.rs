@@ -69,14 +69,16 @@ pub fn main() -> ExitCode {
     let (cli, console) = (Cli::parse(), Console::new());
     remove_partial_outputs_on_signals();
     // A bug must not look like a verdict: a panic would exit with a status of its own.
-    let status = match std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| run(cli.command, &console))) {
-        Ok(Ok(status)) => status,
-        Ok(Err(error)) => {
-            console.error(&error.to_string());
-            Status::Failed
-        }
-        Err(_) => Status::Failed,
-    };
+    let status =
+        match std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| run(cli.command, &console)))
+        {
+            Ok(Ok(status)) => status,
+            Ok(Err(error)) => {
+                console.error(&error.to_string());
+                Status::Failed
+            }
+            Err(_) => Status::Failed,
+        };
     ExitCode::from(status as u8)
 }
 
@@ -106,7 +108,9 @@ fn remove_partial_outputs_on_signals() {
     // The thread comes first: a signal that is caught and that no thread reads would be ignored.
     let (send_signals, registered) = std::sync::mpsc::channel::<Signals>();
     let watcher = std::thread::Builder::new().spawn(move || {
-        let Ok(mut signals) = registered.recv() else { return };
+        let Ok(mut signals) = registered.recv() else {
+            return;
+        };
         for signal in signals.forever().filter(|&signal| signal != SIGXFSZ) {
             atomic::abandon_all(|| drop(signal_hook::low_level::emulate_default_handler(signal)));
         }

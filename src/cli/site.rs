@@ -37,27 +37,50 @@ pub enum Command {
 pub fn run(command: &Command, console: &Console) -> Result<()> {
     match command {
         Command::List => {
-            let row = |(name, _): &(&str, &str)| Ok(format!("{name:10} {}\n", load_site(Path::new(name))?.description));
+            let row = |(name, _): &(&str, &str)| {
+                Ok(format!(
+                    "{name:10} {}\n",
+                    load_site(Path::new(name))?.description
+                ))
+            };
             console.print(&BUILT_IN.iter().map(row).collect::<Result<String>>()?)
         }
         Command::Show { site } => {
             load_checked_site(site)?;
             console.print(
-                &profile_text(site)?.lines().map(|line| printable(&line.replace('\t', " ")) + "\n").collect::<String>(),
+                &profile_text(site)?
+                    .lines()
+                    .map(|line| printable(&line.replace('\t', " ")) + "\n")
+                    .collect::<String>(),
             )
         }
-        Command::Probe { name, output, force } => {
+        Command::Probe {
+            name,
+            output,
+            force,
+        } => {
             let today = jiff::Timestamp::now().strftime("%Y-%m-%d").to_string();
-            let profile = Machine { root: Path::new("/"), run: &output_of }.profile(name.as_deref(), &today);
-            output
-                .as_ref()
-                .map_or_else(|| console.print(&profile), |path| atomic::write_file(path, profile.as_bytes(), *force))
+            let profile = Machine {
+                root: Path::new("/"),
+                run: &output_of,
+            }
+            .profile(name.as_deref(), &today);
+            output.as_ref().map_or_else(
+                || console.print(&profile),
+                |path| atomic::write_file(path, profile.as_bytes(), *force),
+            )
         }
     }
 }
 
 fn output_of(command_line: &str) -> Option<String> {
     let mut words = command_line.split(' ');
-    let output = std::process::Command::new(words.next()?).args(words).output().ok()?;
-    output.status.success().then(|| String::from_utf8_lossy(&output.stdout).into_owned())
+    let output = std::process::Command::new(words.next()?)
+        .args(words)
+        .output()
+        .ok()?;
+    output
+        .status
+        .success()
+        .then(|| String::from_utf8_lossy(&output.stdout).into_owned())
 }

@@ -39,7 +39,10 @@ impl Blob {
 
     /// Holds no descriptor, since a folder may have more wheels or layers than a process has descriptors.
     pub fn closed(path: &Path) -> Result<Self> {
-        Ok(Self { backing: Backing::Closed(path.into()), ..Self::open(path)? })
+        Ok(Self {
+            backing: Backing::Closed(path.into()),
+            ..Self::open(path)?
+        })
     }
 
     pub fn of_file(file: File) -> Result<Self> {
@@ -49,12 +52,20 @@ impl Blob {
     /// From `offset` to where the file now ends.
     pub fn of_end(file: Arc<File>, offset: u64) -> Result<Self> {
         let size = file.metadata()?.len().saturating_sub(offset);
-        Ok(Self { backing: Backing::File(file), offset, size })
+        Ok(Self {
+            backing: Backing::File(file),
+            offset,
+            size,
+        })
     }
 
     pub fn of_bytes(bytes: impl Into<Arc<[u8]>>) -> Self {
         let bytes = bytes.into();
-        Self { size: bytes.len() as u64, offset: 0, backing: Backing::Memory(bytes) }
+        Self {
+            size: bytes.len() as u64,
+            offset: 0,
+            backing: Backing::Memory(bytes),
+        }
     }
 
     /// Copies a stream to a nameless temporary file.
@@ -65,23 +76,37 @@ impl Blob {
             let length = read_fully(stream, &mut buffer)?;
             total += length as u64;
             if total > most_bytes {
-                bail!("it expands beyond the limit of {} for an input of its size", text::size(most_bytes));
+                bail!(
+                    "it expands beyond the limit of {} for an input of its size",
+                    text::size(most_bytes)
+                );
             }
             if length == 0 {
                 return Self::of_file(file);
             }
-            file.write_all(&buffer[..length])
-                .with_context(|| format!("cannot write to {} (see --tmpdir)", resources.tmpdir.display()))?;
+            file.write_all(&buffer[..length]).with_context(|| {
+                format!(
+                    "cannot write to {} (see --tmpdir)",
+                    resources.tmpdir.display()
+                )
+            })?;
         }
     }
 
     pub fn slice(&self, offset: u64, size: u64) -> Option<Self> {
         let fits = offset.checked_add(size)? <= self.size;
-        fits.then(|| Self { backing: self.backing.clone(), offset: self.offset + offset, size })
+        fits.then(|| Self {
+            backing: self.backing.clone(),
+            offset: self.offset + offset,
+            size,
+        })
     }
 
     pub fn reader(&self) -> BlobReader {
-        BlobReader { blob: self.clone(), position: 0 }
+        BlobReader {
+            blob: self.clone(),
+            position: 0,
+        }
     }
 
     /// Up to `length` bytes from the start.
@@ -90,7 +115,9 @@ impl Blob {
     }
 
     pub fn bytes_at(&self, offset: u64, length: usize) -> Result<Vec<u8>> {
-        let Some(part) = self.slice(offset, length as u64) else { bail!("it is truncated before byte {offset}") };
+        let Some(part) = self.slice(offset, length as u64) else {
+            bail!("it is truncated before byte {offset}")
+        };
         let mut bytes = vec![0; length];
         part.reader().read_exact(&mut bytes)?;
         Ok(bytes)
@@ -99,7 +126,10 @@ impl Blob {
     /// The whole of a manifest, config or other small document.
     pub fn document(&self) -> Result<Vec<u8>> {
         if self.size > limits::JSON_BYTES {
-            bail!("it is larger than the limit of {}", text::size(limits::JSON_BYTES));
+            bail!(
+                "it is larger than the limit of {}",
+                text::size(limits::JSON_BYTES)
+            );
         }
         self.head(self.size as usize)
     }
@@ -112,7 +142,11 @@ pub struct BlobReader {
 
 impl Read for BlobReader {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let wanted = self.blob.size.saturating_sub(self.position).min(buffer.len() as u64) as usize;
+        let wanted = self
+            .blob
+            .size
+            .saturating_sub(self.position)
+            .min(buffer.len() as u64) as usize;
         if wanted == 0 {
             return Ok(0);
         }
@@ -128,7 +162,9 @@ impl Read for BlobReader {
             Backing::Memory(bytes) => (&bytes[at as usize..]).read(&mut buffer[..wanted])?,
         };
         if length == 0 {
-            return Err(io::Error::other("the file became shorter while it was read"));
+            return Err(io::Error::other(
+                "the file became shorter while it was read",
+            ));
         }
         self.position += length as u64;
         Ok(length)
@@ -164,7 +200,12 @@ pub fn read_fully(stream: &mut (impl Read + ?Sized), buffer: &mut [u8]) -> io::R
 /// A little-endian number of `width` bytes, or nothing where the bytes run out.
 pub fn little_endian(bytes: &[u8], offset: usize, width: usize) -> Option<u64> {
     let field = bytes.get(offset..offset.checked_add(width)?)?;
-    Some(field.iter().rev().fold(0, |number, &byte| number << 8 | u64::from(byte)))
+    Some(
+        field
+            .iter()
+            .rev()
+            .fold(0, |number, &byte| number << 8 | u64::from(byte)),
+    )
 }
 
 /// The text before the first NUL.
@@ -174,5 +215,7 @@ pub fn c_string(bytes: &[u8]) -> String {
 
 pub fn is_all_zeros(bytes: &[u8]) -> bool {
     // In pieces, so that the compiler checks many bytes at once and other data still ends the search early.
-    bytes.chunks(256).all(|piece| piece.iter().fold(0, |any, byte| any | byte) == 0)
+    bytes
+        .chunks(256)
+        .all(|piece| piece.iter().fold(0, |any, byte| any | byte) == 0)
 }

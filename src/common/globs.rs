@@ -16,12 +16,18 @@ impl Globs {
                 .map(|glob| glob.compile_matcher())
                 .with_context(|| "a pattern is not valid")
         };
-        patterns.into_iter().map(compile).collect::<Result<_>>().map(Self)
+        patterns
+            .into_iter()
+            .map(compile)
+            .collect::<Result<_>>()
+            .map(Self)
     }
 
     /// A name such as `A[0]` also matches itself.
     pub fn matches(&self, text: &str) -> bool {
-        self.0.iter().any(|glob| glob.is_match(text) || glob.glob().glob() == text)
+        self.0
+            .iter()
+            .any(|glob| glob.is_match(text) || glob.glob().glob() == text)
     }
 
     pub fn is_empty(&self) -> bool {

@@ -48,12 +48,24 @@ pub struct Expansion {
 
 impl Expansion {
     pub fn of(&self, stored_bytes: u64) -> u64 {
-        stored_bytes.saturating_mul(self.factor).saturating_add(self.allowance).min(DECOMPRESSED_BYTES)
+        stored_bytes
+            .saturating_mul(self.factor)
+            .saturating_add(self.allowance)
+            .min(DECOMPRESSED_BYTES)
     }
 }
 
 /// A wheel, or a compressed archive that goes to `--tmpdir`. The factor is beyond what deflate can reach.
-pub const ARCHIVE_EXPANSION: Expansion = Expansion { allowance: 256 * MIB, factor: 1100 };
+pub const ARCHIVE_EXPANSION: Expansion = Expansion {
+    allowance: 256 * MIB,
+    factor: 1100,
+};
 /// A stream whose decoder may keep all of its output in memory.
-pub const LONG_WINDOW_EXPANSION: Expansion = Expansion { allowance: 64 * MIB, factor: 200 };
-pub const METADATA_EXPANSION: Expansion = Expansion { allowance: 64 * MIB, factor: 64 };
+pub const LONG_WINDOW_EXPANSION: Expansion = Expansion {
+    allowance: 64 * MIB,
+    factor: 200,
+};
+pub const METADATA_EXPANSION: Expansion = Expansion {
+    allowance: 64 * MIB,
+    factor: 64,
+};

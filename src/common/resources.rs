@@ -45,15 +45,23 @@ pub struct Resources {
 impl Default for Resources {
     fn default() -> Self {
         let jobs = std::thread::available_parallelism().map_or(1, usize::from);
-        Self { jobs, tmpdir: std::env::temp_dir(), progress: Progress::default() }
+        Self {
+            jobs,
+            tmpdir: std::env::temp_dir(),
+            progress: Progress::default(),
+        }
     }
 }
 
 impl Resources {
     /// A file with no name, so that not even `kill -9` leaves it behind.
     pub fn scratch_file(&self) -> Result<File> {
-        tempfile::tempfile_in(&self.tmpdir)
-            .with_context(|| format!("cannot make a temporary file in {} (see --tmpdir)", self.tmpdir.display()))
+        tempfile::tempfile_in(&self.tmpdir).with_context(|| {
+            format!(
+                "cannot make a temporary file in {} (see --tmpdir)",
+                self.tmpdir.display()
+            )
+        })
     }
 }
 
@@ -63,26 +71,38 @@ pub fn in_parallel<T: Sync, R: Send>(
     threads: usize,
     work: impl Fn(&T) -> Result<R> + Sync,
 ) -> Result<Vec<R>> {
-    let (next, failed, results) = (AtomicUsize::new(0), AtomicBool::new(false), Mutex::new(Vec::new()));
+    let (next, failed, results) = (
+        AtomicUsize::new(0),
+        AtomicBool::new(false),
+        Mutex::new(Vec::new()),
+    );
     let lane = || {
         while !failed.load(Ordering::Relaxed) {
             let index = next.fetch_add(1, Ordering::Relaxed);
             let Some(item) = items.get(index) else { break };
             let result = work(item);
             failed.fetch_or(result.is_err(), Ordering::Relaxed);
-            results.lock().unwrap_or_else(|poisoned| poisoned.into_inner()).push((index, result));
+            results
+                .lock()
+                .unwrap_or_else(|poisoned| poisoned.into_inner())
+                .push((index, result));
         }
     };
     std::thread::scope(|scope| {
         for _ in 1..threads.min(items.len()) {
             // Under `ulimit -u`, the threads that did start do all the work.
-            if std::thread::Builder::new().spawn_scoped(scope, lane).is_err() {
+            if std::thread::Builder::new()
+                .spawn_scoped(scope, lane)
+                .is_err()
+            {
                 break;
             }
         }
         lane();
     });
-    let mut results = results.into_inner().unwrap_or_else(|poisoned| poisoned.into_inner());
+    let mut results = results
+        .into_inner()
+        .unwrap_or_else(|poisoned| poisoned.into_inner());
     results.sort_by_key(|(index, _)| *index);
     results.into_iter().map(|(_, result)| result).collect()
 }

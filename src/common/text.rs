@@ -11,8 +11,7 @@ use super::limits;
 pub fn printable(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     for character in text.chars() {
-        let invisible =
-            matches!(character, '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+        let invisible = matches!(character, '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
         if character.is_control() || invisible {
             shown.extend(character.escape_default());
         } else {
@@ -57,7 +56,11 @@ pub fn count(number: usize, noun: &str) -> String {
 }
 
 pub fn size(bytes: u64) -> String {
-    let units = [(limits::GIB, "GiB"), (limits::MIB, "MiB"), (limits::KIB, "KiB")];
+    let units = [
+        (limits::GIB, "GiB"),
+        (limits::MIB, "MiB"),
+        (limits::KIB, "KiB"),
+    ];
     match units.iter().find(|(unit, _)| bytes >= *unit) {
         Some((unit, name)) if bytes.is_multiple_of(*unit) => format!("{} {name}", bytes / unit),
         Some((unit, name)) => format!("{:.1} {name}", bytes as f64 / *unit as f64),
@@ -67,17 +70,26 @@ pub fn size(bytes: u64) -> String {
 
 /// Escapes text for a URI, but for the characters in `kept`.
 pub fn percent_encode(text: &str, kept: &str) -> String {
-    let is_plain =
-        |byte: u8| byte.is_ascii_alphanumeric() || b"-._~".contains(&byte) || kept.as_bytes().contains(&byte);
+    let is_plain = |byte: u8| {
+        byte.is_ascii_alphanumeric() || b"-._~".contains(&byte) || kept.as_bytes().contains(&byte)
+    };
     text.bytes()
-        .map(|byte| if is_plain(byte) { char::from(byte).to_string() } else { format!("%{byte:02X}") })
+        .map(|byte| {
+            if is_plain(byte) {
+                char::from(byte).to_string()
+            } else {
+                format!("%{byte:02X}")
+            }
+        })
         .collect()
 }
 
 /// "; did you mean `x`?", or nothing where no known word is close.
 pub fn suggestion<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     let typed = typed.to_lowercase();
-    let scored = known.into_iter().map(|word| (strsim::jaro_winkler(&typed, word), word));
+    let scored = known
+        .into_iter()
+        .map(|word| (strsim::jaro_winkler(&typed, word), word));
     match scored.max_by(|a, b| a.0.total_cmp(&b.0)) {
         Some((score, word)) if score > 0.8 => format!("; did you mean `{word}`?"),
         _ => String::new(),
@@ -92,9 +104,14 @@ pub fn read_text_file(path: &Path) -> Result<String> {
 
 pub fn read_text(stream: impl Read) -> Result<String> {
     let mut bytes = Vec::new();
-    stream.take(limits::TEXT_FILE_BYTES + 1).read_to_end(&mut bytes)?;
+    stream
+        .take(limits::TEXT_FILE_BYTES + 1)
+        .read_to_end(&mut bytes)?;
     if bytes.len() as u64 > limits::TEXT_FILE_BYTES {
-        bail!("it is larger than the limit of {}", size(limits::TEXT_FILE_BYTES));
+        bail!(
+            "it is larger than the limit of {}",
+            size(limits::TEXT_FILE_BYTES)
+        );
     }
     decode(&bytes)
 }
@@ -102,8 +119,17 @@ pub fn read_text(stream: impl Read) -> Result<String> {
 pub fn decode(bytes: &[u8]) -> Result<String> {
     let (text, encoding, has_errors) = encoding_rs::UTF_8.decode(bytes);
     if has_errors {
-        let line = text.split('\u{fffd}').next().unwrap_or_default().matches('\n').count() + 1;
-        bail!("line {line} is not {} text; save the file as UTF-8", encoding.name());
+        let line = text
+            .split('\u{fffd}')
+            .next()
+            .unwrap_or_default()
+            .matches('\n')
+            .count()
+            + 1;
+        bail!(
+            "line {line} is not {} text; save the file as UTF-8",
+            encoding.name()
+        );
     }
     let text = text.trim_end_matches(['\u{1a}', '\0']);
     if text.contains('\0') {
@@ -130,11 +156,24 @@ mod tests {
 
     #[test]
     fn saved_files_decode_alike() {
-        let utf16: Vec<u8> = "\u{feff}a\r\né\r\n".encode_utf16().flat_map(u16::to_le_bytes).collect();
-        for saved in ["a\né\n".as_bytes(), "\u{feff}a\r\né\r\n".as_bytes(), "a\ré\r".as_bytes(), &utf16] {
+        let utf16: Vec<u8> = "\u{feff}a\r\né\r\n"
+            .encode_utf16()
+            .flat_map(u16::to_le_bytes)
+            .collect();
+        for saved in [
+            "a\né\n".as_bytes(),
+            "\u{feff}a\r\né\r\n".as_bytes(),
+            "a\ré\r".as_bytes(),
+            &utf16,
+        ] {
             assert_eq!(decode(saved).unwrap(), "a\né\n");
         }
         assert!(decode(&utf16[2..]).is_err());
-        assert!(decode(b"a\n\xe9\n").unwrap_err().to_string().contains("line 2"));
+        assert!(
+            decode(b"a\n\xe9\n")
+                .unwrap_err()
+                .to_string()
+                .contains("line 2")
+        );
     }
 }

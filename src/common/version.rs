@@ -13,13 +13,19 @@ impl Version {
 
     /// Accepts dotted numbers and nothing else.
     pub fn parse(text: &str) -> Option<Self> {
-        let number = |part: &str| part.bytes().all(|byte| byte.is_ascii_digit()).then(|| part.parse().ok())?;
+        let number = |part: &str| {
+            part.bytes()
+                .all(|byte| byte.is_ascii_digit())
+                .then(|| part.parse().ok())?
+        };
         text.split('.').map(number).collect::<Option<_>>().map(Self)
     }
 
     /// The leading numbers of `0.5.0.dev2025` or `6.4.3-128`.
     pub fn leading(text: &str) -> Option<Self> {
-        let end = text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len());
+        let end = text
+            .find(|c: char| !c.is_ascii_digit() && c != '.')
+            .unwrap_or(text.len());
         Self::parse(text[..end].trim_end_matches('.'))
     }
 
@@ -45,7 +51,10 @@ pub fn split_symbol_version(name: &str) -> Option<(&str, Version)> {
 impl Ord for Version {
     fn cmp(&self, other: &Self) -> Ordering {
         let indexes = 0..self.parts().max(other.parts());
-        indexes.clone().map(|index| self.part(index)).cmp(indexes.map(|index| other.part(index)))
+        indexes
+            .clone()
+            .map(|index| self.part(index))
+            .cmp(indexes.map(|index| other.part(index)))
     }
 }
 
@@ -65,7 +74,14 @@ impl Eq for Version {}
 
 impl fmt::Display for Version {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.write_str(&self.0.iter().map(u32::to_string).collect::<Vec<_>>().join("."))
+        formatter.write_str(
+            &self
+                .0
+                .iter()
+                .map(u32::to_string)
+                .collect::<Vec<_>>()
+                .join("."),
+        )
     }
 }
 

@@ -48,7 +48,9 @@ impl Compression {
         stored_bytes: u64,
     ) -> io::Result<Box<dyn Read + Send + 'a>> {
         let has_long_window = match self {
-            Self::Zstd => zstd_window_log(stream.fill_buf()?).is_none_or(|log| log > USUAL_WINDOW_LOG),
+            Self::Zstd => {
+                zstd_window_log(stream.fill_buf()?).is_none_or(|log| log > USUAL_WINDOW_LOG)
+            }
             other => other == Self::Xz,
         };
         let decoder: Box<dyn Read + Send> = match self {
@@ -56,21 +58,36 @@ impl Compression {
             Self::Gzip => Box::new(GzipMembers(Some(GzDecoder::new(stream)))),
             Self::Zstd => {
                 let mut decoder = zstd::Decoder::with_buffer(stream)?;
-                decoder.window_log_max(if has_long_window { LONGEST_WINDOW_LOG } else { USUAL_WINDOW_LOG + 2 })?;
+                decoder.window_log_max(if has_long_window {
+                    LONGEST_WINDOW_LOG
+                } else {
+                    USUAL_WINDOW_LOG + 2
+                })?;
                 Box::new(decoder)
             }
             Self::Xz => Box::new(lzma_rust2::XzReader::new(stream, true)),
             Self::Bzip2 => Box::new(bzip2::bufread::MultiBzDecoder::new(stream)),
         };
-        let most_bytes = if has_long_window { limits::LONG_WINDOW_EXPANSION.of(stored_bytes) } else { u64::MAX };
-        Ok(Box::new(Guarded { decoder, compression: self, bytes: 0, most_bytes }))
+        let most_bytes = if has_long_window {
+            limits::LONG_WINDOW_EXPANSION.of(stored_bytes)
+        } else {
+            u64::MAX
+        };
+        Ok(Box::new(Guarded {
+            decoder,
+            compression: self,
+            bytes: 0,
+            most_bytes,
+        }))
     }
 }
 
 /// From a frame's header. Nothing where the stream begins with another kind of frame.
 fn zstd_window_log(head: &[u8]) -> Option<u32> {
     const SINGLE_SEGMENT: u8 = 0x20;
-    let [0x28, 0xb5, 0x2f, 0xfd, flags, window, ..] = *head else { return None };
+    let [0x28, 0xb5, 0x2f, 0xfd, flags, window, ..] = *head else {
+        return None;
+    };
     if flags & SINGLE_SEGMENT == 0 {
         return Some(10 + u32::from(window >> 3));
     }
@@ -90,12 +107,17 @@ struct Guarded<'a> {
 impl Read for Guarded<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let name = self.compression.name();
-        let length = self.decoder.read(buffer).map_err(|cause| match cause.to_string() {
-            text if text.contains("memory") => {
-                io::Error::other(format!("its {name} window does not fit in memory ({text})"))
-            }
-            text => io::Error::other(format!("its {name} data is truncated or corrupt ({text})")),
-        })?;
+        let length = self
+            .decoder
+            .read(buffer)
+            .map_err(|cause| match cause.to_string() {
+                text if text.contains("memory") => {
+                    io::Error::other(format!("its {name} window does not fit in memory ({text})"))
+                }
+                text => {
+                    io::Error::other(format!("its {name} data is truncated or corrupt ({text})"))
+                }
+            })?;
         self.bytes += length as u64;
         if self.bytes > self.most_bytes {
             let limit = text::size(self.most_bytes);
@@ -117,9 +139,15 @@ impl<R: BufRead> Read for GzipMembers<R> {
             if length > 0 || buffer.is_empty() {
                 return Ok(length);
             }
-            let Some(mut stream) = self.0.take().map(GzDecoder::into_inner) else { break };
+            let Some(mut stream) = self.0.take().map(GzDecoder::into_inner) else {
+                break;
+            };
             while stream.fill_buf()?.first() == Some(&0) {
-                let zeros = stream.fill_buf()?.iter().take_while(|&&byte| byte == 0).count();
+                let zeros = stream
+                    .fill_buf()?
+                    .iter()
+                    .take_while(|&&byte| byte == 0)
+                    .count();
                 stream.consume(zeros);
             }
             if !stream.fill_buf()?.is_empty() {
@@ -141,14 +169,27 @@ mod tests {
 
     #[test]
     fn reads_every_gzip_member_and_allows_padding() {
-        assert_eq!(decode(&[gzip(b"one"), gzip(b"two"), vec![0; 700]].concat()).unwrap(), "onetwo");
-        assert!(decode(&gzip(b"one")[..15]).unwrap_err().to_string().contains("truncated"));
+        assert_eq!(
+            decode(&[gzip(b"one"), gzip(b"two"), vec![0; 700]].concat()).unwrap(),
+            "onetwo"
+        );
+        assert!(
+            decode(&gzip(b"one")[..15])
+                .unwrap_err()
+                .to_string()
+                .contains("truncated")
+        );
     }
 
     #[test]
     fn reads_zstd_that_begins_with_a_skippable_frame() {
         let frame = |text: &str| zstd::encode_all(text.as_bytes(), 1).unwrap();
-        let stream = [vec![0x50, 0x2a, 0x4d, 0x18, 1, 0, 0, 0, 9], frame("one"), frame("two")].concat();
+        let stream = [
+            vec![0x50, 0x2a, 0x4d, 0x18, 1, 0, 0, 0, 9],
+            frame("one"),
+            frame("two"),
+        ]
+        .concat();
         assert_eq!(decode(&stream).unwrap(), "onetwo");
     }
 }

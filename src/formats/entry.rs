@@ -21,7 +21,10 @@ pub struct Meta {
 
 impl Meta {
     pub fn with_mode(mode: u16) -> Self {
-        Self { mode, ..Self::default() }
+        Self {
+            mode,
+            ..Self::default()
+        }
     }
 }
 

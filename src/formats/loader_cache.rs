@@ -20,11 +20,14 @@ pub fn parse(bytes: &[u8]) -> Option<Vec<CacheEntry>> {
     // Before glibc 2.32 an old table comes first, and usually the new one follows.
     let count = little_endian(bytes, 12, 4)?;
     let end = 16 + 12 * usize::try_from(count).ok()?;
-    parse_new(bytes.get(end.next_multiple_of(8)..)?).or_else(|| table(bytes.get(16..)?, 12, count, bytes.get(end..)?))
+    parse_new(bytes.get(end.next_multiple_of(8)..)?)
+        .or_else(|| table(bytes.get(16..)?, 12, count, bytes.get(end..)?))
 }
 
 fn parse_new(bytes: &[u8]) -> Option<Vec<CacheEntry>> {
-    bytes.starts_with(NEW_MAGIC).then(|| table(bytes.get(48..)?, 24, little_endian(bytes, 20, 4)?, bytes))?
+    bytes
+        .starts_with(NEW_MAGIC)
+        .then(|| table(bytes.get(48..)?, 24, little_endian(bytes, 20, 4)?, bytes))?
 }
 
 fn table(rows: &[u8], row_size: usize, count: u64, strings: &[u8]) -> Option<Vec<CacheEntry>> {
@@ -32,7 +35,12 @@ fn table(rows: &[u8], row_size: usize, count: u64, strings: &[u8]) -> Option<Vec
         let from = strings.get(little_endian(rows, row * row_size + field, 4)? as usize..)?;
         Some(c_string(&from[..from.len().min(most)]))
     };
-    let entry = |row| Some(CacheEntry { name: text(row, 4, limits::NAME_BYTES)?, path: text(row, 8, 1024)? });
+    let entry = |row| {
+        Some(CacheEntry {
+            name: text(row, 4, limits::NAME_BYTES)?,
+            path: text(row, 8, 1024)?,
+        })
+    };
     (count <= MOST_ENTRIES).then(|| (0..count as usize).map(entry).collect())?
 }
 
@@ -48,7 +56,10 @@ mod tests {
         for cache in [&new, &combined] {
             assert_eq!(
                 parse(cache).unwrap(),
-                [CacheEntry { name: "liba.so.1".into(), path: "/opt/lib/liba.so.1".into() }]
+                [CacheEntry {
+                    name: "liba.so.1".into(),
+                    path: "/opt/lib/liba.so.1".into()
+                }]
             );
         }
         assert_eq!(parse(&new[..50]), None);

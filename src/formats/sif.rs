@@ -26,7 +26,8 @@ pub struct SifObject {
 impl SifObject {
     /// The file system's type and the partition's role.
     pub fn partition(&self) -> Option<(u64, u64)> {
-        (self.kind == PARTITION).then(|| little_endian(&self.extra, 0, 4).zip(little_endian(&self.extra, 4, 4)))?
+        (self.kind == PARTITION)
+            .then(|| little_endian(&self.extra, 0, 4).zip(little_endian(&self.extra, 4, 4)))?
     }
 
     pub fn is_overlay(&self) -> bool {
@@ -41,18 +42,36 @@ pub fn is_sif(head: &[u8]) -> bool {
 pub fn objects(blob: &Blob) -> Result<Vec<SifObject>> {
     let truncated = || Error::new("this SIF is truncated");
     let header = blob.head(128)?;
-    let (count, table) = little_endian(&header, 88, 8).zip(little_endian(&header, 96, 8)).ok_or_else(truncated)?;
+    let (count, table) = little_endian(&header, 88, 8)
+        .zip(little_endian(&header, 96, 8))
+        .ok_or_else(truncated)?;
     if !header[42..].starts_with(b"01") {
-        bail!("it is a SIF of the unknown version `{}`", c_string(&header[42..45]));
+        bail!(
+            "it is a SIF of the unknown version `{}`",
+            c_string(&header[42..45])
+        );
     }
     if count > MOST_DESCRIPTORS {
         bail!("it has more descriptors than the limit of {MOST_DESCRIPTORS}");
     }
-    let table = blob.bytes_at(table, count as usize * DESCRIPTOR_BYTES).map_err(|_| truncated())?;
+    let table = blob
+        .bytes_at(table, count as usize * DESCRIPTOR_BYTES)
+        .map_err(|_| truncated())?;
     let object = |row: &[u8]| {
         let field = |offset, width| little_endian(row, offset, width).unwrap_or(0);
-        let data = blob.slice(field(17, 8), field(25, 8)).ok_or_else(truncated)?;
-        Ok(SifObject { kind: field(0, 4) as u32, name: c_string(&row[73..201]), extra: row[201..].to_vec(), data })
+        let data = blob
+            .slice(field(17, 8), field(25, 8))
+            .ok_or_else(truncated)?;
+        Ok(SifObject {
+            kind: field(0, 4) as u32,
+            name: c_string(&row[73..201]),
+            extra: row[201..].to_vec(),
+            data,
+        })
     };
-    table.chunks(DESCRIPTOR_BYTES).filter(|row| row[4] != 0).map(object).collect()
+    table
+        .chunks(DESCRIPTOR_BYTES)
+        .filter(|row| row[4] != 0)
+        .map(object)
+        .collect()
 }

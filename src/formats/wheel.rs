@@ -18,11 +18,19 @@ pub struct WheelName<'a> {
 
 impl<'a> WheelName<'a> {
     pub fn parse(file_name: &'a str) -> Option<Self> {
-        match *file_name.strip_suffix(".whl")?.split('-').collect::<Vec<_>>() {
+        match *file_name
+            .strip_suffix(".whl")?
+            .split('-')
+            .collect::<Vec<_>>()
+        {
             [name, version, python, abi, platform] | [name, version, _, python, abi, platform]
                 if !name.starts_with('.') =>
             {
-                Some(Self { name, version, tag_sets: [python, abi, platform] })
+                Some(Self {
+                    name,
+                    version,
+                    tag_sets: [python, abi, platform],
+                })
             }
             _ => None,
         }
@@ -61,7 +69,9 @@ impl fmt::Display for Tag {
 /// `py2.py3-none-any` stands for two tags.
 pub fn expand_tag(compressed: &str) -> Vec<Tag> {
     const MOST_TAGS: usize = 256;
-    let [pythons, abis, platforms] = *compressed.split('-').collect::<Vec<_>>() else { return Vec::new() };
+    let [pythons, abis, platforms] = *compressed.split('-').collect::<Vec<_>>() else {
+        return Vec::new();
+    };
     let mut tags = Vec::new();
     for python in pythons.split('.') {
         for abi in abis.split('.') {
@@ -69,7 +79,11 @@ pub fn expand_tag(compressed: &str) -> Vec<Tag> {
                 if tags.len() == MOST_TAGS {
                     return tags;
                 }
-                tags.push(Tag { python: python.into(), abi: abi.into(), platform: platform.into() });
+                tags.push(Tag {
+                    python: python.into(),
+                    abi: abi.into(),
+                    platform: platform.into(),
+                });
             }
         }
     }
@@ -80,21 +94,33 @@ pub fn expand_tag(compressed: &str) -> Vec<Tag> {
 pub fn header_lines(text: &str) -> String {
     const WANTED: [&str; 4] = ["Name:", "Version:", "Requires-Dist:", "Tag:"];
     let headers = text.lines().take_while(|line| !line.is_empty());
-    headers.filter(|line| WANTED.iter().any(|name| line.starts_with(name))).collect::<Vec<_>>().join("\n")
+    headers
+        .filter(|line| WANTED.iter().any(|name| line.starts_with(name)))
+        .collect::<Vec<_>>()
+        .join("\n")
 }
 
 /// The values of one header in an excerpt of METADATA or WHEEL.
 pub fn header_values<'a>(excerpt: &'a str, name: &'a str) -> impl Iterator<Item = &'a str> {
-    excerpt.lines().filter_map(move |line| Some(line.strip_prefix(name)?.strip_prefix(':')?.trim()))
+    excerpt
+        .lines()
+        .filter_map(move |line| Some(line.strip_prefix(name)?.strip_prefix(':')?.trim()))
 }
 
 pub fn open_zip(blob: &Blob) -> Result<ZipArchive<BufReader<BlobReader>>> {
     refuse_too_many_members(stated_members(blob)?)?;
-    let archive = ZipArchive::new(BufReader::new(blob.reader())).with_context(|| "it is not a whole zip file")?;
+    let archive = ZipArchive::new(BufReader::new(blob.reader()))
+        .with_context(|| "it is not a whole zip file")?;
     refuse_too_many_members(archive.len() as u64)?;
     let most_bytes = limits::ARCHIVE_EXPANSION.of(blob.size);
-    if archive.decompressed_size().is_some_and(|size| size > most_bytes.into()) {
-        bail!("it expands beyond the limit of {} for a wheel of its size", text::size(most_bytes));
+    if archive
+        .decompressed_size()
+        .is_some_and(|size| size > most_bytes.into())
+    {
+        bail!(
+            "it expands beyond the limit of {} for a wheel of its size",
+            text::size(most_bytes)
+        );
     }
     Ok(archive)
 }
@@ -110,7 +136,10 @@ fn stated_members(blob: &Blob) -> Result<u64> {
 
 fn refuse_too_many_members(members: u64) -> Result<()> {
     if members > limits::ZIP_MEMBERS as u64 {
-        bail!("it has more members than the limit of {}", limits::ZIP_MEMBERS);
+        bail!(
+            "it has more members than the limit of {}",
+            limits::ZIP_MEMBERS
+        );
     }
     Ok(())
 }

@@ -15,13 +15,22 @@ pub struct EnvEntry {
 impl EnvEntry {
     pub fn parse(raw: &str) -> Self {
         match raw.split_once('=') {
-            Some((name, value)) => Self { name: name.into(), value: Some(value.into()) },
-            None => Self { name: raw.into(), value: None },
+            Some((name, value)) => Self {
+                name: name.into(),
+                value: Some(value.into()),
+            },
+            None => Self {
+                name: raw.into(),
+                value: None,
+            },
         }
     }
 
     pub fn raw(&self) -> String {
-        self.value.as_ref().map_or_else(|| self.name.clone(), |value| format!("{}={value}", self.name))
+        self.value.as_ref().map_or_else(
+            || self.name.clone(),
+            |value| format!("{}={value}", self.name),
+        )
     }
 }
 
@@ -40,12 +49,19 @@ impl Entries {
     }
 
     fn insert(&mut self, position: usize, entry: EnvEntry) {
-        self.positions.entry(entry.name.clone()).or_default().push(position);
+        self.positions
+            .entry(entry.name.clone())
+            .or_default()
+            .push(position);
         self.by_position.insert(position, entry);
     }
 
     fn named(&self, name: &str) -> impl DoubleEndedIterator<Item = &EnvEntry> {
-        self.positions.get(name).into_iter().flatten().map(|position| &self.by_position[position])
+        self.positions
+            .get(name)
+            .into_iter()
+            .flatten()
+            .map(|position| &self.by_position[position])
     }
 
     /// Returns where the first entry of that name stood.
@@ -87,11 +103,17 @@ impl Env {
     }
 
     pub fn push_exact(&mut self, name: &str, value: &str) {
-        self.exact.push(EnvEntry { name: name.into(), value: Some(value.into()) });
+        self.exact.push(EnvEntry {
+            name: name.into(),
+            value: Some(value.into()),
+        });
     }
 
     pub fn len(&self) -> usize {
-        self.config.by_position.len().max(self.exact.by_position.len())
+        self.config
+            .by_position
+            .len()
+            .max(self.exact.by_position.len())
     }
 
     /// The config's entries.
@@ -114,7 +136,12 @@ impl Env {
 
     /// The names and values of the script of exact values.
     pub fn exact(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.exact.by_position.values().map(|entry| (entry.name.as_str(), entry.value.as_deref().unwrap_or_default()))
+        self.exact.by_position.values().map(|entry| {
+            (
+                entry.name.as_str(),
+                entry.value.as_deref().unwrap_or_default(),
+            )
+        })
     }
 
     /// The value that the image means: as under Docker, the last entry wins.
@@ -133,13 +160,17 @@ impl Env {
     pub fn names(&self) -> Vec<&str> {
         let mut seen = HashSet::new();
         let all = self.entries().chain(self.exact.by_position.values());
-        all.map(|entry| entry.name.as_str()).filter(|name| seen.insert(*name)).collect()
+        all.map(|entry| entry.name.as_str())
+            .filter(|name| seen.insert(*name))
+            .collect()
     }
 
     /// The variables that a process should get.
     pub fn variables(&self) -> Vec<(&str, &str)> {
         let valid = self.names().into_iter().filter(|name| is_valid_name(name));
-        valid.filter_map(|name| Some((name, self.get(name)?))).collect()
+        valid
+            .filter_map(|name| Some((name, self.get(name)?)))
+            .collect()
     }
 
     /// Like the other edits, returns whether anything changed.
@@ -152,7 +183,10 @@ impl Env {
 
     /// Leaves one entry of that name, where the first one stood.
     pub fn set(&mut self, name: &str, value: &str) -> bool {
-        let entry = EnvEntry { name: name.into(), value: Some(value.into()) };
+        let entry = EnvEntry {
+            name: name.into(),
+            value: Some(value.into()),
+        };
         let is_exact = self.exact_value(name) == Some(value);
         if is_exact && !self.is_in_config(name) {
             return false;

@@ -62,7 +62,14 @@ impl Image {
         resources: &Resources,
         sink: Option<&mut dyn Sink>,
     ) -> Result<Self> {
-        let Opened { source, config, mut quirks, from, definition, .. } = opened;
+        let Opened {
+            source,
+            config,
+            mut quirks,
+            from,
+            definition,
+            ..
+        } = opened;
         let mut rootfs = Rootfs::new(interests);
         let mut verified = Vec::new();
         let scans = scan::scan(source.layers(), interests, resources, sink)?;
@@ -82,8 +89,13 @@ impl Image {
         if let Some(block) = definition.as_ref().and_then(Definition::block) {
             setup_block::replay(&block, &mut rootfs).with_context(|| "its block of repairs")?;
         }
-        let (env, command) =
-            (Env::of(&config.list("Env")), Command { entrypoint: config.list("Entrypoint"), cmd: config.list("Cmd") });
+        let (env, command) = (
+            Env::of(&config.list("Env")),
+            Command {
+                entrypoint: config.list("Entrypoint"),
+                cmd: config.list("Cmd"),
+            },
+        );
         let mut image = Self {
             source,
             config,
@@ -101,7 +113,10 @@ impl Image {
         };
         image.read_launcher();
         if image.env.len() > limits::ENV_ENTRIES {
-            bail!("its Env scripts set more variables than the limit of {}", limits::ENV_ENTRIES);
+            bail!(
+                "its Env scripts set more variables than the limit of {}",
+                limits::ENV_ENTRIES
+            );
         }
         image.original = (image.env.clone(), image.command.clone());
         Ok(image)
@@ -111,8 +126,12 @@ impl Image {
     fn read_launcher(&mut self) {
         let is_built = self.source.is_built();
         let in_force = |path| {
-            let id = self.rootfs.find(path).filter(|id| is_built || self.rootfs.changed.contains(id));
-            id.and_then(|id| self.rootfs[id].text()).or(is_built.then(Default::default))
+            let id = self
+                .rootfs
+                .find(path)
+                .filter(|id| is_built || self.rootfs.changed.contains(id));
+            id.and_then(|id| self.rootfs[id].text())
+                .or(is_built.then(Default::default))
         };
         if let Some(script) = in_force(IMAGE_ENV) {
             let escapes_once = is_built && Affects::ESCAPES_TWICE.spares(self.builder().as_ref());
@@ -126,10 +145,15 @@ impl Image {
         }
         if let Some(script) = in_force(RUNSCRIPT) {
             let command = runscript::read(&script);
-            (self.has_own_runscript, self.has_exact_runscript) = (command.is_none(), runscript::is_ours(&script));
+            (self.has_own_runscript, self.has_exact_runscript) =
+                (command.is_none(), runscript::is_ours(&script));
             self.command = command.unwrap_or_default();
         }
-        if self.definition.as_ref().is_some_and(|definition| definition.has("runscript")) {
+        if self
+            .definition
+            .as_ref()
+            .is_some_and(|definition| definition.has("runscript"))
+        {
             (self.has_own_runscript, self.command) = (true, Command::default());
         }
     }
@@ -142,16 +166,24 @@ impl Image {
             .filter(|_| self.source.is_built())
             .and_then(|text| serde_json::from_str(&text).ok());
         built.unwrap_or_else(|| {
-            self.config.map("Labels").into_iter().map(|(name, value)| (name.into(), value.into())).collect()
+            self.config
+                .map("Labels")
+                .into_iter()
+                .map(|(name, value)| (name.into(), value.into()))
+                .collect()
         })
     }
 
     /// The runtime that built a SIF or sandbox, by the label that it left.
     pub fn builder(&self) -> Option<Runtime> {
         let stated = |name: &str| {
-            let version = Version::leading(&self.label(&format!("org.label-schema.usage.{name}.version"))?)?;
+            let version =
+                Version::leading(&self.label(&format!("org.label-schema.usage.{name}.version"))?)?;
             // Apptainer's first releases still wrote Singularity's label.
-            Some(Runtime { is_apptainer: version.part(0) == 1, version: Some(version) })
+            Some(Runtime {
+                is_apptainer: version.part(0) == 1,
+                version: Some(version),
+            })
         };
         stated("apptainer").or_else(|| stated("singularity"))
     }
@@ -184,7 +216,10 @@ impl Image {
     /// Brings the config up to date with Env and command.
     pub fn update_config(&mut self) {
         let config = &mut self.config;
-        config.set_list("Env", &self.env.entries().map(EnvEntry::raw).collect::<Vec<_>>());
+        config.set_list(
+            "Env",
+            &self.env.entries().map(EnvEntry::raw).collect::<Vec<_>>(),
+        );
         if !self.has_own_runscript {
             config.set_list("Entrypoint", &self.command.entrypoint);
             config.set_list("Cmd", &self.command.cmd);
@@ -193,11 +228,14 @@ impl Image {
 
     /// What the config says, or where it is silent, what the shell was built for.
     pub fn architecture(&self) -> Option<&'static Architecture> {
-        Architecture::named(&self.config.platform().architecture).or_else(|| self.architecture_of_programs())
+        Architecture::named(&self.config.platform().architecture)
+            .or_else(|| self.architecture_of_programs())
     }
 
     pub fn architecture_of_programs(&self) -> Option<&'static Architecture> {
-        ["/bin/sh", "/usr/bin/env"].iter().find_map(|path| Architecture::of_elf(self.rootfs.get(path)?.elf()?.machine))
+        ["/bin/sh", "/usr/bin/env"]
+            .iter()
+            .find_map(|path| Architecture::of_elf(self.rootfs.get(path)?.elf()?.machine))
     }
 
     pub fn working_directory(&self) -> std::path::PathBuf {
@@ -210,13 +248,21 @@ impl Image {
 }
 
 /// Loose wheels become files of an otherwise empty tree, so that one set of rules serves both.
-fn add_loose_wheels(rootfs: &mut Rootfs, wheels: &[(PathBuf, Blob)], resources: &Resources) -> Result<()> {
+fn add_loose_wheels(
+    rootfs: &mut Rootfs,
+    wheels: &[(PathBuf, Blob)],
+    resources: &Resources,
+) -> Result<()> {
     let inspect = |(_, file): &(PathBuf, Blob)| match Wheel::read(file, resources) {
         Ok(wheel) => Ok(Facts::one(wheel)),
         Err(error) if wheels.len() == 1 => Err(error),
         Err(error) => Ok(Facts::one(Unreadable(error.to_string()))),
     };
-    let all_facts = in_parallel(wheels, resources.jobs.min(scan::MOST_SCANNING_THREADS), inspect)?;
+    let all_facts = in_parallel(
+        wheels,
+        resources.jobs.min(scan::MOST_SCANNING_THREADS),
+        inspect,
+    )?;
     for ((name, file), facts) in wheels.iter().zip(all_facts) {
         rootfs.put_local_file(&clean_path(name), file.clone(), facts)?;
     }

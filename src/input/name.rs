@@ -26,7 +26,10 @@ pub const IMAGE_ENDINGS: [&str; 12] = [
 pub enum Input {
     Stdin,
     Registry(String),
-    Local { path: PathBuf, image: Option<String> },
+    Local {
+        path: PathBuf,
+        image: Option<String>,
+    },
 }
 
 impl Input {
@@ -39,7 +42,12 @@ impl Input {
             return Ok(Self::Registry(reference.to_owned()));
         }
         let cause = match typed.metadata() {
-            Ok(_) => return Ok(Self::Local { path: typed.into(), image: None }),
+            Ok(_) => {
+                return Ok(Self::Local {
+                    path: typed.into(),
+                    image: None,
+                });
+            }
             Err(cause) => cause,
         };
         if let Some(image) = text.strip_prefix("docker-daemon:") {
@@ -48,17 +56,26 @@ impl Input {
                 "sifready does not talk to a Docker daemon; pipe the image in: docker save {image} | sifready check -"
             );
         }
-        if let Some(rest) = LOCAL_PREFIXES.iter().find_map(|prefix| text.strip_prefix(prefix)) {
+        if let Some(rest) = LOCAL_PREFIXES
+            .iter()
+            .find_map(|prefix| text.strip_prefix(prefix))
+        {
             return with_prefix(rest);
         }
         if let Some((scheme, _)) = text.split_once("://") {
-            bail!("{scheme}:// is not supported; fetch the image first, for example with `apptainer pull`");
+            bail!(
+                "{scheme}:// is not supported; fetch the image first, for example with `apptainer pull`"
+            );
         }
         // Never guessed: a mistyped file name must not be sent to a registry.
         let looks_like_a_reference = text.contains(':') && !text.starts_with(['/', '.']);
         bail!(
             "{cause}{}",
-            if looks_like_a_reference { format!("; for a registry, write docker://{text}") } else { String::new() }
+            if looks_like_a_reference {
+                format!("; for a registry, write docker://{text}")
+            } else {
+                String::new()
+            }
         )
     }
 }
@@ -66,27 +83,57 @@ impl Input {
 /// `PATH[:IMAGE]`, where the path may itself hold colons.
 fn with_prefix(rest: &str) -> Result<Input> {
     let rest = rest.strip_prefix("//").unwrap_or(rest);
-    let splits = rest.rmatch_indices(':').map(|(at, _)| (&rest[..at], Some(&rest[at + 1..])));
-    match std::iter::once((rest, None)).chain(splits).find(|(path, _)| Path::new(path).exists()) {
-        Some((path, image)) => {
-            Ok(Input::Local { path: path.into(), image: image.filter(|name| !name.is_empty()).map(str::to_owned) })
-        }
+    let splits = rest
+        .rmatch_indices(':')
+        .map(|(at, _)| (&rest[..at], Some(&rest[at + 1..])));
+    match std::iter::once((rest, None))
+        .chain(splits)
+        .find(|(path, _)| Path::new(path).exists())
+    {
+        Some((path, image)) => Ok(Input::Local {
+            path: path.into(),
+            image: image.filter(|name| !name.is_empty()).map(str::to_owned),
+        }),
         None => bail!("{rest}: no such file or folder"),
     }
 }
 
 /// A file name for what is made from an input: `jax_0.4.30` for `docker://rocm/jax:0.4.30`.
 pub fn base_name(typed: &str) -> String {
-    let local = LOCAL_PREFIXES.iter().find_map(|prefix| typed.strip_prefix(prefix)).unwrap_or(typed);
-    let last = local.trim_end_matches('/').rsplit('/').next().unwrap_or(local);
+    let local = LOCAL_PREFIXES
+        .iter()
+        .find_map(|prefix| typed.strip_prefix(prefix))
+        .unwrap_or(typed);
+    let last = local
+        .trim_end_matches('/')
+        .rsplit('/')
+        .next()
+        .unwrap_or(local);
     let last = last
         .split_once("@sha256:")
-        .map_or(last.to_owned(), |(name, hex)| format!("{name}_{}", hex.get(..12).unwrap_or(hex)));
-    let stem =
-        IMAGE_ENDINGS.iter().chain(&[".def", ".oci"]).find_map(|ending| last.strip_suffix(ending)).unwrap_or(&last);
-    let plain: String =
-        stem.chars().take(100).map(|c| if c.is_alphanumeric() || "-_.+".contains(c) { c } else { '_' }).collect();
-    Some(plain.trim_start_matches(['.', '-'])).filter(|name| !name.is_empty()).unwrap_or("image").to_owned()
+        .map_or(last.to_owned(), |(name, hex)| {
+            format!("{name}_{}", hex.get(..12).unwrap_or(hex))
+        });
+    let stem = IMAGE_ENDINGS
+        .iter()
+        .chain(&[".def", ".oci"])
+        .find_map(|ending| last.strip_suffix(ending))
+        .unwrap_or(&last);
+    let plain: String = stem
+        .chars()
+        .take(100)
+        .map(|c| {
+            if c.is_alphanumeric() || "-_.+".contains(c) {
+                c
+            } else {
+                '_'
+            }
+        })
+        .collect();
+    Some(plain.trim_start_matches(['.', '-']))
+        .filter(|name| !name.is_empty())
+        .unwrap_or("image")
+        .to_owned()
 }
 
 /// The files and folders that a typed input stands for. One that does not exist counts too: it may be about to.

@@ -12,9 +12,18 @@ use crate::formats::oci::config::Config;
 use crate::formats::oci::manifest::Descriptor;
 
 pub fn inline_data(descriptor: &Descriptor) -> Result<Option<Blob>> {
-    let decode =
-        |data| base64::engine::general_purpose::STANDARD.decode(data).with_context(|| "inline data is not base64");
-    Ok(descriptor.data.as_ref().filter(|data| !data.is_empty()).map(decode).transpose()?.map(Blob::of_bytes))
+    let decode = |data| {
+        base64::engine::general_purpose::STANDARD
+            .decode(data)
+            .with_context(|| "inline data is not base64")
+    };
+    Ok(descriptor
+        .data
+        .as_ref()
+        .filter(|data| !data.is_empty())
+        .map(decode)
+        .transpose()?
+        .map(Blob::of_bytes))
 }
 
 pub fn verified_document(descriptor: &Descriptor, blob: &Blob) -> Result<Vec<u8>> {
@@ -30,12 +39,19 @@ pub fn ensure_readable(descriptors: &[Descriptor]) -> Result<()> {
     if descriptors.len() > limits::LAYERS {
         bail!("it has more layers than the limit of {}", limits::LAYERS);
     }
-    for kind in descriptors.iter().filter_map(|descriptor| descriptor.media_type.as_deref()) {
+    for kind in descriptors
+        .iter()
+        .filter_map(|descriptor| descriptor.media_type.as_deref())
+    {
         if kind.ends_with("+encrypted") {
-            bail!("its layers are encrypted; decrypt them first with `skopeo copy --decryption-key`");
+            bail!(
+                "its layers are encrypted; decrypt them first with `skopeo copy --decryption-key`"
+            );
         }
         if kind.contains("squashfs") || kind.contains(".sif.") {
-            bail!("its layers are of type {kind}, which is not supported; pull it as a SIF file and check that");
+            bail!(
+                "its layers are of type {kind}, which is not supported; pull it as a SIF file and check that"
+            );
         }
     }
     Ok(())
@@ -53,30 +69,62 @@ pub fn layers_of(
         let blob = match (blob, &descriptor.urls) {
             (Some(blob), _) => blob,
             (None, Some(urls)) if !urls.is_empty() => {
-                bail!("{name} is a foreign layer, kept outside the image at {}", urls[0])
+                bail!(
+                    "{name} is a foreign layer, kept outside the image at {}",
+                    urls[0]
+                )
             }
-            (None, _) => bail!("{name} is missing; pull the image again for this platform, then save it"),
+            (None, _) => {
+                bail!("{name} is missing; pull the image again for this platform, then save it")
+            }
         };
         if let Some(size) = descriptor.size.filter(|&size| size != blob.size) {
-            bail!("{name} is truncated or corrupt: it has {} bytes, not {size}", blob.size);
+            bail!(
+                "{name} is truncated or corrupt: it has {} bytes, not {size}",
+                blob.size
+            );
         }
         let found = Compression::sniff(&blob.head(512)?);
-        if let Some(stated) = descriptor.media_type.as_ref().filter(|stated| !describes(stated, found)) {
-            quirks.push(Quirk::WrongMediaType { layer: index, stated: stated.clone(), found });
+        if let Some(stated) = descriptor
+            .media_type
+            .as_ref()
+            .filter(|stated| !describes(stated, found))
+        {
+            quirks.push(Quirk::WrongMediaType {
+                layer: index,
+                stated: stated.clone(),
+                found,
+            });
         }
-        if !matches!(found, Compression::None | Compression::Gzip) && !quirks.contains(&Quirk::LayerCompression(found))
+        if !matches!(found, Compression::None | Compression::Gzip)
+            && !quirks.contains(&Quirk::LayerCompression(found))
         {
             quirks.push(Quirk::LayerCompression(found));
         }
-        let is_estargz = descriptor.annotations.iter().flatten().any(|(key, _)| key.ends_with("stargz/toc.digest"));
-        let dialect = if is_estargz { Dialect::Estargz } else { Dialect::Oci };
-        layers.push(Layer { content: Storage::Tar(blob), digest: Some(descriptor.digest()?), diff_id: None, dialect });
+        let is_estargz = descriptor
+            .annotations
+            .iter()
+            .flatten()
+            .any(|(key, _)| key.ends_with("stargz/toc.digest"));
+        let dialect = if is_estargz {
+            Dialect::Estargz
+        } else {
+            Dialect::Oci
+        };
+        layers.push(Layer {
+            content: Storage::Tar(blob),
+            digest: Some(descriptor.digest()?),
+            diff_id: None,
+            dialect,
+        });
     }
     Ok((with_diff_ids(config, layers)?, quirks))
 }
 
 fn describes(media_type: &str, found: Compression) -> bool {
-    let stated = [Compression::Gzip, Compression::Zstd].into_iter().find(|kind| media_type.ends_with(kind.name()));
+    let stated = [Compression::Gzip, Compression::Zstd]
+        .into_iter()
+        .find(|kind| media_type.ends_with(kind.name()));
     // Docker's one layer type says gzip whatever the layer holds.
     media_type.is_empty()
         || stated.unwrap_or(Compression::None) == found
@@ -86,8 +134,15 @@ fn describes(media_type: &str, found: Compression) -> bool {
 pub fn with_diff_ids(config: &Config, mut layers: Vec<Layer>) -> Result<Vec<Layer>> {
     let ids = config.diff_ids()?;
     if !ids.is_empty() && ids.len() != layers.len() {
-        bail!("its config lists {} layers and its manifest {}", ids.len(), layers.len());
+        bail!(
+            "its config lists {} layers and its manifest {}",
+            ids.len(),
+            layers.len()
+        );
     }
-    layers.iter_mut().zip(ids).for_each(|(layer, id)| layer.diff_id = Some(id));
+    layers
+        .iter_mut()
+        .zip(ids)
+        .for_each(|(layer, id)| layer.diff_id = Some(id));
     Ok(layers)
 }

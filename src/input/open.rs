@@ -39,19 +39,36 @@ impl Opener<'_> {
     fn open_input(&self, input: Input, may_be_definition: bool) -> Result<Opened> {
         let (path, image) = match input {
             Input::Registry(reference) => {
-                return registry::open(&reference, &self.selection, self.registry, self.resources, self.wants_layers);
+                return registry::open(
+                    &reference,
+                    &self.selection,
+                    self.registry,
+                    self.resources,
+                    self.wants_layers,
+                );
             }
             Input::Stdin => {
-                return self.open_blob(self.spool(&mut std::io::stdin().lock())?, Path::new("-"), &self.selection);
+                return self.open_blob(
+                    self.spool(&mut std::io::stdin().lock())?,
+                    Path::new("-"),
+                    &self.selection,
+                );
             }
             Input::Local { path, image } => (path, image),
         };
-        let selection = Selection { image: self.selection.image.clone().or(image), ..self.selection.clone() };
+        let selection = Selection {
+            image: self.selection.image.clone().or(image),
+            ..self.selection.clone()
+        };
         let mut opened = if path.is_dir() {
             open_folder(&path, &selection)?
         } else if !path.is_file() {
             // A pipe, such as `<(docker save …)`.
-            return self.open_blob(self.spool(&mut std::fs::File::open(&path)?)?, &path, &selection);
+            return self.open_blob(
+                self.spool(&mut std::fs::File::open(&path)?)?,
+                &path,
+                &selection,
+            );
         } else if Definition::is_in(&Blob::open(&path)?) {
             if !may_be_definition {
                 bail!("a definition file cannot be built from another one");
@@ -74,7 +91,8 @@ impl Opener<'_> {
     fn open_definition(&self, path: PathBuf) -> Result<Opened> {
         let definition = Definition::read(&path)?;
         let named = definition.image()?;
-        let opened = Input::parse(Path::new(&named)).and_then(|input| self.open_input(input, false));
+        let opened =
+            Input::parse(Path::new(&named)).and_then(|input| self.open_input(input, false));
         let mut opened = opened.with_context(|| format!("it names {named}"))?;
         opened.definition = Some(definition);
         opened.paths.push(path);
@@ -82,9 +100,15 @@ impl Opener<'_> {
     }
 
     fn spool(&self, stream: &mut dyn std::io::Read) -> Result<Blob> {
-        self.resources.progress.tell(Event::Stage { name: "receiving", bytes: 0 });
+        self.resources.progress.tell(Event::Stage {
+            name: "receiving",
+            bytes: 0,
+        });
         Blob::spool(
-            &mut Reported { inner: stream, progress: &self.resources.progress },
+            &mut Reported {
+                inner: stream,
+                progress: &self.resources.progress,
+            },
             limits::DECOMPRESSED_BYTES,
             self.resources,
         )
@@ -101,10 +125,21 @@ impl Opener<'_> {
             return open_uncompressed(blob, selection);
         }
         // The index of an archive usually comes last, so it cannot be read as a stream.
-        self.resources.progress.tell(Event::Stage { name: "decompressing", bytes: blob.size });
-        let reported = Reported { inner: blob.reader(), progress: &self.resources.progress };
-        let mut decoded = compression.decoder(BufReader::with_capacity(1 << 17, reported), blob.size)?;
-        let plain = Blob::spool(&mut decoded, limits::ARCHIVE_EXPANSION.of(blob.size), self.resources)?;
+        self.resources.progress.tell(Event::Stage {
+            name: "decompressing",
+            bytes: blob.size,
+        });
+        let reported = Reported {
+            inner: blob.reader(),
+            progress: &self.resources.progress,
+        };
+        let mut decoded =
+            compression.decoder(BufReader::with_capacity(1 << 17, reported), blob.size)?;
+        let plain = Blob::spool(
+            &mut decoded,
+            limits::ARCHIVE_EXPANSION.of(blob.size),
+            self.resources,
+        )?;
         let mut opened = open_uncompressed(plain, selection)?;
         opened.quirks.push(Quirk::Compressed(compression));
         Ok(opened)
@@ -113,23 +148,36 @@ impl Opener<'_> {
 
 pub fn open_uncompressed(blob: Blob, selection: &Selection) -> Result<Opened> {
     let head = blob.head(2048)?;
-    let legacy_squashfs =
-        head.starts_with(b"#!").then(|| memchr::memmem::find(&head[..head.len().min(64)], MAGIC)).flatten();
+    let legacy_squashfs = head
+        .starts_with(b"#!")
+        .then(|| memchr::memmem::find(&head[..head.len().min(64)], MAGIC))
+        .flatten();
     if is_sif(&head) {
         super::sif::open(&blob)
     } else if let Some(start) = legacy_squashfs.or(head.starts_with(MAGIC).then_some(0)) {
-        let partition = blob.slice(start as u64, blob.size - start as u64).unwrap_or(blob);
-        Ok(Opened::without_config(Source::bare_root(Storage::SquashFs(partition))))
+        let partition = blob
+            .slice(start as u64, blob.size - start as u64)
+            .unwrap_or(blob);
+        Ok(Opened::without_config(Source::bare_root(
+            Storage::SquashFs(partition),
+        )))
     } else if tar::is_tar(&head) {
         let store = Store::of_tar(&blob)?;
         match saved::open(&store, selection)? {
             Some(opened) => Ok(opened),
-            None => store.ensure_root_file_system().map(|()| Opened::without_config(Source::flat(blob))),
+            None => store
+                .ensure_root_file_system()
+                .map(|()| Opened::without_config(Source::flat(blob))),
         }
     } else if head.is_empty() {
         bail!("it is empty")
-    } else if [1080, 1111].iter().any(|&at| head.get(at..at + 2) == Some(b"\x53\xef")) {
-        bail!("it is an ext3 image, which is not supported; convert it with `apptainer build new.sif old.img`")
+    } else if [1080, 1111]
+        .iter()
+        .any(|&at| head.get(at..at + 2) == Some(b"\x53\xef"))
+    {
+        bail!(
+            "it is an ext3 image, which is not supported; convert it with `apptainer build new.sif old.img`"
+        )
     } else {
         bail!("it is not an image archive, SIF, wheel or definition file")
     }
@@ -141,14 +189,23 @@ fn open_folder(path: &Path, selection: &Selection) -> Result<Opened> {
             Some(opened) => Ok(opened),
             None => bail!("it has neither an index.json nor a manifest.json that names an image"),
         },
-        FolderKind::Sandbox => Ok(Opened::without_config(Source::bare_root(Storage::Folder(path.into())))),
+        FolderKind::Sandbox => Ok(Opened::without_config(Source::bare_root(Storage::Folder(
+            path.into(),
+        )))),
         FolderKind::Collection => {
             let wheels = contents(path).wheels;
             if wheels.is_empty() {
                 bail!("this folder is not an image or a sandbox, and holds no wheels");
             }
-            let open = |wheel: &PathBuf| Ok((wheel.strip_prefix(path).unwrap_or(wheel).into(), Blob::closed(wheel)?));
-            Ok(Opened::without_config(Source::Wheels(wheels.iter().map(open).collect::<Result<_>>()?)))
+            let open = |wheel: &PathBuf| {
+                Ok((
+                    wheel.strip_prefix(path).unwrap_or(wheel).into(),
+                    Blob::closed(wheel)?,
+                ))
+            };
+            Ok(Opened::without_config(Source::Wheels(
+                wheels.iter().map(open).collect::<Result<_>>()?,
+            )))
         }
     }
 }

@@ -35,15 +35,26 @@ pub fn open(store: &Store, selection: &Selection) -> Result<Option<Opened>> {
     };
     let mut index_entries = None;
     let mut top_level = 0;
-    let mut form = if is_tar { Form::OciArchive } else { Form::OciLayout };
+    let mut form = if is_tar {
+        Form::OciArchive
+    } else {
+        Form::OciLayout
+    };
     if let Some(index) = store.document("index.json")? {
-        let descriptors = Manifest::parse(&index).with_context(|| "index.json")?.manifests.unwrap_or_default();
+        let descriptors = Manifest::parse(&index)
+            .with_context(|| "index.json")?
+            .manifests
+            .unwrap_or_default();
         top_level = descriptors.len();
         index_entries = Some(top_level);
-        descriptors.iter().try_for_each(|descriptor| search.follow(descriptor, &descriptor.names(), 1))?;
+        descriptors
+            .iter()
+            .try_for_each(|descriptor| search.follow(descriptor, &descriptor.names(), 1))?;
     } else if let Some(bytes) = manifest.as_ref().filter(|_| saved.is_none()) {
         form = Form::SkopeoDir;
-        search.read(bytes, &Descriptor::default(), &[], 1).with_context(|| "manifest.json")?;
+        search
+            .read(bytes, &Descriptor::default(), &[], 1)
+            .with_context(|| "manifest.json")?;
     } else if saved.is_none() {
         return Ok(None);
     }
@@ -58,7 +69,10 @@ pub fn open(store: &Store, selection: &Selection) -> Result<Option<Opened>> {
             top_level = saved.len();
             let mut opened = search.open(Form::DockerArchive, selection)?;
             opened.quirks.retain(|quirk| {
-                !matches!(quirk, Quirk::LayerCompression(_) | Quirk::WrongMediaType { .. } | Quirk::NestedIndex)
+                !matches!(
+                    quirk,
+                    Quirk::LayerCompression(_) | Quirk::WrongMediaType { .. } | Quirk::NestedIndex
+                )
             });
             let id = opened.config.original_digest().hex;
             if let Source::Layered(image) = &mut opened.source {
@@ -75,9 +89,22 @@ pub fn open(store: &Store, selection: &Selection) -> Result<Option<Opened>> {
     {
         opened.quirks.push(Quirk::IndexEntries(entries));
     }
-    if let Store::Tar { members, has_dot_entry, has_dot_prefix, root, .. } = store {
+    if let Store::Tar {
+        members,
+        has_dot_entry,
+        has_dot_prefix,
+        root,
+        ..
+    } = store
+    {
         let is_oci = opened.source.form() == Form::OciArchive;
-        if root.parent().is_some() || if is_oci { *has_dot_entry } else { *has_dot_prefix } {
+        if root.parent().is_some()
+            || if is_oci {
+                *has_dot_entry
+            } else {
+                *has_dot_prefix
+            }
+        {
             opened.quirks.push(Quirk::DotEntry);
         }
         if is_oci && !members.contains_key(&root.join("blobs/sha256")) {
@@ -108,7 +135,11 @@ struct Search<'a> {
 impl Search<'_> {
     fn blob(&self, descriptor: &Descriptor) -> Result<Option<Blob>> {
         let digest = descriptor.digest()?;
-        for name in [digest.layout_path(), format!("{}.manifest.json", digest.hex), digest.hex] {
+        for name in [
+            digest.layout_path(),
+            format!("{}.manifest.json", digest.hex),
+            digest.hex,
+        ] {
             if let Some(blob) = self.store.get(&name)? {
                 return Ok(Some(blob));
             }
@@ -119,21 +150,30 @@ impl Search<'_> {
     fn document(&mut self, descriptor: &Descriptor) -> Result<Option<Vec<u8>>> {
         let blob = self.blob(descriptor)?;
         charge(&mut self.bytes, blob.as_ref().map_or(0, |blob| blob.size))?;
-        self.absent.extend(blob.is_none().then(|| descriptor.digest.clone()));
-        blob.map(|blob| oci::verified_document(descriptor, &blob)).transpose()
+        self.absent
+            .extend(blob.is_none().then(|| descriptor.digest.clone()));
+        blob.map(|blob| oci::verified_document(descriptor, &blob))
+            .transpose()
     }
 
     fn follow(&mut self, descriptor: &Descriptor, names: &[String], depth: usize) -> Result<()> {
         self.visited += 1;
         if depth > limits::INDEX_DEPTH || self.visited > limits::MANIFESTS {
-            bail!("its indexes exceed the limit of {} levels or {} manifests", limits::INDEX_DEPTH, limits::MANIFESTS);
+            bail!(
+                "its indexes exceed the limit of {} levels or {} manifests",
+                limits::INDEX_DEPTH,
+                limits::MANIFESTS
+            );
         }
-        let is_document = descriptor
-            .media_type
-            .as_deref()
-            .is_none_or(|kind| ["manifest", "index"].iter().any(|word| kind.contains(word)) || kind.is_empty());
+        let is_document = descriptor.media_type.as_deref().is_none_or(|kind| {
+            ["manifest", "index"].iter().any(|word| kind.contains(word)) || kind.is_empty()
+        });
         if descriptor.is_attachment() || !is_document {
-            self.artifact = self.artifact.take().or(descriptor.artifact_type.clone()).or(descriptor.media_type.clone());
+            self.artifact = self
+                .artifact
+                .take()
+                .or(descriptor.artifact_type.clone())
+                .or(descriptor.media_type.clone());
             return Ok(());
         }
         match self.document(descriptor)? {
@@ -142,16 +182,32 @@ impl Search<'_> {
         }
     }
 
-    fn read(&mut self, bytes: &[u8], descriptor: &Descriptor, names: &[String], depth: usize) -> Result<()> {
+    fn read(
+        &mut self,
+        bytes: &[u8],
+        descriptor: &Descriptor,
+        names: &[String],
+        depth: usize,
+    ) -> Result<()> {
         let manifest = Manifest::parse(bytes)?;
         if let Some(kind) = manifest.artifact() {
             self.artifact = Some(kind.to_owned());
             return Ok(());
         }
         for child in manifest.first_for_each_platform() {
-            self.follow(child, &if names.is_empty() { child.names() } else { names.to_vec() }, depth + 1)?;
+            self.follow(
+                child,
+                &if names.is_empty() {
+                    child.names()
+                } else {
+                    names.to_vec()
+                },
+                depth + 1,
+            )?;
         }
-        let Some(config) = &manifest.config else { return Ok(()) };
+        let Some(config) = &manifest.config else {
+            return Ok(());
+        };
         // Docker loads an archive whose config was edited by hand, and manifest.json then leads to it.
         if self.has_manifest_json
             && let Some(blob) = self.blob(config)?
@@ -159,20 +215,33 @@ impl Search<'_> {
         {
             return Ok(());
         }
-        let Some(raw) = self.document(config)? else { return Ok(()) };
-        let (id, config) = (config.digest.clone(), Config::parse(raw).with_context(|| "its config")?);
+        let Some(raw) = self.document(config)? else {
+            return Ok(());
+        };
+        let (id, config) = (
+            config.digest.clone(),
+            Config::parse(raw).with_context(|| "its config")?,
+        );
         let layers = manifest.layers.unwrap_or_default();
         // Early Docker 25 wrote manifests with no layers; manifest.json then has them.
         if layers.is_empty() && !config.diff_ids()?.is_empty() {
             self.absent.push("the list of layers".into());
             return Ok(());
         }
-        let platform = descriptor.platform.clone().map_or(config.platform(), |platform| platform.normalised());
+        let platform = descriptor
+            .platform
+            .clone()
+            .map_or(config.platform(), |platform| platform.normalised());
         self.found.push(Candidate {
             names: names.to_vec(),
             platform,
             id,
-            item: Found { digest: Digest::of(bytes), config, layers, is_in_nested_index: depth > 1 },
+            item: Found {
+                digest: Digest::of(bytes),
+                config,
+                layers,
+                is_in_nested_index: depth > 1,
+            },
         });
         Ok(())
     }
@@ -180,22 +249,44 @@ impl Search<'_> {
     fn open(mut self, form: Form, selection: &Selection) -> Result<Opened> {
         match (self.found.is_empty(), self.absent.first(), &self.artifact) {
             (true, Some(absent), _) => bail!("it is incomplete or truncated: {absent} is missing"),
-            (true, _, Some(kind)) => bail!("it holds an artifact of type {kind}, not a container image"),
+            (true, _, Some(kind)) => {
+                bail!("it holds an artifact of type {kind}, not a container image")
+            }
             _ => {}
         }
         let mut candidates = std::mem::take(&mut self.found);
         // The containerd store saves the manifests of platforms whose layers it never pulled.
         let is_whole = |candidate: &Candidate<Found>| {
-            candidate.item.layers.iter().all(|layer| matches!(self.blob(layer), Ok(Some(_))))
+            candidate
+                .item
+                .layers
+                .iter()
+                .all(|layer| matches!(self.blob(layer), Ok(Some(_))))
         };
-        if selection.platform.is_none() && selection.image.is_none() && candidates.iter().any(is_whole) {
+        if selection.platform.is_none()
+            && selection.image.is_none()
+            && candidates.iter().any(is_whole)
+        {
             candidates.retain(is_whole);
         }
         let is_only_one = candidates.len() == 1;
-        let Candidate { names, platform, item: Found { digest, config, layers, is_in_nested_index }, .. } =
-            choose(candidates, selection)?;
+        let Candidate {
+            names,
+            platform,
+            item:
+                Found {
+                    digest,
+                    config,
+                    layers,
+                    is_in_nested_index,
+                },
+            ..
+        } = choose(candidates, selection)?;
         oci::ensure_readable(&layers)?;
-        let blobs = layers.iter().map(|layer| self.blob(layer)).collect::<Result<_>>()?;
+        let blobs = layers
+            .iter()
+            .map(|layer| self.blob(layer))
+            .collect::<Result<_>>()?;
         // Of several platforms a runtime takes its own machine's, which is only known to be right for the usual one.
         let is_default_choice = is_only_one || platform.architecture == "amd64";
         let (layers, mut quirks) = oci::layers_of(&config, &layers, blobs)?;
@@ -209,7 +300,10 @@ impl Search<'_> {
             layers: Some(layers),
             is_default_choice,
         };
-        Ok(Opened { quirks, ..Opened::new(Source::Layered(image), config) })
+        Ok(Opened {
+            quirks,
+            ..Opened::new(Source::Layered(image), config)
+        })
     }
 }
 
@@ -217,25 +311,45 @@ impl Search<'_> {
 fn charge(total: &mut u64, bytes: u64) -> Result<()> {
     *total += bytes.min(limits::JSON_BYTES);
     if *total > limits::ALL_JSON_BYTES {
-        bail!("its manifests and configs together exceed the limit of {}", text::size(limits::ALL_JSON_BYTES));
+        bail!(
+            "its manifests and configs together exceed the limit of {}",
+            text::size(limits::ALL_JSON_BYTES)
+        );
     }
     Ok(())
 }
 
-fn open_docker_save(store: &Store, saved: Vec<SavedImage>, selection: &Selection) -> Result<Opened> {
+fn open_docker_save(
+    store: &Store,
+    saved: Vec<SavedImage>,
+    selection: &Selection,
+) -> Result<Opened> {
     let images = saved.len();
     if images > limits::MANIFESTS {
-        bail!("it lists more images than the limit of {}", limits::MANIFESTS);
+        bail!(
+            "it lists more images than the limit of {}",
+            limits::MANIFESTS
+        );
     }
     let member = |name: &str| {
-        store.get(name)?.ok_or_else(|| Error::new(format!("it is incomplete or truncated: {name} is missing")))
+        store
+            .get(name)?
+            .ok_or_else(|| Error::new(format!("it is incomplete or truncated: {name} is missing")))
     };
     let mut bytes = 0;
     let candidate = |image: SavedImage| {
-        let raw = member(&image.config)?.document().with_context(|| "its config")?;
+        let raw = member(&image.config)?
+            .document()
+            .with_context(|| "its config")?;
         charge(&mut bytes, raw.len() as u64)?;
-        let stem = image.config.rsplit(['/', ':']).next().unwrap_or_default().trim_end_matches(".json");
-        let is_edited = Digest::parse(&format!("sha256:{stem}")).is_ok_and(|named| named.verify(&raw).is_err());
+        let stem = image
+            .config
+            .rsplit(['/', ':'])
+            .next()
+            .unwrap_or_default()
+            .trim_end_matches(".json");
+        let is_edited =
+            Digest::parse(&format!("sha256:{stem}")).is_ok_and(|named| named.verify(&raw).is_err());
         let config = Config::parse(raw).with_context(|| "its config")?;
         let (platform, id) = (config.platform(), config.original_digest().to_string());
         Ok(Candidate {
@@ -245,8 +359,14 @@ fn open_docker_save(store: &Store, saved: Vec<SavedImage>, selection: &Selection
             item: (config, image.layers.unwrap_or_default(), is_edited),
         })
     };
-    let Candidate { names, item: (config, layer_names, is_edited), .. } =
-        choose(saved.into_iter().map(candidate).collect::<Result<_>>()?, selection)?;
+    let Candidate {
+        names,
+        item: (config, layer_names, is_edited),
+        ..
+    } = choose(
+        saved.into_iter().map(candidate).collect::<Result<_>>()?,
+        selection,
+    )?;
     if layer_names.len() > limits::LAYERS {
         bail!("it has more layers than the limit of {}", limits::LAYERS);
     }
@@ -256,10 +376,22 @@ fn open_docker_save(store: &Store, saved: Vec<SavedImage>, selection: &Selection
             .strip_prefix("blobs")
             .ok()
             .and_then(|rest| Digest::parse(&rest.to_str()?.replace('/', ":")).ok());
-        Ok(Layer { content: Storage::Tar(member(name)?), digest, diff_id: None, dialect: Dialect::Oci })
+        Ok(Layer {
+            content: Storage::Tar(member(name)?),
+            digest,
+            diff_id: None,
+            dialect: Dialect::Oci,
+        })
     };
-    let form = if matches!(store, Store::Tar { .. }) { Form::DockerArchive } else { Form::ExtractedArchive };
-    let layers = oci::with_diff_ids(&config, layer_names.iter().map(layer).collect::<Result<_>>()?)?;
+    let form = if matches!(store, Store::Tar { .. }) {
+        Form::DockerArchive
+    } else {
+        Form::ExtractedArchive
+    };
+    let layers = oci::with_diff_ids(
+        &config,
+        layer_names.iter().map(layer).collect::<Result<_>>()?,
+    )?;
     let image = LayeredImage {
         form,
         name: names.into_iter().next(),
@@ -268,5 +400,8 @@ fn open_docker_save(store: &Store, saved: Vec<SavedImage>, selection: &Selection
         is_default_choice: true,
     };
     let quirks = Vec::from_iter(is_edited.then_some(Quirk::EditedConfig));
-    Ok(Opened { quirks, ..Opened::new(Source::Layered(image), config) })
+    Ok(Opened {
+        quirks,
+        ..Opened::new(Source::Layered(image), config)
+    })
 }

@@ -52,19 +52,39 @@ struct Budget {
 impl Budget {
     fn for_layers(layers: &[Layer]) -> Self {
         let mut most_bytes = limits::METADATA_BYTES;
-        if !layers.iter().any(|layer| matches!(layer.content, Storage::Folder(_))) {
-            most_bytes = most_bytes.min(limits::METADATA_EXPANSION.of(layers.iter().map(Layer::stored_size).sum()));
+        if !layers
+            .iter()
+            .any(|layer| matches!(layer.content, Storage::Folder(_)))
+        {
+            most_bytes = most_bytes
+                .min(limits::METADATA_EXPANSION.of(layers.iter().map(Layer::stored_size).sum()));
         }
-        Self { entries: AtomicU64::new(0), bytes: AtomicU64::new(0), most_bytes }
+        Self {
+            entries: AtomicU64::new(0),
+            bytes: AtomicU64::new(0),
+            most_bytes,
+        }
     }
 
     fn charge(&self, record: &ScannedEntry) -> Result<()> {
         let Entry { path, kind, meta } = &record.entry;
-        let target = if let EntryKind::Symlink(to) | EntryKind::Hardlink(to) = kind { to.as_os_str().len() } else { 0 };
-        let xattrs: usize = meta.xattrs.iter().map(|(name, value)| name.len() + value.len() + 48).sum();
-        let bytes = (path.as_os_str().len() + target + xattrs + record.inspection.retained_bytes()) as u64;
+        let target = if let EntryKind::Symlink(to) | EntryKind::Hardlink(to) = kind {
+            to.as_os_str().len()
+        } else {
+            0
+        };
+        let xattrs: usize = meta
+            .xattrs
+            .iter()
+            .map(|(name, value)| name.len() + value.len() + 48)
+            .sum();
+        let bytes =
+            (path.as_os_str().len() + target + xattrs + record.inspection.retained_bytes()) as u64;
         if self.entries.fetch_add(1, Ordering::Relaxed) >= limits::ENTRIES {
-            bail!("the image has more entries than the limit of {}", limits::ENTRIES);
+            bail!(
+                "the image has more entries than the limit of {}",
+                limits::ENTRIES
+            );
         }
         if self.bytes.fetch_add(bytes, Ordering::Relaxed) + bytes > self.most_bytes {
             bail!(
@@ -82,20 +102,41 @@ pub fn scan(
     resources: &Resources,
     sink: Option<&mut dyn Sink>,
 ) -> Result<Vec<LayerScan>> {
-    let name = if sink.is_some() { "converting" } else { "reading" };
-    resources.progress.tell(Event::Stage { name, bytes: layers.iter().map(Layer::stored_size).sum() });
+    let name = if sink.is_some() {
+        "converting"
+    } else {
+        "reading"
+    };
+    resources.progress.tell(Event::Stage {
+        name,
+        bytes: layers.iter().map(Layer::stored_size).sum(),
+    });
     let budget = Budget::for_layers(layers);
     let mut order: Vec<usize> = (0..layers.len()).rev().collect();
     let one = |index: usize, sink: Option<&mut dyn Sink>| {
-        let scanned = scan_layer(&layers[index], index as u32, interests, resources, &budget, sink);
+        let scanned = scan_layer(
+            &layers[index],
+            index as u32,
+            interests,
+            resources,
+            &budget,
+            sink,
+        );
         Ok((index, scanned.with_context(|| describe(layers, index))?))
     };
     let mut scans: Vec<(usize, LayerScan)> = match sink {
-        Some(sink) => order.iter().map(|&index| one(index, Some(sink))).collect::<Result<_>>()?,
+        Some(sink) => order
+            .iter()
+            .map(|&index| one(index, Some(sink)))
+            .collect::<Result<_>>()?,
         None => {
             // The largest first, so that it does not run alone at the end.
             order.sort_by_key(|&index| Reverse(layers[index].stored_size()));
-            in_parallel(&order, resources.jobs.min(MOST_SCANNING_THREADS), |&index| one(index, None))?
+            in_parallel(
+                &order,
+                resources.jobs.min(MOST_SCANNING_THREADS),
+                |&index| one(index, None),
+            )?
         }
     };
     scans.sort_by_key(|(index, _)| *index);
@@ -103,7 +144,11 @@ pub fn scan(
 }
 
 fn describe(layers: &[Layer], index: usize) -> String {
-    if layers.len() == 1 { "its file system".into() } else { format!("layer {} of {}", index + 1, layers.len()) }
+    if layers.len() == 1 {
+        "its file system".into()
+    } else {
+        format!("layer {} of {}", index + 1, layers.len())
+    }
 }
 
 fn scan_layer(
@@ -117,15 +162,24 @@ fn scan_layer(
     let mut records: Vec<ScannedEntry> = Vec::new();
     let mut inspector = Inspector::new(interests, resources);
     let verified = layer.walk(resources, &mut |entry, body| {
-        let place = EntryPosition { layer: index, entry: records.len() as u32 };
+        let place = EntryPosition {
+            layer: index,
+            entry: records.len() as u32,
+        };
         let inspection = match (
             &entry.kind,
-            sink.as_mut().and_then(|sink| sink.begin(place, &entry, layer.dialect).then_some(sink)),
+            sink.as_mut()
+                .and_then(|sink| sink.begin(place, &entry, layer.dialect).then_some(sink)),
         ) {
-            (&EntryKind::File { size }, Some(sink)) => {
-                inspector.inspect(&entry.path, size, body, Some(&mut |bytes| sink.block(bytes)))?
+            (&EntryKind::File { size }, Some(sink)) => inspector.inspect(
+                &entry.path,
+                size,
+                body,
+                Some(&mut |bytes| sink.block(bytes)),
+            )?,
+            (&EntryKind::File { size }, None) => {
+                inspector.inspect(&entry.path, size, body, None)?
             }
-            (&EntryKind::File { size }, None) => inspector.inspect(&entry.path, size, body, None)?,
             _ => Inspection::default(),
         };
         let record = ScannedEntry { entry, inspection };
@@ -141,7 +195,11 @@ fn scan_layer(
     Ok(LayerScan { records, verified })
 }
 
-fn inspect_again_with_spooling(layer: &Layer, resources: &Resources, records: &mut [ScannedEntry]) -> Result<()> {
+fn inspect_again_with_spooling(
+    layer: &Layer,
+    resources: &Resources,
+    records: &mut [ScannedEntry],
+) -> Result<()> {
     let needs_it = |record: &ScannedEntry| record.inspection.needs_spooling;
     if !records.iter().any(needs_it) {
         return Ok(());
@@ -149,9 +207,13 @@ fn inspect_again_with_spooling(layer: &Layer, resources: &Resources, records: &m
     let mut inspector = Inspector::new(&[], resources);
     inspector.spools_elf = true;
     let mut records = records.iter_mut();
-    let quietly = Resources { progress: Default::default(), ..resources.clone() };
+    let quietly = Resources {
+        progress: Default::default(),
+        ..resources.clone()
+    };
     layer.walk(&quietly, &mut |entry, body| {
-        if let (Some(record), EntryKind::File { size }) = (records.next().filter(|record| needs_it(record)), entry.kind)
+        if let (Some(record), EntryKind::File { size }) =
+            (records.next().filter(|record| needs_it(record)), entry.kind)
         {
             record.inspection = inspector.inspect(&entry.path, size, body, None)?;
         }
@@ -171,13 +233,21 @@ pub fn reread<T>(
     indexes.sort_unstable();
     indexes.dedup();
     if !indexes.is_empty() {
-        let bytes = indexes.iter().map(|&index| layers[index as usize].stored_size()).sum();
-        resources.progress.tell(Event::Stage { name: "reading again", bytes });
+        let bytes = indexes
+            .iter()
+            .map(|&index| layers[index as usize].stored_size())
+            .sum();
+        resources.progress.tell(Event::Stage {
+            name: "reading again",
+            bytes,
+        });
     }
     for layer in indexes {
         let mut numbers = 0..;
         let walked = layers[layer as usize].walk(resources, &mut |entry, body| match (
-            numbers.next().and_then(|entry| wanted.remove(&EntryPosition { layer, entry })),
+            numbers
+                .next()
+                .and_then(|entry| wanted.remove(&EntryPosition { layer, entry })),
             entry.kind,
         ) {
             (Some(item), EntryKind::File { size }) => visit(item, size, body),

@@ -37,18 +37,33 @@ pub struct FolderContents {
 /// A file with an image's ending, or a folder that cannot be listed, counts even if unreadable: it must be reported.
 pub fn contents(folder: &Path) -> FolderContents {
     let mut contents = FolderContents::default();
-    let mut walk = WalkDir::new(folder).min_depth(1).sort_by_file_name().into_iter();
+    let mut walk = WalkDir::new(folder)
+        .min_depth(1)
+        .sort_by_file_name()
+        .into_iter();
     while let Some(found) = walk.next() {
         let found = match found {
             Ok(found) => found,
             Err(error) => {
-                contents.images.extend(error.path().filter(|path| *path != folder).map(Path::to_owned));
+                contents.images.extend(
+                    error
+                        .path()
+                        .filter(|path| *path != folder)
+                        .map(Path::to_owned),
+                );
                 continue;
             }
         };
-        let (path, name) = (found.path(), found.file_name().to_string_lossy().to_lowercase());
+        let (path, name) = (
+            found.path(),
+            found.file_name().to_string_lossy().to_lowercase(),
+        );
         let is_image_folder = path.is_dir() && FolderKind::of(path) != FolderKind::Collection;
-        let has_sif_header = || Blob::open(path).and_then(|blob| blob.head(64)).is_ok_and(|head| is_sif(&head));
+        let has_sif_header = || {
+            Blob::open(path)
+                .and_then(|blob| blob.head(64))
+                .is_ok_and(|head| is_sif(&head))
+        };
         let is_hidden = name.starts_with('.');
         if found.file_type().is_dir() && (is_hidden || is_image_folder) {
             walk.skip_current_dir();
@@ -58,7 +73,10 @@ pub fn contents(folder: &Path) -> FolderContents {
         }
         if name.ends_with(".whl") {
             contents.wheels.push(path.into());
-        } else if is_image_folder || IMAGE_ENDINGS.iter().any(|end| name.ends_with(end)) || has_sif_header() {
+        } else if is_image_folder
+            || IMAGE_ENDINGS.iter().any(|end| name.ends_with(end))
+            || has_sif_header()
+        {
             contents.images.push(path.into());
         }
     }

@@ -27,7 +27,14 @@ pub struct Opened {
 
 impl Opened {
     pub fn new(source: Source, config: Config) -> Self {
-        Self { source, config, quirks: Vec::new(), from: None, definition: None, paths: Vec::new() }
+        Self {
+            source,
+            config,
+            quirks: Vec::new(),
+            from: None,
+            definition: None,
+            paths: Vec::new(),
+        }
     }
 
     pub fn without_config(source: Source) -> Self {
@@ -69,11 +76,21 @@ pub struct BuiltImage {
 impl Source {
     pub fn flat(tar: Blob) -> Self {
         let layers = Some(vec![Layer::literal(Storage::Tar(tar))]);
-        Self::Layered(LayeredImage { form: Form::Flat, name: None, digest: None, layers, is_default_choice: false })
+        Self::Layered(LayeredImage {
+            form: Form::Flat,
+            name: None,
+            digest: None,
+            layers,
+            is_default_choice: false,
+        })
     }
 
     pub fn bare_root(storage: Storage) -> Self {
-        Self::Built(BuiltImage { root: Layer::literal(storage), sif: None, objects: Vec::new() })
+        Self::Built(BuiltImage {
+            root: Layer::literal(storage),
+            sif: None,
+            objects: Vec::new(),
+        })
     }
 
     pub fn form(&self) -> Form {
@@ -103,15 +120,27 @@ impl Source {
     }
 
     pub fn name(&self) -> Option<&str> {
-        if let Self::Layered(image) = self { image.name.as_deref() } else { None }
+        if let Self::Layered(image) = self {
+            image.name.as_deref()
+        } else {
+            None
+        }
     }
 
     pub fn digest(&self) -> Option<&Digest> {
-        if let Self::Layered(image) = self { image.digest.as_ref() } else { None }
+        if let Self::Layered(image) = self {
+            image.digest.as_ref()
+        } else {
+            None
+        }
     }
 
     pub fn sif_objects(&self) -> &[SifObject] {
-        if let Self::Built(image) = self { &image.objects } else { &[] }
+        if let Self::Built(image) = self {
+            &image.objects
+        } else {
+            &[]
+        }
     }
 }
 

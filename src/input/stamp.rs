@@ -15,19 +15,27 @@ use crate::formats::oci::digest::Hasher;
 
 /// Changes when a file, or anything in a folder, changes in size or time.
 pub fn stamp(path: &Path) -> Result<String> {
-    digest_of_tree(path, |file| format!("{} {}.{}", file.len(), file.mtime(), file.mtime_nsec()))
+    digest_of_tree(path, |file| {
+        format!("{} {}.{}", file.len(), file.mtime(), file.mtime_nsec())
+    })
 }
 
 /// Also changes where a writer sets the time back. It is for one run only, since a copy or a rename changes it too.
 pub fn strict_stamp(path: &Path) -> Result<String> {
-    digest_of_tree(path, |file| format!("{} {}.{}", file.len(), file.ctime(), file.ctime_nsec()))
+    digest_of_tree(path, |file| {
+        format!("{} {}.{}", file.len(), file.ctime(), file.ctime_nsec())
+    })
 }
 
 fn digest_of_tree(path: &Path, describe: fn(&Metadata) -> String) -> Result<String> {
     let mut hasher = Hasher::new(None);
     for found in WalkDir::new(path).sort_by_file_name() {
         let found = found.map_err(std::io::Error::from)?;
-        let metadata = if found.depth() == 0 { path.metadata()? } else { found.path().symlink_metadata()? };
+        let metadata = if found.depth() == 0 {
+            path.metadata()?
+        } else {
+            found.path().symlink_metadata()?
+        };
         let name = found.path().strip_prefix(path).unwrap_or(path).display();
         hasher.update(format!("{name} {}\n", describe(&metadata)).as_bytes());
     }
@@ -38,7 +46,9 @@ fn digest_of_tree(path: &Path, describe: fn(&Metadata) -> String) -> Result<Stri
 pub fn input_version(typed: &str, settings: &Settings, resources: &Resources) -> Result<String> {
     let of_image = |input| match input {
         Input::Stdin => bail!("standard input cannot be read twice"),
-        Input::Registry(reference) => Ok(registry::resolve(&reference, settings, resources)?.to_string()),
+        Input::Registry(reference) => {
+            Ok(registry::resolve(&reference, settings, resources)?.to_string())
+        }
         Input::Local { path, .. } => stamp(&path),
     };
     let input = Input::parse(Path::new(typed))?;

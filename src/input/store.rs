@@ -32,7 +32,8 @@ const DEEPEST_MEMBER: usize = 5;
 
 impl Store {
     pub fn of_tar(blob: &Blob) -> Result<Self> {
-        let (mut members, mut has_dot_entry, mut has_dot_prefix, mut count) = (HashMap::new(), false, false, 0);
+        let (mut members, mut has_dot_entry, mut has_dot_prefix, mut count) =
+            (HashMap::new(), false, false, 0);
         let has_end_marker = tar::index(blob, |header, body| {
             let path = header.entry.path;
             count += 1;
@@ -42,16 +43,26 @@ impl Store {
             has_dot_entry |= path.parent().is_none();
             has_dot_prefix |= header.raw_path.starts_with(b"./");
             let member = match header.entry.kind {
-                _ if path.iter().count() > DEEPEST_MEMBER || path.as_os_str().len() > 512 => return Ok(()),
+                _ if path.iter().count() > DEEPEST_MEMBER || path.as_os_str().len() > 512 => {
+                    return Ok(());
+                }
                 EntryKind::File { .. } => Member::File(body),
-                EntryKind::Symlink(target) => Member::Link(clean_path(&path.with_file_name(target))),
+                EntryKind::Symlink(target) => {
+                    Member::Link(clean_path(&path.with_file_name(target)))
+                }
                 EntryKind::Hardlink(target) => Member::Link(target),
                 _ => Member::Folder,
             };
             members.insert(path, member);
             Ok(())
         })?;
-        Ok(Self::Tar { root: image_root(&members), members, has_dot_entry, has_dot_prefix, has_end_marker })
+        Ok(Self::Tar {
+            root: image_root(&members),
+            members,
+            has_dot_entry,
+            has_dot_prefix,
+            has_end_marker,
+        })
     }
 
     /// Nothing where the member is absent.
@@ -68,11 +79,16 @@ impl Store {
                         Some(Member::Folder) | None => return Ok(None),
                     }
                 }
-                bail!("{name} is behind more than the limit of {} links", limits::LINK_HOPS)
+                bail!(
+                    "{name} is behind more than the limit of {} links",
+                    limits::LINK_HOPS
+                )
             }
             Self::Folder(root) => match root.join(inside).canonicalize() {
                 Ok(path) if path.starts_with(root) => Blob::closed(&path).map(Some),
-                Ok(_) => bail!("{name} is a link that leads out of the image's folder; copy the image with `cp -rL`"),
+                Ok(_) => bail!(
+                    "{name} is a link that leads out of the image's folder; copy the image with `cp -rL`"
+                ),
                 Err(cause) if cause.kind() == std::io::ErrorKind::NotFound => Ok(None),
                 Err(cause) => Err(cause).with_context(|| name),
             },
@@ -80,15 +96,28 @@ impl Store {
     }
 
     pub fn document(&self, name: &str) -> Result<Option<Vec<u8>>> {
-        self.get(name)?.map(|blob| blob.document().with_context(|| name)).transpose()
+        self.get(name)?
+            .map(|blob| blob.document().with_context(|| name))
+            .transpose()
     }
 
     /// A tar with no manifest is a root file system, unless it is what is left of an image archive.
     pub fn ensure_root_file_system(&self) -> Result<()> {
-        let Self::Tar { members, has_end_marker, .. } = self else { return Ok(()) };
+        let Self::Tar {
+            members,
+            has_end_marker,
+            ..
+        } = self
+        else {
+            return Ok(());
+        };
         let is_image_part = |path: &PathBuf| {
             let top = path.iter().nth(1).unwrap_or_default().to_string_lossy();
-            let stem = top.trim_start_matches("sha256:").split('.').next().unwrap_or_default();
+            let stem = top
+                .trim_start_matches("sha256:")
+                .split('.')
+                .next()
+                .unwrap_or_default();
             matches!(&*top, "blobs" | "oci-layout" | "repositories")
                 || (stem.len() == 64 && stem.bytes().all(|byte| byte.is_ascii_hexdigit()))
         };
@@ -106,10 +135,20 @@ impl Store {
 
 /// `tar -cf image.tar folder` puts everything one level down.
 fn image_root(members: &HashMap<PathBuf, Member>) -> PathBuf {
-    let mut tops =
-        members.keys().filter_map(|path| path.iter().nth(1)).filter(|top| !top.as_encoded_bytes().starts_with(b"._"));
-    let only_top = tops.next().filter(|first| tops.all(|top| top == *first)).map(|top| Path::new("/").join(top));
-    let holds_an_image =
-        |top: &PathBuf| ["oci-layout", "manifest.json"].iter().any(|name| members.contains_key(&top.join(name)));
-    only_top.filter(holds_an_image).unwrap_or_else(|| "/".into())
+    let mut tops = members
+        .keys()
+        .filter_map(|path| path.iter().nth(1))
+        .filter(|top| !top.as_encoded_bytes().starts_with(b"._"));
+    let only_top = tops
+        .next()
+        .filter(|first| tops.all(|top| top == *first))
+        .map(|top| Path::new("/").join(top));
+    let holds_an_image = |top: &PathBuf| {
+        ["oci-layout", "manifest.json"]
+            .iter()
+            .any(|name| members.contains_key(&top.join(name)))
+    };
+    only_top
+        .filter(holds_an_image)
+        .unwrap_or_else(|| "/".into())
 }

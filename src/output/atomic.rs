@@ -34,7 +34,9 @@ pub fn abandon_all(die: impl FnOnce()) {
 
 fn remove(path: &Path) {
     // Twice, since another thread may still be adding a file to a folder.
-    let _ = fs::remove_file(path).or_else(|_| fs::remove_dir_all(path)).or_else(|_| fs::remove_dir_all(path));
+    let _ = fs::remove_file(path)
+        .or_else(|_| fs::remove_dir_all(path))
+        .or_else(|_| fs::remove_dir_all(path));
 }
 
 /// An output under its hidden name. It is removed unless it is committed.
@@ -48,21 +50,29 @@ impl Partial {
     /// `mode` is narrowed by the umask, by the file that will be replaced, and by the `inputs`.
     pub fn file(destination: &Path, mode: u32, inputs: &[PathBuf]) -> Result<Self> {
         Self::create(destination, inputs, |builder, folder| {
-            let file = builder.permissions(Permissions::from_mode(mode)).tempfile_in(folder)?;
+            let file = builder
+                .permissions(Permissions::from_mode(mode))
+                .tempfile_in(folder)?;
             Ok(file.keep()?)
         })
     }
 
     pub fn folder(destination: &Path, inputs: &[PathBuf]) -> Result<Self> {
         Self::create(destination, inputs, |builder, folder| {
-            let path = builder.permissions(Permissions::from_mode(0o777)).tempdir_in(folder)?.keep();
+            let path = builder
+                .permissions(Permissions::from_mode(0o777))
+                .tempdir_in(folder)?
+                .keep();
             Ok((File::open(&path)?, path))
         })
     }
 
     pub fn with_bytes(destination: &Path, bytes: &[u8], inputs: &[PathBuf]) -> Result<Self> {
         let mut partial = Self::file(destination, 0o666, inputs)?;
-        partial.file.write_all(bytes).with_context(|| partial.cannot_write())?;
+        partial
+            .file
+            .write_all(bytes)
+            .with_context(|| partial.cannot_write())?;
         Ok(partial)
     }
 
@@ -72,23 +82,37 @@ impl Partial {
         make: impl Fn(&mut tempfile::Builder, &Path) -> io::Result<(File, PathBuf)>,
     ) -> Result<Self> {
         let folder = folder_of(destination);
-        let name = destination.file_name().unwrap_or_default().to_string_lossy();
+        let name = destination
+            .file_name()
+            .unwrap_or_default()
+            .to_string_lossy();
         let prefix = format!(".{}.sifready-", &name[..name.floor_char_boundary(100)]);
         remove_leftovers(folder, &prefix);
 
         let own_prefix = format!("{prefix}{}@{}@", node_name(), std::process::id());
         let mut registered = unfinished();
-        let (file, path) = make(tempfile::Builder::new().prefix(&own_prefix).suffix(PARTIAL_ENDING), folder)
-            // The cause alone: the library's own message names the hidden file.
-            .map_err(|cause| io::Error::from(cause.kind()))
-            .with_context(|| format!("cannot write {}", destination.display()))?;
+        let (file, path) = make(
+            tempfile::Builder::new()
+                .prefix(&own_prefix)
+                .suffix(PARTIAL_ENDING),
+            folder,
+        )
+        // The cause alone: the library's own message names the hidden file.
+        .map_err(|cause| io::Error::from(cause.kind()))
+        .with_context(|| format!("cannot write {}", destination.display()))?;
         registered.push(path.clone());
         drop(registered);
 
         // Speaks for this process where its id cannot be seen, as in another PID namespace.
         let _ = file.try_lock();
-        let partial = Self { file, path, destination: destination.into() };
-        partial.narrow_mode(inputs).with_context(|| partial.cannot_write())?;
+        let partial = Self {
+            file,
+            path,
+            destination: destination.into(),
+        };
+        partial
+            .narrow_mode(inputs)
+            .with_context(|| partial.cannot_write())?;
         Ok(partial)
     }
 
@@ -101,9 +125,17 @@ impl Partial {
         if created.mode() & unwanted == 0 {
             return Ok(());
         }
-        match self.file.set_permissions(Permissions::from_mode(created.mode() & !unwanted)) {
+        match self
+            .file
+            .set_permissions(Permissions::from_mode(created.mode() & !unwanted))
+        {
             // A FAT disk or a Windows share has one mode for all its files.
-            Err(cause) if matches!(cause.kind(), io::ErrorKind::PermissionDenied | io::ErrorKind::Unsupported) => {
+            Err(cause)
+                if matches!(
+                    cause.kind(),
+                    io::ErrorKind::PermissionDenied | io::ErrorKind::Unsupported
+                ) =>
+            {
                 Ok(())
             }
             other => other,
@@ -123,7 +155,11 @@ impl Partial {
     }
 
     pub fn commit(self, force: bool) -> Result<()> {
-        if self.try_commit(force)? { Ok(()) } else { Err(already_exists(&self.destination)) }
+        if self.try_commit(force)? {
+            Ok(())
+        } else {
+            Err(already_exists(&self.destination))
+        }
     }
 
     /// Returns false, and keeps the hidden file, where something is in the way.
@@ -139,7 +175,12 @@ impl Partial {
         };
         match moved {
             Ok(()) => Ok(true),
-            Err(cause) if matches!(cause.kind(), io::ErrorKind::AlreadyExists | io::ErrorKind::DirectoryNotEmpty) => {
+            Err(cause)
+                if matches!(
+                    cause.kind(),
+                    io::ErrorKind::AlreadyExists | io::ErrorKind::DirectoryNotEmpty
+                ) =>
+            {
                 Ok(false)
             }
             Err(cause) => Err(cause).with_context(|| self.cannot_write()),
@@ -174,14 +215,19 @@ fn replace_folder(new: &Path, place: &Path) -> io::Result<()> {
 }
 
 fn node_name() -> String {
-    rustix::system::uname().nodename().to_string_lossy().replace(['/', '@'], "_")
+    rustix::system::uname()
+        .nodename()
+        .to_string_lossy()
+        .replace(['/', '@'], "_")
 }
 
 /// Removes what `kill -9` left of earlier attempts at one output.
 fn remove_leftovers(folder: &Path, prefix: &str) {
     for entry in folder.read_dir().into_iter().flatten().flatten() {
         let name = entry.file_name().to_string_lossy().into_owned();
-        let writer = name.strip_prefix(prefix).and_then(|rest| rest.strip_suffix(PARTIAL_ENDING));
+        let writer = name
+            .strip_prefix(prefix)
+            .and_then(|rest| rest.strip_suffix(PARTIAL_ENDING));
         if writer.is_some_and(|writer| is_abandoned(&entry.path(), writer)) {
             remove(&entry.path());
         }
@@ -191,7 +237,11 @@ fn remove_leftovers(folder: &Path, prefix: &str) {
 /// `writer` is `NODE@PID@RANDOM`. A lock that can be had proves nothing, since it may hold on one node only.
 fn is_abandoned(path: &Path, writer: &str) -> bool {
     // NFS grants an exclusive lock only on a file that is open for writing.
-    let Ok(file) = File::options().write(true).open(path).or_else(|_| File::open(path)) else {
+    let Ok(file) = File::options()
+        .write(true)
+        .open(path)
+        .or_else(|_| File::open(path))
+    else {
         return false;
     };
     if matches!(file.try_lock(), Err(TryLockError::WouldBlock)) {
@@ -199,7 +249,9 @@ fn is_abandoned(path: &Path, writer: &str) -> bool {
     }
     let mut fields = writer.split('@');
     let is_from_this_node = fields.next() == Some(&node_name());
-    let process = fields.next().and_then(|id| Pid::from_raw(id.parse::<i32>().ok()?.max(0)));
+    let process = fields
+        .next()
+        .and_then(|id| Pid::from_raw(id.parse::<i32>().ok()?.max(0)));
     if is_from_this_node && let Some(process) = process {
         return rustix::process::test_kill_process(process) == Err(rustix::io::Errno::SRCH);
     }

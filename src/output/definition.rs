@@ -27,10 +27,19 @@ pub fn fits_from_line(path: &str) -> bool {
 
 pub fn fits_in_setup(image: &Image) -> bool {
     let own = image.definition.iter().flat_map(Definition::own_lines);
-    let scripts = [env_script::write(image.env.variables(), &image.added_env_lines), runscript::write(&image.command)];
-    let Some(commands) = setup_block::write(&image.rootfs) else { return false };
+    let scripts = [
+        env_script::write(image.env.variables(), &image.added_env_lines),
+        runscript::write(&image.command),
+    ];
+    let Some(commands) = setup_block::write(&image.rootfs) else {
+        return false;
+    };
     let own_bytes: usize = own.map(|line| line.len() + 1).sum();
-    let added_bytes: usize = commands.iter().chain(&scripts).map(|text| text.len() + 1).sum();
+    let added_bytes: usize = commands
+        .iter()
+        .chain(&scripts)
+        .map(|text| text.len() + 1)
+        .sum();
     own_bytes + added_bytes < MOST_SECTION_BYTES
 }
 
@@ -40,13 +49,17 @@ pub fn repairs_block(image: &Image, notes: &[String]) -> Result<Vec<String>> {
         bail!("the repairs cannot be written as a definition file; write a .sif")
     };
     // Two braces would be read as a build argument, even in a comment.
-    let comments = notes.iter().map(|note| format!("# Note: {}", printable(note).replace('{', "{ ")));
+    let comments = notes
+        .iter()
+        .map(|note| format!("# Note: {}", printable(note).replace('{', "{ ")));
     Ok(comments.chain(commands).collect())
 }
 
 pub fn bytes(image: &Image, bootstrap: &str, from: &str, block: Option<Vec<String>>) -> Vec<u8> {
     let own = image.definition.as_ref();
-    let mut definition = own.cloned().unwrap_or_else(|| Definition::new(bootstrap, from));
+    let mut definition = own
+        .cloned()
+        .unwrap_or_else(|| Definition::new(bootstrap, from));
     definition.set_image(bootstrap, from);
     definition.set_block(block);
     let heading = if own.is_some() {

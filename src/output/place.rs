@@ -46,9 +46,14 @@ impl Protected {
             if let Some(identity) = identity(input) {
                 protected.by_identity.insert(identity, input.clone());
             }
-            for real in [location(input), input.canonicalize().ok()].into_iter().flatten() {
+            for real in [location(input), input.canonicalize().ok()]
+                .into_iter()
+                .flatten()
+            {
                 for folder in real.ancestors().skip(1) {
-                    protected.by_ancestor.insert(folder.to_owned(), input.clone());
+                    protected
+                        .by_ancestor
+                        .insert(folder.to_owned(), input.clone());
                 }
                 protected.by_location.insert(real, input.clone());
             }
@@ -73,14 +78,18 @@ pub fn ensure_free(path: &Path, is_folder: bool, force: bool, inputs: &[PathBuf]
     if path.file_name().is_none_or(|name| name == "-") {
         bail!("{shown} is not a name for the output");
     }
-    folder_of(path).canonicalize().with_context(|| format!("cannot write {shown}"))?;
+    folder_of(path)
+        .canonicalize()
+        .with_context(|| format!("cannot write {shown}"))?;
     if Protected::new(inputs).input_at(path).is_some() {
         bail!("the output {shown} is the input, or one is inside the other; choose another name");
     }
     let Ok(existing) = path.metadata().or_else(|_| path.symlink_metadata()) else {
         return Ok(());
     };
-    let is_empty_folder = path.read_dir().is_ok_and(|mut entries| entries.next().is_none());
+    let is_empty_folder = path
+        .read_dir()
+        .is_ok_and(|mut entries| entries.next().is_none());
     if is_folder && !is_empty_folder && !path.join("oci-layout").exists() {
         bail!("{shown} exists and is not an OCI layout, so it will not be replaced");
     }
@@ -94,7 +103,10 @@ pub fn ensure_free(path: &Path, is_folder: bool, force: bool, inputs: &[PathBuf]
 }
 
 pub fn already_exists(path: &Path) -> Error {
-    Error::new(format!("{} already exists; pass --force to replace it", path.display()))
+    Error::new(format!(
+        "{} already exists; pass --force to replace it",
+        path.display()
+    ))
 }
 
 /// The permission bits that an output may have, if it is to be no more open than the file that it replaces or any
@@ -103,7 +115,11 @@ pub fn widest_mode(destination: &Path, inputs: &[PathBuf], group: u32) -> u32 {
     let mut mode = OWNER | GROUP | OTHERS;
     for input in inputs {
         // A pipe's mode says nothing about what flows through it.
-        if let Some(metadata) = input.metadata().ok().filter(|found| found.is_file() || found.is_dir()) {
+        if let Some(metadata) = input
+            .metadata()
+            .ok()
+            .filter(|found| found.is_file() || found.is_dir())
+        {
             mode &= classes_that_read(&metadata, group);
         }
     }

@@ -28,6 +28,11 @@ pub struct Staged {
 
 impl OutputRequest<'_> {
     pub fn ensure_free(&self) -> Result<()> {
-        place::ensure_free(self.path, self.format == OutputFormat::Oci, self.force || self.dry_run, self.inputs)
+        place::ensure_free(
+            self.path,
+            self.format == OutputFormat::Oci,
+            self.force || self.dry_run,
+            self.inputs,
+        )
     }
 }

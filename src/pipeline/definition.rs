@@ -31,8 +31,10 @@ pub fn can_build_from(context: &Context) -> bool {
         _ => false,
     };
     let form = image.source.form();
-    let can_be_named =
-        image.from.as_ref().is_some_and(|from| form == Form::Registry || definition::fits_from_line(from));
+    let can_be_named = image
+        .from
+        .as_ref()
+        .is_some_and(|from| form == Form::Registry || definition::fits_from_line(from));
     form.bootstrap().is_some()
         && can_be_named
         && image.quirks.iter().all(is_harmless)
@@ -40,7 +42,12 @@ pub fn can_build_from(context: &Context) -> bool {
 }
 
 /// `original_config` is what a build would embed, or nothing where the input cannot be built from.
-pub fn stage(job: &Job, request: OutputRequest, image: &mut Image, original_config: Option<Config>) -> Result<Staged> {
+pub fn stage(
+    job: &Job,
+    request: OutputRequest,
+    image: &mut Image,
+    original_config: Option<Config>,
+) -> Result<Staged> {
     let needs_repair = image.env != image.original.0
         || image.command != image.original.1
         || !image.rootfs.changed.is_empty()
@@ -52,25 +59,51 @@ pub fn stage(job: &Job, request: OutputRequest, image: &mut Image, original_conf
             }
             // A build embeds the original, whatever `%setup` does, and the final check must see that.
             image.config = config;
-            stage_with_block(&job.engine.context(image, Some(request.format)), request, needs_repair)
+            stage_with_block(
+                &job.engine.context(image, Some(request.format)),
+                request,
+                needs_repair,
+            )
         }
         _ => stage_with_clean_archive(job, request, image),
     }
 }
 
-fn stage_with_block(context: &Context, request: OutputRequest, needs_repair: bool) -> Result<Staged> {
+fn stage_with_block(
+    context: &Context,
+    request: OutputRequest,
+    needs_repair: bool,
+) -> Result<Staged> {
     let image = context.image;
-    let mut staged = Staged { files: Vec::new(), notes: what_stays(context)? };
-    let block = if needs_repair { Some(definition::repairs_block(image, &staged.notes)?) } else { None };
-    if let Some(name) = image.definition.as_ref().and_then(Definition::argument_in_from) {
+    let mut staged = Staged {
+        files: Vec::new(),
+        notes: what_stays(context)?,
+    };
+    let block = if needs_repair {
+        Some(definition::repairs_block(image, &staged.notes)?)
+    } else {
+        None
+    };
+    if let Some(name) = image
+        .definition
+        .as_ref()
+        .and_then(Definition::argument_in_from)
+    {
         staged.notes.push(format!(
             "From: now names the image that the repairs are for, so the build argument {name} no longer changes it"
         ));
     }
     if !request.dry_run {
         let bootstrap = image.source.form().bootstrap().unwrap_or_default();
-        let bytes = definition::bytes(image, bootstrap, image.from.as_deref().unwrap_or_default(), block);
-        staged.files.push(Partial::with_bytes(request.path, &bytes, request.inputs)?);
+        let bytes = definition::bytes(
+            image,
+            bootstrap,
+            image.from.as_deref().unwrap_or_default(),
+            block,
+        );
+        staged
+            .files
+            .push(Partial::with_bytes(request.path, &bytes, request.inputs)?);
     }
     Ok(staged)
 }
@@ -85,7 +118,12 @@ fn what_stays(context: &Context) -> Result<Vec<String>> {
 
     let mut notes = Vec::new();
     if !dropped.is_empty() && !image.source.is_built() {
-        let names = list(dropped.iter().map(|name| format!("`{}`", shorten(&mask.apply(name), 80))), 12);
+        let names = list(
+            dropped
+                .iter()
+                .map(|name| format!("`{}`", shorten(&mask.apply(name), 80))),
+            12,
+        );
         notes.push(format!(
             "a definition file cannot remove anything from the config that a SIF embeds, so it still lists {names}"
         ));
@@ -96,12 +134,20 @@ fn what_stays(context: &Context) -> Result<Vec<String>> {
     Ok(notes)
 }
 
-fn stage_with_clean_archive(job: &Job, request: OutputRequest, image: &mut Image) -> Result<Staged> {
+fn stage_with_clean_archive(
+    job: &Job,
+    request: OutputRequest,
+    image: &mut Image,
+) -> Result<Staged> {
     if image.source.is_built() {
         bail!("a definition file cannot name or repair this SIF or sandbox; write a .sif");
     }
     let path = definition::clean_archive_beside(request.path);
-    let beside = OutputRequest { path: &path, format: OutputFormat::DockerArchive, ..request };
+    let beside = OutputRequest {
+        path: &path,
+        format: OutputFormat::DockerArchive,
+        ..request
+    };
     beside.ensure_free()?;
 
     let mut staged = Staged::default();
@@ -110,15 +156,27 @@ fn stage_with_clean_archive(job: &Job, request: OutputRequest, image: &mut Image
         path.display()
     ));
     let mut from = path.to_string_lossy();
-    if path.to_str().is_none_or(|path| !definition::fits_from_line(path)) {
-        staged.notes.push("From: cannot spell the output's folder, so run the build inside it".into());
+    if path
+        .to_str()
+        .is_none_or(|path| !definition::fits_from_line(path))
+    {
+        staged
+            .notes
+            .push("From: cannot spell the output's folder, so run the build inside it".into());
         from = path.file_name().unwrap_or_default().to_string_lossy();
     }
     if !request.dry_run {
         runtime_files::install_exact_values(image)?;
-        staged.files.push(archive::stage(beside, image, job.reads_zstd_layers(), &job.resources)?);
+        staged.files.push(archive::stage(
+            beside,
+            image,
+            job.reads_zstd_layers(),
+            &job.resources,
+        )?);
         let bytes = definition::bytes(image, "docker-archive", &from, None);
-        staged.files.push(Partial::with_bytes(request.path, &bytes, request.inputs)?);
+        staged
+            .files
+            .push(Partial::with_bytes(request.path, &bytes, request.inputs)?);
     }
     Ok(staged)
 }

@@ -53,15 +53,22 @@ impl Fixer {
         job.engine.repairs = RepairSettings {
             keep_env: Globs::parse(common.keep_env.iter().chain(requests.names_to_keep()))?,
             unsafe_fixes: options.unsafe_fixes,
-            apply: matching_rules(&options.apply)?.into_iter().map(str::to_owned).collect(),
+            apply: matching_rules(&options.apply)?
+                .into_iter()
+                .map(str::to_owned)
+                .collect(),
         };
         if options.compression == SifCompression::Zstd
             && let Some(runtime) = &job.engine.site.runtime
             && !runtime.reads_zstd_sif()
         {
-            bail!("--compression zstd needs Apptainer 1.4 or later, and the target's runtime is {runtime}");
+            bail!(
+                "--compression zstd needs Apptainer 1.4 or later, and the target's runtime is {runtime}"
+            );
         }
-        let named_files = [&common.site, &common.authfile, &common.ca_file].into_iter().flatten();
+        let named_files = [&common.site, &common.authfile, &common.ca_file]
+            .into_iter()
+            .flatten();
         let settings_files = named_files.filter(|path| path.is_file()).cloned().collect();
         Ok(Self {
             job,
@@ -100,14 +107,18 @@ impl Fixer {
         let opened = job.open(input, true)?;
         ensure_convertible(&opened, format).with_context(|| title(input))?;
         let inputs = opened.paths.clone();
-        let request = OutputRequest { inputs: &inputs, ..request };
+        let request = OutputRequest {
+            inputs: &inputs,
+            ..request
+        };
         request.ensure_free()?;
         let stamps_before = unverified_stamps(&opened.source, &inputs);
         let (mut image, sif_writer) = self.read(opened, request, input)?;
 
         let as_read = job.engine.context(&image, None);
         let mut secrets = Secret::all(&as_read).to_vec();
-        let is_base_of_a_build = format == OutputFormat::Def && definition::can_build_from(&as_read);
+        let is_base_of_a_build =
+            format == OutputFormat::Def && definition::can_build_from(&as_read);
         let original_config = is_base_of_a_build.then(|| image.config.clone());
         let name = input.to_string_lossy();
         let (changes, mut notes) = self.repair(&mut image, format, &name)?;
@@ -125,30 +136,55 @@ impl Fixer {
             }
         };
         if unverified_stamps(&image.source, &inputs) != stamps_before {
-            bail!("{}: the input changed while it was read; run again when nothing writes to it", title(input));
+            bail!(
+                "{}: the input changed while it was read; run again when nothing writes to it",
+                title(input)
+            );
         }
 
         let as_written = job.engine.context(&image, Some(format));
         secrets.extend_from_slice(Secret::all(&as_written));
         notes.extend(staged.notes);
-        let output = Output { path: path.to_string_lossy().into(), format, written: !self.dry_run, notes };
-        let report = job.report(&as_written, &name, |_| way_to_sif(&job.engine.site, path, format));
-        let report = Report { changes, output: Some(output), ..report };
+        let output = Output {
+            path: path.to_string_lossy().into(),
+            format,
+            written: !self.dry_run,
+            notes,
+        };
+        let report = job.report(&as_written, &name, |_| {
+            way_to_sif(&job.engine.site, path, format)
+        });
+        let report = Report {
+            changes,
+            output: Some(output),
+            ..report
+        };
         Ok((masked(&report, &Mask::new(&secrets)?)?, staged.files))
     }
 
     fn format_for(&self, path: &Path) -> Result<OutputFormat> {
         let Some(format) = self.format.or_else(|| OutputFormat::of_path(path)) else {
-            bail!("cannot tell what to write to {}: end it in .sif, .def or .tar, or pass --to", path.display())
+            bail!(
+                "cannot tell what to write to {}: end it in .sif, .def or .tar, or pass --to",
+                path.display()
+            )
         };
         if self.compression == SifCompression::Zstd && format != OutputFormat::Sif {
-            bail!("--compression is for a SIF, and the output is {}", format.name());
+            bail!(
+                "--compression is for a SIF, and the output is {}",
+                format.name()
+            );
         }
         Ok(format)
     }
 
     /// A SIF takes the files' bytes during the scan, so that each layer is read once.
-    fn read(&self, opened: Opened, request: OutputRequest, input: &Path) -> Result<(Image, Option<SifWriter>)> {
+    fn read(
+        &self,
+        opened: Opened,
+        request: OutputRequest,
+        input: &Path,
+    ) -> Result<(Image, Option<SifWriter>)> {
         let mut writer = None;
         if request.format == OutputFormat::Sif && !request.dry_run {
             writer = Some(SifWriter::new(request, &self.job.resources)?);
@@ -160,18 +196,32 @@ impl Fixer {
         }
         let image = image.with_context(|| title(input))?;
         if let Some((path, cause)) = image.rootfs.unreadable.first() {
-            bail!("{}: {} would be lost, because it cannot be read: {cause}", title(input), path.display());
+            bail!(
+                "{}: {} would be lost, because it cannot be read: {cause}",
+                title(input),
+                path.display()
+            );
         }
         Ok((image, writer))
     }
 
     /// Returns the changes, and notes on requests that came to nothing.
-    fn repair(&self, image: &mut Image, format: OutputFormat, input: &str) -> Result<(Vec<Change>, Vec<String>)> {
+    fn repair(
+        &self,
+        image: &mut Image,
+        format: OutputFormat,
+        input: &str,
+    ) -> Result<(Vec<Change>, Vec<String>)> {
         let engine = &self.job.engine;
         let (mut changes, mut notes) = self.requests.apply(image, &engine.repairs.keep_env)?;
-        changes.extend(plan::repair(image, |image| engine.offers(&engine.context(image, Some(format)), input))?);
-        for (name, script) in &Environment::of(&engine.context(image, Some(format))).set_by_scripts {
-            if self.requests.drop.matches(name) || self.requests.names_to_keep().any(|kept| kept == name) {
+        changes.extend(plan::repair(image, |image| {
+            engine.offers(&engine.context(image, Some(format)), input)
+        })?);
+        for (name, script) in &Environment::of(&engine.context(image, Some(format))).set_by_scripts
+        {
+            if self.requests.drop.matches(name)
+                || self.requests.names_to_keep().any(|kept| kept == name)
+            {
                 notes.push(format!("{} still sets {name}, after Env", script.display()));
             }
         }
@@ -194,7 +244,9 @@ fn ensure_convertible(opened: &Opened, format: OutputFormat) -> Result<()> {
     match &opened.source {
         Source::Wheels(_) => bail!("wheels can be checked, but not fixed"),
         Source::Built(_) if !matches!(format, OutputFormat::Sif | OutputFormat::Def) => {
-            bail!("a SIF or sandbox is fixed into a .sif or .def: a build from an archive would replace its scripts")
+            bail!(
+                "a SIF or sandbox is fixed into a .sif or .def: a build from an archive would replace its scripts"
+            )
         }
         Source::Built(built) if built.objects.iter().any(SifObject::is_overlay) => {
             bail!(
@@ -210,9 +262,17 @@ fn way_to_sif(site: &Site, path: &Path, format: OutputFormat) -> WayToSif {
     let output = path.to_string_lossy().into_owned();
     let sif = path.with_extension("sif").to_string_lossy().into_owned();
     let build = match format {
-        OutputFormat::Sif => return WayToSif { commands: Vec::new(), sif: output },
+        OutputFormat::Sif => {
+            return WayToSif {
+                commands: Vec::new(),
+                sif: output,
+            };
+        }
         OutputFormat::Def => build_command(site, &sif, &output, true),
         _ => build_command(site, &sif, &format!("{}:{output}", format.name()), false),
     };
-    WayToSif { commands: vec![build], sif }
+    WayToSif {
+        commands: vec![build],
+        sif,
+    }
 }

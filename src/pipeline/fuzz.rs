@@ -41,17 +41,44 @@ pub const TARGETS: [(&str, Parser); 6] = [
 
 /// Reads, checks and repairs, so that whatever a parser lets through also meets the rules.
 fn whole_job(opened: Opened) {
-    let (resources, mut total) = (Resources { jobs: 1, ..Resources::default() }, 0);
+    let (resources, mut total) = (
+        Resources {
+            jobs: 1,
+            ..Resources::default()
+        },
+        0,
+    );
     let mut measure = |entry: Entry, _: &mut dyn io::Read| {
-        total += if let EntryKind::File { size } = entry.kind { size + 512 } else { 512 };
-        if total > MOST_BYTES { Err(Error::new("too large to be worth it")) } else { Ok(()) }
+        total += if let EntryKind::File { size } = entry.kind {
+            size + 512
+        } else {
+            512
+        };
+        if total > MOST_BYTES {
+            Err(Error::new("too large to be worth it"))
+        } else {
+            Ok(())
+        }
     };
-    if opened.source.layers().iter().all(|layer| layer.walk(&resources, &mut measure).is_ok())
+    if opened
+        .source
+        .layers()
+        .iter()
+        .all(|layer| layer.walk(&resources, &mut measure).is_ok())
         && let Ok(mut image) = Image::read(opened, INTERESTS, &resources, None)
-        && let Ok(engine) =
-            Engine::new(Site::default(), RepairSettings { unsafe_fixes: true, ..RepairSettings::default() }, &[], &[])
+        && let Ok(engine) = Engine::new(
+            Site::default(),
+            RepairSettings {
+                unsafe_fixes: true,
+                ..RepairSettings::default()
+            },
+            &[],
+            &[],
+        )
     {
-        let _ = plan::repair(&mut image, |image| engine.offers(&engine.context(image, None), ""));
+        let _ = plan::repair(&mut image, |image| {
+            engine.offers(&engine.context(image, None), "")
+        });
     }
 }
 
@@ -80,19 +107,39 @@ fn sif(bytes: &[u8]) {
 
 fn script(bytes: &[u8]) {
     let text = String::from_utf8_lossy(bytes);
-    let _ = (runscript::read(&text), secrets::mask(&text), env_script::read(&text, true));
-    for word in parse::statements(&text).iter().flatten().flat_map(|statement| &statement.words) {
+    let _ = (
+        runscript::read(&text),
+        secrets::mask(&text),
+        env_script::read(&text, true),
+    );
+    for word in parse::statements(&text)
+        .iter()
+        .flatten()
+        .flat_map(|statement| &statement.words)
+    {
         let _ = (word.expand(&|name| Some(name.into())), word.commands());
     }
     let env = env_script::read(&text, false).env;
-    assert_eq!(env_script::read(&env_script::write(env.variables(), ""), false).env.variables(), env.variables());
+    assert_eq!(
+        env_script::read(&env_script::write(env.variables(), ""), false)
+            .env
+            .variables(),
+        env.variables()
+    );
 }
 
 fn definition(bytes: &[u8]) {
     let _ = Definition::is_in(&Blob::of_bytes(bytes));
-    let Ok(mut definition) = Definition::parse(bytes) else { return };
+    let Ok(mut definition) = Definition::parse(bytes) else {
+        return;
+    };
     let mut rootfs = Rootfs::new(&[]);
-    let _ = (definition.image(), definition.block().map(|block| setup_block::replay(&block, &mut rootfs)));
+    let _ = (
+        definition.image(),
+        definition
+            .block()
+            .map(|block| setup_block::replay(&block, &mut rootfs)),
+    );
     definition.set_image("docker-archive", "image.tar");
     definition.set_block(setup_block::write(&rootfs));
 }
@@ -107,7 +154,12 @@ mod tests {
     fn seeds(target: &str) -> Vec<Vec<u8>> {
         let folder = tempfile::tempdir().unwrap();
         let fixed = |name: &str| {
-            crate::fix("testdata/sample.tar", folder.path().join(name), &FixOptions::default()).unwrap();
+            crate::fix(
+                "testdata/sample.tar",
+                folder.path().join(name),
+                &FixOptions::default(),
+            )
+            .unwrap();
             std::fs::read(folder.path().join(name)).unwrap()
         };
         let library = ElfFile::library("libx.so")
@@ -137,12 +189,38 @@ mod tests {
 
     /// A root with one file, all stored plain: a mutation of a compressed table would only fail its checksum.
     fn uncompressed_squashfs() -> Vec<u8> {
-        let words = |words: &[u32]| words.iter().flat_map(|word| word.to_le_bytes()).collect::<Vec<u8>>();
-        let block = |bytes: Vec<u8>| [(bytes.len() as u16 | 0x8000).to_le_bytes().to_vec(), bytes].concat();
-        let inodes =
-            block(words(&[0x01a4_0002, 0, 0, 1, 96, u32::MAX, 0, 4, 0x0100_0004, 0x01ed_0001, 0, 0, 2, 0, 2, 24, 3]));
+        let words = |words: &[u32]| {
+            words
+                .iter()
+                .flat_map(|word| word.to_le_bytes())
+                .collect::<Vec<u8>>()
+        };
+        let block =
+            |bytes: Vec<u8>| [(bytes.len() as u16 | 0x8000).to_le_bytes().to_vec(), bytes].concat();
+        let inodes = block(words(&[
+            0x01a4_0002,
+            0,
+            0,
+            1,
+            96,
+            u32::MAX,
+            0,
+            4,
+            0x0100_0004,
+            0x01ed_0001,
+            0,
+            0,
+            2,
+            0,
+            2,
+            24,
+            3,
+        ]));
         let listing = block([words(&[0, 0, 1, 0, 2]), b"a".to_vec()].concat());
-        let (listing_at, ids_at) = (100 + inodes.len() as u32, 100 + (inodes.len() + listing.len()) as u32);
+        let (listing_at, ids_at) = (
+            100 + inodes.len() as u32,
+            100 + (inodes.len() + listing.len()) as u32,
+        );
         let places = words(&[
             36,
             0,
@@ -176,8 +254,17 @@ mod tests {
 
     #[test]
     fn the_plain_squashfs_seed_is_valid() {
-        let source = open_uncompressed(Blob::of_bytes(uncompressed_squashfs()), &Selection::default()).unwrap();
-        assert!(Image::read(source, &[], &Resources::default(), None).unwrap().rootfs.is_file("/a"));
+        let source = open_uncompressed(
+            Blob::of_bytes(uncompressed_squashfs()),
+            &Selection::default(),
+        )
+        .unwrap();
+        assert!(
+            Image::read(source, &[], &Resources::default(), None)
+                .unwrap()
+                .rootfs
+                .is_file("/a")
+        );
     }
 
     /// With `SIFREADY_FUZZ_CORPUS` set, also writes the seeds there.
@@ -185,16 +272,18 @@ mod tests {
     fn damaged_seeds_do_not_panic() {
         for (target, run) in TARGETS {
             for (number, seed) in seeds(target).iter().enumerate() {
-                if let Some(corpus) =
-                    std::env::var_os("SIFREADY_FUZZ_CORPUS").map(|corpus| Path::new(&corpus).join(target))
+                if let Some(corpus) = std::env::var_os("SIFREADY_FUZZ_CORPUS")
+                    .map(|corpus| Path::new(&corpus).join(target))
                 {
                     std::fs::create_dir_all(&corpus)
                         .and_then(|()| std::fs::write(corpus.join(format!("seed-{number}")), seed))
                         .unwrap();
                 }
                 for selection in images::noise(number as u64, 4 * 24).chunks(4) {
-                    let (mut damaged, at) =
-                        (seed.clone(), usize::from(u16::from_le_bytes([selection[0], selection[1]])) % seed.len());
+                    let (mut damaged, at) = (
+                        seed.clone(),
+                        usize::from(u16::from_le_bytes([selection[0], selection[1]])) % seed.len(),
+                    );
                     damaged[at] = selection[2];
                     run(&damaged[..if selection[3] < 64 { at } else { seed.len() }]);
                 }

@@ -11,14 +11,28 @@ use crate::model::inventory::{Inventory, PackageInfo, PythonInfo};
 use crate::target::gpu::Vendor;
 
 pub fn of(context: &Context) -> Inventory {
-    let pythons = Python::all(context).iter().filter(|python| python.interpreter.is_some());
-    let named = |vendor: Vendor| Some(format!("{} {}", vendor.toolkit(), software::toolkit(context, vendor)?.0));
+    let pythons = Python::all(context)
+        .iter()
+        .filter(|python| python.interpreter.is_some());
+    let named = |vendor: Vendor| {
+        Some(format!(
+            "{} {}",
+            vendor.toolkit(),
+            software::toolkit(context, vendor)?.0
+        ))
+    };
     Inventory {
         libc: image_libc(context).map(ToString::to_string),
         pythons: pythons
-            .map(|python| PythonInfo { path: python.command.display().to_string(), version: python.version_text() })
+            .map(|python| PythonInfo {
+                path: python.command.display().to_string(),
+                version: python.version_text(),
+            })
             .collect(),
-        gpu_toolkits: [Vendor::Amd, Vendor::Nvidia].into_iter().filter_map(named).collect(),
+        gpu_toolkits: [Vendor::Amd, Vendor::Nvidia]
+            .into_iter()
+            .filter_map(named)
+            .collect(),
         packages: Package::all(context)
             .iter()
             .filter(|package| !package.binaries.is_empty())
@@ -46,6 +60,10 @@ fn package_info(package: &Package) -> PackageInfo {
             .filter(|name| !is_system_library(name))
             .map(str::to_owned)
             .collect(),
-        gpu_targets: package.gpu_targets().into_iter().map(str::to_owned).collect(),
+        gpu_targets: package
+            .gpu_targets()
+            .into_iter()
+            .map(str::to_owned)
+            .collect(),
     }
 }

@@ -55,13 +55,22 @@ fn target(options: &Options) -> Result<Site> {
         site.runtime = Some(Runtime::parse(runtime)?);
     }
     if !options.gpus.is_empty() {
-        site.gpus = Some(options.gpus.iter().map(|gpu| Gpu::parse(gpu)).collect::<Result<_>>()?);
+        site.gpus = Some(
+            options
+                .gpus
+                .iter()
+                .map(|gpu| Gpu::parse(gpu))
+                .collect::<Result<_>>()?,
+        );
     }
     Ok(site)
 }
 
 fn target_flags(options: &Options) -> String {
-    let site = options.site.as_ref().map(|site| site.to_string_lossy().into_owned());
+    let site = options
+        .site
+        .as_ref()
+        .map(|site| site.to_string_lossy().into_owned());
     let gpus = (!options.gpus.is_empty()).then(|| options.gpus.join(","));
     let values = [
         ("image", &options.image),
@@ -88,15 +97,27 @@ impl Job {
         let site = target(options)?;
         let selection = Selection {
             image: options.image.clone(),
-            platform: options.platform.as_deref().map(Platform::parse).transpose()?,
-            site_platform: site.architecture.map(|architecture| Platform::linux(architecture.oci)),
+            platform: options
+                .platform
+                .as_deref()
+                .map(Platform::parse)
+                .transpose()?,
+            site_platform: site
+                .architecture
+                .map(|architecture| Platform::linux(architecture.oci)),
         };
-        let repairs = RepairSettings { keep_env: Globs::parse(&options.keep_env)?, ..RepairSettings::default() };
+        let repairs = RepairSettings {
+            keep_env: Globs::parse(&options.keep_env)?,
+            ..RepairSettings::default()
+        };
         let defaults = Resources::default();
         Ok(Self {
             engine: Engine::new(site, repairs, &options.select, &options.ignore)?,
             resources: Resources {
-                jobs: options.jobs.unwrap_or(defaults.jobs).clamp(1, process_limits::most_jobs()),
+                jobs: options
+                    .jobs
+                    .unwrap_or(defaults.jobs)
+                    .clamp(1, process_limits::most_jobs()),
                 tmpdir: options.tmpdir.clone().unwrap_or(defaults.tmpdir),
                 progress: options.progress.clone(),
             },
@@ -127,12 +148,26 @@ impl Job {
     }
 
     pub fn reads_zstd_layers(&self) -> bool {
-        self.engine.site.runtime.as_ref().is_some_and(Runtime::reads_zstd_layers)
+        self.engine
+            .site
+            .runtime
+            .as_ref()
+            .is_some_and(Runtime::reads_zstd_layers)
     }
 
     /// Runs the rules. The report is not masked yet.
-    pub fn report(&self, context: &Context, input: &str, way_to_sif: impl FnOnce(&Report) -> WayToSif) -> Report {
-        let findings = self.engine.run(context, input).into_iter().map(|(finding, _)| finding).collect();
+    pub fn report(
+        &self,
+        context: &Context,
+        input: &str,
+        way_to_sif: impl FnOnce(&Report) -> WayToSif,
+    ) -> Report {
+        let findings = self
+            .engine
+            .run(context, input)
+            .into_iter()
+            .map(|(finding, _)| finding)
+            .collect();
         let mut report = of_findings(context, input, findings);
         if !context.image.is_wheels() && !context.image.source.is_config_only() {
             let way = way_to_sif(&report);
@@ -146,5 +181,9 @@ impl Job {
 
 /// What to call an input in an error. A mistyped reference may hold a password.
 pub fn title(input: &Path) -> String {
-    if input == Path::new("-") { "standard input".into() } else { mask(&input.to_string_lossy()) }
+    if input == Path::new("-") {
+        "standard input".into()
+    } else {
+        mask(&input.to_string_lossy())
+    }
 }

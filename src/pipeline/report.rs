@@ -45,7 +45,11 @@ pub fn of_findings(context: &Context, input: &str, mut findings: Vec<Finding>) -
 
 pub fn of_failure(input: &str, error: &Error) -> Report {
     let masked = |text: &str| shorten(&mask(text), LONGEST_TEXT);
-    Report { input: masked(input), error: Some(masked(&error.to_string())), ..Report::default() }
+    Report {
+        input: masked(input),
+        error: Some(masked(&error.to_string())),
+        ..Report::default()
+    }
 }
 
 /// Goes through the serialised form, so that no field can be forgotten.

@@ -68,9 +68,9 @@ impl Edit {
     /// What it sets outright, so that it would undo an earlier edit of the same thing. All other edits compose.
     pub fn replaces(&self) -> Option<Setting> {
         match self {
-            Self::DropVariable(name) | Self::SetVariable(name, _) | Self::KeepExact { name, .. } => {
-                Some(Setting::Variable(name.clone()))
-            }
+            Self::DropVariable(name)
+            | Self::SetVariable(name, _)
+            | Self::KeepExact { name, .. } => Some(Setting::Variable(name.clone())),
             Self::SetEntrypoint(_) => Some(Setting::Entrypoint),
             _ => None,
         }
@@ -91,35 +91,56 @@ impl Edit {
             Self::DropVariable(name) => return Ok(image.env.remove(name)),
             Self::SetVariable(name, value) => return Ok(image.env.set(name, value)),
             Self::AppendToPath { name, folder } => {
-                let mut folders: Vec<&str> =
-                    image.env.get(name).unwrap_or_default().split(':').filter(|known| !known.is_empty()).collect();
+                let mut folders: Vec<&str> = image
+                    .env
+                    .get(name)
+                    .unwrap_or_default()
+                    .split(':')
+                    .filter(|known| !known.is_empty())
+                    .collect();
                 if !folders.contains(&folder.as_str()) {
                     folders.push(folder);
                 }
                 return Ok(image.env.set(name, &folders.join(":")));
             }
-            Self::DropExport { script, name } => return rewrite(image, script, name, |_| Rewrite::Remove),
-            Self::DropUrlLogins { script, name } => {
-                return rewrite(image, script, name, |typed| Rewrite::Replace(secrets::without_url_logins(typed)));
+            Self::DropExport { script, name } => {
+                return rewrite(image, script, name, |_| Rewrite::Remove);
             }
-            Self::KeepExact { name, leave_config } => return Ok(image.env.keep_exact(name, *leave_config)),
+            Self::DropUrlLogins { script, name } => {
+                return rewrite(image, script, name, |typed| {
+                    Rewrite::Replace(secrets::without_url_logins(typed))
+                });
+            }
+            Self::KeepExact { name, leave_config } => {
+                return Ok(image.env.keep_exact(name, *leave_config));
+            }
             Self::BlankStep(index) => image.config.set_step(*index, secrets::REMOVED),
             Self::SetEntrypoint(words) => {
-                return Ok(std::mem::replace(&mut image.command.entrypoint, words.clone()) != *words);
+                return Ok(
+                    std::mem::replace(&mut image.command.entrypoint, words.clone()) != *words,
+                );
             }
             Self::Redact(found) => redact(image, found)?,
             Self::Repack => image.quirks.clear(),
             Self::GrantMode { path, bits } => {
-                return Ok(rootfs.find(path).is_some_and(|id| rootfs.set_mode(id, rootfs[id].meta.mode | bits)));
+                return Ok(rootfs
+                    .find(path)
+                    .is_some_and(|id| rootfs.set_mode(id, rootfs[id].meta.mode | bits)));
             }
             Self::MakePrivate(path) => {
-                return Ok(rootfs.find(path).is_some_and(|id| rootfs.set_mode(id, rootfs[id].meta.mode & !0o077)));
+                return Ok(rootfs
+                    .find(path)
+                    .is_some_and(|id| rootfs.set_mode(id, rootfs[id].meta.mode & !0o077)));
             }
             Self::MakeFolder { path, mode } => return rootfs.put_directory(path, *mode),
             Self::MakeRelativeLink { path, to } => {
-                let depth = rootfs.resolve_link(path).map_or(0, |link| link.path.iter().count().saturating_sub(2));
-                return rootfs
-                    .put_symlink(path, PathBuf::from("../".repeat(depth)).join(to.strip_prefix("/").unwrap_or(to)));
+                let depth = rootfs
+                    .resolve_link(path)
+                    .map_or(0, |link| link.path.iter().count().saturating_sub(2));
+                return rootfs.put_symlink(
+                    path,
+                    PathBuf::from("../".repeat(depth)).join(to.strip_prefix("/").unwrap_or(to)),
+                );
             }
             Self::WriteFile { path, text } => return rootfs.put_file(path, 0o644, *text),
             Self::Remove(path) => return Ok(rootfs.remove(path)),
@@ -128,7 +149,18 @@ impl Edit {
     }
 }
 
-fn rewrite(image: &mut Image, script: &Path, name: &str, how: impl Fn(&str) -> Rewrite) -> Result<bool> {
-    let decide = |assigned: &str, typed: &str| if assigned == name { how(typed) } else { Rewrite::Keep };
+fn rewrite(
+    image: &mut Image,
+    script: &Path,
+    name: &str,
+    how: impl Fn(&str) -> Rewrite,
+) -> Result<bool> {
+    let decide = |assigned: &str, typed: &str| {
+        if assigned == name {
+            how(typed)
+        } else {
+            Rewrite::Keep
+        }
+    };
     image.set_script(script, rewrite_assignments(&image.script(script), decide))
 }

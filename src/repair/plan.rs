@@ -42,7 +42,10 @@ pub struct Repair {
 
 /// One repair can uncover another: a rewritten name may be build-only, and a library that is now found may need a
 /// further one. So the rules run until they offer nothing that changes the image.
-pub fn repair(image: &mut Image, find_repairs: impl Fn(&Image) -> Vec<Repair>) -> Result<Vec<Change>> {
+pub fn repair(
+    image: &mut Image,
+    find_repairs: impl Fn(&Image) -> Vec<Repair>,
+) -> Result<Vec<Change>> {
     let mut changes = Vec::new();
     let mut rounds_by_repair: HashMap<(String, String), usize> = HashMap::new();
     loop {
@@ -51,13 +54,24 @@ pub fn repair(image: &mut Image, find_repairs: impl Fn(&Image) -> Vec<Repair>) -
         if made.is_empty() {
             return Ok(changes);
         }
-        let distinct: HashSet<_> =
-            made.iter().map(|change| (change.rule.clone().unwrap_or_default(), change.description.clone())).collect();
+        let distinct: HashSet<_> = made
+            .iter()
+            .map(|change| {
+                (
+                    change.rule.clone().unwrap_or_default(),
+                    change.description.clone(),
+                )
+            })
+            .collect();
         for (rule, description) in distinct {
-            let rounds = rounds_by_repair.entry((rule.clone(), description.clone())).or_default();
+            let rounds = rounds_by_repair
+                .entry((rule.clone(), description.clone()))
+                .or_default();
             *rounds += 1;
             if *rounds > MOST_REPEATS {
-                bail!("the repair \"{description}\" does not hold, because another undoes it; pass --ignore {rule}");
+                bail!(
+                    "the repair \"{description}\" does not hold, because another undoes it; pass --ignore {rule}"
+                );
             }
         }
         changes.extend(made);
@@ -69,9 +83,19 @@ fn repair_once(mut repairs: Vec<Repair>, image: &mut Image) -> Result<Vec<Change
     let mut changes = Vec::new();
     let mut touched = HashSet::new();
     let mut secrets = Vec::new();
-    for Repair { rule, offer: repair, .. } in repairs {
+    for Repair {
+        rule,
+        offer: repair,
+        ..
+    } in repairs
+    {
         // Each repair was worked out from the values before this round, so a second one for the same thing waits.
-        if repair.edits.iter().filter_map(Edit::replaces).any(|target| touched.contains(&target)) {
+        if repair
+            .edits
+            .iter()
+            .filter_map(Edit::replaces)
+            .any(|target| touched.contains(&target))
+        {
             continue;
         }
         let mut has_changed = false;
@@ -87,7 +111,10 @@ fn repair_once(mut repairs: Vec<Repair>, image: &mut Image) -> Result<Vec<Change
         }
         if has_changed {
             touched.extend(repair.edits.iter().filter_map(Edit::changes));
-            changes.push(Change { rule: Some(rule.into()), description: repair.description });
+            changes.push(Change {
+                rule: Some(rule.into()),
+                description: repair.description,
+            });
         }
     }
     if !secrets.is_empty() {

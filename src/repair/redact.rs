@@ -23,16 +23,27 @@ struct Redactor<'a> {
 pub fn redact(image: &mut Image, secrets: &[Match]) -> Result<()> {
     let mut whole_values = HashSet::new();
     for secret in secrets {
-        let word_before = secret.lead.split_whitespace().next_back().unwrap_or_default();
+        let word_before = secret
+            .lead
+            .split_whitespace()
+            .next_back()
+            .unwrap_or_default();
         whole_values.insert((secret.name.as_str(), secret.value.as_str()));
         whole_values.insert((word_before.trim_start_matches('-'), secret.value.as_str()));
     }
-    let redactor = Redactor { spellings: Spellings::of(secrets)?, whole_values };
+    let redactor = Redactor {
+        spellings: Spellings::of(secrets)?,
+        whole_values,
+    };
 
     redactor.clean_json("", &mut image.config.document);
     let command = &mut image.command;
     redactor.clean_words(command.entrypoint.iter_mut().chain(&mut command.cmd));
-    let objects = if let Source::Built(built) = &mut image.source { &mut built.objects[..] } else { &mut [] };
+    let objects = if let Source::Built(built) = &mut image.source {
+        &mut built.objects[..]
+    } else {
+        &mut []
+    };
     for object in objects {
         if let Some(cleaned) = recipe_of(object).and_then(|recipe| redactor.cleaned("", &recipe)) {
             object.data = Blob::of_bytes(cleaned.into_bytes());
@@ -49,7 +60,10 @@ pub fn redact(image: &mut Image, secrets: &[Match]) -> Result<()> {
 impl Redactor<'_> {
     /// Nothing where the text holds no secret. `key` is the label or flag that the text is the value of.
     fn cleaned(&self, key: &str, text: &str) -> Option<String> {
-        if self.whole_values.contains(&(key.trim_start_matches('-'), text)) {
+        if self
+            .whole_values
+            .contains(&(key.trim_start_matches('-'), text))
+        {
             return Some(REMOVED.into());
         }
         let cleaned = self.spellings.replaced(text, REMOVED);
@@ -80,7 +94,9 @@ impl Redactor<'_> {
                 }));
             }
             Value::Array(items) => items.iter_mut().for_each(|item| self.clean_json(key, item)),
-            Value::Object(map) => map.iter_mut().for_each(|(key, item)| self.clean_json(key, item)),
+            Value::Object(map) => map
+                .iter_mut()
+                .for_each(|(key, item)| self.clean_json(key, item)),
             _ => {}
         }
     }

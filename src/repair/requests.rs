@@ -18,7 +18,10 @@ pub struct EnvRequests {
 
 impl EnvRequests {
     pub fn names_to_keep(&self) -> impl Iterator<Item = &String> {
-        self.rename.iter().map(|(_, new)| new).chain(self.set.iter().map(|(name, _)| name))
+        self.rename
+            .iter()
+            .map(|(_, new)| new)
+            .chain(self.set.iter().map(|(name, _)| name))
     }
 
     pub fn validate(&self) -> Result<()> {
@@ -32,16 +35,24 @@ impl EnvRequests {
     pub fn apply(&self, image: &mut Image, keep: &Globs) -> Result<(Vec<Change>, Vec<String>)> {
         let (mut changes, mut notes) = (Vec::new(), Vec::new());
         let mut make = |image: &mut Image, description: String, edits: &[Edit]| -> Result<()> {
-            changes.extend(apply_all(image, edits)?.then_some(Change { rule: None, description }));
+            changes.extend(apply_all(image, edits)?.then_some(Change {
+                rule: None,
+                description,
+            }));
             Ok(())
         };
         for (old, new) in &self.rename {
             // `NAME:value` has its value in its name.
             let colon_entry = || {
-                image.env.entries().map(|entry| (entry.name.clone(), entry.raw())).find_map(|(name, raw)| {
-                    let (meant, value) = raw.split_once(':').filter(|_| !is_valid_name(&name))?;
-                    (meant == old || raw == *old).then(|| (name, value.to_owned()))
-                })
+                image
+                    .env
+                    .entries()
+                    .map(|entry| (entry.name.clone(), entry.raw()))
+                    .find_map(|(name, raw)| {
+                        let (meant, value) =
+                            raw.split_once(':').filter(|_| !is_valid_name(&name))?;
+                        (meant == old || raw == *old).then(|| (name, value.to_owned()))
+                    })
             };
             notes.extend(
                 image
@@ -50,11 +61,19 @@ impl EnvRequests {
                     .filter(|_| old != new)
                     .map(|_| format!("renaming `{old}` replaces the `{new}` that Env had")),
             );
-            match image.env.get(old).map(|value| (old.clone(), value.to_owned())).or_else(colon_entry) {
+            match image
+                .env
+                .get(old)
+                .map(|value| (old.clone(), value.to_owned()))
+                .or_else(colon_entry)
+            {
                 Some((name, value)) => make(
                     image,
                     format!("rename `{name}` to `{new}`"),
-                    &[Edit::DropVariable(name), Edit::SetVariable(new.clone(), value)],
+                    &[
+                        Edit::DropVariable(name),
+                        Edit::SetVariable(new.clone(), value),
+                    ],
                 )?,
                 None => notes.push(format!("Env has no `{old}` to rename")),
             }
@@ -67,27 +86,38 @@ impl EnvRequests {
             .map(str::to_owned)
             .collect();
         notes.extend(
-            (dropped.is_empty() && !self.drop.is_empty()).then(|| "--drop-env matched nothing in Env".to_owned()),
+            (dropped.is_empty() && !self.drop.is_empty())
+                .then(|| "--drop-env matched nothing in Env".to_owned()),
         );
         for name in dropped {
             make(image, format!("drop `{name}`"), &[Edit::DropVariable(name)])?;
         }
         for (name, value) in &self.set {
             // `PATH=$PATH:/x` extends the image's value. Any other `$` is text.
-            let earlier =
-                image.env.get(name).or((name == "PATH").then_some(DEFAULT_PATH)).filter(|_| name.ends_with("PATH"));
-            let is_own_name = |element: &str| element == format!("${name}") || element == format!("${{{name}}}");
+            let earlier = image
+                .env
+                .get(name)
+                .or((name == "PATH").then_some(DEFAULT_PATH))
+                .filter(|_| name.ends_with("PATH"));
+            let is_own_name =
+                |element: &str| element == format!("${name}") || element == format!("${{{name}}}");
             let value = value
                 .split(':')
                 .map(|element| earlier.filter(|_| is_own_name(element)).unwrap_or(element))
                 .collect::<Vec<_>>()
                 .join(":");
-            make(image, format!("set `{name}`"), &[Edit::SetVariable(name.clone(), value)])?;
+            make(
+                image,
+                format!("set `{name}`"),
+                &[Edit::SetVariable(name.clone(), value)],
+            )?;
         }
         Ok((changes, notes))
     }
 }
 
 fn apply_all(image: &mut Image, edits: &[Edit]) -> Result<bool> {
-    edits.iter().try_fold(false, |changed, edit| Ok(edit.apply(image)? | changed))
+    edits
+        .iter()
+        .try_fold(false, |changed, edit| Ok(edit.apply(image)? | changed))
 }

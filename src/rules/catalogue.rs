@@ -79,6 +79,11 @@ pub fn ids() -> Vec<&'static str> {
 
 pub fn pages() -> Vec<RulePage> {
     ALL.iter()
-        .map(|rule| RulePage { id: rule.id, severity: rule.severity, summary: rule.summary, docs: rule.docs })
+        .map(|rule| RulePage {
+            id: rule.id,
+            severity: rule.severity,
+            summary: rule.summary,
+            docs: rule.docs,
+        })
         .collect()
 }

@@ -35,7 +35,10 @@ pub fn matching_rules(patterns: &[String]) -> Result<Vec<&'static str>> {
         let before = ids.len();
         ids.extend(catalogue::ids().into_iter().filter(|id| globs.matches(id)));
         if ids.len() == before {
-            bail!("there is no rule `{pattern}`{}", suggestion(pattern, catalogue::ids()));
+            bail!(
+                "there is no rule `{pattern}`{}",
+                suggestion(pattern, catalogue::ids())
+            );
         }
     }
     Ok(ids)
@@ -47,14 +50,23 @@ pub fn load_checked_site(name_or_file: &Path) -> Result<Site> {
     let known = catalogue::ids();
     for (id, line) in &site.policy.named_rules {
         if !known.contains(&id.as_str()) {
-            bail!("{}: line {line}: there is no rule `{id}`{}", name_or_file.display(), suggestion(id, known));
+            bail!(
+                "{}: line {line}: there is no rule `{id}`{}",
+                name_or_file.display(),
+                suggestion(id, known)
+            );
         }
     }
     Ok(site)
 }
 
 impl Engine {
-    pub fn new(site: Site, repairs: RepairSettings, select: &[String], ignore: &[String]) -> Result<Self> {
+    pub fn new(
+        site: Site,
+        repairs: RepairSettings,
+        select: &[String],
+        ignore: &[String],
+    ) -> Result<Self> {
         let (selected, ignored) = (matching_rules(select)?, matching_rules(ignore)?);
         let is_on = |rule: &&Rule| {
             let is_chosen = if selected.is_empty() {
@@ -64,72 +76,138 @@ impl Engine {
             };
             is_chosen && !ignored.contains(&rule.id)
         };
-        let today = jiff::tz::Offset::UTC.to_datetime(jiff::Timestamp::now()).date();
-        Ok(Self { rules: catalogue::ALL.iter().filter(is_on).collect(), site, repairs, today })
+        let today = jiff::tz::Offset::UTC
+            .to_datetime(jiff::Timestamp::now())
+            .date();
+        Ok(Self {
+            rules: catalogue::ALL.iter().filter(is_on).collect(),
+            site,
+            repairs,
+            today,
+        })
     }
 
     pub fn needs_layers(&self) -> bool {
-        self.rules.iter().any(|rule| matches!(rule.reads, Reads::Files | Reads::Packages))
+        self.rules
+            .iter()
+            .any(|rule| matches!(rule.reads, Reads::Files | Reads::Packages))
     }
 
     /// `format` is the output's, or nothing for an input that is judged as it stands.
     pub fn context<'a>(&'a self, image: &'a Image, format: Option<OutputFormat>) -> Context<'a> {
-        Context::new(image, &self.site, &self.repairs, Capabilities::of(image, format))
+        Context::new(
+            image,
+            &self.site,
+            &self.repairs,
+            Capabilities::of(image, format),
+        )
     }
 
     /// The repairs that are safe or were asked for.
     pub fn offers(&self, context: &Context, input: &str) -> Vec<Repair> {
-        let repairs = self.run(context, input).into_iter().filter_map(|(_, repair)| repair);
-        repairs.filter(|repair| repair.offer.is_safe || self.repairs.opts_into(repair.rule)).collect()
+        let repairs = self
+            .run(context, input)
+            .into_iter()
+            .filter_map(|(_, repair)| repair);
+        repairs
+            .filter(|repair| repair.offer.is_safe || self.repairs.opts_into(repair.rule))
+            .collect()
     }
 
     /// In the order of the rules. A waived finding comes without its repair.
     pub fn run(&self, context: &Context, input: &str) -> Vec<(Finding, Option<Repair>)> {
-        let applies =
-            |rule: &&&Rule| !context.image.is_wheels() || matches!(rule.reads, Reads::Packages | Reads::Always);
-        let faults = self
-            .rules
-            .iter()
-            .filter(applies)
-            .flat_map(|rule| (rule.check)(context).into_iter().map(move |fault| (*rule, fault)));
-        faults.map(|(rule, fault)| self.judge(context, input, rule, fault)).collect()
+        let applies = |rule: &&&Rule| {
+            !context.image.is_wheels() || matches!(rule.reads, Reads::Packages | Reads::Always)
+        };
+        let faults = self.rules.iter().filter(applies).flat_map(|rule| {
+            (rule.check)(context)
+                .into_iter()
+                .map(move |fault| (*rule, fault))
+        });
+        faults
+            .map(|(rule, fault)| self.judge(context, input, rule, fault))
+            .collect()
     }
 
-    fn judge(&self, context: &Context, input: &str, rule: &Rule, mut fault: Fault) -> (Finding, Option<Repair>) {
-        if context.image.source.is_built() && fault.affects.is_some_and(Affects::is_decided_by_the_build) {
+    fn judge(
+        &self,
+        context: &Context,
+        input: &str,
+        rule: &Rule,
+        mut fault: Fault,
+    ) -> (Finding, Option<Repair>) {
+        if context.image.source.is_built()
+            && fault.affects.is_some_and(Affects::is_decided_by_the_build)
+        {
             fault.affects = Some(Affects::ALL);
         }
-        let is_spared = fault.affects.is_some_and(|affects| affects.spares(self.site.runtime.as_ref()));
-        let own = if is_spared { Severity::Note } else { fault.severity.unwrap_or(rule.severity) };
-        let severity = self.site.policy.severities.get(rule.id).copied().flatten().unwrap_or(own);
-        let waivers = self.site.policy.waivers.iter().filter(|waiver| waiver.covers(rule.id, input, &fault.subject));
+        let is_spared = fault
+            .affects
+            .is_some_and(|affects| affects.spares(self.site.runtime.as_ref()));
+        let own = if is_spared {
+            Severity::Note
+        } else {
+            fault.severity.unwrap_or(rule.severity)
+        };
+        let severity = self
+            .site
+            .policy
+            .severities
+            .get(rule.id)
+            .copied()
+            .flatten()
+            .unwrap_or(own);
+        let waivers = self
+            .site
+            .policy
+            .waivers
+            .iter()
+            .filter(|waiver| waiver.covers(rule.id, input, &fault.subject));
         let latest = waivers.max_by_key(|waiver| waiver.expires);
         let in_force = latest.filter(|waiver| waiver.expires >= self.today);
         fault.details.extend(
-            latest.filter(|_| in_force.is_none()).map(|waiver| format!("its waiver expired on {}", waiver.expires)),
+            latest
+                .filter(|_| in_force.is_none())
+                .map(|waiver| format!("its waiver expired on {}", waiver.expires)),
         );
         let offer = fault.repair.filter(|_| in_force.is_none());
         let finding = Finding {
             rule: rule.id.into(),
-            severity: if in_force.is_some() { Severity::Note } else { severity },
+            severity: if in_force.is_some() {
+                Severity::Note
+            } else {
+                severity
+            },
             message: fault.message,
             subject: fault.subject,
             effect: fault.effect,
             details: fault.details,
             runtimes: fault.affects.map(|affects| affects.description.into()),
             origin: fault.origin.and_then(|origin| build_step(context, &origin)),
-            fix: offer.as_ref().map(|offer| Fix { description: offer.description.clone(), safe: offer.is_safe }),
+            fix: offer.as_ref().map(|offer| Fix {
+                description: offer.description.clone(),
+                safe: offer.is_safe,
+            }),
             advice: fault.advice,
             waiver: in_force.map(|waiver| format!("{} (until {})", waiver.reason, waiver.expires)),
         };
-        (finding, offer.map(|offer| Repair { rule: rule.id, phase: rule.phase, offer }))
+        (
+            finding,
+            offer.map(|offer| Repair {
+                rule: rule.id,
+                phase: rule.phase,
+                offer,
+            }),
+        )
     }
 }
 
 fn build_step(context: &Context, origin: &Origin) -> Option<String> {
     let step = match origin {
         Origin::Variable(name) => History::of(context).step_of_variable(name)?,
-        Origin::File(path) => History::of(context).step_of_layer(context.rootfs.get_link(path)?.layer?)?,
+        Origin::File(path) => {
+            History::of(context).step_of_layer(context.rootfs.get_link(path)?.layer?)?
+        }
     };
     Some(step.to_owned())
 }
@@ -140,15 +218,19 @@ mod tests {
     use crate::testing::*;
 
     fn invalid_name(case: Case) -> Finding {
-        case.env(&["a.b=1"]).findings().into_iter().find(|finding| finding.rule == "env-invalid-name").unwrap()
+        case.env(&["a.b=1"])
+            .findings()
+            .into_iter()
+            .find(|finding| finding.rule == "env-invalid-name")
+            .unwrap()
     }
 
     #[test]
     fn a_waiver_holds_until_it_expires() {
         let waived = |rest: &str| {
-            invalid_name(
-                Case::new().site(&format!("[[policy.waiver]]\nrule = 'env-invalid-name'\nreason = 'known'\n{rest}")),
-            )
+            invalid_name(Case::new().site(&format!(
+                "[[policy.waiver]]\nrule = 'env-invalid-name'\nreason = 'known'\n{rest}"
+            )))
         };
         let current = waived("expires = 2999-01-01\nsubject = 'a.*'");
         assert_eq!(
@@ -156,8 +238,14 @@ mod tests {
             (Note, Some("known (until 2999-01-01)"), None)
         );
         let expired = waived("expires = 2020-01-01");
-        assert_eq!((expired.severity, &*expired.details[0]), (Error, "its waiver expired on 2020-01-01"));
-        assert_eq!(waived("expires = 2999-01-01\nimage = 'other.tar'").severity, Error);
+        assert_eq!(
+            (expired.severity, &*expired.details[0]),
+            (Error, "its waiver expired on 2020-01-01")
+        );
+        assert_eq!(
+            waived("expires = 2999-01-01\nimage = 'other.tar'").severity,
+            Error
+        );
     }
 
     #[test]
@@ -167,7 +255,10 @@ mod tests {
                 .site("policy.severity.env-invalid-name = 'warning'")
                 .history(&["/bin/sh -c #(nop)  ENV x=1 a.b=1", "ENV a.bc=2"]),
         );
-        assert_eq!((finding.severity, finding.origin.as_deref()), (Warning, Some("ENV x=1 a.b=1")));
+        assert_eq!(
+            (finding.severity, finding.origin.as_deref()),
+            (Warning, Some("ENV x=1 a.b=1"))
+        );
     }
 
     #[test]
@@ -175,7 +266,12 @@ mod tests {
         let matching = |pattern: &str| matching_rules(&[pattern.into()]);
         assert_eq!(matching("jax").unwrap(), matching("jax-*").unwrap());
         assert_eq!(matching("env-secret").unwrap(), ["env-secret"]);
-        assert!(matching("env-secrte").unwrap_err().to_string().contains("did you mean `env-secret`"));
+        assert!(
+            matching("env-secrte")
+                .unwrap_err()
+                .to_string()
+                .contains("did you mean `env-secret`")
+        );
     }
 
     #[test]
@@ -187,7 +283,12 @@ mod tests {
         ] {
             std::fs::write(&profile, format!("format_version = 1\n{policy}")).unwrap();
             let error = load_checked_site(profile.path()).unwrap_err().to_string();
-            assert!(error.ends_with("line 3: there is no rule `env-secrets`; did you mean `env-secret`?"), "{error}");
+            assert!(
+                error.ends_with(
+                    "line 3: there is no rule `env-secrets`; did you mean `env-secret`?"
+                ),
+                "{error}"
+            );
         }
     }
 }

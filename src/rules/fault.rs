@@ -45,7 +45,10 @@ impl Fault {
     }
 
     pub fn in_variable(name: &str, message: impl Display) -> Self {
-        Self { origin: Some(Origin::Variable(name.into())), ..Self::new(name, message).affects(Affects::ALL) }
+        Self {
+            origin: Some(Origin::Variable(name.into())),
+            ..Self::new(name, message).affects(Affects::ALL)
+        }
     }
 
     pub fn in_file(path: impl Into<PathBuf>, message: impl Display) -> Self {
@@ -54,11 +57,17 @@ impl Fault {
     }
 
     pub fn brought_by(self, file: impl Into<PathBuf>) -> Self {
-        Self { origin: Some(Origin::File(file.into())), ..self }
+        Self {
+            origin: Some(Origin::File(file.into())),
+            ..self
+        }
     }
 
     pub fn severity(self, severity: Severity) -> Self {
-        Self { severity: Some(severity), ..self }
+        Self {
+            severity: Some(severity),
+            ..self
+        }
     }
 
     /// Lowers the severity where the condition holds.
@@ -67,20 +76,30 @@ impl Fault {
     }
 
     pub fn effect(self, effect: impl Display) -> Self {
-        Self { effect: Some(effect.to_string()), ..self }
+        Self {
+            effect: Some(effect.to_string()),
+            ..self
+        }
     }
 
     pub fn details<T: Display>(mut self, details: impl IntoIterator<Item = T>) -> Self {
-        self.details.extend(details.into_iter().map(|detail| detail.to_string()));
+        self.details
+            .extend(details.into_iter().map(|detail| detail.to_string()));
         self
     }
 
     pub fn affects(self, affects: Affects) -> Self {
-        Self { affects: Some(affects), ..self }
+        Self {
+            affects: Some(affects),
+            ..self
+        }
     }
 
     pub fn advice(self, advice: impl Display) -> Self {
-        Self { advice: Some(advice.to_string()), ..self }
+        Self {
+            advice: Some(advice.to_string()),
+            ..self
+        }
     }
 
     /// With no edits there is no repair.
@@ -89,7 +108,11 @@ impl Fault {
     }
 
     /// For a repair that changes how a working program starts.
-    pub fn opt_in_fix(self, description: impl Display, edits: impl IntoIterator<Item = Edit>) -> Self {
+    pub fn opt_in_fix(
+        self,
+        description: impl Display,
+        edits: impl IntoIterator<Item = Edit>,
+    ) -> Self {
         self.repair(description, false, edits)
     }
 
@@ -107,17 +130,35 @@ impl Fault {
     }
 
     /// Offers to append the folders that are not there yet.
-    pub fn add_to_library_path<'a>(self, context: &Context, folders: impl IntoIterator<Item = &'a str>) -> Self {
+    pub fn add_to_library_path<'a>(
+        self,
+        context: &Context,
+        folders: impl IntoIterator<Item = &'a str>,
+    ) -> Self {
         let known = context.image.env.get("LD_LIBRARY_PATH").unwrap_or_default();
-        let new: Vec<&str> =
-            folders.into_iter().filter(|folder| !known.split(':').any(|other| other == *folder)).collect();
-        let edits = new.iter().map(|folder| Edit::AppendToPath { name: "LD_LIBRARY_PATH", folder: folder.to_string() });
+        let new: Vec<&str> = folders
+            .into_iter()
+            .filter(|folder| !known.split(':').any(|other| other == *folder))
+            .collect();
+        let edits = new.iter().map(|folder| Edit::AppendToPath {
+            name: "LD_LIBRARY_PATH",
+            folder: folder.to_string(),
+        });
         self.opt_in_fix(format!("add {} to LD_LIBRARY_PATH", list(&new, 3)), edits)
     }
 
-    pub fn repair(self, description: impl Display, is_safe: bool, edits: impl IntoIterator<Item = Edit>) -> Self {
+    pub fn repair(
+        self,
+        description: impl Display,
+        is_safe: bool,
+        edits: impl IntoIterator<Item = Edit>,
+    ) -> Self {
         let edits: Vec<Edit> = edits.into_iter().collect();
-        let repair = (!edits.is_empty()).then(|| Offer { description: description.to_string(), is_safe, edits });
+        let repair = (!edits.is_empty()).then(|| Offer {
+            description: description.to_string(),
+            is_safe,
+            edits,
+        });
         Self { repair, ..self }
     }
 }

@@ -18,7 +18,10 @@ pub const BUILT_IN: [(&str, &str); 5] = [
 /// The text of a built-in profile or of a file.
 pub fn profile_text(name_or_file: &Path) -> Result<String> {
     let name = name_or_file.to_string_lossy();
-    if let Some((_, profile)) = BUILT_IN.iter().find(|(known, _)| known.eq_ignore_ascii_case(&name)) {
+    if let Some((_, profile)) = BUILT_IN
+        .iter()
+        .find(|(known, _)| known.eq_ignore_ascii_case(&name))
+    {
         return Ok((*profile).to_owned());
     }
     if !name_or_file.exists() && !name.contains(['/', '.']) {
@@ -33,7 +36,10 @@ pub fn profile_text(name_or_file: &Path) -> Result<String> {
 }
 
 pub fn load_site(name_or_file: &Path) -> Result<Site> {
-    let mut site = profile::parse(&profile_text(name_or_file)?).with_context(|| name_or_file.display())?;
-    site.name = site.name.or_else(|| Some(name_or_file.file_stem()?.to_string_lossy().into_owned()));
+    let mut site =
+        profile::parse(&profile_text(name_or_file)?).with_context(|| name_or_file.display())?;
+    site.name = site
+        .name
+        .or_else(|| Some(name_or_file.file_stem()?.to_string_lossy().into_owned()));
     Ok(site)
 }

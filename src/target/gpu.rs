@@ -13,7 +13,11 @@ pub enum Vendor {
 
 impl Vendor {
     pub fn of_target(target: &str) -> Self {
-        if target.starts_with("sm_") || target.starts_with("compute_") { Self::Nvidia } else { Self::Amd }
+        if target.starts_with("sm_") || target.starts_with("compute_") {
+            Self::Nvidia
+        } else {
+            Self::Amd
+        }
     }
 
     /// The runtime's flag for this vendor.
@@ -53,12 +57,23 @@ const GENERIC_TARGETS: [(&str, &str); 6] = [
 impl Gpu {
     pub fn parse(text: &str) -> Result<Self> {
         let lower = text.trim().to_lowercase();
-        let model = MODELS.iter().find(|(_, models)| models.split(' ').any(|model| model == lower));
-        let processor = lower.split(':').next().and_then(|name| name.strip_prefix("gfx"));
-        let capability = lower.trim_start_matches("sm").trim_start_matches('_').trim_end_matches('a').replace('.', "");
+        let model = MODELS
+            .iter()
+            .find(|(_, models)| models.split(' ').any(|model| model == lower));
+        let processor = lower
+            .split(':')
+            .next()
+            .and_then(|name| name.strip_prefix("gfx"));
+        let capability = lower
+            .trim_start_matches("sm")
+            .trim_start_matches('_')
+            .trim_end_matches('a')
+            .replace('.', "");
         match (model, processor, capability.parse::<u32>()) {
             (Some((target, _)), ..) => Ok(Self((*target).into())),
-            (_, Some(digits), _) if (3..=4).contains(&digits.len()) && u32::from_str_radix(digits, 16).is_ok() => {
+            (_, Some(digits), _)
+                if (3..=4).contains(&digits.len()) && u32::from_str_radix(digits, 16).is_ok() =>
+            {
                 Ok(Self(lower))
             }
             (.., Ok(number @ 30..=199)) => Ok(Self(format!("sm_{number}"))),
@@ -78,16 +93,23 @@ impl Gpu {
                 || number(target, "compute_").is_some_and(|code| code <= own);
         }
         let (mut own, mut code) = (self.0.split(':'), target.split(':'));
-        let (processor, built_for) = (own.next().unwrap_or_default(), code.next().unwrap_or_default());
+        let (processor, built_for) = (
+            own.next().unwrap_or_default(),
+            code.next().unwrap_or_default(),
+        );
         let is_covered = |(generic, members): &(&str, &str)| {
             *generic == built_for && members.split(' ').any(|member| processor[3..] == *member)
         };
         // A feature that either side leaves out matches both settings.
         let conflicts = |feature: &str| {
-            own.clone()
-                .any(|set| set != feature && set.trim_end_matches(['+', '-']) == feature.trim_end_matches(['+', '-']))
+            own.clone().any(|set| {
+                set != feature
+                    && set.trim_end_matches(['+', '-']) == feature.trim_end_matches(['+', '-'])
+            })
         };
-        (processor == built_for || built_for == "amdgcnspirv" || GENERIC_TARGETS.iter().any(is_covered))
+        (processor == built_for
+            || built_for == "amdgcnspirv"
+            || GENERIC_TARGETS.iter().any(is_covered))
             && !code.any(conflicts)
     }
 }
@@ -135,16 +157,30 @@ pub enum Support {
 impl Driver {
     pub fn parse(text: &str) -> Result<Self> {
         let lower = text.trim().to_lowercase();
-        let parts = [("amdgpu", Vendor::Amd), ("nvidia", Vendor::Nvidia)].into_iter().find_map(|(name, vendor)| {
-            Some(Self { vendor, version: Version::parse(lower.strip_prefix(name)?.trim_start_matches(['-', ' ']))? })
-        });
-        parts.ok_or_else(|| Error::new(format!("`{text}` is not a driver such as amdgpu-6.3 or nvidia-535.274")))
+        let parts = [("amdgpu", Vendor::Amd), ("nvidia", Vendor::Nvidia)]
+            .into_iter()
+            .find_map(|(name, vendor)| {
+                Some(Self {
+                    vendor,
+                    version: Version::parse(
+                        lower.strip_prefix(name)?.trim_start_matches(['-', ' ']),
+                    )?,
+                })
+            });
+        parts.ok_or_else(|| {
+            Error::new(format!(
+                "`{text}` is not a driver such as amdgpu-6.3 or nvidia-535.274"
+            ))
+        })
     }
 
     /// A toolkit known only by its major version is outside only if every minor one is.
     pub fn support(&self, toolkit: &Version) -> Support {
         if self.vendor == Vendor::Nvidia {
-            return match CUDA_DRIVERS.iter().find(|(major, _)| *major == toolkit.part(0)) {
+            return match CUDA_DRIVERS
+                .iter()
+                .find(|(major, _)| *major == toolkit.part(0))
+            {
                 Some((_, oldest)) if self.version.part(0) < *oldest => {
                     Support::Outside(format!("it needs driver {oldest} or later"))
                 }
@@ -152,14 +188,19 @@ impl Driver {
                 _ => Support::Inside,
             };
         }
-        let Some(&(_, first, last, has_newest)) = ROCM_WINDOWS.iter().find(|row| row.0 == self.version.major_minor())
+        let Some(&(_, first, last, has_newest)) = ROCM_WINDOWS
+            .iter()
+            .find(|row| row.0 == self.version.major_minor())
         else {
             return Support::Unknown;
         };
         let release = toolkit.major_minor();
         let is_inside = match toolkit.parts() {
             1 => (first.0..=last.0).contains(&release.0) || (has_newest && release.0 == 10),
-            _ => (first..=last).contains(&release) || (has_newest && matches!(release, (7, 14) | (10, 0))),
+            _ => {
+                (first..=last).contains(&release)
+                    || (has_newest && matches!(release, (7, 14) | (10, 0)))
+            }
         };
         let newest = if has_newest { ", 7.14 and 10.0" } else { "" };
         match is_inside {
@@ -175,7 +216,16 @@ impl Driver {
 
 impl fmt::Display for Driver {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        write!(formatter, "{}-{}", if self.vendor == Vendor::Amd { "amdgpu" } else { "nvidia" }, self.version)
+        write!(
+            formatter,
+            "{}-{}",
+            if self.vendor == Vendor::Amd {
+                "amdgpu"
+            } else {
+                "nvidia"
+            },
+            self.version
+        )
     }
 }
 
@@ -199,7 +249,11 @@ mod tests {
             ("gfx90a", "compute_50", false),
         ];
         for (gpu, target, runs) in cases {
-            assert_eq!(Gpu::parse(gpu).unwrap().runs(target), runs, "{target} on {gpu}");
+            assert_eq!(
+                Gpu::parse(gpu).unwrap().runs(target),
+                runs,
+                "{target} on {gpu}"
+            );
         }
         assert!(Gpu::parse("gfx").is_err());
     }

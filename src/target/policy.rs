@@ -33,9 +33,15 @@ pub struct Waiver {
 
 impl Waiver {
     pub fn covers(&self, rule: &str, input: &str, subject: &str) -> bool {
-        let file_name = input.trim_end_matches('/').rsplit('/').next().unwrap_or(input);
+        let file_name = input
+            .trim_end_matches('/')
+            .rsplit('/')
+            .next()
+            .unwrap_or(input);
         self.rule == rule
-            && (self.images.is_empty() || self.images.matches(input) || self.images.matches(file_name))
+            && (self.images.is_empty()
+                || self.images.matches(input)
+                || self.images.matches(file_name))
             && (self.subjects.is_empty() || self.subjects.matches(subject))
     }
 }

@@ -33,9 +33,9 @@ pub fn parse(text: &str) -> Result<Site> {
     let root = Node::root(text, &document);
     // Before the keys: a newer format may have keys that this version does not know.
     let version = root.get("format_version");
-    if let Some(version) = version
-        .filter(|version| version.text().ok().and_then(|text| text.parse().ok()) != Some(f64::from(FORMAT_VERSION)))
-    {
+    if let Some(version) = version.filter(|version| {
+        version.text().ok().and_then(|text| text.parse().ok()) != Some(f64::from(FORMAT_VERSION))
+    }) {
         return Err(version.complain(format!(
             "this sifready reads format_version {FORMAT_VERSION}; a newer profile needs a newer sifready"
         )));
@@ -48,7 +48,9 @@ pub fn parse(text: &str) -> Result<Site> {
             "description" => site.description = node.text()?.to_owned(),
             "advice" => site.advice = advice(node)?,
             "policy" => site.policy = policy(node)?,
-            _ => fact(node)?.into_iter().try_for_each(|value| set_fact(&mut site, node.key, value))?,
+            _ => fact(node)?
+                .into_iter()
+                .try_for_each(|value| set_fact(&mut site, node.key, value))?,
         }
     }
     if version.is_none() {
@@ -62,17 +64,27 @@ fn fact(node: Node<'_>) -> Result<Option<Node<'_>>> {
     let mut value = node;
     if node.is_table() {
         node.entries(&["value", "source", "date"])?;
-        value = node
-            .get("value")
-            .ok_or_else(|| node.complain(format!("{} has no `value`; write \"unknown\" if it is", node.key)))?;
+        value = node.get("value").ok_or_else(|| {
+            node.complain(format!(
+                "{} has no `value`; write \"unknown\" if it is",
+                node.key
+            ))
+        })?;
     }
-    Ok(Some(value).filter(|value| !value.text().is_ok_and(|text| text.eq_ignore_ascii_case("unknown"))))
+    Ok(Some(value).filter(|value| {
+        !value
+            .text()
+            .is_ok_and(|text| text.eq_ignore_ascii_case("unknown"))
+    }))
 }
 
 fn set_fact(site: &mut Site, key: &str, value: Node) -> Result<()> {
     let architecture = |text: &str| {
-        Architecture::named(text)
-            .ok_or_else(|| Error::new(format!("`{text}` is not an architecture such as amd64 or arm64")))
+        Architecture::named(text).ok_or_else(|| {
+            Error::new(format!(
+                "`{text}` is not an architecture such as amd64 or arm64"
+            ))
+        })
     };
     let folder = |text: &str| match text.starts_with('/') && text.len() > 1 {
         true => Ok(text.trim_end_matches('/').to_owned()),
@@ -83,20 +95,45 @@ fn set_fact(site: &mut Site, key: &str, value: Node) -> Result<()> {
         "glibc" => site.glibc = Some(value.parsed(parse_glibc)?),
         "runtime" => site.runtime = Some(value.parsed(Runtime::parse)?),
         "driver" => site.driver = Some(value.parsed(Driver::parse)?),
-        "gpus" => site.gpus = Some(value.items().iter().map(|item| item.parsed(Gpu::parse)).collect::<Result<_>>()?),
-        _ => site.binds = value.items().iter().map(|item| item.parsed(folder)).collect::<Result<_>>()?,
+        "gpus" => {
+            site.gpus = Some(
+                value
+                    .items()
+                    .iter()
+                    .map(|item| item.parsed(Gpu::parse))
+                    .collect::<Result<_>>()?,
+            )
+        }
+        _ => {
+            site.binds = value
+                .items()
+                .iter()
+                .map(|item| item.parsed(folder))
+                .collect::<Result<_>>()?
+        }
     }
     Ok(())
 }
 
 fn advice(table: Node) -> Result<Advice> {
     let mut advice = Advice::default();
-    for node in table.entries(&["command", "gpu_flag", "flags", "before", "image_path", "notes", "source", "date"])? {
+    for node in table.entries(&[
+        "command",
+        "gpu_flag",
+        "flags",
+        "before",
+        "image_path",
+        "notes",
+        "source",
+        "date",
+    ])? {
         match node.key {
             "command" => advice.command = Some(node.text()?.to_owned()),
             "gpu_flag" => {
-                advice.omit_gpu_flag =
-                    !node.text()?.parse::<bool>().map_err(|_| node.complain("gpu_flag must be true or false"))?
+                advice.omit_gpu_flag = !node
+                    .text()?
+                    .parse::<bool>()
+                    .map_err(|_| node.complain("gpu_flag must be true or false"))?
             }
             "flags" => advice.flags = node.texts()?,
             "before" => advice.before = node.texts()?,
@@ -109,11 +146,19 @@ fn advice(table: Node) -> Result<Advice> {
 }
 
 fn globs(node: Option<Node>) -> Result<Globs> {
-    node.map_or(Ok(Globs::default()), |node| Globs::parse(node.texts()?).map_err(|error| node.complain(error)))
+    node.map_or(Ok(Globs::default()), |node| {
+        Globs::parse(node.texts()?).map_err(|error| node.complain(error))
+    })
 }
 
 fn policy(table: Node) -> Result<Policy> {
-    table.entries(&["severity", "denied_env", "required_env", "build_only_env", "waiver"])?;
+    table.entries(&[
+        "severity",
+        "denied_env",
+        "required_env",
+        "build_only_env",
+        "waiver",
+    ])?;
     let mut policy = Policy {
         denied_env: globs(table.get("denied_env"))?,
         build_only_env: globs(table.get("build_only_env"))?,
@@ -133,14 +178,20 @@ fn policy(table: Node) -> Result<Policy> {
                 "warning" => Some(Severity::Warning),
                 "note" => Some(Severity::Note),
                 "ignore" => None,
-                other => return Err(node.complain(format!("`{other}` is not error, warning, note or ignore"))),
+                other => {
+                    return Err(
+                        node.complain(format!("`{other}` is not error, warning, note or ignore"))
+                    );
+                }
             };
             policy.severities.insert(node.key.to_owned(), severity);
         }
     }
     for node in table.get("waiver").iter().flat_map(Node::items) {
         let waiver = waiver(node)?;
-        policy.named_rules.push((waiver.rule.clone(), node.get("rule").unwrap_or(node).line()));
+        policy
+            .named_rules
+            .push((waiver.rule.clone(), node.get("rule").unwrap_or(node).line()));
         policy.waivers.push(waiver);
     }
     Ok(policy)
@@ -154,10 +205,17 @@ fn waiver(table: Node) -> Result<Waiver> {
     };
     let rule = required("rule")?.text()?.to_owned();
     let expires = required("expires")?.parsed(|text| {
-        text.parse::<Date>().map_err(|_| Error::new(format!("`{text}` is not a date such as 2027-06-30")))
+        text.parse::<Date>()
+            .map_err(|_| Error::new(format!("`{text}` is not a date such as 2027-06-30")))
     })?;
     let reason = required("reason")?.text()?.to_owned();
-    Ok(Waiver { rule, images: globs(table.get("image"))?, subjects: globs(table.get("subject"))?, reason, expires })
+    Ok(Waiver {
+        rule,
+        images: globs(table.get("image"))?,
+        subjects: globs(table.get("subject"))?,
+        reason,
+        expires,
+    })
 }
 
 #[cfg(test)]
@@ -165,7 +223,9 @@ mod tests {
     use super::*;
 
     fn error(body: &str) -> String {
-        parse(&format!("format_version = 1\n{body}")).unwrap_err().to_string()
+        parse(&format!("format_version = 1\n{body}"))
+            .unwrap_err()
+            .to_string()
     }
 
     #[test]
@@ -173,11 +233,18 @@ mod tests {
         for (name, text) in crate::target::built_in::BUILT_IN {
             assert_eq!(parse(text).unwrap().name.as_deref(), Some(name));
             let document = toml_reader::parse(text).unwrap();
-            for node in
-                Node::root(text, &document).entries(&KEYS).unwrap().iter().filter(|node| !KEYS[..3].contains(&node.key))
+            for node in Node::root(text, &document)
+                .entries(&KEYS)
+                .unwrap()
+                .iter()
+                .filter(|node| !KEYS[..3].contains(&node.key))
             {
                 let is_sourced = node.get("source").is_some() && node.get("date").is_some();
-                assert!(is_sourced || node.text().unwrap() == "unknown", "{name}: {}", node.key);
+                assert!(
+                    is_sourced || node.text().unwrap() == "unknown",
+                    "{name}: {}",
+                    node.key
+                );
             }
         }
     }
@@ -189,17 +256,35 @@ mod tests {
 
     #[test]
     fn a_number_is_taken_as_typed() {
-        assert_eq!(parse("format_version = 1\nglibc = 2.30").unwrap().glibc.unwrap().to_string(), "2.30");
+        assert_eq!(
+            parse("format_version = 1\nglibc = 2.30")
+                .unwrap()
+                .glibc
+                .unwrap()
+                .to_string(),
+            "2.30"
+        );
     }
 
     #[test]
     fn mistakes_get_a_line_and_a_suggestion() {
-        assert_eq!(error("\nglbic = '2.28'"), "line 3: `glbic` is not a key of the profile; did you mean `glibc`?");
+        assert_eq!(
+            error("\nglbic = '2.28'"),
+            "line 3: `glbic` is not a key of the profile; did you mean `glibc`?"
+        );
 
-        assert!(error("[[policy.waiver]]\nrule = 'env-secret'\nreason = 'x'").contains("has no `expires`"));
+        assert!(
+            error("[[policy.waiver]]\nrule = 'env-secret'\nreason = 'x'")
+                .contains("has no `expires`")
+        );
         assert!(error("gpus = ['gfx90a',\n 'fast']").starts_with("line 3: `fast`"));
         assert!(error("name = “x”").contains("curly quotes"));
         assert!(error("```").contains("Markdown fence"));
-        assert!(parse("format_version = 2\nnew = 1").unwrap_err().to_string().contains("newer sifready"));
+        assert!(
+            parse("format_version = 2\nnew = 1")
+                .unwrap_err()
+                .to_string()
+                .contains("newer sifready")
+        );
     }
 }

@@ -15,19 +15,34 @@ impl Runtime {
     /// Accepts `apptainer-1.3.6`, `singularity-ce`, and what `--version` prints.
     pub fn parse(text: &str) -> Result<Self> {
         let lower = text.trim().to_lowercase();
-        let (name, number) = lower.split_at(lower.find(|c: char| c.is_ascii_digit()).unwrap_or(lower.len()));
+        let (name, number) = lower.split_at(
+            lower
+                .find(|c: char| c.is_ascii_digit())
+                .unwrap_or(lower.len()),
+        );
         let version = Version::leading(number);
-        let is_apptainer = match name.replace("version", "").replace([' ', '-', '_', '='], "").trim_end_matches('v') {
+        let is_apptainer = match name
+            .replace("version", "")
+            .replace([' ', '-', '_', '='], "")
+            .trim_end_matches('v')
+        {
             "apptainer" => true,
             "singularity" | "singularityce" | "singularitypro" | "ce" => false,
             "" if version.is_some() => number.starts_with('1'),
             _ => bail!("`{text}` is not a runtime such as apptainer-1.3.6 or singularity-ce-3.9.5"),
         };
-        Ok(Self { is_apptainer, version })
+        Ok(Self {
+            is_apptainer,
+            version,
+        })
     }
 
     pub fn command(&self) -> &'static str {
-        if self.is_apptainer { "apptainer" } else { "singularity" }
+        if self.is_apptainer {
+            "apptainer"
+        } else {
+            "singularity"
+        }
     }
 
     pub fn reads_zstd_layers(&self) -> bool {
@@ -69,8 +84,11 @@ pub struct Affects {
 }
 
 impl Affects {
-    pub const ALL: Self =
-        Self { apptainer: EVERY, singularity: EVERY, description: "every Apptainer and SingularityCE" };
+    pub const ALL: Self = Self {
+        apptainer: EVERY,
+        singularity: EVERY,
+        description: "every Apptainer and SingularityCE",
+    };
     pub const KEEPS_INVALID_NAMES: Self = Self {
         apptainer: Releases(FIRST, [1, 3, 5]),
         singularity: Releases(FIRST, [4, 3, 0]),
@@ -103,15 +121,21 @@ impl Affects {
         description: "Apptainer 1.4.0, and SingularityCE from 4.1",
     };
     /// Where a Docker archive has both, `index.json` counts and `manifest.json` does not.
-    pub const PREFERS_INDEX: Self =
-        Self { apptainer: Releases([1, 4, 1], UNRELEASED), singularity: NONE, description: "Apptainer from 1.4.1" };
+    pub const PREFERS_INDEX: Self = Self {
+        apptainer: Releases([1, 4, 1], UNRELEASED),
+        singularity: NONE,
+        description: "Apptainer from 1.4.1",
+    };
     pub const HOST_LIBRARIES_FIRST: Self = Self {
         apptainer: Releases(FIRST, [1, 5, 0]),
         singularity: EVERY,
         description: "Apptainer before 1.5, and SingularityCE",
     };
-    pub const IMAGE_LIBRARIES_FIRST: Self =
-        Self { apptainer: Releases([1, 5, 0], UNRELEASED), singularity: NONE, description: "Apptainer from 1.5" };
+    pub const IMAGE_LIBRARIES_FIRST: Self = Self {
+        apptainer: Releases([1, 5, 0], UNRELEASED),
+        singularity: NONE,
+        description: "Apptainer from 1.5",
+    };
 
     /// The runtime that built an image decided this, and no later one can undo it.
     pub fn is_decided_by_the_build(self) -> bool {
@@ -122,11 +146,24 @@ impl Affects {
     fn includes(self, runtime: Option<&Runtime>) -> Option<bool> {
         let runtime = runtime?;
         let version = runtime.version.as_ref()?;
-        let Releases(first, end) = if runtime.is_apptainer { self.apptainer } else { self.singularity };
+        let Releases(first, end) = if runtime.is_apptainer {
+            self.apptainer
+        } else {
+            self.singularity
+        };
         let lowest: Release = std::array::from_fn(|index| version.part(index));
-        let highest: Release =
-            std::array::from_fn(|index| if index < version.parts() { version.part(index) } else { u32::MAX - 1 });
-        if highest < first || lowest >= end { Some(false) } else { (lowest >= first && highest < end).then_some(true) }
+        let highest: Release = std::array::from_fn(|index| {
+            if index < version.parts() {
+                version.part(index)
+            } else {
+                u32::MAX - 1
+            }
+        });
+        if highest < first || lowest >= end {
+            Some(false)
+        } else {
+            (lowest >= first && highest < end).then_some(true)
+        }
     }
 
     /// True only where the runtime is known to be free of the behaviour.
@@ -155,10 +192,18 @@ mod tests {
 
     #[test]
     fn an_unknown_version_is_never_spared() {
-        let spared = |text| Affects::KEEPS_INVALID_NAMES.spares(Some(&Runtime::parse(text).unwrap()));
+        let spared =
+            |text| Affects::KEEPS_INVALID_NAMES.spares(Some(&Runtime::parse(text).unwrap()));
         assert_eq!(
-            ["apptainer-1.3.5", "apptainer-1.3.4", "apptainer", "singularity-4.2", "singularity-4.3", "1.3"]
-                .map(spared),
+            [
+                "apptainer-1.3.5",
+                "apptainer-1.3.4",
+                "apptainer",
+                "singularity-4.2",
+                "singularity-4.3",
+                "1.3"
+            ]
+            .map(spared),
             [true, false, false, false, true, false]
         );
     }

@@ -49,7 +49,8 @@ impl Site {
 }
 
 pub fn parse_glibc(text: &str) -> Result<Version> {
-    match Version::parse(text.trim()).filter(|version| version.part(0) == 2 && version.parts() > 1) {
+    match Version::parse(text.trim()).filter(|version| version.part(0) == 2 && version.parts() > 1)
+    {
         Some(version) => Ok(version),
         None => bail!("`{text}` is not a glibc version such as 2.28"),
     }

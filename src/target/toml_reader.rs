@@ -16,7 +16,11 @@ pub struct Node<'a> {
 }
 
 fn line_at(text: &str, offset: usize) -> usize {
-    text.as_bytes()[..offset.min(text.len())].iter().filter(|&&byte| byte == b'\n').count() + 1
+    text.as_bytes()[..offset.min(text.len())]
+        .iter()
+        .filter(|&&byte| byte == b'\n')
+        .count()
+        + 1
 }
 
 pub fn parse(text: &str) -> Result<Spanned<DeValue<'_>>> {
@@ -32,12 +36,19 @@ pub fn parse(text: &str) -> Result<Spanned<DeValue<'_>>> {
         };
         Error::new(format!("line {line}: {}{hint}", error.message().trim()))
     })?;
-    Ok(Spanned::new(table.span(), DeValue::Table(table.into_inner())))
+    Ok(Spanned::new(
+        table.span(),
+        DeValue::Table(table.into_inner()),
+    ))
 }
 
 impl<'a> Node<'a> {
     pub fn root(text: &'a str, value: &'a Spanned<DeValue<'a>>) -> Self {
-        Self { text, key: "the profile", value }
+        Self {
+            text,
+            key: "the profile",
+            value,
+        }
     }
 
     pub fn complain(&self, message: impl Display) -> Error {
@@ -60,7 +71,10 @@ impl<'a> Node<'a> {
             if hint.is_empty() {
                 hint = format!("; it takes {}", known.join(", "));
             }
-            return Err(unknown.complain(format!("`{}` is not a key of {}{hint}", unknown.key, self.key)));
+            return Err(unknown.complain(format!(
+                "`{}` is not a key of {}{hint}",
+                unknown.key, self.key
+            )));
         }
         Ok(entries)
     }
@@ -69,19 +83,37 @@ impl<'a> Node<'a> {
         let DeValue::Table(table) = self.value.get_ref() else {
             return Err(self.complain(format!("{} must be a table", self.key)));
         };
-        Ok(table.iter().map(|(key, value)| Node { text: self.text, key: key.get_ref(), value }).collect())
+        Ok(table
+            .iter()
+            .map(|(key, value)| Node {
+                text: self.text,
+                key: key.get_ref(),
+                value,
+            })
+            .collect())
     }
 
     pub fn get(&self, key: &'a str) -> Option<Node<'a>> {
-        let DeValue::Table(table) = self.value.get_ref() else { return None };
-        table.iter().find(|(name, _)| name.get_ref() == key).map(|(_, value)| Node { text: self.text, key, value })
+        let DeValue::Table(table) = self.value.get_ref() else {
+            return None;
+        };
+        table
+            .iter()
+            .find(|(name, _)| name.get_ref() == key)
+            .map(|(_, value)| Node {
+                text: self.text,
+                key,
+                value,
+            })
     }
 
     /// Numbers and dates are taken as they were typed, so `glibc = 2.30` does not become 2.3.
     pub fn text(&self) -> Result<&'a str> {
         match self.value.get_ref() {
             DeValue::String(text) => Ok(text.trim()),
-            DeValue::Array(_) | DeValue::Table(_) => Err(self.complain(format!("{} must be a single value", self.key))),
+            DeValue::Array(_) | DeValue::Table(_) => {
+                Err(self.complain(format!("{} must be a single value", self.key)))
+            }
             _ => Ok(self.text.get(self.value.span()).unwrap_or_default()),
         }
     }
@@ -99,6 +131,9 @@ impl<'a> Node<'a> {
     }
 
     pub fn texts(&self) -> Result<Vec<String>> {
-        self.items().iter().map(|item| item.text().map(str::to_owned)).collect()
+        self.items()
+            .iter()
+            .map(|item| item.text().map(str::to_owned))
+            .collect()
     }
 }

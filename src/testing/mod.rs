@@ -53,7 +53,10 @@ pub struct Case {
 }
 
 pub fn merge(layers: &[Tar]) -> crate::common::error::Result<Rootfs> {
-    let case = Case { image: ImageBuilder::new(layers, json!({})), ..Case::new() };
+    let case = Case {
+        image: ImageBuilder::new(layers, json!({})),
+        ..Case::new()
+    };
     let job = case.job(None);
     Ok(job.read(job.open(&case.write(), true)?, None)?.rootfs)
 }
@@ -69,23 +72,38 @@ impl Case {
     }
 
     pub fn wheel(dist: Dist) -> Self {
-        Self { packing: Packing::Wheel(dist), ..Self::new() }
+        Self {
+            packing: Packing::Wheel(dist),
+            ..Self::new()
+        }
     }
 
     pub fn packed(self, pack: fn(&ImageBuilder) -> Vec<u8>) -> Self {
-        Self { packing: Packing::Archive(pack), ..self }
+        Self {
+            packing: Packing::Archive(pack),
+            ..self
+        }
     }
 
     pub fn sandbox(self) -> Self {
-        Self { packing: Packing::Sandbox, ..self }
+        Self {
+            packing: Packing::Sandbox,
+            ..self
+        }
     }
 
     pub fn env(self, entries: &[&str]) -> Self {
-        Self { image: self.image.with_env(entries), ..self }
+        Self {
+            image: self.image.with_env(entries),
+            ..self
+        }
     }
 
     pub fn config(self, key: &str, value: serde_json::Value) -> Self {
-        Self { image: self.image.with(key, value), ..self }
+        Self {
+            image: self.image.with(key, value),
+            ..self
+        }
     }
 
     pub fn architecture(mut self, name: &str) -> Self {
@@ -94,13 +112,18 @@ impl Case {
     }
 
     pub fn history(mut self, steps: &[&str]) -> Self {
-        self.image.config["history"] =
-            steps.iter().map(|step| json!({"created_by": step, "empty_layer": true})).collect();
+        self.image.config["history"] = steps
+            .iter()
+            .map(|step| json!({"created_by": step, "empty_layer": true}))
+            .collect();
         self
     }
 
     pub fn files(self, layer: Tar) -> Self {
-        Self { image: self.image.with_layer(layer), ..self }
+        Self {
+            image: self.image.with_layer(layer),
+            ..self
+        }
     }
 
     pub fn python(self) -> Self {
@@ -117,7 +140,10 @@ impl Case {
 
     /// The lines of a profile.
     pub fn site(self, profile: &str) -> Self {
-        Self { profile: Some(format!("format_version = 1\n{profile}")), ..self }
+        Self {
+            profile: Some(format!("format_version = 1\n{profile}")),
+            ..self
+        }
     }
 
     fn write(&self) -> PathBuf {
@@ -126,7 +152,10 @@ impl Case {
             Packing::Wheel(dist) => (dist.file_name(), dist.wheel()),
             Packing::Sandbox => {
                 let root = self.folder.path().join("sandbox");
-                self.image.layers.iter().for_each(|layer| tar::Archive::new(&layer[..]).unpack(&root).unwrap());
+                self.image
+                    .layers
+                    .iter()
+                    .for_each(|layer| tar::Archive::new(&layer[..]).unpack(&root).unwrap());
                 return root;
             }
         };
@@ -139,8 +168,12 @@ impl Case {
             std::fs::write(self.folder.path().join("site.toml"), profile).unwrap();
             self.folder.path().join("site.toml")
         });
-        Job::new(&Options { site, select: rule.iter().map(|rule| rule.id.into()).collect(), ..Options::default() })
-            .unwrap()
+        Job::new(&Options {
+            site,
+            select: rule.iter().map(|rule| rule.id.into()).collect(),
+            ..Options::default()
+        })
+        .unwrap()
     }
 
     pub fn findings(&self) -> Vec<Finding> {
@@ -162,7 +195,10 @@ impl Case {
         let texts: Vec<String> = found.iter().map(|finding| Self::text_of(finding)).collect();
         assert_eq!(found.len(), expected.len(), "{}", texts.concat());
         for ((finding, text), (severity, words)) in found.iter().zip(&texts).zip(expected) {
-            assert!(finding.severity == *severity && text.contains(words), "no {severity} with {words:?} in\n{text}");
+            assert!(
+                finding.severity == *severity && text.contains(words),
+                "no {severity} with {words:?} in\n{text}"
+            );
         }
         SEEN.with_borrow_mut(|seen| seen.extend(texts));
 
@@ -170,12 +206,17 @@ impl Case {
         let left = job.engine.run(&job.engine.context(&fixed, None), "");
         for finding in found.iter().filter(|finding| finding.fix.is_some()) {
             assert!(
-                left.iter().all(|(other, _)| other.message != finding.message),
+                left.iter()
+                    .all(|(other, _)| other.message != finding.message),
                 "the repair leaves {:?}",
                 finding.message
             );
         }
-        assert_eq!(self.repair(&mut fixed, rule, true), [], "a second repair changes more");
+        assert_eq!(
+            self.repair(&mut fixed, rule, true),
+            [],
+            "a second repair changes more"
+        );
         found
     }
 
@@ -186,9 +227,11 @@ impl Case {
             match value {
                 Value::Null => {}
                 Value::String(words) => text += &format!("{field}: {words}\n"),
-                Value::Array(lines) => {
-                    text.extend(lines.iter().map(|line| format!("{field}: {}\n", line.as_str().unwrap())))
-                }
+                Value::Array(lines) => text.extend(
+                    lines
+                        .iter()
+                        .map(|line| format!("{field}: {}\n", line.as_str().unwrap())),
+                ),
                 other => text += &format!("{field}: {other}\n"),
             }
         }
@@ -197,7 +240,12 @@ impl Case {
 
     #[track_caller]
     pub fn spares(&self, rule: &Rule) {
-        assert_eq!(check(&self.job(Some(rule)), &self.write()).unwrap().findings, []);
+        assert_eq!(
+            check(&self.job(Some(rule)), &self.write())
+                .unwrap()
+                .findings,
+            []
+        );
     }
 
     /// With the rule's repairs made, opt-in ones included.
@@ -211,7 +259,9 @@ impl Case {
 
     fn repaired(&self, rule: &Rule, unsafe_fixes: bool) -> Image {
         let job = self.job(Some(rule));
-        let mut image = job.read(job.open(&self.write(), true).unwrap(), None).unwrap();
+        let mut image = job
+            .read(job.open(&self.write(), true).unwrap(), None)
+            .unwrap();
         self.repair(&mut image, rule, unsafe_fixes);
         image
     }
@@ -219,6 +269,9 @@ impl Case {
     fn repair(&self, image: &mut Image, rule: &Rule, unsafe_fixes: bool) -> Vec<crate::Change> {
         let mut job = self.job(Some(rule));
         job.engine.repairs.unsafe_fixes = unsafe_fixes;
-        crate::repair::plan::repair(image, |image| job.engine.offers(&job.engine.context(image, None), "")).unwrap()
+        crate::repair::plan::repair(image, |image| {
+            job.engine.offers(&job.engine.context(image, None), "")
+        })
+        .unwrap()
     }
 }

@@ -13,12 +13,26 @@ type Axis = (&'static str, usize, fn(usize) -> Image);
 pub const AXES: [Axis; 9] = [
     ("Packages that require one another", 1000, packages),
     ("Environments of ten packages", 200, environments),
-    ("Modules, and the libraries that each loads", 500, |size| modules(size, true)),
-    ("The same, with the libraries missing", 500, |size| modules(size, false)),
-    ("Env entries", 400, |size| env(size, |number| format!("NAME_{number}=/opt/{number}/$x"))),
-    ("Invalid names", 400, |size| env(size, |number| format!("name.{number}=1"))),
-    ("Secrets in Env", 400, |size| env(size, |number| format!("A{number}_PASSWORD=Zq8xT3vL{number}"))),
-    ("Build steps with a login each", 1000, |size| history(size, 1)),
+    ("Modules, and the libraries that each loads", 500, |size| {
+        modules(size, true)
+    }),
+    ("The same, with the libraries missing", 500, |size| {
+        modules(size, false)
+    }),
+    ("Env entries", 400, |size| {
+        env(size, |number| format!("NAME_{number}=/opt/{number}/$x"))
+    }),
+    ("Invalid names", 400, |size| {
+        env(size, |number| format!("name.{number}=1"))
+    }),
+    ("Secrets in Env", 400, |size| {
+        env(size, |number| {
+            format!("A{number}_PASSWORD=Zq8xT3vL{number}")
+        })
+    }),
+    ("Build steps with a login each", 1000, |size| {
+        history(size, 1)
+    }),
     ("Logins in one build step", 1000, |size| history(1, size)),
 ];
 
@@ -26,8 +40,14 @@ fn package(number: usize, of: usize) -> Dist {
     Dist::new(&format!("p{number}"), "1.0")
         .requires(&format!("p{}>=1", (number + 1) % of))
         .requires(&format!("absent{number}"))
-        .text(&format!("p{number}/__init__.py"), format!("import p{}\n", (number + 1) % of))
-        .binary(&format!("p{number}/core.so"), &ElfFile::module().needs("libm.so.6"))
+        .text(
+            &format!("p{number}/__init__.py"),
+            format!("import p{}\n", (number + 1) % of),
+        )
+        .binary(
+            &format!("p{number}/core.so"),
+            &ElfFile::module().needs("libm.so.6"),
+        )
 }
 
 fn with_python(files: Tar) -> Image {
@@ -35,7 +55,9 @@ fn with_python(files: Tar) -> Image {
 }
 
 fn packages(size: usize) -> Image {
-    with_python((0..size).fold(Tar::new(), |files, number| files.then(package(number, size).installed())))
+    with_python((0..size).fold(Tar::new(), |files, number| {
+        files.then(package(number, size).installed())
+    }))
 }
 
 fn environments(size: usize) -> Image {
@@ -46,7 +68,9 @@ fn environments(size: usize) -> Image {
             .symlink(&format!("{prefix}/bin/python3"), "/usr/bin/python3")
             .file(&format!("{prefix}/pyvenv.cfg"), "");
         for index in 0..10 {
-            files = files.then(package(index, 10).installed_in(&format!("{prefix}/lib/python3.11/site-packages")));
+            files = files.then(
+                package(index, 10).installed_in(&format!("{prefix}/lib/python3.11/site-packages")),
+            );
         }
     }
     with_python(files)
@@ -59,9 +83,15 @@ fn modules(size: usize, has_libraries: bool) -> Image {
         let name = format!("libpart{number}.so");
         hub = hub.needs(&name);
         if has_libraries {
-            files = files.file(&format!("lib64/{name}"), ElfFile::library(&name).needs("libm.so.6").bytes());
+            files = files.file(
+                &format!("lib64/{name}"),
+                ElfFile::library(&name).needs("libm.so.6").bytes(),
+            );
         }
-        files = files.file(&format!("{SITE}/big/m{number}.so"), ElfFile::module().needs("libhub.so").bytes());
+        files = files.file(
+            &format!("{SITE}/big/m{number}.so"),
+            ElfFile::module().needs("libhub.so").bytes(),
+        );
     }
     with_python(files.file("lib64/libhub.so", hub.bytes()))
 }
@@ -70,14 +100,18 @@ fn modules(size: usize, has_libraries: bool) -> Image {
 fn env(size: usize, entry: fn(usize) -> String) -> Image {
     let entries: Vec<String> = (0..size).map(entry).collect();
     let mut image = quiet_image().with_env(&entries.iter().map(String::as_str).collect::<Vec<_>>());
-    image.config["history"] =
-        entries.iter().map(|entry| json!({"created_by": format!("ENV {entry}"), "empty_layer": true})).collect();
+    image.config["history"] = entries
+        .iter()
+        .map(|entry| json!({"created_by": format!("ENV {entry}"), "empty_layer": true}))
+        .collect();
     image
 }
 
 fn history(steps: usize, logins_each: usize) -> Image {
     let step = |step| {
-        let logins: String = (0..logins_each).map(|login| format!(" https://me:Zq8xT{step}v{login}L@host/x")).collect();
+        let logins: String = (0..logins_each)
+            .map(|login| format!(" https://me:Zq8xT{step}v{login}L@host/x"))
+            .collect();
         json!({"created_by": format!("RUN fetch{logins}"), "empty_layer": true})
     };
     let mut image = quiet_image();

@@ -20,27 +20,46 @@ const CUDA: &str = "nvidia-cuda-nvrtc-cu12==12.1.105 nvidia-cuda-runtime-cu12==1
 
 pub fn all() -> [(String, PathBuf); 3] {
     let images = [
-        ("PyTorch, CUDA and a 4.1 GiB file", "large.oci", large as fn(&mut Layout)),
+        (
+            "PyTorch, CUDA and a 4.1 GiB file",
+            "large.oci",
+            large as fn(&mut Layout),
+        ),
         ("A million files", "million.oci", million),
         ("127 layers", "layers.oci", layered),
     ];
     images.map(|(title, name, fill)| {
         let folder = cached(name, |folder| {
-            let mut layout = Layout { folder: folder.into(), layers: Vec::new(), diff_ids: Vec::new(), bytes: 0 };
+            let mut layout = Layout {
+                folder: folder.into(),
+                layers: Vec::new(),
+                diff_ids: Vec::new(),
+                bytes: 0,
+            };
             std::fs::create_dir_all(folder.join("blobs/sha256")).unwrap();
             layout.add_file(&peer("debian12.tar"));
             fill(&mut layout);
             layout.finish();
         });
-        (format!("{title} ({})", std::fs::read_to_string(folder.join("size")).unwrap()), folder)
+        (
+            format!(
+                "{title} ({})",
+                std::fs::read_to_string(folder.join("size")).unwrap()
+            ),
+            folder,
+        )
     })
 }
 
 fn large(layout: &mut Layout) {
     let (work, jax) = (Workspace::new(), wheel_layer(JAX, DIST_PACKAGES));
-    [jax.clone(), wheel_layer(CUDA, DIST_PACKAGES), wheel_layer(TORCH, DIST_PACKAGES)]
-        .iter()
-        .for_each(|layer| layout.add_file(layer));
+    [
+        jax.clone(),
+        wheel_layer(CUDA, DIST_PACKAGES),
+        wheel_layer(TORCH, DIST_PACKAGES),
+    ]
+    .iter()
+    .for_each(|layer| layout.add_file(layer));
     // Half of it does not compress, like a model's weights.
     let noise = "openssl enc -aes-128-ctr -K 00 -iv 00 </dev/zero 2>/dev/null | head -c 2100M";
     work.shell(&format!(
@@ -58,7 +77,10 @@ fn million(layout: &mut Layout) {
         let path = |file| format!("data/training-set/shard-{folder:04}/sample-{file:04}.json");
         let tar = (0..1000)
             .fold(Tar::new(), |files, file| {
-                files.file(&path(file), format!("{{\"id\": {}}}\n", folder * 1000 + file).repeat(8))
+                files.file(
+                    &path(file),
+                    format!("{{\"id\": {}}}\n", folder * 1000 + file).repeat(8),
+                )
             })
             .bytes();
         out.write_all(&tar[..tar.len() - 1024]).unwrap();
@@ -75,7 +97,11 @@ fn layered(layout: &mut Layout) {
             .file(&format!("opt/part-{number}"), slice)
             .file("opt/latest", &slice[..200_000])
             .file(&format!("opt/temp-{number}"), &slice[..1000]);
-        layout.add(&files.file(&format!("opt/.wh.temp-{}", number.wrapping_sub(1)), "").bytes()[..]);
+        layout.add(
+            &files
+                .file(&format!("opt/.wh.temp-{}", number.wrapping_sub(1)), "")
+                .bytes()[..],
+        );
     }
 }
 
@@ -93,8 +119,13 @@ impl Layout {
 
     /// In gzip members of 16 MiB, so that no layer has to fit in memory.
     fn add(&mut self, mut tar: impl Read) {
-        let (partial, mut plain, mut stored, mut size) = (self.folder.join("partial"), Sha256::new(), Sha256::new(), 0);
-        let (mut out, mut piece, mut member) = (File::create(&partial).unwrap(), Vec::new(), vec![0; 17 << 20]);
+        let (partial, mut plain, mut stored, mut size) =
+            (self.folder.join("partial"), Sha256::new(), Sha256::new(), 0);
+        let (mut out, mut piece, mut member) = (
+            File::create(&partial).unwrap(),
+            Vec::new(),
+            vec![0; 17 << 20],
+        );
         let mut compressor = libdeflater::Compressor::new(libdeflater::CompressionLvl::default());
         while tar.by_ref().take(16 << 20).read_to_end(&mut piece).unwrap() > 0 {
             let length = compressor.gzip_compress(&piece, &mut member).unwrap();
@@ -113,10 +144,21 @@ impl Layout {
     fn finish(self) {
         let mut blobs = Blobs::default();
         let config = json!({"architecture": "amd64", "os": "linux", "config": {"Cmd": ["python3"]}, "rootfs": {"type": "layers", "diff_ids": self.diff_ids}});
-        let config = blobs.add("application/vnd.oci.image.config.v1+json", config.to_string());
-        let manifest =
-            blobs.add(MANIFEST_TYPE, json!({"schemaVersion": 2, "config": config, "layers": self.layers}).to_string());
-        tar::Archive::new(&blobs.layout(&[manifest]).bytes()[..]).unpack(&self.folder).unwrap();
-        std::fs::write(self.folder.join("size"), format!("{:.1} GB", self.bytes as f64 / 1e9)).unwrap();
+        let config = blobs.add(
+            "application/vnd.oci.image.config.v1+json",
+            config.to_string(),
+        );
+        let manifest = blobs.add(
+            MANIFEST_TYPE,
+            json!({"schemaVersion": 2, "config": config, "layers": self.layers}).to_string(),
+        );
+        tar::Archive::new(&blobs.layout(&[manifest]).bytes()[..])
+            .unpack(&self.folder)
+            .unwrap();
+        std::fs::write(
+            self.folder.join("size"),
+            format!("{:.1} GB", self.bytes as f64 / 1e9),
+        )
+        .unwrap();
     }
 }

@@ -25,10 +25,20 @@ fn measure(work: &Workspace, command: &str, runs: usize) -> Figures {
     let once = |_| {
         work.shell("rm -f out.sif; sync").exits(0);
         // sifready exits 1 for findings, which a benchmark image may have.
-        let finished = work.shell(&format!("/usr/bin/time -q -o figures -f '%e %U %S %M' {command} >/dev/null"));
+        let finished = work.shell(&format!(
+            "/usr/bin/time -q -o figures -f '%e %U %S %M' {command} >/dev/null"
+        ));
         assert!(matches!(finished.status, Some(0 | 1)), "{finished:?}");
-        let numbers: Vec<f64> = work.text("figures").split_whitespace().map(|number| number.parse().unwrap()).collect();
-        Figures { wall: numbers[0], cpu: numbers[1] + numbers[2], peak_mib: numbers[3] / 1024.0 }
+        let numbers: Vec<f64> = work
+            .text("figures")
+            .split_whitespace()
+            .map(|number| number.parse().unwrap())
+            .collect();
+        Figures {
+            wall: numbers[0],
+            cpu: numbers[1] + numbers[2],
+            peak_mib: numbers[3] / 1024.0,
+        }
     };
     let mut all: Vec<Figures> = (0..runs).map(once).collect();
     all.sort_by(|a, b| a.wall.total_cmp(&b.wall));
@@ -36,8 +46,17 @@ fn measure(work: &Workspace, command: &str, runs: usize) -> Figures {
 }
 
 fn row(work: &Workspace, title: &str, command: &str, runs: usize) {
-    let Figures { wall, cpu, peak_mib } = measure(work, command, runs);
-    let size = work.path("out.sif").metadata().map_or(String::new(), |file| format!("{:.1}", file.len() as f64 / 1e6));
+    let Figures {
+        wall,
+        cpu,
+        peak_mib,
+    } = measure(work, command, runs);
+    let size = work
+        .path("out.sif")
+        .metadata()
+        .map_or(String::new(), |file| {
+            format!("{:.1}", file.len() as f64 / 1e6)
+        });
     println!("| {title} | {wall:.2} | {cpu:.1} | {peak_mib:.0} | {size} |");
 }
 
@@ -46,23 +65,55 @@ fn heading(first_column: &str) {
 }
 
 fn sifready(arguments: &str, image: &Path) -> String {
-    format!("{}/target/release/sifready {arguments} {}", env!("CARGO_MANIFEST_DIR"), image.display())
+    format!(
+        "{}/target/release/sifready {arguments} {}",
+        env!("CARGO_MANIFEST_DIR"),
+        image.display()
+    )
 }
 
 fn peers() {
     let (work, image) = (Workspace::new(), jax_image());
-    let blobs = image.join("blobs/sha256").read_dir().unwrap().map(|entry| entry.unwrap().path());
-    let layers: Vec<PathBuf> = blobs.filter(|blob| blob.metadata().unwrap().len() > 1 << 20).collect();
+    let blobs = image
+        .join("blobs/sha256")
+        .read_dir()
+        .unwrap()
+        .map(|entry| entry.unwrap().path());
+    let layers: Vec<PathBuf> = blobs
+        .filter(|blob| blob.metadata().unwrap().len() > 1 << 20)
+        .collect();
     heading("Command");
     row(
         &work,
         "`gzip -t` on the layers",
-        &format!("gzip -t {}", layers.iter().map(|layer| layer.display().to_string()).collect::<Vec<_>>().join(" ")),
+        &format!(
+            "gzip -t {}",
+            layers
+                .iter()
+                .map(|layer| layer.display().to_string())
+                .collect::<Vec<_>>()
+                .join(" ")
+        ),
         3,
     );
-    row(&work, "`sifready check`", &sifready("check --site adastra", &image), 3);
-    row(&work, "`sifready fix` to a SIF", &sifready("fix --site adastra -o out.sif", &image), 3);
-    row(&work, "the same with zstd", &sifready("fix --compression zstd -o out.sif", &image), 3);
+    row(
+        &work,
+        "`sifready check`",
+        &sifready("check --site adastra", &image),
+        3,
+    );
+    row(
+        &work,
+        "`sifready fix` to a SIF",
+        &sifready("fix --site adastra -o out.sif", &image),
+        3,
+    );
+    row(
+        &work,
+        "the same with zstd",
+        &sifready("fix --compression zstd -o out.sif", &image),
+        3,
+    );
     let tunings = [
         ("`apptainer build` 1.4.5", ""),
         ("tuned to gzip 6", "-Xcompression-level 6"),
@@ -70,13 +121,22 @@ fn peers() {
     ];
     for (title, tuning) in tunings {
         let work = Workspace::new();
-        let flag = if tuning.is_empty() { String::new() } else { format!("--mksquashfs-args '{tuning}'") };
+        let flag = if tuning.is_empty() {
+            String::new()
+        } else {
+            format!("--mksquashfs-args '{tuning}'")
+        };
         row(
             &work,
             title,
             &format!(
                 "{} build {flag} out.sif oci:{}",
-                Runtime { name: NEW, work: &work }.words(&[]).join(" "),
+                Runtime {
+                    name: NEW,
+                    work: &work
+                }
+                .words(&[])
+                .join(" "),
                 image.display()
             ),
             1,
@@ -91,9 +151,13 @@ fn floor(layers: &[PathBuf]) {
     let mut bytes = 0;
     for layer in layers {
         let (stored, mut plain) = (std::fs::read(layer).unwrap(), Vec::new());
-        flate2::bufread::MultiGzDecoder::new(&stored[..]).read_to_end(&mut plain).unwrap();
-        let (mut compressor, mut out) =
-            (libdeflater::Compressor::new(libdeflater::CompressionLvl::new(5).unwrap()), vec![0; 1 << 18]);
+        flate2::bufread::MultiGzDecoder::new(&stored[..])
+            .read_to_end(&mut plain)
+            .unwrap();
+        let (mut compressor, mut out) = (
+            libdeflater::Compressor::new(libdeflater::CompressionLvl::new(5).unwrap()),
+            vec![0; 1 << 18],
+        );
         let mut time = |step: usize, work: &mut dyn FnMut()| {
             let began = Instant::now();
             work();
@@ -101,13 +165,18 @@ fn floor(layers: &[PathBuf]) {
         };
         let mut decoder = flate2::bufread::MultiGzDecoder::new(&stored[..]);
         time(0, &mut || while decoder.read(&mut out).unwrap() > 0 {});
-        time(1, &mut || _ = std::hint::black_box([sha256(&stored), sha256(&plain)]));
+        time(1, &mut || {
+            _ = std::hint::black_box([sha256(&stored), sha256(&plain)])
+        });
         time(2, &mut || {
-            plain.chunks(128 << 10).for_each(|block| _ = compressor.zlib_compress(block, &mut out).unwrap())
+            plain
+                .chunks(128 << 10)
+                .for_each(|block| _ = compressor.zlib_compress(block, &mut out).unwrap())
         });
         bytes += plain.len();
     }
-    let ([inflate, hash, deflate], cores) = (seconds, std::thread::available_parallelism().unwrap().get());
+    let ([inflate, hash, deflate], cores) =
+        (seconds, std::thread::available_parallelism().unwrap().get());
     let floor = seconds.iter().sum::<f64>() / cores as f64;
     println!(
         "\n{} MB: inflate {inflate:.1} s, SHA-256 {hash:.1} s, deflate {deflate:.1} s; {floor:.2} s on {cores} cores",
@@ -119,30 +188,50 @@ fn scale() {
     heading("Image and command");
     for (title, image) in images::all() {
         let work = Workspace::new();
-        row(&work, &format!("{title}: `check`"), &sifready("check --site leonardo", &image), 1);
-        row(&work, &format!("{title}: `fix`"), &sifready("fix --site leonardo -o out.sif", &image), 1);
+        row(
+            &work,
+            &format!("{title}: `check`"),
+            &sifready("check --site leonardo", &image),
+            1,
+        );
+        row(
+            &work,
+            &format!("{title}: `fix`"),
+            &sifready("fix --site leonardo -o out.sif", &image),
+            1,
+        );
     }
 }
 
 /// The least CPU time of five runs. The shell's `times` has a finer grain than GNU `time`.
 fn least_cpu(work: &Workspace, command: &str) -> f64 {
     let once = |_| {
-        let timed =
-            work.shell(&format!("bash -c 'TIMEFORMAT=\"%3U %3S\"; time {command} >/dev/null || [ $? = 1 ]'")).exits(0);
-        timed.stderr.split_whitespace().map(|seconds| seconds.parse::<f64>().unwrap()).sum()
+        let timed = work
+            .shell(&format!(
+                "bash -c 'TIMEFORMAT=\"%3U %3S\"; time {command} >/dev/null || [ $? = 1 ]'"
+            ))
+            .exits(0);
+        timed
+            .stderr
+            .split_whitespace()
+            .map(|seconds| seconds.parse::<f64>().unwrap())
+            .sum()
     };
     (0..5).map(once).fold(f64::MAX, f64::min)
 }
 
 fn growth() {
-    println!("\n| Axis | Sizes | `check` CPU s | Ratio | `fix` CPU s | Ratio |\n|---|---|---|---|---|---|");
+    println!(
+        "\n| Axis | Sizes | `check` CPU s | Ratio | `fix` CPU s | Ratio |\n|---|---|---|---|---|---|"
+    );
     for (title, size, image) in growth::AXES {
         let work = Workspace::new();
-        work.write("small.tar", image(size).docker_archive()).write("large.tar", image(10 * size).docker_archive());
+        work.write("small.tar", image(size).docker_archive())
+            .write("large.tar", image(10 * size).docker_archive());
         print!("| {title} | {size}, {} |", 10 * size);
         for job in ["check --site lumi", "fix --site lumi --force -o out.sif"] {
-            let [small, large] =
-                ["small.tar", "large.tar"].map(|name| least_cpu(&work, &sifready(job, Path::new(name))));
+            let [small, large] = ["small.tar", "large.tar"]
+                .map(|name| least_cpu(&work, &sifready(job, Path::new(name))));
             print!(" {small:.2}, {large:.2} | {:.1} |", large / small);
         }
         println!();
@@ -151,8 +240,12 @@ fn growth() {
 
 fn main() {
     let chosen: Vec<String> = std::env::args().skip(1).collect();
-    let sections: [(&str, fn()); 4] =
-        [("images", || drop(images::all())), ("peers", peers), ("scale", scale), ("growth", growth)];
+    let sections: [(&str, fn()); 4] = [
+        ("images", || drop(images::all())),
+        ("peers", peers),
+        ("scale", scale),
+        ("growth", growth),
+    ];
     sections
         .iter()
         .filter(|(name, _)| chosen.is_empty() || chosen.iter().any(|word| word == name))

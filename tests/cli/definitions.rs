@@ -12,7 +12,9 @@ fn workspace() -> Workspace {
     let work = Workspace::new();
     work.write(
         "in.tar",
-        quiet_image().with_env(&["a.b=1", "V=one\n%post\nBootstrap: x\n{{ y }}\nEND_SIFREADY"]).docker_archive(),
+        quiet_image()
+            .with_env(&["a.b=1", "V=one\n%post\nBootstrap: x\n{{ y }}\nEND_SIFREADY"])
+            .docker_archive(),
     );
     work
 }
@@ -20,12 +22,22 @@ fn workspace() -> Workspace {
 #[test]
 fn a_new_file_builds_from_the_input_and_holds_values_as_text() {
     let work = workspace();
-    work.run("fix docker-archive:in.tar -o out.def").exits(0).prints("still lists `a.b`");
+    work.run("fix docker-archive:in.tar -o out.def")
+        .exits(0)
+        .prints("still lists `a.b`");
     let text = work.text("out.def");
-    let starting = |start: &str| text.lines().filter(|line| line.starts_with(start)).collect::<Vec<_>>();
+    let starting = |start: &str| {
+        text.lines()
+            .filter(|line| line.starts_with(start))
+            .collect::<Vec<_>>()
+    };
     assert_eq!(
         (starting("%"), starting("Bootstrap"), starting("From")),
-        (vec!["%setup"], vec!["Bootstrap: docker-archive"], vec!["From: in.tar"])
+        (
+            vec!["%setup"],
+            vec!["Bootstrap: docker-archive"],
+            vec!["From: in.tar"]
+        )
     );
     assert!(!text.contains("{{") && text.contains("run the build in the folder"));
     assert!(work.faults("out.def").is_empty());
@@ -34,12 +46,21 @@ fn a_new_file_builds_from_the_input_and_holds_values_as_text() {
 #[test]
 fn an_input_that_no_runtime_builds_from_gets_a_clean_copy() {
     let work = workspace();
-    work.write("in.tar.gz", gzip(&work.read("in.tar"))).write("a:b.tar", work.read("in.tar"));
-    work.write("dangling.tar", quiet_image().with_layer(Tar::new().symlink("etc/hosts", "gone")).docker_archive());
+    work.write("in.tar.gz", gzip(&work.read("in.tar")))
+        .write("a:b.tar", work.read("in.tar"));
+    work.write(
+        "dangling.tar",
+        quiet_image()
+            .with_layer(Tar::new().symlink("etc/hosts", "gone"))
+            .docker_archive(),
+    );
     for input in ["in.tar.gz", "a:b.tar", "dangling.tar"] {
-        work.run(&format!("fix {input} -o out.def --force")).exits(0).prints("out.clean.tar");
+        work.run(&format!("fix {input} -o out.def --force"))
+            .exits(0)
+            .prints("out.clean.tar");
         assert!(
-            work.text("out.def").contains("\nFrom: out.clean.tar\n") && work.faults("out.def").is_empty(),
+            work.text("out.def").contains("\nFrom: out.clean.tar\n")
+                && work.faults("out.def").is_empty(),
             "{input}"
         );
     }
@@ -47,13 +68,31 @@ fn an_input_that_no_runtime_builds_from_gets_a_clean_copy() {
 
 #[test]
 fn repairs_that_a_section_cannot_hold_go_into_the_clean_copy() {
-    let (work, through_whiteout_name) =
-        (workspace(), Tar::new().symlink("l", ".wh..wh.plnk/x").file("l/f", "x").mode(0));
-    work.write("odd.tar", quiet_image().with_layer(through_whiteout_name).docker_archive())
-        .run("fix odd.tar -o odd.def")
-        .prints("odd.clean.tar");
-    work.write("in.tar", quiet_image().with_env(&["a.b=1", &format!("LONG={}", "x".repeat(70_000))]).docker_archive());
-    work.write("my.def", OWN).run("fix my.def -o once.def").exits(0).prints("once.clean.tar");
+    let (work, through_whiteout_name) = (
+        workspace(),
+        Tar::new()
+            .symlink("l", ".wh..wh.plnk/x")
+            .file("l/f", "x")
+            .mode(0),
+    );
+    work.write(
+        "odd.tar",
+        quiet_image()
+            .with_layer(through_whiteout_name)
+            .docker_archive(),
+    )
+    .run("fix odd.tar -o odd.def")
+    .prints("odd.clean.tar");
+    work.write(
+        "in.tar",
+        quiet_image()
+            .with_env(&["a.b=1", &format!("LONG={}", "x".repeat(70_000))])
+            .docker_archive(),
+    );
+    work.write("my.def", OWN)
+        .run("fix my.def -o once.def")
+        .exits(0)
+        .prints("once.clean.tar");
     work.run("fix once.def -o twice.def").exits(0);
     assert_eq!(work.text("once.def"), work.text("twice.def"));
     work.unpack("box", &quiet_image().layers[0]).write(
@@ -66,12 +105,21 @@ fn repairs_that_a_section_cannot_hold_go_into_the_clean_copy() {
 #[test]
 fn a_users_file_keeps_its_lines_and_settles() {
     let work = workspace();
-    assert_eq!(work.write("my.def", OWN).faults("my.def"), ["env-invalid-name", "env-value-damaged"]);
-    work.run("fix my.def -o once.def --set-env EXTRA=1").exits(0);
+    assert_eq!(
+        work.write("my.def", OWN).faults("my.def"),
+        ["env-invalid-name", "env-value-damaged"]
+    );
+    work.run("fix my.def -o once.def --set-env EXTRA=1")
+        .exits(0);
     let once = work.text("once.def");
-    let (start, end) = (once.find("%setup").unwrap(), once.find("# Install").unwrap());
+    let (start, end) = (
+        once.find("%setup").unwrap(),
+        once.find("# Install").unwrap(),
+    );
     assert_eq!([&once[..start], &once[end..]].concat(), OWN);
-    work.run("fix once.def -o twice.def").exits(0).prints("(0 changes)");
+    work.run("fix once.def -o twice.def")
+        .exits(0)
+        .prints("(0 changes)");
     assert_eq!(work.text("twice.def"), once);
 }
 
@@ -94,23 +142,36 @@ fn file_repairs_settle_too() {
             .with("Cmd", json!(["/root/it's/run"]))
             .docker_archive(),
     );
-    work.run("fix in.tar -o once.def --unsafe-fixes --fail-on warning").exits(0);
-    work.run("fix once.def -o twice.def --fail-on warning").exits(0).prints("(0 changes)");
+    work.run("fix in.tar -o once.def --unsafe-fixes --fail-on warning")
+        .exits(0);
+    work.run("fix once.def -o twice.def --fail-on warning")
+        .exits(0)
+        .prints("(0 changes)");
     assert_eq!(work.text("twice.def"), work.text("once.def"));
 }
 
 #[test]
 fn a_file_saved_on_windows_gives_the_same_result() {
     let work = workspace();
-    work.write("my.def", OWN).run("fix my.def -o clean.def").exits(0);
-    work.write("win.def", format!("\u{feff}{}", OWN.replace('\n', "\r\n"))).run("fix win.def -o saved.def").exits(0);
+    work.write("my.def", OWN)
+        .run("fix my.def -o clean.def")
+        .exits(0);
+    work.write("win.def", format!("\u{feff}{}", OWN.replace('\n', "\r\n")))
+        .run("fix win.def -o saved.def")
+        .exits(0);
     assert_eq!(work.text("saved.def"), work.text("clean.def"));
 }
 
 #[test]
 fn what_cannot_be_done_is_named() {
     let work = workspace();
-    work.write("my.def", OWN).run("fix my.def -o out.sif").refuses("fixed into a .def");
-    work.write("loop.def", "Bootstrap: localimage\nFrom: loop.def\n").run("check loop.def").refuses("from another one");
-    work.write("gone.def", OWN.replace("in.tar", "gone.tar")).run("check gone.def").refuses("gone.tar");
+    work.write("my.def", OWN)
+        .run("fix my.def -o out.sif")
+        .refuses("fixed into a .def");
+    work.write("loop.def", "Bootstrap: localimage\nFrom: loop.def\n")
+        .run("check loop.def")
+        .refuses("from another one");
+    work.write("gone.def", OWN.replace("in.tar", "gone.tar"))
+        .run("check gone.def")
+        .refuses("gone.tar");
 }

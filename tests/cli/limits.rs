@@ -21,18 +21,42 @@ fn with_layer(layer: Tar) -> Finished {
 
 #[test]
 fn documents() {
-    capped_check(Tar::new().file("index.json", vec![b' '; (16 << 20) + 1]).bytes()).refuses("limit of 16 MiB");
     capped_check(
-        Tar::new().file("index.json", format!("{{\"manifests\": [{{\"platform\": {}", "[".repeat(100_000))).bytes(),
+        Tar::new()
+            .file("index.json", vec![b' '; (16 << 20) + 1])
+            .bytes(),
+    )
+    .refuses("limit of 16 MiB");
+    capped_check(
+        Tar::new()
+            .file(
+                "index.json",
+                format!("{{\"manifests\": [{{\"platform\": {}", "[".repeat(100_000)),
+            )
+            .bytes(),
     )
     .refuses("JSON is not valid");
-    capped_check(quiet_image().with("Env", json!(vec!["A=1"; 4097])).docker_archive()).refuses("limit of 4096");
-    let exports: String = (0..4097).map(|number| format!("export A{number}=1\n")).collect();
-    with_layer(Tar::new().file(".singularity.d/env/11-sifready-exact.sh", exports)).refuses("limit of 4096");
+    capped_check(
+        quiet_image()
+            .with("Env", json!(vec!["A=1"; 4097]))
+            .docker_archive(),
+    )
+    .refuses("limit of 4096");
+    let exports: String = (0..4097)
+        .map(|number| format!("export A{number}=1\n"))
+        .collect();
+    with_layer(Tar::new().file(".singularity.d/env/11-sifready-exact.sh", exports))
+        .refuses("limit of 4096");
     let repeated = json!(vec![json!({"Config": "c"}); 70]).to_string();
-    capped_check(Tar::new().file("c", format!("{{}}{}", " ".repeat(1 << 20))).file("manifest.json", repeated).bytes())
-        .refuses("limit of 64 MiB");
-    capped_check(Image::new(&vec![Tar::new(); 1025], json!({})).oci_archive(gzip)).refuses("limit of 1024");
+    capped_check(
+        Tar::new()
+            .file("c", format!("{{}}{}", " ".repeat(1 << 20)))
+            .file("manifest.json", repeated)
+            .bytes(),
+    )
+    .refuses("limit of 64 MiB");
+    capped_check(Image::new(&vec![Tar::new(); 1025], json!({})).oci_archive(gzip))
+        .refuses("limit of 1024");
 }
 
 #[test]
@@ -50,33 +74,53 @@ fn indexes() {
 
 #[test]
 fn paths_and_links() {
-    with_layer(Tar::new().file(&["d"; 256].join("/"), "").file(&"n".repeat(255), "")).exits(0);
+    with_layer(
+        Tar::new()
+            .file(&["d"; 256].join("/"), "")
+            .file(&"n".repeat(255), ""),
+    )
+    .exits(0);
     with_layer(Tar::new().file(&["d"; 257].join("/"), "")).refuses("limit of 256");
     with_layer(Tar::new().file(&"n".repeat(256), "")).refuses("limit of 255");
     with_layer(Tar::new().symlink("l", &"n".repeat(256)).file("l/f", "")).refuses("limit of 255");
     with_layer(Tar::new().file(&vec!["n".repeat(200); 21].join("/"), "")).refuses("limit of 4096");
     let chain = |links: usize| {
         (0..links)
-            .fold(Tar::new(), |files, link| files.symlink(&link.to_string(), &(link + 1).to_string()))
+            .fold(Tar::new(), |files, link| {
+                files.symlink(&link.to_string(), &(link + 1).to_string())
+            })
             .file("0/x", "")
     };
     with_layer(chain(40)).exits(0);
     with_layer(chain(41)).refuses("limit of 40 links");
-    with_layer(Tar::new().symlink("deep", &["d"; 200].join("/")).file(&format!("deep/{}", ["e"; 200].join("/")), ""))
-        .refuses("limit of 256");
+    with_layer(
+        Tar::new()
+            .symlink("deep", &["d"; 200].join("/"))
+            .file(&format!("deep/{}", ["e"; 200].join("/")), ""),
+    )
+    .refuses("limit of 256");
 }
 
 #[test]
 fn sizes() {
     let mut image = quiet_image();
-    image.layers.push(header(EntryType::Regular, b"huge", 300 << 30, |_| {}).into());
+    image
+        .layers
+        .push(header(EntryType::Regular, b"huge", 300 << 30, |_| {}).into());
     capped_check(image.docker_archive()).refuses("limit of 256 GiB");
     let sparse = [("size", (250u64 << 30).to_string()), ("map", "0,0".into())]
         .map(|(key, value)| pax_record(&format!("GNU.sparse.{key}"), value.as_bytes()))
         .concat();
-    with_layer((0..5).fold(Tar::new(), |files, number| files.pax(&sparse).file(&number.to_string(), "")))
-        .refuses("limit of 1024 GiB");
-    with_layer(Tar::new().pax(&pax_record("comment", &vec![b'x'; 2 << 20])).file("a", "")).refuses("exceeds limit");
+    with_layer((0..5).fold(Tar::new(), |files, number| {
+        files.pax(&sparse).file(&number.to_string(), "")
+    }))
+    .refuses("limit of 1024 GiB");
+    with_layer(
+        Tar::new()
+            .pax(&pax_record("comment", &vec![b'x'; 2 << 20]))
+            .file("a", ""),
+    )
+    .refuses("exceeds limit");
     image.layers[1] = vec![0; 65 << 20];
     capped_check(image.oci_archive(zstd)).refuses("follows the end");
 }
@@ -84,8 +128,15 @@ fn sizes() {
 #[test]
 fn elf_tables_and_zip_members() {
     let library = ElfFile::library("libx.so").defines(&vec!["V"; 20_000].join(" "));
-    with_layer(Tar::new().file("libx.so", library.bytes())).exits(0).prints("limit of 16384");
-    let zip64_end = [&b"PK\x06\x06\x2c\0\0\0"[..], &[0; 24], &250_001u64.to_le_bytes()].concat();
+    with_layer(Tar::new().file("libx.so", library.bytes()))
+        .exits(0)
+        .prints("limit of 16384");
+    let zip64_end = [
+        &b"PK\x06\x06\x2c\0\0\0"[..],
+        &[0; 24],
+        &250_001u64.to_le_bytes(),
+    ]
+    .concat();
     capped_check([Dist::new("a", "1").wheel(), zip64_end].concat()).refuses("limit of 250000");
 }
 
@@ -98,38 +149,59 @@ fn small_inputs_that_expand_greatly() {
         std::io::copy(&mut &*plain, &mut encoder).unwrap();
         encoder.finish().unwrap()
     };
-    capped_check(quiet_image().with_layer(zeros(70)).oci_archive(long_window)).refuses("with a long window");
+    capped_check(quiet_image().with_layer(zeros(70)).oci_archive(long_window))
+        .refuses("with a long window");
     let work = Workspace::new();
-    work.write("long", quiet_image().with_layer(zeros(1)).oci_archive(long_window));
-    work.write("usual", quiet_image().with_layer(zeros(70)).oci_archive(zstd));
+    work.write(
+        "long",
+        quiet_image().with_layer(zeros(1)).oci_archive(long_window),
+    );
+    work.write(
+        "usual",
+        quiet_image().with_layer(zeros(70)).oci_archive(zstd),
+    );
     work.run("check long usual --runtime 1.4.5").exits(0);
     capped_check(zstd(&[0; 1 << 20]).repeat(300)).refuses("for an input of its size");
 
     let deep = ["d"; 250].join("/");
-    with_layer((0..500).fold(Tar::new(), |files, top| files.file(&format!("{top}/{deep}"), "")))
-        .refuses("paths imply more folders");
+    with_layer((0..500).fold(Tar::new(), |files, top| {
+        files.file(&format!("{top}/{deep}"), "")
+    }))
+    .refuses("paths imply more folders");
 
     let sparse = [("size", (200u64 << 30).to_string()), ("map", "0,0".into())]
         .map(|(key, value)| pax_record(&format!("GNU.sparse.{key}"), value.as_bytes()))
         .concat();
     let wheel = Tar::new().pax(&sparse).file("a-1-py3-none-any.whl", "");
     work.write("sparse", quiet_image().with_layer(wheel).docker_archive());
-    work.run("check sparse").exits(0).prints("more zeros than the limit of 1 GiB");
+    work.run("check sparse")
+        .exits(0)
+        .prints("more zeros than the limit of 1 GiB");
 }
 
 #[test]
 fn a_login_node_s_limits_cost_only_time() {
     let work = Workspace::new();
-    let layers = (0..100).map(|number| Tar::new().file(&format!("f{number}"), noise(number, 140_000)));
-    work.unpack("layout", &layers.fold(quiet_image(), Image::with_layer).oci_archive(zstd));
+    let layers =
+        (0..100).map(|number| Tar::new().file(&format!("f{number}"), noise(number, 140_000)));
+    work.unpack(
+        "layout",
+        &layers
+            .fold(quiet_image(), Image::with_layer)
+            .oci_archive(zstd),
+    );
     for number in 0..100 {
         let dist = Dist::new(&format!("p{number}"), "1");
         work.write(&format!("wheels/{}", dist.file_name()), dist.wheel());
     }
     work.run("fix layout -o free.sif").exits(0);
     for limit in ["-n 40", "-v 300000", "-v 2000000"] {
-        let jobs = "for job in 'check wheels' 'fix layout -o a.sif --force' 'fix layout -o a.tar --force'";
-        work.shell(&format!("ulimit {limit}; {jobs}; do MALLOC_ARENA_MAX=1024 \"$S\" $job --jobs 128; done")).exits(0);
+        let jobs =
+            "for job in 'check wheels' 'fix layout -o a.sif --force' 'fix layout -o a.tar --force'";
+        work.shell(&format!(
+            "ulimit {limit}; {jobs}; do MALLOC_ARENA_MAX=1024 \"$S\" $job --jobs 128; done"
+        ))
+        .exits(0);
         assert!(work.read("a.sif") == work.read("free.sif"), "{limit}");
     }
 }

@@ -39,7 +39,11 @@ fn step() -> impl Strategy<Value = Step> {
 
 /// Compressed as a whole, so that a definition file needs a clean archive beside it.
 fn input(version: usize) -> Vec<u8> {
-    gzip(&quiet_image().with_layer(Tar::new().file("v", noise(version as u64, 1000))).docker_archive())
+    gzip(
+        &quiet_image()
+            .with_layer(Tar::new().file("v", noise(version as u64, 1000)))
+            .docker_archive(),
+    )
 }
 
 proptest! {
@@ -99,8 +103,12 @@ proptest! {
 fn no_line_s_output_replaces_another_line_s_input() {
     let work = Workspace::new();
     let image = quiet_image().docker_archive();
-    work.write("a.tar", &image).write("out/b.tar", &image).write("out/c.clean.tar", &image);
-    work.write("my.def", "Bootstrap: docker-archive\nFrom: out/b.tar\n").shell("ln -s out/b.tar link.tar").exits(0);
+    work.write("a.tar", &image)
+        .write("out/b.tar", &image)
+        .write("out/c.clean.tar", &image);
+    work.write("my.def", "Bootstrap: docker-archive\nFrom: out/b.tar\n")
+        .shell("ln -s out/b.tar link.tar")
+        .exits(0);
     for (list, format) in [
         ("a.tar b\nout/b.tar c", "docker-archive"),
         ("a.tar b\ndocker-archive:link.tar c", "docker-archive"),
@@ -109,11 +117,14 @@ fn no_line_s_output_replaces_another_line_s_input() {
         ("a.tar c\nout/c.clean.tar d", "def"),
     ] {
         let batch = format!("batch list --out-dir out --force --shard 1/2 --to {format}");
-        work.write("list", list).run(&batch).refuses("would replace the input");
+        work.write("list", list)
+            .run(&batch)
+            .refuses("would replace the input");
     }
     assert_eq!(work.names("out"), [".sifready", "b.tar", "c.clean.tar"]);
     work.write("ours.toml", "format_version = 1");
-    work.run("fix a.tar -o ours.toml --to def --site ours.toml --force").refuses("is the input");
+    work.run("fix a.tar -o ours.toml --to def --site ours.toml --force")
+        .refuses("is the input");
 }
 
 #[test]
@@ -122,7 +133,10 @@ fn an_output_is_no_more_open_than_its_input_or_the_file_that_it_replaces() {
     work.write("in.tar", quiet_image().docker_archive());
     let mode_after = |preparation: &str, output: &str| {
         let name = output.split(' ').next().unwrap();
-        work.shell(&format!("umask 022; {preparation}; \"$S\" fix in.tar --force -o {output}")).exits(0);
+        work.shell(&format!(
+            "umask 022; {preparation}; \"$S\" fix in.tar --force -o {output}"
+        ))
+        .exits(0);
         work.path(name).metadata().unwrap().permissions().mode() & 0o777
     };
     assert_eq!(mode_after("chmod 644 in.tar", "a.sif"), 0o755);
@@ -137,14 +151,22 @@ fn an_output_is_no_more_open_than_its_input_or_the_file_that_it_replaces() {
 #[test]
 fn the_hidden_file_of_another_node_s_task_is_left_alone() {
     let work = Workspace::new();
-    let [live, old] = ["live", "old"].map(|name| format!(".out.sif.sifready-elsewhere@999999@{name}.partial"));
-    work.write("in.tar", quiet_image().docker_archive()).write(&live, "x").write(&old, "x");
-    work.shell(&format!("touch -t 202001010000 {old}; \"$S\" fix in.tar -o out.sif")).exits(0);
+    let [live, old] =
+        ["live", "old"].map(|name| format!(".out.sif.sifready-elsewhere@999999@{name}.partial"));
+    work.write("in.tar", quiet_image().docker_archive())
+        .write(&live, "x")
+        .write(&old, "x");
+    work.shell(&format!(
+        "touch -t 202001010000 {old}; \"$S\" fix in.tar -o out.sif"
+    ))
+    .exits(0);
     assert_eq!(work.names(""), [&live, "in.tar", "out.sif"]);
 }
 
 fn flat_files() -> Tar {
-    (0..100).fold(Tar::new().folder("bin"), |files, number| files.file(&format!("data/{number}"), [b'x'; 3584]))
+    (0..100).fold(Tar::new().folder("bin"), |files, number| {
+        files.file(&format!("data/{number}"), [b'x'; 3584])
+    })
 }
 
 #[test]
@@ -160,38 +182,60 @@ fn zeros_in_a_flat_tar_are_not_its_end() {
     ] {
         let mut damaged = whole.clone();
         damaged[zeroed].fill(0);
-        work.write("in.tar", damaged).run("fix in.tar -o out.sif").refuses("corrupt");
+        work.write("in.tar", damaged)
+            .run("fix in.tar -o out.sif")
+            .refuses("corrupt");
     }
     for record in [10_240, 65_536] {
         let mut padded = whole.clone();
         padded.resize(whole.len().next_multiple_of(record), 0);
-        work.write("in.tar", padded).run("fix in.tar -o out.sif --force").exits(0);
+        work.write("in.tar", padded)
+            .run("fix in.tar -o out.sif --force")
+            .exits(0);
     }
 }
 
 #[test]
 fn a_whiteout_s_name_is_a_file_outside_a_layer() {
     let work = Workspace::new();
-    let files =
-        Tar::new().file("etc/.wh.passwd", "mine").file(".wh..wh..opq", "").file("root/.wh.d/.netrc", "password x");
-    work.unpack("box", &quiet_image().layers[0]).unpack("box", &files.bytes()).write("box/usr/x", "");
+    let files = Tar::new()
+        .file("etc/.wh.passwd", "mine")
+        .file(".wh..wh..opq", "")
+        .file("root/.wh.d/.netrc", "password x");
+    work.unpack("box", &quiet_image().layers[0])
+        .unpack("box", &files.bytes())
+        .write("box/usr/x", "");
     work.run("fix box -o once.sif").exits(0);
     work.run("fix once.sif -o twice.sif").exits(0);
     assert_eq!(work.faults("twice.sif --select file"), ["file-credential"]);
-    work.write("flat.tar", files.bytes()).run("fix flat.tar -o out.tar").refuses("would be lost");
+    work.write("flat.tar", files.bytes())
+        .run("fix flat.tar -o out.tar")
+        .refuses("would be lost");
 }
 
 #[test]
 fn a_sandbox_that_is_written_to_meanwhile_is_refused() {
     use std::os::unix::fs::FileExt;
     let work = Workspace::new();
-    work.unpack("box", &quiet_image().layers[0]).write("box/usr/data", noise(1, 4 << 20));
-    let data = std::fs::File::options().write(true).open(work.path("box/usr/data")).unwrap();
-    let mut child = work.command("fix box -o out.sif").stderr(Stdio::piped()).spawn().unwrap();
+    work.unpack("box", &quiet_image().layers[0])
+        .write("box/usr/data", noise(1, 4 << 20));
+    let data = std::fs::File::options()
+        .write(true)
+        .open(work.path("box/usr/data"))
+        .unwrap();
+    let mut child = work
+        .command("fix box -o out.sif")
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap();
     while child.try_wait().unwrap().is_none() {
         data.write_all_at(b"new", 0).unwrap();
     }
-    assert!(std::io::read_to_string(child.stderr.unwrap()).unwrap().contains("changed while it was read"));
+    assert!(
+        std::io::read_to_string(child.stderr.unwrap())
+            .unwrap()
+            .contains("changed while it was read")
+    );
     assert_eq!(work.names(""), ["box"]);
 }
 
@@ -200,8 +244,10 @@ fn a_sif_s_id_follows_its_content() {
     let work = Workspace::new();
     work.unpack("box", &quiet_image().layers[0]);
     let id_with = |small: &str, large: u8| {
-        work.write("box/usr/small", small).write("box/usr/large", vec![large; 200_000]);
-        work.shell("find box -exec touch -t 202001010000 {} +; \"$S\" fix box -o out.sif --force").exits(0);
+        work.write("box/usr/small", small)
+            .write("box/usr/large", vec![large; 200_000]);
+        work.shell("find box -exec touch -t 202001010000 {} +; \"$S\" fix box -o out.sif --force")
+            .exits(0);
         work.read("out.sif")[48..64].to_vec()
     };
     let first = id_with("a", 1);

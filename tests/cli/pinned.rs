@@ -6,7 +6,8 @@ use crate::support::workspace::Workspace;
 
 fn workspace() -> Workspace {
     let work = Workspace::new();
-    work.write("sample.tar", sample::archive()).write("broken.tar", "not an image");
+    work.write("sample.tar", sample::archive())
+        .write("broken.tar", "not an image");
     work
 }
 
@@ -14,20 +15,29 @@ fn workspace() -> Workspace {
 fn the_four_report_formats() {
     let work = workspace();
     let report = |format: &str| {
-        let check = work.run(&format!("check sample.tar broken.tar --site lumi --format {format}")).exits(2);
+        let check = work
+            .run(&format!(
+                "check sample.tar broken.tar --site lumi --format {format}"
+            ))
+            .exits(2);
         check.stdout.replace(env!("CARGO_PKG_VERSION"), "VERSION")
     };
     insta::assert_snapshot!("text", report("text"));
     insta::assert_snapshot!("text_verbose", report("text --verbose"));
     insta::assert_snapshot!("json", report("json"));
     // One tag a line, whatever white space the page has between them.
-    let page: Vec<String> =
-        report("html").split_inclusive('>').map(|part| part.trim_matches('\n').to_owned()).collect();
+    let page: Vec<String> = report("html")
+        .split_inclusive('>')
+        .map(|part| part.trim_matches('\n').to_owned())
+        .collect();
     insta::assert_snapshot!("html", page.join("\n"));
 
     // The rules' own pages are pinned in docs/rules.md, so one stands for all.
     let mut sarif: serde_json::Value = serde_json::from_str(&report("sarif")).unwrap();
-    sarif["runs"][0]["tool"]["driver"]["rules"].as_array_mut().unwrap().truncate(1);
+    sarif["runs"][0]["tool"]["driver"]["rules"]
+        .as_array_mut()
+        .unwrap()
+        .truncate(1);
     insta::assert_snapshot!("sarif", format!("{sarif:#}"));
 }
 
@@ -36,7 +46,10 @@ fn the_three_outputs() {
     let work = workspace();
     let mut pinned = String::new();
     for output in ["out.sif", "out.tar", "out.def"] {
-        pinned += &work.run(&format!("fix sample.tar -o {output} --site adastra")).exits(0).stdout;
+        pinned += &work
+            .run(&format!("fix sample.tar -o {output} --site adastra"))
+            .exits(0)
+            .stdout;
         pinned += &format!("sha256 {}\n\n", sha256(&work.read(output)));
     }
     insta::assert_snapshot!("outputs", pinned);
@@ -44,10 +57,18 @@ fn the_three_outputs() {
 
 #[test]
 fn every_rule_has_a_snapshot() {
-    let snapshots: Vec<_> =
-        std::fs::read_dir("src/rules/snapshots").unwrap().map(|entry| entry.unwrap().file_name()).collect();
+    let snapshots: Vec<_> = std::fs::read_dir("src/rules/snapshots")
+        .unwrap()
+        .map(|entry| entry.unwrap().file_name())
+        .collect();
     for rule in sifready::rules() {
         let start = format!("{}.", rule.id());
-        assert!(snapshots.iter().any(|name| name.to_string_lossy().starts_with(&start)), "{}", rule.id());
+        assert!(
+            snapshots
+                .iter()
+                .any(|name| name.to_string_lossy().starts_with(&start)),
+            "{}",
+            rule.id()
+        );
     }
 }

@@ -55,20 +55,29 @@ END_SIFREADY
 
 fn workspace() -> Workspace {
     let work = Workspace::new();
-    work.write("in.tar", quiet_image().with_env(&["LD_PRELOAD=x"]).docker_archive());
+    work.write(
+        "in.tar",
+        quiet_image().with_env(&["LD_PRELOAD=x"]).docker_archive(),
+    );
     work
 }
 
 #[test]
 fn a_profile() {
-    let run = workspace().write("ours.toml", PROFILE).run("check in.tar --site ours.toml").exits(0);
+    let run = workspace()
+        .write("ours.toml", PROFILE)
+        .run("check in.tar --site ours.toml")
+        .exits(0);
     run.prints("waived: a profiler")
         .prints("register in.sif\n  singularity run --contain /images/in.sif\n  # Ask first.");
 }
 
 #[test]
 fn a_block_of_repairs() {
-    assert_eq!(workspace().write("old.def", BLOCK).faults("old.def"), ["env-reserved-name"]);
+    assert_eq!(
+        workspace().write("old.def", BLOCK).faults("old.def"),
+        ["env-reserved-name"]
+    );
 }
 
 #[test]
@@ -79,9 +88,13 @@ fn a_batchs_state() {
         .shell("TZ=UTC touch -t 202601010000 in.tar out/in.sif")
         .exits(0);
     let stamp = |size: usize| {
-        format!("sha256:{}", crate::support::images::sha256(format!(" {size} 1767225600.0\n").as_bytes()))
+        format!(
+            "sha256:{}",
+            crate::support::images::sha256(format!(" {size} 1767225600.0\n").as_bytes())
+        )
     };
-    let options = r#"[[null,null,null,null,null],[[],[],[],[],[],[]],[[],[]],["sif"],[false,false]]"#;
+    let options =
+        r#"[[null,null,null,null,null],[[],[],[],[],[],[]],[[],[]],["sif"],[false,false]]"#;
     let state = |version: u32| {
         serde_json::json!({
             "format_version": version, "input": "in.tar", "input_version": stamp(work.read("in.tar").len()), "output": stamp(8),

@@ -7,7 +7,10 @@ use crate::support::workspace::Workspace;
 #[test]
 fn an_archive_is_an_error_exactly_where_the_build_fails() {
     let (work, image) = (Workspace::new(), busybox());
-    let other = Image { name: "other:1".into(), ..busybox().with_env(&["B=1"]) };
+    let other = Image {
+        name: "other:1".into(),
+        ..busybox().with_env(&["B=1"])
+    };
     work.write("save", image.docker_archive())
         .write("save-gzip", gzip(&image.docker_archive()))
         .write("save-two", docker_save(&[&image, &other]).bytes());
@@ -19,9 +22,15 @@ fn an_archive_is_an_error_exactly_where_the_build_fails() {
     work.write("save-25", image.docker_25_archive(1).bytes())
         .write("save-tags", image.docker_25_archive(2).bytes())
         .write("save-null", image.docker_25_archive(0).bytes())
-        .write("save-edited", edited_by_hand(image.docker_archive(), "BEFORE", "EDITED"));
+        .write(
+            "save-edited",
+            edited_by_hand(image.docker_archive(), "BEFORE", "EDITED"),
+        );
     let repack = "mkdir s o; tar -C s -xf save; tar -C o -xf oci; tar -C s -cf save-dot .; tar -C o -cf oci-dot .; xz -0 <save >save-xz";
-    work.shell(&format!("{repack}; cd o; tar -cf ../oci-flat oci-layout index.json blobs/sha256/*")).exits(0);
+    work.shell(&format!(
+        "{repack}; cd o; tar -cf ../oci-flat oci-layout index.json blobs/sha256/*"
+    ))
+    .exits(0);
     for name in
         "save save-25 save-tags save-null save-edited save-gzip save-xz save-two save-dot oci oci-gzip oci-zstd oci-top oci-nested oci-dot oci-flat".split(' ')
     {
@@ -53,8 +62,13 @@ fn every_tool_takes_the_output() {
         .exits(0);
     work.run("fix zstd.tar -o out.tar").exits(0);
     work.run("fix zstd.tar -o layout --to oci").exits(0);
-    for source in ["docker-archive:out.tar", "oci-archive:out.tar", "oci:layout"] {
-        work.shell(&format!("skopeo copy -q {source} dir:copy")).exits(0);
+    for source in [
+        "docker-archive:out.tar",
+        "oci-archive:out.tar",
+        "oci:layout",
+    ] {
+        work.shell(&format!("skopeo copy -q {source} dir:copy"))
+            .exits(0);
         for runtime in each_runtime(&work) {
             assert_eq!(
                 runtime.environment("exec", &runtime.container(source)).0["A"],
@@ -65,16 +79,26 @@ fn every_tool_takes_the_output() {
         }
     }
     let podman = "podman --storage-driver vfs --root $PWD/store --runroot $PWD/run --events-backend none --cgroup-manager cgroupfs";
-    work.shell(&format!("{podman} load -q -i out.tar; {podman} history case:1")).exits(0).prints("sifready fix");
+    work.shell(&format!(
+        "{podman} load -q -i out.tar; {podman} history case:1"
+    ))
+    .exits(0)
+    .prints("sifready fix");
 }
 
 #[test]
 fn a_definition_file_builds_where_the_input_would_not() {
     let work = Workspace::new();
-    work.write("in.tar.gz", gzip(&busybox().with_env(&["a.b=1"]).docker_archive()))
-        .run("fix in.tar.gz -o out.def")
-        .exits(0);
+    work.write(
+        "in.tar.gz",
+        gzip(&busybox().with_env(&["a.b=1"]).docker_archive()),
+    )
+    .run("fix in.tar.gz -o out.def")
+    .exits(0);
     for runtime in each_runtime(&work) {
-        assert_eq!(runtime.environment("exec", &runtime.container("out.def")).0["BEFORE"], "1");
+        assert_eq!(
+            runtime.environment("exec", &runtime.container("out.def")).0["BEFORE"],
+            "1"
+        );
     }
 }

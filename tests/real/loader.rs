@@ -53,7 +53,13 @@ fn glibc_finds_what_the_simulation_finds() {
     ))
     .exits(0);
     let mut outcomes = Vec::new();
-    for (library_path, cached) in [("", ""), ("/opt/alone", ""), ("/opt/old", ""), ("", "/opt/new"), ("", "/opt/old")] {
+    for (library_path, cached) in [
+        ("", ""),
+        ("/opt/alone", ""),
+        ("/opt/old", ""),
+        ("", "/opt/new"),
+        ("", "/opt/old"),
+    ] {
         let install = format!(
             "cp -a root/opt root/usr whole/; echo {cached} >whole/etc/ld.so.conf.d/test.conf; chroot whole /sbin/ldconfig -X 2>/dev/null"
         );
@@ -63,7 +69,9 @@ fn glibc_finds_what_the_simulation_finds() {
         .exits(0);
         work.write(
             "in.tar",
-            debian(&[work.path("layer.tar")]).with_env(&[&format!("LD_LIBRARY_PATH={library_path}")]).docker_archive(),
+            debian(&[work.path("layer.tar")])
+                .with_env(&[&format!("LD_LIBRARY_PATH={library_path}")])
+                .docker_archive(),
         );
         let report = work.report("check in.tar --select loader");
         for package in work.names(&format!("root/{DIST_PACKAGES}")) {
@@ -94,22 +102,40 @@ fn musl_finds_what_the_simulation_finds() {
     let libraries = BUILD.split("lib /opt/old").next().unwrap();
     work.shell(&format!("CC=musl-gcc\n{libraries}\nmkdir root/lib root/bin; cp -L /lib/ld-musl-x86_64.so.1 root/lib/; echo 'int f_top(void); int main() {{ return f_top(); }}' >p.c")).exits(0);
     // Unlike glibc, musl lets a library inherit RUNPATH.
-    for (runpath, library_path, fails) in [("/none", "", true), ("/opt/new", "", false), ("/none", "/opt/new", false)] {
+    for (runpath, library_path, fails) in [
+        ("/none", "", true),
+        ("/opt/new", "", false),
+        ("/none", "/opt/new", false),
+    ] {
         let link = format!(
             "musl-gcc -o root/bin/tool p.c -Lroot/opt/new -ltop -Wl,-rpath-link,root/opt/new,--enable-new-dtags,-rpath,{runpath}"
         );
-        work.shell(&format!("{link}; tar -C root -cf layer.tar bin lib opt")).exits(0);
+        work.shell(&format!("{link}; tar -C root -cf layer.tar bin lib opt"))
+            .exits(0);
         let mut image = crate::support::images::Image::new(
             &[],
             json!({"Cmd": ["/bin/tool"], "Env": [format!("LD_LIBRARY_PATH={library_path}")]}),
         );
         image.layers.push(work.read("layer.tar"));
         work.write("in.tar", image.docker_archive());
-        let really_fails =
-            work.shell(&format!("env LD_LIBRARY_PATH={library_path} chroot root /bin/tool")).status != Some(0);
-        assert_eq!((reported(&work, "/bin/tool"), really_fails), (fails, fails), "{runpath} {library_path}");
+        let really_fails = work
+            .shell(&format!(
+                "env LD_LIBRARY_PATH={library_path} chroot root /bin/tool"
+            ))
+            .status
+            != Some(0);
+        assert_eq!(
+            (reported(&work, "/bin/tool"), really_fails),
+            (fails, fails),
+            "{runpath} {library_path}"
+        );
     }
-    assert!(work.report("check in.tar")["inventory"]["libc"].as_str().unwrap().starts_with("musl 1.2."));
+    assert!(
+        work.report("check in.tar")["inventory"]["libc"]
+            .as_str()
+            .unwrap()
+            .starts_with("musl 1.2.")
+    );
 }
 
 #[test]
@@ -134,18 +160,28 @@ fn a_real_wheel_fails_on_old_glibc_as_predicted() {
 #[test]
 fn working_images_get_no_error_and_a_short_report() {
     let work = Workspace::new();
-    let venv =
-        Tar::new().file("opt/venv/pyvenv.cfg", "home = /usr/bin\n").symlink("opt/venv/bin/python3", "/usr/bin/python3");
+    let venv = Tar::new()
+        .file("opt/venv/pyvenv.cfg", "home = /usr/bin\n")
+        .symlink("opt/venv/bin/python3", "/usr/bin/python3");
     let wheels = wheel_layer(
         "numpy==2.2.6 opencv-python-headless==4.10.0.84 pyarrow==17.0.0",
         "opt/venv/lib/python3.11/site-packages",
     );
-    work.shell(&format!("tar -C / -cf conda.tar {}", peer("conda-python").strip_prefix("/").unwrap().display()))
-        .exits(0);
+    work.shell(&format!(
+        "tar -C / -cf conda.tar {}",
+        peer("conda-python").strip_prefix("/").unwrap().display()
+    ))
+    .exits(0);
     let images = [
-        (debian(&[wheels]).with_layer(venv).with_env(&["PATH=/opt/venv/bin"]), "import cv2, pyarrow.parquet"),
         (
-            debian(&[work.path("conda.tar")]).with_env(&[&format!("PATH={}/bin", peer("conda-python").display())]),
+            debian(&[wheels])
+                .with_layer(venv)
+                .with_env(&["PATH=/opt/venv/bin"]),
+            "import cv2, pyarrow.parquet",
+        ),
+        (
+            debian(&[work.path("conda.tar")])
+                .with_env(&[&format!("PATH={}/bin", peer("conda-python").display())]),
             "import numpy, ssl, sqlite3",
         ),
     ];
@@ -156,9 +192,16 @@ fn working_images_get_no_error_and_a_short_report() {
             .exits(0)
             .prints("numpy");
         assert!(run.stdout.lines().count() <= 24, "{}", run.stdout);
-        Runtime { name: NEW, work: &work }
-            .start("exec --no-mount tmp --pwd /", "out.sif", &["python3", "-c", imports])
-            .exits(0);
+        Runtime {
+            name: NEW,
+            work: &work,
+        }
+        .start(
+            "exec --no-mount tmp --pwd /",
+            "out.sif",
+            &["python3", "-c", imports],
+        )
+        .exits(0);
     }
 }
 
@@ -181,8 +224,12 @@ fn an_old_jax_fails_to_import_as_predicted() {
         old_jax.display()
     ))
     .exits(0);
-    work.run("check root --select jax").exits(1).prints("jax 0.2.14 imports pocketfft");
+    work.run("check root --select jax")
+        .exits(1)
+        .prints("jax 0.2.14 imports pocketfft");
     assert!(
-        work.shell("chroot root /usr/bin/python3 -c 'import jax'").stderr.contains("cannot import name 'pocketfft'")
+        work.shell("chroot root /usr/bin/python3 -c 'import jax'")
+            .stderr
+            .contains("cannot import name 'pocketfft'")
     );
 }

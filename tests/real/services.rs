@@ -23,9 +23,16 @@ impl Drop for Registry {
 fn debians_registry_with_and_without_a_login_and_tls() {
     for (has_login, has_tls) in [(false, false), (true, false), (false, true), (true, true)] {
         let is_self_signed = has_login && has_tls;
-        let (work, host) =
-            (Workspace::new(), TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string());
-        let request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1";
+        let (work, host) = (
+            Workspace::new(),
+            TcpListener::bind("127.0.0.1:0")
+                .unwrap()
+                .local_addr()
+                .unwrap()
+                .to_string(),
+        );
+        let request =
+            "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1";
         let leaf = "-CA ca.pem -CAkey ca.key -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE";
         work.shell(&format!("htpasswd -Bbc users user pass; {request} -subj /CN=ca -keyout ca.key -out ca.pem; {request} -subj /CN=hub -keyout key.pem -out cert.pem {leaf}")).exits(0);
         if is_self_signed {
@@ -36,11 +43,19 @@ fn debians_registry_with_and_without_a_login_and_tls() {
             config["auth"] = json!({"htpasswd": {"realm": "test", "path": work.path("users")}});
         }
         if has_tls {
-            config["http"]["tls"] = json!({"certificate": work.path("cert.pem"), "key": work.path("key.pem")});
+            config["http"]["tls"] =
+                json!({"certificate": work.path("cert.pem"), "key": work.path("key.pem")});
         }
-        work.write("config.yml", config.to_string()).write("in.tar", busybox().with_env(&["a.b=1"]).docker_archive());
+        work.write("config.yml", config.to_string())
+            .write("in.tar", busybox().with_env(&["a.b=1"]).docker_archive());
         // The alarm survives the exec, and ends the server even if this test is killed.
-        let serve = ["-e", "alarm 120; exec @ARGV", "docker-registry", "serve", "config.yml"];
+        let serve = [
+            "-e",
+            "alarm 120; exec @ARGV",
+            "docker-registry",
+            "serve",
+            "config.yml",
+        ];
         let _server = Registry(
             Command::new("perl")
                 .args(serve)
@@ -50,34 +65,53 @@ fn debians_registry_with_and_without_a_login_and_tls() {
                 .spawn()
                 .unwrap(),
         );
-        assert!(
-            (0..200)
-                .any(|_| TcpStream::connect(&host).map_err(|_| std::thread::sleep(Duration::from_millis(50))).is_ok())
-        );
+        assert!((0..200).any(|_| {
+            TcpStream::connect(&host)
+                .map_err(|_| std::thread::sleep(Duration::from_millis(50)))
+                .is_ok()
+        }));
         let input = format!("docker://{host}/team/app:1");
         work.shell(&format!(
             "skopeo copy -q --dest-tls-verify=false --dest-creds user:pass docker-archive:in.tar {input}"
         ))
         .exits(0);
-        let transport = if has_tls { "--ca-file ca.pem" } else { "--no-https" };
-        work.run(&format!("check {input}")).refuses(if has_tls { "--ca-file" } else { "--no-https" });
+        let transport = if has_tls {
+            "--ca-file ca.pem"
+        } else {
+            "--no-https"
+        };
+        work.run(&format!("check {input}")).refuses(if has_tls {
+            "--ca-file"
+        } else {
+            "--no-https"
+        });
         if is_self_signed {
-            work.run(&format!("check {input} --ca-file other.pem")).refuses("UnknownIssuer");
-            work.run(&format!("check {} {transport}", input.replace("127.0.0.1", "localhost")))
-                .refuses("not valid for name");
+            work.run(&format!("check {input} --ca-file other.pem"))
+                .refuses("UnknownIssuer");
+            work.run(&format!(
+                "check {} {transport}",
+                input.replace("127.0.0.1", "localhost")
+            ))
+            .refuses("not valid for name");
         }
         if has_login {
-            work.run(&format!("check {input} {transport}")).refuses("no credentials");
+            work.run(&format!("check {input} {transport}"))
+                .refuses("no credentials");
             work.shell(&format!(
                 "skopeo login --tls-verify=false --authfile home/.config/containers/auth.json -u user -p pass {host}"
             ))
             .exits(0);
         }
-        work.run(&format!("fix {input} {transport} -o out.sif")).exits(0).prints("a.b");
+        work.run(&format!("fix {input} {transport} -o out.sif"))
+            .exits(0)
+            .prints("a.b");
         if !has_login && !has_tls {
-            work.run(&format!("fix {input} {transport} -o out.def")).exits(0);
+            work.run(&format!("fix {input} {transport} -o out.def"))
+                .exits(0);
             for runtime in each_runtime(&work).filter(|runtime| runtime.name != CE) {
-                runtime.call("build --force --no-https --sandbox box out.def").exits(0);
+                runtime
+                    .call("build --force --no-https --sandbox box out.def")
+                    .exits(0);
                 assert_eq!(runtime.environment("exec", "box").0["BEFORE"], "1");
             }
         }
@@ -126,10 +160,15 @@ fn the_documented_job_array_runs_on_slurm() {
         .write("on-slurm", ON_SLURM);
     work.shell("timeout -s KILL 90 unshare --net --uts --pid --mount-proc --kill-child sh -e on-slurm || { tail *.log; false; }").exits(0);
     assert_eq!(
-        work.shell("grep -h ' of 6 ' slurm-*.out | cut -d, -f1").stdout.lines().collect::<Vec<_>>(),
+        work.shell("grep -h ' of 6 ' slurm-*.out | cut -d, -f1")
+            .stdout
+            .lines()
+            .collect::<Vec<_>>(),
         [2, 2, 1, 1].map(|share| format!("{share} of 6 inputs: {share} written"))
     );
-    work.run("batch images.txt --out-dir sifs --site lumi").exits(0).prints("0 written, 6 skipped");
+    work.run("batch images.txt --out-dir sifs --site lumi")
+        .exits(0)
+        .prints("0 written, 6 skipped");
 }
 
 fn audited() -> Workspace {
@@ -137,7 +176,10 @@ fn audited() -> Workspace {
     let markup = "</title><script>document.title+'RAN'</script><img src/x onerror/x>\"'=1";
     work.write("fleet/a b.tar", sample::archive())
         .write("fleet/broken.sif", "x")
-        .write("fleet/markup.tar", quiet_image().with_env(&[markup]).docker_archive());
+        .write(
+            "fleet/markup.tar",
+            quiet_image().with_env(&[markup]).docker_archive(),
+        );
     work.write(
         "site.toml",
         "format_version = 1\n[[policy.waiver]]\nrule = 'env-search-path'\nreason = 'known'\nexpires = 2999-01-01",
@@ -150,9 +192,20 @@ fn sarif_follows_its_schema() {
     let schema = std::fs::read_to_string(peer("sarif-schema.json")).unwrap();
     // The published pattern for `language` has a stray bracket, and is no valid expression with it.
     let schema = serde_json::from_str(&schema.replace("{2}]?$", "{2}$")).unwrap();
-    let validator = jsonschema::options().should_validate_formats(true).build(&schema).unwrap();
-    let mut document = audited().run("check fleet --site site.toml --format sarif").json();
-    assert_eq!(validator.iter_errors(&document).map(|error| error.to_string()).collect::<Vec<_>>(), [""; 0]);
+    let validator = jsonschema::options()
+        .should_validate_formats(true)
+        .build(&schema)
+        .unwrap();
+    let mut document = audited()
+        .run("check fleet --site site.toml --format sarif")
+        .json();
+    assert_eq!(
+        validator
+            .iter_errors(&document)
+            .map(|error| error.to_string())
+            .collect::<Vec<_>>(),
+        [""; 0]
+    );
     document["runs"][0]["results"][0]["level"] = json!("grave");
     assert!(!validator.is_valid(&document));
 }
@@ -164,9 +217,17 @@ fn a_browser_sees_only_the_pages_own_elements() {
     let quiet = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync";
     let page = work.shell(&format!("unshare --net chromium {quiet} $([ $(id -u) = 0 ] && echo --no-sandbox) --user-data-dir=profile --dump-dom file://$PWD/audit.html")).exits(0).stdout;
     let known = "!DOCTYPE html head meta title style body h1 h2 h3 p div table tbody tr th td span a section details summary b code dl dt dd pre ul li";
-    let names =
-        page.split('<').skip(1).filter(|tag| !tag.starts_with('/')).map(|tag| tag.split([' ', '>']).next().unwrap());
-    assert_eq!(names.filter(|name| !known.split(' ').any(|known| known == *name)).collect::<Vec<_>>(), [""; 0]);
+    let names = page
+        .split('<')
+        .skip(1)
+        .filter(|tag| !tag.starts_with('/'))
+        .map(|tag| tag.split([' ', '>']).next().unwrap());
+    assert_eq!(
+        names
+            .filter(|name| !known.split(' ').any(|known| known == *name))
+            .collect::<Vec<_>>(),
+        [""; 0]
+    );
     assert!(
         page.contains("&lt;script&gt;")
             && page.matches("<section").count() == 3
@@ -178,31 +239,56 @@ fn a_browser_sees_only_the_pages_own_elements() {
 #[test]
 fn a_full_disk_and_a_read_only_folder_leave_nothing() {
     let work = Workspace::new();
-    work.write("in.tar", quiet_image().with_layer(Tar::new().file("big", noise(1, 2 << 20))).docker_archive());
+    work.write(
+        "in.tar",
+        quiet_image()
+            .with_layer(Tar::new().file("big", noise(1, 2 << 20)))
+            .docker_archive(),
+    );
     for output in ["x.sif", "x.tar", "x --to oci", "x.def"] {
-        let fix = format!("{} fix in.tar -o disk/{output} || echo status $? left: $(ls -A disk).", binary().display());
+        let fix = format!(
+            "{} fix in.tar -o disk/{output} || echo status $? left: $(ls -A disk).",
+            binary().display()
+        );
         let on = |options: &str, fill: &str| {
             work.shell(&format!(
                 "mkdir -p disk; unshare -m sh -c 'mount -t tmpfs -o {options} none disk; {fill}; {fix}'"
             ))
         };
         let room = if output == "x.def" { "1024" } else { "1" };
-        let full = on("size=1m", &format!("dd if=/dev/zero of=disk/filler bs=1k count={room} 2>/dev/null"));
-        assert!(full.stdout == "status 2 left: filler.\n" && full.stderr.contains("No space left"), "{full:?}");
+        let full = on(
+            "size=1m",
+            &format!("dd if=/dev/zero of=disk/filler bs=1k count={room} 2>/dev/null"),
+        );
+        assert!(
+            full.stdout == "status 2 left: filler.\n" && full.stderr.contains("No space left"),
+            "{full:?}"
+        );
         let read_only = on("ro", "true");
-        assert!(read_only.stdout == "status 2 left: .\n" && read_only.stderr.contains("read-only"), "{read_only:?}");
+        assert!(
+            read_only.stdout == "status 2 left: .\n" && read_only.stderr.contains("read-only"),
+            "{read_only:?}"
+        );
     }
-    work.shell("\"$S\" check in.tar >/dev/full").refuses("standard output");
+    work.shell("\"$S\" check in.tar >/dev/full")
+        .refuses("standard output");
 }
 
 #[test]
 fn too_many_entries_are_refused_in_bounded_memory() {
     let work = Workspace::new();
-    let frame = crate::support::images::zstd(&header(tar::EntryType::Regular, b"f", 0, |_| {}).repeat(10_000));
+    let frame = crate::support::images::zstd(
+        &header(tar::EntryType::Regular, b"f", 0, |_| {}).repeat(10_000),
+    );
     let manifest = json!([{"Config": "c", "Layers": ["l"]}]).to_string();
     work.write(
         "in.tar",
-        Tar::new().file("manifest.json", manifest).file("c", "{}").file("l", frame.repeat(501)).bytes(),
+        Tar::new()
+            .file("manifest.json", manifest)
+            .file("c", "{}")
+            .file("l", frame.repeat(501))
+            .bytes(),
     );
-    work.shell("ulimit -v 2097152; ulimit -t 240; exec \"$S\" check in.tar").refuses("limit of 5000000");
+    work.shell("ulimit -v 2097152; ulimit -t 240; exec \"$S\" check in.tar")
+        .refuses("limit of 5000000");
 }

@@ -10,14 +10,18 @@ use crate::support::workspace::{Workspace, finish};
 
 fn converted(image: &Image) -> Workspace {
     let work = Workspace::new();
-    work.write("in.tar", image.docker_archive()).run("fix in.tar -o out.sif").exits(0);
+    work.write("in.tar", image.docker_archive())
+        .run("fix in.tar -o out.sif")
+        .exits(0);
     work
 }
 
 #[test]
 fn run_exec_shell_test_and_inspect() {
-    let capability =
-        pax_record("SCHILY.xattr.security.capability", &[1, 0, 0, 2, 0, 32, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0]);
+    let capability = pax_record(
+        "SCHILY.xattr.security.capability",
+        &[1, 0, 0, 2, 0, 32, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0],
+    );
     let odd = Tar::new()
         .pax(&capability)
         .file("opt/a", "x")
@@ -32,11 +36,23 @@ fn run_exec_shell_test_and_inspect() {
             .with("Labels", json!({"team": "qm"})),
     );
     for runtime in each_runtime(&work) {
-        assert_eq!(runtime.start("run", "out.sif", &[]).exits(0).stdout, "[a\n'$b][]");
-        assert_eq!(runtime.start("run", "out.sif", &["$(x)", "5\" {\"k\": 1}"]).stdout, "[$(x)][5\" {\"k\": 1}]");
+        assert_eq!(
+            runtime.start("run", "out.sif", &[]).exits(0).stdout,
+            "[a\n'$b][]"
+        );
+        assert_eq!(
+            runtime
+                .start("run", "out.sif", &["$(x)", "5\" {\"k\": 1}"])
+                .stdout,
+            "[$(x)][5\" {\"k\": 1}]"
+        );
         runtime.start("test", "out.sif", &[]).exits(0);
         let words = runtime.words(&[]);
-        let mode = if runtime.name == CE { "--userns" } else { "--unsquash" };
+        let mode = if runtime.name == CE {
+            "--userns"
+        } else {
+            "--unsquash"
+        };
         finish(
             std::process::Command::new(&words[0])
                 .args(&words[1..])
@@ -45,10 +61,17 @@ fn run_exec_shell_test_and_inspect() {
             b"echo in-$BEFORE",
         )
         .prints("in-1");
-        runtime.call("inspect out.sif").prints("team: qm").prints("org.sifready.source-digest: sha256:");
-        runtime.call("inspect --environment out.sif").prints("BEFORE='1'");
+        runtime
+            .call("inspect out.sif")
+            .prints("team: qm")
+            .prints("org.sifready.source-digest: sha256:");
+        runtime
+            .call("inspect --environment out.sif")
+            .prints("BEFORE='1'");
         runtime.call("inspect --runscript out.sif").prints("printf");
-        runtime.call("inspect --deffile out.sif").prints("From: case:1");
+        runtime
+            .call("inspect --deffile out.sif")
+            .prints("From: case:1");
     }
 }
 
@@ -56,7 +79,10 @@ fn run_exec_shell_test_and_inspect() {
 fn the_sample_runs_although_it_has_no_shell() {
     let work = converted(&sample::image());
     for runtime in each_runtime(&work) {
-        runtime.start("run", "out.sif", &[]).exits(0).prints("LDFLAGS=-Wl,-rpath,$ORIGIN/../lib\n");
+        runtime
+            .start("run", "out.sif", &[])
+            .exits(0)
+            .prints("LDFLAGS=-Wl,-rpath,$ORIGIN/../lib\n");
     }
 }
 
@@ -65,8 +91,12 @@ fn an_instance_starts() {
     let work = converted(&busybox());
     for runtime in each_runtime(&work) {
         // An instance outlives the command, so it needs the files where `--unsquash` will not remove them.
-        let (sandbox, name) = (format!("box-{}", runtime.name), format!("sifready-{}", std::process::id()));
-        work.shell(&format!("unsquashfs -q -n -o 32768 -d {sandbox} out.sif")).exits(0);
+        let (sandbox, name) = (
+            format!("box-{}", runtime.name),
+            format!("sifready-{}", std::process::id()),
+        );
+        work.shell(&format!("unsquashfs -q -n -o 32768 -d {sandbox} out.sif"))
+            .exits(0);
         work.shell(&format!(
             "{} instance start --userns {sandbox} {name} >log 2>&1 || cat log",
             runtime.words(&[]).join(" ")
@@ -88,7 +118,9 @@ fn host_gpu_libraries_are_bound_and_on_the_path() {
                 "out.sif",
                 &["sh", "-c", "echo $LD_LIBRARY_PATH; ls /.singularity.d/libs"],
             );
-            run.exits(0).prints("/opt/lib:/.singularity.d/libs\n").prints(library);
+            run.exits(0)
+                .prints("/opt/lib:/.singularity.d/libs\n")
+                .prints(library);
         }
     }
 }
@@ -103,7 +135,11 @@ fn it_serves_as_a_base_and_can_be_signed() {
     // SingularityCE is left out: it asks its key server when it builds from a SIF, and 3.9 has no PEM keys.
     for runtime in each_runtime(&work).filter(|runtime| runtime.name != CE) {
         runtime
-            .start("exec", &runtime.container("more.def"), &["sh", "-c", "cat /seen; echo $BEFORE$MORE"])
+            .start(
+                "exec",
+                &runtime.container("more.def"),
+                &["sh", "-c", "cat /seen; echo $BEFORE$MORE"],
+            )
             .prints("1\n12\n");
     }
     work.shell("openssl genpkey -algorithm ed25519 -out key.pem; openssl pkey -in key.pem -pubout -out public.pem; chmod a+rw *.pem out.sif").exits(0);
@@ -112,18 +148,25 @@ fn it_serves_as_a_base_and_can_be_signed() {
         work.shell("cp -p out.sif signed.sif").exits(0);
         runtime.call("sign --key key.pem signed.sif").exits(0);
         runtime.call("verify --key public.pem signed.sif").exits(0);
-        assert!(each_runtime(&work).all(|runtime| runtime.start("run", "signed.sif", &[]).status == Some(0)));
+        assert!(
+            each_runtime(&work)
+                .all(|runtime| runtime.start("run", "signed.sif", &[]).status == Some(0))
+        );
     }
-    work.run("fix signed.sif -o again.sif").exits(0).prints("signatures no longer hold");
+    work.run("fix signed.sif -o again.sif")
+        .exits(0)
+        .prints("signatures no longer hold");
 }
 
 #[test]
 fn only_new_runtimes_read_zstd() {
     let work = converted(&busybox());
-    work.run("fix in.tar -o zstd.sif --compression zstd").exits(0);
+    work.run("fix in.tar -o zstd.sif --compression zstd")
+        .exits(0);
     assert!(
-        each_runtime(&work)
-            .all(|runtime| (runtime.start("run", "zstd.sif", &[]).status == Some(0)) == (runtime.name == NEW))
+        each_runtime(&work).all(|runtime| (runtime.start("run", "zstd.sif", &[]).status
+            == Some(0))
+            == (runtime.name == NEW))
     );
 }
 
@@ -133,19 +176,47 @@ fn an_old_sif_is_repaired_and_keeps_what_its_author_wrote() {
         Workspace::new(),
         "%environment\n  export MINE=$BEFORE-mine\n%runscript\n  echo own $MINE $A\n%labels\n  team qm\n%apprun plot\n  echo plotting\n%help\n  Ask us.\n",
     );
-    work.write("in.tar", busybox().with_env(&["XLA_CLONE_DIR:/x", "A=a$b\"\\\\\t"]).docker_archive())
-        .write("old.def", format!("Bootstrap: docker-archive\nFrom: in.tar\n{sections}"));
-    Runtime { name: OLD, work: &work }.call("build old.sif old.def").exits(0);
-    let new = Runtime { name: NEW, work: &work };
-    assert!(new.start("run", "old.sif", &[]).stderr.contains("invalid var name"));
-    assert_eq!(work.faults("old.sif --runtime apptainer-1.4.5"), ["env-invalid-name", "env-value-damaged"]);
-    work.run("fix old.sif -o new.sif --fail-on warning").exits(0);
-    work.run("fix old.sif -o new.def --fail-on warning").exits(0);
-    new.start("run", &new.container("new.def"), &[]).prints("own 1-mine a$b");
+    work.write(
+        "in.tar",
+        busybox()
+            .with_env(&["XLA_CLONE_DIR:/x", "A=a$b\"\\\\\t"])
+            .docker_archive(),
+    )
+    .write(
+        "old.def",
+        format!("Bootstrap: docker-archive\nFrom: in.tar\n{sections}"),
+    );
+    Runtime {
+        name: OLD,
+        work: &work,
+    }
+    .call("build old.sif old.def")
+    .exits(0);
+    let new = Runtime {
+        name: NEW,
+        work: &work,
+    };
+    assert!(
+        new.start("run", "old.sif", &[])
+            .stderr
+            .contains("invalid var name")
+    );
+    assert_eq!(
+        work.faults("old.sif --runtime apptainer-1.4.5"),
+        ["env-invalid-name", "env-value-damaged"]
+    );
+    work.run("fix old.sif -o new.sif --fail-on warning")
+        .exits(0);
+    work.run("fix old.sif -o new.def --fail-on warning")
+        .exits(0);
+    new.start("run", &new.container("new.def"), &[])
+        .prints("own 1-mine a$b");
     for runtime in each_runtime(&work) {
         assert_eq!(runtime.environment("exec", "new.sif").0["A"], "a$b\"\\\\\t");
         runtime.start("run", "new.sif", &[]).prints("own 1-mine");
-        runtime.start("run --app plot", "new.sif", &[]).prints("plotting");
+        runtime
+            .start("run --app plot", "new.sif", &[])
+            .prints("plotting");
         runtime
             .call("inspect --all new.sif")
             .prints("\"team\": \"qm\"")
@@ -158,11 +229,20 @@ fn an_old_sif_is_repaired_and_keeps_what_its_author_wrote() {
 #[test]
 fn what_each_runtime_builds_from_a_clean_image_is_clean() {
     let work = Workspace::new();
-    work.write("in.tar", busybox().with_env(&["A=it's \"x\" \\ {}"]).docker_archive());
+    work.write(
+        "in.tar",
+        busybox().with_env(&["A=it's \"x\" \\ {}"]).docker_archive(),
+    );
     for runtime in each_runtime(&work) {
-        runtime.call("build --force built.sif docker-archive:in.tar").exits(0);
+        runtime
+            .call("build --force built.sif docker-archive:in.tar")
+            .exits(0);
         assert_eq!(
-            [work.faults("built.sif"), work.faults(&runtime.container("in.tar"))].concat(),
+            [
+                work.faults("built.sif"),
+                work.faults(&runtime.container("in.tar"))
+            ]
+            .concat(),
             [""; 0],
             "{}",
             runtime.name
@@ -172,16 +252,27 @@ fn what_each_runtime_builds_from_a_clean_image_is_clean() {
 
 #[test]
 fn every_compressor_of_mksquashfs_is_read() {
-    let (work, data) = (Workspace::new(), [noise(1, 70_000).repeat(9), vec![0; 300_000], b"end".into()].concat());
+    let (work, data) = (
+        Workspace::new(),
+        [noise(1, 70_000).repeat(9), vec![0; 300_000], b"end".into()].concat(),
+    );
     work.unpack("root", &busybox().layers[0])
         .write("root/opt/data", &data)
         .shell("ln root/opt/data root/opt/link; setfattr -n user.k -v v root/opt/data")
         .exits(0);
-    for options in
-        ["gzip", "xz -Xbcj x86", "lz4", "lzo", "zstd -b 1M", "lzma", "gzip -noI -noD -noF -always-use-fragments"]
-    {
-        work.shell(&format!("rm -rf back; mksquashfs root in.sqsh -noappend -quiet -no-progress -comp {options}"))
-            .exits(0);
+    for options in [
+        "gzip",
+        "xz -Xbcj x86",
+        "lz4",
+        "lzo",
+        "zstd -b 1M",
+        "lzma",
+        "gzip -noI -noD -noF -always-use-fragments",
+    ] {
+        work.shell(&format!(
+            "rm -rf back; mksquashfs root in.sqsh -noappend -quiet -no-progress -comp {options}"
+        ))
+        .exits(0);
         work.run("fix in.sqsh -o out.sif --force").exits(0);
         work.shell("unsquashfs -q -n -o 32768 -d back out.sif; cmp root/opt/data back/opt/link; stat -c links=%h back/opt/data; getfattr -d back/opt/data").exits(0).prints("links=2").prints("user.k=\"v\"");
     }

@@ -20,16 +20,33 @@ const UNSQUASH: &str = "unsquashfs -q -n -o 32768 -d got out.sif";
 fn tree(root: &Path) -> BTreeMap<PathBuf, String> {
     let describe = |path: &Path| {
         let stat = path.symlink_metadata().unwrap();
-        let xattrs: BTreeMap<_, _> =
-            xattr::list(path).unwrap().map(|name| (name.clone(), xattr::get(path, name).unwrap())).collect();
-        let content =
-            if stat.is_file() { sha256(&std::fs::read(path).unwrap()) } else { format!("{:?}", path.read_link().ok()) };
+        let xattrs: BTreeMap<_, _> = xattr::list(path)
+            .unwrap()
+            .map(|name| (name.clone(), xattr::get(path, name).unwrap()))
+            .collect();
+        let content = if stat.is_file() {
+            sha256(&std::fs::read(path).unwrap())
+        } else {
+            format!("{:?}", path.read_link().ok())
+        };
         // A folder's time and link count depend on how it was extracted.
         let of_file = (!stat.is_dir()).then(|| (stat.nlink(), stat.mtime(), stat.rdev()));
-        format!("{:o} {}:{} {of_file:?} {xattrs:?} {content}", stat.mode(), stat.uid(), stat.gid())
+        format!(
+            "{:o} {}:{} {of_file:?} {xattrs:?} {content}",
+            stat.mode(),
+            stat.uid(),
+            stat.gid()
+        )
     };
     let found = walkdir::WalkDir::new(root.join(TOP)).into_iter().flatten();
-    found.map(|entry| (entry.path().strip_prefix(root).unwrap().into(), describe(entry.path()))).collect()
+    found
+        .map(|entry| {
+            (
+                entry.path().strip_prefix(root).unwrap().into(),
+                describe(entry.path()),
+            )
+        })
+        .collect()
 }
 
 fn convert(layers: &[Tar]) -> Workspace {
@@ -44,7 +61,11 @@ fn member() -> impl Strategy<Value = Tar> {
             .prop_map(|names| format!("{TOP}/{}", names.join("/")))
     };
     let size = proptest::sample::select(&[0, 1, 5000, 131_071, 131_072, 300_000][..]);
-    let hide = |path: String| path.rsplit_once('/').map(|(folder, name)| format!("{folder}/.wh.{name}")).unwrap();
+    let hide = |path: String| {
+        path.rsplit_once('/')
+            .map(|(folder, name)| format!("{folder}/.wh.{name}"))
+            .unwrap()
+    };
     prop_oneof![
         6 => (path(), 0..3u64, size, 0..3u64).prop_map(|(path, seed, size, owner)| Tar::new().file(&format!("{path}.f"), noise(seed, size)).owner(owner)),
         1 => path().prop_map(|path| Tar::new().file(&path, "in the way")),
@@ -72,35 +93,60 @@ proptest! {
 #[test]
 fn every_feature_reads_back_through_unsquashfs_and_the_kernel() {
     let xattrs = |value: &[u8]| {
-        [pax_record("SCHILY.xattr.user.a", value), pax_record("SCHILY.xattr.trusted.b", b"\n\0")].concat()
+        [
+            pax_record("SCHILY.xattr.user.a", value),
+            pax_record("SCHILY.xattr.trusted.b", b"\n\0"),
+        ]
+        .concat()
     };
     let many = (0..6000).fold(Tar::new(), |files, number| {
-        files.file(&format!("t/many/a-rather-long-name-{number}"), (number % 700).to_string()).owner(number % 2500)
+        files
+            .file(
+                &format!("t/many/a-rather-long-name-{number}"),
+                (number % 700).to_string(),
+            )
+            .owner(number % 2500)
     });
-    let tagged = (0..600)
-        .fold(Tar::new(), |files, number| files.pax(&xattrs(&noise(number, 40))).file(&format!("t/x/{number}"), ""));
+    let tagged = (0..600).fold(Tar::new(), |files, number| {
+        files
+            .pax(&xattrs(&noise(number, 40)))
+            .file(&format!("t/x/{number}"), "")
+    });
     let special = Tar::new()
         .pax(&xattrs(b"folder"))
         .folder("t/d")
         .mode(0o3775)
         .add(EntryType::Regular, b"t/d/\xff\xfe", 0o4755, b"not UTF-8")
         .add(EntryType::Fifo, b"t/fifo", 0o600, &[])
-        .file(&format!("t/{}", "n".repeat(255)), [vec![0; 400_000], noise(1, 200_000), vec![0; 131_072]].concat())
+        .file(
+            &format!("t/{}", "n".repeat(255)),
+            [vec![0; 400_000], noise(1, 200_000), vec![0; 131_072]].concat(),
+        )
         .symlink("t/link", &"x/".repeat(900))
         .hardlink("t/link2", "t/link")
         .hardlink("t/z/far-away", "t/many/a-rather-long-name-0");
     let work = convert(&[many.then(tagged).then(special)]);
     work.run("fix in -o out.sif --select env").exits(0);
     work.run("fix out.sif -o again.sif --select env").exits(0);
-    work.shell(&format!("{UMOCI}; {UNSQUASH}; unsquashfs -q -n -o 32768 -d again again.sif")).exits(0);
+    work.shell(&format!(
+        "{UMOCI}; {UNSQUASH}; unsquashfs -q -n -o 32768 -d again again.sif"
+    ))
+    .exits(0);
     let wanted = tree(&work.path("wanted"));
-    assert!(wanted.len() > 6600 && wanted == tree(&work.path("got")) && wanted == tree(&work.path("again")));
+    assert!(
+        wanted.len() > 6600
+            && wanted == tree(&work.path("got"))
+            && wanted == tree(&work.path("again"))
+    );
     // `cp` looks up every name, which goes through the directory index.
     let mounted = work.shell(
         "mkdir m; unshare -m sh -ec 'mount -t squashfs -o loop,ro,offset=32768 out.sif m || exit 77; cp -a m kernel'",
     );
     if mounted.status == Some(77)
-        && work.shell("mksquashfs m ref -quiet; unshare -m mount -t squashfs -o loop,ro ref m").status != Some(0)
+        && work
+            .shell("mksquashfs m ref -quiet; unshare -m mount -t squashfs -o loop,ro ref m")
+            .status
+            != Some(0)
     {
         return eprintln!("this machine cannot mount any SquashFS: {}", mounted.stderr);
     }
@@ -113,8 +159,18 @@ fn a_sparse_file_over_4_gib() {
     let work = Workspace::new();
     let make = "mkdir t; echo start >t/big; truncate -s 4100M t/big; echo end >>t/big; tar --sparse --format=pax -cf pax.tar t; tar --sparse --format=gnu -cf gnu.tar t";
     work.shell(make).exits(0);
-    work.write("in.tar", Image { layers: vec![work.read("pax.tar")], ..Image::new(&[], json!({})) }.docker_archive());
+    work.write(
+        "in.tar",
+        Image {
+            layers: vec![work.read("pax.tar")],
+            ..Image::new(&[], json!({}))
+        }
+        .docker_archive(),
+    );
     work.run("fix in.tar -o out.sif").exits(0);
     work.run("check gnu.tar").exits(0);
-    work.shell(&format!("{UNSQUASH}; cmp t/big got/t/big; test $(stat -c %s out.sif) -lt 100000")).exits(0);
+    work.shell(&format!(
+        "{UNSQUASH}; cmp t/big got/t/big; test $(stat -c %s out.sif) -lt 100000"
+    ))
+    .exits(0);
 }

@@ -21,10 +21,18 @@ struct Known {
 fn the_inventory_is_what_readelf_says() {
     for known in KNOWN {
         let [requirement, python, platforms] = known.download;
-        let report = Workspace::new().report(&format!("check {}", wheels(requirement, python, platforms).display()));
+        let report = Workspace::new().report(&format!(
+            "check {}",
+            wheels(requirement, python, platforms).display()
+        ));
         let package = &report["inventory"]["packages"][0];
         let words = |list: &Value| {
-            list.as_array().unwrap().iter().map(|word| word.as_str().unwrap()).collect::<Vec<_>>().join(" ")
+            list.as_array()
+                .unwrap()
+                .iter()
+                .map(|word| word.as_str().unwrap())
+                .collect::<Vec<_>>()
+                .join(" ")
         };
         let highest = package["highest_versions"]
             .as_object()
@@ -37,8 +45,17 @@ fn the_inventory_is_what_readelf_says() {
             words(&package["outside_libraries"]),
             words(&package["gpu_targets"]),
         ];
-        assert_eq!(found, [known.tags, known.highest, known.outside, known.gpus], "{requirement}");
-        assert_eq!(report["verdict"] == "ready", known.honours_tag, "{requirement}: {}", report["findings"]);
+        assert_eq!(
+            found,
+            [known.tags, known.highest, known.outside, known.gpus],
+            "{requirement}"
+        );
+        assert_eq!(
+            report["verdict"] == "ready",
+            known.honours_tag,
+            "{requirement}: {}",
+            report["findings"]
+        );
     }
 }
 
@@ -47,8 +64,13 @@ fn a_plugin_is_reported_when_the_real_jaxlib_passes_it_over() {
     let mut outcomes = Vec::new();
     for version in ["0.6.2", "0.9.0.1", "0.9.1"] {
         let work = Workspace::new();
-        let folder = wheels(&format!("jaxlib=={version}"), "3.11", "manylinux2014_x86_64 manylinux_2_27_x86_64");
-        let extract = "import sys, zipfile; zipfile.ZipFile(sys.argv[1]).extractall('.', sys.argv[2:])";
+        let folder = wheels(
+            &format!("jaxlib=={version}"),
+            "3.11",
+            "manylinux2014_x86_64 manylinux_2_27_x86_64",
+        );
+        let extract =
+            "import sys, zipfile; zipfile.ZipFile(sys.argv[1]).extractall('.', sys.argv[2:])";
         work.shell(&format!(
             "python3 -c \"{extract}\" {}/*.whl jaxlib/version.py jaxlib/plugin_support.py",
             folder.display()
@@ -56,24 +78,39 @@ fn a_plugin_is_reported_when_the_real_jaxlib_passes_it_over() {
         .exits(0);
         let jaxlib = ["jaxlib/version.py", "jaxlib/plugin_support.py"]
             .iter()
-            .fold(Dist::new("jaxlib", version).text("jaxlib/__init__.py", ""), |dist, path| {
-                dist.text(path, work.read(path))
-            });
+            .fold(
+                Dist::new("jaxlib", version).text("jaxlib/__init__.py", ""),
+                |dist, path| dist.text(path, work.read(path)),
+            );
         for (family, vendor) in [("cuda12", "cuda"), ("rocm60", "rocm"), ("rocm7", "rocm")] {
             for own in [version, "0.5.0"] {
                 let (work, name) = (Workspace::new(), format!("jax_{family}_plugin"));
-                let plugin =
-                    Dist::new(&name, own).text(&format!("{name}/version.py"), format!("__version__ = '{own}'"));
-                let layers: [Tar; 2] = [jaxlib.installed(), plugin.text(&format!("{name}/_linalg.py"), "").installed()];
-                layers.iter().for_each(|layer| _ = work.unpack("root", &layer.bytes()));
+                let plugin = Dist::new(&name, own).text(
+                    &format!("{name}/version.py"),
+                    format!("__version__ = '{own}'"),
+                );
+                let layers: [Tar; 2] = [
+                    jaxlib.installed(),
+                    plugin.text(&format!("{name}/_linalg.py"), "").installed(),
+                ];
+                layers
+                    .iter()
+                    .for_each(|layer| _ = work.unpack("root", &layer.bytes()));
                 let load = format!(
                     "from jaxlib.plugin_support import *; print(bool(import_from_plugin('{vendor}', '_linalg')))"
                 );
-                let is_loaded =
-                    work.shell(&format!("PYTHONPATH=root/{SITE} python3 -c \"{load}\"")).exits(0).stdout == "True\n";
+                let is_loaded = work
+                    .shell(&format!("PYTHONPATH=root/{SITE} python3 -c \"{load}\""))
+                    .exits(0)
+                    .stdout
+                    == "True\n";
                 work.write("in.tar", Image::new(&layers, json!({})).docker_archive());
                 let faults = work.faults("in.tar --select jax-plugin-skew");
-                assert_eq!(faults.is_empty(), is_loaded, "jaxlib {version}, {name} {own}: {faults:?}");
+                assert_eq!(
+                    faults.is_empty(),
+                    is_loaded,
+                    "jaxlib {version}, {name} {own}: {faults:?}"
+                );
                 outcomes.push(is_loaded);
             }
         }
@@ -175,7 +212,11 @@ const KNOWN: &[Known] = &[
         honours_tag: true,
     },
     Known {
-        download: ["jax-rocm7-plugin===0.12.0", "3.12", "manylinux_2_27_x86_64 manylinux_2_28_x86_64"],
+        download: [
+            "jax-rocm7-plugin===0.12.0",
+            "3.12",
+            "manylinux_2_27_x86_64 manylinux_2_28_x86_64",
+        ],
         tags: "cp312-cp312-manylinux_2_27_x86_64",
         highest: "CXXABI_1.3.11 GCC_3.0 GLIBC_2.17 GLIBCXX_3.4.22 hip_6.0",
         outside: "libMIOpen.so.1 libamdhip64.so.7 libhipblas.so.3 libhipsolver.so.1 libhipsparse.so.4 \
@@ -186,7 +227,11 @@ const KNOWN: &[Known] = &[
         honours_tag: true,
     },
     Known {
-        download: ["jax-rocm7-pjrt===0.12.0", "3.12", "manylinux_2_27_x86_64 manylinux_2_28_x86_64"],
+        download: [
+            "jax-rocm7-pjrt===0.12.0",
+            "3.12",
+            "manylinux_2_27_x86_64 manylinux_2_28_x86_64",
+        ],
         tags: "py3-none-manylinux_2_27_x86_64",
         highest: "AMDROCM_SYSDEPS_1.0 AMDROCM_SYSDEPS_1.0_libnuma_1.2 AMDSMI_1 CXXABI_1.3.11 GCC_3.3 GLIBC_2.27 \
             GLIBCXX_3.4.22 ROCR_1 hip_6.5",

@@ -3,7 +3,10 @@
 const BASE: usize = 0x40_0000;
 
 fn le(fields: &[(usize, usize)]) -> Vec<u8> {
-    fields.iter().flat_map(|&(value, width)| (value as u64).to_le_bytes().into_iter().take(width)).collect()
+    fields
+        .iter()
+        .flat_map(|&(value, width)| (value as u64).to_le_bytes().into_iter().take(width))
+        .collect()
 }
 
 #[derive(Clone, Default)]
@@ -21,7 +24,10 @@ pub struct ElfFile {
 
 impl ElfFile {
     pub fn program() -> Self {
-        Self { machine: 62, ..Self::default() }
+        Self {
+            machine: 62,
+            ..Self::default()
+        }
     }
 
     pub fn library(soname: &str) -> Self {
@@ -43,11 +49,15 @@ impl ElfFile {
     }
 
     pub fn interpreter(self, path: &str) -> Self {
-        Self { interpreter: Some(path.into()), ..self }
+        Self {
+            interpreter: Some(path.into()),
+            ..self
+        }
     }
 
     pub fn dynamic(self) -> Self {
-        self.interpreter("/lib64/ld-linux-x86-64.so.2").needs("libc.so.6")
+        self.interpreter("/lib64/ld-linux-x86-64.so.2")
+            .needs("libc.so.6")
     }
 
     fn entry(mut self, tag: usize, text: &str) -> Self {
@@ -70,39 +80,53 @@ impl ElfFile {
     }
 
     pub fn needs_version(mut self, library: &str, version: &str, symbol: &str) -> Self {
-        self.needs.push([library, version, symbol].map(str::to_owned));
+        self.needs
+            .push([library, version, symbol].map(str::to_owned));
         self.needs(library)
     }
 
     /// Versions, separated by spaces.
     pub fn defines(mut self, versions: &str) -> Self {
-        self.definitions.extend(versions.split(' ').map(str::to_owned));
+        self.definitions
+            .extend(versions.split(' ').map(str::to_owned));
         self
     }
 
     /// Placed on the second page, which is also the entry point.
     pub fn payload(self, payload: &[u8]) -> Self {
-        Self { payload: payload.into(), ..self }
+        Self {
+            payload: payload.into(),
+            ..self
+        }
     }
 
     /// Zeros before and after the dynamic tables.
     pub fn padded(self, before: usize, after: usize) -> Self {
-        Self { padding: (before, after), ..self }
+        Self {
+            padding: (before, after),
+            ..self
+        }
     }
 
     pub fn bytes(&self) -> Vec<u8> {
         let mut file = vec![0; 64 + 3 * 56];
-        let interpreter = self
-            .interpreter
-            .as_ref()
-            .map_or((0, 0), |path| (place(&mut file, format!("{path}\0").as_bytes()), path.len() + 1));
+        let interpreter = self.interpreter.as_ref().map_or((0, 0), |path| {
+            (
+                place(&mut file, format!("{path}\0").as_bytes()),
+                path.len() + 1,
+            )
+        });
         if !self.payload.is_empty() {
             file.resize(4096, 0);
             file.extend(&self.payload);
         }
         file.resize(file.len() + self.padding.0, 0);
         let is_static = self.named.is_empty() && self.exports.is_empty();
-        let dynamic = if is_static { Vec::new() } else { self.tables(&mut file) };
+        let dynamic = if is_static {
+            Vec::new()
+        } else {
+            self.tables(&mut file)
+        };
         file.resize(file.len() + self.padding.1, 0);
         let dynamic = (place(&mut file, &dynamic), dynamic.len());
         let segment = |kind, (offset, size): (usize, usize)| {
@@ -146,9 +170,14 @@ impl ElfFile {
     fn tables(&self, file: &mut Vec<u8>) -> Vec<u8> {
         let mut strings = vec![0];
         let mut string = |text: &str| place(&mut strings, format!("{text}\0").as_bytes());
-        let mut entries: Vec<(usize, usize)> = self.named.iter().map(|(tag, text)| (*tag, string(text))).collect();
+        let mut entries: Vec<(usize, usize)> = self
+            .named
+            .iter()
+            .map(|(tag, text)| (*tag, string(text)))
+            .collect();
         self.exports.iter().for_each(|name| _ = string(name));
-        let (mut symbols, mut versions, mut needs, mut definitions) = (vec![0; 24], vec![0; 2], Vec::new(), Vec::new());
+        let (mut symbols, mut versions, mut needs, mut definitions) =
+            (vec![0; 24], vec![0; 2], Vec::new(), Vec::new());
         for (index, [library, version, symbol]) in self.needs.iter().enumerate() {
             let next = if index + 1 < self.needs.len() { 32 } else { 0 };
             needs.extend(le(&[
@@ -166,7 +195,11 @@ impl ElfFile {
             versions.extend(le(&[(index + 2, 2)]));
         }
         for (index, version) in self.definitions.iter().enumerate() {
-            let next = if index + 1 < self.definitions.len() { 28 } else { 0 };
+            let next = if index + 1 < self.definitions.len() {
+                28
+            } else {
+                0
+            };
             definitions.extend(le(&[
                 (1, 2),
                 (0, 2),
@@ -190,9 +223,16 @@ impl ElfFile {
             (0x6fff_fffc, definitions),
         ];
         entries.extend(
-            tables.iter().filter(|(_, table)| !table.is_empty()).map(|(tag, table)| (*tag, BASE + place(file, table))),
+            tables
+                .iter()
+                .filter(|(_, table)| !table.is_empty())
+                .map(|(tag, table)| (*tag, BASE + place(file, table))),
         );
-        entries.iter().chain(&[(0, 0)]).flat_map(|&(tag, value)| le(&[(tag, 8), (value, 8)])).collect()
+        entries
+            .iter()
+            .chain(&[(0, 0)])
+            .flat_map(|&(tag, value)| le(&[(tag, 8), (value, 8)]))
+            .collect()
     }
 }
 
@@ -204,9 +244,19 @@ fn place(file: &mut Vec<u8>, bytes: &[u8]) -> usize {
 pub fn hip_bundle(targets: &[&str]) -> Vec<u8> {
     let ids = ["host-x86_64-unknown-linux--".to_owned()]
         .into_iter()
-        .chain(targets.iter().map(|target| format!("hipv4-amdgcn-amd-amdhsa--{target}")));
-    let entries = ids.flat_map(|id| [le(&[(4096, 8), (0, 8), (id.len(), 8)]), id.into_bytes()].concat());
-    [b"__CLANG_OFFLOAD_BUNDLE__".to_vec(), le(&[(targets.len() + 1, 8)]), entries.collect()].concat()
+        .chain(
+            targets
+                .iter()
+                .map(|target| format!("hipv4-amdgcn-amd-amdhsa--{target}")),
+        );
+    let entries =
+        ids.flat_map(|id| [le(&[(4096, 8), (0, 8), (id.len(), 8)]), id.into_bytes()].concat());
+    [
+        b"__CLANG_OFFLOAD_BUNDLE__".to_vec(),
+        le(&[(targets.len() + 1, 8)]),
+        entries.collect(),
+    ]
+    .concat()
 }
 
 pub fn compressed_bundle(version: usize, plain: &[u8]) -> Vec<u8> {
@@ -216,23 +266,59 @@ pub fn compressed_bundle(version: usize, plain: &[u8]) -> Vec<u8> {
         2 => le(&[(24 + payload.len(), 4), (plain.len(), 4)]),
         _ => le(&[(32 + payload.len(), 8), (plain.len(), 8)]),
     };
-    [b"CCOB".to_vec(), le(&[(version, 2), (1, 2)]), sizes, vec![0; 8], payload].concat()
+    [
+        b"CCOB".to_vec(),
+        le(&[(version, 2), (1, 2)]),
+        sizes,
+        vec![0; 8],
+        payload,
+    ]
+    .concat()
 }
 
 /// Each entry is a kind (1 PTX, 2 machine code) and an architecture.
 pub fn fatbin(entries: &[(usize, usize)]) -> Vec<u8> {
     let entry = |&(kind, architecture): &(usize, usize)| {
-        [le(&[(kind, 2), (0x0101, 2), (64, 4), (16, 8), (0, 8), (0, 4), (architecture, 4)]), vec![0; 48]].concat()
+        [
+            le(&[
+                (kind, 2),
+                (0x0101, 2),
+                (64, 4),
+                (16, 8),
+                (0, 8),
+                (0, 4),
+                (architecture, 4),
+            ]),
+            vec![0; 48],
+        ]
+        .concat()
     };
     let body: Vec<u8> = entries.iter().flat_map(entry).collect();
-    [le(&[(0xba55_ed50, 4), (1, 2), (16, 2), (body.len(), 8)]), body].concat()
+    [
+        le(&[(0xba55_ed50, 4), (1, 2), (16, 2), (body.len(), 8)]),
+        body,
+    ]
+    .concat()
 }
 
 pub fn loader_cache(paths: &[&str]) -> Vec<u8> {
     let (mut rows, mut strings, start) = (Vec::new(), Vec::new(), 48 + 24 * paths.len());
     for path in paths {
         let at = start + place(&mut strings, format!("{path}\0").as_bytes());
-        rows.extend(le(&[(0x0303, 4), (at + path.rfind('/').unwrap() + 1, 4), (at, 4), (0, 4), (0, 8)]));
+        rows.extend(le(&[
+            (0x0303, 4),
+            (at + path.rfind('/').unwrap() + 1, 4),
+            (at, 4),
+            (0, 4),
+            (0, 8),
+        ]));
     }
-    [b"glibc-ld.so.cache1.1".to_vec(), le(&[(paths.len(), 4)]), vec![0; 24], rows, strings].concat()
+    [
+        b"glibc-ld.so.cache1.1".to_vec(),
+        le(&[(paths.len(), 4)]),
+        vec![0; 24],
+        rows,
+        strings,
+    ]
+    .concat()
 }

@@ -22,7 +22,9 @@ pub struct Tar(Vec<Member>);
 
 pub fn pax_record(key: &str, value: &[u8]) -> Vec<u8> {
     let rest = key.len() + value.len() + 3;
-    let length = (rest..).find(|length| rest + length.to_string().len() == *length).unwrap();
+    let length = (rest..)
+        .find(|length| rest + length.to_string().len() == *length)
+        .unwrap();
     [format!("{length} {key}=").as_bytes(), value, b"\n"].concat()
 }
 
@@ -32,7 +34,13 @@ impl Tar {
     }
 
     pub fn add(mut self, kind: EntryType, path: &[u8], mode: u32, data: &[u8]) -> Self {
-        self.0.push(Member { kind, path: path.into(), mode, owner: 0, data: data.into() });
+        self.0.push(Member {
+            kind,
+            path: path.into(),
+            mode,
+            owner: 0,
+            data: data.into(),
+        });
         self
     }
 
@@ -49,7 +57,12 @@ impl Tar {
     }
 
     pub fn symlink(self, path: &str, target: &str) -> Self {
-        self.add(EntryType::Symlink, path.as_bytes(), 0o777, target.as_bytes())
+        self.add(
+            EntryType::Symlink,
+            path.as_bytes(),
+            0o777,
+            target.as_bytes(),
+        )
     }
 
     pub fn hardlink(self, path: &str, target: &str) -> Self {
@@ -81,19 +94,31 @@ impl Tar {
         let mut out = Vec::new();
         for member in &self.0 {
             let is_link = matches!(member.kind, EntryType::Symlink | EntryType::Link);
-            let (target, body) = if is_link { (&member.data[..], &[][..]) } else { (&[][..], &member.data[..]) };
-            for (kind, name) in [(EntryType::GNULongName, &member.path[..]), (EntryType::GNULongLink, target)] {
+            let (target, body) = if is_link {
+                (&member.data[..], &[][..])
+            } else {
+                (&[][..], &member.data[..])
+            };
+            for (kind, name) in [
+                (EntryType::GNULongName, &member.path[..]),
+                (EntryType::GNULongLink, target),
+            ] {
                 if name.len() > 100 {
                     out.extend(header(kind, b"././@LongLink", name.len() as u64, |_| {}));
                     append_padded(&mut out, name);
                 }
             }
-            out.extend(header(member.kind, &member.path, body.len() as u64, |header| {
-                header.set_mode(member.mode);
-                header.set_uid(member.owner);
-                header.set_gid(member.owner);
-                copy_start(target, &mut header.as_old_mut().linkname);
-            }));
+            out.extend(header(
+                member.kind,
+                &member.path,
+                body.len() as u64,
+                |header| {
+                    header.set_mode(member.mode);
+                    header.set_uid(member.owner);
+                    header.set_gid(member.owner);
+                    copy_start(target, &mut header.as_old_mut().linkname);
+                },
+            ));
             append_padded(&mut out, body);
         }
         out.extend([0; 1024]);
@@ -101,8 +126,17 @@ impl Tar {
     }
 }
 
-pub fn header(kind: EntryType, path: &[u8], size: u64, adjust: impl FnOnce(&mut Header)) -> [u8; 512] {
-    let mut header = if kind == EntryType::XHeader { Header::new_ustar() } else { Header::new_gnu() };
+pub fn header(
+    kind: EntryType,
+    path: &[u8],
+    size: u64,
+    adjust: impl FnOnce(&mut Header),
+) -> [u8; 512] {
+    let mut header = if kind == EntryType::XHeader {
+        Header::new_ustar()
+    } else {
+        Header::new_gnu()
+    };
     copy_start(path, &mut header.as_old_mut().name);
     header.set_entry_type(kind);
     header.set_size(size);
@@ -111,7 +145,10 @@ pub fn header(kind: EntryType, path: &[u8], size: u64, adjust: impl FnOnce(&mut 
     header.set_gid(0);
     header.set_mtime(1_700_000_000);
     if matches!(kind, EntryType::Char | EntryType::Block) {
-        header.set_device_major(1).and_then(|()| header.set_device_minor(300)).unwrap();
+        header
+            .set_device_major(1)
+            .and_then(|()| header.set_device_minor(300))
+            .unwrap();
     }
     adjust(&mut header);
     header.set_cksum();
@@ -149,7 +186,11 @@ pub fn sha256(bytes: &[u8]) -> String {
 }
 
 pub fn hex(hasher: Sha256) -> String {
-    hasher.finalize().iter().map(|byte| format!("{byte:02x}")).collect()
+    hasher
+        .finalize()
+        .iter()
+        .map(|byte| format!("{byte:02x}"))
+        .collect()
 }
 
 /// Incompressible, and the same for the same seed.
@@ -182,23 +223,30 @@ impl Blobs {
     /// Returns its descriptor.
     pub fn add(&mut self, media_type: &str, bytes: impl Into<Vec<u8>>) -> Value {
         let bytes = bytes.into();
-        let descriptor =
-            json!({"mediaType": media_type, "digest": format!("sha256:{}", sha256(&bytes)), "size": bytes.len()});
+        let descriptor = json!({"mediaType": media_type, "digest": format!("sha256:{}", sha256(&bytes)), "size": bytes.len()});
         self.0.insert(sha256(&bytes), bytes);
         descriptor
     }
 
     pub fn add_index(&mut self, manifests: &[Value]) -> Value {
-        self.add(INDEX_TYPE, json!({"schemaVersion": 2, "mediaType": INDEX_TYPE, "manifests": manifests}).to_string())
+        self.add(
+            INDEX_TYPE,
+            json!({"schemaVersion": 2, "mediaType": INDEX_TYPE, "manifests": manifests})
+                .to_string(),
+        )
     }
 
     pub fn layout(&self, top_level: &[Value]) -> Tar {
         let index = json!({"schemaVersion": 2, "manifests": top_level}).to_string();
-        let start =
-            Tar::new().folder("blobs/").folder("blobs/sha256/").file("oci-layout", r#"{"imageLayoutVersion":"1.0.0"}"#);
+        let start = Tar::new()
+            .folder("blobs/")
+            .folder("blobs/sha256/")
+            .file("oci-layout", r#"{"imageLayoutVersion":"1.0.0"}"#);
         self.0
             .iter()
-            .fold(start, |tar, (hex, bytes)| tar.file(&format!("blobs/sha256/{hex}"), bytes))
+            .fold(start, |tar, (hex, bytes)| {
+                tar.file(&format!("blobs/sha256/{hex}"), bytes)
+            })
             .file("index.json", index)
     }
 }
@@ -206,7 +254,11 @@ impl Blobs {
 impl Image {
     pub fn new(layers: &[Tar], runtime_config: Value) -> Self {
         let config = json!({"architecture": "amd64", "os": "linux", "created": "2024-07-01T00:00:00Z", "config": runtime_config});
-        Self { layers: layers.iter().map(Tar::bytes).collect(), config, name: "case:1".into() }
+        Self {
+            layers: layers.iter().map(Tar::bytes).collect(),
+            config,
+            name: "case:1".into(),
+        }
     }
 
     pub fn with_layer(mut self, layer: Tar) -> Self {
@@ -220,13 +272,20 @@ impl Image {
     }
 
     pub fn with_env(mut self, entries: &[&str]) -> Self {
-        self.config["config"]["Env"].as_array_mut().unwrap().extend(entries.iter().map(|entry| json!(entry)));
+        self.config["config"]["Env"]
+            .as_array_mut()
+            .unwrap()
+            .extend(entries.iter().map(|entry| json!(entry)));
         self
     }
 
     pub fn config_bytes(&self) -> Vec<u8> {
         let mut config = self.config.clone();
-        let ids: Vec<String> = self.layers.iter().map(|layer| format!("sha256:{}", sha256(layer))).collect();
+        let ids: Vec<String> = self
+            .layers
+            .iter()
+            .map(|layer| format!("sha256:{}", sha256(layer)))
+            .collect();
         config["rootfs"] = json!({"type": "layers", "diff_ids": ids});
         config.to_string().into()
     }
@@ -236,20 +295,32 @@ impl Image {
     }
 
     /// Adds layers, config and manifest, and returns the manifest's descriptor.
-    pub fn add_to(&self, blobs: &mut Blobs, compress: fn(&[u8]) -> Vec<u8>, layer_type: Option<&str>) -> Value {
+    pub fn add_to(
+        &self,
+        blobs: &mut Blobs,
+        compress: fn(&[u8]) -> Vec<u8>,
+        layer_type: Option<&str>,
+    ) -> Value {
         let layer = |plain: &Vec<u8>| {
             let stored = compress(plain);
             let ending = [(0x1f, "+gzip"), (0x28, "+zstd")]
                 .iter()
                 .find(|(first, _)| stored.first() == Some(first))
                 .map_or("", |known| known.1);
-            blobs.add(layer_type.unwrap_or(&format!("application/vnd.oci.image.layer.v1.tar{ending}")), stored)
+            blobs.add(
+                layer_type.unwrap_or(&format!("application/vnd.oci.image.layer.v1.tar{ending}")),
+                stored,
+            )
         };
         let layers: Vec<Value> = self.layers.iter().map(layer).collect();
-        let config = blobs.add("application/vnd.oci.image.config.v1+json", self.config_bytes());
+        let config = blobs.add(
+            "application/vnd.oci.image.config.v1+json",
+            self.config_bytes(),
+        );
         let manifest = json!({"schemaVersion": 2, "mediaType": MANIFEST_TYPE, "config": config, "layers": layers});
         let mut descriptor = blobs.add(MANIFEST_TYPE, manifest.to_string());
-        descriptor["platform"] = json!({"os": "linux", "architecture": self.config["architecture"]});
+        descriptor["platform"] =
+            json!({"os": "linux", "architecture": self.config["architecture"]});
         descriptor
     }
 
@@ -267,7 +338,9 @@ impl Image {
         let name = |bytes: &Vec<u8>| format!("blobs/sha256/{}", sha256(bytes));
         let layers: Vec<String> = self.layers.iter().map(name).collect();
         let manifest = json!([{"Config": name(&self.config_bytes()), "RepoTags": [self.name], "Layers": layers}]);
-        blobs.layout(&vec![descriptor; index_entries]).file("manifest.json", manifest.to_string())
+        blobs
+            .layout(&vec![descriptor; index_entries])
+            .file("manifest.json", manifest.to_string())
     }
 
     pub fn oci_archive(&self, compress: fn(&[u8]) -> Vec<u8>) -> Vec<u8> {
@@ -280,7 +353,11 @@ pub fn docker_save(images: &[&Image]) -> Tar {
     let (mut tar, mut manifest) = (Tar::new(), Vec::new());
     for image in images {
         let config = format!("{}.json", sha256(&image.config_bytes()));
-        let names: Vec<String> = image.layers.iter().map(|layer| format!("{}/layer.tar", sha256(layer))).collect();
+        let names: Vec<String> = image
+            .layers
+            .iter()
+            .map(|layer| format!("{}/layer.tar", sha256(layer)))
+            .collect();
         tar = names
             .iter()
             .zip(&image.layers)
@@ -294,7 +371,10 @@ pub fn docker_save(images: &[&Image]) -> Tar {
 /// Platforms of one image, with or without an attestation, at the top level or in an index of their own.
 pub fn oci_index(images: &[&Image], attested: bool, nested: bool) -> Tar {
     let mut blobs = Blobs::default();
-    let mut manifests: Vec<Value> = images.iter().map(|image| image.add_to(&mut blobs, gzip, None)).collect();
+    let mut manifests: Vec<Value> = images
+        .iter()
+        .map(|image| image.add_to(&mut blobs, gzip, None))
+        .collect();
     if attested {
         let mut attestation = Image::new(&[Tar::new()], json!({})).add_to(
             &mut blobs,
@@ -304,6 +384,10 @@ pub fn oci_index(images: &[&Image], attested: bool, nested: bool) -> Tar {
         attestation["platform"] = json!({"os": "unknown", "architecture": "unknown"});
         manifests.push(attestation);
     }
-    let top_level = if nested { vec![blobs.add_index(&manifests)] } else { manifests };
+    let top_level = if nested {
+        vec![blobs.add_index(&manifests)]
+    } else {
+        manifests
+    };
     blobs.layout(&top_level)
 }

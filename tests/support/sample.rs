@@ -29,21 +29,32 @@ pub fn image() -> Image {
     let system = glibc_python()
         .file("etc/passwd", "root:x:0:0:root:/root:/bin/sh\n")
         .file("etc/group", "root:x:0:\n")
-        .program("usr/bin/env", ElfFile::program().payload(&PRINT_ENVIRONMENT.concat()).bytes());
-    let kernels = ElfFile::module().needs_version("libamdhip64.so.6", "hip_6.0", "hipMalloc").needs_version(
-        "libm.so.6",
-        "GLIBC_2.27",
-        "expf",
-    );
+        .program(
+            "usr/bin/env",
+            ElfFile::program()
+                .payload(&PRINT_ENVIRONMENT.concat())
+                .bytes(),
+        );
+    let kernels = ElfFile::module()
+        .needs_version("libamdhip64.so.6", "hip_6.0", "hipMalloc")
+        .needs_version("libm.so.6", "GLIBC_2.27", "expf");
     let plugin = Dist::new("jax_rocm60_plugin", "0.4.35").platform("manylinux_2_28_x86_64");
     let packages = Tar::new()
-        .program("opt/rocm/lib/libamdhip64.so.6", ElfFile::library("libamdhip64.so.6").defines("hip_6.0").bytes())
+        .program(
+            "opt/rocm/lib/libamdhip64.so.6",
+            ElfFile::library("libamdhip64.so.6")
+                .defines("hip_6.0")
+                .bytes(),
+        )
         .file("opt/rocm/.info/version", "6.2.4\n")
         .then(jax("0.4.35", "0.4.34", "import jaxlib.xla_client\n").installed())
         .then(jaxlib("0.4.35").installed())
         .then(
             plugin
-                .binary("jax_rocm60_plugin/_linalg.so", &kernels.payload(&hip_bundle(&["gfx90a", "gfx942"])))
+                .binary(
+                    "jax_rocm60_plugin/_linalg.so",
+                    &kernels.payload(&hip_bundle(&["gfx90a", "gfx942"])),
+                )
                 .installed(),
         );
     let env = [
@@ -56,11 +67,13 @@ pub fn image() -> Image {
         "LD_LIBRARY_PATH=:/opt/rocm/lib",
         "LDFLAGS=-Wl,-rpath,$ORIGIN/../lib",
     ];
-    let labels =
-        json!({"org.opencontainers.image.description": "Synthetic sample: only /usr/bin/env is a real program"});
+    let labels = json!({"org.opencontainers.image.description": "Synthetic sample: only /usr/bin/env is a real program"});
     Image {
         name: "sample:1".into(),
-        ..Image::new(&[system, packages], json!({"Env": env, "Cmd": ["env"], "Labels": labels}))
+        ..Image::new(
+            &[system, packages],
+            json!({"Env": env, "Cmd": ["env"], "Labels": labels}),
+        )
     }
 }
 

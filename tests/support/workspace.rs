@@ -25,16 +25,24 @@ pub fn binary() -> &'static Path {
 }
 
 pub fn finish(command: &mut Command, input: &[u8]) -> Finished {
-    let started = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
-    let mut child = started.unwrap_or_else(|cause| panic!("cannot start {:?}: {cause}", command.get_program()));
+    let started = command
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn();
+    let mut child =
+        started.unwrap_or_else(|cause| panic!("cannot start {:?}: {cause}", command.get_program()));
     let mut stdin = child.stdin.take().unwrap();
     let output = std::thread::scope(|scope| {
         scope.spawn(move || stdin.write_all(input));
         child.wait_with_output().unwrap()
     });
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
-    let finished =
-        Finished { status: output.status.code(), stdout: text(&output.stdout), stderr: text(&output.stderr) };
+    let finished = Finished {
+        status: output.status.code(),
+        stdout: text(&output.stdout),
+        stderr: text(&output.stderr),
+    };
     assert!(!finished.stderr.contains("panicked"), "{}", finished.stderr);
     finished
 }
@@ -42,19 +50,33 @@ pub fn finish(command: &mut Command, input: &[u8]) -> Finished {
 impl Finished {
     #[track_caller]
     pub fn exits(self, status: i32) -> Self {
-        assert_eq!(self.status, Some(status), "\n{}\n{}", self.stdout, self.stderr);
+        assert_eq!(
+            self.status,
+            Some(status),
+            "\n{}\n{}",
+            self.stdout,
+            self.stderr
+        );
         self
     }
 
     /// Exit 2 with these words on standard error.
     #[track_caller]
     pub fn refuses(self, words: &str) {
-        assert!(self.status == Some(2) && self.stderr.contains(words), "wanted {words:?}: {self:#?}");
+        assert!(
+            self.status == Some(2) && self.stderr.contains(words),
+            "wanted {words:?}: {self:#?}"
+        );
     }
 
     #[track_caller]
     pub fn prints(self, words: &str) -> Self {
-        assert!(self.stdout.contains(words), "wanted {words:?} in\n{}\n{}", self.stdout, self.stderr);
+        assert!(
+            self.stdout.contains(words),
+            "wanted {words:?} in\n{}\n{}",
+            self.stdout,
+            self.stderr
+        );
         self
     }
 
@@ -110,8 +132,13 @@ impl Workspace {
     /// With a home of its own, and none of the developer's logins, proxies or Slurm variables.
     pub fn command(&self, arguments: &str) -> Command {
         let mut command = Command::new(binary());
-        command.args(arguments.split_whitespace()).current_dir(self.folder.path());
-        command.env_clear().env("HOME", self.path("home")).envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
+        command
+            .args(arguments.split_whitespace())
+            .current_dir(self.folder.path());
+        command
+            .env_clear()
+            .env("HOME", self.path("home"))
+            .envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
         command
     }
 
@@ -121,7 +148,13 @@ impl Workspace {
 
     /// A shell command, in which `$S` is the binary.
     pub fn shell(&self, script: &str) -> Finished {
-        finish(Command::new("sh").args(["-ec", script]).env("S", binary()).current_dir(self.folder.path()), &[])
+        finish(
+            Command::new("sh")
+                .args(["-ec", script])
+                .env("S", binary())
+                .current_dir(self.folder.path()),
+            &[],
+        )
     }
 
     pub fn report(&self, arguments: &str) -> Value {
@@ -133,8 +166,14 @@ impl Workspace {
     pub fn faults(&self, input: &str) -> Vec<String> {
         let report = self.report(&format!("check {input}"));
         assert!(report["error"].is_null(), "{}", report["error"]);
-        let serious = report["findings"].as_array().unwrap().iter().filter(|finding| finding["severity"] != "note");
-        serious.map(|finding| finding["rule"].as_str().unwrap().to_owned()).collect()
+        let serious = report["findings"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .filter(|finding| finding["severity"] != "note");
+        serious
+            .map(|finding| finding["rule"].as_str().unwrap().to_owned())
+            .collect()
     }
 }
 

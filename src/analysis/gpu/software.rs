@@ -12,10 +12,24 @@ use crate::common::version::Version;
 use crate::input::inspect::interest::{Interest, Keep};
 use crate::target::gpu::Vendor;
 
-const NVIDIA_DRIVER: [&str; 5] = ["libcuda.so", "libnvidia-", "libnvcuvid.so", "libnvoptix.so", "libcudadebugger.so"];
+const NVIDIA_DRIVER: [&str; 5] = [
+    "libcuda.so",
+    "libnvidia-",
+    "libnvcuvid.so",
+    "libnvoptix.so",
+    "libcudadebugger.so",
+];
 /// The host's distribution builds these, against the host's glibc.
-const BOUND_BY_NV: [&str; 8] =
-    ["libGL", "libGLX", "libEGL", "libGLdispatch", "libOpenGL", "libGLESv1_CM", "libGLESv2", "libOpenCL"];
+const BOUND_BY_NV: [&str; 8] = [
+    "libGL",
+    "libGLX",
+    "libEGL",
+    "libGLdispatch",
+    "libOpenGL",
+    "libGLESv1_CM",
+    "libGLESv2",
+    "libOpenCL",
+];
 const BOUND_BY_ROCM: [&str; 5] = ["libdrm", "libdrm_amdgpu", "libnuma", "libpci", "libOpenCL"];
 const BOUND_BY_ROCM_BEFORE_14: [&str; 11] = [
     "libelf",
@@ -41,7 +55,12 @@ pub fn is_nvidia_driver(library: &str) -> bool {
 }
 
 pub fn is_bound_from_host(vendor: Vendor, library: &str) -> bool {
-    if vendor == Vendor::Amd { &BOUND_BY_ROCM[..] } else { &BOUND_BY_NV }.contains(&stem(library))
+    if vendor == Vendor::Amd {
+        &BOUND_BY_ROCM[..]
+    } else {
+        &BOUND_BY_NV
+    }
+    .contains(&stem(library))
 }
 
 pub fn is_bound_by_old_rocm_flag(library: &str) -> bool {
@@ -49,52 +68,95 @@ pub fn is_bound_by_old_rocm_flag(library: &str) -> bool {
 }
 
 pub fn vendors_of(package: &Package) -> BTreeSet<Vendor> {
-    let by_name = [("jax-rocm", Vendor::Amd), ("jaxlib-rocm", Vendor::Amd), ("jax-cuda", Vendor::Nvidia)];
-    let named = by_name.into_iter().filter(|(start, _)| package.name.starts_with(start)).map(|(_, vendor)| vendor);
-    package.gpu_targets().into_iter().map(Vendor::of_target).chain(named).collect()
+    let by_name = [
+        ("jax-rocm", Vendor::Amd),
+        ("jaxlib-rocm", Vendor::Amd),
+        ("jax-cuda", Vendor::Nvidia),
+    ];
+    let named = by_name
+        .into_iter()
+        .filter(|(start, _)| package.name.starts_with(start))
+        .map(|(_, vendor)| vendor);
+    package
+        .gpu_targets()
+        .into_iter()
+        .map(Vendor::of_target)
+        .chain(named)
+        .collect()
 }
 
 /// The ROCm or CUDA release in the image, and what shows it. Some signs give only the major version.
 pub fn toolkit(context: &Context, vendor: Vendor) -> Option<(Version, String)> {
     let (rootfs, environment) = (context.rootfs, Environment::of(context));
     let from_package = |read: &dyn Fn(&Package) -> Option<Version>| {
-        Package::all(context).iter().find_map(|package| Some((read(package)?, package.title())))
+        Package::all(context)
+            .iter()
+            .find_map(|package| Some((read(package)?, package.title())))
     };
     let from_folder = |parent: &str, start: &str| {
         rootfs
             .names_in(parent)
-            .filter_map(|name| Some((Version::leading(name.strip_prefix(start)?)?, format!("{parent}/{name}"))))
+            .filter_map(|name| {
+                Some((
+                    Version::leading(name.strip_prefix(start)?)?,
+                    format!("{parent}/{name}"),
+                ))
+            })
             .max()
     };
     let from_soname = |start: &str| {
-        let needed =
-            Package::all(context).iter().flat_map(|package| &package.binaries).flat_map(|binary| &binary.elf.needed);
+        let needed = Package::all(context)
+            .iter()
+            .flat_map(|package| &package.binaries)
+            .flat_map(|binary| &binary.elf.needed);
         let names = Index::of(context).libraries.keys().chain(needed);
         names
             .filter_map(|name| {
-                Some((Version::of(&[Version::leading(name.strip_prefix(start)?)?.part(0)]), name.clone()))
+                Some((
+                    Version::of(&[Version::leading(name.strip_prefix(start)?)?.part(0)]),
+                    name.clone(),
+                ))
             })
             .max()
     };
     if vendor == Vendor::Nvidia {
         return from_package(&|package| {
-            Version::leading(&package.version).filter(|_| package.name.starts_with("nvidia-cuda-runtime"))
+            Version::leading(&package.version)
+                .filter(|_| package.name.starts_with("nvidia-cuda-runtime"))
         })
-        .or_else(|| Some((Version::leading(environment.get("CUDA_VERSION")?)?, "CUDA_VERSION".into())))
+        .or_else(|| {
+            Some((
+                Version::leading(environment.get("CUDA_VERSION")?)?,
+                "CUDA_VERSION".into(),
+            ))
+        })
         .or_else(|| from_folder("/usr/local", "cuda-"))
         .or_else(|| from_soname("libcudart.so."))
-        .or_else(|| from_package(&|package| Version::leading(package.name.strip_prefix("jax-cuda")?)));
+        .or_else(|| {
+            from_package(&|package| Version::leading(package.name.strip_prefix("jax-cuda")?))
+        });
     }
-    let files =
-        environment.get("ROCM_PATH").into_iter().chain(["/opt/rocm"]).map(|root| Path::new(root).join(".info/version"));
-    (files
+    let files = environment
+        .get("ROCM_PATH")
         .into_iter()
-        .find_map(|file| Some((Version::leading(rootfs.text(&file)?.trim())?, file.display().to_string()))))
+        .chain(["/opt/rocm"])
+        .map(|root| Path::new(root).join(".info/version"));
+    (files.into_iter().find_map(|file| {
+        Some((
+            Version::leading(rootfs.text(&file)?.trim())?,
+            file.display().to_string(),
+        ))
+    }))
     .or_else(|| from_folder("/opt", "rocm-"))
-    .or_else(|| from_package(&|package| Version::leading(&package.version).filter(|_| package.name == "rocm-sdk-core")))
     .or_else(|| {
         from_package(&|package| {
-            Version::leading(package.version.split_once("+rocm")?.1).filter(|version| version.parts() > 1)
+            Version::leading(&package.version).filter(|_| package.name == "rocm-sdk-core")
+        })
+    })
+    .or_else(|| {
+        from_package(&|package| {
+            Version::leading(package.version.split_once("+rocm")?.1)
+                .filter(|version| version.parts() > 1)
         })
     })
     .or_else(|| from_soname("libamdhip64.so."))
@@ -102,7 +164,9 @@ pub fn toolkit(context: &Context, vendor: Vendor) -> Option<(Version, String)> {
 
 /// The GPU vendors that the image has software for.
 pub fn vendors(context: &Context) -> BTreeSet<Vendor> {
-    let with_toolkit = [Vendor::Amd, Vendor::Nvidia].into_iter().filter(|&vendor| toolkit(context, vendor).is_some());
+    let with_toolkit = [Vendor::Amd, Vendor::Nvidia]
+        .into_iter()
+        .filter(|&vendor| toolkit(context, vendor).is_some());
     let in_programs = Startup::of(context)
         .programs
         .iter()
@@ -118,11 +182,20 @@ pub fn vendors(context: &Context) -> BTreeSet<Vendor> {
 
 /// The vendor whose GPUs a run would use: one that the image has software for, and the site has if that is known.
 pub fn vendor_in_use(context: &Context) -> Option<Vendor> {
-    let at_site =
-        |vendor: &Vendor| context.site.gpus.as_ref().is_none_or(|gpus| gpus.iter().any(|gpu| gpu.vendor() == *vendor));
+    let at_site = |vendor: &Vendor| {
+        context
+            .site
+            .gpus
+            .as_ref()
+            .is_none_or(|gpus| gpus.iter().any(|gpu| gpu.vendor() == *vendor))
+    };
     let usable: Vec<Vendor> = vendors(context).into_iter().filter(at_site).collect();
     // Packages such as Triton carry code for both; the installed toolkit tells which is meant.
-    usable.iter().find(|&&vendor| toolkit(context, vendor).is_some()).or(usable.first()).copied()
+    usable
+        .iter()
+        .find(|&&vendor| toolkit(context, vendor).is_some())
+        .or(usable.first())
+        .copied()
 }
 
 /// The vendor whose flag the run command has.
@@ -130,5 +203,7 @@ pub fn flag_in_use(context: &Context) -> Option<Vendor> {
     vendor_in_use(context).filter(|_| !context.site.advice.omit_gpu_flag)
 }
 
-pub const ROCM_VERSION: Interest =
-    Interest { wants: |file| file.path.ends_with("/.info/version"), keep: Keep::Content };
+pub const ROCM_VERSION: Interest = Interest {
+    wants: |file| file.path.ends_with("/.info/version"),
+    keep: Keep::Content,
+};

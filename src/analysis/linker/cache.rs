@@ -15,7 +15,9 @@ pub struct LoaderCache(HashMap<String, Vec<PathBuf>>);
 
 impl Fact for LoaderCache {
     fn retained_bytes(&self) -> usize {
-        self.all_paths().map(|path| 2 * path.as_os_str().len()).sum()
+        self.all_paths()
+            .map(|path| 2 * path.as_os_str().len())
+            .sum()
     }
 }
 
@@ -25,17 +27,25 @@ pub const LOADER_CACHE: Interest = Interest {
     wants: |file| file.path == CACHE_PATH,
     keep: Keep::FromWhole(|_, bytes| {
         let Some(entries) = loader_cache::parse(bytes) else {
-            return Some(Arc::new(Unreadable("it is not a loader cache of a known format".into())));
+            return Some(Arc::new(Unreadable(
+                "it is not a loader cache of a known format".into(),
+            )));
         };
         let mut by_name: HashMap<String, Vec<PathBuf>> = HashMap::new();
         for entry in entries {
-            by_name.entry(entry.name).or_default().push(entry.path.into());
+            by_name
+                .entry(entry.name)
+                .or_default()
+                .push(entry.path.into());
         }
         Some(Arc::new(LoaderCache(by_name)))
     }),
 };
 
-pub const MUSL_PATH: Interest = Interest { wants: |file| file.path.starts_with("/etc/ld-musl-"), keep: Keep::Content };
+pub const MUSL_PATH: Interest = Interest {
+    wants: |file| file.path.starts_with("/etc/ld-musl-"),
+    keep: Keep::Content,
+};
 
 impl LoaderCache {
     pub fn of(rootfs: &Rootfs) -> Option<&Self> {

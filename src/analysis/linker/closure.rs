@@ -46,9 +46,15 @@ pub struct Problems {
 
 impl Problems {
     /// glibc only warns about a library that defines no versions at all.
-    pub(super) fn check_versions<'a>(&mut self, binary: &Binary, provider_of: impl Fn(&str) -> Option<&'a Binary>) {
+    pub(super) fn check_versions<'a>(
+        &mut self,
+        binary: &Binary,
+        provider_of: impl Fn(&str) -> Option<&'a Binary>,
+    ) {
         for (index, need) in binary.elf.version_needs.iter().enumerate() {
-            let Some(provider) = provider_of(&need.library) else { continue };
+            let Some(provider) = provider_of(&need.library) else {
+                continue;
+            };
             let defined = &provider.elf.version_definitions;
             if !defined.is_empty() && !defined.contains(&need.version) {
                 self.versions.push(MissingVersion {

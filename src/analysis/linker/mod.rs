@@ -23,7 +23,15 @@ pub use closure::{Closure, LoadedObject, MissingLibrary, MissingVersion, Problem
 pub use search::Via;
 
 /// musl is all of these in one file.
-const PARTS_OF_MUSL: [&str; 7] = ["libc.", "libm.", "libdl.", "librt.", "libpthread.", "libutil.", "libxnet."];
+const PARTS_OF_MUSL: [&str; 7] = [
+    "libc.",
+    "libm.",
+    "libdl.",
+    "librt.",
+    "libpthread.",
+    "libutil.",
+    "libxnet.",
+];
 
 /// What happens when one file is started or opened.
 pub struct Load {
@@ -63,10 +71,19 @@ impl<'a> Process<'a> {
         let loader = program.and_then(|program| program.elf.interpreter.as_deref());
         let named = Environment::of(context).named_libraries();
         // What a preloaded library needs itself is judged with the variable.
-        let preloads = named.iter().filter(|(variable, _)| *variable == "LD_PRELOAD").map(|(_, path)| *path);
+        let preloads = named
+            .iter()
+            .filter(|(variable, _)| *variable == "LD_PRELOAD")
+            .map(|(_, path)| *path);
         for path in loader.into_iter().chain(preloads) {
             if let Some(binary) = Binary::at(rootfs, Path::new(path)) {
-                first.add(path, LoadedObject { binary, via: Via::Opened });
+                first.add(
+                    path,
+                    LoadedObject {
+                        binary,
+                        via: Via::Opened,
+                    },
+                );
             }
         }
         let origin = program.map_or(Path::new("/"), |program| &program.path);
@@ -103,17 +120,28 @@ impl<'a> Process<'a> {
         let paths = self.search.own_paths(binary, &self.inherited);
         let mut own = Problems::default();
         let mut direct = Closure::default();
-        let mut key =
-            ClosureKey { libraries: Vec::new(), inherited: paths.inherited.iter().map(|folder| folder.id).collect() };
+        let mut key = ClosureKey {
+            libraries: Vec::new(),
+            inherited: paths.inherited.iter().map(|folder| folder.id).collect(),
+        };
         for name in &binary.elf.needed {
             if let Some(object) = self.resolve(name, binary, &paths, &direct, &mut own) {
-                let origin = object.binary.path.parent().and_then(|folder| self.context.rootfs.find(folder));
-                key.libraries.push((name.clone(), object.binary.id, origin, object.via));
+                let origin = object
+                    .binary
+                    .path
+                    .parent()
+                    .and_then(|folder| self.context.rootfs.find(folder));
+                key.libraries
+                    .push((name.clone(), object.binary.id, origin, object.via));
                 direct.add(name, object);
             }
         }
-        let closure =
-            self.closures.borrow_mut().entry(key).or_insert_with(|| Rc::new(self.complete(direct, &paths))).clone();
+        let closure = self
+            .closures
+            .borrow_mut()
+            .entry(key)
+            .or_insert_with(|| Rc::new(self.complete(direct, &paths)))
+            .clone();
         self.check_versions(binary, &closure, &mut own);
         Load { own, closure }
     }
@@ -124,7 +152,11 @@ impl<'a> Process<'a> {
         let first_inherited = Rc::new(first_paths.inherited.clone());
         let mut inherited = vec![first_inherited; closure.objects.len()];
         let mut next = 0;
-        while let Some(binary) = closure.objects.get(next).map(|object| object.binary.clone()) {
+        while let Some(binary) = closure
+            .objects
+            .get(next)
+            .map(|object| object.binary.clone())
+        {
             let paths = self.search.own_paths(&binary, &inherited[next]);
             let passed_on = Rc::new(paths.inherited.clone());
             for name in &binary.elf.needed {
@@ -151,7 +183,8 @@ impl<'a> Process<'a> {
         closure: &Closure,
         problems: &mut Problems,
     ) -> Option<LoadedObject> {
-        let is_musl_itself = self.search.is_musl() && PARTS_OF_MUSL.iter().any(|part| name.starts_with(part));
+        let is_musl_itself =
+            self.search.is_musl() && PARTS_OF_MUSL.iter().any(|part| name.starts_with(part));
         if is_musl_itself || self.provider(name, closure).is_some() {
             return None;
         }
@@ -159,24 +192,43 @@ impl<'a> Process<'a> {
             Found::Library(binary, via) => return Some(LoadedObject { binary, via }),
             Found::NotALibrary(path) => Some(path),
             Found::Nothing => match self.preloadable(name, requester) {
-                Some(binary) => return Some(LoadedObject { binary, via: Via::Preloaded }),
+                Some(binary) => {
+                    return Some(LoadedObject {
+                        binary,
+                        via: Via::Preloaded,
+                    });
+                }
                 None => None,
             },
         };
-        problems.libraries.push(MissingLibrary { needed_by: requester.path.clone(), name: name.into(), unusable });
+        problems.libraries.push(MissingLibrary {
+            needed_by: requester.path.clone(),
+            name: name.into(),
+            unusable,
+        });
         None
     }
 
     /// A library that was loaded by its path answers to its SONAME, whatever its file is called.
     fn preloadable(&self, name: &str, requester: &Binary) -> Option<Binary> {
-        let is_usable =
-            |binary: &&Binary| binary.elf.can_load(&requester.elf) && !binary.path.iter().any(|part| part == "stubs");
+        let is_usable = |binary: &&Binary| {
+            binary.elf.can_load(&requester.elf) && !binary.path.iter().any(|part| part == "stubs")
+        };
         let index = Index::of(self.context);
-        self.preloadable.iter().find_map(|folder| index.with_soname_under(name, folder).iter().find(is_usable).cloned())
+        self.preloadable.iter().find_map(|folder| {
+            index
+                .with_soname_under(name, folder)
+                .iter()
+                .find(is_usable)
+                .cloned()
+        })
     }
 
     fn provider<'c>(&'c self, name: &str, closure: &'c Closure) -> Option<&'c Binary> {
-        self.loaded.iter().find_map(|earlier| earlier.get(name)).or_else(|| closure.get(name))
+        self.loaded
+            .iter()
+            .find_map(|earlier| earlier.get(name))
+            .or_else(|| closure.get(name))
     }
 
     fn check_versions(&self, binary: &Binary, closure: &Closure, problems: &mut Problems) {

@@ -67,8 +67,12 @@ impl<'a> Search<'a> {
             default_folders: Vec::new(),
         };
         search.library_path = search.folders(&library_path.replace(';', ":"), program);
-        search.default_folders =
-            search.libc.default_folders.iter().filter_map(|path| search.folder(path.clone())).collect();
+        search.default_folders = search
+            .libc
+            .default_folders
+            .iter()
+            .filter_map(|path| search.folder(path.clone()))
+            .collect();
         search
     }
 
@@ -78,7 +82,8 @@ impl<'a> Search<'a> {
 
     /// `inherited` comes from the file that loads this one.
     pub fn own_paths(&self, binary: &Binary, inherited: &[Folder]) -> OwnPaths {
-        let folders = |list: &Option<String>| self.folders(list.as_deref().unwrap_or_default(), &binary.path);
+        let folders =
+            |list: &Option<String>| self.folders(list.as_deref().unwrap_or_default(), &binary.path);
         let mut paths = OwnPaths::default();
         match (&binary.elf.runpath, self.is_musl()) {
             (None, _) => paths.inherited = folders(&binary.elf.rpath),
@@ -96,32 +101,52 @@ impl<'a> Search<'a> {
     pub fn find(&self, name: &str, requester: &Binary, own: &OwnPaths) -> Found {
         let elf = &requester.elf;
         if name.contains('/') {
-            let found = self.expand(name, &requester.path).and_then(|path| self.try_file(path, elf, Via::Opened));
+            let found = self
+                .expand(name, &requester.path)
+                .and_then(|path| self.try_file(path, elf, Via::Opened));
             return found.unwrap_or(Found::Nothing);
         }
-        let in_folders =
-            |folders: &[Folder], via| folders.iter().find_map(|folder| self.in_folder(folder, name, elf, via));
+        let in_folders = |folders: &[Folder], via| {
+            folders
+                .iter()
+                .find_map(|folder| self.in_folder(folder, name, elf, via))
+        };
         let found = if self.is_musl() {
-            in_folders(&self.library_path, Via::LibraryPath).or_else(|| in_folders(&own.inherited, Via::Runpath))
+            in_folders(&self.library_path, Via::LibraryPath)
+                .or_else(|| in_folders(&own.inherited, Via::Runpath))
         } else {
             // A RUNPATH switches off every RPATH for the file that has it.
-            let rpath: &[Folder] = if elf.runpath.is_none() { &own.inherited } else { &[] };
+            let rpath: &[Folder] = if elf.runpath.is_none() {
+                &own.inherited
+            } else {
+                &[]
+            };
             in_folders(rpath, Via::Rpath)
                 .or_else(|| in_folders(&self.library_path, Via::LibraryPath))
                 .or_else(|| in_folders(&own.runpath, Via::Runpath))
                 .or_else(|| self.in_cache(name, elf))
         };
-        found.or_else(|| in_folders(&self.default_folders, Via::DefaultFolder)).unwrap_or(Found::Nothing)
+        found
+            .or_else(|| in_folders(&self.default_folders, Via::DefaultFolder))
+            .unwrap_or(Found::Nothing)
     }
 
     fn in_cache(&self, name: &str, requester: &Elf) -> Option<Found> {
-        self.cache?.paths_of(name).iter().find_map(|path| self.try_file(path.into(), requester, Via::Cache))
+        self.cache?
+            .paths_of(name)
+            .iter()
+            .find_map(|path| self.try_file(path.into(), requester, Via::Cache))
     }
 
     fn in_folder(&self, folder: &Folder, name: &str, requester: &Elf, via: Via) -> Option<Found> {
-        if self.rootfs.child(folder.id, "glibc-hwcaps".as_ref()).is_some() {
-            let tuned =
-                HWCAPS.iter().find_map(|level| self.try_file(folder.path.join(level).join(name), requester, via));
+        if self
+            .rootfs
+            .child(folder.id, "glibc-hwcaps".as_ref())
+            .is_some()
+        {
+            let tuned = HWCAPS.iter().find_map(|level| {
+                self.try_file(folder.path.join(level).join(name), requester, via)
+            });
             if tuned.is_some() {
                 return tuned;
             }
@@ -136,17 +161,25 @@ impl<'a> Search<'a> {
             return None;
         }
         match Binary::at(self.rootfs, &path) {
-            Some(binary) => binary.elf.can_load(requester).then_some(Found::Library(binary, via)),
+            Some(binary) => binary
+                .elf
+                .can_load(requester)
+                .then_some(Found::Library(binary, via)),
             None => Some(Found::NotALibrary(path)),
         }
     }
 
     fn folders(&self, list: &str, owner: &Path) -> Vec<Folder> {
-        list.split(':').filter_map(|element| self.folder(self.expand(element, owner)?)).collect()
+        list.split(':')
+            .filter_map(|element| self.folder(self.expand(element, owner)?))
+            .collect()
     }
 
     fn folder(&self, path: PathBuf) -> Option<Folder> {
-        Some(Folder { id: self.rootfs.find(&path)?, path })
+        Some(Folder {
+            id: self.rootfs.find(&path)?,
+            path,
+        })
     }
 
     /// Nothing for a relative path: it would be looked up on the host.
@@ -154,9 +187,15 @@ impl<'a> Search<'a> {
         let mut expanded = element.to_owned();
         if element.contains('$') {
             let origin = owner.parent()?.to_string_lossy();
-            let lib = self.libc.default_folders.first().map_or("lib".into(), |folder| folder.to_string_lossy());
+            let lib = self
+                .libc
+                .default_folders
+                .first()
+                .map_or("lib".into(), |folder| folder.to_string_lossy());
             for (token, value) in [("ORIGIN", &*origin), ("LIB", lib.trim_start_matches('/'))] {
-                expanded = expanded.replace(&format!("${{{token}}}"), value).replace(&format!("${token}"), value);
+                expanded = expanded
+                    .replace(&format!("${{{token}}}"), value)
+                    .replace(&format!("${token}"), value);
             }
         }
         expanded.starts_with('/').then(|| expanded.into())

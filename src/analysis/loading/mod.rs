@@ -60,17 +60,32 @@ impl<'a> Session<'a> {
     /// Returns the process as it is once the program has started.
     fn program(&mut self, program: &Binary) -> Option<Process<'a>> {
         let rootfs = self.context.rootfs;
-        let mut process =
-            Libc::of_program(rootfs, &program.elf).map(|libc| Process::new(self.context, libc, Some(program)));
-        let mut load = Load { own: Problems::default(), closure: Rc::default() };
+        let mut process = Libc::of_program(rootfs, &program.elf)
+            .map(|libc| Process::new(self.context, libc, Some(program)));
+        let mut load = Load {
+            own: Problems::default(),
+            closure: Rc::default(),
+        };
         if let Some(process) = &mut process {
             load = process.start(program);
         } else if let Some(loader) = &program.elf.interpreter {
-            let name = if rootfs.exists(loader) { "libc.so.6".into() } else { loader.clone() };
-            load.own.libraries.push(MissingLibrary { needed_by: program.path.clone(), name, unusable: None });
+            let name = if rootfs.exists(loader) {
+                "libc.so.6".into()
+            } else {
+                loader.clone()
+            };
+            load.own.libraries.push(MissingLibrary {
+                needed_by: program.path.clone(),
+                name,
+                unusable: None,
+            });
         }
         if self.started.insert(program.path.clone()) {
-            let outcome = self.outcome(Owner::Program, program.path.display().to_string(), &[(program, load)]);
+            let outcome = self.outcome(
+                Owner::Program,
+                program.path.display().to_string(),
+                &[(program, load)],
+            );
             self.loading.outcomes.push(outcome);
         }
         process
@@ -78,9 +93,14 @@ impl<'a> Session<'a> {
 
     fn launch(&mut self, launch: &Launch) {
         let context = self.context;
-        let started = launch.program.as_ref().and_then(|program| self.program(program));
+        let started = launch
+            .program
+            .as_ref()
+            .and_then(|program| self.program(program));
         let bare = || Some(Process::new(context, image_libc(context)?.clone(), None));
-        let Some(mut process) = started.or_else(bare) else { return };
+        let Some(mut process) = started.or_else(bare) else {
+            return;
+        };
         process.allow_preloading_from(&launch.preloadable);
         for unit in &launch.units {
             self.open(&process, unit);
@@ -88,16 +108,30 @@ impl<'a> Session<'a> {
     }
 
     fn open(&mut self, process: &Process, unit: &Unit) {
-        let Unit { owner, title, entry_points: modules, others } = unit;
+        let Unit {
+            owner,
+            title,
+            entry_points: modules,
+            others,
+        } = unit;
         let libc = process.libc();
         let is_native = |binary: &&Binary| {
-            binary.elf.can_load(&libc.library.elf) && Flavour::of(&binary.elf).is_none_or(|own| own == libc.flavour)
+            binary.elf.can_load(&libc.library.elf)
+                && Flavour::of(&binary.elf).is_none_or(|own| own == libc.flavour)
         };
-        let loads: Vec<_> = modules.iter().filter(is_native).map(|module| (module, process.open(module))).collect();
+        let loads: Vec<_> = modules
+            .iter()
+            .filter(is_native)
+            .map(|module| (module, process.open(module)))
+            .collect();
         let mut outcome = self.outcome(*owner, title.clone(), &loads);
         outcome.entry_points = modules.len();
         let mut seen = HashSet::new();
-        for other in others.iter().filter(is_native).filter(|other| !self.loading.loaded.contains_key(&other.path)) {
+        for other in others
+            .iter()
+            .filter(is_native)
+            .filter(|other| !self.loading.loaded.contains_key(&other.path))
+        {
             let load = process.open(other);
             let mut versions = load.own.versions;
             if seen.insert(Rc::as_ptr(&load.closure)) {
@@ -105,7 +139,10 @@ impl<'a> Session<'a> {
             }
             outcome
                 .unmet
-                .extend(versions.into_iter().map(|version| UnmetVersion { version, is_certain: modules.is_empty() }));
+                .extend(versions.into_iter().map(|version| UnmetVersion {
+                    version,
+                    is_certain: modules.is_empty(),
+                }));
         }
         self.loading.outcomes.push(outcome);
     }
@@ -124,7 +161,9 @@ impl<'a> Session<'a> {
         for (entry_point, load) in loads {
             self.record(entry_point, Via::Opened);
             outcome.add(&load.own, vec![entry_point.path.clone()]);
-            let position = *positions.entry(Rc::as_ptr(&load.closure)).or_insert(users.len());
+            let position = *positions
+                .entry(Rc::as_ptr(&load.closure))
+                .or_insert(users.len());
             if position == users.len() {
                 users.push((&load.closure, Vec::new()));
             }
@@ -144,7 +183,14 @@ impl<'a> Session<'a> {
     }
 
     fn record(&mut self, binary: &Binary, via: Via) {
-        let real = self.context.rootfs.canonical(&binary.path).unwrap_or_default();
-        self.loading.loaded.entry(real).or_insert_with(|| (binary.clone(), via));
+        let real = self
+            .context
+            .rootfs
+            .canonical(&binary.path)
+            .unwrap_or_default();
+        self.loading
+            .loaded
+            .entry(real)
+            .or_insert_with(|| (binary.clone(), via));
     }
 }

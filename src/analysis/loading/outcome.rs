@@ -41,7 +41,10 @@ impl UnmetVersion {
 
     pub fn family(&self) -> &str {
         let name = &self.need().version;
-        split_symbol_version(name).map_or_else(|| name.split('_').next().unwrap_or_default(), |(family, _)| family)
+        split_symbol_version(name).map_or_else(
+            || name.split('_').next().unwrap_or_default(),
+            |(family, _)| family,
+        )
     }
 
     /// Sorts the C library's needs above all others, then by number.
@@ -61,12 +64,16 @@ impl UnmetVersion {
                     && copy.elf.version_definitions.contains(&self.need().version)
             })
         };
-        Index::of(context).copies_of(&self.need().library).iter().find(has_it)
+        Index::of(context)
+            .copies_of(&self.need().library)
+            .iter()
+            .find(has_it)
     }
 
     /// Whether the image's C or C++ runtime is simply too old, rather than the wrong copy being found.
     pub fn is_runtime_too_old(&self, context: &Context) -> bool {
-        matches!(self.family(), "GLIBC" | "GLIBCXX" | "CXXABI" | "GCC") && self.better_copy(context).is_none()
+        matches!(self.family(), "GLIBC" | "GLIBCXX" | "CXXABI" | "GCC")
+            && self.better_copy(context).is_none()
     }
 }
 
@@ -74,10 +81,16 @@ impl LoadOutcome {
     pub(super) fn add(&mut self, problems: &Problems, entry_points: Vec<PathBuf>) {
         let entry_points = Rc::new(entry_points);
         for library in &problems.libraries {
-            self.missing.push(Missing { entry_points: entry_points.clone(), library: library.clone() });
+            self.missing.push(Missing {
+                entry_points: entry_points.clone(),
+                library: library.clone(),
+            });
         }
         for version in &problems.versions {
-            self.unmet.push(UnmetVersion { version: version.clone(), is_certain: true });
+            self.unmet.push(UnmetVersion {
+                version: version.clone(),
+                is_certain: true,
+            });
         }
     }
 }

@@ -17,9 +17,15 @@ pub const PROVIDERS: [fn(&Context) -> Vec<Launch>; 2] = [pythons, command];
 fn command(context: &Context) -> Vec<Launch> {
     let mut launches = Vec::new();
     for path in &Startup::of(context).programs {
-        let program = context.rootfs.canonical(path).and_then(|real| Binary::at(context.rootfs, &real));
+        let program = context
+            .rootfs
+            .canonical(path)
+            .and_then(|real| Binary::at(context.rootfs, &real));
         if program.is_some() {
-            launches.push(Launch { program, ..Launch::default() });
+            launches.push(Launch {
+                program,
+                ..Launch::default()
+            });
         }
     }
     launches
@@ -36,7 +42,9 @@ fn pythons(context: &Context) -> Vec<Launch> {
             units.push(Unit {
                 owner: Owner::StandardLibrary,
                 title: format!("the standard library of {}", python.command.display()),
-                entry_points: Index::of(context).binaries_under(&folder.join("lib-dynload")).to_vec(),
+                entry_points: Index::of(context)
+                    .binaries_under(&folder.join("lib-dynload"))
+                    .to_vec(),
                 others: Vec::new(),
             });
         }
@@ -51,7 +59,11 @@ fn pythons(context: &Context) -> Vec<Launch> {
         if index == 0 {
             units.extend(named_libraries(context, &units));
         }
-        launches.push(Launch { program: python.interpreter.clone(), preloadable: python.sites.clone(), units });
+        launches.push(Launch {
+            program: python.interpreter.clone(),
+            preloadable: python.sites.clone(),
+            units,
+        });
     }
     launches
 }
@@ -60,10 +72,21 @@ fn pythons(context: &Context) -> Vec<Launch> {
 fn named_libraries(context: &Context, known: &[Unit]) -> Vec<Unit> {
     let mut units = Vec::new();
     for (variable, path) in Environment::of(context).named_libraries() {
-        let Some(library) = Binary::at(context.rootfs, Path::new(path)) else { continue };
-        if known.iter().flat_map(|unit| &unit.entry_points).all(|other| other.id != library.id) {
+        let Some(library) = Binary::at(context.rootfs, Path::new(path)) else {
+            continue;
+        };
+        if known
+            .iter()
+            .flat_map(|unit| &unit.entry_points)
+            .all(|other| other.id != library.id)
+        {
             let title = format!("the library in {variable}");
-            units.push(Unit { owner: Owner::Program, title, entry_points: vec![library], others: Vec::new() });
+            units.push(Unit {
+                owner: Owner::Program,
+                title,
+                entry_points: vec![library],
+                others: Vec::new(),
+            });
         }
     }
     units

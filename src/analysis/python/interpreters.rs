@@ -40,13 +40,25 @@ fn version_in(name: &std::ffi::OsStr) -> Option<(u32, u32)> {
 
 fn discover(context: &Context) -> Vec<Python> {
     let (rootfs, startup) = (context.rootfs, Startup::of(context));
-    let is_python = |path: &&PathBuf| is_interpreter_name(&path.file_name().unwrap_or_default().to_string_lossy());
+    let is_python = |path: &&PathBuf| {
+        is_interpreter_name(&path.file_name().unwrap_or_default().to_string_lossy())
+    };
     let mut used: Vec<PathBuf> = startup.programs.iter().filter(is_python).cloned().collect();
-    used.extend(startup.path_additions.iter().map(|addition| addition.folder.join("python3")));
-    for found in ["python3", "python"].into_iter().filter_map(|name| find_program(context, name)) {
+    used.extend(
+        startup
+            .path_additions
+            .iter()
+            .map(|addition| addition.folder.join("python3")),
+    );
+    for found in ["python3", "python"]
+        .into_iter()
+        .filter_map(|name| find_program(context, name))
+    {
         // A pyenv shim is a script that picks one of the versions beside it.
-        let versions =
-            found.parent().filter(|folder| folder.ends_with("shims")).map(|shims| shims.with_file_name("versions"));
+        let versions = found
+            .parent()
+            .filter(|folder| folder.ends_with("shims"))
+            .map(|shims| shims.with_file_name("versions"));
         used.extend(
             Index::of(context)
                 .interpreters
@@ -58,26 +70,50 @@ fn discover(context: &Context) -> Vec<Python> {
     }
     let mut pythons: Vec<Python> = Vec::new();
     let mut seen = HashSet::new();
-    for (position, command) in used.iter().chain(&Index::of(context).interpreters).enumerate() {
-        let Some(python) = Python::started_by(rootfs, command) else { continue };
+    for (position, command) in used
+        .iter()
+        .chain(&Index::of(context).interpreters)
+        .enumerate()
+    {
+        let Some(python) = Python::started_by(rootfs, command) else {
+            continue;
+        };
         if seen.insert((python.prefix.clone(), python.version)) {
-            pythons.push(Python { is_used: position < used.len(), ..python });
+            pythons.push(Python {
+                is_used: position < used.len(),
+                ..python
+            });
         }
     }
     if let Some(first) = pythons.first_mut() {
-        first
-            .sites
-            .splice(0..0, Environment::of(context).folders("PYTHONPATH").filter_map(|folder| rootfs.canonical(folder)));
+        first.sites.splice(
+            0..0,
+            Environment::of(context)
+                .folders("PYTHONPATH")
+                .filter_map(|folder| rootfs.canonical(folder)),
+        );
     }
-    let read: HashSet<PathBuf> = pythons.iter().flat_map(|python| python.sites.clone()).collect();
+    let read: HashSet<PathBuf> = pythons
+        .iter()
+        .flat_map(|python| python.sites.clone())
+        .collect();
     for site in &Index::of(context).sites {
         if !read.contains(site) {
             let version = site.parent().and_then(Path::file_name).and_then(version_in);
-            pythons.push(Python { version, prefix: site.clone(), sites: vec![site.clone()], ..Python::default() });
+            pythons.push(Python {
+                version,
+                prefix: site.clone(),
+                sites: vec![site.clone()],
+                ..Python::default()
+            });
         }
     }
     for python in &mut pythons {
-        python.linked = python.sites.iter().flat_map(|site| linked_from(rootfs, site)).collect();
+        python.linked = python
+            .sites
+            .iter()
+            .flat_map(|site| linked_from(rootfs, site))
+            .collect();
     }
     pythons
 }
@@ -91,14 +127,28 @@ impl Python {
     fn started_by(rootfs: &Rootfs, command: &Path) -> Option<Self> {
         let real = rootfs.canonical(command)?;
         let interpreter = Binary::at(rootfs, &real)?;
-        let (home, base) = (rootfs.canonical(command.parent()?)?.parent()?.to_owned(), real.parent()?.parent()?);
+        let (home, base) = (
+            rootfs.canonical(command.parent()?)?.parent()?.to_owned(),
+            real.parent()?.parent()?,
+        );
         let venv = rootfs.text(home.join("pyvenv.cfg"));
-        let prefix = if venv.is_some() { home.clone() } else { base.to_owned() };
-        let by_folder =
-            || rootfs.names_in(prefix.join("lib")).filter_map(|name| version_in(name.as_ref().as_ref())).max();
+        let prefix = if venv.is_some() {
+            home.clone()
+        } else {
+            base.to_owned()
+        };
+        let by_folder = || {
+            rootfs
+                .names_in(prefix.join("lib"))
+                .filter_map(|name| version_in(name.as_ref().as_ref()))
+                .max()
+        };
         let version = version_in(real.file_name()?).or_else(by_folder);
         let is_isolated = venv.as_ref().is_some_and(|settings| {
-            !settings.replace(' ', "").to_lowercase().contains("include-system-site-packages=true")
+            !settings
+                .replace(' ', "")
+                .to_lowercase()
+                .contains("include-system-site-packages=true")
         });
         let mut sites = version.map_or(Vec::new(), |version| sites_of(rootfs, &prefix, version));
         if let Some(version) = version.filter(|_| venv.is_some() && !is_isolated) {
@@ -117,19 +167,35 @@ impl Python {
 
     /// The folder of the standard library, which a venv shares with its base.
     pub fn standard_library(&self, rootfs: &Rootfs) -> Option<PathBuf> {
-        let (base, (major, minor)) = (self.interpreter.as_ref()?.path.parent()?.parent()?, self.version?);
-        ["lib64", "lib"].iter().find_map(|lib| rootfs.canonical(base.join(format!("{lib}/python{major}.{minor}"))))
+        let (base, (major, minor)) = (
+            self.interpreter.as_ref()?.path.parent()?.parent()?,
+            self.version?,
+        );
+        ["lib64", "lib"]
+            .iter()
+            .find_map(|lib| rootfs.canonical(base.join(format!("{lib}/python{major}.{minor}"))))
     }
 
     /// The folder that `import name` finds.
     pub fn find_package(&self, rootfs: &Rootfs, name: &str) -> Option<PathBuf> {
-        let folders = self.sites.iter().chain(self.linked.iter().map(|(folder, _)| folder));
-        let editable = self.linked.iter().map(|(folder, _)| folder.clone()).filter(|folder| folder.ends_with(name));
-        folders.map(|folder| folder.join(name)).chain(editable).find(|folder| rootfs.is_directory(folder))
+        let folders = self
+            .sites
+            .iter()
+            .chain(self.linked.iter().map(|(folder, _)| folder));
+        let editable = self
+            .linked
+            .iter()
+            .map(|(folder, _)| folder.clone())
+            .filter(|folder| folder.ends_with(name));
+        folders
+            .map(|folder| folder.join(name))
+            .chain(editable)
+            .find(|folder| rootfs.is_directory(folder))
     }
 
     pub fn version_text(&self) -> Option<String> {
-        self.version.map(|(major, minor)| format!("{major}.{minor}"))
+        self.version
+            .map(|(major, minor)| format!("{major}.{minor}"))
     }
 }
 
@@ -139,15 +205,26 @@ fn sites_of(rootfs: &Rootfs, prefix: &Path, (major, minor): (u32, u32)) -> Vec<P
     if prefix == Path::new("/usr") {
         roots.insert(0, "/usr/local".into());
     }
-    let has_own_python =
-        rootfs.get_link(format!("/usr/local/bin/python{major}.{minor}")).is_some_and(|inode| inode.elf().is_some());
+    let has_own_python = rootfs
+        .get_link(format!("/usr/local/bin/python{major}.{minor}"))
+        .is_some_and(|inode| inode.elf().is_some());
     let mut sites = Vec::new();
     for root in &roots {
         let is_borrowed = root != prefix && has_own_python;
-        for folder in [format!("python{major}.{minor}"), format!("python{major}.{minor}t"), format!("python{major}")] {
-            for (lib, name) in [("lib", "dist-packages"), ("lib", "site-packages"), ("lib64", "site-packages")] {
+        for folder in [
+            format!("python{major}.{minor}"),
+            format!("python{major}.{minor}t"),
+            format!("python{major}"),
+        ] {
+            for (lib, name) in [
+                ("lib", "dist-packages"),
+                ("lib", "site-packages"),
+                ("lib64", "site-packages"),
+            ] {
                 let site = rootfs.canonical(root.join(lib).join(&folder).join(name));
-                sites.extend(site.filter(|site| !(sites.contains(site) || (is_borrowed && name == "site-packages"))));
+                sites.extend(site.filter(|site| {
+                    !(sites.contains(site) || (is_borrowed && name == "site-packages"))
+                }));
             }
         }
     }
@@ -159,23 +236,39 @@ fn linked_from(rootfs: &Rootfs, site: &Path) -> Vec<(PathBuf, PathBuf)> {
         LazyLock::new(|| Regex::new(r#"['"](?:file://)?(/[^'"]+)['"]"#).expect("valid"));
     let mut linked = Vec::new();
     for name in rootfs.names_in(site) {
-        let file =
-            if name.ends_with(".dist-info") { site.join(&*name).join("direct_url.json") } else { site.join(&*name) };
-        let Some(text) = rootfs.text(&file) else { continue };
-        let is_editable = name.starts_with("__editable__") || text.replace(' ', "").contains(r#""editable":true"#);
+        let file = if name.ends_with(".dist-info") {
+            site.join(&*name).join("direct_url.json")
+        } else {
+            site.join(&*name)
+        };
+        let Some(text) = rootfs.text(&file) else {
+            continue;
+        };
+        let is_editable = name.starts_with("__editable__")
+            || text.replace(' ', "").contains(r#""editable":true"#);
         let targets: Vec<&str> = if name.ends_with(".pth") || name.ends_with(".egg-link") {
             text.lines()
                 .map(str::trim)
                 .filter(|line| {
-                    !["#", "import ", "import\t"].iter().any(|start| line.starts_with(start)) && line.len() > 2
+                    !["#", "import ", "import\t"]
+                        .iter()
+                        .any(|start| line.starts_with(start))
+                        && line.len() > 2
                 })
                 .collect()
         } else if is_editable {
-            QUOTED_PATH.captures_iter(&text).filter_map(|found| Some(found.get(1)?.as_str())).collect()
+            QUOTED_PATH
+                .captures_iter(&text)
+                .filter_map(|found| Some(found.get(1)?.as_str()))
+                .collect()
         } else {
             Vec::new()
         };
-        linked.extend(targets.into_iter().map(|target| (clean_path(&site.join(target)), file.clone())));
+        linked.extend(
+            targets
+                .into_iter()
+                .map(|target| (clean_path(&site.join(target)), file.clone())),
+        );
     }
     linked
 }

@@ -34,7 +34,9 @@ const SYSTEM_LIBRARIES: &str = "libc libm libmvec libdl librt libpthread libutil
 /// Whether a wheel may count on the system for this library.
 pub fn is_system_library(name: &str) -> bool {
     let stem = name.split(".so").next().unwrap_or(name);
-    ["ld-linux", "ld64", "ld-musl", "libc.musl"].iter().any(|start| stem.starts_with(start))
+    ["ld-linux", "ld64", "ld-musl", "libc.musl"]
+        .iter()
+        .any(|start| stem.starts_with(start))
         || SYSTEM_LIBRARIES.split(' ').any(|known| known == stem)
 }
 
@@ -52,20 +54,34 @@ impl<'a> PlatformTag<'a> {
         let (flavour, rest) = text
             .strip_prefix("manylinux")
             .map(|rest| (Flavour::Glibc, rest))
-            .or(text.strip_prefix("musllinux").map(|rest| (Flavour::Musl, rest)))?;
+            .or(text
+                .strip_prefix("musllinux")
+                .map(|rest| (Flavour::Musl, rest)))?;
         let legacy = [("1_", 5), ("2010_", 12), ("2014_", 17)]
             .iter()
             .find_map(|(year, minor)| Some(([2, *minor], rest.strip_prefix(year)?)));
         let (version, machine) = legacy.or_else(|| {
             let mut parts = rest.strip_prefix('_')?.splitn(3, '_');
-            Some(([parts.next()?.parse().ok()?, parts.next()?.parse().ok()?], parts.next()?))
+            Some((
+                [parts.next()?.parse().ok()?, parts.next()?.parse().ok()?],
+                parts.next()?,
+            ))
         })?;
-        Some(Self { text, flavour, version: Version::of(&version), machine })
+        Some(Self {
+            text,
+            flavour,
+            version: Version::of(&version),
+            machine,
+        })
     }
 
     /// A wheel with several tags must honour the lowest.
     pub fn lowest_of(package: &'a Package) -> Option<Self> {
-        package.tags.iter().filter_map(|tag| Self::parse(&tag.platform)).min_by(|a, b| a.version.cmp(&b.version))
+        package
+            .tags
+            .iter()
+            .filter_map(|tag| Self::parse(&tag.platform))
+            .min_by(|a, b| a.version.cmp(&b.version))
     }
 }
 
@@ -85,7 +101,10 @@ fn allows(glibc: &Version, machine: u16, need: &VersionNeed) -> bool {
         return needed <= *glibc || (is_aarch64 && (minor, needed.part(1)) == (17, 18));
     }
     let row = if is_aarch64 && minor == 26 { 27 } else { minor };
-    let Some(&(_, glibcxx, cxxabi, gcc)) = POLICIES.iter().rfind(|policy| policy.0 <= row).filter(|_| minor <= 41)
+    let Some(&(_, glibcxx, cxxabi, gcc)) = POLICIES
+        .iter()
+        .rfind(|policy| policy.0 <= row)
+        .filter(|_| minor <= 41)
     else {
         return true;
     };
@@ -99,7 +118,10 @@ fn allows(glibc: &Version, machine: u16, need: &VersionNeed) -> bool {
 }
 
 /// What a system with this glibc cannot be counted on for, the highest need of the C library last.
-pub fn needs_beyond<'a>(package: &'a Package, glibc: &Version) -> Vec<(&'a Binary, &'a VersionNeed)> {
+pub fn needs_beyond<'a>(
+    package: &'a Package,
+    glibc: &Version,
+) -> Vec<(&'a Binary, &'a VersionNeed)> {
     let mut beyond = package.outside_needs();
     beyond.retain(|(binary, need)| !allows(glibc, binary.elf.machine, need));
     beyond.sort_by_key(|(_, need)| (glibc_needed(need), split_symbol_version(&need.version)));
@@ -108,7 +130,11 @@ pub fn needs_beyond<'a>(package: &'a Package, glibc: &Version) -> Vec<(&'a Binar
 
 /// The highest version of each family, the C library's first.
 pub fn highest_of_each<'a>(needs: &[(&Binary, &'a VersionNeed)]) -> Vec<&'a str> {
-    let mut names: Vec<&str> = needs.iter().rev().map(|(_, need)| need.version.as_str()).collect();
+    let mut names: Vec<&str> = needs
+        .iter()
+        .rev()
+        .map(|(_, need)| need.version.as_str())
+        .collect();
     names.dedup_by_key(|name| name.split('_').next().map(str::to_owned));
     names
 }
@@ -120,10 +146,20 @@ pub fn earned_tag(package: &Package) -> Option<String> {
         return Some(format!("musllinux_1_2_{}", machine.machine));
     }
     let needs = package.outside_needs();
-    let first = if matches!(machine.oci, "amd64" | "386") { 5 } else { 17 };
-    let mut minors = POLICIES.iter().map(|policy| policy.0).chain(42..60).filter(|&minor| minor >= first);
+    let first = if matches!(machine.oci, "amd64" | "386") {
+        5
+    } else {
+        17
+    };
+    let mut minors = POLICIES
+        .iter()
+        .map(|policy| policy.0)
+        .chain(42..60)
+        .filter(|&minor| minor >= first);
     let minor = minors.find(|&minor| {
-        needs.iter().all(|(binary, need)| allows(&Version::of(&[2, minor]), binary.elf.machine, need))
+        needs
+            .iter()
+            .all(|(binary, need)| allows(&Version::of(&[2, minor]), binary.elf.machine, need))
     })?;
     Some(format!("manylinux_2_{minor}_{}", machine.machine))
 }

@@ -18,14 +18,20 @@ pub enum MetadataFile {
     TopLevel,
 }
 
-const JAX_SOURCES: [&str; 4] =
-    ["/jax/version.py", "/jaxlib/version.py", "/jax/lib/__init__.py", "/jax/_src/lib/__init__.py"];
+const JAX_SOURCES: [&str; 4] = [
+    "/jax/version.py",
+    "/jaxlib/version.py",
+    "/jax/lib/__init__.py",
+    "/jax/_src/lib/__init__.py",
+];
 
 pub const PYTHON_METADATA: Interest = Interest {
     wants: |file| MetadataFile::of(file.path, file.name, file.head).is_some(),
     keep: Keep::FromWhole(|file, bytes| {
         let kind = MetadataFile::of(file.path, file.name, file.head)?;
-        Some(Arc::new(Excerpt(kind.excerpt(&String::from_utf8_lossy(bytes)))))
+        Some(Arc::new(Excerpt(
+            kind.excerpt(&String::from_utf8_lossy(bytes)),
+        )))
     }),
 };
 
@@ -41,9 +47,14 @@ impl MetadataFile {
             "plugin_support.py" if folder.ends_with("/jaxlib/") => Some(Self::Lines),
             _ if name.ends_with(".egg-info") => Some(Self::Headers),
             // PyTorch checkpoints end in .pth too.
-            _ if name.ends_with(".pth") || name.ends_with(".egg-link") => (!head.contains(&0)).then_some(Self::Lines),
+            _ if name.ends_with(".pth") || name.ends_with(".egg-link") => {
+                (!head.contains(&0)).then_some(Self::Lines)
+            }
             _ if name.starts_with("__editable__") && name.ends_with(".py") => Some(Self::TopLevel),
-            _ => JAX_SOURCES.iter().any(|end| path.ends_with(end)).then_some(Self::TopLevel),
+            _ => JAX_SOURCES
+                .iter()
+                .any(|end| path.ends_with(end))
+                .then_some(Self::TopLevel),
         }
     }
 
@@ -51,15 +62,23 @@ impl MetadataFile {
         let lines: Vec<&str> = match self {
             Self::Lines => return text.to_owned(),
             Self::Headers => return header_lines(text),
-            Self::TopLevel => {
-                text.lines().filter(|line| line.starts_with(|c: char| c.is_alphabetic() || c == '_')).collect()
-            }
+            Self::TopLevel => text
+                .lines()
+                .filter(|line| line.starts_with(|c: char| c.is_alphabetic() || c == '_'))
+                .collect(),
             // Libraries in full, and of every other file only the top folder.
             Self::Record => {
-                let paths =
-                    text.lines().filter_map(|line| line.rsplitn(3, ',').last()).map(|path| path.trim_matches('"'));
-                let wanted =
-                    paths.filter_map(|path| if path.contains(".so") { Some(path) } else { path.split('/').next() });
+                let paths = text
+                    .lines()
+                    .filter_map(|line| line.rsplitn(3, ',').last())
+                    .map(|path| path.trim_matches('"'));
+                let wanted = paths.filter_map(|path| {
+                    if path.contains(".so") {
+                        Some(path)
+                    } else {
+                        path.split('/').next()
+                    }
+                });
                 wanted.collect::<BTreeSet<_>>().into_iter().collect()
             }
         };

@@ -35,7 +35,11 @@ pub struct Package {
 }
 
 pub fn normalise_name(name: &str) -> String {
-    name.to_lowercase().split(['-', '_', '.']).filter(|part| !part.is_empty()).collect::<Vec<_>>().join("-")
+    name.to_lowercase()
+        .split(['-', '_', '.'])
+        .filter(|part| !part.is_empty())
+        .collect::<Vec<_>>()
+        .join("-")
 }
 
 /// Every package, with the look-ups that keep the rules from searching through all of them for each one.
@@ -61,28 +65,42 @@ impl Packages {
     }
 
     /// The packages that are judged for one Python, with their indexes.
-    pub fn judged_for<'c>(context: &'c Context, python: usize) -> impl Iterator<Item = (usize, &'c Package)> {
+    pub fn judged_for<'c>(
+        context: &'c Context,
+        python: usize,
+    ) -> impl Iterator<Item = (usize, &'c Package)> {
         let visible = Self::of(context).visible_to(&Python::all(context)[python]);
         visible.filter(move |(_, package)| package.python() == Some(python))
     }
 
     /// The distribution that this Python would report.
     pub fn installed(&self, python: &Python, name: &str) -> Option<&Package> {
-        let index = python.sites.iter().find_map(|site| self.sites.get(site)?.by_name.get(name))?;
+        let index = python
+            .sites
+            .iter()
+            .find_map(|site| self.sites.get(site)?.by_name.get(name))?;
         Some(&self.all[*index])
     }
 
     /// With their indexes.
-    pub fn visible_to<'a>(&'a self, python: &'a Python) -> impl Iterator<Item = (usize, &'a Package)> {
+    pub fn visible_to<'a>(
+        &'a self,
+        python: &'a Python,
+    ) -> impl Iterator<Item = (usize, &'a Package)> {
         let sites = python.sites.iter().filter_map(|site| self.sites.get(site));
-        sites.flat_map(|site| site.range.clone()).map(|index| (index, &self.all[index]))
+        sites
+            .flat_map(|site| site.range.clone())
+            .map(|index| (index, &self.all[index]))
     }
 }
 
 fn discover(context: &Context) -> Packages {
     let mut packages = Packages::default();
-    let all_sites: HashSet<&Path> =
-        Python::all(context).iter().flat_map(|python| &python.sites).map(PathBuf::as_path).collect();
+    let all_sites: HashSet<&Path> = Python::all(context)
+        .iter()
+        .flat_map(|python| &python.sites)
+        .map(PathBuf::as_path)
+        .collect();
     for (reader, python) in Python::all(context).iter().enumerate() {
         for site in &python.sites {
             if let Some(known) = packages.sites.get_mut(site) {
@@ -90,15 +108,37 @@ fn discover(context: &Context) -> Packages {
                 continue;
             }
             // A site inside a PYTHONPATH folder keeps its own binaries.
-            let is_own =
-                |binary: &&Binary| binary.path.ancestors().find(|folder| all_sites.contains(folder)) == Some(site);
-            let binaries = Index::of(context).binaries_under(site).iter().filter(is_own);
+            let is_own = |binary: &&Binary| {
+                binary
+                    .path
+                    .ancestors()
+                    .find(|folder| all_sites.contains(folder))
+                    == Some(site)
+            };
+            let binaries = Index::of(context)
+                .binaries_under(site)
+                .iter()
+                .filter(is_own);
             let start = packages.all.len();
-            packages.all.extend(installed_in(context.rootfs, site, reader, binaries));
+            packages
+                .all
+                .extend(installed_in(context.rootfs, site, reader, binaries));
             let range = start..packages.all.len();
-            let with_metadata = range.clone().rev().filter(|&index| !packages.all[index].version.is_empty());
-            let by_name = with_metadata.map(|index| (packages.all[index].name.clone(), index)).collect();
-            packages.sites.insert(site.clone(), SitePackages { range, by_name, readers: vec![reader] });
+            let with_metadata = range
+                .clone()
+                .rev()
+                .filter(|&index| !packages.all[index].version.is_empty());
+            let by_name = with_metadata
+                .map(|index| (packages.all[index].name.clone(), index))
+                .collect();
+            packages.sites.insert(
+                site.clone(),
+                SitePackages {
+                    range,
+                    by_name,
+                    readers: vec![reader],
+                },
+            );
         }
     }
     for (path, id) in &Index::of(context).notable {
@@ -115,16 +155,40 @@ fn installed_in<'a>(
     python: usize,
     binaries: impl Iterator<Item = &'a Binary>,
 ) -> Vec<Package> {
-    let home = || Home::Installed { site: site.into(), python };
+    let home = || Home::Installed {
+        site: site.into(),
+        python,
+    };
     let (mut packages, mut owners) = (Vec::new(), HashMap::new());
-    for name in rootfs.names_in(site).filter(|name| name.ends_with(".dist-info") || name.ends_with(".egg-info")) {
+    for name in rootfs
+        .names_in(site)
+        .filter(|name| name.ends_with(".dist-info") || name.ends_with(".egg-info"))
+    {
         let folder = site.join(&*name);
-        let files = [folder.join("METADATA"), folder.join("PKG-INFO"), folder.join("WHEEL"), folder.clone()];
-        let headers = files.iter().filter_map(|file| rootfs.text(file)).collect::<Vec<_>>().join("\n");
-        let mut stem = name.rsplit_once('.').map_or(&*name, |(stem, _)| stem).split('-');
-        let package =
-            Package::with_headers(&headers, stem.next().unwrap_or_default(), stem.next().unwrap_or_default(), home());
-        owners.entry(PathBuf::from(package.name.replace('-', "_"))).or_insert(packages.len());
+        let files = [
+            folder.join("METADATA"),
+            folder.join("PKG-INFO"),
+            folder.join("WHEEL"),
+            folder.clone(),
+        ];
+        let headers = files
+            .iter()
+            .filter_map(|file| rootfs.text(file))
+            .collect::<Vec<_>>()
+            .join("\n");
+        let mut stem = name
+            .rsplit_once('.')
+            .map_or(&*name, |(stem, _)| stem)
+            .split('-');
+        let package = Package::with_headers(
+            &headers,
+            stem.next().unwrap_or_default(),
+            stem.next().unwrap_or_default(),
+            home(),
+        );
+        owners
+            .entry(PathBuf::from(package.name.replace('-', "_")))
+            .or_insert(packages.len());
         owners.extend(
             rootfs
                 .text(folder.join("RECORD"))
@@ -139,15 +203,20 @@ fn installed_in<'a>(
         let top = Path::new(inside.iter().next().unwrap_or_default());
         let known = owners.get(inside).or(owners.get(top)).copied();
         // PYTHONPATH may name a folder that holds much besides Python.
-        if known.is_none() && !binary.elf.is_python_extension && !site.to_string_lossy().ends_with("-packages") {
+        if known.is_none()
+            && !binary.elf.is_python_extension
+            && !site.to_string_lossy().ends_with("-packages")
+        {
             continue;
         }
         let owner = known.unwrap_or_else(|| {
             let name = normalise_name(top.to_string_lossy().split('.').next().unwrap_or_default());
-            *owners.entry(PathBuf::from(name.replace('-', "_"))).or_insert_with(|| {
-                packages.push(Package::with_headers("", &name, "", home()));
-                packages.len() - 1
-            })
+            *owners
+                .entry(PathBuf::from(name.replace('-', "_")))
+                .or_insert_with(|| {
+                    packages.push(Package::with_headers("", &name, "", home()));
+                    packages.len() - 1
+                })
         });
         packages[owner].binaries.push(binary.clone());
     }
@@ -162,9 +231,14 @@ impl Package {
     fn with_headers(headers: &str, name: &str, version: &str, home: Home) -> Self {
         Self {
             name: normalise_name(header_values(headers, "Name").next().unwrap_or(name)),
-            version: header_values(headers, "Version").next().unwrap_or(version).to_owned(),
+            version: header_values(headers, "Version")
+                .next()
+                .unwrap_or(version)
+                .to_owned(),
             tags: header_values(headers, "Tag").flat_map(expand_tag).collect(),
-            requires: header_values(headers, "Requires-Dist").map(str::to_owned).collect(),
+            requires: header_values(headers, "Requires-Dist")
+                .map(str::to_owned)
+                .collect(),
             binaries: Vec::new(),
             home,
         }
@@ -173,23 +247,39 @@ impl Package {
     fn of_wheel(path: &Path, id: Id, wheel: &Wheel) -> Self {
         let file_name = path.file_name().unwrap_or_default().to_string_lossy();
         let named = WheelName::parse(&file_name);
-        let (name, version) = named.as_ref().map_or(("", ""), |named| (named.name, named.version));
-        let mut package = Self::with_headers(&wheel.headers, name, version, Home::File(path.into()));
+        let (name, version) = named
+            .as_ref()
+            .map_or(("", ""), |named| (named.name, named.version));
+        let mut package =
+            Self::with_headers(&wheel.headers, name, version, Home::File(path.into()));
         // pip goes by the file's name.
         if let Some(named) = named {
             package.tags = named.tags().into_iter().collect();
         }
-        package.binaries =
-            wheel.binaries.iter().map(|(path, elf)| Binary { path: path.clone(), id, elf: elf.clone() }).collect();
+        package.binaries = wheel
+            .binaries
+            .iter()
+            .map(|(path, elf)| Binary {
+                path: path.clone(),
+                id,
+                elf: elf.clone(),
+            })
+            .collect();
         package
     }
 
     pub fn title(&self) -> String {
-        format!("{} {}", self.name, self.version).trim_end().to_owned()
+        format!("{} {}", self.name, self.version)
+            .trim_end()
+            .to_owned()
     }
 
     pub fn python(&self) -> Option<usize> {
-        if let Home::Installed { python, .. } = self.home { Some(python) } else { None }
+        if let Home::Installed { python, .. } = self.home {
+            Some(python)
+        } else {
+            None
+        }
     }
 
     pub fn location(&self) -> &Path {
@@ -204,9 +294,13 @@ impl Package {
 
     /// What Python or JAX opens by itself. Other binaries are loaded through these, by dlopen, or never.
     pub fn entry_points(&self) -> Vec<&Binary> {
-        let is_module =
-            |binary: &Binary| binary.elf.is_python_extension && binary.path.extension().is_some_and(|end| end == "so");
-        self.binaries.iter().filter(|binary| is_module(binary) || binary.elf.is_pjrt_plugin).collect()
+        let is_module = |binary: &Binary| {
+            binary.elf.is_python_extension && binary.path.extension().is_some_and(|end| end == "so")
+        };
+        self.binaries
+            .iter()
+            .filter(|binary| is_module(binary) || binary.elf.is_pjrt_plugin)
+            .collect()
     }
 
     /// The binaries that decide what the package is built for: debuggers ship helpers for other machines.
@@ -218,19 +312,31 @@ impl Package {
 
     /// The C library that its binaries agree on.
     pub fn flavour(&self) -> Option<Flavour> {
-        let flavours: BTreeSet<Flavour> =
-            self.main_binaries().iter().filter_map(|binary| Flavour::of(&binary.elf)).collect();
+        let flavours: BTreeSet<Flavour> = self
+            .main_binaries()
+            .iter()
+            .filter_map(|binary| Flavour::of(&binary.elf))
+            .collect();
         flavours.first().copied().filter(|_| flavours.len() == 1)
     }
 
     pub fn is_built_for(&self, machine: u16) -> bool {
-        self.binaries.is_empty() || self.main_binaries().iter().any(|binary| binary.elf.machine == machine)
+        self.binaries.is_empty()
+            || self
+                .main_binaries()
+                .iter()
+                .any(|binary| binary.elf.machine == machine)
     }
 
     fn bundled_names(&self) -> BTreeSet<&str> {
         self.binaries
             .iter()
-            .flat_map(|binary| [binary.path.file_name().and_then(|name| name.to_str()), binary.elf.soname.as_deref()])
+            .flat_map(|binary| {
+                [
+                    binary.path.file_name().and_then(|name| name.to_str()),
+                    binary.elf.soname.as_deref(),
+                ]
+            })
             .flatten()
             .collect()
     }
@@ -250,21 +356,42 @@ impl Package {
     pub fn outside_needs(&self) -> Vec<(&Binary, &VersionNeed)> {
         let (bundled, machines) = (
             self.bundled_names(),
-            self.main_binaries().iter().map(|binary| binary.elf.machine).collect::<BTreeSet<_>>(),
+            self.main_binaries()
+                .iter()
+                .map(|binary| binary.elf.machine)
+                .collect::<BTreeSet<_>>(),
         );
-        let native = self.binaries.iter().filter(|binary| machines.contains(&binary.elf.machine));
-        let needs = native.flat_map(|binary| binary.elf.version_needs.iter().map(move |need| (binary, need)));
-        needs.filter(|(_, need)| !bundled.contains(need.library.as_str())).collect()
+        let native = self
+            .binaries
+            .iter()
+            .filter(|binary| machines.contains(&binary.elf.machine));
+        let needs = native.flat_map(|binary| {
+            binary
+                .elf
+                .version_needs
+                .iter()
+                .map(move |need| (binary, need))
+        });
+        needs
+            .filter(|(_, need)| !bundled.contains(need.library.as_str()))
+            .collect()
     }
 
     pub fn highest_versions(&self) -> BTreeMap<&str, Version> {
-        let mut numbered: Vec<_> =
-            self.outside_needs().into_iter().filter_map(|(_, need)| split_symbol_version(&need.version)).collect();
+        let mut numbered: Vec<_> = self
+            .outside_needs()
+            .into_iter()
+            .filter_map(|(_, need)| split_symbol_version(&need.version))
+            .collect();
         numbered.sort();
         numbered.into_iter().collect()
     }
 
     pub fn gpu_targets(&self) -> BTreeSet<&str> {
-        self.binaries.iter().flat_map(|binary| &binary.elf.gpu.targets).map(String::as_str).collect()
+        self.binaries
+            .iter()
+            .flat_map(|binary| &binary.elf.gpu.targets)
+            .map(String::as_str)
+            .collect()
     }
 }

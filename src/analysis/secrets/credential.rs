@@ -17,17 +17,35 @@ pub struct CredentialKind {
 }
 
 static KINDS: [CredentialKind; 10] = [
-    CredentialKind { what: "a password", endings: &["/.pgpass"], content: r"(?m)^[^#:\n]+:[^:\n]*:[^:\n]*:[^:\n]*:." },
+    CredentialKind {
+        what: "a password",
+        endings: &["/.pgpass"],
+        content: r"(?m)^[^#:\n]+:[^:\n]*:[^:\n]*:[^:\n]*:.",
+    },
     CredentialKind {
         what: "a token or password",
         endings: &["/.env"],
         content: r#"(?m)^[A-Za-z_ ]*(TOKEN|SECRET|PASSWORD|API_KEY|ACCESS_KEY)=["']?[^\s$<"']{8}"#,
     },
-    CredentialKind { what: "a password", endings: &["/.netrc"], content: r"password\s+[^\s$<]" },
-    CredentialKind { what: "a password", endings: &["/.pypirc"], content: r"(?m)^password\s*[=:][ \t]*[^\s$<]" },
+    CredentialKind {
+        what: "a password",
+        endings: &["/.netrc"],
+        content: r"password\s+[^\s$<]",
+    },
+    CredentialKind {
+        what: "a password",
+        endings: &["/.pypirc"],
+        content: r"(?m)^password\s*[=:][ \t]*[^\s$<]",
+    },
     CredentialKind {
         what: "a password in a URL",
-        endings: &["/.git-credentials", "/.git/config", "/.gitconfig", "/pip.conf", "/.condarc"],
+        endings: &[
+            "/.git-credentials",
+            "/.git/config",
+            "/.gitconfig",
+            "/pip.conf",
+            "/.condarc",
+        ],
         content: r"://[^/\s:@]+:[^/\s@$]+@",
     },
     CredentialKind {
@@ -37,17 +55,35 @@ static KINDS: [CredentialKind; 10] = [
     },
     CredentialKind {
         what: "a registry login",
-        endings: &["/.docker/config.json", "/containers/auth.json", "/docker-config.json"],
+        endings: &[
+            "/.docker/config.json",
+            "/containers/auth.json",
+            "/docker-config.json",
+        ],
         content: r#""(auth|identitytoken)"\s*:\s*"[^"]"#,
     },
     CredentialKind {
         what: "an access token",
-        endings: &["/.npmrc", "/.kube/config", "/huggingface/token", "/.huggingface/token", "/gh/hosts.yml"],
+        endings: &[
+            "/.npmrc",
+            "/.kube/config",
+            "/huggingface/token",
+            "/.huggingface/token",
+            "/gh/hosts.yml",
+        ],
         content: r"(?m)(_authToken=|token:[ \t]*|client-key-data:[ \t]*|^hf_)[^\s$<]",
     },
     CredentialKind {
         what: "a private key",
-        endings: &["/id_rsa", "/id_dsa", "/id_ecdsa", "/id_ed25519", "_key", ".key", ".pem"],
+        endings: &[
+            "/id_rsa",
+            "/id_dsa",
+            "/id_ecdsa",
+            "/id_ed25519",
+            "_key",
+            ".key",
+            ".pem",
+        ],
         content: r"(?m)^-----BEGIN [A-Z ]*PRIVATE KEY-----",
     },
     CredentialKind {
@@ -88,7 +124,10 @@ pub const CREDENTIALS: Interest = Interest {
     wants: |file| CredentialKind::of(file.path, file.name).is_some(),
     keep: Keep::FromStart(|file, bytes| {
         let kind = CredentialKind::of(file.path, file.name).filter(|kind| kind.is_in(bytes))?;
-        Some(Arc::new(Credential { what: kind.what, path: file.path.into() }))
+        Some(Arc::new(Credential {
+            what: kind.what,
+            path: file.path.into(),
+        }))
     }),
 };
 
@@ -96,15 +135,23 @@ impl CredentialKind {
     pub fn of(path: &str, name: &str) -> Option<&'static Self> {
         let by_name = |kind: &&Self| kind.endings.iter().any(|end| path.ends_with(end));
         let in_ssh_folder = path[..path.len() - name.len()].ends_with("/.ssh/");
-        let kind = KINDS.iter().find(|kind| by_name(kind) || (in_ssh_folder && kind.what == "a private key"))?;
+        let kind = KINDS
+            .iter()
+            .find(|kind| by_name(kind) || (in_ssh_folder && kind.what == "a private key"))?;
         // A user may be called `test`.
-        let below_home = path.strip_prefix("/home/").and_then(|rest| rest.get(rest.find('/')?..)).unwrap_or(path);
+        let below_home = path
+            .strip_prefix("/home/")
+            .and_then(|rest| rest.get(rest.find('/')?..))
+            .unwrap_or(path);
         (!NOT_REAL.iter().any(|part| below_home.contains(part))).then_some(kind)
     }
 
     pub fn is_in(&self, bytes: &[u8]) -> bool {
         static CONTENTS: LazyLock<RegexSet> =
             LazyLock::new(|| RegexSet::new(KINDS.iter().map(|kind| kind.content)).expect("valid"));
-        CONTENTS.matches(bytes).iter().any(|index| KINDS[index] == *self)
+        CONTENTS
+            .matches(bytes)
+            .iter()
+            .any(|index| KINDS[index] == *self)
     }
 }

@@ -36,8 +36,9 @@ struct Shape {
     compiled: OnceLock<Regex>,
 }
 
-static TABLE: LazyLock<Table> =
-    LazyLock::new(|| toml::from_str(include_str!("../../data/secrets.toml")).expect("the table is valid"));
+static TABLE: LazyLock<Table> = LazyLock::new(|| {
+    toml::from_str(include_str!("../../data/secrets.toml")).expect("the table is valid")
+});
 
 impl Shape {
     /// A Unicode word boundary would keep the regex engine off its fast path.
@@ -78,24 +79,41 @@ fn looks_issued(value: &str) -> bool {
 /// Random text keeps changing between digits and letters of either case, and words do not.
 fn looks_random(value: &str) -> bool {
     let class = |byte: u8| (byte.is_ascii_digit(), byte.is_ascii_uppercase());
-    let changes = value.as_bytes().windows(2).filter(|pair| class(pair[0]) != class(pair[1])).count();
-    let is_one_word = value.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"+/=_-".contains(&byte));
+    let changes = value
+        .as_bytes()
+        .windows(2)
+        .filter(|pair| class(pair[0]) != class(pair[1]))
+        .count();
+    let is_one_word = value
+        .bytes()
+        .all(|byte| byte.is_ascii_alphanumeric() || b"+/=_-".contains(&byte));
     let has_digit = value.bytes().any(|byte| byte.is_ascii_digit());
-    let is_gpg_fingerprint =
-        value.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'A'..=b'F')) && matches!(value.len(), 16 | 40);
-    value.len() >= 16 && is_one_word && has_digit && 4 * changes >= value.len() && !is_gpg_fingerprint
+    let is_gpg_fingerprint = value
+        .bytes()
+        .all(|byte| matches!(byte, b'0'..=b'9' | b'A'..=b'F'))
+        && matches!(value.len(), 16 | 40);
+    value.len() >= 16
+        && is_one_word
+        && has_digit
+        && 4 * changes >= value.len()
+        && !is_gpg_fingerprint
 }
 
 fn is_placeholder(value: &str) -> bool {
     static REFERENCE: LazyLock<Regex> = LazyLock::new(|| {
-        let variable = r"\$\{.*|\$\(.*|\$[A-Z_][A-Z0-9_]*|\$[a-z_]+|%[A-Za-z_]+%|%s|<.*>.?|\{.*\}|\[.*\].?";
-        let path_or_flag = r"(~|\.{1,2})?(/[A-Za-z0-9_.-]{1,24})+/?|--?[a-z][a-z-]*|(file|https?):.*";
-        let word = "(?i:your.*|true|false|none|null|yes|no|on|off|unset|changeme|dummy|placeholder)";
+        let variable =
+            r"\$\{.*|\$\(.*|\$[A-Z_][A-Z0-9_]*|\$[a-z_]+|%[A-Za-z_]+%|%s|<.*>.?|\{.*\}|\[.*\].?";
+        let path_or_flag =
+            r"(~|\.{1,2})?(/[A-Za-z0-9_.-]{1,24})+/?|--?[a-z][a-z-]*|(file|https?):.*";
+        let word =
+            "(?i:your.*|true|false|none|null|yes|no|on|off|unset|changeme|dummy|placeholder)";
         Regex::new(&format!("^(?:{variable}|{path_or_flag}|{word})$")).expect("valid")
     });
     // An AWS key has this length, and may begin with a slash.
     let is_base64_key = value.len() == 40 && is_mixed(value) && !value.contains(['.', '_', '-']);
-    let is_one_character = value.bytes().all(|byte| value.starts_with(char::from(byte)));
+    let is_one_character = value
+        .bytes()
+        .all(|byte| value.starts_with(char::from(byte)));
     !is_base64_key && (is_one_character || REFERENCE.is_match(value))
 }
 
@@ -116,29 +134,49 @@ fn by_name(name: &str, value: &str) -> Option<Named> {
         return None;
     }
 
-    let is_qualifier = |word: &str| is_in(&names.qualifiers, word) || word.bytes().all(|byte| byte.is_ascii_digit());
+    let is_qualifier = |word: &str| {
+        is_in(&names.qualifiers, word) || word.bytes().all(|byte| byte.is_ascii_digit())
+    };
     let meaningful = &words[..words.iter().rposition(|word| !is_qualifier(word))? + 1];
     let last = meaningful[meaningful.len() - 1];
     let last_two = meaningful[meaningful.len().saturating_sub(2)..].concat();
-    let is_secret_word =
-        |word: &&str| is_in(&names.key, word) || is_in(&names.token, word) || ends_in(&names.password, word);
+    let is_secret_word = |word: &&str| {
+        is_in(&names.key, word) || is_in(&names.token, word) || ends_in(&names.password, word)
+    };
     let is_password = (ends_in(&names.password, last) && value.len() >= 4)
         || (meaningful.len() > 1 && is_in(&names.short_password, last) && looks_issued(value));
     let is_token = ends_in(&names.token, &last_two) && looks_issued(value);
-    let is_key =
-        words.iter().any(is_secret_word) && !words.iter().any(|word| is_in(&names.public, word)) && looks_random(value);
+    let is_key = words.iter().any(is_secret_word)
+        && !words.iter().any(|word| is_in(&names.public, word))
+        && looks_random(value);
     if !(is_password || is_token || is_key) || is_placeholder(value) {
         return None;
     }
-    Some(if is_password { Named::Password } else { Named::Token })
+    Some(if is_password {
+        Named::Password
+    } else {
+        Named::Token
+    })
 }
 
 /// Matches by where their values start.
 type Matches = BTreeMap<usize, Match>;
 
-fn found_in(text: &str, name: &str, lead_start: usize, value: regex::Match, is_guess: bool) -> Match {
-    let lead_start = text.ceil_char_boundary(lead_start.max(value.start().saturating_sub(LONGEST_LEAD)));
-    Match { name: name.into(), value: value.as_str().into(), lead: text[lead_start..value.start()].into(), is_guess }
+fn found_in(
+    text: &str,
+    name: &str,
+    lead_start: usize,
+    value: regex::Match,
+    is_guess: bool,
+) -> Match {
+    let lead_start =
+        text.ceil_char_boundary(lead_start.max(value.start().saturating_sub(LONGEST_LEAD)));
+    Match {
+        name: name.into(),
+        value: value.as_str().into(),
+        lead: text[lead_start..value.start()].into(),
+        is_guess,
+    }
 }
 
 /// `NAME=value`, `--name value`, `ENV NAME value`, `Bearer value` and JSON's `"name": "value"`.
@@ -152,14 +190,30 @@ fn pairs(text: &str) -> Matches {
     let mut from = 0;
     while let Some(found) = PAIR.captures_at(text, from) {
         let mut groups = found.iter().skip(1).flatten();
-        let (Some(name), Some(value)) = (groups.next(), groups.next()) else { break };
+        let (Some(name), Some(value)) = (groups.next(), groups.next()) else {
+            break;
+        };
         match by_name(name.as_str(), value.as_str()) {
             Some(named) => {
-                matches
-                    .insert(value.start(), found_in(text, name.as_str(), name.start(), value, named == Named::Token));
+                matches.insert(
+                    value.start(),
+                    found_in(
+                        text,
+                        name.as_str(),
+                        name.start(),
+                        value,
+                        named == Named::Token,
+                    ),
+                );
                 from = value.end();
             }
-            None => from = text.ceil_char_boundary(value.start().max(value.end().saturating_sub(NESTED_PAIR_BYTES))),
+            None => {
+                from = text.ceil_char_boundary(
+                    value
+                        .start()
+                        .max(value.end().saturating_sub(NESTED_PAIR_BYTES)),
+                )
+            }
         }
     }
     matches
@@ -170,16 +224,26 @@ fn add_shapes(text: &str, matches: &mut Matches) {
         LazyLock::new(|| RegexSet::new(TABLE.shape.iter().map(Shape::pattern)).expect("valid"));
     for index in ANY.matches(text) {
         let shape = &TABLE.shape[index];
-        let regex = shape.compiled.get_or_init(|| Regex::new(&shape.pattern()).expect("valid"));
+        let regex = shape
+            .compiled
+            .get_or_init(|| Regex::new(&shape.pattern()).expect("valid"));
         for found in regex.captures_iter(text) {
-            let Some(value) = found.iter().flatten().last().filter(|value| !is_placeholder(value.as_str())) else {
+            let Some(value) = found
+                .iter()
+                .flatten()
+                .last()
+                .filter(|value| !is_placeholder(value.as_str()))
+            else {
                 continue;
             };
             match matches.range_mut(..=value.start()).next_back() {
-                Some((start, known)) if start + known.value.len() >= value.end() => known.is_guess = false,
-                _ => drop(
-                    matches.insert(value.start(), found_in(text, &shape.what, found.get_match().start(), value, false)),
-                ),
+                Some((start, known)) if start + known.value.len() >= value.end() => {
+                    known.is_guess = false
+                }
+                _ => drop(matches.insert(
+                    value.start(),
+                    found_in(text, &shape.what, found.get_match().start(), value, false),
+                )),
             }
         }
     }
@@ -196,13 +260,25 @@ pub fn in_pair(name: &str, value: &str) -> Vec<Match> {
     let mut inside = in_text(value);
     if let Some(named) = by_name(name, value) {
         let is_guess = named == Named::Token && inside.iter().all(|found| found.is_guess);
-        inside = vec![Match { name: String::new(), value: value.into(), lead: format!("{name}="), is_guess }];
+        inside = vec![Match {
+            name: String::new(),
+            value: value.into(),
+            lead: format!("{name}="),
+            is_guess,
+        }];
     }
-    inside.into_iter().map(|found| Match { name: name.into(), ..found }).collect()
+    inside
+        .into_iter()
+        .map(|found| Match {
+            name: name.into(),
+            ..found
+        })
+        .collect()
 }
 
 pub fn without_url_logins(value: &str) -> String {
-    static LOGIN: LazyLock<Regex> = LazyLock::new(|| Regex::new(r#"://[^/[:space:]'"]+@"#).expect("valid"));
+    static LOGIN: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r#"://[^/[:space:]'"]+@"#).expect("valid"));
     LOGIN.replace_all(value, "://").into_owned()
 }
 
@@ -217,13 +293,24 @@ mod tests {
         let table: toml::Table = include_str!("../../data/secrets.toml").parse().unwrap();
         let filled = |text: &toml::Value| {
             let random = |found: &regex::Captures| &RANDOM[..found[1].parse().unwrap()];
-            Regex::new(r"<(\d+)>").unwrap().replace_all(text.as_str().unwrap(), random).into_owned()
+            Regex::new(r"<(\d+)>")
+                .unwrap()
+                .replace_all(text.as_str().unwrap(), random)
+                .into_owned()
         };
         for (row, shape) in table["shape"].as_array().unwrap().iter().zip(&TABLE.shape) {
             let hit = filled(&row["hit"]);
-            assert!(Regex::new(&shape.pattern()).unwrap().is_match(&hit), "{hit}");
-            let rest = in_text(&hit).iter().fold(hit.clone(), |rest, found| rest.replace(&found.value, ""));
-            assert!(rest != hit && !rest.contains(&RANDOM[..6]), "{hit} leaves {rest}");
+            assert!(
+                Regex::new(&shape.pattern()).unwrap().is_match(&hit),
+                "{hit}"
+            );
+            let rest = in_text(&hit)
+                .iter()
+                .fold(hit.clone(), |rest, found| rest.replace(&found.value, ""));
+            assert!(
+                rest != hit && !rest.contains(&RANDOM[..6]),
+                "{hit} leaves {rest}"
+            );
             assert_eq!(in_text(&filled(&row["miss"])), []);
         }
     }
@@ -240,7 +327,10 @@ mod tests {
             ("PGPASSWORD", "sunshine", false),
         ] {
             assert_eq!(
-                in_pair(name, value).iter().map(|found| found.is_guess).collect::<Vec<_>>(),
+                in_pair(name, value)
+                    .iter()
+                    .map(|found| found.is_guess)
+                    .collect::<Vec<_>>(),
                 [is_guess],
                 "{name}"
             );

@@ -26,7 +26,9 @@ impl Spellings {
         let mut texts = Vec::new();
         for (index, secret) in secrets.into_iter().enumerate() {
             // Distinctive secrets get these too, so that the longer wins where one secret begins with another.
-            let mut surroundings = SEPARATORS.map(|separator| (format!("{}{separator}", secret.name), "")).to_vec();
+            let mut surroundings = SEPARATORS
+                .map(|separator| (format!("{}{separator}", secret.name), ""))
+                .to_vec();
             surroundings.push((":".into(), "@"));
             if !secret.lead.is_empty() {
                 surroundings.push((secret.lead.clone(), ""));
@@ -36,7 +38,11 @@ impl Spellings {
             }
             for (before, after) in surroundings {
                 texts.push(format!("{before}{}{after}", secret.value));
-                spellings.push(Spelling { secret: index, before, after });
+                spellings.push(Spelling {
+                    secret: index,
+                    before,
+                    after,
+                });
             }
         }
         let searcher = AhoCorasick::builder()
@@ -44,21 +50,27 @@ impl Spellings {
             .kind(Some(aho_corasick::AhoCorasickKind::NoncontiguousNFA))
             .build(texts)
             .with_context(|| "the image's secrets cannot be masked")?;
-        Ok(Self { searcher, spellings })
+        Ok(Self {
+            searcher,
+            spellings,
+        })
     }
 
     /// The indexes of the secrets in a text.
     pub fn found_in<'a>(&'a self, text: &'a str) -> impl Iterator<Item = usize> {
-        self.searcher.find_iter(text).map(|found| self.spellings[found.pattern()].secret)
+        self.searcher
+            .find_iter(text)
+            .map(|found| self.spellings[found.pattern()].secret)
     }
 
     pub fn replaced(&self, text: &str, replacement: &str) -> String {
         let mut result = String::new();
-        self.searcher.replace_all_with(text, &mut result, |found, _, result| {
-            let spelling = &self.spellings[found.pattern()];
-            result.extend([&spelling.before, replacement, spelling.after]);
-            true
-        });
+        self.searcher
+            .replace_all_with(text, &mut result, |found, _, result| {
+                let spelling = &self.spellings[found.pattern()];
+                result.extend([&spelling.before, replacement, spelling.after]);
+                true
+            });
         result
     }
 }

@@ -43,7 +43,10 @@ impl Place {
 
     /// Whether it is a record of the build, which no program reads.
     pub fn is_record(&self) -> bool {
-        matches!(self, Self::History | Self::Config | Self::Notes(_) | Self::SifDefinition)
+        matches!(
+            self,
+            Self::History | Self::Config | Self::Notes(_) | Self::SifDefinition
+        )
     }
 
     pub fn variable(&self) -> Option<&str> {
@@ -81,11 +84,19 @@ pub struct Text {
 
 impl Text {
     fn plain(place: Place, text: impl Into<String>) -> Self {
-        Self { place, name: None, text: text.into() }
+        Self {
+            place,
+            name: None,
+            text: text.into(),
+        }
     }
 
     fn named(place: Place, name: &str, value: &str) -> Self {
-        Self { place, name: Some(name.into()), text: value.into() }
+        Self {
+            place,
+            name: Some(name.into()),
+            text: value.into(),
+        }
     }
 }
 
@@ -96,11 +107,21 @@ pub fn of(image: &Image, keeps_layers: bool) -> Vec<Text> {
         // `NAME:value` and `NAME value` have their value in their name.
         let (name, value) = match &entry.value {
             Some(value) => (entry.name.as_str(), value.as_str()),
-            None => entry.name.split_once([':', ' ']).unwrap_or(("Env", &entry.name)),
+            None => entry
+                .name
+                .split_once([':', ' '])
+                .unwrap_or(("Env", &entry.name)),
         };
-        texts.push(Text::named(Place::Variable(entry.name.clone()), name, value));
+        texts.push(Text::named(
+            Place::Variable(entry.name.clone()),
+            name,
+            value,
+        ));
         if entry.value.is_some() && !is_valid_name(name) {
-            texts.push(Text::plain(Place::Variable(entry.name.clone()), entry.raw()));
+            texts.push(Text::plain(
+                Place::Variable(entry.name.clone()),
+                entry.raw(),
+            ));
         }
     }
     for (name, value) in image.env.exact() {
@@ -108,7 +129,11 @@ pub fn of(image: &Image, keeps_layers: bool) -> Vec<Text> {
     }
     texts.push(Text::plain(Place::Command, image.command.words().join(" ")));
     for (name, value) in image.labels() {
-        texts.push(Text::named(Place::Label, &name, value.as_str().unwrap_or_default()));
+        texts.push(Text::named(
+            Place::Label,
+            &name,
+            value.as_str().unwrap_or_default(),
+        ));
     }
     add_config(&image.config.document, "", &Place::Config, &mut texts);
     for (path, text) in launcher_texts(image) {
@@ -120,7 +145,11 @@ pub fn of(image: &Image, keeps_layers: bool) -> Vec<Text> {
     if keeps_layers {
         add_replaced_scripts(image, &mut texts);
     }
-    for line in image.definition.iter().flat_map(|definition| definition.own_lines()) {
+    for line in image
+        .definition
+        .iter()
+        .flat_map(|definition| definition.own_lines())
+    {
         texts.push(Text::plain(Place::OwnDefinition, line));
     }
     texts
@@ -131,14 +160,21 @@ fn add_config(value: &Value, key: &str, place: &Place, texts: &mut Vec<Text>) {
         Value::Object(map) => {
             for (inner_key, item) in map {
                 match item.as_str() {
-                    Some(label) if key == "Labels" => texts.push(Text::named(place.clone(), inner_key, label)),
-                    _ if inner_key == "history" => add_config(item, inner_key, &Place::History, texts),
+                    Some(label) if key == "Labels" => {
+                        texts.push(Text::named(place.clone(), inner_key, label))
+                    }
+                    _ if inner_key == "history" => {
+                        add_config(item, inner_key, &Place::History, texts)
+                    }
                     _ => add_config(item, inner_key, place, texts),
                 }
             }
         }
         Value::Array(items) if key == "Env" => {
-            for (name, value) in items.iter().filter_map(|item| item.as_str()?.split_once('=')) {
+            for (name, value) in items
+                .iter()
+                .filter_map(|item| item.as_str()?.split_once('='))
+            {
                 texts.push(Text::named(place.clone(), name, value));
             }
         }
@@ -147,7 +183,9 @@ fn add_config(value: &Value, key: &str, place: &Place, texts: &mut Vec<Text>) {
             let words: Vec<&str> = items.iter().filter_map(Value::as_str).collect();
             texts.push(Text::plain(place.clone(), words.join(" ")));
         }
-        Value::Array(items) => items.iter().for_each(|item| add_config(item, key, place, texts)),
+        Value::Array(items) => items
+            .iter()
+            .for_each(|item| add_config(item, key, place, texts)),
         Value::String(text) => texts.push(Text::plain(place.clone(), text)),
         _ => {}
     }
@@ -155,7 +193,9 @@ fn add_config(value: &Value, key: &str, place: &Place, texts: &mut Vec<Text>) {
 
 fn add_launcher_file(path: &Path, text: String, texts: &mut Vec<Text>) {
     let is_sourced = path.parent().is_some_and(|folder| folder.ends_with("env"));
-    let is_started = ["runscript", "startscript", "test"].iter().any(|name| path.ends_with(name));
+    let is_started = ["runscript", "startscript", "test"]
+        .iter()
+        .any(|name| path.ends_with(name));
     if path == Path::new(LABELS) && serde_json::from_str::<Value>(&text).is_ok() {
         return add_config(
             &serde_json::from_str(&text).unwrap_or_default(),
@@ -171,30 +211,48 @@ fn add_launcher_file(path: &Path, text: String, texts: &mut Vec<Text>) {
     // Each assignment is a text of its own, and leaves a gap in the rest.
     let mut rest = String::new();
     let mut position = 0;
-    let statements = if is_sourced { parse::statements(&text).unwrap_or_default() } else { Vec::new() };
+    let statements = if is_sourced {
+        parse::statements(&text).unwrap_or_default()
+    } else {
+        Vec::new()
+    };
     for assignment in statements.iter().flat_map(parse::Statement::assignments) {
         let source = &text[assignment.span.clone()];
         let typed_value = source.split_once('=').map_or("", |(_, value)| value);
-        let value = assignment.value.literal().unwrap_or_else(|| typed_value.trim_matches('"').to_owned());
-        let place = Place::Export { script: path.into(), name: assignment.name.clone() };
+        let value = assignment
+            .value
+            .literal()
+            .unwrap_or_else(|| typed_value.trim_matches('"').to_owned());
+        let place = Place::Export {
+            script: path.into(),
+            name: assignment.name.clone(),
+        };
         texts.push(Text::named(place, &assignment.name, &value));
         rest += &text[position..assignment.span.start];
         position = assignment.span.end;
     }
     rest += &text[position..];
-    let (comments, code): (Vec<&str>, Vec<&str>) = rest.lines().partition(|line| line.trim_start().starts_with('#'));
+    let (comments, code): (Vec<&str>, Vec<&str>) = rest
+        .lines()
+        .partition(|line| line.trim_start().starts_with('#'));
     texts.push(Text::plain(Place::Notes(path.into()), comments.join("\n")));
     texts.push(Text::plain(Place::Code(path.into()), code.join("\n")));
 }
 
 fn add_replaced_scripts(image: &Image, texts: &mut Vec<Text>) {
-    let named: HashSet<Id> = launcher_files(image).into_iter().map(|(_, id)| id).collect();
+    let named: HashSet<Id> = launcher_files(image)
+        .into_iter()
+        .map(|(_, id)| id)
+        .collect();
     for (id, inode) in image.rootfs.all_inodes() {
         if inode.layer.is_some()
             && !named.contains(&id)
             && let Some(bytes @ [_, ..]) = inode.bytes()
         {
-            texts.push(Text::plain(Place::LowerLayer, String::from_utf8_lossy(bytes)));
+            texts.push(Text::plain(
+                Place::LowerLayer,
+                String::from_utf8_lossy(bytes),
+            ));
         }
     }
 }
@@ -203,7 +261,9 @@ fn add_replaced_scripts(image: &Image, texts: &mut Vec<Text>) {
 fn launcher_files(image: &Image) -> Vec<(PathBuf, Id)> {
     let mut files = Vec::new();
     for folder in [FOLDER, APPS] {
-        let Some(id) = image.rootfs.find(folder) else { continue };
+        let Some(id) = image.rootfs.find(folder) else {
+            continue;
+        };
         image.rootfs.walk(Path::new(folder), id, &mut |path, id| {
             files.push((path.to_owned(), id));
             true
@@ -220,7 +280,8 @@ pub fn launcher_texts(image: &Image) -> Vec<(PathBuf, String)> {
     }
     for (path, id) in launcher_files(image) {
         let is_in_force = image.source.is_built() || image.rootfs.changed.contains(&id);
-        let carries_env = path == Path::new(EXACT_ENV) || (path == Path::new(IMAGE_ENV) && is_in_force);
+        let carries_env =
+            path == Path::new(EXACT_ENV) || (path == Path::new(IMAGE_ENV) && is_in_force);
         if !carries_env && let Some(bytes) = image.rootfs[id].bytes() {
             texts.push((path, String::from_utf8_lossy(bytes).into_owned()));
         }

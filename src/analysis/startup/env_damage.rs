@@ -25,16 +25,24 @@ pub fn damage(name: &str, value: &str) -> Option<Damage> {
         Some(Damage::Executed)
     } else if value.contains('`') {
         Some(Damage::Fatal("a backtick"))
-    } else if value.contains("$[") || (value.contains("${") && PLAIN_BRACES.replace_all(value, "x").contains("${")) {
+    } else if value.contains("$[")
+        || (value.contains("${") && PLAIN_BRACES.replace_all(value, "x").contains("${"))
+    {
         Some(Damage::Fatal("an expansion that the shell may refuse"))
     } else if value.contains('$') {
-        Some(Damage::Altered("`$`, which is expanded and gains a backslash"))
+        Some(Damage::Altered(
+            "`$`, which is expanded and gains a backslash",
+        ))
     } else if !is_plain_ascii && UNPRINTABLE.is_match(value) {
-        Some(Damage::Altered("a control or space character, which arrives as an escape such as `\\n`"))
+        Some(Damage::Altered(
+            "a control or space character, which arrives as an escape such as `\\n`",
+        ))
     } else if value.contains(r"\\") || value.contains(r#"\""#) {
         Some(Damage::Altered("a backslash that gets lost"))
     } else if name == "PATH" && value.contains(['\\', '"']) {
-        Some(Damage::Altered("a quote or backslash, which gains a backslash"))
+        Some(Damage::Altered(
+            "a quote or backslash, which gains a backslash",
+        ))
     } else {
         None
     }

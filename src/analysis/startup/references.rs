@@ -23,7 +23,11 @@ impl References {
         for word in image.command.words() {
             references.add(word);
         }
-        for line in image.definition.iter().flat_map(|definition| definition.own_lines()) {
+        for line in image
+            .definition
+            .iter()
+            .flat_map(|definition| definition.own_lines())
+        {
             references.add(line);
         }
         if image.has_own_runscript {
@@ -38,7 +42,12 @@ impl References {
             }
         }
         let startup = Startup::of(context);
-        for script in startup.files.iter().chain(&startup.profiles).filter_map(|path| script_at(context, path)) {
+        for script in startup
+            .files
+            .iter()
+            .chain(&startup.profiles)
+            .filter_map(|path| script_at(context, path))
+        {
             references.add(&script.names);
         }
         references
@@ -46,15 +55,23 @@ impl References {
 
     fn add(&mut self, text: &str) {
         let is_in_name = |c: char| c.is_ascii_alphanumeric() || c == '_';
-        for line in text.lines().filter(|line| !line.trim_start().starts_with('#')) {
+        for line in text
+            .lines()
+            .filter(|line| !line.trim_start().starts_with('#'))
+        {
             // `export NAME` passes a variable on, and `NAME=` sets it. Neither reads it.
-            if line.trim().strip_prefix("export ").is_some_and(|rest| !rest.contains(['=', '$', ';'])) {
+            if line
+                .trim()
+                .strip_prefix("export ")
+                .is_some_and(|rest| !rest.contains(['=', '$', ';']))
+            {
                 continue;
             }
             let mut follows_dollar = false;
             for word in line.split_inclusive(|c| !is_in_name(c)) {
                 if follows_dollar || !word.ends_with('=') {
-                    self.0.insert(word.trim_end_matches(|c| !is_in_name(c)).to_owned());
+                    self.0
+                        .insert(word.trim_end_matches(|c| !is_in_name(c)).to_owned());
                 }
                 follows_dollar = word.ends_with('$');
             }

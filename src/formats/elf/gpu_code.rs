@@ -62,7 +62,9 @@ impl Scanner {
     fn feed_page(&mut self, page: &[u8]) {
         let wanted = match compressed_header(page) {
             Some((_, total)) => Some(total.min(COMPRESSED_START_BYTES) as usize),
-            None => page.starts_with(PLAIN_BUNDLE).then_some(BUNDLE_HEADER_BYTES),
+            None => page
+                .starts_with(PLAIN_BUNDLE)
+                .then_some(BUNDLE_HEADER_BYTES),
         };
         if let Some(wanted) = wanted {
             self.close_bundle();
@@ -77,7 +79,9 @@ impl Scanner {
     }
 
     fn close_bundle(&mut self) {
-        let Some((bytes, _)) = self.bundle.take() else { return };
+        let Some((bytes, _)) = self.bundle.take() else {
+            return;
+        };
         let is_compressed = bytes.starts_with(COMPRESSED_BUNDLE);
         match if is_compressed {
             decompress_start(&bytes).as_deref().and_then(bundle_targets)
@@ -102,9 +106,16 @@ impl Scanner {
         let mut search_from = 0;
         loop {
             let Some(mut fatbin) = self.fatbin.take() else {
-                let mut matches = memmem::find_iter(&block[search_from..], FATBIN).map(|at| at + search_from);
-                let Some(at) = matches.find(|at| at % 8 == 0) else { return };
-                self.fatbin = Some(Fatbin { next: start + at as u64, end: None, targets: BTreeSet::new() });
+                let mut matches =
+                    memmem::find_iter(&block[search_from..], FATBIN).map(|at| at + search_from);
+                let Some(at) = matches.find(|at| at % 8 == 0) else {
+                    return;
+                };
+                self.fatbin = Some(Fatbin {
+                    next: start + at as u64,
+                    end: None,
+                    targets: BTreeSet::new(),
+                });
                 search_from = at + FATBIN.len();
                 continue;
             };
@@ -112,13 +123,21 @@ impl Scanner {
                 self.fatbin = Some(fatbin);
                 return;
             }
-            let carried =
-                &self.carried[self.carried.len().saturating_sub(start.saturating_sub(fatbin.next) as usize)..];
+            let carried = &self.carried[self
+                .carried
+                .len()
+                .saturating_sub(start.saturating_sub(fatbin.next) as usize)..];
             let at = fatbin.next.saturating_sub(start) as usize;
-            let header: Vec<u8> = carried.iter().chain(&block[at..]).take(FATBIN_ENTRY_BYTES).copied().collect();
+            let header: Vec<u8> = carried
+                .iter()
+                .chain(&block[at..])
+                .take(FATBIN_ENTRY_BYTES)
+                .copied()
+                .collect();
             match fatbin.step(&header) {
                 Some(()) if Some(fatbin.next) == fatbin.end => {
-                    search_from = search_from.max(fatbin.next.saturating_sub(start).min(block.len() as u64) as usize);
+                    search_from = search_from
+                        .max(fatbin.next.saturating_sub(start).min(block.len() as u64) as usize);
                     self.record(fatbin.targets);
                 }
                 Some(()) => self.fatbin = Some(fatbin),
@@ -146,7 +165,11 @@ impl Fatbin {
             2 => self.targets.insert(format!("sm_{architecture}")),
             _ => false,
         };
-        self.next = self.next.checked_add(header_size)?.checked_add(field(8, 8)?).filter(|&next| next <= end)?;
+        self.next = self
+            .next
+            .checked_add(header_size)?
+            .checked_add(field(8, 8)?)
+            .filter(|&next| next <= end)?;
         Some(())
     }
 }
@@ -189,11 +212,17 @@ fn bundle_targets(bundle: &[u8]) -> Option<BTreeSet<String>> {
     let mut targets = BTreeSet::new();
     for _ in 0..count {
         let id;
-        (id, rest) = rest.get(24..)?.split_at_checked(little_endian(rest, 16, 8)?.try_into().ok()?)?;
+        (id, rest) = rest
+            .get(24..)?
+            .split_at_checked(little_endian(rest, 16, 8)?.try_into().ok()?)?;
         let id = std::str::from_utf8(id).ok().filter(|id| id.len() < 256)?;
         // Splitting at the last hyphen would break `gfx9-4-generic`.
-        let target = id.split_once("--").map(|(_, target)| target).or_else(|| id.find("gfx").map(|at| &id[at..]));
-        if let Some(target) = target.filter(|target| !id.starts_with("host-") && !target.is_empty()) {
+        let target = id
+            .split_once("--")
+            .map(|(_, target)| target)
+            .or_else(|| id.find("gfx").map(|at| &id[at..]));
+        if let Some(target) = target.filter(|target| !id.starts_with("host-") && !target.is_empty())
+        {
             targets.insert(target.to_owned());
         }
     }
@@ -207,15 +236,22 @@ mod tests {
 
     fn targets(padding: usize, code: &[u8]) -> Vec<String> {
         let mut scanner = Scanner::default();
-        [&vec![0; padding], code, &[0; 100]].concat().chunks(2 * PAGE).for_each(|block| scanner.feed(block));
+        [&vec![0; padding], code, &[0; 100]]
+            .concat()
+            .chunks(2 * PAGE)
+            .for_each(|block| scanner.feed(block));
         scanner.finish().targets.into_iter().collect()
     }
 
     #[test]
     fn finds_bundles_only_on_a_page() {
         let plain = hip_bundle(&["gfx9-4-generic", "gfx90a:xnack+"]);
-        for bundle in [compressed_bundle(1, &plain), compressed_bundle(2, &plain), compressed_bundle(3, &plain), plain]
-        {
+        for bundle in [
+            compressed_bundle(1, &plain),
+            compressed_bundle(2, &plain),
+            compressed_bundle(3, &plain),
+            plain,
+        ] {
             assert_eq!(targets(PAGE, &bundle), ["gfx9-4-generic", "gfx90a:xnack+"]);
             assert!(targets(PAGE + 8, &bundle).is_empty());
         }
@@ -225,7 +261,11 @@ mod tests {
     fn follows_fatbins_across_blocks() {
         let code = [fatbin(&[(2, 80), (1, 90)]), fatbin(&[(2, 70)])].concat();
         for padding in (2 * PAGE - 400..2 * PAGE + 8).step_by(8) {
-            assert_eq!(targets(padding, &code), ["compute_90", "sm_70", "sm_80"], "at {padding}");
+            assert_eq!(
+                targets(padding, &code),
+                ["compute_90", "sm_70", "sm_80"],
+                "at {padding}"
+            );
         }
         assert!(targets(8, &[FATBIN, &[7; 200]].concat()).is_empty());
     }

@@ -84,7 +84,9 @@ impl ElfBytes for Blob {
 
     fn kept(&self, range: Range<u64>) -> Parsed<Cow<'_, [u8]>> {
         let bytes = self.bytes_at(range.start, (range.end - range.start) as usize);
-        bytes.map(Cow::Owned).map_err(|_| ElfError::Corrupt("its temporary copy cannot be read"))
+        bytes
+            .map(Cow::Owned)
+            .map_err(|_| ElfError::Corrupt("its temporary copy cannot be read"))
     }
 }
 
@@ -106,16 +108,30 @@ struct Reader<'a> {
 
 impl<'a> Reader<'a> {
     fn new(bytes: &'a dyn ElfBytes) -> Parsed<Self> {
-        let mut reader =
-            Self { bytes, is_64_bit: false, is_big_endian: false, segments: Vec::new(), strings: 0..0, name_bytes: 0 };
-        [reader.is_64_bit, reader.is_big_endian] = reader.fields(4, [1, 1])?.map(|value| value == 2);
+        let mut reader = Self {
+            bytes,
+            is_64_bit: false,
+            is_big_endian: false,
+            segments: Vec::new(),
+            strings: 0..0,
+            name_bytes: 0,
+        };
+        [reader.is_64_bit, reader.is_big_endian] =
+            reader.fields(4, [1, 1])?.map(|value| value == 2);
         let word = reader.word();
-        let [_, table, _, _, _, row_size, rows] = reader.fields(24, [word, word, word, 4, 2, 2, 2])?;
+        let [_, table, _, _, _, row_size, rows] =
+            reader.fields(24, [word, word, word, 4, 2, 2, 2])?;
         for row in 0..bounded(rows)? {
             let at = table.saturating_add(row * row_size);
             let flags_width = if reader.is_64_bit { 4 } else { 0 };
-            let [kind, _, offset, address, _, size] = reader.fields(at, [4, flags_width, word, word, word, word])?;
-            reader.segments.push(Segment { kind, offset, address, size });
+            let [kind, _, offset, address, _, size] =
+                reader.fields(at, [4, flags_width, word, word, word, word])?;
+            reader.segments.push(Segment {
+                kind,
+                offset,
+                address,
+                size,
+            });
         }
         Ok(reader)
     }
@@ -139,24 +155,35 @@ impl<'a> Reader<'a> {
             let field;
             (field, rest) = rest.split_at(width);
             let append = |number: u64, &byte: &u8| number << 8 | u64::from(byte);
-            if self.is_big_endian { field.iter().fold(0, append) } else { field.iter().rev().fold(0, append) }
+            if self.is_big_endian {
+                field.iter().fold(0, append)
+            } else {
+                field.iter().rev().fold(0, append)
+            }
         }))
     }
 
     /// Addresses equal offsets only until a file is patched.
     fn offset_of(&self, address: u64) -> Parsed<u64> {
         let holds = |segment: &&Segment| {
-            segment.kind == PT_LOAD && address >= segment.address && address - segment.address < segment.size
+            segment.kind == PT_LOAD
+                && address >= segment.address
+                && address - segment.address < segment.size
         };
-        let offset =
-            self.segments.iter().find(holds).and_then(|segment| segment.offset.checked_add(address - segment.address));
+        let offset = self
+            .segments
+            .iter()
+            .find(holds)
+            .and_then(|segment| segment.offset.checked_add(address - segment.address));
         offset
             .filter(|&offset| offset < self.bytes.size())
             .ok_or(ElfError::Corrupt("a table lies outside its segments"))
     }
 
     fn segment(&self, kind: u64) -> Option<&Segment> {
-        self.segments.iter().find(|segment| segment.kind == kind && segment.size > 0)
+        self.segments
+            .iter()
+            .find(|segment| segment.kind == kind && segment.size > 0)
     }
 
     fn string_up_to(&self, index: u64, most: u64) -> Parsed<String> {
@@ -164,7 +191,9 @@ impl<'a> Reader<'a> {
         if start >= self.strings.end {
             return Err(ElfError::Corrupt("a name lies outside its string table"));
         }
-        Ok(c_string(&self.slice(start, (self.strings.end - start).min(most))?))
+        Ok(c_string(
+            &self.slice(start, (self.strings.end - start).min(most))?,
+        ))
     }
 
     fn name(&mut self, index: u64, most: u64) -> Parsed<String> {
@@ -178,9 +207,16 @@ impl<'a> Reader<'a> {
 
     fn dynamic_entries(&self) -> Parsed<Vec<[u64; 2]>> {
         let (mut entries, word) = (Vec::new(), self.word());
-        let Some(segment) = self.segment(PT_DYNAMIC) else { return Ok(entries) };
+        let Some(segment) = self.segment(PT_DYNAMIC) else {
+            return Ok(entries);
+        };
         for row in 0..segment.size / (2 * word as u64) {
-            match self.fields(segment.offset.saturating_add(bounded(row)? * 2 * word as u64), [word, word])? {
+            match self.fields(
+                segment
+                    .offset
+                    .saturating_add(bounded(row)? * 2 * word as u64),
+                [word, word],
+            )? {
                 [0, _] => break,
                 entry => entries.push(entry),
             }
@@ -197,10 +233,18 @@ impl<'a> Reader<'a> {
             let mut detail_at = at + first;
             loop {
                 records = bounded(records + 1)?;
-                let [_, flags, index, name, next_detail] = self.fields(detail_at, [4, 2, 2, 4, 4])?;
+                let [_, flags, index, name, next_detail] =
+                    self.fields(detail_at, [4, 2, 2, 4, 4])?;
                 if flags & WEAK == 0 {
                     let (library, version) = (self.name(file, 1024)?, self.name(name, 256)?);
-                    needs.push((index & 0x7fff, VersionNeed { library, version, symbols: Vec::new() }));
+                    needs.push((
+                        index & 0x7fff,
+                        VersionNeed {
+                            library,
+                            version,
+                            symbols: Vec::new(),
+                        },
+                    ));
                 }
                 if next_detail == 0 {
                     break;
@@ -233,19 +277,30 @@ impl<'a> Reader<'a> {
     }
 
     /// Names the symbols behind each version need. GNU hash tables leave imports out, so they come first.
-    fn name_symbols(&mut self, tags: &HashMap<u64, u64>, needs: &mut [(u64, VersionNeed)]) -> Parsed<()> {
+    fn name_symbols(
+        &mut self,
+        tags: &HashMap<u64, u64>,
+        needs: &mut [(u64, VersionNeed)],
+    ) -> Parsed<()> {
         let hash_table = tags.get(&DT_GNU_HASH).or(tags.get(&DT_HASH));
-        let (Some(&symbols), Some(&versions), Some(&hashes)) = (tags.get(&DT_SYMTAB), tags.get(&DT_VERSYM), hash_table)
+        let (Some(&symbols), Some(&versions), Some(&hashes)) =
+            (tags.get(&DT_SYMTAB), tags.get(&DT_VERSYM), hash_table)
         else {
             return Ok(());
         };
         let (symbols, versions) = (self.offset_of(symbols)?, self.offset_of(versions)?);
         let [_, count] = self.fields(self.offset_of(hashes)?, [4, 4])?;
-        let places: HashMap<u64, usize> = needs.iter().enumerate().map(|(place, need)| (need.0, place)).collect();
+        let places: HashMap<u64, usize> = needs
+            .iter()
+            .enumerate()
+            .map(|(place, need)| (need.0, place))
+            .collect();
         let symbol_size = if self.is_64_bit { 24 } else { 16 };
         for symbol in 1..count.min(limits::ELF_SYMBOLS) {
             let [index] = self.fields(versions + 2 * symbol, [2])?;
-            let Some(&place) = places.get(&(index & 0x7fff)) else { continue };
+            let Some(&place) = places.get(&(index & 0x7fff)) else {
+                continue;
+            };
             if needs[place].1.symbols.len() < SYMBOLS_NAMED {
                 let [name] = self.fields(symbols + symbol * symbol_size, [4])?;
                 needs[place].1.symbols.push(self.name(name, 120)?);
@@ -269,8 +324,9 @@ impl<'a> Reader<'a> {
     fn libc_release(&self, file_name: &str) -> Option<String> {
         static GLIBC: LazyLock<Regex> =
             LazyLock::new(|| Regex::new(r"(?-u)release version (\d+\.\d+)").expect("valid"));
-        static MUSL: LazyLock<Regex> =
-            LazyLock::new(|| Regex::new(r"(?-u)\x00(1\.\d\.\d{1,2})(?:_git\d+)?\x00").expect("valid"));
+        static MUSL: LazyLock<Regex> = LazyLock::new(|| {
+            Regex::new(r"(?-u)\x00(1\.\d\.\d{1,2})(?:_git\d+)?\x00").expect("valid")
+        });
         let pattern = match file_name {
             "libc.so" => &MUSL,
             name if name.starts_with("ld-musl-") => &MUSL,
@@ -284,7 +340,9 @@ impl<'a> Reader<'a> {
 
 fn bounded(count: u64) -> Parsed<u64> {
     if count > limits::ELF_TABLE_ENTRIES {
-        Err(ElfError::Corrupt("a table exceeds the limit of 16384 entries"))
+        Err(ElfError::Corrupt(
+            "a table exceeds the limit of 16384 entries",
+        ))
     } else {
         Ok(count)
     }
@@ -292,9 +350,15 @@ fn bounded(count: u64) -> Parsed<u64> {
 
 /// Where the dynamic table and the interpreter's name lie, for a reader that sees each byte once.
 pub fn small_segments(bytes: &dyn ElfBytes) -> Vec<Range<u64>> {
-    let Ok(reader) = Reader::new(bytes) else { return Vec::new() };
-    let segments = [PT_DYNAMIC, PT_INTERP].into_iter().filter_map(|kind| reader.segment(kind));
-    segments.map(|segment| segment.offset..segment.offset.saturating_add(segment.size.min(limits::MIB))).collect()
+    let Ok(reader) = Reader::new(bytes) else {
+        return Vec::new();
+    };
+    let segments = [PT_DYNAMIC, PT_INTERP]
+        .into_iter()
+        .filter_map(|kind| reader.segment(kind));
+    segments
+        .map(|segment| segment.offset..segment.offset.saturating_add(segment.size.min(limits::MIB)))
+        .collect()
 }
 
 impl Elf {
@@ -303,7 +367,11 @@ impl Elf {
         let header = bytes.kept(0..bytes.size().min(20))?;
         let number = |at: usize| {
             let pair = *header.get(at..)?.first_chunk()?;
-            Some(if header[5] == 2 { u16::from_be_bytes(pair) } else { u16::from_le_bytes(pair) })
+            Some(if header[5] == 2 {
+                u16::from_be_bytes(pair)
+            } else {
+                u16::from_le_bytes(pair)
+            })
         };
         let (Some(kind), Some(machine)) = (number(16), number(18)) else {
             return Err(ElfError::Corrupt("it is truncated"));
@@ -312,14 +380,24 @@ impl Elf {
             return Ok(None);
         }
         let mut reader = Reader::new(bytes)?;
-        let mut elf = Self { machine, is_64_bit: reader.is_64_bit, file_bytes: bytes.size(), ..Self::default() };
+        let mut elf = Self {
+            machine,
+            is_64_bit: reader.is_64_bit,
+            file_bytes: bytes.size(),
+            ..Self::default()
+        };
         if let Some(segment) = reader.segment(PT_INTERP) {
-            elf.interpreter = Some(c_string(&reader.slice(segment.offset, segment.size.min(4096))?));
+            elf.interpreter = Some(c_string(
+                &reader.slice(segment.offset, segment.size.min(4096))?,
+            ));
         }
-        elf.libc_release = reader.libc_release(&path.file_name().unwrap_or_default().to_string_lossy());
+        elf.libc_release =
+            reader.libc_release(&path.file_name().unwrap_or_default().to_string_lossy());
         let entries = reader.dynamic_entries()?;
         let tags: HashMap<u64, u64> = entries.iter().map(|&[tag, value]| (tag, value)).collect();
-        let (Some(&strings), Some(&length)) = (tags.get(&DT_STRTAB), tags.get(&DT_STRSZ)) else { return Ok(Some(elf)) };
+        let (Some(&strings), Some(&length)) = (tags.get(&DT_STRTAB), tags.get(&DT_STRSZ)) else {
+            return Ok(Some(elf));
+        };
         let start = reader.offset_of(strings)?;
         reader.strings = start..start.saturating_add(length).min(bytes.size());
         for [tag, value] in entries {
@@ -331,8 +409,15 @@ impl Elf {
                 _ => {}
             }
         }
-        if elf.rpath.iter().chain(&elf.runpath).any(|path| path.split(':').count() > limits::RPATH_FOLDERS) {
-            return Err(ElfError::Corrupt("its search path exceeds the limit of 2048 folders"));
+        if elf
+            .rpath
+            .iter()
+            .chain(&elf.runpath)
+            .any(|path| path.split(':').count() > limits::RPATH_FOLDERS)
+        {
+            return Err(ElfError::Corrupt(
+                "its search path exceeds the limit of 2048 folders",
+            ));
         }
         if let Some(&address) = tags.get(&DT_VERNEED) {
             let mut needs = reader.version_needs(address)?;
@@ -343,17 +428,28 @@ impl Elf {
             elf.version_definitions = reader.version_definitions(address)?;
         }
         let registers_gpu_code;
-        [elf.is_python_extension, elf.is_pjrt_plugin, registers_gpu_code] =
-            reader.mentions([b"PyInit_", b"GetPjrtApi\0", b"__hipRegisterFatBinary\0"])?;
+        [
+            elf.is_python_extension,
+            elf.is_pjrt_plugin,
+            registers_gpu_code,
+        ] = reader.mentions([b"PyInit_", b"GetPjrtApi\0", b"__hipRegisterFatBinary\0"])?;
         // The HIP runtime defines that function; every other file that names it has GPU code somewhere.
-        elf.gpu.is_incomplete = registers_gpu_code && elf.needed.iter().any(|name| name.starts_with("libamdhip64"));
+        elf.gpu.is_incomplete = registers_gpu_code
+            && elf
+                .needed
+                .iter()
+                .any(|name| name.starts_with("libamdhip64"));
         elf.name_bytes = reader.name_bytes;
         Ok(Some(elf))
     }
 
     pub fn with_gpu_code(mut self, found: GpuCode) -> Self {
-        let is_incomplete = found.is_incomplete || (self.gpu.is_incomplete && found.targets.is_empty());
-        self.gpu = GpuCode { is_incomplete, ..found };
+        let is_incomplete =
+            found.is_incomplete || (self.gpu.is_incomplete && found.targets.is_empty());
+        self.gpu = GpuCode {
+            is_incomplete,
+            ..found
+        };
         self
     }
 

@@ -28,12 +28,17 @@ impl Window {
 
     /// The bytes between head and tail; empty for a file that is kept whole.
     fn gap(&self) -> Range<u64> {
-        if self.size <= HEAD_BYTES + TAIL_BYTES { self.size..self.size } else { HEAD_BYTES..self.size - TAIL_BYTES }
+        if self.size <= HEAD_BYTES + TAIL_BYTES {
+            self.size..self.size
+        } else {
+            HEAD_BYTES..self.size - TAIL_BYTES
+        }
     }
 
     pub fn feed(&mut self, position: u64, block: &[u8]) {
         let overlap = |range: &Range<u64>| {
-            let inside = |offset: u64| (offset.saturating_sub(position)).min(block.len() as u64) as usize;
+            let inside =
+                |offset: u64| (offset.saturating_sub(position)).min(block.len() as u64) as usize;
             &block[inside(range.start)..inside(range.end)]
         };
         let gap = self.gap();
@@ -43,7 +48,10 @@ impl Window {
         self.ends.extend_from_slice(overlap(&(0..gap.start)));
         self.ends.extend_from_slice(overlap(&(gap.end..self.size)));
         if position == 0 && !gap.is_empty() {
-            self.segments = small_segments(self).into_iter().map(|range| (range, Vec::new())).collect();
+            self.segments = small_segments(self)
+                .into_iter()
+                .map(|range| (range, Vec::new()))
+                .collect();
         }
         for (range, bytes) in &mut self.segments {
             bytes.extend_from_slice(overlap(range));
@@ -58,7 +66,10 @@ impl ElfBytes for Window {
 
     fn kept(&self, range: Range<u64>) -> Result<Cow<'_, [u8]>, ElfError> {
         let gap = self.gap();
-        let segment = self.segments.iter().find(|(kept, _)| kept.start <= range.start && range.end <= kept.end);
+        let segment = self
+            .segments
+            .iter()
+            .find(|(kept, _)| kept.start <= range.start && range.end <= kept.end);
         let (bytes, skipped) = match segment {
             _ if range.end <= gap.start => (&self.ends, 0),
             _ if range.start >= gap.end => (&self.ends, gap.end - gap.start),

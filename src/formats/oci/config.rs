@@ -16,7 +16,9 @@ pub struct Config {
 
 /// Go matches JSON keys without regard to case, so the runtimes do too.
 fn field<'a>(object: &'a Value, key: &str) -> &'a Value {
-    let found = object.as_object().and_then(|map| map.iter().rfind(|(name, _)| name.eq_ignore_ascii_case(key)));
+    let found = object
+        .as_object()
+        .and_then(|map| map.iter().rfind(|(name, _)| name.eq_ignore_ascii_case(key)));
     found.map_or(&Value::Null, |(_, value)| value)
 }
 
@@ -24,47 +26,72 @@ fn field_mut<'a>(object: &'a mut Value, key: &str) -> &'a mut Value {
     if !object.is_object() {
         *object = Value::Object(Map::new());
     }
-    let spelling = object.as_object().and_then(|map| map.keys().rfind(|name| name.eq_ignore_ascii_case(key)).cloned());
+    let spelling = object.as_object().and_then(|map| {
+        map.keys()
+            .rfind(|name| name.eq_ignore_ascii_case(key))
+            .cloned()
+    });
     &mut object[spelling.as_deref().unwrap_or(key)]
 }
 
 fn strings(value: &Value) -> Vec<String> {
     match value {
         Value::String(one) => vec![one.clone()],
-        Value::Array(items) => items.iter().map(|item| item.as_str().unwrap_or_default().to_owned()).collect(),
+        Value::Array(items) => items
+            .iter()
+            .map(|item| item.as_str().unwrap_or_default().to_owned())
+            .collect(),
         _ => Vec::new(),
     }
 }
 
 impl Config {
     pub fn parse(raw: Vec<u8>) -> Result<Self> {
-        let config = Self { document: parse_json(&raw)?, raw };
-        if !config.document.is_object() || !matches!(config.runtime_section(), Value::Object(_) | Value::Null) {
+        let config = Self {
+            document: parse_json(&raw)?,
+            raw,
+        };
+        if !config.document.is_object()
+            || !matches!(config.runtime_section(), Value::Object(_) | Value::Null)
+        {
             bail!("it is not an image config");
         }
         for key in ["Env", "Entrypoint", "Cmd"] {
             match config.setting(key) {
                 Value::Null | Value::String(_) => {}
-                Value::Array(items) if items.iter().all(|item| item.is_string() || item.is_null()) => {}
+                Value::Array(items)
+                    if items.iter().all(|item| item.is_string() || item.is_null()) => {}
                 _ => bail!("its {key} is not a list of strings"),
             }
         }
         if config.list("Env").len() > limits::ENV_ENTRIES {
-            bail!("its Env has more entries than the limit of {}", limits::ENV_ENTRIES);
+            bail!(
+                "its Env has more entries than the limit of {}",
+                limits::ENV_ENTRIES
+            );
         }
         Ok(config)
     }
 
     /// For inputs that bring no config, or only its inner section.
     pub fn synthetic(architecture: &str, runtime_section: Value) -> Self {
-        let document = json!({"architecture": architecture, "os": "linux", "config": runtime_section});
-        Self { raw: document.to_string().into_bytes(), document }
+        let document =
+            json!({"architecture": architecture, "os": "linux", "config": runtime_section});
+        Self {
+            raw: document.to_string().into_bytes(),
+            document,
+        }
     }
 
     /// The original bytes while nothing has changed, so that the image keeps its id.
     pub fn bytes(&self) -> Vec<u8> {
-        let unchanged = serde_json::from_slice::<Value>(&self.raw).is_ok_and(|original| original == self.document);
-        if unchanged { self.raw.clone() } else { self.document.to_string().into_bytes() }
+        let unchanged = serde_json::from_slice::<Value>(&self.raw)
+            .is_ok_and(|original| original == self.document);
+        if unchanged {
+            self.raw.clone()
+        } else {
+            self.document.to_string().into_bytes()
+        }
     }
 
     pub fn original_digest(&self) -> Digest {
@@ -90,19 +117,34 @@ impl Config {
     /// Labels or Volumes, with anything that is not text read as empty.
     pub fn map(&self, key: &str) -> Vec<(&str, &str)> {
         let pairs = self.setting(key).as_object().into_iter().flatten();
-        pairs.map(|(name, value)| (name.as_str(), value.as_str().unwrap_or_default())).collect()
+        pairs
+            .map(|(name, value)| (name.as_str(), value.as_str().unwrap_or_default()))
+            .collect()
     }
 
     pub fn set_list(&mut self, key: &str, items: &[String]) {
         if self.setting(key).is_string() || self.list(key) != items {
-            *field_mut(field_mut(&mut self.document, "config"), key) =
-                if items.is_empty() { Value::Null } else { json!(items) };
+            *field_mut(field_mut(&mut self.document, "config"), key) = if items.is_empty() {
+                Value::Null
+            } else {
+                json!(items)
+            };
         }
     }
 
     pub fn platform(&self) -> Platform {
-        let text = |key| field(&self.document, key).as_str().unwrap_or_default().to_owned();
-        Platform { os: text("os"), architecture: text("architecture"), variant: text("variant") }.normalised()
+        let text = |key| {
+            field(&self.document, key)
+                .as_str()
+                .unwrap_or_default()
+                .to_owned()
+        };
+        Platform {
+            os: text("os"),
+            architecture: text("architecture"),
+            variant: text("variant"),
+        }
+        .normalised()
     }
 
     pub fn set_platform(&mut self, platform: &Platform) {
@@ -115,20 +157,32 @@ impl Config {
     }
 
     pub fn diff_ids(&self) -> Result<Vec<Digest>> {
-        strings(field(field(&self.document, "rootfs"), "diff_ids")).iter().map(|id| Digest::parse(id)).collect()
+        strings(field(field(&self.document, "rootfs"), "diff_ids"))
+            .iter()
+            .map(|id| Digest::parse(id))
+            .collect()
     }
 
     pub fn set_diff_ids(&mut self, ids: &[Digest]) {
         let rootfs = field_mut(&mut self.document, "rootfs");
         *field_mut(rootfs, "type") = json!("layers");
-        *field_mut(rootfs, "diff_ids") = json!(ids.iter().map(Digest::to_string).collect::<Vec<_>>());
+        *field_mut(rootfs, "diff_ids") =
+            json!(ids.iter().map(Digest::to_string).collect::<Vec<_>>());
     }
 
     /// Each build step's command, and whether it made a layer.
     pub fn history(&self) -> Vec<(&str, bool)> {
-        let steps = field(&self.document, "history").as_array().into_iter().flatten();
+        let steps = field(&self.document, "history")
+            .as_array()
+            .into_iter()
+            .flatten();
         steps
-            .map(|step| (field(step, "created_by").as_str().unwrap_or_default(), field(step, "empty_layer") != true))
+            .map(|step| {
+                (
+                    field(step, "created_by").as_str().unwrap_or_default(),
+                    field(step, "empty_layer") != true,
+                )
+            })
             .collect()
     }
 

@@ -19,17 +19,29 @@ impl Digest {
         let (algorithm, hex, length) = match text.split_once(':') {
             Some(("sha256", hex)) => ("sha256", hex, 64),
             Some(("sha512", hex)) => ("sha512", hex, 128),
-            Some((other, _)) => bail!("the digest algorithm `{other}` is not supported (sha256 and sha512 are)"),
+            Some((other, _)) => {
+                bail!("the digest algorithm `{other}` is not supported (sha256 and sha512 are)")
+            }
             None => bail!("`{text}` is not a digest"),
         };
-        if hex.len() != length || !hex.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f')) {
+        if hex.len() != length
+            || !hex
+                .bytes()
+                .all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
+        {
             bail!("`{text}` is not a digest");
         }
-        Ok(Self { algorithm, hex: hex.to_owned() })
+        Ok(Self {
+            algorithm,
+            hex: hex.to_owned(),
+        })
     }
 
     pub fn of(bytes: &[u8]) -> Self {
-        Self { algorithm: "sha256", hex: hex(&Sha256::digest(bytes)) }
+        Self {
+            algorithm: "sha256",
+            hex: hex(&Sha256::digest(bytes)),
+        }
     }
 
     pub fn verify(&self, bytes: &[u8]) -> Result<()> {
@@ -65,8 +77,14 @@ pub struct Hasher {
 
 impl Hasher {
     pub fn new(expected: Option<&Digest>) -> Self {
-        let sha512 = expected.filter(|digest| digest.algorithm == "sha512").map(|_| Sha512::new());
-        Self { sha256: Sha256::new(), sha512, expected: expected.cloned() }
+        let sha512 = expected
+            .filter(|digest| digest.algorithm == "sha512")
+            .map(|_| Sha512::new());
+        Self {
+            sha256: Sha256::new(),
+            sha512,
+            expected: expected.cloned(),
+        }
     }
 
     pub fn update(&mut self, bytes: &[u8]) {
@@ -77,11 +95,18 @@ impl Hasher {
     }
 
     pub fn finish(self) -> Result<Digest> {
-        let sha256 = Digest { algorithm: "sha256", hex: hex(&self.sha256.finalize()) };
-        let found =
-            self.sha512.map_or(sha256.clone(), |hash| Digest { algorithm: "sha512", hex: hex(&hash.finalize()) });
+        let sha256 = Digest {
+            algorithm: "sha256",
+            hex: hex(&self.sha256.finalize()),
+        };
+        let found = self.sha512.map_or(sha256.clone(), |hash| Digest {
+            algorithm: "sha512",
+            hex: hex(&hash.finalize()),
+        });
         match self.expected {
-            Some(expected) if expected != found => bail!("it is corrupt: its digest is {found}, not {expected}"),
+            Some(expected) if expected != found => {
+                bail!("it is corrupt: its digest is {found}, not {expected}")
+            }
             _ => Ok(sha256),
         }
     }
@@ -94,8 +119,14 @@ pub struct Hashing<R> {
 
 /// The SHA-256 of a stream, once it is known to match `expected`.
 pub fn digest_of_stream(stream: impl Read, expected: Option<&Digest>) -> Result<Digest> {
-    let mut hashing = Hashing { inner: stream, hasher: Hasher::new(expected) };
-    io::copy(&mut io::BufReader::with_capacity(1 << 18, &mut hashing), &mut io::sink())?;
+    let mut hashing = Hashing {
+        inner: stream,
+        hasher: Hasher::new(expected),
+    };
+    io::copy(
+        &mut io::BufReader::with_capacity(1 << 18, &mut hashing),
+        &mut io::sink(),
+    )?;
     hashing.hasher.finish()
 }
 
@@ -114,12 +145,20 @@ mod tests {
     #[test]
     fn refuses_what_could_be_a_path() {
         assert!(Digest::parse(&format!("sha256:../{}", "a".repeat(61))).is_err());
-        assert!(Digest::parse("blake3:00").unwrap_err().to_string().contains("blake3"));
+        assert!(
+            Digest::parse("blake3:00")
+                .unwrap_err()
+                .to_string()
+                .contains("blake3")
+        );
     }
 
     #[test]
     fn verifies_sha512() {
-        let digest = Digest { algorithm: "sha512", hex: hex(&Sha512::digest(b"x")) };
+        let digest = Digest {
+            algorithm: "sha512",
+            hex: hex(&Sha512::digest(b"x")),
+        };
         assert!(digest.verify(b"x").is_ok());
         assert!(digest.verify(b"y").is_err());
     }

@@ -33,17 +33,32 @@ impl Descriptor {
 
     /// The full name first, where there is one.
     pub fn names(&self) -> Vec<String> {
-        let keys = ["io.containerd.image.name", "org.opencontainers.image.ref.name"];
-        keys.iter().filter_map(|key| self.annotation(key)).map(str::to_owned).collect()
+        let keys = [
+            "io.containerd.image.name",
+            "org.opencontainers.image.ref.name",
+        ];
+        keys.iter()
+            .filter_map(|key| self.annotation(key))
+            .map(str::to_owned)
+            .collect()
     }
 
     /// An attestation, signature or other attachment, which is never the image to use.
     pub fn is_attachment(&self) -> bool {
-        let is_cosign_tag =
-            |name: &String| name.contains("sha256-") && [".sig", ".att", ".sbom"].iter().any(|end| name.ends_with(end));
-        self.platform.as_ref().is_some_and(|platform| platform.os == "unknown")
+        let is_cosign_tag = |name: &String| {
+            name.contains("sha256-")
+                && [".sig", ".att", ".sbom"]
+                    .iter()
+                    .any(|end| name.ends_with(end))
+        };
+        self.platform
+            .as_ref()
+            .is_some_and(|platform| platform.os == "unknown")
             || self.annotation("vnd.docker.reference.type") == Some("attestation-manifest")
-            || self.artifact_type.as_deref().is_some_and(|kind| !is_image_config(kind))
+            || self
+                .artifact_type
+                .as_deref()
+                .is_some_and(|kind| !is_image_config(kind))
             || self.names().iter().any(is_cosign_tag)
     }
 }
@@ -86,15 +101,30 @@ impl Manifest {
     pub fn first_for_each_platform(&self) -> Vec<&Descriptor> {
         let mut seen = HashSet::new();
         let is_first = |child: &&Descriptor| {
-            child.platform.as_ref().is_none_or(|platform| seen.insert((platform.to_string(), child.names())))
+            child
+                .platform
+                .as_ref()
+                .is_none_or(|platform| seen.insert((platform.to_string(), child.names())))
         };
-        self.manifests.iter().flatten().filter(|child| !child.is_attachment()).filter(is_first).collect()
+        self.manifests
+            .iter()
+            .flatten()
+            .filter(|child| !child.is_attachment())
+            .filter(is_first)
+            .collect()
     }
 
     /// The type of what this describes, where that is not a container image.
     pub fn artifact(&self) -> Option<&str> {
-        let config_type = self.config.as_ref().and_then(|config| config.media_type.as_deref());
-        let layer_types = self.layers.iter().flatten().filter_map(|layer| layer.media_type.as_deref());
+        let config_type = self
+            .config
+            .as_ref()
+            .and_then(|config| config.media_type.as_deref());
+        let layer_types = self
+            .layers
+            .iter()
+            .flatten()
+            .filter_map(|layer| layer.media_type.as_deref());
         let mut payloads = layer_types.filter(|kind| kind.ends_with("+json"));
         [self.artifact_type.as_deref(), config_type]
             .into_iter()
@@ -115,5 +145,6 @@ pub struct SavedImage {
 
 pub fn parse_json<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
     let text = std::str::from_utf8(bytes).with_context(|| "it is not UTF-8 text")?;
-    serde_json::from_str(text.trim_start_matches('\u{feff}')).with_context(|| "its JSON is not valid")
+    serde_json::from_str(text.trim_start_matches('\u{feff}'))
+        .with_context(|| "its JSON is not valid")
 }

@@ -20,7 +20,12 @@ const fn architecture(
     elf_machine: u16,
     sif_code: &'static str,
 ) -> Architecture {
-    Architecture { oci, machine, elf_machine, sif_code }
+    Architecture {
+        oci,
+        machine,
+        elf_machine,
+        sif_code,
+    }
 }
 
 pub static ARCHITECTURES: [Architecture; 8] = [
@@ -36,12 +41,19 @@ pub static ARCHITECTURES: [Architecture; 8] = [
 
 impl Architecture {
     pub fn named(name: &str) -> Option<&'static Self> {
-        let name = name.to_lowercase().replace('-', "_").replace("i386", "i686");
-        ARCHITECTURES.iter().find(|known| known.oci == name || known.machine == name)
+        let name = name
+            .to_lowercase()
+            .replace('-', "_")
+            .replace("i386", "i686");
+        ARCHITECTURES
+            .iter()
+            .find(|known| known.oci == name || known.machine == name)
     }
 
     pub fn of_elf(machine: u16) -> Option<&'static Self> {
-        ARCHITECTURES.iter().find(|known| known.elf_machine == machine)
+        ARCHITECTURES
+            .iter()
+            .find(|known| known.elf_machine == machine)
     }
 }
 
@@ -71,24 +83,38 @@ pub struct Platform {
 
 impl Platform {
     pub fn linux(architecture: &str) -> Self {
-        Self { os: "linux".into(), architecture: architecture.into(), variant: String::new() }
+        Self {
+            os: "linux".into(),
+            architecture: architecture.into(),
+            variant: String::new(),
+        }
     }
 
     pub fn parse(text: &str) -> Result<Self> {
         let (os, architecture, variant) = match *text.split('/').collect::<Vec<_>>() {
-            [architecture] if Architecture::named(architecture).is_some() => ("linux", architecture, ""),
+            [architecture] if Architecture::named(architecture).is_some() => {
+                ("linux", architecture, "")
+            }
             [os, architecture] => (os, architecture, ""),
             [os, architecture, variant] => (os, architecture, variant),
             _ => bail!("`{text}` is not a platform; write OS/ARCH, such as linux/amd64"),
         };
-        Ok(Self { os: os.to_lowercase(), architecture: architecture.into(), variant: variant.into() }.normalised())
+        Ok(Self {
+            os: os.to_lowercase(),
+            architecture: architecture.into(),
+            variant: variant.into(),
+        }
+        .normalised())
     }
 
     pub fn normalised(mut self) -> Self {
         if let Some(known) = Architecture::named(&self.architecture) {
             self.architecture = known.oci.into();
         }
-        if matches!((&*self.architecture, &*self.variant), ("arm64", "v8" | "8") | ("amd64", "v1")) {
+        if matches!(
+            (&*self.architecture, &*self.variant),
+            ("arm64", "v8" | "8") | ("amd64", "v1")
+        ) {
             self.variant.clear();
         }
         self
@@ -96,7 +122,10 @@ impl Platform {
 
     pub fn ensure_linux(&self) -> Result<()> {
         if !matches!(self.os.as_str(), "" | "linux") {
-            bail!("it is a {} image; Apptainer and Singularity run only Linux images", self.os);
+            bail!(
+                "it is a {} image; Apptainer and Singularity run only Linux images",
+                self.os
+            );
         }
         Ok(())
     }
@@ -112,8 +141,16 @@ impl Platform {
 
 impl fmt::Display for Platform {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        let os = if self.os.is_empty() { "linux" } else { &self.os };
-        let architecture = if self.architecture.is_empty() { "unknown" } else { &self.architecture };
+        let os = if self.os.is_empty() {
+            "linux"
+        } else {
+            &self.os
+        };
+        let architecture = if self.architecture.is_empty() {
+            "unknown"
+        } else {
+            &self.architecture
+        };
         let slash = if self.variant.is_empty() { "" } else { "/" };
         write!(formatter, "{os}/{architecture}{slash}{}", self.variant)
     }

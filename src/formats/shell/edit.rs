@@ -52,10 +52,15 @@ pub fn rewrite_assignments(script: &str, mut decide: impl FnMut(&str, &str) -> R
 fn removal_of(statement: &Statement, script: &str) -> (Range<usize>, String) {
     let span = statement.span();
     let line_start = script[..span.start].rfind('\n').map_or(0, |at| at + 1);
-    let line_end = script[span.end..].find('\n').map_or(script.len(), |at| span.end + at + 1);
+    let line_end = script[span.end..]
+        .find('\n')
+        .map_or(script.len(), |at| span.end + at + 1);
     let after = script[span.end..line_end].trim();
-    let is_alone = script[line_start..span.start].trim().is_empty() && (after.is_empty() || after.starts_with('#'));
-    let continues_a_line = script[..line_start].trim_end().ends_with(['&', '|', '\\', '(']);
+    let is_alone = script[line_start..span.start].trim().is_empty()
+        && (after.is_empty() || after.starts_with('#'));
+    let continues_a_line = script[..line_start]
+        .trim_end()
+        .ends_with(['&', '|', '\\', '(']);
     if is_alone && !statement.is_nested && !continues_a_line {
         (line_start..line_end, String::new())
     } else {
@@ -72,11 +77,23 @@ mod tests {
         for (script, wanted) in [
             ("# a\n  export X='1 2' # why\nB=$X\n", "# a\nB=$X\n"),
             ("export A=1 X=\"x\ny\" B=2", "export A=1 B=2"),
-            ("if true; then\n  X=1\nfi; export X=2; A=1\n", "if true; then\n  :\nfi; :; A=1\n"),
-            ("test -d a &&\n  export X=1\nA=1\n", "test -d a &&\n  :\nA=1\n"),
+            (
+                "if true; then\n  X=1\nfi; export X=2; A=1\n",
+                "if true; then\n  :\nfi; :; A=1\n",
+            ),
+            (
+                "test -d a &&\n  export X=1\nA=1\n",
+                "test -d a &&\n  :\nA=1\n",
+            ),
             ("X=1 command; echo X=1\n", "X=1 command; echo X=1\n"),
         ] {
-            let decide = |name: &str, _: &str| if name == "X" { Rewrite::Remove } else { Rewrite::Keep };
+            let decide = |name: &str, _: &str| {
+                if name == "X" {
+                    Rewrite::Remove
+                } else {
+                    Rewrite::Keep
+                }
+            };
             assert_eq!(rewrite_assignments(script, decide), wanted);
         }
     }

@@ -56,7 +56,16 @@ impl Word {
     }
 
     pub fn literal(&self) -> Option<String> {
-        self.0.iter().map(|part| if let Part::Text(text) = part { Some(text.as_str()) } else { None }).collect()
+        self.0
+            .iter()
+            .map(|part| {
+                if let Part::Text(text) = part {
+                    Some(text.as_str())
+                } else {
+                    None
+                }
+            })
+            .collect()
     }
 
     /// Nothing where the value depends on a command, or on an operator that is not modelled.
@@ -66,11 +75,20 @@ impl Word {
             expanded += &match part {
                 Part::Text(text) => text.clone(),
                 Part::Command(_) => return None,
-                Part::Variable { name, operator, word } => {
-                    match (operator.as_str(), value_of(name).filter(|value| !value.is_empty())) {
+                Part::Variable {
+                    name,
+                    operator,
+                    word,
+                } => {
+                    match (
+                        operator.as_str(),
+                        value_of(name).filter(|value| !value.is_empty()),
+                    ) {
                         ("" | ":-" | "-" | ":=", Some(value)) => value,
                         ("" | ":+" | "+", None) => String::new(),
-                        (":-" | "-" | ":=", None) | (":+" | "+", Some(_)) => word.expand(value_of)?,
+                        (":-" | "-" | ":=", None) | (":+" | "+", Some(_)) => {
+                            word.expand(value_of)?
+                        }
                         _ => return None,
                     }
                 }
@@ -93,9 +111,14 @@ impl Word {
 
     /// Splits `NAME=value`. The name is not checked.
     pub fn assignment(&self) -> Option<(String, Word)> {
-        let (Part::Text(first), others) = self.0.split_first()? else { return None };
+        let (Part::Text(first), others) = self.0.split_first()? else {
+            return None;
+        };
         let (name, start) = first.split_once('=')?;
-        Some((name.to_owned(), Word([&[Part::Text(start.to_owned())], others].concat())))
+        Some((
+            name.to_owned(),
+            Word([&[Part::Text(start.to_owned())], others].concat()),
+        ))
     }
 }
 
@@ -105,7 +128,10 @@ impl Statement {
     }
 
     pub fn command(&self) -> String {
-        self.words.first().and_then(Word::literal).unwrap_or_default()
+        self.words
+            .first()
+            .and_then(Word::literal)
+            .unwrap_or_default()
     }
 
     /// What `A=1 B=2` or `export A=1` assigns. A prefix to a command assigns nothing that lasts.
@@ -115,7 +141,11 @@ impl Statement {
         for (word, span) in self.words.iter().zip(&self.spans) {
             match word.assignment() {
                 Some((name, value)) if is_declaration || is_valid_name(&name) => {
-                    assignments.push(Assignment { name, value, span: span.clone() });
+                    assignments.push(Assignment {
+                        name,
+                        value,
+                        span: span.clone(),
+                    });
                 }
                 _ if is_declaration => {}
                 _ => return Vec::new(),
@@ -157,7 +187,12 @@ struct Parsed {
 }
 
 pub fn statements(text: &str) -> Result<Vec<Statement>, Unclosed> {
-    Lexer { rest: text, length: text.len(), line: 1 }.statements(0)
+    Lexer {
+        rest: text,
+        length: text.len(),
+        line: 1,
+    }
+    .statements(0)
 }
 
 impl Parsed {
@@ -166,7 +201,12 @@ impl Parsed {
             return;
         }
         let is_nested = self.open_blocks > 0;
-        let statement = self.current.get_or_insert(Statement { line, words: Vec::new(), spans: Vec::new(), is_nested });
+        let statement = self.current.get_or_insert(Statement {
+            line,
+            words: Vec::new(),
+            spans: Vec::new(),
+            is_nested,
+        });
         statement.words.push(word);
         statement.spans.push(span);
     }
@@ -218,7 +258,10 @@ impl Lexer<'_> {
                     self.next();
                     parsed.end_statement();
                     match character {
-                        '\n' => parsed.heredocs.drain(..).for_each(|marker| self.skip_heredoc(&marker)),
+                        '\n' => parsed
+                            .heredocs
+                            .drain(..)
+                            .for_each(|marker| self.skip_heredoc(&marker)),
                         '(' => parsed.open_parentheses += 1,
                         ')' if parsed.open_parentheses > 0 => parsed.open_parentheses -= 1,
                         ')' if depth > 0 && parsed.open_cases == 0 => return Ok(parsed.statements),
@@ -256,7 +299,11 @@ impl Lexer<'_> {
             }
             self.piece(&mut inner, false, depth + 1)?;
         }
-        word.0.push(Part::Variable { name: String::new(), operator: "((".into(), word: inner });
+        word.0.push(Part::Variable {
+            name: String::new(),
+            operator: "((".into(),
+            word: inner,
+        });
         Ok(())
     }
 
@@ -280,7 +327,8 @@ impl Lexer<'_> {
     }
 
     fn take_while(&mut self, wanted: impl Fn(char) -> bool) -> String {
-        std::iter::from_fn(|| self.peek().filter(|&c| wanted(c)).and_then(|_| self.next())).collect()
+        std::iter::from_fn(|| self.peek().filter(|&c| wanted(c)).and_then(|_| self.next()))
+            .collect()
     }
 
     fn skip_heredoc(&mut self, marker: &str) {
@@ -289,7 +337,10 @@ impl Lexer<'_> {
 
     fn word(&mut self, depth: usize) -> Result<Word, Unclosed> {
         let mut word = Word::default();
-        while self.peek().is_some_and(|next| !" \t\r\n;&|()<>".contains(next)) {
+        while self
+            .peek()
+            .is_some_and(|next| !" \t\r\n;&|()<>".contains(next))
+        {
             self.piece(&mut word, false, depth)?;
         }
         Ok(word)
@@ -310,19 +361,27 @@ impl Lexer<'_> {
                 escaped => word.push(escaped.unwrap_or('\\')),
             },
             '\'' if !in_quotes => {
-                self.take_while(|c| c != '\'').chars().for_each(|c| word.push(c));
+                self.take_while(|c| c != '\'')
+                    .chars()
+                    .for_each(|c| word.push(c));
                 self.next().ok_or(Unclosed(opened))?;
             }
             '"' => {
                 while !self.eat("\"") {
-                    self.piece(word, true, depth + 1).map_err(|_| Unclosed(opened))?;
+                    self.piece(word, true, depth + 1)
+                        .map_err(|_| Unclosed(opened))?;
                 }
             }
             '`' => {
-                word.0.push(Part::Command(self.backquoted().ok_or(Unclosed(opened))?));
+                word.0
+                    .push(Part::Command(self.backquoted().ok_or(Unclosed(opened))?));
             }
-            '$' if !in_quotes && self.eat("'") => self.escaped_string(word).ok_or(Unclosed(opened))?,
-            '$' => self.expansion(word, in_quotes, depth).map_err(|_| Unclosed(opened))?,
+            '$' if !in_quotes && self.eat("'") => {
+                self.escaped_string(word).ok_or(Unclosed(opened))?
+            }
+            '$' => self
+                .expansion(word, in_quotes, depth)
+                .map_err(|_| Unclosed(opened))?,
             plain => word.push(plain),
         }
         Ok(())
@@ -333,7 +392,11 @@ impl Lexer<'_> {
         loop {
             let character = match self.next()? {
                 '\'' => return Some(()),
-                '\\' => match self.rest.get(..3).and_then(|digits| u8::from_str_radix(digits, 8).ok()) {
+                '\\' => match self
+                    .rest
+                    .get(..3)
+                    .and_then(|digits| u8::from_str_radix(digits, 8).ok())
+                {
                     Some(byte) => {
                         self.rest = &self.rest[3..];
                         char::from(byte)
@@ -364,22 +427,37 @@ impl Lexer<'_> {
     }
 
     /// What follows a `$`.
-    fn expansion(&mut self, word: &mut Word, in_quotes: bool, depth: usize) -> Result<(), Unclosed> {
+    fn expansion(
+        &mut self,
+        word: &mut Word,
+        in_quotes: bool,
+        depth: usize,
+    ) -> Result<(), Unclosed> {
         let in_name = |c: char| c.is_ascii_alphanumeric() || c == '_';
         if self.eat("((") {
             self.arithmetic(word, depth)?;
         } else if self.eat("(") {
             let start = self.rest;
             self.statements(depth + 1)?;
-            word.0.push(Part::Command(start[..start.len() - self.rest.len() - 1].to_owned()));
+            word.0.push(Part::Command(
+                start[..start.len() - self.rest.len() - 1].to_owned(),
+            ));
         } else if self.eat("{") {
             let (name, mut inner) = (self.take_while(|c| in_name(c) || c == '@'), Word::default());
-            let known = [":-", ":+", ":=", "-", "+"].into_iter().find(|operator| self.eat(operator));
-            let operator = known.unwrap_or(if self.peek() == Some('}') { "" } else { "?" }).to_owned();
+            let known = [":-", ":+", ":=", "-", "+"]
+                .into_iter()
+                .find(|operator| self.eat(operator));
+            let operator = known
+                .unwrap_or(if self.peek() == Some('}') { "" } else { "?" })
+                .to_owned();
             while !self.eat("}") {
                 self.piece(&mut inner, in_quotes, depth + 1)?;
             }
-            word.0.push(Part::Variable { name, operator, word: inner });
+            word.0.push(Part::Variable {
+                name,
+                operator,
+                word: inner,
+            });
         } else {
             let mut name = self.take_while(in_name);
             if name.is_empty() && self.peek().is_some_and(|next| "@*#?$!".contains(next)) {
@@ -387,7 +465,11 @@ impl Lexer<'_> {
             }
             match name.is_empty() {
                 true => word.push('$'),
-                false => word.0.push(Part::Variable { name, operator: String::new(), word: Word::default() }),
+                false => word.0.push(Part::Variable {
+                    name,
+                    operator: String::new(),
+                    word: Word::default(),
+                }),
             }
         }
         Ok(())
@@ -400,18 +482,35 @@ mod tests {
 
     #[test]
     fn expands_variables_but_never_commands() {
-        let parsed =
-            statements("export A=\"/x:${B:+$B:}${C:-'c'}\" D=$(id -u \")\") # E=1\nif true; then F=`x`; fi").unwrap();
+        let parsed = statements(
+            "export A=\"/x:${B:+$B:}${C:-'c'}\" D=$(id -u \")\") # E=1\nif true; then F=`x`; fi",
+        )
+        .unwrap();
         let assigned = parsed[0].assignments();
         let value_of = |name: &str| (name == "B").then(|| "b".to_owned());
-        assert_eq!(assigned[0].value.expand(&value_of).as_deref(), Some("/x:b:'c'"));
-        assert_eq!((assigned[1].value.expand(&value_of), assigned[1].value.commands()), (None, vec!["id -u \")\""]));
-        assert_eq!((assigned.len(), parsed[2].is_nested, parsed[2].line), (2, true, 2));
+        assert_eq!(
+            assigned[0].value.expand(&value_of).as_deref(),
+            Some("/x:b:'c'")
+        );
+        assert_eq!(
+            (
+                assigned[1].value.expand(&value_of),
+                assigned[1].value.commands()
+            ),
+            (None, vec!["id -u \")\""])
+        );
+        assert_eq!(
+            (assigned.len(), parsed[2].is_nested, parsed[2].line),
+            (2, true, 2)
+        );
     }
 
     #[test]
     fn skips_heredocs_and_finds_open_quotes() {
-        assert_eq!(statements("cat <<'E' >x\nit's\nE\nA=1").unwrap()[1].assignments()[0].name, "A");
+        assert_eq!(
+            statements("cat <<'E' >x\nit's\nE\nA=1").unwrap()[1].assignments()[0].name,
+            "A"
+        );
         assert_eq!(statements("A=1\nB=\"x\n\n").unwrap_err(), Unclosed(2));
     }
 
@@ -419,8 +518,15 @@ mod tests {
     #[test]
     fn agrees_with_a_real_shell_on_what_is_closed() {
         for script in crate::testing::scripts::QUOTING {
-            let judged = std::process::Command::new("sh").args(["-n", "-c", script]).output().unwrap();
-            assert_eq!(statements(script).is_ok(), judged.status.success(), "{script}");
+            let judged = std::process::Command::new("sh")
+                .args(["-n", "-c", script])
+                .output()
+                .unwrap();
+            assert_eq!(
+                statements(script).is_ok(),
+                judged.status.success(),
+                "{script}"
+            );
         }
     }
 }

@@ -15,7 +15,9 @@ pub fn quote(value: &str) -> String {
             '\'' => quoted.push_str(r#"'"'"'"#),
             '\n' => quoted.push_str(r"'$'\n''"),
             '{' if quoted.ends_with('{') => quoted.push_str("''{"),
-            control if control.is_ascii_control() => quoted.push_str(&format!(r"'$'\{:03o}''", control as u32)),
+            control if control.is_ascii_control() => {
+                quoted.push_str(&format!(r"'$'\{:03o}''", control as u32))
+            }
             other => quoted.push(other),
         }
     }
@@ -25,13 +27,18 @@ pub fn quote(value: &str) -> String {
 /// As `quote`, but leaves a plain word bare, for commands that people read and paste.
 pub fn quote_if_needed(value: &str) -> String {
     let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"_-./:,+=@".contains(&byte);
-    if !value.is_empty() && value.bytes().all(is_plain) { value.to_owned() } else { quote(value) }
+    if !value.is_empty() && value.bytes().all(is_plain) {
+        value.to_owned()
+    } else {
+        quote(value)
+    }
 }
 
 /// Quotes a path for the host's `/bin/sh`, which may lack `$'…'`. Nothing where that cannot be done on one line.
 pub fn quote_portably(path: &OsStr) -> Option<String> {
-    let text =
-        std::str::from_utf8(path.as_bytes()).ok().filter(|text| !text.contains(|c: char| c.is_ascii_control()))?;
+    let text = std::str::from_utf8(path.as_bytes())
+        .ok()
+        .filter(|text| !text.contains(|c: char| c.is_ascii_control()))?;
     Some(quote(text))
 }
 

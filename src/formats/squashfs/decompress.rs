@@ -41,7 +41,9 @@ impl Codec {
             Self::Lz4 => lz4_flex::block::decompress_into(stored, &mut plain).ok(),
             Self::Zstd(decoder) => decoder.decompress_to_buffer(stored, &mut plain[..]).ok(),
         };
-        plain.truncate(length.ok_or_else(|| Error::new("a compressed block of its SquashFS is corrupt"))?);
+        plain.truncate(
+            length.ok_or_else(|| Error::new("a compressed block of its SquashFS is corrupt"))?,
+        );
         Ok(plain)
     }
 }

@@ -58,7 +58,8 @@ impl Inode {
                 (links, none, directory(block, offset, size))
             }
             8 => {
-                let [links, size, block, _, _, offset, xattrs] = volume.numbers(cursor, [4, 4, 4, 4, 2, 2, 4])?;
+                let [links, size, block, _, _, offset, xattrs] =
+                    volume.numbers(cursor, [4, 4, 4, 4, 2, 2, 4])?;
                 (links, xattrs, directory(block, offset, size))
             }
             2 => {
@@ -73,18 +74,40 @@ impl Inode {
             3..=7 | 10..=14 => {
                 let [links] = volume.numbers(cursor, [4])?;
                 let other = other_kind(volume, cursor, if kind > 7 { kind - 7 } else { kind })?;
-                (links, if kind > 7 { volume.numbers(cursor, [4])?[0] } else { none }, Body::Other(other))
+                (
+                    links,
+                    if kind > 7 {
+                        volume.numbers(cursor, [4])?[0]
+                    } else {
+                        none
+                    },
+                    Body::Other(other),
+                )
             }
             _ => bail!("its SquashFS has an inode of the unknown type {kind}"),
         };
         let (uid, gid, xattrs) = (volume.id(uid)?, volume.id(gid)?, volume.xattrs(xattrs)?);
-        Ok(Self { meta: Meta { mode: mode as u16 & 0o7777, uid, gid, mtime: mtime as u32, xattrs }, links, body })
+        Ok(Self {
+            meta: Meta {
+                mode: mode as u16 & 0o7777,
+                uid,
+                gid,
+                mtime: mtime as u32,
+                xattrs,
+            },
+            links,
+            body,
+        })
     }
 }
 
 fn other_kind(volume: &mut Volume, cursor: &mut Cursor, basic_kind: u64) -> Result<EntryKind> {
     if basic_kind > 5 {
-        return Ok(EntryKind::Special(if basic_kind == 6 { Special::Fifo } else { Special::Socket }));
+        return Ok(EntryKind::Special(if basic_kind == 6 {
+            Special::Fifo
+        } else {
+            Special::Socket
+        }));
     }
     let [number] = volume.numbers(cursor, [4])?;
     let (major, minor) = Special::split_device(number as u32);

@@ -4,7 +4,9 @@ use std::collections::HashMap;
 use std::rc::Rc;
 
 use super::decompress::Codec;
-use super::layout::{DATA_IS_PLAIN, MAGIC, METADATA_BLOCK, METADATA_IS_PLAIN, NO_INDEX, XATTR_PREFIXES};
+use super::layout::{
+    DATA_IS_PLAIN, MAGIC, METADATA_BLOCK, METADATA_IS_PLAIN, NO_INDEX, XATTR_PREFIXES,
+};
 use crate::common::blob::{Blob, little_endian};
 use crate::common::error::{Result, bail};
 use crate::common::limits;
@@ -23,7 +25,10 @@ pub struct Cursor {
 impl Cursor {
     /// A reference holds a block's place within its table, then 16 bits of offset.
     pub fn at(table: u64, reference: u64) -> Self {
-        Self { block: table.saturating_add(reference >> 16), offset: (reference & 0xffff) as usize }
+        Self {
+            block: table.saturating_add(reference >> 16),
+            offset: (reference & 0xffff) as usize,
+        }
     }
 }
 
@@ -84,7 +89,9 @@ impl<'a> Volume<'a> {
             return Ok(known.clone());
         }
         let header = self.number_at(start, 2)? as u16;
-        let mut bytes = self.blob.bytes_at(start + 2, usize::from(header & !METADATA_IS_PLAIN))?;
+        let mut bytes = self
+            .blob
+            .bytes_at(start + 2, usize::from(header & !METADATA_IS_PLAIN))?;
         let next = start + 2 + bytes.len() as u64;
         if header & METADATA_IS_PLAIN == 0 {
             bytes = self.codec.decompress(&bytes, METADATA_BLOCK)?;
@@ -95,7 +102,11 @@ impl<'a> Volume<'a> {
         if self.metadata.len() == CACHED_METADATA_BLOCKS {
             self.metadata.clear();
         }
-        Ok(self.metadata.entry(start).or_insert((Rc::new(bytes), next)).clone())
+        Ok(self
+            .metadata
+            .entry(start)
+            .or_insert((Rc::new(bytes), next))
+            .clone())
     }
 
     pub fn bytes(&mut self, cursor: &mut Cursor, length: usize) -> Result<Vec<u8>> {
@@ -105,19 +116,28 @@ impl<'a> Volume<'a> {
         let mut bytes = Vec::with_capacity(length);
         while bytes.len() < length {
             let (block, next) = self.metadata_block(cursor.block)?;
-            let Some(available) = block.get(cursor.offset..) else { bail!("its SquashFS points outside a block") };
+            let Some(available) = block.get(cursor.offset..) else {
+                bail!("its SquashFS points outside a block")
+            };
             let taken = available.len().min(length - bytes.len());
             bytes.extend(&available[..taken]);
             cursor.offset += taken;
             if cursor.offset == block.len() {
-                *cursor = Cursor { block: next, offset: 0 };
+                *cursor = Cursor {
+                    block: next,
+                    offset: 0,
+                };
             }
         }
         Ok(bytes)
     }
 
     /// Consecutive numbers of the given widths.
-    pub fn numbers<const N: usize>(&mut self, cursor: &mut Cursor, widths: [usize; N]) -> Result<[u64; N]> {
+    pub fn numbers<const N: usize>(
+        &mut self,
+        cursor: &mut Cursor,
+        widths: [usize; N],
+    ) -> Result<[u64; N]> {
         let bytes = self.bytes(cursor, widths.iter().sum())?;
         let mut offset = 0;
         Ok(widths.map(|width| {
@@ -128,8 +148,14 @@ impl<'a> Volume<'a> {
 
     /// Look-up tables are lists of block places; the blocks hold rows of one size.
     fn row(&self, table: u64, index: u64, row_bytes: u64) -> Result<Cursor> {
-        let (block, offset) = (index * row_bytes / METADATA_BLOCK as u64, index * row_bytes % METADATA_BLOCK as u64);
-        Ok(Cursor { block: self.number_at(table.saturating_add(block * 8), 8)?, offset: offset as usize })
+        let (block, offset) = (
+            index * row_bytes / METADATA_BLOCK as u64,
+            index * row_bytes % METADATA_BLOCK as u64,
+        );
+        Ok(Cursor {
+            block: self.number_at(table.saturating_add(block * 8), 8)?,
+            offset: offset as usize,
+        })
     }
 
     pub fn id(&mut self, index: u64) -> Result<u32> {
@@ -147,14 +173,25 @@ impl<'a> Volume<'a> {
         }
         let bytes = self.blob.bytes_at(start, length)?;
         self.progress.tell(Event::Advance(length as u64));
-        if stored & DATA_IS_PLAIN == 0 { self.codec.decompress(&bytes, self.block_size) } else { Ok(bytes) }
+        if stored & DATA_IS_PLAIN == 0 {
+            self.codec.decompress(&bytes, self.block_size)
+        } else {
+            Ok(bytes)
+        }
     }
 
     pub fn fragment(&mut self, index: u32) -> Result<Rc<Vec<u8>>> {
-        if let Some((_, block)) = self.last_fragment.as_ref().filter(|(last, _)| *last == index) {
+        if let Some((_, block)) = self
+            .last_fragment
+            .as_ref()
+            .filter(|(last, _)| *last == index)
+        {
             return Ok(block.clone());
         }
-        let [start, stored] = self.numbers(&mut self.row(self.fragment_table, index.into(), 16)?, [8, 4])?;
+        let [start, stored] = self.numbers(
+            &mut self.row(self.fragment_table, index.into(), 16)?,
+            [8, 4],
+        )?;
         let block = Rc::new(self.data_block(start, stored as u32)?);
         self.last_fragment = Some((index, block.clone()));
         Ok(block)
@@ -166,7 +203,8 @@ impl<'a> Volume<'a> {
             return Ok(Vec::new());
         }
         let pairs_start = self.number_at(self.xattr_table, 8)?;
-        let [reference, count] = self.numbers(&mut self.row(self.xattr_table + 16, index, 16)?, [8, 4])?;
+        let [reference, count] =
+            self.numbers(&mut self.row(self.xattr_table + 16, index, 16)?, [8, 4])?;
         let mut cursor = Cursor::at(pairs_start, reference);
         let (mut xattrs, mut total) = (Vec::new(), 0);
         for _ in 0..count {
@@ -174,7 +212,11 @@ impl<'a> Volume<'a> {
             let Some(prefix) = XATTR_PREFIXES.get((kind & 0xff) as usize) else {
                 bail!("an xattr has an unknown prefix")
             };
-            let name = [prefix.as_bytes(), &self.bytes(&mut cursor, name_length as usize)?].concat();
+            let name = [
+                prefix.as_bytes(),
+                &self.bytes(&mut cursor, name_length as usize)?,
+            ]
+            .concat();
             let mut elsewhere;
             let mut value_at = &mut cursor;
             if kind & VALUE_IS_ELSEWHERE != 0 {

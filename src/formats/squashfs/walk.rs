@@ -21,13 +21,21 @@ pub fn walk_squashfs(blob: &Blob, progress: &Progress, visit: &mut Visit) -> Res
     let mut waiting = vec![(PathBuf::from("/"), volume.root)];
     let (mut entries, mut path_bytes) = (0, 0);
     while let Some((path, reference)) = waiting.pop() {
-        let Inode { meta, links: link_count, body } = Inode::read(&mut volume, reference)?;
+        let Inode {
+            meta,
+            links: link_count,
+            body,
+        } = Inode::read(&mut volume, reference)?;
         if link_count > 1 && !matches!(body, Body::Directory(_)) {
             let first = first_names.entry(reference).or_insert_with(|| path.clone());
             if *first != path {
                 path_bytes += first.as_os_str().len() as u64;
                 ensure_within_limits(entries, path_bytes)?;
-                links.push(Entry { path, kind: EntryKind::Hardlink(first.clone()), meta: Meta::default() });
+                links.push(Entry {
+                    path,
+                    kind: EntryKind::Hardlink(first.clone()),
+                    meta: Meta::default(),
+                });
                 continue;
             }
         }
@@ -38,7 +46,14 @@ pub fn walk_squashfs(blob: &Blob, progress: &Progress, visit: &mut Visit) -> Res
                 if !folders.insert(reference) {
                     bail!("the folder {} contains itself", path.display());
                 }
-                visit(Entry { path: path.clone(), kind: EntryKind::Directory, meta }, &mut io::empty())?;
+                visit(
+                    Entry {
+                        path: path.clone(),
+                        kind: EntryKind::Directory,
+                        meta,
+                    },
+                    &mut io::empty(),
+                )?;
                 each_child(&mut volume, listing, |name, child| {
                     let child_path = path.join(path_of(name));
                     entries += 1;
@@ -53,23 +68,54 @@ pub fn walk_squashfs(blob: &Blob, progress: &Progress, visit: &mut Visit) -> Res
     // In the order of the data, so that each fragment block is decompressed once.
     files.sort();
     for (_, _, path, reference) in files {
-        let Inode { meta, body: Body::File(data), .. } = Inode::read(&mut volume, reference)? else { continue };
-        let entry = Entry { path, kind: EntryKind::File { size: data.size }, meta };
-        visit(entry, &mut FileReader { volume: &mut volume, data, block: Rc::default(), unread: 0..0 })?;
+        let Inode {
+            meta,
+            body: Body::File(data),
+            ..
+        } = Inode::read(&mut volume, reference)?
+        else {
+            continue;
+        };
+        let entry = Entry {
+            path,
+            kind: EntryKind::File { size: data.size },
+            meta,
+        };
+        visit(
+            entry,
+            &mut FileReader {
+                volume: &mut volume,
+                data,
+                block: Rc::default(),
+                unread: 0..0,
+            },
+        )?;
     }
-    links.into_iter().try_for_each(|entry| visit(entry, &mut io::empty()))
+    links
+        .into_iter()
+        .try_for_each(|entry| visit(entry, &mut io::empty()))
 }
 
 /// Names wait here before the scan sees them, so its limits must hold here too.
 fn ensure_within_limits(entries: u64, path_bytes: u64) -> Result<()> {
     if entries > limits::ENTRIES || path_bytes > limits::METADATA_BYTES {
-        bail!("it exceeds the limit of {} entries or 1 GiB of names", limits::ENTRIES);
+        bail!(
+            "it exceeds the limit of {} entries or 1 GiB of names",
+            limits::ENTRIES
+        );
     }
     Ok(())
 }
 
-fn each_child(volume: &mut Volume, listing: Listing, mut visit: impl FnMut(&[u8], u64) -> Result<()>) -> Result<()> {
-    let Listing { mut cursor, mut size } = listing;
+fn each_child(
+    volume: &mut Volume,
+    listing: Listing,
+    mut visit: impl FnMut(&[u8], u64) -> Result<()>,
+) -> Result<()> {
+    let Listing {
+        mut cursor,
+        mut size,
+    } = listing;
     while size > 0 {
         let [count, inode_block, _] = volume.numbers(&mut cursor, [4, 4, 4])?;
         if count > 255 {
@@ -80,7 +126,10 @@ fn each_child(volume: &mut Volume, listing: Listing, mut visit: impl FnMut(&[u8]
             let [inode_offset, _, _, name_length] = volume.numbers(&mut cursor, [2, 2, 2, 2])?;
             let name = volume.bytes(&mut cursor, name_length as usize + 1)?;
             if name.contains(&b'/') || name == b"." || name == b".." {
-                bail!("a folder lists the impossible name `{}`", path_of(&name).display());
+                bail!(
+                    "a folder lists the impossible name `{}`",
+                    path_of(&name).display()
+                );
             }
             size = size.saturating_sub(8 + name.len() as u64);
             visit(&name, inode_block << 16 | inode_offset)?;
@@ -107,8 +156,11 @@ impl FileReader<'_, '_> {
             start = data.fragment_offset;
         } else {
             let [stored] = volume.numbers(&mut data.block_sizes, [4])?;
-            self.block =
-                Rc::new(if stored == 0 { vec![0; length] } else { volume.data_block(data.start, stored as u32)? });
+            self.block = Rc::new(if stored == 0 {
+                vec![0; length]
+            } else {
+                volume.data_block(data.start, stored as u32)?
+            });
             data.start += stored & u64::from(!DATA_IS_PLAIN);
         }
         if start + length > self.block.len() {

@@ -44,23 +44,39 @@ pub const LINKS: [(&str, &str); 6] = [
     ("/.shell", ".singularity.d/actions/shell"),
     ("/.test", ".singularity.d/actions/test"),
 ];
-pub const ACCOUNT_FILES: [(&str, &str); 2] =
-    [("/etc/passwd", "root:x:0:0:root:/root:/bin/sh\n"), ("/etc/group", "root:x:0:\n")];
+pub const ACCOUNT_FILES: [(&str, &str); 2] = [
+    ("/etc/passwd", "root:x:0:0:root:/root:/bin/sh\n"),
+    ("/etc/group", "root:x:0:\n"),
+];
 
 /// The runtimes' own scripts, which set nothing of the image's.
-pub const STOCK_SCRIPTS: [&str; 5] = ["01-base.sh", "94-appsbase.sh", "95-apps.sh", "99-base.sh", "99-runtimevars.sh"];
+pub const STOCK_SCRIPTS: [&str; 5] = [
+    "01-base.sh",
+    "94-appsbase.sh",
+    "95-apps.sh",
+    "99-base.sh",
+    "99-runtimevars.sh",
+];
 
 /// The runtime's own files, and the accounts that it edits.
 pub const LAUNCHER_FILES: Interest = Interest {
     wants: |file| {
-        let is_an_apps = file.path.starts_with("/scif/apps/") && file.path.split('/').nth(4) == Some("scif");
-        file.path.starts_with("/.singularity.d/") || is_an_apps || file.path.ends_with("/etc/passwd")
+        let is_an_apps =
+            file.path.starts_with("/scif/apps/") && file.path.split('/').nth(4) == Some("scif");
+        file.path.starts_with("/.singularity.d/")
+            || is_an_apps
+            || file.path.ends_with("/etc/passwd")
     },
     keep: Keep::Content,
 };
 
 /// In the order in which a runtime sources them.
 pub fn env_scripts(rootfs: &Rootfs) -> Vec<PathBuf> {
-    let names = rootfs.names_in(ENV_FOLDER).filter(|name| name.ends_with(".sh") && !name.starts_with('.'));
-    names.map(|name| PathBuf::from(format!("{ENV_FOLDER}/{name}"))).filter(|path| rootfs.is_file(path)).collect()
+    let names = rootfs
+        .names_in(ENV_FOLDER)
+        .filter(|name| name.ends_with(".sh") && !name.starts_with('.'));
+    names
+        .map(|name| PathBuf::from(format!("{ENV_FOLDER}/{name}")))
+        .filter(|path| rootfs.is_file(path))
+        .collect()
 }

@@ -3,7 +3,8 @@
 use crate::formats::shell::parse::{self, Word};
 use crate::formats::shell::quote::quote;
 
-const HEADER: &str = "#!/bin/sh\n# ENTRYPOINT, then the arguments or else CMD. Written by sifready.\n";
+const HEADER: &str =
+    "#!/bin/sh\n# ENTRYPOINT, then the arguments or else CMD. Written by sifready.\n";
 
 /// The runtimes run a script with this very line in their own interpreter, so the image needs no shell.
 const FOOTER: &str = r#"if [ "$#" -eq 0 ]; then
@@ -28,15 +29,29 @@ impl Command {
     }
 
     pub fn words(&self) -> Vec<&str> {
-        self.entrypoint.iter().skip_while(|word| word.is_empty()).chain(&self.cmd).map(String::as_str).collect()
+        self.entrypoint
+            .iter()
+            .skip_while(|word| word.is_empty())
+            .chain(&self.cmd)
+            .map(String::as_str)
+            .collect()
     }
 }
 
 pub fn write(command: &Command) -> String {
-    let words = |words: &[String]| words.iter().map(|word| quote(word)).collect::<Vec<_>>().join(" ");
+    let words = |words: &[String]| {
+        words
+            .iter()
+            .map(|word| quote(word))
+            .collect::<Vec<_>>()
+            .join(" ")
+    };
     let mut script = HEADER.to_owned();
     if !command.cmd.is_empty() {
-        script += &format!("if [ \"$#\" -eq 0 ]; then\n    set -- {}\nfi\n", words(&command.cmd));
+        script += &format!(
+            "if [ \"$#\" -eq 0 ]; then\n    set -- {}\nfi\n",
+            words(&command.cmd)
+        );
     }
     if !command.entrypoint.is_empty() {
         script += &format!("set -- {} \"$@\"\n", words(&command.entrypoint));
@@ -53,21 +68,38 @@ pub fn read(script: &str) -> Option<Command> {
     let statements = parse::statements(script).ok()?;
     if is_ours(script) {
         let words = |nested: bool| {
-            let statement =
-                statements.iter().find(|statement| statement.command() == "set" && statement.is_nested == nested);
+            let statement = statements
+                .iter()
+                .find(|statement| statement.command() == "set" && statement.is_nested == nested);
             statement
-                .map(|statement| statement.words.iter().skip(2).filter_map(Word::literal).collect())
+                .map(|statement| {
+                    statement
+                        .words
+                        .iter()
+                        .skip(2)
+                        .filter_map(Word::literal)
+                        .collect()
+                })
                 .unwrap_or_default()
         };
-        return Some(Command { entrypoint: words(false), cmd: words(true) });
+        return Some(Command {
+            entrypoint: words(false),
+            cmd: words(true),
+        });
     }
     let words = |wanted: &str| {
-        let quoted =
-            statements.iter().flat_map(parse::Statement::assignments).find(|found| found.name == wanted)?.value;
+        let quoted = statements
+            .iter()
+            .flat_map(parse::Statement::assignments)
+            .find(|found| found.name == wanted)?
+            .value;
         let inner = parse::statements(&format!("x {}", quoted.literal()?)).ok()?;
         Some(inner.first()?.literals()?.split_off(1))
     };
-    Some(Command { entrypoint: words("OCI_ENTRYPOINT")?, cmd: words("OCI_CMD")? })
+    Some(Command {
+        entrypoint: words("OCI_ENTRYPOINT")?,
+        cmd: words("OCI_CMD")?,
+    })
 }
 
 #[cfg(test)]
@@ -76,7 +108,10 @@ mod tests {
 
     #[test]
     fn reads_back_both_generated_kinds() {
-        let command = Command { entrypoint: vec!["printf".into(), "it's $x \\ \"".into()], cmd: vec![String::new()] };
+        let command = Command {
+            entrypoint: vec!["printf".into(), "it's $x \\ \"".into()],
+            cmd: vec![String::new()],
+        };
         let stock = "#!/bin/sh\nOCI_ENTRYPOINT='\"printf\" \"it'\"'\"'s \\$x \\\\ \\\"\"'\nOCI_CMD='\"\"'\n";
         assert_eq!(read(&write(&command)).as_ref(), Some(&command));
         assert_eq!(read(stock), Some(command));

@@ -25,7 +25,12 @@ impl Resolved {
 
 impl Rootfs {
     /// Nothing where links loop. `entered` sees each directory that a name is looked up in.
-    pub fn trace(&self, path: &Path, follow_last: bool, entered: &mut impl FnMut(&Path, Id)) -> Option<Resolved> {
+    pub fn trace(
+        &self,
+        path: &Path,
+        follow_last: bool,
+        entered: &mut impl FnMut(&Path, Id),
+    ) -> Option<Resolved> {
         let mut waiting: Vec<Component> = path.components().rev().collect();
         let (mut resolved, mut ids, mut hops) = (PathBuf::from("/"), vec![Some(ROOT)], 0);
         let mut is_dead_end = false;
@@ -33,7 +38,10 @@ impl Rootfs {
             match component {
                 Component::RootDir => (resolved, ids) = (PathBuf::from("/"), vec![Some(ROOT)]),
                 Component::ParentDir if resolved.pop() => {
-                    is_dead_end |= !ids.pop().flatten().is_some_and(|id| self[id].is_directory());
+                    is_dead_end |= !ids
+                        .pop()
+                        .flatten()
+                        .is_some_and(|id| self[id].is_directory());
                 }
                 Component::Normal(name) => {
                     let id = self.look_up(&resolved, ids.last().copied().flatten(), name, entered);
@@ -54,7 +62,11 @@ impl Rootfs {
                 _ => {}
             }
         }
-        Some(Resolved { path: resolved, id: ids.last().copied().flatten(), is_dead_end })
+        Some(Resolved {
+            path: resolved,
+            id: ids.last().copied().flatten(),
+            is_dead_end,
+        })
     }
 
     fn look_up(
@@ -84,7 +96,9 @@ impl Rootfs {
 
     /// The real path of something that exists.
     pub fn canonical(&self, path: impl AsRef<Path>) -> Option<PathBuf> {
-        self.resolve(path).filter(|resolved| resolved.opened().is_some()).map(|resolved| resolved.path)
+        self.resolve(path)
+            .filter(|resolved| resolved.opened().is_some())
+            .map(|resolved| resolved.path)
     }
 
     pub fn get(&self, path: impl AsRef<Path>) -> Option<&Inode> {
@@ -104,7 +118,8 @@ impl Rootfs {
     }
 
     pub fn is_file(&self, path: impl AsRef<Path>) -> bool {
-        self.get(path).is_some_and(|inode| inode.file_size().is_some())
+        self.get(path)
+            .is_some_and(|inode| inode.file_size().is_some())
     }
 
     pub fn text(&self, path: impl AsRef<Path>) -> Option<Cow<'_, str>> {

@@ -27,7 +27,11 @@ pub struct Inode {
 #[derive(Debug)]
 pub enum Kind {
     Directory(BTreeMap<Box<OsStr>, Child>),
-    File { size: u64, content: Content, facts: Facts },
+    File {
+        size: u64,
+        content: Content,
+        facts: Facts,
+    },
     Symlink(PathBuf),
     Special(Special),
 }
@@ -38,7 +42,10 @@ pub enum Content {
     /// To get them, the layer must be read again.
     Layer(EntryPosition),
     /// It was kept whole as its layer passed, or made by a repair and has no position.
-    Memory { bytes: Arc<[u8]>, position: Option<EntryPosition> },
+    Memory {
+        bytes: Arc<[u8]>,
+        position: Option<EntryPosition>,
+    },
     /// A file on this machine.
     Local(Blob),
 }
@@ -70,7 +77,11 @@ pub struct Rootfs {
 
 impl Rootfs {
     pub fn new(interests: &'static [Interest]) -> Self {
-        let root = Inode { meta: Meta::with_mode(0o755), kind: Kind::Directory(BTreeMap::new()), layer: None };
+        let root = Inode {
+            meta: Meta::with_mode(0o755),
+            kind: Kind::Directory(BTreeMap::new()),
+            layer: None,
+        };
         Self {
             inodes: vec![root],
             interests,
@@ -89,11 +100,19 @@ impl Inode {
     }
 
     pub fn file_size(&self) -> Option<u64> {
-        if let Kind::File { size, .. } = self.kind { Some(size) } else { None }
+        if let Kind::File { size, .. } = self.kind {
+            Some(size)
+        } else {
+            None
+        }
     }
 
     pub fn facts(&self) -> Option<&Facts> {
-        if let Kind::File { facts, .. } = &self.kind { Some(facts) } else { None }
+        if let Kind::File { facts, .. } = &self.kind {
+            Some(facts)
+        } else {
+            None
+        }
     }
 
     pub fn fact<T: Fact>(&self) -> Option<&T> {
@@ -111,7 +130,10 @@ impl Inode {
     /// The whole content, where it is in memory.
     pub fn bytes(&self) -> Option<&[u8]> {
         match &self.kind {
-            Kind::File { content: Content::Memory { bytes, .. }, .. } => Some(bytes),
+            Kind::File {
+                content: Content::Memory { bytes, .. },
+                ..
+            } => Some(bytes),
             Kind::File { size: 0, .. } => Some(&[]),
             _ => None,
         }
@@ -150,22 +172,39 @@ impl std::ops::Index<Id> for Rootfs {
 impl Rootfs {
     /// Every inode that any layer brought, with or without a name.
     pub fn all_inodes(&self) -> impl ExactSizeIterator<Item = (Id, &Inode)> {
-        self.inodes.iter().enumerate().map(|(id, inode)| (id as Id, inode))
+        self.inodes
+            .iter()
+            .enumerate()
+            .map(|(id, inode)| (id as Id, inode))
     }
 
     /// In the byte order of their names. Nothing for what is not a directory.
     pub fn children(&self, id: Id) -> impl Iterator<Item = (&OsStr, Id)> {
-        let children = if let Kind::Directory(children) = &self[id].kind { Some(children) } else { None };
-        children.into_iter().flatten().map(|(name, child)| (&**name, child.id))
+        let children = if let Kind::Directory(children) = &self[id].kind {
+            Some(children)
+        } else {
+            None
+        };
+        children
+            .into_iter()
+            .flatten()
+            .map(|(name, child)| (&**name, child.id))
     }
 
     pub fn child(&self, id: Id, name: &OsStr) -> Option<Id> {
-        if let Kind::Directory(children) = &self[id].kind { children.get(name).map(|child| child.id) } else { None }
+        if let Kind::Directory(children) = &self[id].kind {
+            children.get(name).map(|child| child.id)
+        } else {
+            None
+        }
     }
 
     /// The names in the folder at `path`, with links in the path followed.
     pub fn names_in(&self, path: impl AsRef<Path>) -> impl Iterator<Item = Cow<'_, str>> {
-        self.find(path).into_iter().flat_map(|id| self.children(id)).map(|(name, _)| name.to_string_lossy())
+        self.find(path)
+            .into_iter()
+            .flat_map(|id| self.children(id))
+            .map(|(name, _)| name.to_string_lossy())
     }
 
     /// Visits everything below a directory, parents first. Returning false skips what is below that entry.
@@ -193,7 +232,9 @@ impl Rootfs {
     /// Every name of what a repair made or changed, parents first.
     pub fn changed_paths(&self) -> BTreeMap<PathBuf, Id> {
         let mut paths = BTreeMap::new();
-        self.walk_all(|path, id| paths.extend(self.changed.contains(&id).then(|| (path.into(), id))));
+        self.walk_all(|path, id| {
+            paths.extend(self.changed.contains(&id).then(|| (path.into(), id)))
+        });
         paths
     }
 
@@ -203,6 +244,10 @@ impl Rootfs {
     }
 
     pub(super) fn children_mut(&mut self, id: Id) -> Option<&mut BTreeMap<Box<OsStr>, Child>> {
-        if let Kind::Directory(children) = &mut self.inodes[id as usize].kind { Some(children) } else { None }
+        if let Kind::Directory(children) = &mut self.inodes[id as usize].kind {
+            Some(children)
+        } else {
+            None
+        }
     }
 }

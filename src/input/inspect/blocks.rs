@@ -27,8 +27,21 @@ pub struct Blocks<'a, 't> {
 
 impl<'a, 't> Blocks<'a, 't> {
     /// Reads the first block.
-    pub fn open(body: &'a mut dyn Read, size: u64, buffer: &'a mut [u8], tee: Option<&'a mut Tee<'t>>) -> Result<Self> {
-        let mut blocks = Self { body, tee, buffer, length: 0, position: 0, size, zeros: 0 };
+    pub fn open(
+        body: &'a mut dyn Read,
+        size: u64,
+        buffer: &'a mut [u8],
+        tee: Option<&'a mut Tee<'t>>,
+    ) -> Result<Self> {
+        let mut blocks = Self {
+            body,
+            tee,
+            buffer,
+            length: 0,
+            position: 0,
+            size,
+            zeros: 0,
+        };
         blocks.advance()?;
         Ok(blocks)
     }
@@ -75,7 +88,10 @@ impl<'a, 't> Blocks<'a, 't> {
 }
 
 pub fn too_many_zeros() -> Unreadable {
-    Unreadable(format!("it has more zeros than the limit of {}", text::size(limits::INSPECTED_ZEROS)))
+    Unreadable(format!(
+        "it has more zeros than the limit of {}",
+        text::size(limits::INSPECTED_ZEROS)
+    ))
 }
 
 /// A temporary copy of a file that must be read out of order. Blocks of zeros take no room in it.
@@ -86,7 +102,10 @@ pub struct Spool<'a> {
 
 impl<'a> Spool<'a> {
     pub fn new(resources: &'a Resources) -> Result<Self> {
-        Ok(Self { file: resources.scratch_file()?, resources })
+        Ok(Self {
+            file: resources.scratch_file()?,
+            resources,
+        })
     }
 
     pub fn write(&self, position: u64, block: &[u8]) -> Result<()> {
@@ -95,7 +114,12 @@ impl<'a> Spool<'a> {
         } else {
             self.file.write_all_at(block, position)
         };
-        written.with_context(|| format!("cannot write to {} (see --tmpdir)", self.resources.tmpdir.display()))
+        written.with_context(|| {
+            format!(
+                "cannot write to {} (see --tmpdir)",
+                self.resources.tmpdir.display()
+            )
+        })
     }
 
     pub fn into_blob(self) -> Result<Blob> {

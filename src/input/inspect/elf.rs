@@ -28,12 +28,19 @@ pub struct ElfReader<'a> {
 
 impl<'a> ElfReader<'a> {
     pub fn new(resources: &'a Resources) -> Self {
-        Self { resources, window: Window::default() }
+        Self {
+            resources,
+            window: Window::default(),
+        }
     }
 
     pub fn read(&mut self, path: &Path, blocks: &mut Blocks, spools: bool) -> Result<ElfReading> {
         let mut gpu_code = Scanner::default();
-        let spool = if spools { Some(Spool::new(self.resources)?) } else { None };
+        let spool = if spools {
+            Some(Spool::new(self.resources)?)
+        } else {
+            None
+        };
         self.window.reset(blocks.size);
         let is_whole = blocks.visit_all(|position, block| {
             gpu_code.feed(block);
@@ -69,7 +76,9 @@ mod tests {
     fn inspect(bytes: &[u8], spools: bool) -> ElfReading {
         let (mut body, mut buffer) = (bytes, vec![0; 1 << 17]);
         let mut blocks = Blocks::open(&mut body, bytes.len() as u64, &mut buffer, None).unwrap();
-        ElfReader::new(&Resources::default()).read(Path::new("/x.so"), &mut blocks, spools).unwrap()
+        ElfReader::new(&Resources::default())
+            .read(Path::new("/x.so"), &mut blocks, spools)
+            .unwrap()
     }
 
     fn sample() -> ElfFile {
@@ -81,10 +90,24 @@ mod tests {
     }
 
     fn assert_is_sample(reading: ElfReading) {
-        let ElfReading::Loadable(elf) = reading else { panic!("it was not read") };
-        assert_eq!((elf.soname.as_deref(), elf.runpath.as_deref()), (Some("libx.so.1"), Some("$ORIGIN")));
-        assert_eq!((&elf.needed, &elf.version_definitions), (&vec!["libm.so.6".to_owned()], &vec!["X_1".to_owned()]));
-        assert_eq!((&*elf.version_needs[0].version, &*elf.version_needs[0].symbols[0]), ("GLIBC_2.29", "exp"));
+        let ElfReading::Loadable(elf) = reading else {
+            panic!("it was not read")
+        };
+        assert_eq!(
+            (elf.soname.as_deref(), elf.runpath.as_deref()),
+            (Some("libx.so.1"), Some("$ORIGIN"))
+        );
+        assert_eq!(
+            (&elf.needed, &elf.version_definitions),
+            (&vec!["libm.so.6".to_owned()], &vec!["X_1".to_owned()])
+        );
+        assert_eq!(
+            (
+                &*elf.version_needs[0].version,
+                &*elf.version_needs[0].symbols[0]
+            ),
+            ("GLIBC_2.29", "exp")
+        );
         assert!(elf.is_python_extension && !elf.is_pjrt_plugin);
     }
 
@@ -105,7 +128,10 @@ mod tests {
     fn every_truncation_is_reported() {
         let bytes = sample().bytes();
         for length in 4..bytes.len() {
-            assert!(matches!(inspect(&bytes[..length], false), ElfReading::Unreadable(_)), "{length} bytes");
+            assert!(
+                matches!(inspect(&bytes[..length], false), ElfReading::Unreadable(_)),
+                "{length} bytes"
+            );
         }
     }
 }

@@ -26,12 +26,16 @@ impl Facts {
     }
 
     pub fn get<T: Fact>(&self) -> Option<&T> {
-        self.0.iter().find_map(|fact| (&**fact as &dyn Any).downcast_ref())
+        self.0
+            .iter()
+            .find_map(|fact| (&**fact as &dyn Any).downcast_ref())
     }
 
     /// For a fact that is held beyond a borrow of the tree.
     pub fn shared<T: Fact>(&self) -> Option<Arc<T>> {
-        self.0.iter().find_map(|fact| (fact.clone() as Arc<dyn Any + Send + Sync>).downcast().ok())
+        self.0
+            .iter()
+            .find_map(|fact| (fact.clone() as Arc<dyn Any + Send + Sync>).downcast().ok())
     }
 
     pub fn retained_bytes(&self) -> usize {

@@ -28,7 +28,10 @@ pub struct Inspection {
 
 impl Inspection {
     fn of(fact: impl Fact) -> Self {
-        Self { facts: Facts::one(fact), ..Self::default() }
+        Self {
+            facts: Facts::one(fact),
+            ..Self::default()
+        }
     }
 
     pub fn retained_bytes(&self) -> usize {
@@ -48,7 +51,13 @@ pub struct Inspector<'a> {
 
 impl<'a> Inspector<'a> {
     pub fn new(interests: &'a [Interest], resources: &'a Resources) -> Self {
-        Self { interests, resources, buffer: vec![0; BLOCK_BYTES], elf: ElfReader::new(resources), spools_elf: false }
+        Self {
+            interests,
+            resources,
+            buffer: vec![0; BLOCK_BYTES],
+            elf: ElfReader::new(resources),
+            spools_elf: false,
+        }
     }
 
     /// Reads no further than it needs to, unless there is a `tee`.
@@ -66,7 +75,10 @@ impl<'a> Inspector<'a> {
                 ElfReading::Loadable(elf) => Inspection::of(elf),
                 ElfReading::Unreadable(cause) => Inspection::of(cause),
                 ElfReading::NotLoadable => Inspection::default(),
-                ElfReading::NeedsSpooling => Inspection { needs_spooling: true, ..Inspection::default() },
+                ElfReading::NeedsSpooling => Inspection {
+                    needs_spooling: true,
+                    ..Inspection::default()
+                },
             }
         } else if WheelName::parse(&name).is_some() {
             inspect_wheel(&mut blocks, self.resources)?
@@ -91,17 +103,26 @@ fn inspect_wheel(blocks: &mut Blocks, resources: &Resources) -> Result<Inspectio
 
 fn inspect_for(interests: &[Interest], path: &str, blocks: &mut Blocks) -> Result<Inspection> {
     let file = PassingFile::new(path, blocks.current());
-    let keeps: Vec<&Keep> =
-        interests.iter().filter(|interest| (interest.wants)(&file)).map(|interest| &interest.keep).collect();
+    let keeps: Vec<&Keep> = interests
+        .iter()
+        .filter(|interest| (interest.wants)(&file))
+        .map(|interest| &interest.keep)
+        .collect();
     if keeps.is_empty() {
         return Ok(Inspection::default());
     }
     let wants_whole = keeps.iter().any(|keep| !matches!(keep, Keep::FromStart(_)));
     if wants_whole && blocks.size > limits::KEPT_FILE_BYTES {
         let limit = text::size(limits::KEPT_FILE_BYTES);
-        return Ok(Inspection::of(Unreadable(format!("it is larger than the limit of {limit}"))));
+        return Ok(Inspection::of(Unreadable(format!(
+            "it is larger than the limit of {limit}"
+        ))));
     }
-    let most_bytes = if wants_whole { limits::KEPT_FILE_BYTES } else { limits::SCRIPT_BYTES };
+    let most_bytes = if wants_whole {
+        limits::KEPT_FILE_BYTES
+    } else {
+        limits::SCRIPT_BYTES
+    };
     let mut bytes = Vec::new();
     while !blocks.current().is_empty() && blocks.position < most_bytes {
         bytes.extend_from_slice(blocks.current());
@@ -117,5 +138,9 @@ fn inspect_for(interests: &[Interest], path: &str, blocks: &mut Blocks) -> Resul
             Keep::FromWhole(read) | Keep::FromStart(read) => facts.extend(read(&file, &bytes)),
         }
     }
-    Ok(Inspection { facts: Facts::new(facts), content, needs_spooling: false })
+    Ok(Inspection {
+        facts: Facts::new(facts),
+        content,
+        needs_spooling: false,
+    })
 }

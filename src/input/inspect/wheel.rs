@@ -33,13 +33,20 @@ impl Fact for Wheel {
 impl Wheel {
     pub fn read(blob: &Blob, resources: &Resources) -> Result<Self> {
         let mut archive = open_zip(blob)?;
-        let mut reader =
-            MemberReader { elf: ElfReader::new(resources), buffer: vec![0; BLOCK_BYTES], wheel: Self::default() };
+        let mut reader = MemberReader {
+            elf: ElfReader::new(resources),
+            buffer: vec![0; BLOCK_BYTES],
+            wheel: Self::default(),
+        };
         for index in 0..archive.len() {
             for spools in [false, true] {
-                let mut member = archive.by_index(index).with_context(|| "a member cannot be read")?;
+                let mut member = archive
+                    .by_index(index)
+                    .with_context(|| "a member cannot be read")?;
                 let name = String::from_utf8_lossy(member.name_raw()).into_owned();
-                let is_read = reader.read(&name, member.size(), &mut member, spools).with_context(|| &name)?;
+                let is_read = reader
+                    .read(&name, member.size(), &mut member, spools)
+                    .with_context(|| &name)?;
                 // Reading to the end makes the zip reader verify the member's checksum.
                 io::copy(&mut member, &mut io::sink()).with_context(|| &name)?;
                 if is_read {
@@ -79,7 +86,9 @@ impl MemberReader<'_> {
         }
         match self.elf.read(Path::new(name), &mut blocks, spools)? {
             ElfReading::Loadable(elf) => self.wheel.binaries.push((name.into(), Arc::new(elf))),
-            ElfReading::Unreadable(Unreadable(cause)) => self.wheel.unreadable.push((name.into(), cause)),
+            ElfReading::Unreadable(Unreadable(cause)) => {
+                self.wheel.unreadable.push((name.into(), cause))
+            }
             ElfReading::NotLoadable => {}
             ElfReading::NeedsSpooling => return Ok(false),
         }

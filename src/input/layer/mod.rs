@@ -57,7 +57,12 @@ pub struct Verified {
 impl Layer {
     /// A whole file system, for which no digest vouches.
     pub fn literal(content: Storage) -> Self {
-        Self { content, digest: None, diff_id: None, dialect: Dialect::Literal }
+        Self {
+            content,
+            digest: None,
+            diff_id: None,
+            dialect: Dialect::Literal,
+        }
     }
 
     pub fn has_digest(&self) -> bool {
@@ -75,15 +80,21 @@ impl Layer {
     pub fn walk(&self, resources: &Resources, visit: &mut Visit) -> Result<Option<Verified>> {
         let mut total = 0;
         let mut within_limits = |entry: Entry, body: &mut dyn Read| {
-            total += check_limits(&entry).with_context(|| text::shorten(&entry.path.to_string_lossy(), 120))?;
+            total += check_limits(&entry)
+                .with_context(|| text::shorten(&entry.path.to_string_lossy(), 120))?;
             if total > limits::DECOMPRESSED_BYTES {
-                bail!("it expands beyond the limit of {}", text::size(limits::DECOMPRESSED_BYTES));
+                bail!(
+                    "it expands beyond the limit of {}",
+                    text::size(limits::DECOMPRESSED_BYTES)
+                );
             }
             visit(entry, body)
         };
         match &self.content {
             Storage::Tar(blob) => self.walk_tar(blob, resources, &mut within_limits).map(Some),
-            Storage::SquashFs(blob) => walk_squashfs(blob, &resources.progress, &mut within_limits).map(|()| None),
+            Storage::SquashFs(blob) => {
+                walk_squashfs(blob, &resources.progress, &mut within_limits).map(|()| None)
+            }
             Storage::Folder(root) => folder::walk(root, &mut within_limits).map(|()| None),
         }
     }
@@ -91,56 +102,102 @@ impl Layer {
     fn walk_tar(&self, blob: &Blob, resources: &Resources, visit: &mut Visit) -> Result<Verified> {
         let compression = Compression::sniff(&blob.head(512)?);
         let is_plain = compression == Compression::None;
-        let expected = if is_plain { self.diff_id.as_ref().or(self.digest.as_ref()) } else { self.digest.as_ref() };
-        let reported = Reported { inner: blob.reader(), progress: &resources.progress };
-        let mut stored = Hashing { inner: reported, hasher: Hasher::new(expected) };
-        let mut decoded = compression.decoder(BufReader::with_capacity(1 << 17, &mut stored), blob.size)?;
+        let expected = if is_plain {
+            self.diff_id.as_ref().or(self.digest.as_ref())
+        } else {
+            self.digest.as_ref()
+        };
+        let reported = Reported {
+            inner: blob.reader(),
+            progress: &resources.progress,
+        };
+        let mut stored = Hashing {
+            inner: reported,
+            hasher: Hasher::new(expected),
+        };
+        let mut decoded =
+            compression.decoder(BufReader::with_capacity(1 << 17, &mut stored), blob.size)?;
         // Older podman and skopeo drop a tar's padding when they write zstd:chunked, and keep its old diff id.
         let is_diff_id_binding = compression != Compression::Zstd || self.digest.is_none();
         let expected_diff_id = self.diff_id.as_ref().filter(|_| is_diff_id_binding);
-        let (ending, diff_id) = read_ahead::with(&mut decoded, resources.jobs > 1, |plain| -> Result<_> {
-            if is_plain {
-                return Ok((tar::walk(plain, visit)?, None));
-            }
-            let mut plain = Hashing { inner: plain, hasher: Hasher::new(expected_diff_id) };
-            let ending = tar::walk(&mut plain, visit)?;
-            Ok((ending, Some(plain.hasher.finish()?)))
-        })?;
+        let (ending, diff_id) =
+            read_ahead::with(&mut decoded, resources.jobs > 1, |plain| -> Result<_> {
+                if is_plain {
+                    return Ok((tar::walk(plain, visit)?, None));
+                }
+                let mut plain = Hashing {
+                    inner: plain,
+                    hasher: Hasher::new(expected_diff_id),
+                };
+                let ending = tar::walk(&mut plain, visit)?;
+                Ok((ending, Some(plain.hasher.finish()?)))
+            })?;
         if !self.has_digest() {
             ending.ensure_only_padding()?;
         }
         drop(decoded);
         io::copy(&mut stored, &mut io::sink())?;
         let digest = stored.hasher.finish()?;
-        if let Some(named) = self.digest.as_ref().filter(|named| is_plain && Some(*named) != expected) {
+        if let Some(named) = self
+            .digest
+            .as_ref()
+            .filter(|named| is_plain && Some(*named) != expected)
+        {
             digest_of_stream(blob.reader(), Some(named))?;
         }
-        Ok(Verified { diff_id: diff_id.unwrap_or_else(|| digest.clone()), digest, compression })
+        Ok(Verified {
+            diff_id: diff_id.unwrap_or_else(|| digest.clone()),
+            digest,
+            compression,
+        })
     }
 }
 
 /// Returns the entry's size.
 fn check_limits(entry: &Entry) -> Result<u64> {
     if entry.path.as_os_str().len() > limits::PATH_BYTES {
-        bail!("the path is longer than the limit of {} bytes", limits::PATH_BYTES);
+        bail!(
+            "the path is longer than the limit of {} bytes",
+            limits::PATH_BYTES
+        );
     }
     if entry.path.iter().count() > limits::PATH_DEPTH + 1 {
-        bail!("the path is deeper than the limit of {} folders", limits::PATH_DEPTH);
+        bail!(
+            "the path is deeper than the limit of {} folders",
+            limits::PATH_DEPTH
+        );
     }
-    let name_length = |name: &OsStr| name.as_bytes().strip_prefix(b".wh.").map_or(name.len(), <[u8]>::len);
-    if entry.path.iter().any(|name| name_length(name) > limits::NAME_BYTES) {
-        bail!("a name is longer than the limit of {} bytes", limits::NAME_BYTES);
+    let name_length = |name: &OsStr| {
+        name.as_bytes()
+            .strip_prefix(b".wh.")
+            .map_or(name.len(), <[u8]>::len)
+    };
+    if entry
+        .path
+        .iter()
+        .any(|name| name_length(name) > limits::NAME_BYTES)
+    {
+        bail!(
+            "a name is longer than the limit of {} bytes",
+            limits::NAME_BYTES
+        );
     }
     if entry.path.as_os_str().as_bytes().contains(&0) {
         bail!("the path holds a NUL byte");
     }
     match &entry.kind {
         EntryKind::File { size } if *size > limits::FILE_BYTES => {
-            bail!("the file is larger than the limit of {}", text::size(limits::FILE_BYTES))
+            bail!(
+                "the file is larger than the limit of {}",
+                text::size(limits::FILE_BYTES)
+            )
         }
         EntryKind::File { size } => Ok(*size),
         EntryKind::Symlink(target) if target.as_os_str().len() >= limits::PATH_BYTES => {
-            bail!("the link's target is longer than the limit of {} bytes", limits::PATH_BYTES)
+            bail!(
+                "the link's target is longer than the limit of {} bytes",
+                limits::PATH_BYTES
+            )
         }
         _ => Ok(0),
     }

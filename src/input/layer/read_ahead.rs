@@ -10,24 +10,42 @@ const CHUNK_BYTES: usize = 1 << 18;
 const CHUNKS_AHEAD: usize = 8;
 
 /// Gives `consume` the stream's bytes. Without a second thread, wanted or not, they are read as it asks for them.
-pub fn with<T>(stream: &mut (impl Read + Send), threaded: bool, mut consume: impl FnMut(&mut dyn Read) -> T) -> T {
+pub fn with<T>(
+    stream: &mut (impl Read + Send),
+    threaded: bool,
+    mut consume: impl FnMut(&mut dyn Read) -> T,
+) -> T {
     if threaded && let Some(result) = on_two_threads(stream, &mut consume) {
         return result;
     }
     consume(&mut BufReader::with_capacity(CHUNK_BYTES, stream))
 }
 
-fn on_two_threads<T>(stream: &mut (impl Read + Send), consume: impl FnOnce(&mut dyn Read) -> T) -> Option<T> {
+fn on_two_threads<T>(
+    stream: &mut (impl Read + Send),
+    consume: impl FnOnce(&mut dyn Read) -> T,
+) -> Option<T> {
     let (send_full, full) = bounded(CHUNKS_AHEAD);
     let (spent, reusable) = bounded(CHUNKS_AHEAD + 2);
     std::thread::scope(|scope| {
-        std::thread::Builder::new().spawn_scoped(scope, move || fill_chunks(stream, &reusable, &send_full)).ok()?;
+        std::thread::Builder::new()
+            .spawn_scoped(scope, move || fill_chunks(stream, &reusable, &send_full))
+            .ok()?;
         // Dropping the reader ends the thread, also when `consume` stops early.
-        Some(consume(&mut Chunks { full, spent, chunk: Vec::new(), position: 0 }))
+        Some(consume(&mut Chunks {
+            full,
+            spent,
+            chunk: Vec::new(),
+            position: 0,
+        }))
     })
 }
 
-fn fill_chunks(stream: &mut impl Read, reusable: &Receiver<Vec<u8>>, full: &Sender<io::Result<Vec<u8>>>) {
+fn fill_chunks(
+    stream: &mut impl Read,
+    reusable: &Receiver<Vec<u8>>,
+    full: &Sender<io::Result<Vec<u8>>>,
+) {
     loop {
         let mut chunk = reusable.try_recv().unwrap_or_default();
         chunk.resize(CHUNK_BYTES, 0);
@@ -56,8 +74,12 @@ struct Chunks {
 impl Read for Chunks {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if self.position == self.chunk.len() {
-            let Ok(next) = self.full.recv() else { return Ok(0) };
-            let _ = self.spent.try_send(std::mem::replace(&mut self.chunk, next?));
+            let Ok(next) = self.full.recv() else {
+                return Ok(0);
+            };
+            let _ = self
+                .spent
+                .try_send(std::mem::replace(&mut self.chunk, next?));
             self.position = 0;
         }
         let length = (&self.chunk[self.position..]).read(buffer)?;

@@ -37,12 +37,22 @@ pub struct Usage {
 
 impl Cache {
     pub fn locate(settings: &Settings, resources: &Resources) -> Self {
-        let under = |name, rest| settings.variable(&[name]).map(|folder| Path::new(folder).join(rest));
+        let under = |name, rest| {
+            settings
+                .variable(&[name])
+                .map(|folder| Path::new(folder).join(rest))
+        };
         let chosen = settings.variable(&["SIFREADY_CACHEDIR"]).map(PathBuf::from);
         // Cluster users point this at scratch because home is small.
-        let beside_runtime = under("APPTAINER_CACHEDIR", "sifready").or(under("SINGULARITY_CACHEDIR", "sifready"));
+        let beside_runtime =
+            under("APPTAINER_CACHEDIR", "sifready").or(under("SINGULARITY_CACHEDIR", "sifready"));
         let usual = under("XDG_CACHE_HOME", "sifready").or(under("HOME", ".cache/sifready"));
-        Self { folder: chosen.or(beside_runtime).or(usual).unwrap_or_else(|| resources.tmpdir.join("sifready-cache")) }
+        Self {
+            folder: chosen
+                .or(beside_runtime)
+                .or(usual)
+                .unwrap_or_else(|| resources.tmpdir.join("sifready-cache")),
+        }
     }
 
     pub fn path_of(&self, digest: &Digest) -> PathBuf {
@@ -70,7 +80,10 @@ impl Cache {
         let mut is_second_try = false;
         loop {
             let file = open_partial(&partial).with_context(|| {
-                format!("cannot use the cache in {} (set SIFREADY_CACHEDIR)", self.folder.display())
+                format!(
+                    "cannot use the cache in {} (set SIFREADY_CACHEDIR)",
+                    self.folder.display()
+                )
             })?;
             wait_for_other_download(&file, digest, progress);
             if let Some(blob) = cached() {
@@ -106,7 +119,8 @@ impl Cache {
         for algorithm in ["sha256", "sha512"] {
             let folder = self.folder.join(LAYOUT).join("blobs").join(algorithm);
             for entry in folder.read_dir().into_iter().flatten().flatten() {
-                let is_blob = Digest::parse(&format!("{algorithm}:{}", entry.file_name().display())).is_ok();
+                let is_blob =
+                    Digest::parse(&format!("{algorithm}:{}", entry.file_name().display())).is_ok();
                 if (is_blob || is_partial(&entry.path()))
                     && let Ok(metadata) = entry.metadata()
                 {
@@ -154,20 +168,32 @@ impl Usage {
 }
 
 fn is_partial(path: &Path) -> bool {
-    path.extension().is_some_and(|ending| ending == PARTIAL_ENDING)
+    path.extension()
+        .is_some_and(|ending| ending == PARTIAL_ENDING)
 }
 
 fn is_under_way(partial: &Path, metadata: &fs::Metadata) -> bool {
-    let has_just_grown = metadata.modified().is_ok_and(|time| time.elapsed().unwrap_or_default() < STALL_TIME);
+    let has_just_grown = metadata
+        .modified()
+        .is_ok_and(|time| time.elapsed().unwrap_or_default() < STALL_TIME);
     // NFS grants an exclusive lock only on a file that is open for writing.
     let file = File::options().write(true).open(partial);
-    has_just_grown || file.is_ok_and(|file| matches!(file.try_lock(), Err(TryLockError::WouldBlock)))
+    has_just_grown
+        || file.is_ok_and(|file| matches!(file.try_lock(), Err(TryLockError::WouldBlock)))
 }
 
 fn open_partial(partial: &Path) -> std::io::Result<File> {
     // Blobs may come from a private registry.
-    fs::DirBuilder::new().recursive(true).mode(0o700).create(partial.parent().unwrap_or(partial))?;
-    File::options().read(true).write(true).create(true).truncate(false).open(partial)
+    fs::DirBuilder::new()
+        .recursive(true)
+        .mode(0o700)
+        .create(partial.parent().unwrap_or(partial))?;
+    File::options()
+        .read(true)
+        .write(true)
+        .create(true)
+        .truncate(false)
+        .open(partial)
 }
 
 /// Returns once this process has the lock, or its holder has stopped making headway.
@@ -176,9 +202,14 @@ fn wait_for_other_download(file: &File, digest: &Digest, progress: &Progress) {
     let mut has_told = false;
     let mut length = 0;
     let mut last_growth = began;
-    while matches!(file.try_lock(), Err(TryLockError::WouldBlock)) && last_growth.elapsed() < STALL_TIME {
+    while matches!(file.try_lock(), Err(TryLockError::WouldBlock))
+        && last_growth.elapsed() < STALL_TIME
+    {
         if !has_told && began.elapsed() > QUIET_WAIT {
-            let message = format!("waiting for another process that is downloading blob {}", &digest.hex[..12]);
+            let message = format!(
+                "waiting for another process that is downloading blob {}",
+                &digest.hex[..12]
+            );
             progress.tell(Event::Warning(&message));
             has_told = true;
         }

@@ -26,29 +26,48 @@ impl Authorization {
     }
 
     pub fn of_password(secret: Option<&LoginSecret>) -> Option<Self> {
-        let Some(LoginSecret::Password(pair)) = secret else { return None };
-        let header = format!("Basic {}", base64::engine::general_purpose::STANDARD.encode(pair));
-        Some(Self { header, expires: None })
+        let Some(LoginSecret::Password(pair)) = secret else {
+            return None;
+        };
+        let header = format!(
+            "Basic {}",
+            base64::engine::general_purpose::STANDARD.encode(pair)
+        );
+        Some(Self {
+            header,
+            expires: None,
+        })
     }
 
     /// From a token server's answer.
     pub fn of_token(reply: &[u8]) -> Result<Self, Error> {
-        let reply: Value = serde_json::from_slice(reply).with_context(|| "the token server's answer is not JSON")?;
+        let reply: Value = serde_json::from_slice(reply)
+            .with_context(|| "the token server's answer is not JSON")?;
         let tokens = ["token", "access_token"].map(|key| reply[key].as_str().unwrap_or_default());
         let Some(token) = tokens.iter().find(|token| !token.is_empty()) else {
             return Err(Error::new("the token server sent no token"));
         };
         // A little early, so that it does not expire on its way.
-        let lifetime = reply["expires_in"].as_u64().map(|seconds| Duration::from_secs(seconds) / 10 * 9);
-        let expires = lifetime.filter(|time| !time.is_zero()).and_then(|time| Instant::now().checked_add(time));
-        Ok(Self { header: format!("Bearer {token}"), expires })
+        let lifetime = reply["expires_in"]
+            .as_u64()
+            .map(|seconds| Duration::from_secs(seconds) / 10 * 9);
+        let expires = lifetime
+            .filter(|time| !time.is_zero())
+            .and_then(|time| Instant::now().checked_add(time));
+        Ok(Self {
+            header: format!("Bearer {token}"),
+            expires,
+        })
     }
 }
 
 /// What a registry asks of a client that it has refused.
 pub enum Challenge {
     Basic,
-    Bearer { realm: String, service: Option<String> },
+    Bearer {
+        realm: String,
+        service: Option<String>,
+    },
 }
 
 impl Challenge {
@@ -61,14 +80,21 @@ impl Challenge {
         let Some(header) = answer.headers("WWW-Authenticate").find(is_bearer) else {
             return Ok(answer.header("WWW-Authenticate").map(|_| Self::Basic));
         };
-        let realm = parameter(header, "realm").ok_or_else(|| Error::new("the registry's challenge names no realm"))?;
-        Ok(Some(Self::Bearer { realm, service: parameter(header, "service") }))
+        let realm = parameter(header, "realm")
+            .ok_or_else(|| Error::new("the registry's challenge names no realm"))?;
+        Ok(Some(Self::Bearer {
+            realm,
+            service: parameter(header, "service"),
+        }))
     }
 }
 
 fn parameter(header: &str, name: &str) -> Option<String> {
-    static PARAMETER: LazyLock<Regex> = LazyLock::new(|| Regex::new(r#"(\w+)=("[^"]*"|[^,\s]*)"#).expect("valid"));
-    let found = PARAMETER.captures_iter(header).find(|found| found[1].eq_ignore_ascii_case(name))?;
+    static PARAMETER: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r#"(\w+)=("[^"]*"|[^,\s]*)"#).expect("valid"));
+    let found = PARAMETER
+        .captures_iter(header)
+        .find(|found| found[1].eq_ignore_ascii_case(name))?;
     Some(found[2].trim_matches('"').to_owned())
 }
 
@@ -85,13 +111,24 @@ pub fn ask_for_token(
         fields.push(("service", service));
     }
     if let Some(LoginSecret::IdentityToken(token)) = secret {
-        fields.extend([("grant_type", "refresh_token"), ("client_id", "sifready"), ("refresh_token", token)]);
+        fields.extend([
+            ("grant_type", "refresh_token"),
+            ("client_id", "sifready"),
+            ("refresh_token", token),
+        ]);
         return transport.post_form(realm, &fields);
     }
-    let query: Vec<String> =
-        fields.iter().map(|(name, value)| format!("{name}={}", percent_encode(value, ""))).collect();
+    let query: Vec<String> = fields
+        .iter()
+        .map(|(name, value)| format!("{name}={}", percent_encode(value, "")))
+        .collect();
     let separator = if realm.contains('?') { '&' } else { '?' };
     let url = format!("{realm}{separator}{}", query.join("&"));
     let login = Authorization::of_password(secret);
-    transport.request(Wanted::Document, &url, login.as_ref().map(|login| login.header.as_str()), &[])
+    transport.request(
+        Wanted::Document,
+        &url,
+        login.as_ref().map(|login| login.header.as_str()),
+        &[],
+    )
 }

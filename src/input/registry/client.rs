@@ -65,10 +65,17 @@ impl<'a> Client<'a> {
 
     pub fn manifest(&self, tag_or_digest: &str) -> Result<Vec<u8>> {
         with_retries("the manifest", self.progress, || {
-            let answer = self.request(Wanted::Document, &format!("manifests/{tag_or_digest}"), &[ACCEPT_MANIFESTS])?;
+            let answer = self.request(
+                Wanted::Document,
+                &format!("manifests/{tag_or_digest}"),
+                &[ACCEPT_MANIFESTS],
+            )?;
             if answer.status() == 404 {
                 let repository = &self.endpoint.repository;
-                return Err(Error::new(format!("the registry has no `{tag_or_digest}` in {repository}")).into());
+                return Err(Error::new(format!(
+                    "the registry has no `{tag_or_digest}` in {repository}"
+                ))
+                .into());
             }
             self.successful(answer)?.into_document()
         })
@@ -77,8 +84,14 @@ impl<'a> Client<'a> {
     /// Asks with HEAD first, which Docker Hub does not count as a pull.
     pub fn manifest_digest(&self, tag: &str) -> Result<Digest> {
         let stated = with_retries("the manifest", self.progress, || {
-            let answer = self.request(Wanted::Headers, &format!("manifests/{tag}"), &[ACCEPT_MANIFESTS])?;
-            let digest = answer.header("Docker-Content-Digest").and_then(|digest| Digest::parse(digest).ok());
+            let answer = self.request(
+                Wanted::Headers,
+                &format!("manifests/{tag}"),
+                &[ACCEPT_MANIFESTS],
+            )?;
+            let digest = answer
+                .header("Docker-Content-Digest")
+                .and_then(|digest| Digest::parse(digest).ok());
             Ok(digest.filter(|_| answer.status() == 200))
         })?;
         match stated {
@@ -89,7 +102,11 @@ impl<'a> Client<'a> {
 
     /// Continues from where `file` ends. Returns false where the registry does not have the blob.
     pub fn download(&self, descriptor: &Descriptor, file: &File) -> Result<bool> {
-        let mut download = Download { descriptor, file, position: file.metadata()?.len() };
+        let mut download = Download {
+            descriptor,
+            file,
+            position: file.metadata()?.len(),
+        };
         self.progress.tell(Event::Advance(download.position));
         let awaited = format!("blob {}", &descriptor.digest()?.hex[..12]);
         let mut furthest = download.position;
@@ -98,7 +115,9 @@ impl<'a> Client<'a> {
             let has_made_headway = download.position >= furthest + HEADWAY_BYTES;
             furthest = furthest.max(download.position);
             match result {
-                Err(Failure::Passing { asked_wait: None, .. }) if has_made_headway => Err(Failure::Interrupted),
+                Err(Failure::Passing {
+                    asked_wait: None, ..
+                }) if has_made_headway => Err(Failure::Interrupted),
                 other => other,
             }
         })
@@ -114,7 +133,9 @@ impl<'a> Client<'a> {
         let headers: &[(&str, &str)] = if start > 0 { &[("Range", &range)] } else { &[] };
         let mut answer = self.request(Wanted::Blob, &path, headers)?;
         let continues = answer.status() == 206
-            && answer.header("Content-Range").is_some_and(|range| range.starts_with(&format!("bytes {start}-")));
+            && answer
+                .header("Content-Range")
+                .is_some_and(|range| range.starts_with(&format!("bytes {start}-")));
         if !continues && matches!(answer.status(), 206 | 416) {
             answer = self.request(Wanted::Blob, &path, &[])?;
         }
@@ -130,19 +151,28 @@ impl<'a> Client<'a> {
     }
 
     fn receive(&self, mut body: impl Read, download: &mut Download) -> Result<(), Failure> {
-        let most_bytes = download.descriptor.size.unwrap_or(limits::DECOMPRESSED_BYTES);
+        let most_bytes = download
+            .descriptor
+            .size
+            .unwrap_or(limits::DECOMPRESSED_BYTES);
         let mut buffer = vec![0; 1 << 18];
         let mut last_headway = (Instant::now(), download.position);
         loop {
-            let length =
-                body.read(&mut buffer).map_err(|cause| Failure::passing(format!("the download broke off: {cause}")))?;
+            let length = body
+                .read(&mut buffer)
+                .map_err(|cause| Failure::passing(format!("the download broke off: {cause}")))?;
             if length == 0 {
                 break;
             }
             if download.position + length as u64 > most_bytes {
-                return Err(Error::new(format!("the registry sent more than the {most_bytes} bytes of a blob")).into());
+                return Err(Error::new(format!(
+                    "the registry sent more than the {most_bytes} bytes of a blob"
+                ))
+                .into());
             }
-            let written = download.file.write_all_at(&buffer[..length], download.position);
+            let written = download
+                .file
+                .write_all_at(&buffer[..length], download.position);
             written.map_err(|cause| Error::new(format!("cannot write to the cache: {cause}")))?;
             download.position += length as u64;
             self.progress.tell(Event::Advance(length as u64));
@@ -153,7 +183,11 @@ impl<'a> Client<'a> {
                 return Err(Failure::passing("the download has stalled"));
             }
         }
-        if download.descriptor.size.is_some_and(|size| download.position < size) {
+        if download
+            .descriptor
+            .size
+            .is_some_and(|size| download.position < size)
+        {
             return Err(Failure::passing("the download broke off"));
         }
         Ok(())
@@ -161,24 +195,45 @@ impl<'a> Client<'a> {
 
     /// Registries refuse an expired token with 400, 401 or 403, and some with a challenge that leads nowhere. So after
     /// any of those, the request starts afresh as a stranger's.
-    fn request(&self, wanted: Wanted, path: &str, headers: &[(&str, &str)]) -> Result<Answer, Failure> {
+    fn request(
+        &self,
+        wanted: Wanted,
+        path: &str,
+        headers: &[(&str, &str)],
+    ) -> Result<Answer, Failure> {
         let url = format!("{}/{path}", self.endpoint.url());
-        let held = self.authorization.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        let held = self
+            .authorization
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .clone();
         if let Some(held) = held.filter(Authorization::is_current) {
-            let answer = self.transport.request(wanted, &url, Some(&held.header), headers)?;
+            let answer = self
+                .transport
+                .request(wanted, &url, Some(&held.header), headers)?;
             if !answer.is_from_origin || !matches!(answer.status(), 400 | 401 | 403) {
                 return Ok(answer);
             }
         }
         let answer = self.transport.request(wanted, &url, None, headers)?;
-        let Some(challenge) = Challenge::of(&answer)? else { return Ok(answer) };
-        let Some(fresh) = self.answer_challenge(challenge)? else { return Ok(answer) };
-        *self.authorization.lock().unwrap_or_else(PoisonError::into_inner) = Some(fresh.clone());
-        self.transport.request(wanted, &url, Some(&fresh.header), headers)
+        let Some(challenge) = Challenge::of(&answer)? else {
+            return Ok(answer);
+        };
+        let Some(fresh) = self.answer_challenge(challenge)? else {
+            return Ok(answer);
+        };
+        *self
+            .authorization
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner) = Some(fresh.clone());
+        self.transport
+            .request(wanted, &url, Some(&fresh.header), headers)
     }
 
     fn login(&self) -> Result<Option<&Login>> {
-        let login = self.login.get_or_init(|| credentials::find(&self.endpoint, self.settings, self.progress));
+        let login = self
+            .login
+            .get_or_init(|| credentials::find(&self.endpoint, self.settings, self.progress));
         login.as_ref().map(Option::as_ref).map_err(Error::clone)
     }
 
@@ -187,8 +242,16 @@ impl<'a> Client<'a> {
         let Challenge::Bearer { realm, service } = challenge else {
             return Ok(Authorization::of_password(secret));
         };
-        let answer = ask_for_token(&self.transport, &realm, service.as_deref(), &self.endpoint.repository, secret)?;
-        Ok(Some(Authorization::of_token(&self.successful(answer)?.into_document()?)?))
+        let answer = ask_for_token(
+            &self.transport,
+            &realm,
+            service.as_deref(),
+            &self.endpoint.repository,
+            secret,
+        )?;
+        Ok(Some(Authorization::of_token(
+            &self.successful(answer)?.into_document()?,
+        )?))
     }
 
     fn successful(&self, answer: Answer) -> Result<Answer, Failure> {
@@ -198,12 +261,18 @@ impl<'a> Client<'a> {
             return Ok(answer);
         }
         let asked_wait = answer.header("Retry-After").and_then(asked_wait);
-        let cause = format!("the registry answered {status}{}", explanation(answer).unwrap_or_default());
+        let cause = format!(
+            "the registry answered {status}{}",
+            explanation(answer).unwrap_or_default()
+        );
         let advice = match status.as_u16() {
             408 | 429 | 500 | 502..=504 => return Err(Failure::Passing { cause, asked_wait }),
             401 | 403 => match self.login()? {
                 Some(login) => format!(" to the credentials from {}", login.source),
-                None => ", and no credentials were found: check the name, or log in or pass --authfile".into(),
+                None => {
+                    ", and no credentials were found: check the name, or log in or pass --authfile"
+                        .into()
+                }
             },
             400 if self.endpoint.is_plain_http => "; it may need TLS: leave out --no-https".into(),
             _ => String::new(),
@@ -213,11 +282,18 @@ impl<'a> Client<'a> {
 
     /// Such as that the image is deprecated. The specification asks clients to show each one once.
     fn tell_warnings(&self, answer: &Answer) {
-        let mut told = self.warnings_told.lock().unwrap_or_else(PoisonError::into_inner);
-        for warning in answer.headers("Warning").filter_map(|value| value.strip_prefix("299 - ")) {
+        let mut told = self
+            .warnings_told
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
+        for warning in answer
+            .headers("Warning")
+            .filter_map(|value| value.strip_prefix("299 - "))
+        {
             if told.insert(warning.to_owned()) {
                 let quoted = text::shorten(warning, LONGEST_QUOTE);
-                self.progress.tell(Event::Warning(&format!("the registry says {quoted}")));
+                self.progress
+                    .tell(Event::Warning(&format!("the registry says {quoted}")));
             }
         }
     }
@@ -226,5 +302,8 @@ impl<'a> Client<'a> {
 /// The registry's own words for a failure, such as which quota ran out.
 fn explanation(answer: Answer) -> Option<String> {
     let reply: Value = serde_json::from_slice(&answer.into_document().ok()?).ok()?;
-    Some(format!(" ({})", text::shorten(reply["errors"][0]["message"].as_str()?, LONGEST_QUOTE)))
+    Some(format!(
+        " ({})",
+        text::shorten(reply["errors"][0]["message"].as_str()?, LONGEST_QUOTE)
+    ))
 }

@@ -51,7 +51,11 @@ impl Endpoint {
 
     pub fn url(&self) -> String {
         let scheme = if self.is_plain_http { "http" } else { "https" };
-        let host = if is_docker_hub(&self.host) { "registry-1.docker.io" } else { &self.host };
+        let host = if is_docker_hub(&self.host) {
+            "registry-1.docker.io"
+        } else {
+            &self.host
+        };
         format!("{scheme}://{host}/v2/{}", self.repository)
     }
 }
@@ -71,7 +75,9 @@ pub fn of(origin: &Endpoint, settings: &Settings) -> Result<Vec<Vec<Endpoint>>> 
 /// The user's file replaces the system's. Later files override earlier ones.
 fn files(settings: &Settings) -> Vec<PathBuf> {
     let system = PathBuf::from("/etc/containers");
-    let own = settings.variable(&["HOME"]).map(|home| Path::new(home).join(".config/containers"));
+    let own = settings
+        .variable(&["HOME"])
+        .map(|home| Path::new(home).join(".config/containers"));
     let folders = match own {
         Some(own) if own.join("registries.conf").exists() => vec![own],
         Some(own) => vec![system, own],
@@ -79,7 +85,12 @@ fn files(settings: &Settings) -> Vec<PathBuf> {
     };
     let mut files = vec![folders[0].join("registries.conf")];
     for folder in &folders {
-        let entries = folder.join("registries.conf.d").read_dir().into_iter().flatten().flatten();
+        let entries = folder
+            .join("registries.conf.d")
+            .read_dir()
+            .into_iter()
+            .flatten()
+            .flatten();
         let mut drop_ins: Vec<PathBuf> = entries.map(|entry| entry.path()).collect();
         drop_ins.retain(|file| file.extension().is_some_and(|end| end == "conf"));
         drop_ins.sort();
@@ -91,18 +102,29 @@ fn files(settings: &Settings) -> Vec<PathBuf> {
 
 fn in_registries(origin: &Endpoint, registries: &[Registry]) -> Vec<Vec<Endpoint>> {
     // The longest prefix wins, which leaves the least over.
-    let matching = registries.iter().filter_map(|registry| Some((registry, registry.rest_of(origin)?)));
+    let matching = registries
+        .iter()
+        .filter_map(|registry| Some((registry, registry.rest_of(origin)?)));
     let Some((registry, rest)) = matching.rev().min_by_key(|(_, rest)| rest.len()) else {
         return Vec::new();
     };
     let mut mirrors = Vec::new();
     for mirror in &registry.mirror {
         let name = format!("{}{rest}", mirror.location.trim_end_matches('/'));
-        let Some((host, repository)) = name.split_once('/') else { continue };
-        let secure = Endpoint { host: host.into(), repository: repository.into(), is_plain_http: false };
+        let Some((host, repository)) = name.split_once('/') else {
+            continue;
+        };
+        let secure = Endpoint {
+            host: host.into(),
+            repository: repository.into(),
+            is_plain_http: false,
+        };
         let mut endpoints = vec![secure.clone()];
         if mirror.insecure {
-            endpoints.push(Endpoint { is_plain_http: true, ..secure });
+            endpoints.push(Endpoint {
+                is_plain_http: true,
+                ..secure
+            });
         }
         mirrors.push(endpoints);
     }
@@ -112,7 +134,11 @@ fn in_registries(origin: &Endpoint, registries: &[Registry]) -> Vec<Vec<Endpoint
 impl Registry {
     /// What follows this entry's prefix in the image's name. Nothing where the entry is for other images.
     fn rest_of(&self, origin: &Endpoint) -> Option<String> {
-        let prefix = if self.prefix.is_empty() { &self.location } else { &self.prefix };
+        let prefix = if self.prefix.is_empty() {
+            &self.location
+        } else {
+            &self.prefix
+        };
         let (host, path) = prefix.split_at(prefix.find('/').unwrap_or(prefix.len()));
         let is_same_host = match host.strip_prefix('*') {
             Some(domain) => origin.host.ends_with(domain),
@@ -142,14 +168,24 @@ mod tests {
         let registries = toml::from_str::<RegistriesConf>(conf).unwrap().registry;
         let urls = |name: &str| -> Vec<String> {
             let origin = Endpoint::of(&name.parse().unwrap(), &Settings::default());
-            in_registries(&origin, &registries).concat().iter().map(Endpoint::url).collect()
+            in_registries(&origin, &registries)
+                .concat()
+                .iter()
+                .map(Endpoint::url)
+                .collect()
         };
         assert_eq!(
             urls("debian"),
-            ["https://cache.example/v2/hub/library/debian", "http://cache.example/v2/hub/library/debian"]
+            [
+                "https://cache.example/v2/hub/library/debian",
+                "http://cache.example/v2/hub/library/debian"
+            ]
         );
         assert_eq!(urls("rocm/jax"), ["https://amd.example/v2/images/jax"]);
-        assert_eq!(urls("rocmx/jax")[0], "https://cache.example/v2/hub/rocmx/jax");
+        assert_eq!(
+            urls("rocmx/jax")[0],
+            "https://cache.example/v2/hub/rocmx/jax"
+        );
         assert!(urls("hub.example/rocm/jax").is_empty());
     }
 }

@@ -31,7 +31,9 @@ use settings::Settings;
 const PARALLEL_DOWNLOADS: usize = 4;
 
 fn parse_reference(text: &str) -> Result<Reference> {
-    text.parse().with_context(|| format!("`{text}` is not an image reference such as docker://rocm/jax:latest"))
+    text.parse().with_context(|| {
+        format!("`{text}` is not an image reference such as docker://rocm/jax:latest")
+    })
 }
 
 /// The digest that a reference has now.
@@ -41,7 +43,9 @@ pub fn resolve(text: &str, settings: &Settings, resources: &Resources) -> Result
         return Digest::parse(digest);
     }
     let tag = reference.tag().unwrap_or("latest");
-    let (_, digest) = ask_first_that_answers(&reference, settings, resources, |client| client.manifest_digest(tag))?;
+    let (_, digest) = ask_first_that_answers(&reference, settings, resources, |client| {
+        client.manifest_digest(tag)
+    })?;
     Ok(digest)
 }
 
@@ -80,7 +84,9 @@ fn ask_first_that_answers<'a, T>(
 fn top_manifest(client: &Client, reference: &Reference) -> Result<Vec<u8>> {
     let bytes = client.manifest(reference.digest().or(reference.tag()).unwrap_or("latest"))?;
     if let Some(digest) = reference.digest() {
-        Digest::parse(digest)?.verify(&bytes).with_context(|| "its manifest")?;
+        Digest::parse(digest)?
+            .verify(&bytes)
+            .with_context(|| "its manifest")?;
     }
     Ok(bytes)
 }
@@ -93,15 +99,24 @@ pub fn open(
     wants_layers: bool,
 ) -> Result<Opened> {
     let reference = parse_reference(text)?;
-    let (client, top) =
-        ask_first_that_answers(&reference, settings, resources, |client| top_manifest(client, &reference))?;
-    let selection = Selection { image: None, ..selection.clone() };
+    let (client, top) = ask_first_that_answers(&reference, settings, resources, |client| {
+        top_manifest(client, &reference)
+    })?;
+    let selection = Selection {
+        image: None,
+        ..selection.clone()
+    };
     let (digest, manifest) = image_manifest(&client, top, &selection)?;
-    let Some(config) = &manifest.config else { bail!("its manifest has no config") };
+    let Some(config) = &manifest.config else {
+        bail!("its manifest has no config")
+    };
     let layers = manifest.layers.as_deref().unwrap_or_default();
     oci::ensure_readable(layers)?;
     if config.size.is_some_and(|size| size > limits::JSON_BYTES) {
-        bail!("its config is larger than the limit of {}", text::size(limits::JSON_BYTES));
+        bail!(
+            "its config is larger than the limit of {}",
+            text::size(limits::JSON_BYTES)
+        );
     }
     let cache = Cache::locate(settings, resources);
     let fetch = |descriptor: &Descriptor| -> Result<Option<Blob>> {
@@ -109,23 +124,46 @@ pub fn open(
             return Ok(Some(blob));
         }
         let digest = descriptor.digest()?;
-        let blob = cache.fetch(&digest, |file| client.download(descriptor, file), &resources.progress)?;
+        let blob = cache.fetch(
+            &digest,
+            |file| client.download(descriptor, file),
+            &resources.progress,
+        )?;
         // An open blob outlives `cache clean`, but there may be more layers than descriptors.
         if process_limits::can_hold_open(layers.len()) {
             return Ok(blob);
         }
         Ok(Blob::closed(&cache.path_of(&digest)).ok().or(blob))
     };
-    let Some(raw) = fetch(config)? else { bail!("the registry does not have its config") };
-    let config = Config::parse(oci::verified_document(config, &raw)?).with_context(|| "its config")?;
+    let Some(raw) = fetch(config)? else {
+        bail!("the registry does not have its config")
+    };
+    let config =
+        Config::parse(oci::verified_document(config, &raw)?).with_context(|| "its config")?;
     config.platform().ensure_linux()?;
-    if let Some(wanted) = selection.platform.filter(|wanted| !config.platform().suits(wanted)) {
-        bail!("it has no image for {wanted}, only for {}", config.platform());
+    if let Some(wanted) = selection
+        .platform
+        .filter(|wanted| !config.platform().suits(wanted))
+    {
+        bail!(
+            "it has no image for {wanted}, only for {}",
+            config.platform()
+        );
     }
     let (layers, quirks) = if wants_layers {
-        let bytes = layers.iter().filter_map(|layer| layer.size).fold(0, u64::saturating_add);
-        resources.progress.tell(Event::Stage { name: "downloading", bytes });
-        let blobs = in_parallel(layers, PARALLEL_DOWNLOADS.min(process_limits::most_jobs()), fetch)?;
+        let bytes = layers
+            .iter()
+            .filter_map(|layer| layer.size)
+            .fold(0, u64::saturating_add);
+        resources.progress.tell(Event::Stage {
+            name: "downloading",
+            bytes,
+        });
+        let blobs = in_parallel(
+            layers,
+            PARALLEL_DOWNLOADS.min(process_limits::most_jobs()),
+            fetch,
+        )?;
         let (layers, quirks) = oci::layers_of(&config, layers, blobs)?;
         (Some(layers), quirks)
     } else {
@@ -133,16 +171,32 @@ pub fn open(
     };
     // Without the tag, because older runtimes refuse a reference that has both.
     let untagged = text.split('@').next().unwrap_or(text);
-    let repository = untagged.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).map_or(untagged, |(name, _)| name);
+    let repository = untagged
+        .rsplit_once(':')
+        .filter(|(_, tag)| !tag.contains('/'))
+        .map_or(untagged, |(name, _)| name);
     let name = format!("{repository}:{}", reference.tag().unwrap_or("latest"));
     let from = Some(format!("{repository}@{digest}"));
-    let image =
-        LayeredImage { form: Form::Registry, name: Some(name), digest: Some(digest), layers, is_default_choice: true };
-    Ok(Opened { quirks, from, ..Opened::new(Source::Layered(image), config) })
+    let image = LayeredImage {
+        form: Form::Registry,
+        name: Some(name),
+        digest: Some(digest),
+        layers,
+        is_default_choice: true,
+    };
+    Ok(Opened {
+        quirks,
+        from,
+        ..Opened::new(Source::Layered(image), config)
+    })
 }
 
 /// Descends through indexes, fetching only the manifest of the chosen platform.
-fn image_manifest(client: &Client, mut bytes: Vec<u8>, selection: &Selection) -> Result<(Digest, Manifest)> {
+fn image_manifest(
+    client: &Client,
+    mut bytes: Vec<u8>,
+    selection: &Selection,
+) -> Result<(Digest, Manifest)> {
     for _ in 0..limits::INDEX_DEPTH {
         let manifest = Manifest::parse(&bytes).with_context(|| "its manifest")?;
         if let Some(kind) = manifest.artifact() {
@@ -151,13 +205,25 @@ fn image_manifest(client: &Client, mut bytes: Vec<u8>, selection: &Selection) ->
         if manifest.manifests.is_none() {
             return Ok((Digest::of(&bytes), manifest));
         }
-        let images = manifest.first_for_each_platform().into_iter().take(limits::MANIFESTS).map(|child| {
-            let platform = child.platform.clone().unwrap_or_default().normalised();
-            Candidate { names: Vec::new(), platform, id: child.digest.clone(), item: child }
-        });
+        let images = manifest
+            .first_for_each_platform()
+            .into_iter()
+            .take(limits::MANIFESTS)
+            .map(|child| {
+                let platform = child.platform.clone().unwrap_or_default().normalised();
+                Candidate {
+                    names: Vec::new(),
+                    platform,
+                    id: child.digest.clone(),
+                    item: child,
+                }
+            });
         let digest = choose(images.collect(), selection)?.item.digest()?;
         bytes = client.manifest(&digest.to_string())?;
         digest.verify(&bytes).with_context(|| "its manifest")?;
     }
-    bail!("its indexes exceed the limit of {} levels", limits::INDEX_DEPTH)
+    bail!(
+        "its indexes exceed the limit of {} levels",
+        limits::INDEX_DEPTH
+    )
 }

@@ -17,7 +17,12 @@ pub fn for_request(uri: &Uri, settings: &Settings) -> Result<Option<Proxy>> {
     let Some(address) = settings.variable(&names) else {
         return Ok(None);
     };
-    if is_direct(uri, settings.variable(&["NO_PROXY", "no_proxy"]).unwrap_or_default()) {
+    if is_direct(
+        uri,
+        settings
+            .variable(&["NO_PROXY", "no_proxy"])
+            .unwrap_or_default(),
+    ) {
         return Ok(None);
     }
     // Go always lets a SOCKS proxy look the name up, which a node without DNS depends on.
@@ -29,15 +34,29 @@ pub fn for_request(uri: &Uri, settings: &Settings) -> Result<Option<Proxy>> {
 }
 
 fn is_direct(uri: &Uri, exceptions: &str) -> bool {
-    let host = uri.host().unwrap_or_default().trim_matches(['[', ']']).to_lowercase();
-    if host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback()) {
+    let host = uri
+        .host()
+        .unwrap_or_default()
+        .trim_matches(['[', ']'])
+        .to_lowercase();
+    if host == "localhost"
+        || host
+            .parse::<IpAddr>()
+            .is_ok_and(|address| address.is_loopback())
+    {
         return true;
     }
-    let usual_port = if uri.scheme_str() == Some("https") { 443 } else { 80 };
+    let usual_port = if uri.scheme_str() == Some("https") {
+        443
+    } else {
+        80
+    };
     let port = format!(":{}", uri.port_u16().unwrap_or(usual_port));
     exceptions.split(',').map(str::trim).any(|exception| {
         let domain = exception.strip_suffix(&port).unwrap_or(exception);
-        exception == "*" || is_in_domain(&host, domain) || is_in_network(&host, exception) == Some(true)
+        exception == "*"
+            || is_in_domain(&host, domain)
+            || is_in_network(&host, exception) == Some(true)
     })
 }
 
@@ -49,7 +68,8 @@ fn is_in_domain(host: &str, domain: &str) -> bool {
 /// Nothing where these are not an IPv4 address and a network such as `192.0.2.0/24`.
 fn is_in_network(host: &str, network: &str) -> Option<bool> {
     let (network, prefix_length) = network.split_once('/')?;
-    let differing = network.parse::<Ipv4Addr>().ok()?.to_bits() ^ host.parse::<Ipv4Addr>().ok()?.to_bits();
+    let differing =
+        network.parse::<Ipv4Addr>().ok()?.to_bits() ^ host.parse::<Ipv4Addr>().ok()?.to_bits();
     Some(differing.leading_zeros() >= prefix_length.parse().ok()?)
 }
 
@@ -65,7 +85,10 @@ mod tests {
                 && !direct("https://offsite.example/", "site.example")
         );
         assert!(direct("https://hub:5000/", "hub:5000") && !direct("https://hub/", "hub:5000"));
-        assert!(direct("https://192.0.2.9/", "192.0.2.0/24") && !direct("https://192.0.3.9/", "192.0.2.0/24"));
+        assert!(
+            direct("https://192.0.2.9/", "192.0.2.0/24")
+                && !direct("https://192.0.3.9/", "192.0.2.0/24")
+        );
         assert!(direct("http://127.0.0.1:1/", "") && !direct("https://hub/", ""));
     }
 }

@@ -26,7 +26,10 @@ pub enum Failure {
 
 impl Failure {
     pub fn passing(cause: impl Into<String>) -> Self {
-        Self::Passing { cause: cause.into(), asked_wait: None }
+        Self::Passing {
+            cause: cause.into(),
+            asked_wait: None,
+        }
     }
 }
 
@@ -63,13 +66,18 @@ pub fn with_retries<T>(
             bail!("cannot get {awaited}: {cause} (tried {tries} times)");
         }
         if let Some(asked) = asked_wait.filter(|&asked| asked > LONGEST_WAIT) {
-            bail!("{cause}; it asks to wait {} s, so try again then", asked.as_secs());
+            bail!(
+                "{cause}; it asks to wait {} s, so try again then",
+                asked.as_secs()
+            );
         }
         // Jitter keeps the tasks of a job array from returning all at once.
         let jitter = Duration::from_millis(RandomState::new().hash_one(tries) % 250);
         let wait = asked_wait.unwrap_or(Duration::from_millis(250 << tries)) + jitter;
         let seconds = wait.as_secs_f32();
-        progress.tell(Event::Warning(&format!("waiting for {awaited}: {cause}; trying again in {seconds:.1} s")));
+        progress.tell(Event::Warning(&format!(
+            "waiting for {awaited}: {cause}; trying again in {seconds:.1} s"
+        )));
         std::thread::sleep(wait);
     }
 }
@@ -79,8 +87,15 @@ pub fn asked_wait(value: &str) -> Option<Duration> {
     if let Ok(seconds) = value.trim().parse() {
         return Some(Duration::from_secs(seconds));
     }
-    let until = jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(value).ok()?;
-    Some(jiff::Timestamp::now().duration_until(until).try_into().unwrap_or_default())
+    let until = jiff::fmt::rfc2822::DateTimeParser::new()
+        .parse_timestamp(value)
+        .ok()?;
+    Some(
+        jiff::Timestamp::now()
+            .duration_until(until)
+            .try_into()
+            .unwrap_or_default(),
+    )
 }
 
 #[cfg(test)]
@@ -90,7 +105,10 @@ mod tests {
     #[test]
     fn retry_after_is_seconds_or_a_date() {
         assert_eq!(asked_wait("3"), Some(Duration::from_secs(3)));
-        assert_eq!(asked_wait("Wed, 21 Oct 2015 07:28:00 GMT"), Some(Duration::ZERO));
+        assert_eq!(
+            asked_wait("Wed, 21 Oct 2015 07:28:00 GMT"),
+            Some(Duration::ZERO)
+        );
         assert!(asked_wait("Fri, 01 Jan 2100 00:00:00 GMT").unwrap() > LONGEST_WAIT);
     }
 }

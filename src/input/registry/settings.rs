@@ -16,6 +16,13 @@ pub struct Settings {
 impl Settings {
     /// The first of these variables that has a value.
     pub fn variable(&self, names: &[&str]) -> Option<&str> {
-        names.iter().find_map(|name| self.environment.get(*name).filter(|value| !value.is_empty())).map(String::as_str)
+        names
+            .iter()
+            .find_map(|name| {
+                self.environment
+                    .get(*name)
+                    .filter(|value| !value.is_empty())
+            })
+            .map(String::as_str)
     }
 }

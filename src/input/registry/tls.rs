@@ -10,11 +10,12 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::{
-    CertificateError, ClientConfig, ClientConnection, DigitallySignedStruct, RootCertStore, SignatureScheme,
-    StreamOwned,
+    CertificateError, ClientConfig, ClientConnection, DigitallySignedStruct, RootCertStore,
+    SignatureScheme, StreamOwned,
 };
 use ureq::unversioned::transport::{
-    Buffers, ConnectionDetails, Connector, Either, LazyBuffers, NextTimeout, Transport, TransportAdapter,
+    Buffers, ConnectionDetails, Connector, Either, LazyBuffers, NextTimeout, Transport,
+    TransportAdapter,
 };
 
 use super::settings::Settings;
@@ -22,19 +23,27 @@ use crate::common::error::{Result, ResultExt, bail};
 
 /// The system's store, `--ca-file`, and the certificates that podman and Docker keep for this host.
 fn trusted(host: &str, settings: &Settings) -> Result<Vec<CertificateDer<'static>>> {
-    let mut folders = vec![PathBuf::from("/etc/containers/certs.d"), PathBuf::from("/etc/docker/certs.d")];
+    let mut folders = vec![
+        PathBuf::from("/etc/containers/certs.d"),
+        PathBuf::from("/etc/docker/certs.d"),
+    ];
     if let Some(home) = settings.variable(&["HOME"]) {
         folders.push(Path::new(home).join(".config/containers/certs.d"));
     }
     let mut files = Vec::from_iter(settings.ca_file.clone());
     for folder in folders {
         let entries = folder.join(host).read_dir().into_iter().flatten().flatten();
-        files.extend(entries.map(|entry| entry.path()).filter(|file| file.extension().is_some_and(|end| end == "crt")));
+        files.extend(
+            entries
+                .map(|entry| entry.path())
+                .filter(|file| file.extension().is_some_and(|end| end == "crt")),
+        );
     }
 
     let mut certificates = rustls_native_certs::load_native_certs().certs;
     for file in files {
-        let pem = std::fs::read(&file).with_context(|| format!("cannot read {}", file.display()))?;
+        let pem =
+            std::fs::read(&file).with_context(|| format!("cannot read {}", file.display()))?;
         let found: Vec<_> = CertificateDer::pem_slice_iter(&pem).flatten().collect();
         if found.is_empty() {
             bail!("{} holds no PEM certificate", file.display());
@@ -57,7 +66,10 @@ fn is_authority_as_server(error: &rustls::Error) -> bool {
     let rustls::Error::InvalidCertificate(CertificateError::Other(cause)) = error else {
         return false;
     };
-    matches!(cause.0.downcast_ref(), Some(webpki::Error::CaUsedAsEndEntity))
+    matches!(
+        cause.0.downcast_ref(),
+        Some(webpki::Error::CaUsedAsEndEntity)
+    )
 }
 
 impl ServerCertVerifier for Verifier {
@@ -69,7 +81,10 @@ impl ServerCertVerifier for Verifier {
         ocsp_response: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
-        match self.usual.verify_server_cert(presented, intermediates, name, ocsp_response, now) {
+        match self
+            .usual
+            .verify_server_cert(presented, intermediates, name, ocsp_response, now)
+        {
             Err(error) if is_authority_as_server(&error) => {
                 if !self.trusted.contains(presented) {
                     return Err(CertificateError::UnknownIssuer.into());
@@ -87,7 +102,8 @@ impl ServerCertVerifier for Verifier {
         certificate: &CertificateDer,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        self.usual.verify_tls12_signature(message, certificate, signature)
+        self.usual
+            .verify_tls12_signature(message, certificate, signature)
     }
 
     fn verify_tls13_signature(
@@ -96,7 +112,8 @@ impl ServerCertVerifier for Verifier {
         certificate: &CertificateDer,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        self.usual.verify_tls13_signature(message, certificate, signature)
+        self.usual
+            .verify_tls13_signature(message, certificate, signature)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
@@ -135,19 +152,34 @@ impl TlsConnector {
 impl<Plain: Transport> Connector<Plain> for TlsConnector {
     type Out = Either<Plain, Encrypted>;
 
-    fn connect(&self, details: &ConnectionDetails, plain: Option<Plain>) -> Result<Option<Self::Out>, ureq::Error> {
+    fn connect(
+        &self,
+        details: &ConnectionDetails,
+        plain: Option<Plain>,
+    ) -> Result<Option<Self::Out>, ureq::Error> {
         let Some(plain) = plain else { return Ok(None) };
         if !details.needs_tls() {
             return Ok(Some(Either::A(plain)));
         }
-        let host = details.uri.host().unwrap_or_default().trim_matches(['[', ']']);
+        let host = details
+            .uri
+            .host()
+            .unwrap_or_default()
+            .trim_matches(['[', ']']);
         let name = ServerName::try_from(host.to_owned()).map_err(|_| ureq::Error::HostNotFound)?;
-        let mut session = ClientConnection::new(self.0.clone(), name).map_err(std::io::Error::other)?;
+        let mut session =
+            ClientConnection::new(self.0.clone(), name).map_err(std::io::Error::other)?;
         let mut socket = TransportAdapter::new(plain.boxed(), details.current_time.clone());
         socket.set_timeout(details.timeout);
         session.complete_io(&mut socket)?;
-        let buffers = LazyBuffers::new(details.config.input_buffer_size(), details.config.output_buffer_size());
-        Ok(Some(Either::B(Encrypted { stream: StreamOwned::new(session, socket), buffers })))
+        let buffers = LazyBuffers::new(
+            details.config.input_buffer_size(),
+            details.config.output_buffer_size(),
+        );
+        Ok(Some(Either::B(Encrypted {
+            stream: StreamOwned::new(session, socket),
+            buffers,
+        })))
     }
 }
 

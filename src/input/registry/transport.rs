@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use ureq::http::{Response, Uri};
 use ureq::unversioned::resolver::DefaultResolver;
-use ureq::unversioned::transport::{ConnectProxyConnector, Connector, SocksConnector, TcpConnector};
+use ureq::unversioned::transport::{
+    ConnectProxyConnector, Connector, SocksConnector, TcpConnector,
+};
 use ureq::{Agent, Body};
 
 use super::proxy;
@@ -48,16 +50,28 @@ impl Answer {
     }
 
     pub fn headers(&self, name: &str) -> impl Iterator<Item = &str> {
-        self.response.headers().get_all(name).iter().filter_map(|value| value.to_str().ok())
+        self.response
+            .headers()
+            .get_all(name)
+            .iter()
+            .filter_map(|value| value.to_str().ok())
     }
 
     pub fn into_document(self) -> Result<Vec<u8>, Failure> {
         let mut bytes = Vec::new();
-        let mut body = self.response.into_body().into_reader().take(limits::JSON_BYTES + 1);
-        body.read_to_end(&mut bytes).map_err(|cause| Failure::passing(format!("the answer broke off: {cause}")))?;
+        let mut body = self
+            .response
+            .into_body()
+            .into_reader()
+            .take(limits::JSON_BYTES + 1);
+        body.read_to_end(&mut bytes)
+            .map_err(|cause| Failure::passing(format!("the answer broke off: {cause}")))?;
         if bytes.len() as u64 > limits::JSON_BYTES {
             let limit = text::size(limits::JSON_BYTES);
-            return Err(Error::new(format!("the registry's answer is larger than the limit of {limit}")).into());
+            return Err(Error::new(format!(
+                "the registry's answer is larger than the limit of {limit}"
+            ))
+            .into());
         }
         Ok(bytes)
     }
@@ -88,7 +102,12 @@ impl<'a> Transport<'a> {
             .chain(TcpConnector::default())
             .chain(TlsConnector::new(host, settings)?);
         let agent = Agent::with_parts(config, connector, DefaultResolver::default());
-        Ok(Self { agent, settings, allows_http, has_had_an_answer: AtomicBool::new(false) })
+        Ok(Self {
+            agent,
+            settings,
+            allows_http,
+            has_had_an_answer: AtomicBool::new(false),
+        })
     }
 
     /// Follows redirects. `Authorization` goes only to the scheme, host and port that were asked.
@@ -102,7 +121,11 @@ impl<'a> Transport<'a> {
         let first = self.permitted(url)?;
         let mut uri = first.clone();
         for _ in 0..MOST_REDIRECTS {
-            let request = if wanted == Wanted::Headers { self.agent.head(&uri) } else { self.agent.get(&uri) };
+            let request = if wanted == Wanted::Headers {
+                self.agent.head(&uri)
+            } else {
+                self.agent.get(&uri)
+            };
             let mut request = request
                 .config()
                 .proxy(proxy::for_request(&uri, self.settings)?)
@@ -111,36 +134,61 @@ impl<'a> Transport<'a> {
             for (name, value) in headers {
                 request = request.header(*name, *value);
             }
-            let is_from_origin = uri.scheme() == first.scheme() && uri.authority() == first.authority();
+            let is_from_origin =
+                uri.scheme() == first.scheme() && uri.authority() == first.authority();
             if is_from_origin && let Some(value) = authorization {
                 request = request.header("Authorization", value);
             }
             let response = request.call().map_err(|cause| self.failure(&uri, cause))?;
             self.has_had_an_answer.store(true, Ordering::Relaxed);
-            let answer = Answer { response, is_from_origin };
+            let answer = Answer {
+                response,
+                is_from_origin,
+            };
             match (answer.status(), answer.header("Location")) {
-                (301..=303 | 307 | 308, Some(location)) => uri = self.permitted(&absolute(&uri, location))?,
+                (301..=303 | 307 | 308, Some(location)) => {
+                    uri = self.permitted(&absolute(&uri, location))?
+                }
                 _ => return Ok(answer),
             }
         }
-        Err(Error::new(format!("the registry redirected more than {MOST_REDIRECTS} times")).into())
+        Err(Error::new(format!(
+            "the registry redirected more than {MOST_REDIRECTS} times"
+        ))
+        .into())
     }
 
     pub fn post_form(&self, url: &str, fields: &[(&str, &str)]) -> Result<Answer, Failure> {
         let uri = self.permitted(url)?;
         let proxy = proxy::for_request(&uri, self.settings)?;
-        let request = self.agent.post(&uri).config().proxy(proxy).timeout_recv_body(Some(DOCUMENT_TIME)).build();
-        let response = request.send_form(fields.iter().copied()).map_err(|cause| self.failure(&uri, cause))?;
-        Ok(Answer { response, is_from_origin: true })
+        let request = self
+            .agent
+            .post(&uri)
+            .config()
+            .proxy(proxy)
+            .timeout_recv_body(Some(DOCUMENT_TIME))
+            .build();
+        let response = request
+            .send_form(fields.iter().copied())
+            .map_err(|cause| self.failure(&uri, cause))?;
+        Ok(Answer {
+            response,
+            is_from_origin: true,
+        })
     }
 
     fn permitted(&self, url: &str) -> Result<Uri> {
-        let uri: Uri = url.parse().with_context(|| "the registry named an address that is not valid")?;
+        let uri: Uri = url
+            .parse()
+            .with_context(|| "the registry named an address that is not valid")?;
         match uri.scheme_str() {
             Some("https") => Ok(uri),
             Some("http") if self.allows_http => Ok(uri),
             _ => {
-                bail!("the registry pointed to {} without TLS, which needs --no-https", uri.host().unwrap_or_default())
+                bail!(
+                    "the registry pointed to {} without TLS, which needs --no-https",
+                    uri.host().unwrap_or_default()
+                )
             }
         }
     }
@@ -148,7 +196,8 @@ impl<'a> Transport<'a> {
     fn failure(&self, uri: &Uri, cause: ureq::Error) -> Failure {
         let host = uri.authority().map_or("", |authority| authority.as_str());
         let message = format!("cannot reach {host}: {cause}");
-        let is_unknown_name = matches!(cause, ureq::Error::HostNotFound) || message.contains("lookup address");
+        let is_unknown_name =
+            matches!(cause, ureq::Error::HostNotFound) || message.contains("lookup address");
         let is_refused = matches!(&cause, ureq::Error::Io(cause) if cause.kind() == ErrorKind::ConnectionRefused);
         let is_first_contact = !self.has_had_an_answer.load(Ordering::Relaxed);
         let advice = if message.contains("certificate") {
@@ -167,14 +216,26 @@ impl<'a> Transport<'a> {
 }
 
 fn absolute(base: &Uri, location: &str) -> String {
-    let (scheme, host) = (base.scheme_str().unwrap_or("https"), base.authority().map_or("", |host| host.as_str()));
+    let (scheme, host) = (
+        base.scheme_str().unwrap_or("https"),
+        base.authority().map_or("", |host| host.as_str()),
+    );
     if location.starts_with("//") {
         format!("{scheme}:{location}")
     } else if location.starts_with('/') {
         format!("{scheme}://{host}{location}")
-    } else if location.split('/').next().is_some_and(|first| first.ends_with(':')) {
+    } else if location
+        .split('/')
+        .next()
+        .is_some_and(|first| first.ends_with(':'))
+    {
         location.to_owned()
     } else {
-        format!("{scheme}://{host}{}/{location}", base.path().rsplit_once('/').map_or("", |(folder, _)| folder))
+        format!(
+            "{scheme}://{host}{}/{location}",
+            base.path()
+                .rsplit_once('/')
+                .map_or("", |(folder, _)| folder)
+        )
     }
 }

@@ -30,7 +30,9 @@ pub fn render(reports: &[Report], format: Format, rules: &[RulePage]) -> String 
             .map(|report| terminal::render(report, verbose))
             .collect::<Vec<_>>()
             .join("\n"),
-        Format::Json => json_text(&serde_json::json!({"schema_version": SCHEMA_VERSION, "reports": reports})),
+        Format::Json => {
+            json_text(&serde_json::json!({"schema_version": SCHEMA_VERSION, "reports": reports}))
+        }
         Format::Sarif => json_text(&sarif::document(reports, rules)),
         Format::Html => html::render(reports, rules),
     }
@@ -38,6 +40,12 @@ pub fn render(reports: &[Report], format: Format, rules: &[RulePage]) -> String 
 
 /// JSON escapes only ASCII controls, and a terminal also obeys the ones above them.
 fn json_text(document: &serde_json::Value) -> String {
-    let escape = |c: char| if ('\u{7f}'..='\u{9f}').contains(&c) { format!("\\u{:04x}", c as u32) } else { c.into() };
+    let escape = |c: char| {
+        if ('\u{7f}'..='\u{9f}').contains(&c) {
+            format!("\\u{:04x}", c as u32)
+        } else {
+            c.into()
+        }
+    };
     format!("{document:#}\n").chars().map(escape).collect()
 }

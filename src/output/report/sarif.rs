@@ -17,7 +17,9 @@ pub fn document(reports: &[Report], rules: &[RulePage]) -> Value {
         })
     };
     let failure = |report: &Report| {
-        Some(json!({"level": "error", "message": {"text": report.error.as_ref()?}, "locations": [location(report)]}))
+        Some(
+            json!({"level": "error", "message": {"text": report.error.as_ref()?}, "locations": [location(report)]}),
+        )
     };
     let failures: Vec<Value> = reports.iter().filter_map(failure).collect();
     json!({
@@ -41,10 +43,18 @@ fn location(report: &Report) -> Value {
 }
 
 fn result(report: &Report, finding: &Finding) -> Value {
-    let lines = explanation(finding)
+    let lines = explanation(finding).into_iter().map(|(label, text)| {
+        if label.is_empty() {
+            text
+        } else {
+            format!("{label}: {text}")
+        }
+    });
+    let text = [finding.message.clone()]
         .into_iter()
-        .map(|(label, text)| if label.is_empty() { text } else { format!("{label}: {text}") });
-    let text = [finding.message.clone()].into_iter().chain(lines).collect::<Vec<_>>().join("\n");
+        .chain(lines)
+        .collect::<Vec<_>>()
+        .join("\n");
     let mut place = location(report);
     place["logicalLocations"] = json!([{"name": finding.subject}]);
     let mut result = json!({

@@ -37,7 +37,15 @@ impl Page {
     }
 
     fn brief(&mut self, style: Style, lead: &str, rest: &str) {
-        self.line(style, lead, &if self.verbose { rest.to_owned() } else { shorten(rest, LINE_CHARACTERS) });
+        self.line(
+            style,
+            lead,
+            &if self.verbose {
+                rest.to_owned()
+            } else {
+                shorten(rest, LINE_CHARACTERS)
+            },
+        );
     }
 
     fn gap(&mut self) {
@@ -48,23 +56,43 @@ impl Page {
 
     /// One rule's notes are folded: NVIDIA's wheels alone bring ten. A waived finding is always seen.
     fn findings(&mut self, findings: &[Finding]) {
-        let is_plain_note = |finding: &Finding| finding.severity == Severity::Note && finding.waiver.is_none();
-        for alike in findings.chunk_by(|a, b| a.rule == b.rule && is_plain_note(a) && is_plain_note(b)) {
+        let is_plain_note =
+            |finding: &Finding| finding.severity == Severity::Note && finding.waiver.is_none();
+        for alike in
+            findings.chunk_by(|a, b| a.rule == b.rule && is_plain_note(a) && is_plain_note(b))
+        {
             let is_folded = !self.verbose && alike.len() > LIKE_NOTES_SHOWN + 1;
-            let (shown, folded) = alike.split_at(if is_folded { LIKE_NOTES_SHOWN } else { alike.len() });
+            let (shown, folded) = alike.split_at(if is_folded {
+                LIKE_NOTES_SHOWN
+            } else {
+                alike.len()
+            });
             shown.iter().for_each(|finding| self.finding(finding));
             if is_folded {
-                self.line(DIM, &format!("  and {} more of this rule (see --verbose)", folded.len()), "");
+                self.line(
+                    DIM,
+                    &format!("  and {} more of this rule (see --verbose)", folded.len()),
+                    "",
+                );
             }
         }
     }
 
     fn finding(&mut self, finding: &Finding) {
-        let (lead, is_full) =
-            (format!("{}[{}]", finding.severity, finding.rule), self.verbose || finding.severity != Severity::Note);
-        let waived =
-            finding.waiver.as_ref().filter(|_| !is_full).map_or(String::new(), |reason| format!(" (waived: {reason})"));
-        self.brief(colour(finding.severity), &lead, &format!(": {}{waived}", finding.message));
+        let (lead, is_full) = (
+            format!("{}[{}]", finding.severity, finding.rule),
+            self.verbose || finding.severity != Severity::Note,
+        );
+        let waived = finding
+            .waiver
+            .as_ref()
+            .filter(|_| !is_full)
+            .map_or(String::new(), |reason| format!(" (waived: {reason})"));
+        self.brief(
+            colour(finding.severity),
+            &lead,
+            &format!(": {}{waived}", finding.message),
+        );
         if !is_full {
             return;
         }
@@ -72,13 +100,26 @@ impl Page {
         if !self.verbose && finding.details.len() > DETAILS_SHOWN + 1 {
             lines.splice(
                 DETAILS_SHOWN..finding.details.len(),
-                [("", format!("and {} more (see --verbose)", finding.details.len() - DETAILS_SHOWN))],
+                [(
+                    "",
+                    format!(
+                        "and {} more (see --verbose)",
+                        finding.details.len() - DETAILS_SHOWN
+                    ),
+                )],
             );
         }
         for (label, text) in lines {
             self.brief(
                 DIM,
-                &format!("  {:9}", if label.is_empty() { String::new() } else { format!("{label}:") }),
+                &format!(
+                    "  {:9}",
+                    if label.is_empty() {
+                        String::new()
+                    } else {
+                        format!("{label}:")
+                    }
+                ),
                 &text,
             );
         }
@@ -92,10 +133,16 @@ impl Page {
             return;
         }
         self.brief(BOLD, "inventory:", &format!(" {}", overview.join(", ")));
-        let is_notable = |package: &&PackageInfo| package.name.starts_with("jax") || !package.gpu_targets.is_empty();
+        let is_notable = |package: &&PackageInfo| {
+            package.name.starts_with("jax") || !package.gpu_targets.is_empty()
+        };
         let shown: Vec<&PackageInfo> = match self.verbose || packages.len() <= PACKAGES_SHOWN {
             true => packages.iter().collect(),
-            false => packages.iter().filter(is_notable).take(PACKAGES_SHOWN).collect(),
+            false => packages
+                .iter()
+                .filter(is_notable)
+                .take(PACKAGES_SHOWN)
+                .collect(),
         };
         for package in shown {
             let most = if self.verbose { 99 } else { 4 };
@@ -109,7 +156,11 @@ impl Page {
                 .filter(|(_, items)| !items.is_empty())
                 .map(|(verb, items)| format!(" {verb} {}", list(items, most)))
                 .collect();
-            self.brief(Style::new(), &format!("  {} {}", package.name, package.version), &parts.join(";"));
+            self.brief(
+                Style::new(),
+                &format!("  {} {}", package.name, package.version),
+                &parts.join(";"),
+            );
         }
     }
 
@@ -121,7 +172,11 @@ impl Page {
                 if output.written { "fixed" } else { "would fix" },
                 change.rule.as_deref().unwrap_or("requested")
             );
-            self.brief(AnsiColor::Green.on_default().bold(), &lead, &format!(": {}", change.description));
+            self.brief(
+                AnsiColor::Green.on_default().bold(),
+                &lead,
+                &format!(": {}", change.description),
+            );
         }
         self.gap();
     }
@@ -130,20 +185,51 @@ impl Page {
         if let Some(output) = &report.output {
             self.line(
                 BOLD,
-                if output.written { "wrote:" } else { "would write:" },
-                &format!(" {} ({})", output.path, count(report.changes.len(), "change")),
+                if output.written {
+                    "wrote:"
+                } else {
+                    "would write:"
+                },
+                &format!(
+                    " {} ({})",
+                    output.path,
+                    count(report.changes.len(), "change")
+                ),
             );
-            output.notes.iter().for_each(|note| self.line(DIM, "  note: ", note));
+            output
+                .notes
+                .iter()
+                .for_each(|note| self.line(DIM, "  note: ", note));
         }
-        let serious = || report.findings.iter().filter(|finding| finding.severity != Severity::Note);
-        let repairs = match serious().filter(|finding| finding.fix.as_ref().is_some_and(|fix| fix.safe)).count() {
+        let serious = || {
+            report
+                .findings
+                .iter()
+                .filter(|finding| finding.severity != Severity::Note)
+        };
+        let repairs = match serious()
+            .filter(|finding| finding.fix.as_ref().is_some_and(|fix| fix.safe))
+            .count()
+        {
             _ if report.output.is_some() => String::new(),
             0 => String::new(),
-            all if all == serious().count() => "; `sifready fix` repairs every error and warning".into(),
-            some => format!("; `sifready fix` repairs {some} of the {} errors and warnings", serious().count()),
+            all if all == serious().count() => {
+                "; `sifready fix` repairs every error and warning".into()
+            }
+            some => format!(
+                "; `sifready fix` repairs {some} of the {} errors and warnings",
+                serious().count()
+            ),
         };
         let place = report.site.as_ref().map_or(String::new(), |site| {
-            format!(" {} {site}", if report.verdict == Verdict::Ready { "for" } else { "on" })
+            format!(
+                " {} {site}",
+                if report.verdict == Verdict::Ready {
+                    "for"
+                } else {
+                    "on"
+                }
+            )
         });
         self.line(
             verdict_style(report),
@@ -152,8 +238,12 @@ impl Page {
         );
         let Some(run) = &report.run else { return };
         self.line(BOLD, "next:", "");
-        run.commands.iter().for_each(|command| self.line(Style::new(), "  ", command));
-        run.notes.iter().for_each(|note| self.line(DIM, &format!("  # {note}"), ""));
+        run.commands
+            .iter()
+            .for_each(|command| self.line(Style::new(), "  ", command));
+        run.notes
+            .iter()
+            .for_each(|note| self.line(DIM, &format!("  # {note}"), ""));
     }
 }
 
@@ -166,7 +256,10 @@ fn verdict_style(report: &Report) -> Style {
 }
 
 pub fn render(report: &Report, verbose: bool) -> String {
-    let mut page = Page { text: String::new(), verbose };
+    let mut page = Page {
+        text: String::new(),
+        verbose,
+    };
     page.line(BOLD, &report.input, &format!(" ({})", report.identity()));
     page.gap();
     page.changes(report);
@@ -179,12 +272,22 @@ pub fn render(report: &Report, verbose: bool) -> String {
 
 /// One line for an input, for the end of an audit or a batch.
 pub fn summary(report: &Report, remark: &str) -> String {
-    let mut page = Page { text: String::new(), verbose: false };
-    let outcome = report
-        .error
+    let mut page = Page {
+        text: String::new(),
+        verbose: false,
+    };
+    let outcome = report.error.as_ref().map_or_else(
+        || report.tally(),
+        |error| {
+            error
+                .trim_start_matches(&format!("{}: ", report.input))
+                .to_owned()
+        },
+    );
+    let output = report
+        .output
         .as_ref()
-        .map_or_else(|| report.tally(), |error| error.trim_start_matches(&format!("{}: ", report.input)).to_owned());
-    let output = report.output.as_ref().map_or(String::new(), |output| format!(" -> {}", output.path));
+        .map_or(String::new(), |output| format!(" -> {}", output.path));
     page.line(
         verdict_style(report),
         &format!("{:12}", report.verdict.words()),

@@ -41,11 +41,16 @@ fn key(path: &Path) -> u64 {
 
 impl Sink for SifContents {
     fn begin(&mut self, place: EntryPosition, entry: &Entry, dialect: Dialect) -> bool {
-        let EntryKind::File { size: size @ 1.. } = entry.kind else { return false };
+        let EntryKind::File { size: size @ 1.. } = entry.kind else {
+            return false;
+        };
         let path = &entry.path;
         let is_hidden = || {
             self.hidden.contains_key(&key(path))
-                || path.ancestors().skip(1).any(|above| self.hidden.get(&key(above)) == Some(&true))
+                || path
+                    .ancestors()
+                    .skip(1)
+                    .any(|above| self.hidden.get(&key(above)) == Some(&true))
         };
         // The launcher's files are in memory anyway, and most are about to be replaced.
         let is_wanted = matches!(Role::of(path, &entry.kind, dialect), Role::Content)
@@ -59,12 +64,17 @@ impl Sink for SifContents {
     }
 
     fn block(&mut self, bytes: &[u8]) -> Result<()> {
-        self.stored.extend(self.current.zip(self.packer.add_block(bytes)?));
+        self.stored
+            .extend(self.current.zip(self.packer.add_block(bytes)?));
         Ok(())
     }
 
     fn end_layer(&mut self, layer: u32, records: &[ScannedEntry]) {
-        for Entry { path, kind, .. } in records.iter().map(|record| &record.entry).filter(|_| layer > 0) {
+        for Entry { path, kind, .. } in records
+            .iter()
+            .map(|record| &record.entry)
+            .filter(|_| layer > 0)
+        {
             let (hides, below) = match Role::of(path, kind, Dialect::Oci) {
                 Role::Content => (key(path), *kind != EntryKind::Directory),
                 Role::Whiteout(name) => (key(&path.with_file_name(name)), true),
@@ -92,10 +102,26 @@ impl SifContents {
     }
 
     /// Stores what the guess missed, and returns where each file of the final tree has its bytes.
-    pub fn complete(self, image: &Image, resources: &Resources) -> Result<(Destination, Data, StoredById)> {
-        let Self { target, packer, stored: guessed, .. } = self;
+    pub fn complete(
+        self,
+        image: &Image,
+        resources: &Resources,
+    ) -> Result<(Destination, Data, StoredById)> {
+        let Self {
+            target,
+            packer,
+            stored: guessed,
+            ..
+        } = self;
         let mut live = Vec::new();
-        image.rootfs.walk_all(|_, id| live.extend(image.rootfs[id].file_size().filter(|&size| size > 0).map(|_| id)));
+        image.rootfs.walk_all(|_, id| {
+            live.extend(
+                image.rootfs[id]
+                    .file_size()
+                    .filter(|&size| size > 0)
+                    .map(|_| id),
+            )
+        });
         live.sort_unstable();
         live.dedup();
         let (data, stored) = fill(packer, guessed, &live, image, resources)?;
@@ -104,7 +130,13 @@ impl SifContents {
         }
         drop((data, stored));
         target.discard()?;
-        let (data, stored) = fill(Packer::start(&target, resources.jobs)?, Vec::new(), &live, image, resources)?;
+        let (data, stored) = fill(
+            Packer::start(&target, resources.jobs)?,
+            Vec::new(),
+            &live,
+            image,
+            resources,
+        )?;
         Ok((target, data, stored))
     }
 }
@@ -117,9 +149,17 @@ fn fill(
     resources: &Resources,
 ) -> Result<(Data, StoredById)> {
     guessed.sort_by_key(|(place, _)| *place);
-    let guess = |place| guessed.binary_search_by_key(&place, |(place, _)| *place).ok().map(|index| guessed[index].1);
-    let (mut stored, mut missed, mut block) =
-        (vec![None; image.rootfs.all_inodes().len()], HashMap::new(), vec![0; BLOCK_BYTES]);
+    let guess = |place| {
+        guessed
+            .binary_search_by_key(&place, |(place, _)| *place)
+            .ok()
+            .map(|index| guessed[index].1)
+    };
+    let (mut stored, mut missed, mut block) = (
+        vec![None; image.rootfs.all_inodes().len()],
+        HashMap::new(),
+        vec![0; BLOCK_BYTES],
+    );
     let mut store = |packer: &mut Packer, size: u64, body: &mut dyn Read| {
         packer.begin_file(size);
         while let length @ 1.. = read_fully(&mut body.take(size), &mut block)? {
@@ -131,13 +171,15 @@ fn fill(
     };
     for &id in live {
         let inode = &image.rootfs[id];
-        let Kind::File { size, content, .. } = &inode.kind else { continue };
+        let Kind::File { size, content, .. } = &inode.kind else {
+            continue;
+        };
         stored[id as usize] = match content {
-            Content::Layer(position) | Content::Memory { position: Some(position), .. }
-                if guess(*position).is_some() =>
-            {
-                guess(*position)
-            }
+            Content::Layer(position)
+            | Content::Memory {
+                position: Some(position),
+                ..
+            } if guess(*position).is_some() => guess(*position),
             Content::Layer(position) => {
                 missed.insert(*position, id);
                 None
@@ -147,9 +189,14 @@ fn fill(
         };
     }
     drop(guessed);
-    let read = reread(&image.source.layers(), missed, resources, |id, size, body| {
-        store(&mut packer, size, body).map(|done| stored[id as usize] = Some(done))
-    });
+    let read = reread(
+        &image.source.layers(),
+        missed,
+        resources,
+        |id, size, body| {
+            store(&mut packer, size, body).map(|done| stored[id as usize] = Some(done))
+        },
+    );
     read.map_err(|error| packer.failure().unwrap_or(error))?;
     Ok((packer.finish()?, stored))
 }

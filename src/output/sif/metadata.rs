@@ -14,13 +14,24 @@ use crate::image::rootfs::tree::Rootfs;
 pub fn objects(image: &Image) -> Vec<SifObject> {
     let source = &image.source;
     let mut attributes = attributes(&image.rootfs, Path::new(FOLDER));
-    let apps = image.rootfs.names_in(APPS).map(|app| (app.to_string(), attributes_of_app(&image.rootfs, &app)));
-    attributes
-        .extend(Some(Map::from_iter(apps)).filter(|apps| !apps.is_empty()).map(|apps| ("apps".into(), apps.into())));
+    let apps = image
+        .rootfs
+        .names_in(APPS)
+        .map(|app| (app.to_string(), attributes_of_app(&image.rootfs, &app)));
+    attributes.extend(
+        Some(Map::from_iter(apps))
+            .filter(|apps| !apps.is_empty())
+            .map(|apps| ("apps".into(), apps.into())),
+    );
     let mut config = image.config.clone();
     config.set_list(
         "Env",
-        &image.env.variables().iter().map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>(),
+        &image
+            .env
+            .variables()
+            .iter()
+            .map(|(name, value)| format!("{name}={value}"))
+            .collect::<Vec<_>>(),
     );
     let object = |kind, name: &str, text: String| SifObject {
         kind,
@@ -28,9 +39,19 @@ pub fn objects(image: &Image) -> Vec<SifObject> {
         extra: Vec::new(),
         data: Blob::of_bytes(text.into_bytes()),
     };
-    let own_recipe = source.sif_objects().iter().find(|object| object.kind == sif::DEFINITION).cloned();
+    let own_recipe = source
+        .sif_objects()
+        .iter()
+        .find(|object| object.kind == sif::DEFINITION)
+        .cloned();
     let regenerated = [
-        own_recipe.unwrap_or_else(|| object(sif::DEFINITION, "", image.rootfs.text(RECIPE).unwrap_or_default().into())),
+        own_recipe.unwrap_or_else(|| {
+            object(
+                sif::DEFINITION,
+                "",
+                image.rootfs.text(RECIPE).unwrap_or_default().into(),
+            )
+        }),
         object(
             sif::JSON,
             sif::INSPECT_METADATA,
@@ -39,14 +60,19 @@ pub fn objects(image: &Image) -> Vec<SifObject> {
         object(
             sif::JSON,
             sif::OCI_CONFIG,
-            Some(config.runtime_section()).filter(|section| section.is_object()).map_or("{}".into(), Value::to_string),
+            Some(config.runtime_section())
+                .filter(|section| section.is_object())
+                .map_or("{}".into(), Value::to_string),
         ),
     ];
     let is_carried = |object: &&SifObject| {
         !matches!(object.kind, sif::DEFINITION | sif::SIGNATURE)
             && ![sif::INSPECT_METADATA, sif::OCI_CONFIG].contains(&object.name.as_str())
     };
-    regenerated.into_iter().chain(source.sif_objects().iter().filter(is_carried).cloned()).collect()
+    regenerated
+        .into_iter()
+        .chain(source.sif_objects().iter().filter(is_carried).cloned())
+        .collect()
 }
 
 fn attributes_of_app(rootfs: &Rootfs, app: &str) -> Value {
@@ -62,15 +88,20 @@ fn attributes(rootfs: &Rootfs, folder: &Path) -> Map<String, Value> {
         ("helpfile", "runscript.help"),
         ("deffile", "Singularity"),
     ];
-    let mut attributes: Map<String, Value> =
-        files.into_iter().filter_map(|(key, file)| Some((key.into(), text(&folder.join(file))?))).collect();
+    let mut attributes: Map<String, Value> = files
+        .into_iter()
+        .filter_map(|(key, file)| Some((key.into(), text(&folder.join(file))?)))
+        .collect();
     let scripts = rootfs
         .names_in(folder.join("env"))
         .filter(|name| !STOCK_SCRIPTS.contains(&&**name))
         .map(|name| folder.join("env").join(&*name));
     attributes.insert(
         "environment".into(),
-        Map::from_iter(scripts.filter_map(|path| Some((path.to_string_lossy().into(), text(&path)?)))).into(),
+        Map::from_iter(
+            scripts.filter_map(|path| Some((path.to_string_lossy().into(), text(&path)?))),
+        )
+        .into(),
     );
     attributes.extend(
         rootfs

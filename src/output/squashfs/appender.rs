@@ -21,7 +21,10 @@ pub enum Item {
 
 /// Takes items on a thread of its own if it can have one, and else on the caller's.
 pub enum Appender {
-    Threaded { items: Sender<Item>, thread: JoinHandle<Result<Data>> },
+    Threaded {
+        items: Sender<Item>,
+        thread: JoinHandle<Result<Data>>,
+    },
     Inline(Box<DataArea>),
 }
 
@@ -80,9 +83,15 @@ impl DataArea {
     fn new(target: &Destination) -> Self {
         Self {
             target: target.clone(),
-            data: Data { end: SUPERBLOCK_BYTES, ..Data::default() },
+            data: Data {
+                end: SUPERBLOCK_BYTES,
+                ..Data::default()
+            },
             runs_by_content: HashMap::new(),
-            run: Run { start: SUPERBLOCK_BYTES, sizes: Vec::new() },
+            run: Run {
+                start: SUPERBLOCK_BYTES,
+                sizes: Vec::new(),
+            },
             run_hasher: Sha256::new(),
             area_hasher: Sha256::new(),
         }
@@ -121,7 +130,8 @@ impl DataArea {
         for size in &run.sizes {
             self.run_hasher.update(size.to_le_bytes());
         }
-        self.run_hasher.update((run.sizes.len() as u32).to_le_bytes());
+        self.run_hasher
+            .update((run.sizes.len() as u32).to_le_bytes());
         let content: Fingerprint = self.run_hasher.finalize_reset().into();
         self.area_hasher.update(content);
 
@@ -137,6 +147,9 @@ impl DataArea {
     }
 
     fn finish(self) -> Data {
-        Data { fingerprint: self.area_hasher.finalize().into(), ..self.data }
+        Data {
+            fingerprint: self.area_hasher.finalize().into(),
+            ..self.data
+        }
     }
 }

@@ -11,7 +11,10 @@ const ZSTD_LEVEL: i32 = 3;
 const PROBE_LEVEL: i32 = 1;
 
 pub enum Compressor {
-    Gzip { deflate: libdeflater::Compressor, probe: zstd::bulk::Compressor<'static> },
+    Gzip {
+        deflate: libdeflater::Compressor,
+        probe: zstd::bulk::Compressor<'static>,
+    },
     Zstd(zstd::bulk::Compressor<'static>),
 }
 
@@ -19,7 +22,9 @@ impl Compressor {
     pub fn new(compression: SifCompression) -> Result<Self> {
         Ok(match compression {
             SifCompression::Gzip => Self::Gzip {
-                deflate: libdeflater::Compressor::new(CompressionLvl::new(DEFLATE_LEVEL).unwrap_or_default()),
+                deflate: libdeflater::Compressor::new(
+                    CompressionLvl::new(DEFLATE_LEVEL).unwrap_or_default(),
+                ),
                 probe: zstd::bulk::Compressor::new(PROBE_LEVEL)?,
             },
             SifCompression::Zstd => Self::Zstd(zstd::bulk::Compressor::new(ZSTD_LEVEL)?),
@@ -47,7 +52,10 @@ impl Compressor {
 /// Whether about a thousand bytes from all over the block take nearly every value. Noise takes 251 on average.
 fn may_be_noise(block: &[u8]) -> bool {
     let mut seen = [false; 256];
-    block.iter().step_by((block.len() / 1024) | 1).for_each(|&byte| seen[usize::from(byte)] = true);
+    block
+        .iter()
+        .step_by((block.len() / 1024) | 1)
+        .for_each(|&byte| seen[usize::from(byte)] = true);
     seen.iter().filter(|&&is_seen| is_seen).count() >= 240
 }
 
@@ -58,8 +66,12 @@ mod tests {
 
     #[test]
     fn only_real_noise_is_stored_as_it_is() {
-        let packed_size =
-            |block: &[u8]| Compressor::new(SifCompression::Gzip).unwrap().compress(block).map(|packed| packed.len());
+        let packed_size = |block: &[u8]| {
+            Compressor::new(SifCompression::Gzip)
+                .unwrap()
+                .compress(block)
+                .map(|packed| packed.len())
+        };
         assert!(may_be_noise(&noise(1, 1 << 17)) && !may_be_noise(&b"import jax\n".repeat(10_000)));
         assert_eq!(packed_size(&noise(1, 1 << 17)), None);
         let repeated = noise(1, 1 << 14).repeat(8);

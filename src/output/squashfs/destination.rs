@@ -21,7 +21,9 @@ pub struct Destination {
 
 impl Destination {
     pub fn write(&self, position: u64, bytes: &[u8]) -> Result<()> {
-        self.file.write_all_at(bytes, self.offset + position).with_context(|| &self.name)
+        self.file
+            .write_all_at(bytes, self.offset + position)
+            .with_context(|| &self.name)
     }
 
     pub fn discard(&self) -> Result<()> {

@@ -40,9 +40,16 @@ impl Table {
 
     fn close_block(&mut self) {
         let packed = self.compressor.compress(&self.pending);
-        let (bytes, flag) = packed.as_ref().map_or((&self.pending, METADATA_IS_PLAIN), |packed| (packed, 0));
+        let (bytes, flag) = packed
+            .as_ref()
+            .map_or((&self.pending, METADATA_IS_PLAIN), |packed| (packed, 0));
         self.starts.push(self.blocks.len() as u64);
-        self.blocks.extend((bytes.len() as u16 | flag).to_le_bytes().iter().chain(bytes));
+        self.blocks.extend(
+            (bytes.len() as u16 | flag)
+                .to_le_bytes()
+                .iter()
+                .chain(bytes),
+        );
         self.pending.clear();
     }
 

@@ -56,30 +56,90 @@ pub fn write_tables(
         table.add(rows);
         let (blocks, starts) = table.finish();
         let first = append(&blocks)?;
-        append(&[header, &starts.iter().flat_map(|start| (first + start).to_le_bytes()).collect::<Vec<_>>()].concat())
+        append(
+            &[
+                header,
+                &starts
+                    .iter()
+                    .flat_map(|start| (first + start).to_le_bytes())
+                    .collect::<Vec<_>>(),
+            ]
+            .concat(),
+        )
     };
-    let fragments: Vec<u8> =
-        data.fragments.iter().flat_map(|&(start, size)| [start, size.into()]).flat_map(u64::to_le_bytes).collect();
+    let fragments: Vec<u8> = data
+        .fragments
+        .iter()
+        .flat_map(|&(start, size)| [start, size.into()])
+        .flat_map(u64::to_le_bytes)
+        .collect();
     let fragment_table = look_up(&mut append, &fragments, &[])?;
-    let id_table = look_up(&mut append, &tree.ids.iter().flat_map(|id| id.to_le_bytes()).collect::<Vec<_>>(), &[])?;
+    let id_table = look_up(
+        &mut append,
+        &tree
+            .ids
+            .iter()
+            .flat_map(|id| id.to_le_bytes())
+            .collect::<Vec<_>>(),
+        &[],
+    )?;
     let (mut flags, mut xattr_table) = (HAS_NO_DUPLICATES | HAS_NO_XATTRS, NO_TABLE);
     if !tree.xattr_rows.is_empty() {
-        let header =
-            [append(&tree.xattrs.finish().0)?, tree.xattr_rows.len() as u64 / 16].map(u64::to_le_bytes).concat();
-        (flags, xattr_table) = (HAS_NO_DUPLICATES, look_up(&mut append, &tree.xattr_rows, &header)?);
+        let header = [
+            append(&tree.xattrs.finish().0)?,
+            tree.xattr_rows.len() as u64 / 16,
+        ]
+        .map(u64::to_le_bytes)
+        .concat();
+        (flags, xattr_table) = (
+            HAS_NO_DUPLICATES,
+            look_up(&mut append, &tree.xattr_rows, &header)?,
+        );
     }
     let used = append(&[])?;
     let size = used.next_multiple_of(4096);
     append(&vec![0; (size - used) as usize])?;
-    let compressor = if target.compression == SifCompression::Zstd { 6 } else { 1 };
+    let compressor = if target.compression == SifCompression::Zstd {
+        6
+    } else {
+        1
+    };
     let superblock = [
         MAGIC.to_vec(),
-        [tree.inode_count, time, BLOCK_BYTES as u32, data.fragments.len() as u32].map(u32::to_le_bytes).concat(),
-        [compressor, BLOCK_BYTES.ilog2() as u16, flags, tree.ids.len() as u16, 4, 0].map(u16::to_le_bytes).concat(),
-        [tree.root, used, id_table, xattr_table, inode_table, directory_table, fragment_table, NO_TABLE]
-            .map(u64::to_le_bytes)
-            .concat(),
+        [
+            tree.inode_count,
+            time,
+            BLOCK_BYTES as u32,
+            data.fragments.len() as u32,
+        ]
+        .map(u32::to_le_bytes)
+        .concat(),
+        [
+            compressor,
+            BLOCK_BYTES.ilog2() as u16,
+            flags,
+            tree.ids.len() as u16,
+            4,
+            0,
+        ]
+        .map(u16::to_le_bytes)
+        .concat(),
+        [
+            tree.root,
+            used,
+            id_table,
+            xattr_table,
+            inode_table,
+            directory_table,
+            fragment_table,
+            NO_TABLE,
+        ]
+        .map(u64::to_le_bytes)
+        .concat(),
     ];
     target.write(0, &superblock.concat())?;
-    Ok(Written { size, fingerprint: hasher.finalize().into() })
+    Ok(Written {
+        size,
+        fingerprint: hasher.finalize().into(),
+    })
 }

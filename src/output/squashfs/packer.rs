@@ -53,7 +53,11 @@ impl Packer {
         if self.file_size < BLOCK_BYTES as u64 {
             return self.add_small_file(block).map(Some);
         }
-        let item = if is_all_zeros(block) { Item::Hole } else { Item::Block(self.pool.compress(block.to_vec())) };
+        let item = if is_all_zeros(block) {
+            Item::Hole
+        } else {
+            Item::Block(self.pool.compress(block.to_vec()))
+        };
         self.append(item)?;
         self.remaining = self.remaining.saturating_sub(block.len() as u64);
         if self.remaining > 0 {
@@ -72,7 +76,10 @@ impl Packer {
         if self.fragment.len() + bytes.len() > BLOCK_BYTES {
             self.close_fragment()?;
         }
-        let stored = Stored::Fragment { index: self.fragments, offset: self.fragment.len() as u32 };
+        let stored = Stored::Fragment {
+            index: self.fragments,
+            offset: self.fragment.len() as u32,
+        };
         self.fragment.extend(bytes);
         self.small_files.insert(fingerprint, stored);
         Ok(stored)
@@ -107,7 +114,10 @@ impl Packer {
         if !self.fragment.is_empty() {
             self.close_fragment()?;
         }
-        Ok(Data { small_contents: self.small_files.len(), ..self.finish_appending()? })
+        Ok(Data {
+            small_contents: self.small_files.len(),
+            ..self.finish_appending()?
+        })
     }
 }
 

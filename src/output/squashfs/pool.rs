@@ -25,7 +25,9 @@ pub struct Pending(Receiver<Packed>);
 
 impl Pending {
     pub fn wait(self) -> Result<Packed> {
-        self.0.recv().map_err(|_| Error::new("a block could not be compressed"))
+        self.0
+            .recv()
+            .map_err(|_| Error::new("a block could not be compressed"))
     }
 }
 
@@ -73,7 +75,13 @@ impl Pool {
 
 fn pack(compressor: &mut Compressor, plain: Vec<u8>) -> Packed {
     match compressor.compress(&plain) {
-        Some(bytes) => Packed { size: bytes.len() as u32, bytes },
-        None => Packed { size: plain.len() as u32 | DATA_IS_PLAIN, bytes: plain },
+        Some(bytes) => Packed {
+            size: bytes.len() as u32,
+            bytes,
+        },
+        None => Packed {
+            size: plain.len() as u32 | DATA_IS_PLAIN,
+            bytes: plain,
+        },
     }
 }

@@ -42,7 +42,11 @@ impl Data {
     /// Whether every byte that was written belongs to one of these files.
     pub fn holds_only<'a>(&self, files: impl Iterator<Item = &'a Stored>) -> bool {
         let content = |stored: &Stored| {
-            if let Stored::Blocks(file) = *stored { Stored::Blocks(self.run_of_file[file as usize]) } else { *stored }
+            if let Stored::Blocks(file) = *stored {
+                Stored::Blocks(self.run_of_file[file as usize])
+            } else {
+                *stored
+            }
         };
         let mut contents: Vec<Stored> = files.map(content).collect();
         contents.sort_unstable();

@@ -16,19 +16,30 @@ pub struct Item {
 }
 
 /// `made_from` gives the input that an output already belongs to, so that a longer list renames nothing.
-pub fn parse(text: &str, format: OutputFormat, made_from: impl Fn(&str) -> Option<String>) -> Result<Vec<Item>> {
+pub fn parse(
+    text: &str,
+    format: OutputFormat,
+    made_from: impl Fn(&str) -> Option<String>,
+) -> Result<Vec<Item>> {
     let mut lines: Vec<(usize, String, Option<String>)> = Vec::new();
     for (number, line) in (1..).zip(text.lines()) {
-        let Some((input, name)) = fields(line, format).with_context(|| format!("line {number}"))? else { continue };
-        if !lines.iter().any(|(_, known, known_name)| (known, known_name) == (&input, &name)) {
+        let Some((input, name)) = fields(line, format).with_context(|| format!("line {number}"))?
+        else {
+            continue;
+        };
+        if !lines
+            .iter()
+            .any(|(_, known, known_name)| (known, known_name) == (&input, &name))
+        {
             lines.push((number, input, name));
         }
     }
     // Compared in lower case, as a Mac's file system does.
     let mut taken: HashMap<String, usize> = HashMap::new();
     for (number, _, name) in &lines {
-        if let Some((name, first)) =
-            name.as_ref().and_then(|name| Some((name, taken.insert(name.to_lowercase(), *number)?)))
+        if let Some((name, first)) = name
+            .as_ref()
+            .and_then(|name| Some((name, taken.insert(name.to_lowercase(), *number)?)))
         {
             bail!("lines {first} and {number} both name the output {name}");
         }
@@ -42,11 +53,22 @@ pub fn parse(text: &str, format: OutputFormat, made_from: impl Fn(&str) -> Optio
     let item = |(number, input, name): (usize, String, Option<String>)| {
         let (stem, ending) = (base_name(&input), format.ending());
         let output = name.unwrap_or_else(|| match format!("{stem}.{ending}") {
-            plain if taken.get(&plain.to_lowercase()).is_none_or(|&first| first == number) => plain,
-            _ => format!("{stem}-{}.{ending}", &Digest::of(input.as_bytes()).hex[..12]),
+            plain
+                if taken
+                    .get(&plain.to_lowercase())
+                    .is_none_or(|&first| first == number) =>
+            {
+                plain
+            }
+            _ => format!(
+                "{stem}-{}.{ending}",
+                &Digest::of(input.as_bytes()).hex[..12]
+            ),
         });
         match *taken.entry(output.to_lowercase()).or_insert(number) {
-            first if first != number => bail!("lines {first} and {number} both name the output {output}"),
+            first if first != number => {
+                bail!("lines {first} and {number} both name the output {output}")
+            }
             _ => Ok(Item { input, output }),
         }
     };
@@ -60,13 +82,19 @@ pub fn parse(text: &str, format: OutputFormat, made_from: impl Fn(&str) -> Optio
 fn fields(line: &str, format: OutputFormat) -> Result<Option<(String, Option<String>)>> {
     let line = line.trim_matches(|c: char| c.is_whitespace() || c == '\u{200b}' || c == '\u{feff}');
     // A path with spaces needs no quotes when it stands alone.
-    let words = if !line.starts_with('#') && Path::new(line).exists() { vec![line.to_owned()] } else { words(line)? };
+    let words = if !line.starts_with('#') && Path::new(line).exists() {
+        vec![line.to_owned()]
+    } else {
+        words(line)?
+    };
     match &words[..] {
         [] => Ok(None),
         [input, ..] if input == "-" => bail!("standard input cannot be an input of a batch"),
         [input] => Ok(Some((input.clone(), None))),
         [input, name] => Ok(Some((input.clone(), Some(output_name(name, format)?)))),
-        _ => bail!("it has more than an input and an output name; put a path with spaces in quotes"),
+        _ => {
+            bail!("it has more than an input and an output name; put a path with spaces in quotes")
+        }
     }
 }
 
@@ -80,11 +108,19 @@ fn words(line: &str) -> Result<Vec<String>> {
         (word, rest) = match rest.chars().next() {
             None | Some('#') => return Ok(words),
             Some(open @ ('"' | '\'' | '“' | '‘')) => {
-                let close = [('“', '”'), ('‘', '’')].iter().find(|pair| pair.0 == open).map_or(open, |pair| pair.1);
-                rest[open.len_utf8()..].split_once(close).ok_or_else(|| Error::new("a quote is never closed"))?
+                let close = [('“', '”'), ('‘', '’')]
+                    .iter()
+                    .find(|pair| pair.0 == open)
+                    .map_or(open, |pair| pair.1);
+                rest[open.len_utf8()..]
+                    .split_once(close)
+                    .ok_or_else(|| Error::new("a quote is never closed"))?
             }
             // Between tabs, a space is part of the field.
-            Some(_) if line.contains('\t') && Path::new(rest.split('\t').next().unwrap_or(rest)).exists() => {
+            Some(_)
+                if line.contains('\t')
+                    && Path::new(rest.split('\t').next().unwrap_or(rest)).exists() =>
+            {
                 rest.split_once('\t').unwrap_or((rest, ""))
             }
             Some(_) => rest.split_once(is_separator).unwrap_or((rest, "")),
@@ -99,7 +135,11 @@ fn output_name(name: &str, format: OutputFormat) -> Result<String> {
     }
     match OutputFormat::of_path(Path::new(name)) {
         Some(named) if named.ending() != format.ending() => {
-            bail!("`{name}` ends in .{}, and the batch writes {}; see --to", named.ending(), format.name())
+            bail!(
+                "`{name}` ends in .{}, and the batch writes {}; see --to",
+                named.ending(),
+                format.name()
+            )
         }
         Some(_) => Ok(name.to_owned()),
         None if name.ends_with(&format!(".{}", format.ending())) => Ok(name.to_owned()),
@@ -113,17 +153,27 @@ mod tests {
 
     fn outputs(text: &str) -> String {
         let describe = |items: Vec<Item>| {
-            items.iter().map(|item| format!("{}>{}", item.input, item.output)).collect::<Vec<_>>().join(" ")
+            items
+                .iter()
+                .map(|item| format!("{}>{}", item.input, item.output))
+                .collect::<Vec<_>>()
+                .join(" ")
         };
-        parse(text, OutputFormat::Sif, |output| (output == "made.sif").then(|| "y/made.tar".into()))
-            .map_or_else(|error| error.to_string(), describe)
+        parse(text, OutputFormat::Sif, |output| {
+            (output == "made.sif").then(|| "y/made.tar".into())
+        })
+        .map_or_else(|error| error.to_string(), describe)
     }
 
     #[test]
     fn reads_lines_as_people_type_them() {
-        for text in
-            ["a.tar x", "# c\n\n  a.tar\tx.sif  # why\n", "\"a.tar\",\"x\"\n,\n", "a.tar;x\na.tar\u{a0}x", "“a.tar” x"]
-        {
+        for text in [
+            "a.tar x",
+            "# c\n\n  a.tar\tx.sif  # why\n",
+            "\"a.tar\",\"x\"\n,\n",
+            "a.tar;x\na.tar\u{a0}x",
+            "“a.tar” x",
+        ] {
             assert_eq!(outputs(text), "a.tar>x.sif", "{text:?}");
         }
         assert_eq!(
@@ -137,7 +187,10 @@ mod tests {
         assert!(outputs("x/a.tar\ny/A.tar").starts_with("x/a.tar>a.sif y/A.tar>A-"));
         assert!(outputs("x/made.tar\ny/made.tar").ends_with(" y/made.tar>made.sif"));
         assert!(outputs("a.tar\nb.tar a").starts_with("a.tar>a-"));
-        assert_eq!(outputs("a.tar x\nb.tar x.sif"), "lines 1 and 2 both name the output x.sif");
+        assert_eq!(
+            outputs("a.tar x\nb.tar x.sif"),
+            "lines 1 and 2 both name the output x.sif"
+        );
     }
 
     #[test]

@@ -63,11 +63,27 @@ fn options_digest(options: &FixOptions) -> Result<String> {
     let profile = common.site.as_deref().map(profile_text).transpose()?;
     // The order and spelling here are part of the state's format.
     let bearing = json!([
-        [&common.image, &common.platform, &profile, &common.glibc, &common.runtime],
-        [&common.gpus, &common.select, &common.ignore, &common.keep_env, &options.apply, &options.drop_env],
+        [
+            &common.image,
+            &common.platform,
+            &profile,
+            &common.glibc,
+            &common.runtime
+        ],
+        [
+            &common.gpus,
+            &common.select,
+            &common.ignore,
+            &common.keep_env,
+            &options.apply,
+            &options.drop_env
+        ],
         [&options.set_env, &options.rename_env],
         [options.format.map_or("", OutputFormat::name)],
-        [options.unsafe_fixes, options.compression == SifCompression::Zstd],
+        [
+            options.unsafe_fixes,
+            options.compression == SifCompression::Zstd
+        ],
     ]);
     Ok(Digest::of(bearing.to_string().as_bytes()).to_string())
 }
@@ -81,7 +97,10 @@ impl<'a> Batch<'a> {
             force: options.force,
             options_digest: options_digest(options)?,
         };
-        batch.state.prepare().with_context(|| format!("cannot write to {}", folder.display()))?;
+        batch
+            .state
+            .prepare()
+            .with_context(|| format!("cannot write to {}", folder.display()))?;
         Ok(batch)
     }
 
@@ -94,7 +113,11 @@ impl<'a> Batch<'a> {
         }
         // A folder that holds the outputs is that line's own mistake, and must not stop the others.
         let out_dir = self.folder.canonicalize()?;
-        inputs.retain(|path| !path.canonicalize().is_ok_and(|real| out_dir.starts_with(real)));
+        inputs.retain(|path| {
+            !path
+                .canonicalize()
+                .is_ok_and(|real| out_dir.starts_with(real))
+        });
 
         let protected = Protected::new(&inputs);
         for item in items {
@@ -118,22 +141,31 @@ impl<'a> Batch<'a> {
 
     /// A failure becomes a report, so that the batch goes on.
     pub fn run(&self, item: &Item) -> ItemOutcome {
-        self.try_run(item)
-            .unwrap_or_else(|error| ItemOutcome { report: of_failure(&item.input, &error), was_finished: false })
+        self.try_run(item).unwrap_or_else(|error| ItemOutcome {
+            report: of_failure(&item.input, &error),
+            was_finished: false,
+        })
     }
 
     fn try_run(&self, item: &Item) -> Result<ItemOutcome> {
         let input = Path::new(&item.input);
         let output = self.folder.join(&item.output);
-        let _lock = self.state.lock(&item.output, &self.fixer.job.resources.progress)?;
+        let _lock = self
+            .state
+            .lock(&item.output, &self.fixer.job.resources.progress)?;
         let earlier = self.state.record(&item.output)?;
-        let finished = earlier.as_ref().filter(|record| self.is_finished(record, item));
+        let finished = earlier
+            .as_ref()
+            .filter(|record| self.is_finished(record, item));
         let version = self.current_version(item, finished)?;
         if let Some(record) = finished
             && record.input_version == version
             && let Some(report) = record.report.clone()
         {
-            return Ok(ItemOutcome { report, was_finished: true });
+            return Ok(ItemOutcome {
+                report,
+                was_finished: true,
+            });
         }
 
         self.ensure_replaceable(&output, item, earlier.as_ref())?;
@@ -150,8 +182,12 @@ impl<'a> Batch<'a> {
             output: output_stamp,
             report: Some(report.clone()),
         };
-        self.state.write_record(&item.output, &record, &local_paths(input))?;
-        Ok(ItemOutcome { report, was_finished: false })
+        self.state
+            .write_record(&item.output, &record, &local_paths(input))?;
+        Ok(ItemOutcome {
+            report,
+            was_finished: false,
+        })
     }
 
     fn is_finished(&self, record: &Record, item: &Item) -> bool {
@@ -163,11 +199,17 @@ impl<'a> Batch<'a> {
 
     fn current_version(&self, item: &Item, finished: Option<&Record>) -> Result<String> {
         let job = &self.fixer.job;
-        match (input_version(&item.input, &job.registry, &job.resources), finished) {
+        match (
+            input_version(&item.input, &job.registry, &job.resources),
+            finished,
+        ) {
             (Ok(version), _) => Ok(version),
             // The last run may be on a node that cannot reach the registry.
             (Err(error), Some(record)) if item.input.starts_with("docker://") => {
-                self.warn(&format!("{}: {error}; keeping the finished output", item.input));
+                self.warn(&format!(
+                    "{}: {error}; keeping the finished output",
+                    item.input
+                ));
                 Ok(record.input_version.clone())
             }
             (Err(error), _) => Err(error).with_context(|| &item.input),
@@ -180,7 +222,9 @@ impl<'a> Batch<'a> {
             return Occupant::Nothing;
         };
         let recorded = earlier.and_then(|record| record.output.as_ref());
-        let is_ours = |stamp: String| recorded == Some(&stamp) || self.state.has_receipt(&file_name(path), &stamp);
+        let is_ours = |stamp: String| {
+            recorded == Some(&stamp) || self.state.has_receipt(&file_name(path), &stamp)
+        };
         if !metadata.is_symlink() && stamp(path).is_ok_and(is_ours) {
             Occupant::Ours
         } else if recorded.is_some() && earlier.is_some_and(|record| record.input == item.input) {
@@ -190,14 +234,22 @@ impl<'a> Batch<'a> {
         }
     }
 
-    fn ensure_replaceable(&self, path: &Path, item: &Item, earlier: Option<&Record>) -> Result<Occupant> {
+    fn ensure_replaceable(
+        &self,
+        path: &Path,
+        item: &Item,
+        earlier: Option<&Record>,
+    ) -> Result<Occupant> {
         let occupant = self.occupant(path, item, earlier);
         if self.force || occupant == Occupant::Nothing {
             return Ok(occupant);
         }
         let shown = path.display();
         if let Some(other) = earlier.filter(|record| record.input != item.input) {
-            bail!("{shown} was made from {}; give this input another name, or pass --force", other.input);
+            bail!(
+                "{shown} was made from {}; give this input another name, or pass --force",
+                other.input
+            );
         }
         if occupant == Occupant::Foreign {
             bail!("{shown} exists and no batch made it; pass --force to replace it");
@@ -210,7 +262,8 @@ impl<'a> Batch<'a> {
     fn publish(&self, file: &Partial, item: &Item, earlier: Option<&Record>) -> Result<String> {
         file.flush()?;
         let stamp = stamp(&file.path)?;
-        self.state.write_receipt(&file_name(&file.destination), &stamp)?;
+        self.state
+            .write_receipt(&file_name(&file.destination), &stamp)?;
         for _ in 0..3 {
             let occupant = self.ensure_replaceable(&file.destination, item, earlier)?;
             if occupant == Occupant::Changed && !self.force {
@@ -220,7 +273,10 @@ impl<'a> Batch<'a> {
                 return Ok(stamp);
             }
         }
-        bail!("{} keeps changing; run the batch again", file.destination.display())
+        bail!(
+            "{} keeps changing; run the batch again",
+            file.destination.display()
+        )
     }
 
     fn set_aside(&self, output: &Path) -> Result<()> {
@@ -229,12 +285,17 @@ impl<'a> Batch<'a> {
             if aside.symlink_metadata().is_ok() {
                 continue;
             }
-            let moved =
-                if output.is_dir() { std::fs::rename(output, &aside) } else { rename_unless_taken(output, &aside) };
+            let moved = if output.is_dir() {
+                std::fs::rename(output, &aside)
+            } else {
+                rename_unless_taken(output, &aside)
+            };
             match moved {
-                Ok(()) => {
-                    self.warn(&format!("{} changed after it was made; it is now {}", output.display(), aside.display()))
-                }
+                Ok(()) => self.warn(&format!(
+                    "{} changed after it was made; it is now {}",
+                    output.display(),
+                    aside.display()
+                )),
                 // Another task took the name, or moved the file.
                 Err(cause) if cause.kind() == ErrorKind::AlreadyExists => continue,
                 Err(cause) if cause.kind() == ErrorKind::NotFound => {}
@@ -246,10 +307,17 @@ impl<'a> Batch<'a> {
     }
 
     fn warn(&self, message: &str) {
-        self.fixer.job.resources.progress.tell(Event::Warning(message));
+        self.fixer
+            .job
+            .resources
+            .progress
+            .tell(Event::Warning(message));
     }
 }
 
 fn file_name(path: &Path) -> String {
-    path.file_name().unwrap_or_default().to_string_lossy().into_owned()
+    path.file_name()
+        .unwrap_or_default()
+        .to_string_lossy()
+        .into_owned()
 }

@@ -39,7 +39,9 @@ pub struct State {
 
 impl State {
     pub fn of(out_dir: &Path) -> Self {
-        Self { folder: out_dir.join(FOLDER) }
+        Self {
+            folder: out_dir.join(FOLDER),
+        }
     }
 
     pub fn prepare(&self) -> io::Result<()> {
@@ -53,13 +55,21 @@ impl State {
     /// Keeps other tasks from the same work for as long as the returned file is open, where locks work.
     pub fn lock(&self, output: &str, progress: &Progress) -> Result<File> {
         let path = self.folder.join(format!("{output}.lock"));
-        let lock = File::options().append(true).create(true).open(path).with_context(|| self.cannot_write())?;
+        let lock = File::options()
+            .append(true)
+            .create(true)
+            .open(path)
+            .with_context(|| self.cannot_write())?;
         let began = Instant::now();
         let mut has_told = false;
-        while matches!(lock.try_lock(), Err(TryLockError::WouldBlock)) && began.elapsed() < LONGEST_WAIT {
+        while matches!(lock.try_lock(), Err(TryLockError::WouldBlock))
+            && began.elapsed() < LONGEST_WAIT
+        {
             if !has_told && began.elapsed() > QUIET_WAIT {
                 let minutes = LONGEST_WAIT.as_secs() / 60;
-                let message = format!("waiting up to {minutes} minutes for another task that is making {output}");
+                let message = format!(
+                    "waiting up to {minutes} minutes for another task that is making {output}"
+                );
                 progress.tell(Event::Warning(&message));
                 has_told = true;
             }

@@ -22,14 +22,19 @@ or bzip2, and no runtime builds from a compressed OCI archive. Compress the laye
 fn check(context: &Context) -> Vec<Fault> {
     let source = &context.image.source;
     let fault = |quirk: &Quirk| {
-        let Quirk::Compressed(compression) = quirk else { return None };
+        let Quirk::Compressed(compression) = quirk else {
+            return None;
+        };
         let affects = match source.form() {
             Form::DockerArchive => Affects::STRICT_DOCKER_ARCHIVE,
             Form::OciArchive | Form::Sif => Affects::ALL,
             _ => return None,
         };
-        let fault =
-            Fault::new("archive", format!("the file is compressed with {}", compression.name())).affects(affects);
+        let fault = Fault::new(
+            "archive",
+            format!("the file is compressed with {}", compression.name()),
+        )
+        .affects(affects);
         Some(
             fault
                 .effect("`apptainer build` stops with \"invalid header\"")
@@ -48,8 +53,12 @@ mod tests {
     fn only_the_outer_compression_counts() {
         let case = || Case::new().packed(|image| gzip(&image.docker_archive()));
         case().hits(&RULE, Error, "gzip");
-        case().site("runtime = 'apptainer-1.3.6'").hits(&RULE, Note, "gzip");
-        Case::new().packed(|image| image.oci_archive(gzip)).spares(&RULE);
+        case()
+            .site("runtime = 'apptainer-1.3.6'")
+            .hits(&RULE, Note, "gzip");
+        Case::new()
+            .packed(|image| image.oci_archive(gzip))
+            .spares(&RULE);
         assert_snapshot(&RULE);
     }
 }

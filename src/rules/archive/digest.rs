@@ -25,11 +25,18 @@ fn check(context: &Context) -> Vec<Fault> {
     let mut faults = Vec::new();
     for quirk in &context.image.quirks {
         let fault = match quirk {
-            Quirk::EditedConfig => Fault::new("config", "the config does not have the digest that it is named by")
-                .advice("unless you edited it, the archive is damaged: save it again"),
-            Quirk::WrongDiffId { layer } => {
-                Fault::new("layers", format!("zstd layer {} has its digest, but not its diff id", layer + 1))
-            }
+            Quirk::EditedConfig => Fault::new(
+                "config",
+                "the config does not have the digest that it is named by",
+            )
+            .advice("unless you edited it, the archive is damaged: save it again"),
+            Quirk::WrongDiffId { layer } => Fault::new(
+                "layers",
+                format!(
+                    "zstd layer {} has its digest, but not its diff id",
+                    layer + 1
+                ),
+            ),
             _ => continue,
         };
         faults.push(fault.fix("write the right digests", [Edit::Repack]));
@@ -49,7 +56,8 @@ mod tests {
         case()
             .packed(|image| edited_by_hand(image.docker_archive(), "before", "after!"))
             .hits(&RULE, Warning, "named by");
-        let newer = case().packed(|image| edited_by_hand(image.docker_25_archive(1).bytes(), "before", "after!"));
+        let newer = case()
+            .packed(|image| edited_by_hand(image.docker_25_archive(1).bytes(), "before", "after!"));
         assert_eq!(newer.fixed(&RULE).env.get("A"), Some("after!"));
         case().spares(&RULE);
         assert_snapshot(&RULE);
@@ -57,9 +65,12 @@ mod tests {
 
     #[test]
     fn a_zstd_layer_without_its_padding() {
-        let case = Case::new().packed(|image| image.oci_archive(|tar| zstd(&tar[..tar.len() - 1024])));
+        let case =
+            Case::new().packed(|image| image.oci_archive(|tar| zstd(&tar[..tar.len() - 1024])));
         case.hits(&RULE, Warning, "layer 1");
-        Case::new().packed(|image| image.oci_archive(zstd)).spares(&RULE);
+        Case::new()
+            .packed(|image| image.oci_archive(zstd))
+            .spares(&RULE);
         assert_snapshot(&RULE);
     }
 }

@@ -23,11 +23,22 @@ alone when the target runtime is known to read them.",
 
 fn check(context: &Context) -> Vec<Fault> {
     let fault = |quirk: &Quirk| {
-        let Quirk::LayerCompression(compression) = quirk else { return None };
-        let affects = if *compression == Compression::Zstd { Affects::NO_ZSTD_LAYERS } else { Affects::ALL };
-        let fault = Fault::new("layers", format!("layers are compressed with {}", compression.name())).affects(affects);
+        let Quirk::LayerCompression(compression) = quirk else {
+            return None;
+        };
+        let affects = if *compression == Compression::Zstd {
+            Affects::NO_ZSTD_LAYERS
+        } else {
+            Affects::ALL
+        };
+        let fault = Fault::new(
+            "layers",
+            format!("layers are compressed with {}", compression.name()),
+        )
+        .affects(affects);
         let fault = fault.effect("`apptainer build` stops with \"blob is not correct mediatype\"");
-        (!affects.spares(context.site.runtime.as_ref())).then(|| fault.fix("recompress the layers", [Edit::Repack]))
+        (!affects.spares(context.site.runtime.as_ref()))
+            .then(|| fault.fix("recompress the layers", [Edit::Repack]))
     };
     context.image.quirks.iter().filter_map(fault).collect()
 }
@@ -42,7 +53,9 @@ mod tests {
         let case = || Case::new().packed(|image| image.oci_archive(zstd));
         case().hits(&RULE, Error, "zstd");
         case().site("runtime = 'apptainer-1.4.5'").spares(&RULE);
-        Case::new().packed(|image| image.oci_archive(gzip)).spares(&RULE);
+        Case::new()
+            .packed(|image| image.oci_archive(gzip))
+            .spares(&RULE);
         assert_snapshot(&RULE);
     }
 }

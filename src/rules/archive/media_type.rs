@@ -20,12 +20,26 @@ fail to unpack it. sifready goes by the bytes, and writes the right type.",
 
 fn check(context: &Context) -> Vec<Fault> {
     let describe = |quirk: &Quirk| {
-        let Quirk::WrongMediaType { layer, stated, found } = quirk else { return None };
-        Some(format!("layer {} is called {stated}, but its compression is {}", layer + 1, found.name()))
+        let Quirk::WrongMediaType {
+            layer,
+            stated,
+            found,
+        } = quirk
+        else {
+            return None;
+        };
+        Some(format!(
+            "layer {} is called {stated}, but its compression is {}",
+            layer + 1,
+            found.name()
+        ))
     };
     let wrong: Vec<String> = context.image.quirks.iter().filter_map(describe).collect();
-    let fault =
-        |first| Fault::new("layers", first).details(&wrong[1..]).fix("state the right media types", [Edit::Repack]);
+    let fault = |first| {
+        Fault::new("layers", first)
+            .details(&wrong[1..])
+            .fix("state the right media types", [Edit::Repack])
+    };
     wrong.first().map(fault).into_iter().collect()
 }
 
@@ -37,9 +51,15 @@ mod tests {
     #[test]
     fn compares_the_type_with_the_bytes() {
         Case::new()
-            .packed(|image| image.oci_files_as(gzip, Some("application/vnd.oci.image.layer.v1.tar")).bytes())
+            .packed(|image| {
+                image
+                    .oci_files_as(gzip, Some("application/vnd.oci.image.layer.v1.tar"))
+                    .bytes()
+            })
             .hits(&RULE, Warning, "layer 1");
-        Case::new().packed(|image| image.oci_archive(<[u8]>::to_vec)).spares(&RULE);
+        Case::new()
+            .packed(|image| image.oci_archive(<[u8]>::to_vec))
+            .spares(&RULE);
         assert_snapshot(&RULE);
     }
 }

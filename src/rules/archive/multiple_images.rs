@@ -27,16 +27,19 @@ fn check(context: &Context) -> Vec<Fault> {
     let mut faults = Vec::new();
     for quirk in &context.image.quirks {
         let (message, affects) = match quirk {
-            Quirk::SeveralImages(images) => {
-                (format!("its top level lists {images} images or attestations"), Affects::ALL)
-            }
-            Quirk::IndexEntries(entries) => {
-                (format!("its index.json has {entries} entries, not one"), Affects::PREFERS_INDEX)
-            }
+            Quirk::SeveralImages(images) => (
+                format!("its top level lists {images} images or attestations"),
+                Affects::ALL,
+            ),
+            Quirk::IndexEntries(entries) => (
+                format!("its index.json has {entries} entries, not one"),
+                Affects::PREFERS_INDEX,
+            ),
             // Every multi-platform build has one, so it is reported only for a runtime that is known to refuse it.
-            Quirk::NestedIndex if Affects::NO_NESTED_INDEX.hits(context.site.runtime.as_ref()) => {
-                ("its image is inside a nested index".to_owned(), Affects::NO_NESTED_INDEX)
-            }
+            Quirk::NestedIndex if Affects::NO_NESTED_INDEX.hits(context.site.runtime.as_ref()) => (
+                "its image is inside a nested index".to_owned(),
+                Affects::NO_NESTED_INDEX,
+            ),
             _ => continue,
         };
         let fault = Fault::new("archive", message)
@@ -55,14 +58,22 @@ mod tests {
 
     #[test]
     fn an_attestation_counts_only_at_the_top() {
-        Case::new().packed(|image| oci_index(&[image], true, false).bytes()).hits(&RULE, Error, "2 images");
-        Case::new().packed(|image| oci_index(&[image], true, true).bytes()).spares(&RULE);
+        Case::new()
+            .packed(|image| oci_index(&[image], true, false).bytes())
+            .hits(&RULE, Error, "2 images");
+        Case::new()
+            .packed(|image| oci_index(&[image], true, true).bytes())
+            .spares(&RULE);
         assert_snapshot(&RULE);
     }
 
     #[test]
     fn a_nested_index_counts_for_the_runtimes_that_refuse_it() {
-        let case = |runtime| Case::new().packed(|image| oci_index(&[image], true, true).bytes()).site(runtime);
+        let case = |runtime| {
+            Case::new()
+                .packed(|image| oci_index(&[image], true, true).bytes())
+                .site(runtime)
+        };
         case("runtime = 'singularity-ce-4.2.0'").hits(&RULE, Error, "nested");
         case("runtime = 'apptainer-1.4'").spares(&RULE);
         assert_snapshot(&RULE);
@@ -70,9 +81,15 @@ mod tests {
 
     #[test]
     fn a_second_tag_counts_in_the_index_of_a_docker_archive() {
-        Case::new().packed(|image| image.docker_25_archive(2).bytes()).hits(&RULE, Error, "2 entries");
-        Case::new().packed(|image| image.docker_25_archive(0).bytes()).hits(&RULE, Error, "0 entries");
-        Case::new().packed(|image| image.docker_25_archive(1).bytes()).spares(&RULE);
+        Case::new()
+            .packed(|image| image.docker_25_archive(2).bytes())
+            .hits(&RULE, Error, "2 entries");
+        Case::new()
+            .packed(|image| image.docker_25_archive(0).bytes())
+            .hits(&RULE, Error, "0 entries");
+        Case::new()
+            .packed(|image| image.docker_25_archive(1).bytes())
+            .spares(&RULE);
         assert_snapshot(&RULE);
     }
 }

@@ -23,8 +23,10 @@ fn check(context: &Context) -> Vec<Fault> {
     if image.source.form() != Form::Flat || !image.env.names().is_empty() {
         return Vec::new();
     }
-    let fault =
-        Fault::new("archive", "it is a flat root file system with no manifest, so it has no Env and no command");
+    let fault = Fault::new(
+        "archive",
+        "it is a flat root file system with no manifest, so it has no Env and no command",
+    );
     vec![
         fault
             .effect("only its files were checked")
@@ -39,7 +41,9 @@ mod tests {
 
     #[test]
     fn an_export_is_told_from_a_save() {
-        Case::new().packed(|image| image.layers[0].clone()).hits(&RULE, Warning, "no Env");
+        Case::new()
+            .packed(|image| image.layers[0].clone())
+            .hits(&RULE, Warning, "no Env");
         Case::new().spares(&RULE);
         assert_snapshot(&RULE);
     }

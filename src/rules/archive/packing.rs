@@ -24,14 +24,20 @@ fn check(context: &Context) -> Vec<Fault> {
     let source = &context.image.source;
     let fault = |quirk: &Quirk| {
         let (message, affects) = match quirk {
-            Quirk::DotEntry if source.form() == Form::DockerArchive => {
-                ("its members are under `./` or another folder", Affects::STRICT_DOCKER_ARCHIVE)
-            }
-            Quirk::DotEntry => ("it has a `./` entry, or its members are inside a folder", Affects::ALL),
+            Quirk::DotEntry if source.form() == Form::DockerArchive => (
+                "its members are under `./` or another folder",
+                Affects::STRICT_DOCKER_ARCHIVE,
+            ),
+            Quirk::DotEntry => (
+                "it has a `./` entry, or its members are inside a folder",
+                Affects::ALL,
+            ),
             Quirk::NoFolderEntries => ("it has no entries for its folders", Affects::ALL),
             _ => return None,
         };
-        let fault = Fault::new("archive", message).affects(affects).effect("`apptainer build` cannot extract it");
+        let fault = Fault::new("archive", message)
+            .affects(affects)
+            .effect("`apptainer build` cannot extract it");
         Some(fault.fix("pack it afresh", [Edit::Repack]))
     };
     context.image.quirks.iter().filter_map(fault).collect()
@@ -45,9 +51,16 @@ mod tests {
     #[test]
     fn finds_a_dot_entry() {
         Case::new()
-            .packed(|image| Tar::new().folder("./").then(image.oci_files_as(gzip, None)).bytes())
+            .packed(|image| {
+                Tar::new()
+                    .folder("./")
+                    .then(image.oci_files_as(gzip, None))
+                    .bytes()
+            })
             .hits(&RULE, Error, "./");
-        Case::new().packed(|image| image.oci_archive(gzip)).spares(&RULE);
+        Case::new()
+            .packed(|image| image.oci_archive(gzip))
+            .spares(&RULE);
         assert_snapshot(&RULE);
     }
 }

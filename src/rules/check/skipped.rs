@@ -25,13 +25,19 @@ fn check(context: &Context) -> Vec<Fault> {
     let (site, source, packages) = (context.site, &context.image.source, Package::all(context));
     let has_gpu_software = !vendors(context).is_empty();
     let has_binaries = |installed: bool| {
-        packages.iter().any(|package| !package.binaries.is_empty() && package.python().is_some() == installed)
+        packages
+            .iter()
+            .any(|package| !package.binaries.is_empty() && package.python().is_some() == installed)
     };
     let is_orphan = |python: &Python| python.interpreter.is_none();
     let skipped = [
-        (source.is_config_only(), "files and scripts (no layer was fetched)"),
         (
-            source.layers().iter().any(|layer| layer.diff_id.is_none()) && source.digest().is_some(),
+            source.is_config_only(),
+            "files and scripts (no layer was fetched)",
+        ),
+        (
+            source.layers().iter().any(|layer| layer.diff_id.is_none())
+                && source.digest().is_some(),
             "the layers' diff ids (the config lists none)",
         ),
         (
@@ -42,16 +48,34 @@ fn check(context: &Context) -> Vec<Fault> {
                 .is_some_and(|definition| definition.has("post") || definition.has("files")),
             "what %post and %files add",
         ),
-        (site.name.is_some() && site.architecture.is_none(), "the architecture (unknown for the site)"),
-        (site.glibc.is_none() && has_binaries(false), "wheel files against the host's glibc (unknown; see --glibc)"),
+        (
+            site.name.is_some() && site.architecture.is_none(),
+            "the architecture (unknown for the site)",
+        ),
+        (
+            site.glibc.is_none() && has_binaries(false),
+            "wheel files against the host's glibc (unknown; see --glibc)",
+        ),
         (
             site.glibc.is_none() && has_gpu_software && !context.image.is_wheels(),
             "host libraries against the image's glibc (the host's is unknown; see --glibc)",
         ),
-        (site.gpus.is_none() && has_gpu_software, "GPU code (the GPUs are unknown; see --gpu)"),
-        (site.driver.is_none() && has_gpu_software, "ROCm or CUDA against the driver (unknown)"),
-        (has_binaries(true) && image_libc(context).is_none(), "the loading of packages (the image has no libc)"),
-        (has_binaries(true) && Python::all(context).iter().all(is_orphan), "requirements (the image has no Python)"),
+        (
+            site.gpus.is_none() && has_gpu_software,
+            "GPU code (the GPUs are unknown; see --gpu)",
+        ),
+        (
+            site.driver.is_none() && has_gpu_software,
+            "ROCm or CUDA against the driver (unknown)",
+        ),
+        (
+            has_binaries(true) && image_libc(context).is_none(),
+            "the loading of packages (the image has no libc)",
+        ),
+        (
+            has_binaries(true) && Python::all(context).iter().all(is_orphan),
+            "requirements (the image has no Python)",
+        ),
     ];
     skipped
         .iter()
@@ -69,7 +93,9 @@ mod tests {
     fn only_checks_that_would_apply() {
         let wheel = || Case::wheel(needing("libc.so.6", "GLIBC_2.17"));
         wheel().hits(&RULE, Note, "--glibc");
-        wheel().site("glibc = '2.28'\narchitecture = 'amd64'").spares(&RULE);
+        wheel()
+            .site("glibc = '2.28'\narchitecture = 'amd64'")
+            .spares(&RULE);
         Case::new()
             .package(needing("libc.so.6", "GLIBC_2.17"))
             .hits_all(&RULE, &[(Note, "no libc"), (Note, "no Python")]);

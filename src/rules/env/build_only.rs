@@ -43,10 +43,16 @@ struct Group {
 }
 
 static GROUPS: LazyLock<Vec<(Globs, Group)>> = LazyLock::new(|| {
-    let list: List = toml::from_str(include_str!("../../data/build_only.toml")).expect("the built-in list is valid");
+    let list: List = toml::from_str(include_str!("../../data/build_only.toml"))
+        .expect("the built-in list is valid");
     list.group
         .into_iter()
-        .map(|group| (Globs::parse(&group.names).expect("the built-in patterns are valid"), group))
+        .map(|group| {
+            (
+                Globs::parse(&group.names).expect("the built-in patterns are valid"),
+                group,
+            )
+        })
         .collect()
 });
 
@@ -57,23 +63,41 @@ fn check(context: &Context) -> Vec<Fault> {
             .iter()
             .find(|(names, _)| names.matches(name))
             .map(|(_, group)| (group.overrides_host, group.reason.as_str()));
-        let by_policy =
-            context.site.policy.build_only_env.matches(name).then_some((false, "the site's policy lists it"));
-        if let Some((overrides_host, reason)) = listed.or(by_policy).filter(|_| !References::of(context).contains(name))
+        let by_policy = context
+            .site
+            .policy
+            .build_only_env
+            .matches(name)
+            .then_some((false, "the site's policy lists it"));
+        if let Some((overrides_host, reason)) = listed
+            .or(by_policy)
+            .filter(|_| !References::of(context).contains(name))
         {
-            by_weight.entry(overrides_host).or_default().push((name, reason));
+            by_weight
+                .entry(overrides_host)
+                .or_default()
+                .push((name, reason));
         }
     }
     let fault = |(overrides_host, found): (bool, Vec<(&str, &str)>)| {
         let names = || found.iter().map(|(name, _)| *name);
-        let fault = Fault::in_variable(found[0].0, format!("{} served only the build", list(names(), 4)))
-            .details(found.iter().map(|(name, reason)| format!("{name}: {reason}")))
-            .fix(
-                format!("drop {}", list(names(), usize::MAX - 1)),
-                names().map(|name| Edit::DropVariable(name.into())),
-            );
+        let fault = Fault::in_variable(
+            found[0].0,
+            format!("{} served only the build", list(names(), 4)),
+        )
+        .details(
+            found
+                .iter()
+                .map(|(name, reason)| format!("{name}: {reason}")),
+        )
+        .fix(
+            format!("drop {}", list(names(), usize::MAX - 1)),
+            names().map(|name| Edit::DropVariable(name.into())),
+        );
         if overrides_host {
-            fault.severity(Severity::Warning).effect("the builder's proxy replaces the cluster's")
+            fault
+                .severity(Severity::Warning)
+                .effect("the builder's proxy replaces the cluster's")
         } else {
             fault
         }
@@ -88,15 +112,24 @@ mod tests {
 
     #[test]
     fn drops_the_listed_and_keeps_their_neighbours() {
-        Case::new().env(&["XLA_BRANCH=main", "DEBIAN_FRONTEND=noninteractive"]).hits(
-            &RULE,
-            Note,
-            "XLA_BRANCH and DEBIAN_FRONTEND",
-        );
-        Case::new().env(&["https_proxy=http://builder:3128"]).hits(&RULE, Warning, "https_proxy");
-        Case::new().env(&["MINE=1"]).site("policy.build_only_env = ['MINE']").hits(&RULE, Note, "policy");
         Case::new()
-            .env(&["XLA_FLAGS=-x", "ROCM_PATH=/opt", "CC=gcc", "CUDA_VERSION=12.4", "CUDA_DRIVER_VERSION=550"])
+            .env(&["XLA_BRANCH=main", "DEBIAN_FRONTEND=noninteractive"])
+            .hits(&RULE, Note, "XLA_BRANCH and DEBIAN_FRONTEND");
+        Case::new()
+            .env(&["https_proxy=http://builder:3128"])
+            .hits(&RULE, Warning, "https_proxy");
+        Case::new()
+            .env(&["MINE=1"])
+            .site("policy.build_only_env = ['MINE']")
+            .hits(&RULE, Note, "policy");
+        Case::new()
+            .env(&[
+                "XLA_FLAGS=-x",
+                "ROCM_PATH=/opt",
+                "CC=gcc",
+                "CUDA_VERSION=12.4",
+                "CUDA_DRIVER_VERSION=550",
+            ])
             .spares(&RULE);
         assert_snapshot(&RULE);
     }
@@ -104,10 +137,21 @@ mod tests {
     #[test]
     fn keeps_what_start_up_reads() {
         let files = Tar::new()
-            .program("entry.sh", "#!/bin/sh\n. /etc/setup.sh\nexec python3 /app/main.py\n")
-            .file("etc/setup.sh", "cd $XLA_CLONE_DIR # not XLA_REPO\n# XLA_REPO\n")
+            .program(
+                "entry.sh",
+                "#!/bin/sh\n. /etc/setup.sh\nexec python3 /app/main.py\n",
+            )
+            .file(
+                "etc/setup.sh",
+                "cd $XLA_CLONE_DIR # not XLA_REPO\n# XLA_REPO\n",
+            )
             .file("app/main.py", "os.environ['XLA_BRANCH']");
-        let case = |entry| Case::new().files(files.clone()).config("Entrypoint", json!(["/entry.sh"])).env(&[entry]);
+        let case = |entry| {
+            Case::new()
+                .files(files.clone())
+                .config("Entrypoint", json!(["/entry.sh"]))
+                .env(&[entry])
+        };
         case("XLA_CLONE_DIR=/x").spares(&RULE);
         case("XLA_BRANCH=main").spares(&RULE);
         case("DEBIAN_FRONTEND=x").hits(&RULE, Note, "DEBIAN_FRONTEND");

@@ -16,10 +16,19 @@ The variable matches `denied_env` in the site's profile. `fix` drops it.",
 };
 
 fn check(context: &Context) -> Vec<Fault> {
-    let denied = context.image.env.names().into_iter().filter(|name| context.site.policy.denied_env.matches(name));
+    let denied = context
+        .image
+        .env
+        .names()
+        .into_iter()
+        .filter(|name| context.site.policy.denied_env.matches(name));
     denied
         .map(|name| {
-            Fault::in_variable(name, format!("the policy of {} forbids `{name}`", context.site.title())).drop_variable()
+            Fault::in_variable(
+                name,
+                format!("the policy of {} forbids `{name}`", context.site.title()),
+            )
+            .drop_variable()
         })
         .collect()
 }
@@ -31,7 +40,11 @@ mod tests {
 
     #[test]
     fn follows_the_policy() {
-        let case = |entry| Case::new().site("policy.denied_env = ['LD_P*']").env(&[entry]);
+        let case = |entry| {
+            Case::new()
+                .site("policy.denied_env = ['LD_P*']")
+                .env(&[entry])
+        };
         case("LD_PRELOAD=x").hits(&RULE, Error, "LD_PRELOAD");
         case("LD_LIBRARY_PATH=/x").spares(&RULE);
         assert_snapshot(&RULE);

@@ -28,40 +28,65 @@ covers the rest.",
 
 fn check(context: &Context) -> Vec<Fault> {
     let env = &context.image.env;
-    let is_dropped_quietly =
-        !context.image.source.is_built() && Affects::KEEPS_INVALID_NAMES.spares(context.site.runtime.as_ref());
+    let is_dropped_quietly = !context.image.source.is_built()
+        && Affects::KEEPS_INVALID_NAMES.spares(context.site.runtime.as_ref());
     let variables = count(env.variables().len(), "variable");
     let fault = |name: &str| {
-        let fault = Fault::in_variable(name, format!("`{name}` is not a variable name")).drop_variable();
+        let fault =
+            Fault::in_variable(name, format!("`{name}` is not a variable name")).drop_variable();
         let fault = if is_dropped_quietly {
-            fault.severity(Severity::Warning).effect("the target's runtime drops the entry without a word")
+            fault
+                .severity(Severity::Warning)
+                .effect("the target's runtime drops the entry without a word")
         } else if is_assignment_syntax(name) {
-            fault.severity(Severity::Warning).effect("it is not set under that name, and nothing says so")
+            fault
+                .severity(Severity::Warning)
+                .effect("it is not set under that name, and nothing says so")
         } else {
             let effect = format!(
                 "the container prints an error such as \"invalid var name\" and starts with none of its {variables}, PATH included"
             );
             fault.affects(Affects::KEEPS_INVALID_NAMES).effect(effect)
         };
-        let raw = env.entries_named(name).next_back().map(|entry| entry.raw()).unwrap_or_default();
-        match raw.split_once(':').filter(|(meant, _)| is_valid_name(meant) && !env.has(meant)) {
+        let raw = env
+            .entries_named(name)
+            .next_back()
+            .map(|entry| entry.raw())
+            .unwrap_or_default();
+        match raw
+            .split_once(':')
+            .filter(|(meant, _)| is_valid_name(meant) && !env.has(meant))
+        {
             Some((meant, value)) if context.repairs.opts_into(RULE.id) => {
-                let edits =
-                    [Edit::DropVariable(name.into()), Edit::SetVariable(meant.into(), value.trim_start().into())];
+                let edits = [
+                    Edit::DropVariable(name.into()),
+                    Edit::SetVariable(meant.into(), value.trim_start().into()),
+                ];
                 fault.opt_in_fix(format!("rewrite `{name}` to set {meant}"), edits)
             }
-            Some((meant, _)) => fault.advice(format!("to set {meant} to that value instead, pass --apply {}", RULE.id)),
+            Some((meant, _)) => fault.advice(format!(
+                "to set {meant} to that value instead, pass --apply {}",
+                RULE.id
+            )),
             None => fault,
         }
     };
-    env.names().into_iter().filter(|name| !is_valid_name(name)).map(fault).collect()
+    env.names()
+        .into_iter()
+        .filter(|name| !is_valid_name(name))
+        .map(fault)
+        .collect()
 }
 
 /// `CXX+=` and `A[0]=` parse, so they cost only themselves.
 fn is_assignment_syntax(name: &str) -> bool {
-    let indexed =
-        name.strip_suffix(']').and_then(|rest| rest.split_once('[')).filter(|(_, index)| index.parse::<u32>().is_ok());
-    name.strip_suffix('+').or(indexed.map(|(array, _)| array)).is_some_and(is_valid_name)
+    let indexed = name
+        .strip_suffix(']')
+        .and_then(|rest| rest.split_once('['))
+        .filter(|(_, index)| index.parse::<u32>().is_ok());
+    name.strip_suffix('+')
+        .or(indexed.map(|(array, _)| array))
+        .is_some_and(is_valid_name)
 }
 
 #[cfg(test)]
@@ -71,11 +96,24 @@ mod tests {
 
     #[test]
     fn finds_every_kind_of_bad_name() {
-        for entry in ["XLA_CLONE_DIR:/workspace", "a.b=1", "1A=1", "é=1", "MY VAR=1", "=1", ""] {
-            Case::new().env(&[entry]).hits(&RULE, Error, "none of its 1 variable");
+        for entry in [
+            "XLA_CLONE_DIR:/workspace",
+            "a.b=1",
+            "1A=1",
+            "é=1",
+            "MY VAR=1",
+            "=1",
+            "",
+        ] {
+            Case::new()
+                .env(&[entry])
+                .hits(&RULE, Error, "none of its 1 variable");
         }
         Case::new().env(&["CXX+=g++"]).hits(&RULE, Warning, "CXX+");
-        Case::new().env(&["a.b=1"]).site("runtime = 'apptainer-1.3.6'").hits(&RULE, Warning, "drops the entry");
+        Case::new()
+            .env(&["a.b=1"])
+            .site("runtime = 'apptainer-1.3.6'")
+            .hits(&RULE, Warning, "drops the entry");
         Case::new().env(&["_a1=x:y"]).spares(&RULE);
         assert_snapshot(&RULE);
     }
@@ -83,6 +121,13 @@ mod tests {
     #[test]
     fn rewrites_only_a_free_name() {
         let fixed = Case::new().env(&["A:/x=y", "B:1", "B=2"]).fixed(&RULE);
-        assert_eq!((fixed.env.get("A"), fixed.env.get("B"), fixed.env.names().len()), (Some("/x=y"), Some("2"), 3));
+        assert_eq!(
+            (
+                fixed.env.get("A"),
+                fixed.env.get("B"),
+                fixed.env.names().len()
+            ),
+            (Some("/x=y"), Some("2"), 3)
+        );
     }
 }

@@ -24,7 +24,11 @@ fn check(context: &Context) -> Vec<Fault> {
             .effect("it is set and empty, where Docker leaves it unset")
             .drop_variable()
     };
-    env.names().into_iter().filter(|name| is_valid_name(name) && env.get(name).is_none()).map(fault).collect()
+    env.names()
+        .into_iter()
+        .filter(|name| is_valid_name(name) && env.get(name).is_none())
+        .map(fault)
+        .collect()
 }
 
 #[cfg(test)]

@@ -17,7 +17,14 @@ wins over both. A variable that the image sets to the empty string ends up unset
     check,
 };
 
-const HOSTS: [&str; 6] = ["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "TMPDIR", "USER", "LOGNAME"];
+const HOSTS: [&str; 6] = [
+    "OMP_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "TMPDIR",
+    "USER",
+    "LOGNAME",
+];
 
 fn check(context: &Context) -> Vec<Fault> {
     let variables = context.droppable_variables();
@@ -29,7 +36,10 @@ fn check(context: &Context) -> Vec<Fault> {
     let fault = |first| {
         Fault::in_variable(
             first,
-            format!("the host's values of {} will not reach the container; use --env", list(&names, 4)),
+            format!(
+                "the host's values of {} will not reach the container; use --env",
+                list(&names, 4)
+            ),
         )
     };
     names.first().copied().map(fault).into_iter().collect()
@@ -42,7 +52,9 @@ mod tests {
 
     #[test]
     fn names_what_a_job_script_would_set() {
-        Case::new().env(&["OMP_NUM_THREADS=1", "X="]).hits(&RULE, Note, "OMP_NUM_THREADS and X");
+        Case::new()
+            .env(&["OMP_NUM_THREADS=1", "X="])
+            .hits(&RULE, Note, "OMP_NUM_THREADS and X");
         Case::new().env(&["LANG=C.UTF-8"]).spares(&RULE);
         assert_snapshot(&RULE);
     }

@@ -22,17 +22,34 @@ value is prescribed; only then can `fix` add it, on request.",
 fn check(context: &Context) -> Vec<Fault> {
     let fault = |required: &String| {
         let EnvEntry { name, value } = EnvEntry::parse(required);
-        if Environment::of(context).get(&name).is_some_and(|found| value.as_deref().is_none_or(|value| value == found))
+        if Environment::of(context)
+            .get(&name)
+            .is_some_and(|found| value.as_deref().is_none_or(|value| value == found))
         {
             return None;
         }
-        let fault = Fault::new(&name, format!("the policy of {} requires `{required}`", context.site.title()));
+        let fault = Fault::new(
+            &name,
+            format!(
+                "the policy of {} requires `{required}`",
+                context.site.title()
+            ),
+        );
         Some(match value {
-            Some(value) => fault.opt_in_fix(format!("set `{required}`"), [Edit::SetVariable(name, value)]),
+            Some(value) => fault.opt_in_fix(
+                format!("set `{required}`"),
+                [Edit::SetVariable(name, value)],
+            ),
             None => fault.advice(format!("pass --set-env {name}=VALUE to `sifready fix`")),
         })
     };
-    context.site.policy.required_env.iter().filter_map(fault).collect()
+    context
+        .site
+        .policy
+        .required_env
+        .iter()
+        .filter_map(fault)
+        .collect()
 }
 
 #[cfg(test)]
@@ -42,7 +59,11 @@ mod tests {
 
     #[test]
     fn wants_the_name_and_any_stated_value() {
-        let case = |env: &[&str]| Case::new().site("policy.required_env = ['A', 'B=1']").env(env);
+        let case = |env: &[&str]| {
+            Case::new()
+                .site("policy.required_env = ['A', 'B=1']")
+                .env(env)
+        };
         case(&["B=1"]).hits(&RULE, Error, "--set-env A=");
         case(&["A=", "B=2"]).hits(&RULE, Error, "B=1");
         case(&["A=x", "B=1"]).spares(&RULE);

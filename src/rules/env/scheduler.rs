@@ -48,20 +48,34 @@ const PREFIXES: [&str; 13] = [
 ];
 
 fn check(context: &Context) -> Vec<Fault> {
-    let is_schedulers = |name: &str| NAMES.contains(&name) || PREFIXES.iter().any(|prefix| name.starts_with(prefix));
+    let is_schedulers = |name: &str| {
+        NAMES.contains(&name) || PREFIXES.iter().any(|prefix| name.starts_with(prefix))
+    };
     let fault = |(name, value): (&str, &str)| {
-        let fault = Fault::in_variable(name, format!("`{name}={value}` overrides what the scheduler sets"));
+        let fault = Fault::in_variable(
+            name,
+            format!("`{name}={value}` overrides what the scheduler sets"),
+        );
         // These values hide every GPU, which is done on purpose.
         let is_meant = matches!(value, "" | "-1") || References::of(context).contains(name);
-        fault.effect("the job ignores the GPUs or ranks that it was given").drop_variable().on_request(is_meant)
+        fault
+            .effect("the job ignores the GPUs or ranks that it was given")
+            .drop_variable()
+            .on_request(is_meant)
     };
     let in_scripts = Environment::of(context)
         .set_by_scripts
         .iter()
         .filter(|(name, _)| is_schedulers(name) && !context.repairs.keep_env.matches(name));
     let in_scripts = in_scripts.map(|(name, script)| {
-        Fault::new(name, format!("{} sets `{name}`, which overrides the scheduler's", script.display()))
-            .advice("remove that line")
+        Fault::new(
+            name,
+            format!(
+                "{} sets `{name}`, which overrides the scheduler's",
+                script.display()
+            ),
+        )
+        .advice("remove that line")
     });
     context
         .droppable_variables()
@@ -79,22 +93,37 @@ mod tests {
 
     #[test]
     fn only_what_a_job_is_given() {
-        Case::new().env(&["ROCR_VISIBLE_DEVICES=0"]).hits(&RULE, Warning, "ROCR_VISIBLE_DEVICES");
         Case::new()
-            .files(Tar::new().file(".singularity.d/env/90-environment.sh", "export SLURM_PROCID=0"))
+            .env(&["ROCR_VISIBLE_DEVICES=0"])
+            .hits(&RULE, Warning, "ROCR_VISIBLE_DEVICES");
+        Case::new()
+            .files(Tar::new().file(
+                ".singularity.d/env/90-environment.sh",
+                "export SLURM_PROCID=0",
+            ))
             .sandbox()
             .hits(&RULE, Warning, "90-environment");
-        Case::new().env(&["NVIDIA_VISIBLE_DEVICES=all", "SLURM_VERSION=23"]).spares(&RULE);
+        Case::new()
+            .env(&["NVIDIA_VISIBLE_DEVICES=all", "SLURM_VERSION=23"])
+            .spares(&RULE);
         assert_snapshot(&RULE);
     }
 
     #[test]
     fn a_value_that_is_meant_stays_by_default() {
-        let is_dropped = |case: Case| case.hits(&RULE, Warning, "CUDA_VISIBLE_DEVICES").fix.unwrap().safe;
+        let is_dropped = |case: Case| {
+            case.hits(&RULE, Warning, "CUDA_VISIBLE_DEVICES")
+                .fix
+                .unwrap()
+                .safe
+        };
         let first_gpu = || Case::new().env(&["CUDA_VISIBLE_DEVICES=0"]);
         assert!(is_dropped(first_gpu()));
         assert!(!is_dropped(Case::new().env(&["CUDA_VISIBLE_DEVICES=-1"])));
-        assert!(!is_dropped(first_gpu().config("Cmd", json!(["sh", "-c", "train --gpu=$CUDA_VISIBLE_DEVICES"]))));
+        assert!(!is_dropped(first_gpu().config(
+            "Cmd",
+            json!(["sh", "-c", "train --gpu=$CUDA_VISIBLE_DEVICES"])
+        )));
         assert_snapshot(&RULE);
     }
 }

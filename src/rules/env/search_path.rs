@@ -42,7 +42,8 @@ const SEARCH_PATHS: [&str; 11] = [
 ];
 
 fn check(context: &Context) -> Vec<Fault> {
-    let is_search_path = |(name, value): &(&str, &str)| SEARCH_PATHS.contains(name) && !value.is_empty();
+    let is_search_path =
+        |(name, value): &(&str, &str)| SEARCH_PATHS.contains(name) && !value.is_empty();
     context
         .image
         .env
@@ -62,25 +63,35 @@ struct Problem {
 }
 
 fn is_loader_token(part: &str) -> bool {
-    part.strip_prefix('$').is_some_and(|name| matches!(name.trim_matches(['{', '}']), "ORIGIN" | "LIB" | "PLATFORM"))
+    part.strip_prefix('$')
+        .is_some_and(|name| matches!(name.trim_matches(['{', '}']), "ORIGIN" | "LIB" | "PLATFORM"))
 }
 
 fn problem(context: &Context, name: &str, element: &str) -> Option<Problem> {
     let rootfs = context.rootfs;
     let is_for_the_loader = name == "LD_LIBRARY_PATH" && element.split('/').any(is_loader_token);
-    if is_for_the_loader || (element.starts_with('/') && (!element.contains('$') || rootfs.exists(element))) {
+    if is_for_the_loader
+        || (element.starts_with('/') && (!element.contains('$') || rootfs.exists(element)))
+    {
         return None;
     }
     let working = context.image.working_directory();
     let in_workdir = clean_path(&working.join(element));
-    let absolute =
-        (working != Path::new("/") && rootfs.is_directory(&in_workdir)).then(|| in_workdir.display().to_string());
+    let absolute = (working != Path::new("/") && rootfs.is_directory(&in_workdir))
+        .then(|| in_workdir.display().to_string());
     if element.is_empty() {
         // Under Docker it made WORKDIR importable, and a program may count on that.
-        let is_module = |name: &str| name.ends_with(".py") || rootfs.exists(working.join(name).join("__init__.py"));
-        let is_relied_on = name == "PYTHONPATH" && rootfs.names_in(&working).any(|name| is_module(&name));
+        let is_module = |name: &str| {
+            name.ends_with(".py") || rootfs.exists(working.join(name).join("__init__.py"))
+        };
+        let is_relied_on =
+            name == "PYTHONPATH" && rootfs.names_in(&working).any(|name| is_module(&name));
         let replacement = if is_relied_on { absolute } else { None };
-        return Some(Problem { description: "an empty element".into(), replacement, may_be_meant: false });
+        return Some(Problem {
+            description: "an empty element".into(),
+            replacement,
+            may_be_meant: false,
+        });
     }
     if element.contains('$') || element.starts_with('~') {
         let description = format!("the unexpanded element `{element}`");
@@ -92,12 +103,18 @@ fn problem(context: &Context, name: &str, element: &str) -> Option<Problem> {
         });
     }
     let description = format!("the relative element `{element}`");
-    Some(Problem { description, may_be_meant: absolute.is_none(), replacement: absolute })
+    Some(Problem {
+        description,
+        may_be_meant: absolute.is_none(),
+        replacement: absolute,
+    })
 }
 
 fn fault(context: &Context, name: &str, value: &str) -> Option<Fault> {
-    let elements: Vec<(&str, Option<Problem>)> =
-        value.split(':').map(|element| (element, problem(context, name, element))).collect();
+    let elements: Vec<(&str, Option<Problem>)> = value
+        .split(':')
+        .map(|element| (element, problem(context, name, element)))
+        .collect();
     let problems = || elements.iter().filter_map(|(_, problem)| problem.as_ref());
     problems().next()?;
     // The harmless part of the repair comes first, and what is left then waits for a request.
@@ -107,19 +124,27 @@ fn fault(context: &Context, name: &str, value: &str) -> Option<Fault> {
         match problem {
             None => kept.push(element),
             Some(problem) if problem.may_be_meant && has_harmless_part => kept.push(element),
-            Some(Problem { replacement: Some(folder), .. }) if !kept.contains(&folder.as_str()) => kept.push(folder),
+            Some(Problem {
+                replacement: Some(folder),
+                ..
+            }) if !kept.contains(&folder.as_str()) => kept.push(folder),
             Some(_) => {}
         }
     }
 
-    let descriptions: BTreeSet<&str> = problems().map(|problem| problem.description.as_str()).collect();
+    let descriptions: BTreeSet<&str> = problems()
+        .map(|problem| problem.description.as_str())
+        .collect();
     let fault = Fault::in_variable(name, format!("{name} has {}", list(descriptions, 3)))
         .effect("the search includes the host's current folder");
     let cleaned = kept.join(":");
     let fault = if cleaned.is_empty() {
         fault.drop_variable()
     } else {
-        fault.fix(format!("set {name} to `{cleaned}`"), [Edit::SetVariable(name.into(), cleaned)])
+        fault.fix(
+            format!("set {name} to `{cleaned}`"),
+            [Edit::SetVariable(name.into(), cleaned)],
+        )
     };
     Some(fault.on_request(!has_harmless_part))
 }
@@ -131,10 +156,18 @@ mod tests {
 
     #[test]
     fn finds_each_kind_of_element() {
-        Case::new().env(&["LD_LIBRARY_PATH=:/usr"]).hits(&RULE, Warning, "empty");
-        Case::new().env(&["PYTHONPATH=$PYTHONPATH"]).hits(&RULE, Warning, "unexpanded");
         Case::new()
-            .env(&["LD_LIBRARY_PATH=/usr/local/nvidia/lib:$ORIGIN/../lib", "PYTHONPATH=", "MANPATH=:/x"])
+            .env(&["LD_LIBRARY_PATH=:/usr"])
+            .hits(&RULE, Warning, "empty");
+        Case::new()
+            .env(&["PYTHONPATH=$PYTHONPATH"])
+            .hits(&RULE, Warning, "unexpanded");
+        Case::new()
+            .env(&[
+                "LD_LIBRARY_PATH=/usr/local/nvidia/lib:$ORIGIN/../lib",
+                "PYTHONPATH=",
+                "MANPATH=:/x",
+            ])
             .spares(&RULE);
         assert_snapshot(&RULE);
     }
@@ -145,7 +178,10 @@ mod tests {
             .env(&["PYTHONPATH=.:src:gone:/x:"])
             .config("WorkingDir", json!("/app"))
             .files(Tar::new().folder("app/src"));
-        assert_eq!(case.fixed(&RULE).env.get("PYTHONPATH"), Some("/app:/app/src:/x"));
+        assert_eq!(
+            case.fixed(&RULE).env.get("PYTHONPATH"),
+            Some("/app:/app/src:/x")
+        );
         let case = Case::new()
             .env(&["PYTHONPATH=:/x:"])
             .config("WorkingDir", json!("/app"))

@@ -34,31 +34,60 @@ name, so other values that hold it are not touched by default.",
 
 fn check(context: &Context) -> Vec<Fault> {
     let is_kept = |secret: &Secret| {
-        secret.everywhere().filter_map(Place::variable).any(|name| context.repairs.keep_env.matches(name))
+        secret
+            .everywhere()
+            .filter_map(Place::variable)
+            .any(|name| context.repairs.keep_env.matches(name))
     };
-    Secret::all(context).iter().filter(|secret| !is_kept(secret)).map(|secret| fault(context, secret)).collect()
+    Secret::all(context)
+        .iter()
+        .filter(|secret| !is_kept(secret))
+        .map(|secret| fault(context, secret))
+        .collect()
 }
 
 fn fault(context: &Context, secret: &Secret) -> Fault {
     let name = secret.name();
     let mut places: BTreeSet<String> = secret.everywhere().map(Place::to_string).collect();
     // Env, the command and the labels are copies of the config's, and need not be named twice.
-    if secret.everywhere().any(|place| matches!(place, Place::Variable(_) | Place::Command | Place::Label)) {
+    if secret
+        .everywhere()
+        .any(|place| matches!(place, Place::Variable(_) | Place::Command | Place::Label))
+    {
         places.remove(&Place::Config.to_string());
     }
-    let fault = Fault::in_variable(name, format!("`{name}` is a secret, readable in {}", list(places, 4)))
-        .effect("everyone who can read the image or its SIF has it")
-        .advice("revoke it, and pass it at run time with --env");
+    let fault = Fault::in_variable(
+        name,
+        format!("`{name}` is a secret, readable in {}", list(places, 4)),
+    )
+    .effect("everyone who can read the image or its SIF has it")
+    .advice("revoke it, and pass it at run time with --env");
 
     let edits = edits(context, secret);
     let remove = format!("remove the secret `{name}`");
-    let is_read = |place: &Place| place.variable().is_some_and(|name| References::of(context).contains(name));
-    if secret.everywhere().any(|place| matches!(place, Place::Command | Place::Code(_))) {
-        fault.opt_in_fix(format!("{remove}; the command then uses the known text {REMOVED} in its place"), edits)
+    let is_read = |place: &Place| {
+        place
+            .variable()
+            .is_some_and(|name| References::of(context).contains(name))
+    };
+    if secret
+        .everywhere()
+        .any(|place| matches!(place, Place::Command | Place::Code(_)))
+    {
+        fault.opt_in_fix(
+            format!("{remove}; the command then uses the known text {REMOVED} in its place"),
+            edits,
+        )
     } else if secret.everywhere().any(is_read) {
-        fault.opt_in_fix(format!("{remove}; start-up then reads it as empty unless you pass it"), edits)
+        fault.opt_in_fix(
+            format!("{remove}; start-up then reads it as empty unless you pass it"),
+            edits,
+        )
     } else if secret.is_guess() && secret.copies.iter().any(|place| !place.is_record()) {
-        fault.opt_in_fix(format!("{remove}, and the other values that hold it"), edits)
+        fault.opt_in_fix(
+            format!("{remove}, and the other values that hold it"),
+            edits,
+        )
     } else {
         fault.fix(remove, edits)
     }
@@ -68,13 +97,22 @@ fn edits(context: &Context, secret: &Secret) -> Vec<Edit> {
     let mut edits = Vec::new();
     for place in secret.everywhere() {
         match place.clone() {
-            Place::Variable(name) => edits.push(match context.image.env.get(&name).map(without_url_logins) {
-                Some(rest) if !rest.contains(secret.value()) && !name.contains(secret.value()) => {
-                    Edit::SetVariable(name, rest)
-                }
-                _ => Edit::DropVariable(name),
-            }),
-            Place::Export { script, name } if secret.matches.iter().all(|found| found.lead.starts_with("://")) => {
+            Place::Variable(name) => {
+                edits.push(match context.image.env.get(&name).map(without_url_logins) {
+                    Some(rest)
+                        if !rest.contains(secret.value()) && !name.contains(secret.value()) =>
+                    {
+                        Edit::SetVariable(name, rest)
+                    }
+                    _ => Edit::DropVariable(name),
+                })
+            }
+            Place::Export { script, name }
+                if secret
+                    .matches
+                    .iter()
+                    .all(|found| found.lead.starts_with("://")) =>
+            {
                 edits.push(Edit::DropUrlLogins { script, name });
             }
             Place::Export { script, name } => edits.push(Edit::DropExport { script, name }),
@@ -101,11 +139,21 @@ mod tests {
             "URL=https://me:s3cret@host/x".into(),
             "OPTS=-Ddb.password=abcd".into(),
         ] {
-            let finding = Case::new().env(&[&entry]).hits(&RULE, Warning, "readable in Env");
-            assert!(![&token, "postgres", "s3cret", "abcd"].iter().any(|value| format!("{finding:?}").contains(value)));
+            let finding = Case::new()
+                .env(&[&entry])
+                .hits(&RULE, Warning, "readable in Env");
+            assert!(
+                ![&token, "postgres", "s3cret", "abcd"]
+                    .iter()
+                    .any(|value| format!("{finding:?}").contains(value))
+            );
         }
-        Case::new().config("Labels", json!({"db.password": "weak"})).hits(&RULE, Warning, "a label");
-        Case::new().history(&["|1 API_KEY=k3y4k3y4k3y4 /bin/sh -c make"]).hits(&RULE, Warning, "build history");
+        Case::new()
+            .config("Labels", json!({"db.password": "weak"}))
+            .hits(&RULE, Warning, "a label");
+        Case::new()
+            .history(&["|1 API_KEY=k3y4k3y4k3y4 /bin/sh -c make"])
+            .hits(&RULE, Warning, "build history");
         assert_snapshot(&RULE);
     }
 
@@ -135,27 +183,50 @@ mod tests {
     fn no_part_of_a_secret_stays_in_a_report_or_the_config() {
         let aws = format!("AWS_SECRET_ACCESS_KEY=/{}", "Zq8xT3vLp9Wm/".repeat(3));
         let cases: [(&[&str], &str, &str); 9] = [
-            (&["DB_PASSWORD=Zq8xT3vLp9Wm", "DSN=host=db pw Zq8xT3vLp9Wm"], "", "T3vL"),
-            (&["DB_PASSWORD=Zq8x;T3vLp9Wm"], "ENV DB_PASSWORD=Zq8x;T3vLp9Wm", "T3vL"),
+            (
+                &["DB_PASSWORD=Zq8xT3vLp9Wm", "DSN=host=db pw Zq8xT3vLp9Wm"],
+                "",
+                "T3vL",
+            ),
+            (
+                &["DB_PASSWORD=Zq8x;T3vLp9Wm"],
+                "ENV DB_PASSWORD=Zq8x;T3vLp9Wm",
+                "T3vL",
+            ),
             (
                 &["A_TOKEN=abc12345", "B_TOKEN_2=abc12345T3vLp9Wm"],
                 "ENV A_TOKEN=abc12345 B_TOKEN_2=abc12345T3vLp9Wm",
                 "T3vL",
             ),
-            (&["DB_PASSWORD=sunshine"], "ENV DB_PASSWORD sunshine", "sunshine"),
+            (
+                &["DB_PASSWORD=sunshine"],
+                "ENV DB_PASSWORD sunshine",
+                "sunshine",
+            ),
             (&["HF_TOKEN abcZq8xT3vLp9Wm"], "", "T3vL"),
             (&[&aws], "", "T3vL"),
-            (&["INDEX=https://me@corp.example:T3vL@host/simple"], "", "T3vL"),
+            (
+                &["INDEX=https://me@corp.example:T3vL@host/simple"],
+                "",
+                "T3vL",
+            ),
             (&[r#"CONF={"password": "T3vL"}"#], "", "T3vL"),
             (&[], "RUN curl -f -u bob:T3vL https://host", "T3vL"),
         ];
         for (env, step, part) in cases {
             let case = Case::new().env(env).history(&[step]);
             let config = String::from_utf8(case.fixed(&RULE).config.bytes()).unwrap();
-            assert!(!config.contains(part) && !format!("{:?}", case.findings()).contains(part), "{config}");
+            assert!(
+                !config.contains(part) && !format!("{:?}", case.findings()).contains(part),
+                "{config}"
+            );
         }
         assert_eq!(
-            Case::new().config("Cmd", json!(["sh", "--password", "T3vL"])).fixed(&RULE).command.cmd[2],
+            Case::new()
+                .config("Cmd", json!(["sh", "--password", "T3vL"]))
+                .fixed(&RULE)
+                .command
+                .cmd[2],
             "[removed]"
         );
     }
@@ -177,9 +248,16 @@ mod tests {
     #[test]
     fn a_weak_password_is_removed_only_where_it_is_one() {
         let fixed = Case::new()
-            .env(&["DB_PASSWORD=postgres", "DATA=/var/postgres", "URL=https://me:s3cret@host/x"])
+            .env(&[
+                "DB_PASSWORD=postgres",
+                "DATA=/var/postgres",
+                "URL=https://me:s3cret@host/x",
+            ])
             .fixed(&RULE);
-        assert_eq!(fixed.env.variables()[1..], [("DATA", "/var/postgres"), ("URL", "https://host/x")]);
+        assert_eq!(
+            fixed.env.variables()[1..],
+            [("DATA", "/var/postgres"), ("URL", "https://host/x")]
+        );
     }
 
     #[test]
@@ -188,9 +266,16 @@ mod tests {
         let with_token = || Case::new().env(&["SERVER_TOKEN=Zq8xT3vLp9Wm"]);
         let entry = Tar::new().program("entry", "#!/bin/sh\nexec serve \"$SERVER_TOKEN\"\n");
         assert!(is_safe(with_token()));
-        assert!(!is_safe(with_token().config("Cmd", json!(["sh", "-c", "serve --auth=$SERVER_TOKEN"]))));
-        assert!(!is_safe(with_token().files(entry).config("Cmd", json!(["/entry"]))));
-        assert!(!is_safe(Case::new().config("Cmd", json!(["serve", "--App.token=Zq8xT3vLp9Wm"]))));
+        assert!(!is_safe(with_token().config(
+            "Cmd",
+            json!(["sh", "-c", "serve --auth=$SERVER_TOKEN"])
+        )));
+        assert!(!is_safe(
+            with_token().files(entry).config("Cmd", json!(["/entry"]))
+        ));
+        assert!(!is_safe(
+            Case::new().config("Cmd", json!(["serve", "--App.token=Zq8xT3vLp9Wm"]))
+        ));
         assert_snapshot(&RULE);
     }
 
@@ -208,11 +293,15 @@ mod tests {
     #[test]
     fn an_export_goes_whole() {
         let path = "/.singularity.d/env/90-environment.sh";
-        let script =
-            "export A=1\nexport DB_PASSWORD=sunshine\n# DB_PASSWORD=sunshine\nexport U=\"https://me:s3cret@h/$A\"\n";
-        let case = Case::new().files(Tar::new().file(&path[1..], script)).sandbox();
+        let script = "export A=1\nexport DB_PASSWORD=sunshine\n# DB_PASSWORD=sunshine\nexport U=\"https://me:s3cret@h/$A\"\n";
+        let case = Case::new()
+            .files(Tar::new().file(&path[1..], script))
+            .sandbox();
         assert!(
-            case.findings().iter().filter(|found| found.rule == RULE.id).all(|found| found.fix.as_ref().unwrap().safe)
+            case.findings()
+                .iter()
+                .filter(|found| found.rule == RULE.id)
+                .all(|found| found.fix.as_ref().unwrap().safe)
         );
         assert_eq!(
             case.fixed(&RULE).rootfs.text(path).unwrap(),
@@ -224,8 +313,14 @@ mod tests {
     fn a_weak_password_goes_from_a_health_check_and_a_dsn() {
         let case = Case::new()
             .env(&["DB_PASSWORD=sunshine", "DSN=app:sunshine@db/data"])
-            .config("Healthcheck", json!({"Test": ["CMD", "ping", "--password", "moonlight"]}));
+            .config(
+                "Healthcheck",
+                json!({"Test": ["CMD", "ping", "--password", "moonlight"]}),
+            );
         let config = String::from_utf8(case.fixed(&RULE).config.bytes()).unwrap();
-        assert!(!config.contains("sunshine") && !config.contains("moonlight"), "{config}");
+        assert!(
+            !config.contains("sunshine") && !config.contains("moonlight"),
+            "{config}"
+        );
     }
 }

@@ -32,15 +32,22 @@ fn check(context: &Context) -> Vec<Fault> {
                 name,
                 format!("a script from an earlier repair overrides the new value of `{name}`"),
             );
-            return Some(
-                fault.fix(format!("take `{name}` out of that script"), [Edit::SetVariable(name.into(), value.into())]),
-            );
+            return Some(fault.fix(
+                format!("take `{name}` out of that script"),
+                [Edit::SetVariable(name.into(), value.into())],
+            ));
         }
         let (cause, effect, leave_config) = match damage(name, value)? {
-            Damage::Fatal(cause) => (cause, "the container may start with none of its variables, PATH included", true),
-            Damage::Altered(cause) if exact.is_none() => {
-                (cause, "the process gets another value than under Docker", false)
-            }
+            Damage::Fatal(cause) => (
+                cause,
+                "the container may start with none of its variables, PATH included",
+                true,
+            ),
+            Damage::Altered(cause) if exact.is_none() => (
+                cause,
+                "the process gets another value than under Docker",
+                false,
+            ),
             _ => return None,
         };
         let fault = Fault::in_variable(name, format!("the value of `{name}` holds {cause}"))
@@ -48,10 +55,17 @@ fn check(context: &Context) -> Vec<Fault> {
             .effect(effect);
         Some(fault.fix(
             format!("set `{name}` byte for byte from a script"),
-            [Edit::KeepExact { name: name.into(), leave_config }],
+            [Edit::KeepExact {
+                name: name.into(),
+                leave_config,
+            }],
         ))
     };
-    env.variables().into_iter().filter(|(name, _)| env.is_in_config(name)).filter_map(fault).collect()
+    env.variables()
+        .into_iter()
+        .filter(|(name, _)| env.is_in_config(name))
+        .filter_map(fault)
+        .collect()
 }
 
 #[cfg(test)]
@@ -62,18 +76,27 @@ mod tests {
     #[test]
     fn tells_changed_values_from_fatal_ones() {
         for value in ["a$B", "${B}", "^a$", "a\nb", "a\u{a0}b", r"a\\b", r#"a\"b"#] {
-            Case::new().env(&[&format!("A={value}")]).hits(&RULE, Error, "another value");
+            Case::new()
+                .env(&[&format!("A={value}")])
+                .hits(&RULE, Error, "another value");
         }
         for value in ["a`b", "${server.port}", "${oops", "${NEED:?set me}"] {
-            Case::new().env(&[&format!("A={value}")]).hits(&RULE, Error, "none of its variables");
+            Case::new()
+                .env(&[&format!("A={value}")])
+                .hits(&RULE, Error, "none of its variables");
         }
-        Case::new().env(&["A=a b  'c' \"d\" {\"e\":{}} caf\u{e9} *;&|!# \\x \\"]).spares(&RULE);
+        Case::new()
+            .env(&["A=a b  'c' \"d\" {\"e\":{}} caf\u{e9} *;&|!# \\x \\"])
+            .spares(&RULE);
         assert_snapshot(&RULE);
     }
 
     #[test]
     fn only_a_fatal_value_leaves_the_config() {
         let env = Case::new().env(&["A=$x", "B=`"]).fixed(&RULE).env;
-        assert_eq!((env.entries().count(), env.exact().count(), env.get("B")), (2, 2, Some("`")));
+        assert_eq!(
+            (env.entries().count(), env.exact().count(), env.get("B")),
+            (2, 2, Some("`"))
+        );
     }
 }

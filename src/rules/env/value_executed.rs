@@ -24,18 +24,29 @@ so under Docker the repaired archive lacks the variable.",
 
 fn check(context: &Context) -> Vec<Fault> {
     let env = &context.image.env;
-    let is_executed =
-        |(name, value): &(&str, &str)| env.is_in_config(name) && damage(name, value) == Some(Damage::Executed);
-    let fault = |(name, value): (&str, &str)| {
-        Fault::in_variable(name, format!("the value of `{name}` holds a command: {value}"))
-            .affects(Affects::ESCAPES_TWICE)
-            .effect("the command runs at every start, and the process gets its output")
-            .fix(
-                format!("set `{name}` byte for byte from a script"),
-                [Edit::KeepExact { name: name.into(), leave_config: true }],
-            )
+    let is_executed = |(name, value): &(&str, &str)| {
+        env.is_in_config(name) && damage(name, value) == Some(Damage::Executed)
     };
-    env.variables().into_iter().filter(is_executed).map(fault).collect()
+    let fault = |(name, value): (&str, &str)| {
+        Fault::in_variable(
+            name,
+            format!("the value of `{name}` holds a command: {value}"),
+        )
+        .affects(Affects::ESCAPES_TWICE)
+        .effect("the command runs at every start, and the process gets its output")
+        .fix(
+            format!("set `{name}` byte for byte from a script"),
+            [Edit::KeepExact {
+                name: name.into(),
+                leave_config: true,
+            }],
+        )
+    };
+    env.variables()
+        .into_iter()
+        .filter(is_executed)
+        .map(fault)
+        .collect()
 }
 
 #[cfg(test)]
@@ -45,7 +56,9 @@ mod tests {
 
     #[test]
     fn shows_the_command() {
-        Case::new().env(&["MAKEFLAGS=-j$(nproc)"]).hits(&RULE, Error, "$(nproc)");
+        Case::new()
+            .env(&["MAKEFLAGS=-j$(nproc)"])
+            .hits(&RULE, Error, "$(nproc)");
         Case::new().env(&["A=$x (y)"]).spares(&RULE);
         assert_snapshot(&RULE);
     }

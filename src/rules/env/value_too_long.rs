@@ -24,7 +24,9 @@ fn check(context: &Context) -> Vec<Fault> {
     let fault = |(name, value): (&str, &str)| {
         let problem = match name.len() + value.len() + 2 {
             _ if value.contains('\0') => "holds a NUL byte".to_owned(),
-            length if length > MOST_BYTES => format!("is {length} bytes long, and the kernel takes {MOST_BYTES}"),
+            length if length > MOST_BYTES => {
+                format!("is {length} bytes long, and the kernel takes {MOST_BYTES}")
+            }
             _ => return None,
         };
         let fault = Fault::in_variable(name, format!("`{name}` {problem}"))
@@ -35,7 +37,13 @@ fn check(context: &Context) -> Vec<Fault> {
                 .advice("keep the content in a file"),
         )
     };
-    context.image.env.variables().into_iter().filter_map(fault).collect()
+    context
+        .image
+        .env
+        .variables()
+        .into_iter()
+        .filter_map(fault)
+        .collect()
 }
 
 #[cfg(test)]

@@ -47,39 +47,67 @@ fn check(context: &Context) -> Vec<Fault> {
     for (id, inode) in context.rootfs.all_inodes() {
         if let Some(Credential { what, path }) = inode.fact() {
             let names = names_by_inode.remove(&id).unwrap_or_default();
-            let copies = by_path.entry(path).or_insert(Copies { what, names: Vec::new(), buried_in: Vec::new() });
-            copies
-                .buried_in
-                .extend(inode.layer.filter(|_| names.is_empty() && context.output.keeps_layers).map(|layer| layer + 1));
+            let copies = by_path.entry(path).or_insert(Copies {
+                what,
+                names: Vec::new(),
+                buried_in: Vec::new(),
+            });
+            copies.buried_in.extend(
+                inode
+                    .layer
+                    .filter(|_| names.is_empty() && context.output.keeps_layers)
+                    .map(|layer| layer + 1),
+            );
             copies.names.extend(names);
         }
     }
-    let mut faults: Vec<Fault> = by_path.into_iter().filter_map(|(path, copies)| fault(path, copies)).collect();
+    let mut faults: Vec<Fault> = by_path
+        .into_iter()
+        .filter_map(|(path, copies)| fault(path, copies))
+        .collect();
     for (&step, path) in &History::of(context).with_credentials {
         let shown = path.display();
-        let fault = Fault::new(&shown, format!("the build step that wrote {shown} may spell out its content"))
-            .severity(Severity::Note)
-            .fix(format!("blank step {} of the build history", step + 1), [Edit::BlankStep(step)]);
+        let fault = Fault::new(
+            &shown,
+            format!("the build step that wrote {shown} may spell out its content"),
+        )
+        .severity(Severity::Note)
+        .fix(
+            format!("blank step {} of the build history", step + 1),
+            [Edit::BlankStep(step)],
+        );
         faults.push(fault);
     }
     faults
 }
 
-fn fault(path: &Path, Copies { what, names, buried_in }: Copies) -> Option<Fault> {
+fn fault(
+    path: &Path,
+    Copies {
+        what,
+        names,
+        buried_in,
+    }: Copies,
+) -> Option<Fault> {
     let (shown, layers) = (path.display(), list(&buried_in, 4));
-    let present = |detail: String| Fault::in_file(path, format!("{shown} holds {what}")).details([detail]);
+    let present =
+        |detail: String| Fault::in_file(path, format!("{shown} holds {what}")).details([detail]);
     let fault = match (names.is_empty(), buried_in.is_empty()) {
         (true, true) => return None,
-        (true, false) => {
-            Fault::new(&shown, format!("{shown} is gone, but lower layer {layers} still holds {what} in it"))
-        }
+        (true, false) => Fault::new(
+            &shown,
+            format!("{shown} is gone, but lower layer {layers} still holds {what} in it"),
+        ),
         (false, true) => present("no lower layer holds another copy".into()),
         (false, false) => present(format!("lower layer {layers} still holds an earlier copy")),
     };
     let fault = fault
         .effect("everyone who can read the image has it, whatever the file's mode")
         .advice("revoke it; a SIF from `sifready fix` leaves deleted files out");
-    Some(fault.opt_in_fix(format!("remove {shown}"), names.into_iter().map(|name| Edit::Remove(name.clone()))))
+    Some(fault.opt_in_fix(
+        format!("remove {shown}"),
+        names.into_iter().map(|name| Edit::Remove(name.clone())),
+    ))
 }
 
 #[cfg(test)]
@@ -89,16 +117,23 @@ mod tests {
 
     #[test]
     fn says_whether_a_lower_layer_holds_it() {
-        let case = || Case::new().files(Tar::new().file("root/.netrc", "machine a login b password c"));
+        let case =
+            || Case::new().files(Tar::new().file("root/.netrc", "machine a login b password c"));
         case().hits(&RULE, Warning, "no lower layer");
-        case().files(Tar::new().file("root/.wh..netrc", "")).hits(&RULE, Warning, "lower layer 2 still holds");
+        case().files(Tar::new().file("root/.wh..netrc", "")).hits(
+            &RULE,
+            Warning,
+            "lower layer 2 still holds",
+        );
         assert_snapshot(&RULE);
     }
 
     #[test]
     fn goes_by_content_and_place() {
         let key = "-----BEGIN RSA PRIVATE KEY-----\nAAAA\n";
-        Case::new().files(Tar::new().file("home/test/.ssh/deploy", key)).hits(&RULE, Warning, "private key");
+        Case::new()
+            .files(Tar::new().file("home/test/.ssh/deploy", key))
+            .hits(&RULE, Warning, "private key");
         let harmless = Tar::new()
             .file("etc/ssl/ca.pem", "-----BEGIN CERTIFICATE-----")
             .file("root/.npmrc", "fund=false")

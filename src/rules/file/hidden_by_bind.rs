@@ -35,25 +35,40 @@ fn check(context: &Context) -> Vec<Fault> {
                 .map(|path| (path, need.reason.as_str()))
         })
         .collect();
-    let bound: BTreeSet<&str> = ALWAYS_BOUND.into_iter().chain(context.site.binds.iter().map(String::as_str)).collect();
+    let bound: BTreeSet<&str> = ALWAYS_BOUND
+        .into_iter()
+        .chain(context.site.binds.iter().map(String::as_str))
+        .collect();
     let fault = |folder: &str| {
         let (path, reason) = paths.iter().find(|(path, _)| path.starts_with(folder))?;
         let fault = |when: &str| {
-            Fault::new(folder, format!("{}, needed by {reason}, is hidden {when}", path.display()))
-                .brought_by(path)
-                .affects(Affects::ALL)
+            Fault::new(
+                folder,
+                format!("{}, needed by {reason}, is hidden {when}", path.display()),
+            )
+            .brought_by(path)
+            .affects(Affects::ALL)
         };
         Some(match folder {
-            _ if ALWAYS_BOUND.contains(&folder) => {
-                fault(&format!("by the host's {folder}")).advice("install it elsewhere, or run with --no-mount tmp")
+            _ if ALWAYS_BOUND.contains(&folder) => fault(&format!("by the host's {folder}"))
+                .advice("install it elsewhere, or run with --no-mount tmp"),
+            _ if bound.contains(folder) => {
+                fault(&format!("because {} binds {folder}", context.site.title()))
+                    .advice("install it elsewhere, such as /opt")
             }
-            _ if bound.contains(folder) => fault(&format!("because {} binds {folder}", context.site.title()))
-                .advice("install it elsewhere, such as /opt"),
-            "/home" => fault("where a site binds /home, or for a user of the same name").severity(Severity::Note),
+            "/home" => fault("where a site binds /home, or for a user of the same name")
+                .severity(Severity::Note),
             _ => fault("under --fakeroot").severity(Severity::Note),
         })
     };
-    bound.iter().copied().chain(["/home", "/root"]).collect::<BTreeSet<_>>().into_iter().filter_map(fault).collect()
+    bound
+        .iter()
+        .copied()
+        .chain(["/home", "/root"])
+        .collect::<BTreeSet<_>>()
+        .into_iter()
+        .filter_map(fault)
+        .collect()
 }
 
 #[cfg(test)]
@@ -64,12 +79,19 @@ mod tests {
     #[test]
     fn goes_by_what_is_bound() {
         let case = |folder: &str| {
-            Case::new().files(Tar::new().program(&format!("{folder}/tool"), "")).env(&[&format!("PATH=/{folder}")])
+            Case::new()
+                .files(Tar::new().program(&format!("{folder}/tool"), ""))
+                .env(&[&format!("PATH=/{folder}")])
         };
         case("tmp/build").hits(&RULE, Warning, "--no-mount tmp");
         case("home/app").hits(&RULE, Note, "/home/app");
-        case("home/app").site("binds = ['/home']").hits(&RULE, Warning, "binds /home");
-        Case::new().files(Tar::new().file("tmp/left-over", "x")).env(&["TMPDIR=/tmp"]).spares(&RULE);
+        case("home/app")
+            .site("binds = ['/home']")
+            .hits(&RULE, Warning, "binds /home");
+        Case::new()
+            .files(Tar::new().file("tmp/left-over", "x"))
+            .env(&["TMPDIR=/tmp"])
+            .spares(&RULE);
         assert_snapshot(&RULE);
     }
 }

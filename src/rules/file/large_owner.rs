@@ -19,11 +19,24 @@ and a SIF from sifready, are not affected.",
 const HIGHEST_MAPPED: u32 = 65_535;
 
 fn check(context: &Context) -> Vec<Fault> {
-    let highest = context.rootfs.all_inodes().map(|(_, inode)| inode.meta.uid.max(inode.meta.gid)).max();
+    let highest = context
+        .rootfs
+        .all_inodes()
+        .map(|(_, inode)| inode.meta.uid.max(inode.meta.gid))
+        .max();
     let fault = |id| {
-        Fault::new("owner", format!("files are owned by id {id}, which stops a --fakeroot build under SingularityCE"))
+        Fault::new(
+            "owner",
+            format!(
+                "files are owned by id {id}, which stops a --fakeroot build under SingularityCE"
+            ),
+        )
     };
-    highest.filter(|&id| id > HIGHEST_MAPPED && context.output.keeps_layers).map(fault).into_iter().collect()
+    highest
+        .filter(|&id| id > HIGHEST_MAPPED && context.output.keeps_layers)
+        .map(fault)
+        .into_iter()
+        .collect()
 }
 
 #[cfg(test)]
@@ -33,8 +46,12 @@ mod tests {
 
     #[test]
     fn nobody_is_within_range() {
-        Case::new().files(Tar::new().file("a", "").owner(1_500_000_000)).hits(&RULE, Note, "1500000000");
-        Case::new().files(Tar::new().file("a", "").owner(65_534)).spares(&RULE);
+        Case::new()
+            .files(Tar::new().file("a", "").owner(1_500_000_000))
+            .hits(&RULE, Note, "1500000000");
+        Case::new()
+            .files(Tar::new().file("a", "").owner(65_534))
+            .spares(&RULE);
         assert_snapshot(&RULE);
     }
 }

@@ -29,41 +29,79 @@ fn check(context: &Context) -> Vec<Fault> {
     let is_built = context.image.source.is_built();
     let obstacle = |path: &str| {
         let is_folder = !MOUNT_FILES.contains(&path);
-        if rootfs.get(path).is_some_and(|inode| inode.is_directory() != is_folder) {
+        if rootfs
+            .get(path)
+            .is_some_and(|inode| inode.is_directory() != is_folder)
+        {
             return Some(Fault::in_file(
                 path,
-                format!("{path} must be a {}", if is_folder { "folder" } else { "file" }),
+                format!(
+                    "{path} must be a {}",
+                    if is_folder { "folder" } else { "file" }
+                ),
             ));
         }
-        let Kind::Symlink(target) = &rootfs.get_link(path)?.kind else { return None };
+        let Kind::Symlink(target) = &rootfs.get_link(path)?.kind else {
+            return None;
+        };
 
-        let is_bad = !rootfs.exists(path) || (target.is_absolute() && !is_built) || path.starts_with(FOLDER);
+        let is_bad =
+            !rootfs.exists(path) || (target.is_absolute() && !is_built) || path.starts_with(FOLDER);
         is_bad.then(|| {
-            Fault::in_file(path, format!("{path} is a link to {}, which dangles during a build", target.display()))
+            Fault::in_file(
+                path,
+                format!(
+                    "{path} is a link to {}, which dangles during a build",
+                    target.display()
+                ),
+            )
         })
     };
     let mut faults = Vec::new();
     for (path, mode) in MOUNT_FOLDERS {
         // Its content must stay reachable, so a link that works inside the image is only made relative.
-        let relative =
-            rootfs.canonical(path).filter(|real| rootfs.names_in(real).next().is_some() && !path.starts_with(FOLDER));
+        let relative = rootfs
+            .canonical(path)
+            .filter(|real| rootfs.names_in(real).next().is_some() && !path.starts_with(FOLDER));
         faults.extend(obstacle(path).map(|fault| match relative {
             Some(real) => made_relative(fault, path, real),
-            None => fault.fix(format!("make {path} a folder"), [Edit::MakeFolder { path: path.into(), mode }]),
+            None => fault.fix(
+                format!("make {path} a folder"),
+                [Edit::MakeFolder {
+                    path: path.into(),
+                    mode,
+                }],
+            ),
         }));
     }
     for path in MOUNT_FILES {
-        faults.extend(obstacle(path).map(|fault| match rootfs.canonical(path).filter(|real| rootfs.is_file(real)) {
-            Some(real) => made_relative(fault, path, real),
-            None => fault.fix(format!("make {path} an empty file"), [Edit::WriteFile { path: path.into(), text: "" }]),
+        faults.extend(obstacle(path).map(|fault| {
+            match rootfs.canonical(path).filter(|real| rootfs.is_file(real)) {
+                Some(real) => made_relative(fault, path, real),
+                None => fault.fix(
+                    format!("make {path} an empty file"),
+                    [Edit::WriteFile {
+                        path: path.into(),
+                        text: "",
+                    }],
+                ),
+            }
         }));
     }
     for (path, _) in LINKS {
-        let Some(Kind::Symlink(target)) = rootfs.get_link(path).map(|inode| &inode.kind) else { continue };
+        let Some(Kind::Symlink(target)) = rootfs.get_link(path).map(|inode| &inode.kind) else {
+            continue;
+        };
         let dangles = (target.is_absolute() || !rootfs.exists(path)) && !is_built;
         let fault = || {
-            let fault = Fault::in_file(path, format!("{path} is a link that dangles during a build"));
-            match rootfs.canonical(path).filter(|real| !real.starts_with(FOLDER)) {
+            let fault = Fault::in_file(
+                path,
+                format!("{path} is a link that dangles during a build"),
+            );
+            match rootfs
+                .canonical(path)
+                .filter(|real| !real.starts_with(FOLDER))
+            {
                 Some(real) => made_relative(fault, path, real),
                 None => fault.fix(format!("remove {path}"), [Edit::Remove(path.into())]),
             }
@@ -77,12 +115,23 @@ fn check(context: &Context) -> Vec<Fault> {
     };
     faults
         .into_iter()
-        .map(|fault| fault.effect(effect).affects(Affects::ALL).only(Severity::Warning, is_built))
+        .map(|fault| {
+            fault
+                .effect(effect)
+                .affects(Affects::ALL)
+                .only(Severity::Warning, is_built)
+        })
         .collect()
 }
 
 fn made_relative(fault: Fault, link: &str, target: PathBuf) -> Fault {
-    fault.fix(format!("make the link {link} relative"), [Edit::MakeRelativeLink { path: link.into(), to: target }])
+    fault.fix(
+        format!("make the link {link} relative"),
+        [Edit::MakeRelativeLink {
+            path: link.into(),
+            to: target,
+        }],
+    )
 }
 
 #[cfg(test)]
@@ -92,29 +141,40 @@ mod tests {
 
     #[test]
     fn a_valid_relative_link_is_fine() {
-        Case::new().files(Tar::new().symlink("etc/resolv.conf", "../run/stub.conf")).hits(&RULE, Error, "resolv.conf");
-        Case::new().files(Tar::new().folder("data").symlink("var/tmp", "/data")).hits(
-            &RULE,
-            Error,
-            "make /var/tmp a folder",
-        );
-        Case::new().files(Tar::new().symlink("singularity", ".singularity.d/runscript")).hits(
-            &RULE,
-            Error,
-            "remove /singularity",
-        );
+        Case::new()
+            .files(Tar::new().symlink("etc/resolv.conf", "../run/stub.conf"))
+            .hits(&RULE, Error, "resolv.conf");
+        Case::new()
+            .files(Tar::new().folder("data").symlink("var/tmp", "/data"))
+            .hits(&RULE, Error, "make /var/tmp a folder");
+        Case::new()
+            .files(Tar::new().symlink("singularity", ".singularity.d/runscript"))
+            .hits(&RULE, Error, "remove /singularity");
         Case::new()
             .files(Tar::new().symlink("var", "gone").file("tmp", ""))
-            .hits_all(&RULE, &[(Error, "/tmp must be a folder"), (Error, "/var is a link")]);
-        Case::new().files(Tar::new().folder("tmp").symlink("var/tmp", "../tmp")).spares(&RULE);
+            .hits_all(
+                &RULE,
+                &[(Error, "/tmp must be a folder"), (Error, "/var is a link")],
+            );
+        Case::new()
+            .files(Tar::new().folder("tmp").symlink("var/tmp", "../tmp"))
+            .spares(&RULE);
         assert_snapshot(&RULE);
     }
 
     #[test]
     fn content_behind_an_absolute_link_stays_reachable() {
-        let fixed = Case::new().files(Tar::new().file("data/app/x", "").symlink("home", "/data")).fixed(&RULE);
+        let fixed = Case::new()
+            .files(Tar::new().file("data/app/x", "").symlink("home", "/data"))
+            .fixed(&RULE);
         assert!(fixed.rootfs.is_file("/home/app/x"));
-        let fixed = Case::new().files(Tar::new().file("opt/env/x", "").symlink("environment", "/opt/env")).fixed(&RULE);
+        let fixed = Case::new()
+            .files(
+                Tar::new()
+                    .file("opt/env/x", "")
+                    .symlink("environment", "/opt/env"),
+            )
+            .fixed(&RULE);
         assert!(fixed.rootfs.is_file("/environment/x"));
     }
 }

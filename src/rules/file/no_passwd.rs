@@ -21,16 +21,26 @@ runtimes from adding the caller, which is a note.",
 };
 
 fn check(context: &Context) -> Vec<Fault> {
-    let missing: Vec<_> = ACCOUNT_FILES.into_iter().filter(|(path, _)| !context.rootfs.exists(path)).collect();
+    let missing: Vec<_> = ACCOUNT_FILES
+        .into_iter()
+        .filter(|(path, _)| !context.rootfs.exists(path))
+        .collect();
     let names = list(missing.iter().map(|(path, _)| path), 2);
-    let edits = missing.iter().map(|&(path, text)| Edit::WriteFile { path: path.into(), text });
+    let edits = missing.iter().map(|&(path, text)| Edit::WriteFile {
+        path: path.into(),
+        text,
+    });
     let absent = Fault::new("/etc/passwd", format!("the image lacks {names}"))
         .effect("every start prints warnings, and the user has no name");
-    let has_comment =
-        context.rootfs.text("/etc/passwd").is_some_and(|text| text.lines().any(|line| line.starts_with('#')));
-    let commented =
-        Fault::in_file("/etc/passwd", "/etc/passwd has a comment line, so newer runtimes do not add the caller to it")
-            .severity(Severity::Note);
+    let has_comment = context
+        .rootfs
+        .text("/etc/passwd")
+        .is_some_and(|text| text.lines().any(|line| line.starts_with('#')));
+    let commented = Fault::in_file(
+        "/etc/passwd",
+        "/etc/passwd has a comment line, so newer runtimes do not add the caller to it",
+    )
+    .severity(Severity::Note);
     (!missing.is_empty())
         .then(|| absent.fix(format!("add {names}"), edits))
         .into_iter()
@@ -45,8 +55,12 @@ mod tests {
 
     #[test]
     fn wants_both_files() {
-        Case::new().files(Tar::new().file("etc/.wh.group", "")).hits(&RULE, Warning, "/etc/group");
-        Case::new().files(Tar::new().file("etc/passwd", "# users\n")).hits(&RULE, Note, "comment");
+        Case::new()
+            .files(Tar::new().file("etc/.wh.group", ""))
+            .hits(&RULE, Warning, "/etc/group");
+        Case::new()
+            .files(Tar::new().file("etc/passwd", "# users\n"))
+            .hits(&RULE, Note, "comment");
         Case::new().spares(&RULE);
         assert_snapshot(&RULE);
     }

@@ -21,19 +21,37 @@ listed here rather than passed. `fix` refuses an input with content that it coul
 };
 
 fn check(context: &Context) -> Vec<Fault> {
-    let mut unread: Vec<String> =
-        context.rootfs.unreadable.iter().map(|(path, cause)| format!("{}: {cause}", path.display())).collect();
+    let mut unread: Vec<String> = context
+        .rootfs
+        .unreadable
+        .iter()
+        .map(|(path, cause)| format!("{}: {cause}", path.display()))
+        .collect();
     for (path, id) in &Index::of(context).notable {
         let inode = &context.rootfs[*id];
         if let Some(Unreadable(cause)) = inode.fact() {
             unread.push(format!("{}: {cause}", path.display()));
         }
-        for (member, cause) in inode.fact::<Wheel>().iter().flat_map(|wheel| &wheel.unreadable) {
-            unread.push(format!("{} in {}: {cause}", member.display(), path.display()));
+        for (member, cause) in inode
+            .fact::<Wheel>()
+            .iter()
+            .flat_map(|wheel| &wheel.unreadable)
+        {
+            unread.push(format!(
+                "{} in {}: {cause}",
+                member.display(),
+                path.display()
+            ));
         }
     }
-    let overlays = context.image.source.sif_objects().iter().filter(|object| object.is_overlay());
-    unread.extend(overlays.map(|_| "the SIF's overlay partition: it may change any file".to_owned()));
+    let overlays = context
+        .image
+        .source
+        .sif_objects()
+        .iter()
+        .filter(|object| object.is_overlay());
+    unread
+        .extend(overlays.map(|_| "the SIF's overlay partition: it may change any file".to_owned()));
     let fault = |first: &String| {
         Fault::new(
             first.split(": ").next().unwrap_or_default(),
@@ -51,13 +69,15 @@ mod tests {
 
     #[test]
     fn damage_is_reported_and_gpu_kernels_are_not() {
-        Case::new().files(Tar::new().file("lib/libx.so", &ElfFile::library("libx.so").bytes()[..100])).hits(
-            &RULE,
-            Warning,
-            "/lib/libx.so",
-        );
-        Case::new().files(Tar::new().file("x-1-py3-none-any.whl", "text")).hits(&RULE, Warning, "zip");
-        Case::new().files(Tar::new().file("kernel.hsaco", ElfFile::library("k").machine(224).bytes())).spares(&RULE);
+        Case::new()
+            .files(Tar::new().file("lib/libx.so", &ElfFile::library("libx.so").bytes()[..100]))
+            .hits(&RULE, Warning, "/lib/libx.so");
+        Case::new()
+            .files(Tar::new().file("x-1-py3-none-any.whl", "text"))
+            .hits(&RULE, Warning, "zip");
+        Case::new()
+            .files(Tar::new().file("kernel.hsaco", ElfFile::library("k").machine(224).bytes()))
+            .spares(&RULE);
         assert_snapshot(&RULE);
     }
 }

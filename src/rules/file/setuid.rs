@@ -28,11 +28,11 @@ fn check(context: &Context) -> Vec<Fault> {
         count(files.len(), "setuid or setgid file"),
         list(files.iter().map(|(path, _)| path.display()), 2)
     );
-    vec![
-        Fault::new("setuid", message).details(
-            files.iter().map(|(path, id)| format!("{} ({:04o})", path.display(), context.rootfs[*id].meta.mode)),
-        ),
-    ]
+    vec![Fault::new("setuid", message).details(
+        files.iter().map(|(path, id)| {
+            format!("{} ({:04o})", path.display(), context.rootfs[*id].meta.mode)
+        }),
+    )]
 }
 
 #[cfg(test)]
@@ -42,8 +42,12 @@ mod tests {
 
     #[test]
     fn lists_files_and_not_folders() {
-        Case::new().files(Tar::new().file("bin/su", "x").mode(0o4755)).hits(&RULE, Note, "/bin/su (4755)");
-        Case::new().files(Tar::new().folder("var/mail").mode(0o2775)).spares(&RULE);
+        Case::new()
+            .files(Tar::new().file("bin/su", "x").mode(0o4755))
+            .hits(&RULE, Note, "/bin/su (4755)");
+        Case::new()
+            .files(Tar::new().folder("var/mail").mode(0o2775))
+            .spares(&RULE);
         assert_snapshot(&RULE);
     }
 }

@@ -34,12 +34,21 @@ fn check(context: &Context) -> Vec<Fault> {
             .any(|folder| Path::new(path).starts_with(folder))
     };
     let fault = |(name, path): (&str, &str)| {
-        let leads_to = context.rootfs.resolve(path).map(|found| found.path).filter(|real| real != Path::new(path));
-        let fault = Fault::in_variable(name, format!("{name} names {path}, which is not in the image"))
-            .details(leads_to.map(|real| format!("its links lead to {}", real.display())))
-            .advice("copy the file into the image, or drop the variable with --drop-env");
+        let leads_to = context
+            .rootfs
+            .resolve(path)
+            .map(|found| found.path)
+            .filter(|real| real != Path::new(path));
+        let fault = Fault::in_variable(
+            name,
+            format!("{name} names {path}, which is not in the image"),
+        )
+        .details(leads_to.map(|real| format!("its links lead to {}", real.display())))
+        .advice("copy the file into the image, or drop the variable with --drop-env");
         match name {
-            "PJRT_NAMES_AND_LIBRARY_PATHS" => fault.severity(Severity::Error).effect("JAX cannot open that plugin"),
+            "PJRT_NAMES_AND_LIBRARY_PATHS" => fault
+                .severity(Severity::Error)
+                .effect("JAX cannot open that plugin"),
             _ => fault.effect("whatever reads the variable fails to load it"),
         }
     };
@@ -59,7 +68,10 @@ fn check(context: &Context) -> Vec<Fault> {
         .unwrap_or_default()
         .split([':', ' '])
         .filter(|name| name.starts_with("lib") && Index::of(context).copies_of(name).is_empty());
-    absent.chain(by_name.map(|name| ("LD_PRELOAD", name))).map(fault).collect()
+    absent
+        .chain(by_name.map(|name| ("LD_PRELOAD", name)))
+        .map(fault)
+        .collect()
 }
 
 #[cfg(test)]
@@ -75,9 +87,17 @@ mod tests {
                 .files(Tar::new().symlink("work/bazel-bin", "/out"))
         };
         case().hits(&RULE, Error, "/out/cpu.so");
-        case().files(Tar::new().file("out/cpu.so", "")).spares(&RULE);
-        for entry in ["LD_PRELOAD=/lib/libx.so.1", "LD_PRELOAD=libx.so.1", "PYTHONHOME=/gone"] {
-            Case::new().env(&[entry]).hits(&RULE, Warning, "not in the image");
+        case()
+            .files(Tar::new().file("out/cpu.so", ""))
+            .spares(&RULE);
+        for entry in [
+            "LD_PRELOAD=/lib/libx.so.1",
+            "LD_PRELOAD=libx.so.1",
+            "PYTHONHOME=/gone",
+        ] {
+            Case::new()
+                .env(&[entry])
+                .hits(&RULE, Warning, "not in the image");
         }
         assert_snapshot(&RULE);
     }

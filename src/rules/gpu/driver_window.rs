@@ -21,26 +21,38 @@ the GPU unless the image's forward-compatibility libraries are used.",
 };
 
 fn check(context: &Context) -> Vec<Fault> {
-    let Some((driver, (version, sign))) =
-        context.site.driver.as_ref().and_then(|driver| Some((driver, toolkit(context, driver.vendor)?)))
+    let Some((driver, (version, sign))) = context
+        .site
+        .driver
+        .as_ref()
+        .and_then(|driver| Some((driver, toolkit(context, driver.vendor)?)))
     else {
         return Vec::new();
     };
     let (name, site) = (driver.vendor.toolkit(), context.site.title());
-    let has_compat =
-        Index::of(context).copies_of("libcuda.so.1").iter().any(|path| path.iter().any(|part| part == "compat"));
+    let has_compat = Index::of(context)
+        .copies_of("libcuda.so.1")
+        .iter()
+        .any(|path| path.iter().any(|part| part == "compat"));
     let fault = match driver.support(&version) {
         Support::Inside => return Vec::new(),
-        Support::Unknown => {
-            Fault::new(name, format!("it is unknown whether the driver {driver} supports {name} {version}"))
-                .severity(Severity::Note)
-        }
-        Support::Outside(window) => {
-            Fault::new(name, format!("{name} {version} does not suit {site}'s driver {driver}: {window}"))
-                .effect("the GPUs may not be found, or kernels may fail")
-                .only(Severity::Error, driver.vendor == Vendor::Nvidia && !has_compat)
-                .advice(format!("use an image with a {name} release that the driver supports"))
-        }
+        Support::Unknown => Fault::new(
+            name,
+            format!("it is unknown whether the driver {driver} supports {name} {version}"),
+        )
+        .severity(Severity::Note),
+        Support::Outside(window) => Fault::new(
+            name,
+            format!("{name} {version} does not suit {site}'s driver {driver}: {window}"),
+        )
+        .effect("the GPUs may not be found, or kernels may fail")
+        .only(
+            Severity::Error,
+            driver.vendor == Vendor::Nvidia && !has_compat,
+        )
+        .advice(format!(
+            "use an image with a {name} release that the driver supports"
+        )),
     };
     vec![fault.details([format!("the release is read from {sign}")])]
 }
@@ -53,11 +65,17 @@ mod tests {
     #[test]
     fn compares_the_release_with_the_window() {
         let rocm = |version| {
-            Case::new().files(Tar::new().file("opt/rocm/.info/version", version)).site("driver = 'amdgpu-6.3'")
+            Case::new()
+                .files(Tar::new().file("opt/rocm/.info/version", version))
+                .site("driver = 'amdgpu-6.3'")
         };
         rocm("7.1.0-20\n").hits(&RULE, Warning, "ROCm 6.1 to 7.0");
         rocm("7.0.2\n").spares(&RULE);
-        let cuda = |version| Case::new().env(&[version]).site("driver = 'nvidia-535.274.02'");
+        let cuda = |version| {
+            Case::new()
+                .env(&[version])
+                .site("driver = 'nvidia-535.274.02'")
+        };
         cuda("CUDA_VERSION=13.0.1").hits(&RULE, Error, "580");
         cuda("CUDA_VERSION=12.9.0").spares(&RULE);
         assert_snapshot(&RULE);

@@ -33,8 +33,15 @@ On request, `fix` puts the image's own folders on LD_LIBRARY_PATH, where they co
 
 fn check(context: &Context) -> Vec<Fault> {
     // A site with GPUs gets their flag from most users, whatever the image holds.
-    let at_site = context.site.gpus().first().map(|gpu| gpu.vendor()).filter(|_| !context.site.advice.omit_gpu_flag);
-    let Some(vendor) = flag_in_use(context).or(at_site) else { return Vec::new() };
+    let at_site = context
+        .site
+        .gpus()
+        .first()
+        .map(|gpu| gpu.vendor())
+        .filter(|_| !context.site.advice.omit_gpu_flag);
+    let Some(vendor) = flag_in_use(context).or(at_site) else {
+        return Vec::new();
+    };
     let (site, flag, mut faults) = (context.site, vendor.flag(), Vec::new());
     if let Some((host, image)) = site
         .glibc
@@ -44,7 +51,12 @@ fn check(context: &Context) -> Vec<Fault> {
     {
         // From 1.5 the image's default folders come first, unless the image sets a path of its own.
         let by_runpath = Loading::of(context).loaded.values().any(|(binary, via)| {
-            *via == Via::Runpath && binary.elf.soname.as_ref().is_some_and(|name| is_bound_from_host(vendor, name))
+            *via == Via::Runpath
+                && binary
+                    .elf
+                    .soname
+                    .as_ref()
+                    .is_some_and(|name| is_bound_from_host(vendor, name))
         });
         let affects = if Startup::of(context).library_path.is_empty() && !by_runpath {
             Affects::HOST_LIBRARIES_FIRST
@@ -53,11 +65,23 @@ fn check(context: &Context) -> Vec<Fault> {
         };
         let why = format!("built for its glibc {host}, and the image has {image}");
         faults.extend(
-            fault(context, flag, &|name| is_bound_from_host(vendor, name), &why)
-                .map(|fault| fault.affects(affects).effect("loading may fail with \"version `GLIBC_…' not found\"")),
+            fault(
+                context,
+                flag,
+                &|name| is_bound_from_host(vendor, name),
+                &why,
+            )
+            .map(|fault| {
+                fault
+                    .affects(affects)
+                    .effect("loading may fail with \"version `GLIBC_…' not found\"")
+            }),
         );
     }
-    if vendor == Vendor::Amd && site.runtime.is_some() && !Affects::BINDS_ROCM_LIBRARIES.spares(site.runtime.as_ref()) {
+    if vendor == Vendor::Amd
+        && site.runtime.is_some()
+        && !Affects::BINDS_ROCM_LIBRARIES.spares(site.runtime.as_ref())
+    {
         let mixed = fault(
             context,
             flag,
@@ -65,21 +89,33 @@ fn check(context: &Context) -> Vec<Fault> {
             "which may be of another ROCm release than the image's HIP",
         );
         faults.extend(mixed.map(|fault| {
-            fault.affects(Affects::BINDS_ROCM_LIBRARIES).effect("two ROCm releases get mixed in one process")
+            fault
+                .affects(Affects::BINDS_ROCM_LIBRARIES)
+                .effect("two ROCm releases get mixed in one process")
         }));
     }
     faults
 }
 
-fn fault(context: &Context, flag: &str, is_bound: &dyn Fn(&str) -> bool, why: &str) -> Option<Fault> {
+fn fault(
+    context: &Context,
+    flag: &str,
+    is_bound: &dyn Fn(&str) -> bool,
+    why: &str,
+) -> Option<Fault> {
     let loading = Loading::of(context);
     let replaceable = loading
         .loaded
         .values()
         .filter(|(_, via)| matches!(via, Via::Runpath | Via::Cache | Via::DefaultFolder))
         .map(|(binary, _)| &binary.path);
-    let replaced: Vec<&PathBuf> =
-        replaceable.filter(|path| path.file_name().and_then(|name| name.to_str()).is_some_and(is_bound)).collect();
+    let replaced: Vec<&PathBuf> = replaceable
+        .filter(|path| {
+            path.file_name()
+                .and_then(|name| name.to_str())
+                .is_some_and(is_bound)
+        })
+        .collect();
     let only_from_host = loading
         .outcomes
         .iter()
@@ -93,10 +129,24 @@ fn fault(context: &Context, flag: &str, is_bound: &dyn Fn(&str) -> bool, why: &s
         .collect();
     let folders: BTreeSet<String> = replaced
         .iter()
-        .filter_map(|path| Some(context.rootfs.canonical(path.parent()?)?.to_string_lossy().into_owned()))
+        .filter_map(|path| {
+            Some(
+                context
+                    .rootfs
+                    .canonical(path.parent()?)?
+                    .to_string_lossy()
+                    .into_owned(),
+            )
+        })
         .collect();
-    let fault =
-        Fault::new(names.first()?, format!("{flag} brings {}'s {}, {why}", context.site.title(), list(&names, 4)));
+    let fault = Fault::new(
+        names.first()?,
+        format!(
+            "{flag} brings {}'s {}, {why}",
+            context.site.title(),
+            list(&names, 4)
+        ),
+    );
     Some(
         fault
             .add_to_library_path(context, folders.iter().map(String::as_str))
@@ -106,7 +156,9 @@ fn fault(context: &Context, flag: &str, is_bound: &dyn Fn(&str) -> bool, why: &s
 
 /// A missing ROCm library is another rule's finding; these few are expected from the host.
 fn is_bound_from_host_only(flag: &str, name: &str) -> bool {
-    [Vendor::Amd, Vendor::Nvidia].into_iter().any(|vendor| vendor.flag() == flag && is_bound_from_host(vendor, name))
+    [Vendor::Amd, Vendor::Nvidia]
+        .into_iter()
+        .any(|vendor| vendor.flag() == flag && is_bound_from_host(vendor, name))
 }
 
 #[cfg(test)]
@@ -115,11 +167,15 @@ mod tests {
     use crate::testing::*;
 
     fn case(library: &str, site: &str) -> Case {
-        let plugin = Dist::new("jax_rocm60_pjrt", "1").binary("p/a.so", &ElfFile::module().needs(library));
+        let plugin =
+            Dist::new("jax_rocm60_pjrt", "1").binary("p/a.so", &ElfFile::module().needs(library));
         Case::new()
             .python()
             .package(plugin)
-            .files(Tar::new().file(&format!("lib64/{library}"), ElfFile::library(library).bytes()))
+            .files(Tar::new().file(
+                &format!("lib64/{library}"),
+                ElfFile::library(library).bytes(),
+            ))
             .site(site)
     }
 
@@ -130,7 +186,11 @@ mod tests {
             Warning,
             "libnuma.so.1, built for its glibc 2.34, and the image has 2.28",
         );
-        case("libnuma.so.1", "glibc = '2.34'\nruntime = 'apptainer-1.5.3'").hits(&RULE, Note, "before 1.5");
+        case(
+            "libnuma.so.1",
+            "glibc = '2.34'\nruntime = 'apptainer-1.5.3'",
+        )
+        .hits(&RULE, Note, "before 1.5");
         case("libnuma.so.1", "glibc = '2.28'").spares(&RULE);
         case("libnuma.so.1", "glibc = '2.34'\nadvice.gpu_flag = false").spares(&RULE);
         case("libz.so.1", "glibc = '2.34'").spares(&RULE);
@@ -139,7 +199,11 @@ mod tests {
 
     #[test]
     fn older_runtimes_mix_rocm_releases() {
-        case("librocblas.so.4", "runtime = 'apptainer-1.3.6'").hits(&RULE, Warning, "librocblas.so.4");
+        case("librocblas.so.4", "runtime = 'apptainer-1.3.6'").hits(
+            &RULE,
+            Warning,
+            "librocblas.so.4",
+        );
         case("librocblas.so.4", "runtime = 'apptainer-1.4.5'").spares(&RULE);
         assert_snapshot(&RULE);
     }

@@ -42,11 +42,18 @@ fn check(context: &Context) -> Vec<Fault> {
     let units = units(context);
     let unknown: Vec<&str> = units
         .iter()
-        .filter(|unit| unit.binaries.iter().any(|binary| binary.elf.gpu.is_incomplete))
+        .filter(|unit| {
+            unit.binaries
+                .iter()
+                .any(|binary| binary.elf.gpu.is_incomplete)
+        })
         .map(|unit| unit.title.as_str())
         .collect();
-    let note =
-        Fault::new("unknown", format!("GPU targets are unknown for {}", list(&unknown, 3))).severity(Severity::Note);
+    let note = Fault::new(
+        "unknown",
+        format!("GPU targets are unknown for {}", list(&unknown, 3)),
+    )
+    .severity(Severity::Note);
     let vendors = vendors(context);
     let is_served = gpus.iter().any(|gpu| vendors.contains(&gpu.vendor()));
     units
@@ -66,7 +73,10 @@ fn units<'a>(context: &'a Context) -> Vec<Unit<'a>> {
             binaries: package.binaries.iter().filter(has_code).collect(),
         })
         .collect();
-    let is_packaged = |path: &Path| path.ancestors().any(|folder| Packages::of(context).sites.contains_key(folder));
+    let is_packaged = |path: &Path| {
+        path.ancestors()
+            .any(|folder| Packages::of(context).sites.contains_key(folder))
+    };
     let others = Loading::of(context)
         .loaded
         .iter()
@@ -82,28 +92,57 @@ fn units<'a>(context: &'a Context) -> Vec<Unit<'a>> {
 }
 
 fn fault(context: &Context, unit: &Unit, gpus: &[Gpu], is_served: bool) -> Option<Fault> {
-    let runs = |gpu: &Gpu, binary: &Binary| binary.elf.gpu.targets.iter().any(|target| gpu.runs(target));
+    let runs =
+        |gpu: &Gpu, binary: &Binary| binary.elf.gpu.targets.iter().any(|target| gpu.runs(target));
     let is_same_vendor = |binary: &&Binary| {
-        binary.elf.gpu.targets.iter().any(|target| gpus.iter().any(|gpu| gpu.vendor() == Vendor::of_target(target)))
+        binary.elf.gpu.targets.iter().any(|target| {
+            gpus.iter()
+                .any(|gpu| gpu.vendor() == Vendor::of_target(target))
+        })
     };
-    let known: Vec<&Binary> = unit.binaries.iter().copied().filter(|binary| !binary.elf.gpu.is_incomplete).collect();
+    let known: Vec<&Binary> = unit
+        .binaries
+        .iter()
+        .copied()
+        .filter(|binary| !binary.elf.gpu.is_incomplete)
+        .collect();
     let native: Vec<&Binary> = known.iter().copied().filter(is_same_vendor).collect();
-    let mut judged = if native.is_empty() { known } else { native.clone() };
+    let mut judged = if native.is_empty() {
+        known
+    } else {
+        native.clone()
+    };
     if !unit.name.starts_with("jax") {
-        judged = judged.into_iter().max_by_key(|binary| binary.elf.file_bytes).into_iter().collect();
+        judged = judged
+            .into_iter()
+            .max_by_key(|binary| binary.elf.file_bytes)
+            .into_iter()
+            .collect();
     }
-    let uncovered: Vec<&Gpu> = gpus.iter().filter(|gpu| judged.iter().any(|binary| !runs(gpu, binary))).collect();
-    let worst = judged.iter().find(|binary| uncovered.first().is_some_and(|gpu| !runs(gpu, binary)))?;
+    let uncovered: Vec<&Gpu> = gpus
+        .iter()
+        .filter(|gpu| judged.iter().any(|binary| !runs(gpu, binary)))
+        .collect();
+    let worst = judged
+        .iter()
+        .find(|binary| uncovered.first().is_some_and(|gpu| !runs(gpu, binary)))?;
     // Where other software serves the site's GPUs, a package for the other vendor is only along for the ride.
     let is_bystander = native.is_empty() && !context.image.is_wheels() && is_served;
     let has_some_code = uncovered.len() < gpus.len()
-        || (!unit.name.starts_with("jax") && native.iter().any(|binary| gpus.iter().any(|gpu| runs(gpu, binary))));
+        || (!unit.name.starts_with("jax")
+            && native
+                .iter()
+                .any(|binary| gpus.iter().any(|gpu| runs(gpu, binary))));
     let fault = Fault::new(&unit.name, format!("{} has no code for {}", unit.title, list(&uncovered, 4)))
         .brought_by(&worst.path)
         .effect("kernels fail to launch on those GPUs, with \"no binary for GPU\" or \"no kernel image is available\"")
         .details([format!("{} has: {}", worst.path.file_name()?.display(), list(&worst.elf.gpu.targets, 16))])
         .advice("use a build that includes that architecture");
-    Some(fault.only(Severity::Warning, has_some_code).only(Severity::Note, is_bystander))
+    Some(
+        fault
+            .only(Severity::Warning, has_some_code)
+            .only(Severity::Note, is_bystander),
+    )
 }
 
 #[cfg(test)]
@@ -112,8 +151,10 @@ mod tests {
     use crate::testing::*;
 
     fn plugin(code: &[u8], gpus: &str) -> Case {
-        Case::wheel(Dist::new("jax_rocm7_plugin", "1").binary("p/a.so", &ElfFile::module().payload(code)))
-            .site(&format!("gpus = {gpus}"))
+        Case::wheel(
+            Dist::new("jax_rocm7_plugin", "1").binary("p/a.so", &ElfFile::module().payload(code)),
+        )
+        .site(&format!("gpus = {gpus}"))
     }
 
     #[test]
@@ -129,7 +170,11 @@ mod tests {
 
     #[test]
     fn code_in_side_files_is_unknown() {
-        let split = ElfFile::module().needs_version("libamdhip64.so.7", "hip_4.2", "__hipRegisterFatBinary");
+        let split = ElfFile::module().needs_version(
+            "libamdhip64.so.7",
+            "hip_4.2",
+            "__hipRegisterFatBinary",
+        );
         Case::wheel(Dist::new("blas", "1").binary("a.so", &split))
             .site("gpus = ['gfx90a']")
             .hits(&RULE, Note, "unknown");

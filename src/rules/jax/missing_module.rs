@@ -20,14 +20,29 @@ passes. It happens when pip walks back through jax releases, for instance for `j
 
 fn check(context: &Context) -> Vec<Fault> {
     let fault = |found: &Jax| {
-        let (jax, jaxlib, missing) = (found.jax.as_ref()?, found.jaxlib.as_ref()?, found.missing_modules());
+        let (jax, jaxlib, missing) = (
+            found.jax.as_ref()?,
+            found.jaxlib.as_ref()?,
+            found.missing_modules(),
+        );
         let fault = Fault::new(
             "jax",
-            format!("{} imports {}, which {} does not have", jax.title(), list(&missing, 4), jaxlib.title()),
+            format!(
+                "{} imports {}, which {} does not have",
+                jax.title(),
+                list(&missing, 4),
+                jaxlib.title()
+            ),
         );
-        let fault = fault
-            .effect(format!("`import jax` fails with \"cannot import name '{}' from 'jaxlib'\"", missing.first()?));
-        Some(fault.brought_by(&jax.folder).advice("pin jax and jaxlib to the same version"))
+        let fault = fault.effect(format!(
+            "`import jax` fails with \"cannot import name '{}' from 'jaxlib'\"",
+            missing.first()?
+        ));
+        Some(
+            fault
+                .brought_by(&jax.folder)
+                .advice("pin jax and jaxlib to the same version"),
+        )
     };
     installations(context).iter().filter_map(fault).collect()
 }
@@ -39,8 +54,17 @@ mod tests {
 
     #[test]
     fn only_unconditional_imports_count() {
-        let case = |imports| Case::new().python().package(jax("0.2.14", "0.1.65", imports)).package(jaxlib("0.4.30"));
-        case("from jaxlib import xla_client, pocketfft as fft\n").hits(&RULE, Error, "imports pocketfft,");
+        let case = |imports| {
+            Case::new()
+                .python()
+                .package(jax("0.2.14", "0.1.65", imports))
+                .package(jaxlib("0.4.30"))
+        };
+        case("from jaxlib import xla_client, pocketfft as fft\n").hits(
+            &RULE,
+            Error,
+            "imports pocketfft,",
+        );
         case(
             "import jaxlib.xla_client as xc\nfrom jaxlib import version  # a, b\ntry:\n  from jaxlib import cusolver\n",
         )

@@ -26,13 +26,19 @@ fn check(context: &Context) -> Vec<Fault> {
     } else {
         "install the jaxlib of the same version"
     };
-    let alone = installations(context).into_iter().filter(|found| found.jaxlib.is_none()).filter_map(|found| found.jax);
+    let alone = installations(context)
+        .into_iter()
+        .filter(|found| found.jaxlib.is_none())
+        .filter_map(|found| found.jax);
     alone
         .map(|jax| {
-            Fault::new("jax", format!("{} is installed, and jaxlib is not", jax.title()))
-                .brought_by(&jax.folder)
-                .effect("`import jax` fails")
-                .advice(advice)
+            Fault::new(
+                "jax",
+                format!("{} is installed, and jaxlib is not", jax.title()),
+            )
+            .brought_by(&jax.folder)
+            .effect("`import jax` fails")
+            .advice(advice)
         })
         .collect()
 }
@@ -44,9 +50,17 @@ mod tests {
 
     #[test]
     fn finds_jaxlib_by_its_folder() {
-        Case::new().musl_python().package(jax("0.2.22", "0.1.69", "")).hits(&RULE, Error, "no jaxlib for musl");
-        let renamed = Dist::new("jaxlib_rocm", "0.4.6.5401").text("jaxlib/version.py", "__version__ = '0.4.6'");
-        Case::new().python().package(jax("0.4.6", "0.4.6", "")).package(renamed).spares(&RULE);
+        Case::new()
+            .musl_python()
+            .package(jax("0.2.22", "0.1.69", ""))
+            .hits(&RULE, Error, "no jaxlib for musl");
+        let renamed = Dist::new("jaxlib_rocm", "0.4.6.5401")
+            .text("jaxlib/version.py", "__version__ = '0.4.6'");
+        Case::new()
+            .python()
+            .package(jax("0.4.6", "0.4.6", ""))
+            .package(renamed)
+            .spares(&RULE);
         assert_snapshot(&RULE);
     }
 }

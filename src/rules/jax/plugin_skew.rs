@@ -22,9 +22,15 @@ and only tries the plugin names that it knows. From jaxlib 0.9.1, ROCm plugins m
 };
 
 fn check(context: &Context) -> Vec<Fault> {
-    let plugins = || Package::all(context).iter().filter(|package| plugin_family(package, "-plugin").is_some());
+    let plugins = || {
+        Package::all(context)
+            .iter()
+            .filter(|package| plugin_family(package, "-plugin").is_some())
+    };
     let against_pjrt = plugins().filter_map(|plugin| {
-        let wrong = unmet(context, plugin).into_iter().find(|unmet| unmet.name.ends_with("-pjrt"))?;
+        let wrong = unmet(context, plugin)
+            .into_iter()
+            .find(|unmet| unmet.name.ends_with("-pjrt"))?;
         let fault = Fault::new(&plugin.name, wrong.describe(plugin))
             .severity(Severity::Error)
             .effect("JAX falls back to the CPU, or fails in the plugin");
@@ -32,16 +38,27 @@ fn check(context: &Context) -> Vec<Fault> {
     });
     let found = installations(context);
     against_pjrt
-        .chain(found.iter().flat_map(|jax| jax.packages().filter_map(|package| against_jaxlib(context, jax, package))))
+        .chain(found.iter().flat_map(|jax| {
+            jax.packages()
+                .filter_map(|package| against_jaxlib(context, jax, package))
+        }))
         .collect()
 }
 
 fn against_jaxlib(context: &Context, jax: &Jax, plugin: &Package) -> Option<Fault> {
     // A pjrt package answers for itself only where no plugin pins it.
-    let lone_pjrt = plugin_family(plugin, "-pjrt")
-        .filter(|family| jax.packages().all(|other| plugin_family(other, "-plugin") != Some(family)));
-    let (family, jaxlib) = (plugin_family(plugin, "-plugin").or(lone_pjrt)?, jax.jaxlib.as_ref()?);
-    let (present, module) = (jaxlib.version.as_ref()?, format!("{family}-plugin").replace('-', "_"));
+    let lone_pjrt = plugin_family(plugin, "-pjrt").filter(|family| {
+        jax.packages()
+            .all(|other| plugin_family(other, "-plugin") != Some(family))
+    });
+    let (family, jaxlib) = (
+        plugin_family(plugin, "-plugin").or(lone_pjrt)?,
+        jax.jaxlib.as_ref()?,
+    );
+    let (present, module) = (
+        jaxlib.version.as_ref()?,
+        format!("{family}-plugin").replace('-', "_"),
+    );
     let is_unknown = context
         .rootfs
         .text(jaxlib.folder.join("plugin_support.py"))
@@ -52,7 +69,8 @@ fn against_jaxlib(context: &Context, jax: &Jax, plugin: &Package) -> Option<Faul
         own if own != *present && !is_exempt => format!("does not match jaxlib {present}"),
         _ => return None,
     };
-    let fault = Fault::new(&plugin.name, format!("{} {problem}", plugin.title())).brought_by(&jaxlib.folder);
+    let fault = Fault::new(&plugin.name, format!("{} {problem}", plugin.title()))
+        .brought_by(&jaxlib.folder);
     Some(
         fault
             .effect("its GPU kernels, such as linear algebra, are not loaded")
@@ -66,7 +84,8 @@ mod tests {
     use crate::testing::*;
 
     fn case(jaxlib_version: &str, pjrt_version: &str) -> Case {
-        let plugin = Dist::new("jax_rocm7_plugin", "0.9.1.post6").requires("jax-rocm7-pjrt==0.9.1.*");
+        let plugin =
+            Dist::new("jax_rocm7_plugin", "0.9.1.post6").requires("jax-rocm7-pjrt==0.9.1.*");
         Case::new()
             .python()
             .package(jaxlib(jaxlib_version))
@@ -78,16 +97,20 @@ mod tests {
     fn compares_all_three() {
         case("0.9.1", "0.9.0").hits(&RULE, Error, "but 0.9.0 is installed");
         case("0.9.0", "0.9.1").hits(&RULE, Warning, "does not match jaxlib 0.9.0");
-        let support =
-            Tar::new().file(&format!("{SITE}/jaxlib/plugin_support.py"), "['jax_cuda12_plugin', 'jax_rocm60_plugin']");
-        case("0.9.1", "0.9.1").files(support).hits(&RULE, Warning, "looks for");
+        let support = Tar::new().file(
+            &format!("{SITE}/jaxlib/plugin_support.py"),
+            "['jax_cuda12_plugin', 'jax_rocm60_plugin']",
+        );
+        case("0.9.1", "0.9.1")
+            .files(support)
+            .hits(&RULE, Warning, "looks for");
         case("0.9.1", "0.9.1.post3").spares(&RULE);
         case("0.9.2", "0.9.1").spares(&RULE);
-        Case::new().python().package(jaxlib("0.4.30")).package(Dist::new("jax_rocm60_pjrt", "0.5.0")).hits(
-            &RULE,
-            Warning,
-            "pjrt 0.5.0 does not match",
-        );
+        Case::new()
+            .python()
+            .package(jaxlib("0.4.30"))
+            .package(Dist::new("jax_rocm60_pjrt", "0.5.0"))
+            .hits(&RULE, Warning, "pjrt 0.5.0 does not match");
         assert_snapshot(&RULE);
     }
 }

@@ -65,19 +65,31 @@ const OPTIONAL: [&str; 27] = [
 
 fn check(context: &Context) -> Vec<Fault> {
     let flag = flag_in_use(context);
-    let from_host = |name: &str| is_nvidia_driver(name) || flag.is_some_and(|vendor| is_bound_from_host(vendor, name));
+    let from_host = |name: &str| {
+        is_nvidia_driver(name) || flag.is_some_and(|vendor| is_bound_from_host(vendor, name))
+    };
     let (mut faults, mut optional, mut preloaded) = (Vec::new(), BTreeSet::new(), BTreeSet::new());
     for outcome in &Loading::of(context).outcomes {
-        let missing: Vec<&Missing> =
-            outcome.missing.iter().filter(|missing| !from_host(&missing.library.name)).collect();
+        let missing: Vec<&Missing> = outcome
+            .missing
+            .iter()
+            .filter(|missing| !from_host(&missing.library.name))
+            .collect();
         // A module that lacks an optional back end is itself optional, whatever else it lacks.
         let is_back_end = |missing: &&&Missing| {
             let names = [
                 &*missing.library.name,
-                missing.library.needed_by.file_name().and_then(|name| name.to_str()).unwrap_or_default(),
+                missing
+                    .library
+                    .needed_by
+                    .file_name()
+                    .and_then(|name| name.to_str())
+                    .unwrap_or_default(),
             ];
             outcome.owner != Owner::Program
-                && OPTIONAL.iter().any(|start| names.iter().any(|name| name.starts_with(start)))
+                && OPTIONAL
+                    .iter()
+                    .any(|start| names.iter().any(|name| name.starts_with(start)))
         };
         let optional_modules: BTreeSet<&Path> = missing
             .iter()
@@ -85,7 +97,10 @@ fn check(context: &Context) -> Vec<Fault> {
             .flat_map(|missing| missing.entry_points.iter().map(PathBuf::as_path))
             .collect();
         optional.extend(
-            missing.iter().filter(is_back_end).map(|missing| format!("{} for {}", missing.library.name, outcome.title)),
+            missing
+                .iter()
+                .filter(is_back_end)
+                .map(|missing| format!("{} for {}", missing.library.name, outcome.title)),
         );
         preloaded.extend(outcome.needs_preloading.then_some(&outcome.title));
         faults.extend(fault(
@@ -93,39 +108,72 @@ fn check(context: &Context) -> Vec<Fault> {
             outcome,
             missing
                 .iter()
-                .filter(|missing| missing.entry_points.iter().any(|path| !optional_modules.contains(path.as_path())))
+                .filter(|missing| {
+                    missing
+                        .entry_points
+                        .iter()
+                        .any(|path| !optional_modules.contains(path.as_path()))
+                })
                 .copied()
                 .collect(),
         ));
     }
     let note = |subject, message| Fault::new(subject, message).severity(Severity::Note);
     faults.extend((!optional.is_empty()).then(|| {
-        note("optional", format!("optional back ends are absent: {}", list(&optional, 2))).details(&optional)
+        note(
+            "optional",
+            format!("optional back ends are absent: {}", list(&optional, 2)),
+        )
+        .details(&optional)
     }));
     faults.extend((!preloaded.is_empty()).then(|| {
-        note("preloaded", format!("libraries of other packages must be loaded first for {}", list(&preloaded, 3)))
+        note(
+            "preloaded",
+            format!(
+                "libraries of other packages must be loaded first for {}",
+                list(&preloaded, 3)
+            ),
+        )
     }));
     faults
 }
 
 fn fault(context: &Context, outcome: &LoadOutcome, missing: Vec<&Missing>) -> Option<Fault> {
     let first = *missing.first()?;
-    let names: BTreeSet<&str> = missing.iter().map(|missing| missing.library.name.as_str()).collect();
+    let names: BTreeSet<&str> = missing
+        .iter()
+        .map(|missing| missing.library.name.as_str())
+        .collect();
     let failing: BTreeSet<&Path> = missing
         .chunk_by(|a, b| Rc::ptr_eq(&a.entry_points, &b.entry_points))
         .flat_map(|alike| alike[0].entry_points.iter().map(PathBuf::as_path))
         .collect();
-    let package = if let Owner::Package(index) = outcome.owner { Some(&Package::all(context)[index]) } else { None };
+    let package = if let Owner::Package(index) = outcome.owner {
+        Some(&Package::all(context)[index])
+    } else {
+        None
+    };
     let is_accelerator = package.is_some_and(|package| package.name.starts_with("jax"));
-    let is_minor =
-        !is_accelerator && (2 * failing.len() < outcome.entry_points || outcome.owner == Owner::StandardLibrary);
+    let is_minor = !is_accelerator
+        && (2 * failing.len() < outcome.entry_points || outcome.owner == Owner::StandardLibrary);
     let folders: BTreeSet<String> = names
         .iter()
-        .filter_map(|name| Some(usable_copy(context, name)?.parent()?.to_string_lossy().into_owned()))
+        .filter_map(|name| {
+            Some(
+                usable_copy(context, name)?
+                    .parent()?
+                    .to_string_lossy()
+                    .into_owned(),
+            )
+        })
         .collect();
     let fault = Fault::new(
         package.map_or(&outcome.title, |package| &package.name),
-        format!("{} needs {}, which the loader will not find", outcome.title, list(&names, 6)),
+        format!(
+            "{} needs {}, which the loader will not find",
+            outcome.title,
+            list(&names, 6)
+        ),
     )
     .brought_by(&first.entry_points[0])
     .effect(format!(
@@ -133,33 +181,54 @@ fn fault(context: &Context, outcome: &LoadOutcome, missing: Vec<&Missing>) -> Op
         failing.len(),
         count(outcome.entry_points, "binary")
     ))
-    .details([format!("{} is needed by {}", first.library.name, first.library.needed_by.display())])
+    .details([format!(
+        "{} is needed by {}",
+        first.library.name,
+        first.library.needed_by.display()
+    )])
     .details(missing.iter().find_map(|missing| {
-        Some(format!("{} is found first, and is not a library", missing.library.unusable.as_ref()?.display()))
+        Some(format!(
+            "{} is found first, and is not a library",
+            missing.library.unusable.as_ref()?.display()
+        ))
     }))
     .details(names.iter().filter_map(|name| nearest(context, name)))
     .details((names.len() > 7).then(|| format!("all missing: {}", list(&names, 64))))
     .add_to_library_path(context, folders.iter().map(String::as_str))
-    .advice("install the library in the image, or a build of the package that matches what is there");
+    .advice(
+        "install the library in the image, or a build of the package that matches what is there",
+    );
     // `%post` may install it.
-    Some(fault.only(
-        Severity::Warning,
-        is_minor || context.image.definition.as_ref().is_some_and(|definition| definition.has("post")),
-    ))
+    Some(
+        fault.only(
+            Severity::Warning,
+            is_minor
+                || context
+                    .image
+                    .definition
+                    .as_ref()
+                    .is_some_and(|definition| definition.has("post")),
+        ),
+    )
 }
 
 fn usable_copy<'a>(context: &'a Context, name: &str) -> Option<&'a PathBuf> {
     let is_usable = |path: &&PathBuf| {
         let elf = context.rootfs.get(path).and_then(|inode| inode.elf());
         !path.iter().any(|part| part == "stubs")
-            && elf.zip(image_libc(context)).is_some_and(|(elf, libc)| elf.can_load(&libc.library.elf))
+            && elf
+                .zip(image_libc(context))
+                .is_some_and(|(elf, libc)| elf.can_load(&libc.library.elf))
     };
     Index::of(context).copies_of(name).iter().find(is_usable)
 }
 
 fn nearest(context: &Context, name: &str) -> Option<String> {
     if let Some(path) = usable_copy(context, name) {
-        return Some(format!("{} is there, in a folder that is not searched", path.display()));
+        return Some(format!(
+            "{} is there, in a folder that is not searched",
+            path.display()
+        ));
     }
     let stem = format!("{}.so.", name.split_once(".so")?.0);
     let others = Index::of(context)
@@ -168,7 +237,10 @@ fn nearest(context: &Context, name: &str) -> Option<String> {
         .take_while(|(other, _)| other.starts_with(&stem))
         .filter(|(other, _)| *other != name);
     let (_, paths) = others.min_by_key(|(other, _)| (other.len(), other.as_str()))?;
-    Some(format!("in place of {name}, the image has {}", paths.first()?.display()))
+    Some(format!(
+        "in place of {name}, the image has {}",
+        paths.first()?.display()
+    ))
 }
 
 #[cfg(test)]
@@ -177,7 +249,9 @@ mod tests {
     use crate::testing::*;
 
     fn case(module: ElfFile) -> Case {
-        Case::new().python().package(Dist::new("np", "1").binary("np/a.so", &module))
+        Case::new()
+            .python()
+            .package(Dist::new("np", "1").binary("np/a.so", &module))
     }
 
     fn library(path: &str, elf: ElfFile) -> Tar {
@@ -187,16 +261,24 @@ mod tests {
     #[test]
     fn says_what_is_there_instead() {
         let hip = || case(ElfFile::module().needs("libamdhip64.so.6"));
-        hip().files(library("opt/rocm/lib/libamdhip64.so.7", ElfFile::library("libamdhip64.so.7"))).hits(
-            &RULE,
-            Error,
-            "has /opt/rocm/lib/libamdhip64.so.7",
-        );
-        let off_the_path =
-            || hip().files(library("opt/rocm/lib/libamdhip64.so.6", ElfFile::library("libamdhip64.so.6")));
+        hip()
+            .files(library(
+                "opt/rocm/lib/libamdhip64.so.7",
+                ElfFile::library("libamdhip64.so.7"),
+            ))
+            .hits(&RULE, Error, "has /opt/rocm/lib/libamdhip64.so.7");
+        let off_the_path = || {
+            hip().files(library(
+                "opt/rocm/lib/libamdhip64.so.6",
+                ElfFile::library("libamdhip64.so.6"),
+            ))
+        };
         off_the_path().hits(&RULE, Error, "add /opt/rocm/lib to LD_LIBRARY_PATH");
         off_the_path()
-            .files(Tar::new().file("etc/ld.so.cache", loader_cache(&["/opt/rocm/lib/libamdhip64.so.6"])))
+            .files(Tar::new().file(
+                "etc/ld.so.cache",
+                loader_cache(&["/opt/rocm/lib/libamdhip64.so.6"]),
+            ))
             .spares(&RULE);
         assert_snapshot(&RULE);
     }
@@ -204,17 +286,22 @@ mod tests {
     #[test]
     fn rpath_is_inherited_and_runpath_is_not() {
         let chain = || {
-            library("opt/l/liba.so", ElfFile::library("liba.so").needs("libb.so"))
-                .then(library("opt/l/libb.so", ElfFile::library("libb.so")))
+            library(
+                "opt/l/liba.so",
+                ElfFile::library("liba.so").needs("libb.so"),
+            )
+            .then(library("opt/l/libb.so", ElfFile::library("libb.so")))
         };
-        case(ElfFile::module().needs("liba.so").runpath("/opt/l")).files(chain()).hits(
-            &RULE,
-            Error,
-            "libb.so is needed by /opt/l/liba.so",
-        );
-        case(ElfFile::module().needs("liba.so").rpath("/dead:$ORIGIN/../../../../../../opt/l"))
+        case(ElfFile::module().needs("liba.so").runpath("/opt/l"))
             .files(chain())
-            .spares(&RULE);
+            .hits(&RULE, Error, "libb.so is needed by /opt/l/liba.so");
+        case(
+            ElfFile::module()
+                .needs("liba.so")
+                .rpath("/dead:$ORIGIN/../../../../../../opt/l"),
+        )
+        .files(chain())
+        .spares(&RULE);
         assert_snapshot(&RULE);
     }
 
@@ -224,7 +311,10 @@ mod tests {
             library("opt/l/liba.so", ElfFile::library("liba.so"))
                 .program("entry.sh", "#!/bin/sh\nexport LD_LIBRARY_PATH=/opt/l")
         };
-        case(ElfFile::module().needs("liba.so")).files(files()).env(&["LD_PRELOAD=/opt/l/liba.so"]).spares(&RULE);
+        case(ElfFile::module().needs("liba.so"))
+            .files(files())
+            .env(&["LD_PRELOAD=/opt/l/liba.so"])
+            .spares(&RULE);
         case(ElfFile::module().needs("liba.so"))
             .files(files())
             .config("Entrypoint", json!(["/entry.sh"]))
@@ -233,11 +323,20 @@ mod tests {
 
     #[test]
     fn a_copied_loader_finds_a_multiarch_libc() {
-        let system = library("lib64/ld-linux-x86-64.so.2", ElfFile::library("ld"))
-            .program("bin/sh", ElfFile::program().dynamic().needs("libgone.so").bytes());
-        let libc = library("lib/x86_64-linux-gnu/libc.so.6", ElfFile::library("libc.so.6").defines("GLIBC_2.17"));
-        Case::new().files(system.clone()).hits(&RULE, Error, "needs libc.so.6");
-        Case::new().files(system.then(libc)).hits(&RULE, Error, "needs libgone.so");
+        let system = library("lib64/ld-linux-x86-64.so.2", ElfFile::library("ld")).program(
+            "bin/sh",
+            ElfFile::program().dynamic().needs("libgone.so").bytes(),
+        );
+        let libc = library(
+            "lib/x86_64-linux-gnu/libc.so.6",
+            ElfFile::library("libc.so.6").defines("GLIBC_2.17"),
+        );
+        Case::new()
+            .files(system.clone())
+            .hits(&RULE, Error, "needs libc.so.6");
+        Case::new()
+            .files(system.then(libc))
+            .hits(&RULE, Error, "needs libgone.so");
         assert_snapshot(&RULE);
     }
 
@@ -245,13 +344,17 @@ mod tests {
     fn the_known_false_alarms_are_notes_or_nothing() {
         case(ElfFile::module().needs("libcuda.so.1")).spares(&RULE);
         case(ElfFile::module().needs("libmpi.so.40")).hits(&RULE, Note, "optional");
-        let torch = Dist::new("torch", "2").binary("torch/lib/libc10.so", &ElfFile::library("libc10.so"));
-        case(ElfFile::module().needs("libc10.so")).package(torch).hits(&RULE, Note, "loaded first");
+        let torch =
+            Dist::new("torch", "2").binary("torch/lib/libc10.so", &ElfFile::library("libc10.so"));
+        case(ElfFile::module().needs("libc10.so"))
+            .package(torch)
+            .hits(&RULE, Note, "loaded first");
         Case::new()
             .python()
-            .package(
-                Dist::new("x", "1").binary("x/libplugin.so", &ElfFile::library("libplugin.so").needs("libgone.so")),
-            )
+            .package(Dist::new("x", "1").binary(
+                "x/libplugin.so",
+                &ElfFile::library("libplugin.so").needs("libgone.so"),
+            ))
             .spares(&RULE);
         assert_snapshot(&RULE);
     }

@@ -26,26 +26,40 @@ their own, and the distribution's own packages are left to its package manager."
 
 fn check(context: &Context) -> Vec<Fault> {
     let mut by_python: BTreeMap<usize, Vec<(&str, String)>> = BTreeMap::new();
-    for package in Package::all(context)
-        .iter()
-        .filter(|package| !package.location().starts_with("/usr/lib") && !package.location().starts_with("/usr/lib64"))
-    {
-        let Some(python) = package.python().filter(|&python| Python::all(context)[python].interpreter.is_some()) else {
+    for package in Package::all(context).iter().filter(|package| {
+        !package.location().starts_with("/usr/lib") && !package.location().starts_with("/usr/lib64")
+    }) {
+        let Some(python) = package
+            .python()
+            .filter(|&python| Python::all(context)[python].interpreter.is_some())
+        else {
             continue;
         };
         let has_own_rule = |name: &str| {
             (package.name == "jax" && (name == "jaxlib" || name.starts_with("jax-")))
                 || (plugin_family(package, "-plugin").is_some() && name.ends_with("-pjrt"))
         };
-        for unmet in unmet(context, package).iter().filter(|unmet| !has_own_rule(&unmet.name)) {
-            by_python.entry(python).or_default().push((&package.name, unmet.describe(package)));
+        for unmet in unmet(context, package)
+            .iter()
+            .filter(|unmet| !has_own_rule(&unmet.name))
+        {
+            by_python
+                .entry(python)
+                .or_default()
+                .push((&package.name, unmet.describe(package)));
         }
     }
     let fault = |unmet: Vec<(&str, String)>| {
-        let more = if unmet.len() > 1 { format!(" (and {} more)", unmet.len() - 1) } else { String::new() };
-        let fault =
-            Fault::new(unmet[0].0, format!("{}{more}", unmet[0].1)).details(unmet[1..].iter().map(|(_, line)| line));
-        fault.effect("an import may fail").advice("run `pip check` in the image's build")
+        let more = if unmet.len() > 1 {
+            format!(" (and {} more)", unmet.len() - 1)
+        } else {
+            String::new()
+        };
+        let fault = Fault::new(unmet[0].0, format!("{}{more}", unmet[0].1))
+            .details(unmet[1..].iter().map(|(_, line)| line));
+        fault
+            .effect("an import may fail")
+            .advice("run `pip check` in the image's build")
     };
     by_python.into_values().map(fault).collect()
 }
@@ -64,7 +78,11 @@ mod tests {
                 .package(Dist::new("Num_Py", "1.26.4"))
         };
         case("num-py>=2").hits(&RULE, Warning, "but 1.26.4 is installed");
-        case("scipy; python_version >= '3.11'").hits(&RULE, Warning, "scipy, which is not installed");
+        case("scipy; python_version >= '3.11'").hits(
+            &RULE,
+            Warning,
+            "scipy, which is not installed",
+        );
         for met in [
             "num.py (>=1.22)",
             "tomli; python_version < '3.11'",

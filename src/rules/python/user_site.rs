@@ -24,20 +24,26 @@ caller's. On request, `fix` adds that folder to PYTHONPATH.",
 };
 
 fn check(context: &Context) -> Vec<Fault> {
-    let Some(python) =
-        Python::all(context).first().filter(|python| python.interpreter.is_some() && !python.is_isolated)
+    let Some(python) = Python::all(context)
+        .first()
+        .filter(|python| python.interpreter.is_some() && !python.is_isolated)
     else {
         return Vec::new();
     };
     let (environment, mut faults) = (Environment::of(context), Vec::new());
-    let home = environment.get("HOME").map_or_else(|| home_of_user(context), str::to_owned);
+    let home = environment
+        .get("HOME")
+        .map_or_else(|| home_of_user(context), str::to_owned);
     let own = format!(
         "{}/.local/lib/python{}/site-packages",
         home.trim_end_matches('/'),
         python.version_text().unwrap_or_default()
     );
     let is_found = environment.get("PYTHONUSERBASE").is_some()
-        || context.rootfs.canonical(&own).is_some_and(|real| python.sites.contains(&real));
+        || context
+            .rootfs
+            .canonical(&own)
+            .is_some_and(|real| python.sites.contains(&real));
     if context.rootfs.names_in(&own).next().is_some() && !is_found {
         let path = context
             .image
@@ -45,19 +51,32 @@ fn check(context: &Context) -> Vec<Fault> {
             .get("PYTHONPATH")
             .filter(|path| !path.is_empty())
             .map_or(own.clone(), |path| format!("{path}:{own}"));
-        let fault = Fault::in_file(&own, format!("the packages in {own} are found only through the image's HOME"))
-            .severity(Severity::Warning);
+        let fault = Fault::in_file(
+            &own,
+            format!("the packages in {own} are found only through the image's HOME"),
+        )
+        .severity(Severity::Warning);
         faults.push(
             fault
                 .effect("importing them fails with ModuleNotFoundError")
-                .opt_in_fix(format!("add {own} to PYTHONPATH"), [Edit::SetVariable("PYTHONPATH".into(), path)]),
+                .opt_in_fix(
+                    format!("add {own} to PYTHONPATH"),
+                    [Edit::SetVariable("PYTHONPATH".into(), path)],
+                ),
         );
     }
-    if ["PYTHONNOUSERSITE", "PYTHONUSERBASE"].iter().all(|name| environment.get(name).is_none_or(str::is_empty)) {
-        let fault = Fault::new("PYTHONNOUSERSITE", "packages in the host's ~/.local are imported before the image's");
-        faults.push(
-            fault.opt_in_fix("set PYTHONNOUSERSITE=1", [Edit::SetVariable("PYTHONNOUSERSITE".into(), "1".into())]),
+    if ["PYTHONNOUSERSITE", "PYTHONUSERBASE"]
+        .iter()
+        .all(|name| environment.get(name).is_none_or(str::is_empty))
+    {
+        let fault = Fault::new(
+            "PYTHONNOUSERSITE",
+            "packages in the host's ~/.local are imported before the image's",
         );
+        faults.push(fault.opt_in_fix(
+            "set PYTHONNOUSERSITE=1",
+            [Edit::SetVariable("PYTHONNOUSERSITE".into(), "1".into())],
+        ));
     }
     faults
 }
@@ -71,11 +90,9 @@ mod tests {
     fn both_directions() {
         let shut = || Case::new().python().env(&["PYTHONNOUSERSITE=1"]);
         Case::new().python().hits(&RULE, Note, "~/.local");
-        shut().files(Tar::new().file("root/.local/lib/python3.11/site-packages/a.py", "")).hits(
-            &RULE,
-            Warning,
-            "ModuleNotFoundError",
-        );
+        shut()
+            .files(Tar::new().file("root/.local/lib/python3.11/site-packages/a.py", ""))
+            .hits(&RULE, Warning, "ModuleNotFoundError");
         shut().spares(&RULE);
         Case::new().spares(&RULE);
         assert_snapshot(&RULE);

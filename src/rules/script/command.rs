@@ -25,17 +25,32 @@ value, so checks that depend on it go without.",
 
 fn check(context: &Context) -> Vec<Fault> {
     // The runtimes' own scripts have no substitution, so one there was added.
+    let stock = STOCK_SCRIPTS
+        .iter()
+        .map(|name| Path::new(ENV_FOLDER).join(name))
+        .filter(|_| context.image.source.is_built());
     let stock =
-        STOCK_SCRIPTS.iter().map(|name| Path::new(ENV_FOLDER).join(name)).filter(|_| context.image.source.is_built());
-    let stock = stock.filter_map(|path| Some((path.clone(), context.rootfs.text(path)?.into_owned())));
+        stock.filter_map(|path| Some((path.clone(), context.rootfs.text(path)?.into_owned())));
     let fault = |(path, text): (PathBuf, String)| {
         let statements = parse::statements(&text).ok()?;
-        let commands: Vec<&str> =
-            statements.iter().flat_map(|statement| &statement.words).flat_map(parse::Word::commands).collect();
+        let commands: Vec<&str> = statements
+            .iter()
+            .flat_map(|statement| &statement.words)
+            .flat_map(parse::Word::commands)
+            .collect();
         let shown = list(commands.iter().map(|command| format!("`$({command})`")), 3);
-        (!commands.is_empty()).then(|| Fault::in_file(&path, format!("{} runs {shown} at every start", path.display())))
+        (!commands.is_empty()).then(|| {
+            Fault::in_file(
+                &path,
+                format!("{} runs {shown} at every start", path.display()),
+            )
+        })
     };
-    own_scripts(context.image).into_iter().chain(stock).filter_map(fault).collect()
+    own_scripts(context.image)
+        .into_iter()
+        .chain(stock)
+        .filter_map(fault)
+        .collect()
 }
 
 #[cfg(test)]
@@ -45,7 +60,11 @@ mod tests {
 
     #[test]
     fn quoted_text_is_no_command() {
-        let case = |text| Case::new().files(Tar::new().file(".singularity.d/env/90-environment.sh", text)).sandbox();
+        let case = |text| {
+            Case::new()
+                .files(Tar::new().file(".singularity.d/env/90-environment.sh", text))
+                .sandbox()
+        };
         case("export N=\"$(nproc)\"").hits(&RULE, Warning, "$(nproc)");
         case("export N='$(nproc)' M=$((1 + 2)) # `x`").spares(&RULE);
         assert_snapshot(&RULE);

@@ -23,19 +23,32 @@ unless you ask for its removal. A script that only sets variables is a note.",
     check,
 };
 
-const FROM_A_DEFINITION: [&str; 4] =
-    ["10-docker2singularity.sh", "10-docker.sh", "90-environment.sh", "91-environment.sh"];
+const FROM_A_DEFINITION: [&str; 4] = [
+    "10-docker2singularity.sh",
+    "10-docker.sh",
+    "90-environment.sh",
+    "91-environment.sh",
+];
 
 fn check(context: &Context) -> Vec<Fault> {
     let is_foreign = |(path, _): &(PathBuf, String)| {
         path.starts_with(ENV_FOLDER) && !FROM_A_DEFINITION.iter().any(|name| path.ends_with(name))
     };
     let fault = |(path, text): (PathBuf, String)| {
-        let only_sets =
-            parse::statements(&text).is_ok_and(|all| all.iter().all(|statement| !statement.assignments().is_empty()));
-        let fault =
-            Fault::in_file(&path, format!("{} is sourced at every start, and no runtime wrote it", path.display()));
-        fault.only(Severity::Note, only_sets).opt_in_fix(format!("remove {}", path.display()), [Edit::Remove(path)])
+        let only_sets = parse::statements(&text).is_ok_and(|all| {
+            all.iter()
+                .all(|statement| !statement.assignments().is_empty())
+        });
+        let fault = Fault::in_file(
+            &path,
+            format!(
+                "{} is sourced at every start, and no runtime wrote it",
+                path.display()
+            ),
+        );
+        fault
+            .only(Severity::Note, only_sets)
+            .opt_in_fix(format!("remove {}", path.display()), [Edit::Remove(path)])
     };
     own_scripts(context.image)
         .into_iter()
@@ -52,7 +65,9 @@ mod tests {
     #[test]
     fn a_definitions_own_scripts_are_not_foreign() {
         let case = |name: &str, text| {
-            Case::new().files(Tar::new().file(&format!(".singularity.d/env/{name}"), text)).sandbox()
+            Case::new()
+                .files(Tar::new().file(&format!(".singularity.d/env/{name}"), text))
+                .sandbox()
         };
         case("50-vendor.sh", "curl x").hits(&RULE, Warning, "50-vendor.sh");
         case("50-vendor.sh", "export A=1").hits(&RULE, Note, "50-vendor.sh");

@@ -29,21 +29,39 @@ fn check(context: &Context) -> Vec<Fault> {
     if context.image.source.is_built() {
         return Vec::new();
     }
-    let does_something = |text: &str| !parse::statements(text).is_ok_and(|statements| statements.is_empty());
+    let does_something =
+        |text: &str| !parse::statements(text).is_ok_and(|statements| statements.is_empty());
     let is_stale = |(path, text): &(PathBuf, String)| {
         path.starts_with(ENV_FOLDER) && path != Path::new(IMAGE_ENV) && does_something(text)
     };
     let fault = |(path, _): (PathBuf, String)| {
-        let sets =
-            Environment::of(context).set_by_scripts.iter().filter(|(_, script)| **script == path).map(|(name, _)| name);
+        let sets = Environment::of(context)
+            .set_by_scripts
+            .iter()
+            .filter(|(_, script)| **script == path)
+            .map(|(name, _)| name);
         let effect = Some(list(sets, 5))
             .filter(|names| !names.is_empty())
-            .map_or("it runs at every start".into(), |names| format!("it runs at every start, and sets {names}"));
-        let fault = Fault::in_file(&path, format!("{} is left from an earlier Singularity image", path.display()))
-            .affects(Affects::ALL);
-        fault.effect(effect).opt_in_fix(format!("remove {}", path.display()), [Edit::Remove(path)])
+            .map_or("it runs at every start".into(), |names| {
+                format!("it runs at every start, and sets {names}")
+            });
+        let fault = Fault::in_file(
+            &path,
+            format!(
+                "{} is left from an earlier Singularity image",
+                path.display()
+            ),
+        )
+        .affects(Affects::ALL);
+        fault
+            .effect(effect)
+            .opt_in_fix(format!("remove {}", path.display()), [Edit::Remove(path)])
     };
-    own_scripts(context.image).into_iter().filter(is_stale).map(fault).collect()
+    own_scripts(context.image)
+        .into_iter()
+        .filter(is_stale)
+        .map(fault)
+        .collect()
 }
 
 #[cfg(test)]
@@ -53,8 +71,10 @@ mod tests {
 
     #[test]
     fn only_scripts_that_survive_a_build() {
-        let case =
-            |name: &str| Case::new().files(Tar::new().file(&format!(".singularity.d/env/{name}"), "export A=old\n"));
+        let case = |name: &str| {
+            Case::new()
+                .files(Tar::new().file(&format!(".singularity.d/env/{name}"), "export A=old\n"))
+        };
         case("91-environment.sh").hits(&RULE, Warning, "sets A");
         case("90-environment.sh").spares(&RULE);
         case("10-docker2singularity.sh").spares(&RULE);

@@ -24,10 +24,13 @@ works.",
 fn check(context: &Context) -> Vec<Fault> {
     let words = context.image.command.words();
     // A definition file may install the program.
-    let Some(word) = words
-        .first()
-        .filter(|_| !context.image.definition.as_ref().is_some_and(|recipe| recipe.has("post") || recipe.has("files")))
-    else {
+    let Some(word) = words.first().filter(|_| {
+        !context
+            .image
+            .definition
+            .as_ref()
+            .is_some_and(|recipe| recipe.has("post") || recipe.has("files"))
+    }) else {
         return Vec::new();
     };
     let interpreter = |path: &Path| {
@@ -37,15 +40,31 @@ fn check(context: &Context) -> Vec<Fault> {
             .split([' ', '\t'])
             .filter(|word| !word.is_empty() && !word.starts_with('-'));
         let first = words.next()?;
-        Some(if first.ends_with("/env") && context.rootfs.exists(first) { words.next()? } else { first }.to_owned())
+        Some(
+            if first.ends_with("/env") && context.rootfs.exists(first) {
+                words.next()?
+            } else {
+                first
+            }
+            .to_owned(),
+        )
     };
     let problem = match find_program(context, word) {
         None => "is not in the image, or not on PATH".to_owned(),
-        Some(path) if context.rootfs.get(&path).is_some_and(|inode| inode.meta.mode & 0o111 == 0) => {
+        Some(path)
+            if context
+                .rootfs
+                .get(&path)
+                .is_some_and(|inode| inode.meta.mode & 0o111 == 0) =>
+        {
             "is not executable".to_owned()
         }
-        Some(path) => match interpreter(&path).filter(|interpreter| find_program(context, interpreter).is_none()) {
-            Some(interpreter) if interpreter.ends_with('\r') => "has Windows line endings".to_owned(),
+        Some(path) => match interpreter(&path)
+            .filter(|interpreter| find_program(context, interpreter).is_none())
+        {
+            Some(interpreter) if interpreter.ends_with('\r') => {
+                "has Windows line endings".to_owned()
+            }
             Some(interpreter) => format!("needs {interpreter}, which is not in the image"),
             None => return Vec::new(),
         },
@@ -60,12 +79,19 @@ mod tests {
 
     #[test]
     fn looks_the_command_up_as_a_shell_does() {
-        let case =
-            |text| Case::new().config("Cmd", json!(["tool"])).files(Tar::new().program("usr/local/bin/tool", text));
-        Case::new().config("Cmd", json!(["tool"])).hits(&RULE, Warning, "not on PATH");
+        let case = |text| {
+            Case::new()
+                .config("Cmd", json!(["tool"]))
+                .files(Tar::new().program("usr/local/bin/tool", text))
+        };
+        Case::new()
+            .config("Cmd", json!(["tool"]))
+            .hits(&RULE, Warning, "not on PATH");
         case("#!/bin/bash\n").hits(&RULE, Warning, "/bin/bash");
         case("#!/bin/sh\r\n").hits(&RULE, Warning, "Windows");
-        case("#!/bin/env python\n").files(Tar::new().program("bin/env", "")).hits(&RULE, Warning, "needs python");
+        case("#!/bin/env python\n")
+            .files(Tar::new().program("bin/env", ""))
+            .hits(&RULE, Warning, "needs python");
         case("#!/bin/sh -e\n").spares(&RULE);
         assert_snapshot(&RULE);
     }

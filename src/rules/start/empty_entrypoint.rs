@@ -20,11 +20,20 @@ sets it to nothing.",
 
 fn check(context: &Context) -> Vec<Fault> {
     let command = &context.image.command;
-    let rest = command.entrypoint.iter().skip_while(|word| word.is_empty()).cloned().collect();
+    let rest = command
+        .entrypoint
+        .iter()
+        .skip_while(|word| word.is_empty())
+        .cloned()
+        .collect();
     let fault = Fault::new("Entrypoint", "ENTRYPOINT is the empty string")
         .affects(Affects::ALL)
         .effect("`run` fails with \"\\\"\\\": executable file not found\"");
-    Vec::from_iter(command.has_empty_entrypoint().then(|| fault.fix("clear ENTRYPOINT", [Edit::SetEntrypoint(rest)])))
+    Vec::from_iter(
+        command
+            .has_empty_entrypoint()
+            .then(|| fault.fix("clear ENTRYPOINT", [Edit::SetEntrypoint(rest)])),
+    )
 }
 
 #[cfg(test)]
@@ -34,7 +43,9 @@ mod tests {
 
     #[test]
     fn an_empty_list_is_fine() {
-        Case::new().config("Entrypoint", json!([""])).hits(&RULE, Error, "empty string");
+        Case::new()
+            .config("Entrypoint", json!([""]))
+            .hits(&RULE, Error, "empty string");
         Case::new().config("Entrypoint", json!([])).spares(&RULE);
         assert_snapshot(&RULE);
     }

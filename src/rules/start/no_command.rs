@@ -20,7 +20,10 @@ from sifready prints a message and exits 1 instead. `exec` and `shell` are not a
 
 fn check(context: &Context) -> Vec<Fault> {
     let image = context.image;
-    if image.has_own_runscript || image.source.form() == Form::Flat || !image.command.words().is_empty() {
+    if image.has_own_runscript
+        || image.source.form() == Form::Flat
+        || !image.command.words().is_empty()
+    {
         return Vec::new();
     }
     let fault = Fault::new("Cmd", "the image has no ENTRYPOINT or CMD")
@@ -28,7 +31,9 @@ fn check(context: &Context) -> Vec<Fault> {
     vec![if context.has_exact_runscript() {
         fault.severity(Severity::Note)
     } else {
-        fault.affects(Affects::ALL).effect("`run` prints every variable and exits 0")
+        fault
+            .affects(Affects::ALL)
+            .effect("`run` prints every variable and exits 0")
     }]
 }
 
@@ -39,8 +44,13 @@ mod tests {
 
     #[test]
     fn either_one_will_do() {
-        Case::new().config("Cmd", json!(null)).hits(&RULE, Warning, "prints every variable");
-        Case::new().config("Cmd", json!(null)).config("Entrypoint", json!(["sh"])).spares(&RULE);
+        Case::new()
+            .config("Cmd", json!(null))
+            .hits(&RULE, Warning, "prints every variable");
+        Case::new()
+            .config("Cmd", json!(null))
+            .config("Entrypoint", json!(["sh"]))
+            .spares(&RULE);
         assert_snapshot(&RULE);
     }
 }

@@ -24,33 +24,57 @@ activated there is then not on PATH: commands are not found, or the system's Pyt
 };
 
 fn check(context: &Context) -> Vec<Fault> {
-    programs(context).into_iter().chain(libraries(context)).collect()
+    programs(context)
+        .into_iter()
+        .chain(libraries(context))
+        .collect()
 }
 
 fn libraries(context: &Context) -> Option<Fault> {
     let is_new = |folder: &&str| {
         folder.starts_with('/')
             && context.rootfs.names_in(folder).next().is_some()
-            && !Environment::of(context).folders("LD_LIBRARY_PATH").any(|known| known == std::path::Path::new(folder))
+            && !Environment::of(context)
+                .folders("LD_LIBRARY_PATH")
+                .any(|known| known == std::path::Path::new(folder))
     };
-    let added: Vec<&str> = Startup::of(context).library_path.split(':').filter(is_new).collect();
-    let fault =
-        Fault::new("LD_LIBRARY_PATH", format!("only the entrypoint puts {} on LD_LIBRARY_PATH", list(&added, 3)))
-            .affects(Affects::ALL);
+    let added: Vec<&str> = Startup::of(context)
+        .library_path
+        .split(':')
+        .filter(is_new)
+        .collect();
+    let fault = Fault::new(
+        "LD_LIBRARY_PATH",
+        format!(
+            "only the entrypoint puts {} on LD_LIBRARY_PATH",
+            list(&added, 3)
+        ),
+    )
+    .affects(Affects::ALL);
     (!added.is_empty()).then(|| {
-        fault.effect("`run` finds the libraries there, and `exec` does not").add_to_library_path(context, added)
+        fault
+            .effect("`run` finds the libraries there, and `exec` does not")
+            .add_to_library_path(context, added)
     })
 }
 
 fn programs(context: &Context) -> Option<Fault> {
     let additions = &Startup::of(context).path_additions;
     let first = additions.first()?;
-    let folders: Vec<String> =
-        additions.iter().rev().map(|addition| addition.folder.to_string_lossy().into_owned()).collect();
+    let folders: Vec<String> = additions
+        .iter()
+        .rev()
+        .map(|addition| addition.folder.to_string_lossy().into_owned())
+        .collect();
     let path = format!(
         "{}:{}",
         folders.join(":"),
-        context.image.env.get("PATH").filter(|path| !path.is_empty()).unwrap_or(DEFAULT_PATH)
+        context
+            .image
+            .env
+            .get("PATH")
+            .filter(|path| !path.is_empty())
+            .unwrap_or(DEFAULT_PATH)
     );
     let (names, script) = (list(&folders, 3), first.script.display());
     let effect = if first.is_from_profile {
@@ -63,13 +87,13 @@ fn programs(context: &Context) -> Option<Fault> {
         .affects(Affects::ALL)
         .effect(effect);
     // A distribution's own profiles add conveniences, not the image's software.
-    let is_incidental =
-        additions.iter().all(|addition| addition.script.starts_with("/etc") && addition.is_from_profile);
-    Some(
-        fault
-            .only(Severity::Note, is_incidental)
-            .opt_in_fix(format!("put {names} first on PATH"), [Edit::SetVariable("PATH".into(), path)]),
-    )
+    let is_incidental = additions
+        .iter()
+        .all(|addition| addition.script.starts_with("/etc") && addition.is_from_profile);
+    Some(fault.only(Severity::Note, is_incidental).opt_in_fix(
+        format!("put {names} first on PATH"),
+        [Edit::SetVariable("PATH".into(), path)],
+    ))
 }
 
 #[cfg(test)]
@@ -83,17 +107,21 @@ mod tests {
             .program("venv/bin/tool", "")
             .file("venv/bin/activate", "");
         Case::new()
-            .files(files.program("entry.sh", "#!/bin/sh\n").program(script, text))
+            .files(
+                files
+                    .program("entry.sh", "#!/bin/sh\n")
+                    .program(script, text),
+            )
             .config("Entrypoint", json!(["/entry.sh"]))
     }
 
     #[test]
     fn follows_exports_and_activations() {
-        case("entry.sh", "#!/bin/sh\nV=/venv\nexport PATH=\"$V/bin:$PATH\"\nexec \"$@\"").hits(
-            &RULE,
-            Warning,
-            "/venv/bin",
-        );
+        case(
+            "entry.sh",
+            "#!/bin/sh\nV=/venv\nexport PATH=\"$V/bin:$PATH\"\nexec \"$@\"",
+        )
+        .hits(&RULE, Warning, "/venv/bin");
         case("root/.bashrc", "source /venv/bin/activate").hits(&RULE, Warning, "neither");
         case("root/.bashrc", "conda activate ml").hits(&RULE, Warning, "/opt/conda/envs/ml/bin");
         assert_snapshot(&RULE);
@@ -101,17 +129,19 @@ mod tests {
 
     #[test]
     fn the_library_path_too() {
-        case("entry.sh", "#!/bin/sh\nexport LD_LIBRARY_PATH=/venv/bin:/gone").hits(
-            &RULE,
-            Warning,
-            "puts /venv/bin on LD_LIBRARY_PATH",
-        );
+        case(
+            "entry.sh",
+            "#!/bin/sh\nexport LD_LIBRARY_PATH=/venv/bin:/gone",
+        )
+        .hits(&RULE, Warning, "puts /venv/bin on LD_LIBRARY_PATH");
         assert_snapshot(&RULE);
     }
 
     #[test]
     fn spares_what_env_has_or_the_image_lacks() {
-        case("root/.bashrc", "export PATH=/venv/bin:$PATH").env(&["PATH=/venv/bin"]).spares(&RULE);
+        case("root/.bashrc", "export PATH=/venv/bin:$PATH")
+            .env(&["PATH=/venv/bin"])
+            .spares(&RULE);
         case("root/.profile", "PATH=\"$HOME/bin:$PATH\"").spares(&RULE);
     }
 }

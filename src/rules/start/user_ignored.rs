@@ -21,7 +21,11 @@ fn check(context: &Context) -> Vec<Fault> {
     let user = context.image.config.text("User");
     let is_root = matches!(user.split(':').next(), Some("" | "root" | "0"));
     Vec::from_iter((!is_root).then(|| {
-        Fault::new("User", format!("USER {user} is ignored: the container runs as the caller")).affects(Affects::ALL)
+        Fault::new(
+            "User",
+            format!("USER {user} is ignored: the container runs as the caller"),
+        )
+        .affects(Affects::ALL)
     }))
 }
 
@@ -32,7 +36,9 @@ mod tests {
 
     #[test]
     fn root_is_not_worth_a_note() {
-        Case::new().config("User", json!("app")).hits(&RULE, Note, "USER app");
+        Case::new()
+            .config("User", json!("app"))
+            .hits(&RULE, Note, "USER app");
         Case::new().config("User", json!("0:0")).spares(&RULE);
         assert_snapshot(&RULE);
     }

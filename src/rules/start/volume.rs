@@ -24,7 +24,11 @@ fn check(context: &Context) -> Vec<Fault> {
         "VOLUME {} is read-only without --bind or --writable-tmpfs",
         list(volumes.iter().map(|(path, _)| path), 3)
     );
-    Vec::from_iter(volumes.first().map(|(first, _)| Fault::new(first, message).affects(Affects::ALL)))
+    Vec::from_iter(
+        volumes
+            .first()
+            .map(|(first, _)| Fault::new(first, message).affects(Affects::ALL)),
+    )
 }
 
 #[cfg(test)]
@@ -34,7 +38,9 @@ mod tests {
 
     #[test]
     fn names_the_volume() {
-        Case::new().config("Volumes", json!({"/data": {}})).hits(&RULE, Note, "/data");
+        Case::new()
+            .config("Volumes", json!({"/data": {}}))
+            .hits(&RULE, Note, "/data");
         Case::new().config("Volumes", json!(null)).spares(&RULE);
         assert_snapshot(&RULE);
     }

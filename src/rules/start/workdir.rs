@@ -21,22 +21,41 @@ paths then point into the read-only image.",
 };
 
 fn check(context: &Context) -> Vec<Fault> {
-    let Some(word) = &Startup::of(context).relative_word else { return Vec::new() };
-    let folder = context.image.working_directory().to_string_lossy().into_owned();
+    let Some(word) = &Startup::of(context).relative_word else {
+        return Vec::new();
+    };
+    let folder = context
+        .image
+        .working_directory()
+        .to_string_lossy()
+        .into_owned();
     let wrapper = ["/bin/sh", "-c", "cd \"$0\" && exec \"$@\"", &folder].map(str::to_owned);
     let entrypoint = wrapper
         .into_iter()
-        .chain(context.image.command.entrypoint.iter().skip_while(|word| word.is_empty()).cloned())
+        .chain(
+            context
+                .image
+                .command
+                .entrypoint
+                .iter()
+                .skip_while(|word| word.is_empty())
+                .cloned(),
+        )
         .collect();
-    let fault =
-        Fault::new("WorkingDir", format!("the command finds `{word}` only in {folder}, and WORKDIR is ignored"))
-            .affects(Affects::ALL)
-            .effect("`run` fails with \"can't open\" or \"No such file\"")
-            .opt_in_fix(
-                format!("make the entrypoint change to {folder}"),
-                context.rootfs.is_file("/bin/sh").then_some(Edit::SetEntrypoint(entrypoint)),
-            )
-            .advice(format!("run with --pwd {folder}"));
+    let fault = Fault::new(
+        "WorkingDir",
+        format!("the command finds `{word}` only in {folder}, and WORKDIR is ignored"),
+    )
+    .affects(Affects::ALL)
+    .effect("`run` fails with \"can't open\" or \"No such file\"")
+    .opt_in_fix(
+        format!("make the entrypoint change to {folder}"),
+        context
+            .rootfs
+            .is_file("/bin/sh")
+            .then_some(Edit::SetEntrypoint(entrypoint)),
+    )
+    .advice(format!("run with --pwd {folder}"));
     vec![fault]
 }
 
@@ -61,7 +80,11 @@ mod tests {
         ] {
             case(cmd).hits(&RULE, Warning, "--pwd /app");
         }
-        for cmd in [json!(["sh", "/app/main.py"]), json!(["sh"]), json!(["sh", "-c", "cd /app && sh main.py"])] {
+        for cmd in [
+            json!(["sh", "/app/main.py"]),
+            json!(["sh"]),
+            json!(["sh", "-c", "cd /app && sh main.py"]),
+        ] {
             case(cmd).spares(&RULE);
         }
         assert_snapshot(&RULE);

@@ -26,23 +26,38 @@ works in this image.",
 fn check(context: &Context) -> Vec<Fault> {
     let fault = |package: &Package| {
         let tag = PlatformTag::lowest_of(package)?;
-        let beyond = if tag.flavour == Flavour::Glibc { needs_beyond(package, &tag.version) } else { Vec::new() };
-        let reason = if let Some(flavour) = package.flavour().filter(|flavour| *flavour != tag.flavour) {
-            format!("is built for {}", flavour.name())
-        } else if Architecture::named(tag.machine).is_some_and(|tagged| !package.is_built_for(tagged.elf_machine)) {
-            "is built for another processor".to_owned()
+        let beyond = if tag.flavour == Flavour::Glibc {
+            needs_beyond(package, &tag.version)
         } else {
-            Some(highest_of_each(&beyond))
-                .filter(|names| !names.is_empty())
-                .map(|names| format!("needs {}", list(names, 4)))?
+            Vec::new()
         };
+        let reason =
+            if let Some(flavour) = package.flavour().filter(|flavour| *flavour != tag.flavour) {
+                format!("is built for {}", flavour.name())
+            } else if Architecture::named(tag.machine)
+                .is_some_and(|tagged| !package.is_built_for(tagged.elf_machine))
+            {
+                "is built for another processor".to_owned()
+            } else {
+                Some(highest_of_each(&beyond))
+                    .filter(|names| !names.is_empty())
+                    .map(|names| format!("needs {}", list(names, 4)))?
+            };
         let earned = earned_tag(package).unwrap_or_else(|| "no tag".into());
         let fault = Fault::new(
             &package.name,
-            format!("{} is tagged {} but {reason}; it earns {earned}", package.title(), tag.text),
+            format!(
+                "{} is tagged {} but {reason}; it earns {earned}",
+                package.title(),
+                tag.text
+            ),
         )
         .details(beyond.last().map(|(binary, need)| {
-            format!("file: {}, for {}", package.short_path(&binary.path), need.symbols.join(", "))
+            format!(
+                "file: {}, for {}",
+                package.short_path(&binary.path),
+                need.symbols.join(", ")
+            )
         }));
         Some(
             fault
@@ -60,8 +75,16 @@ mod tests {
 
     #[test]
     fn gives_the_earned_tag() {
-        Case::wheel(needing("libm.so.6", "GLIBC_2.29")).hits(&RULE, Warning, "earns manylinux_2_31_x86_64");
-        Case::wheel(needing("libstdc++.so.6", "GLIBCXX_3.4.20")).hits(&RULE, Warning, "earns manylinux_2_24_x86_64");
+        Case::wheel(needing("libm.so.6", "GLIBC_2.29")).hits(
+            &RULE,
+            Warning,
+            "earns manylinux_2_31_x86_64",
+        );
+        Case::wheel(needing("libstdc++.so.6", "GLIBCXX_3.4.20")).hits(
+            &RULE,
+            Warning,
+            "earns manylinux_2_24_x86_64",
+        );
         Case::wheel(needing("libc.so.6", "GLIBC_2.17").platform("musllinux_1_2_x86_64")).hits(
             &RULE,
             Warning,
@@ -74,7 +97,9 @@ mod tests {
     #[test]
     fn a_bundled_library_answers_for_its_own_versions() {
         let bundled = ElfFile::library("libstdc++.so.6").defines("GLIBCXX_3.4.30");
-        Case::wheel(needing("libstdc++.so.6", "GLIBCXX_3.4.30").binary("np.libs/libstdc++.so.6", &bundled))
-            .spares(&RULE);
+        Case::wheel(
+            needing("libstdc++.so.6", "GLIBCXX_3.4.30").binary("np.libs/libstdc++.so.6", &bundled),
+        )
+        .spares(&RULE);
     }
 }

@@ -24,17 +24,22 @@ headers decide, not the tag. Helper files for other machines, which debuggers sh
 fn check(context: &Context) -> Vec<Fault> {
     let fault = |package: &Package| {
         let in_image = || {
-            let libc = package
-                .python()
-                .map_or_else(|| image_libc(context).cloned(), |python| libc_of(context, &Python::all(context)[python]));
-            libc.and_then(|libc| Architecture::of_elf(libc.library.elf.machine)).or(context.image.architecture())
+            let libc = package.python().map_or_else(
+                || image_libc(context).cloned(),
+                |python| libc_of(context, &Python::all(context)[python]),
+            );
+            libc.and_then(|libc| Architecture::of_elf(libc.library.elf.machine))
+                .or(context.image.architecture())
         };
         let (place, wanted) = if context.image.is_wheels() {
             (context.site.title(), context.site.architecture?)
         } else {
             ("the image", in_image()?)
         };
-        let binary = *package.main_binaries().first().filter(|_| !package.is_built_for(wanted.elf_machine))?;
+        let binary = *package
+            .main_binaries()
+            .first()
+            .filter(|_| !package.is_built_for(wanted.elf_machine))?;
         let message = format!(
             "{} is built for {}, and {place} is {wanted}",
             package.title(),
@@ -43,7 +48,10 @@ fn check(context: &Context) -> Vec<Fault> {
         let fault = Fault::new(&package.name, message)
             .brought_by(&binary.path)
             .details([format!("file: {}", package.short_path(&binary.path))]);
-        let fault = fault.only(Severity::Warning, package.python().is_none() && !context.image.is_wheels());
+        let fault = fault.only(
+            Severity::Warning,
+            package.python().is_none() && !context.image.is_wheels(),
+        );
         Some(
             fault
                 .effect("the import fails as if the file did not exist")
@@ -61,10 +69,17 @@ mod tests {
     #[test]
     fn a_foreign_helper_is_not_the_package() {
         let (native, arm) = (ElfFile::module(), ElfFile::module().machine(183));
-        Case::new().python().package(Dist::new("np", "1").binary("np/a.so", &arm)).hits(&RULE, Error, "aarch64");
         Case::new()
             .python()
-            .package(Dist::new("np", "1").binary("np/a.so", &native).binary("np/b.so", &arm))
+            .package(Dist::new("np", "1").binary("np/a.so", &arm))
+            .hits(&RULE, Error, "aarch64");
+        Case::new()
+            .python()
+            .package(
+                Dist::new("np", "1")
+                    .binary("np/a.so", &native)
+                    .binary("np/b.so", &arm),
+            )
             .spares(&RULE);
         Case::wheel(Dist::new("np", "1").binary("np/a.so", &arm))
             .site("architecture = 'amd64'")

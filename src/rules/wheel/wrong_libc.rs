@@ -25,15 +25,27 @@ may, and the finding is a warning.",
 fn check(context: &Context) -> Vec<Fault> {
     let fault = |package: &Package| {
         let (place, present) = match package.python() {
-            Some(python) => ("the image", libc_of(context, &Python::all(context)[python])?.flavour),
-            None => (context.site.title(), context.site.glibc.as_ref().map(|_| Flavour::Glibc)?),
+            Some(python) => (
+                "the image",
+                libc_of(context, &Python::all(context)[python])?.flavour,
+            ),
+            None => (
+                context.site.title(),
+                context.site.glibc.as_ref().map(|_| Flavour::Glibc)?,
+            ),
         };
         let needed = package.flavour().filter(|needed| *needed != present)?;
-        let may_work = needed == Flavour::Glibc && !Index::of(context).copies_of("libgcompat.so.0").is_empty();
+        let may_work =
+            needed == Flavour::Glibc && !Index::of(context).copies_of("libgcompat.so.0").is_empty();
         let binary = *package.main_binaries().first()?;
         let fault = Fault::new(
             &package.name,
-            format!("{} is built for {}, and {place} has {}", package.title(), needed.name(), present.name()),
+            format!(
+                "{} is built for {}, and {place} has {}",
+                package.title(),
+                needed.name(),
+                present.name()
+            ),
         )
         .brought_by(&binary.path)
         .details([format!("file: {}", package.short_path(&binary.path))])
@@ -43,11 +55,10 @@ fn check(context: &Context) -> Vec<Fault> {
         } else {
             "install the musllinux wheel, or use a glibc base image"
         };
-        Some(
-            fault
-                .advice(advice)
-                .only(Severity::Warning, may_work || (package.python().is_none() && !context.image.is_wheels())),
-        )
+        Some(fault.advice(advice).only(
+            Severity::Warning,
+            may_work || (package.python().is_none() && !context.image.is_wheels()),
+        ))
     };
     Package::all(context).iter().filter_map(fault).collect()
 }
@@ -59,10 +70,21 @@ mod tests {
 
     #[test]
     fn compares_with_the_interpreters_libc() {
-        let musl = || Dist::new("np", "1").binary("np/a.so", &ElfFile::module().needs("libc.musl-x86_64.so.1"));
-        Case::new().python().package(musl()).hits(&RULE, Error, "built for musl");
-        Case::new().musl_python().package(needing("libc.so.6", "GLIBC_2.17")).hits(&RULE, Error, "built for glibc");
-        Case::wheel(musl()).site("glibc = '2.28'").hits(&RULE, Error, "musl");
+        let musl = || {
+            Dist::new("np", "1")
+                .binary("np/a.so", &ElfFile::module().needs("libc.musl-x86_64.so.1"))
+        };
+        Case::new()
+            .python()
+            .package(musl())
+            .hits(&RULE, Error, "built for musl");
+        Case::new()
+            .musl_python()
+            .package(needing("libc.so.6", "GLIBC_2.17"))
+            .hits(&RULE, Error, "built for glibc");
+        Case::wheel(musl())
+            .site("glibc = '2.28'")
+            .hits(&RULE, Error, "musl");
         Case::new().musl_python().package(musl()).spares(&RULE);
         assert_snapshot(&RULE);
     }
