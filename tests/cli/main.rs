@@ -9,6 +9,7 @@ mod faults;
 mod fixing;
 mod forms;
 mod generated;
+mod layout;
 mod limits;
 mod mock_registry;
 mod no_loss;

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use docker_credential::{CredentialRetrievalError, DockerCredential};
 use serde_json::{Value, json};
 
-use super::mirrors::Endpoint;
+use super::mirrors::{Endpoint, is_docker_hub};
 use super::settings::Settings;
 use crate::common::error::{Result, ResultExt};
 use crate::common::resources::{Event, Progress};
@@ -23,13 +23,6 @@ pub struct Login {
     pub secret: LoginSecret,
     /// Errors name this, never the secret.
     pub source: String,
-}
-
-pub fn is_docker_hub(host: &str) -> bool {
-    matches!(
-        host,
-        "docker.io" | "index.docker.io" | "registry-1.docker.io"
-    )
 }
 
 pub fn find(

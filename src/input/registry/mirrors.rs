@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 use oci_spec::distribution::Reference;
 use serde::Deserialize;
 
-use super::credentials::is_docker_hub;
 use super::settings::Settings;
 use crate::common::error::{Result, ResultExt};
 use crate::common::text::read_text_file;
@@ -148,6 +147,13 @@ impl Registry {
         let rest = whole_path.strip_prefix(path.trim_end_matches('/'))?;
         (is_same_host && (rest.is_empty() || rest.starts_with('/'))).then(|| rest.to_owned())
     }
+}
+
+pub fn is_docker_hub(host: &str) -> bool {
+    matches!(
+        host,
+        "docker.io" | "index.docker.io" | "registry-1.docker.io"
+    )
 }
 
 #[cfg(test)]
