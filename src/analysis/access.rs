@@ -8,7 +8,7 @@ use super::index::Index;
 use super::needs::{Extent, Need};
 use super::secrets::credential::Credential;
 use super::startup::script::Script;
-use crate::formats::elf::parse::Elf;
+use crate::formats::elf::file::Elf;
 use crate::image::rootfs::tree::{Id, Inode, Rootfs};
 
 const PRIVATE_FOLDERS: [&str; 7] = [

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::context::Context;
 use super::secrets::credential::Credential;
-use crate::formats::elf::parse::Elf;
+use crate::formats::elf::file::Elf;
 use crate::image::rootfs::tree::{Id, Rootfs};
 use crate::input::inspect::facts::{Facts, Unreadable};
 use crate::input::inspect::wheel::Wheel;

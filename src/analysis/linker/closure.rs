@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use super::search::Via;
 use crate::analysis::index::Binary;
-use crate::formats::elf::parse::VersionNeed;
+use crate::formats::elf::file::VersionNeed;
 
 /// A library in a process.
 #[derive(Clone)]

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use crate::analysis::index::Binary;
 use crate::common::version::{Version, split_symbol_version};
-use crate::formats::elf::parse::Elf;
+use crate::formats::elf::file::Elf;
 use crate::formats::oci::platform::Architecture;
 use crate::image::rootfs::tree::Rootfs;
 

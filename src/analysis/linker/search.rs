@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::cache::LoaderCache;
 use super::libc::{Flavour, Libc};
 use crate::analysis::index::Binary;
-use crate::formats::elf::parse::Elf;
+use crate::formats::elf::file::Elf;
 use crate::image::rootfs::tree::{Id, Rootfs};
 
 /// Every CPU of a present-day cluster has these levels.

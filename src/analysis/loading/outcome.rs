@@ -8,7 +8,7 @@ use crate::analysis::context::Context;
 use crate::analysis::index::{Binary, Index};
 use crate::analysis::linker::{MissingLibrary, MissingVersion, Problems};
 use crate::common::version::{Version, split_symbol_version};
-use crate::formats::elf::parse::VersionNeed;
+use crate::formats::elf::file::VersionNeed;
 
 /// Everything about loading one package or program.
 pub struct LoadOutcome {

@@ -4,7 +4,7 @@ use super::packages::Package;
 use crate::analysis::index::Binary;
 use crate::analysis::linker::libc::Flavour;
 use crate::common::version::{Version, split_symbol_version};
-use crate::formats::elf::parse::VersionNeed;
+use crate::formats::elf::file::VersionNeed;
 use crate::formats::oci::platform::Architecture;
 
 /// The glibc minor version of a tag, and its highest GLIBCXX 3.4.x, CXXABI 1.3.x and GCC on x86_64.

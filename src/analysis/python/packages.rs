@@ -9,7 +9,7 @@ use crate::analysis::context::Context;
 use crate::analysis::index::{Binary, Index};
 use crate::analysis::linker::libc::Flavour;
 use crate::common::version::{Version, split_symbol_version};
-use crate::formats::elf::parse::VersionNeed;
+use crate::formats::elf::file::VersionNeed;
 use crate::formats::wheel::{Tag, WheelName, expand_tag, header_values};
 use crate::image::rootfs::tree::{Id, Rootfs};
 use crate::input::inspect::wheel::Wheel;

@@ -3,26 +3,38 @@
 //! Linkers put strings and version needs near the start and the table that points to them far later; patchelf moves
 //! them to the very end. So both ends are kept, and the segments that the program headers name.
 
-use std::borrow::Cow;
 use std::ops::Range;
 
-use super::parse::{ElfBytes, ElfError, small_segments};
+use object::elf;
+
+use super::bytes::{ElfBytes, Piece};
+use super::segments::Segments;
 use crate::common::limits::MIB;
 
 const HEAD_BYTES: u64 = 12 * MIB;
 const TAIL_BYTES: u64 = 8 * MIB;
+const LARGEST_SEGMENT: u64 = MIB;
 
+/// A buffer that one thread reuses from file to file.
 #[derive(Default)]
 pub struct Window {
     size: u64,
+    /// The head, and then the tail.
     ends: Vec<u8>,
     segments: Vec<(Range<u64>, Vec<u8>)>,
+}
+
+/// The part of a block that lies in a range of the file.
+fn overlap<'a>(position: u64, block: &'a [u8], range: &Range<u64>) -> &'a [u8] {
+    let inside = |offset: u64| offset.saturating_sub(position).min(block.len() as u64) as usize;
+    &block[inside(range.start)..inside(range.end)]
 }
 
 impl Window {
     pub fn reset(&mut self, size: u64) {
         self.size = size;
         self.ends.clear();
+        self.ends.reserve_exact((HEAD_BYTES + TAIL_BYTES) as usize);
         self.segments.clear();
     }
 
@@ -36,47 +48,54 @@ impl Window {
     }
 
     pub fn feed(&mut self, position: u64, block: &[u8]) {
-        let overlap = |range: &Range<u64>| {
-            let inside =
-                |offset: u64| (offset.saturating_sub(position)).min(block.len() as u64) as usize;
-            &block[inside(range.start)..inside(range.end)]
-        };
         let gap = self.gap();
-        if position == 0 {
-            self.ends.reserve_exact((HEAD_BYTES + TAIL_BYTES) as usize);
-        }
-        self.ends.extend_from_slice(overlap(&(0..gap.start)));
-        self.ends.extend_from_slice(overlap(&(gap.end..self.size)));
+        self.ends
+            .extend_from_slice(overlap(position, block, &(0..gap.start)));
+        self.ends
+            .extend_from_slice(overlap(position, block, &(gap.end..self.size)));
         if position == 0 && !gap.is_empty() {
-            self.segments = small_segments(self)
-                .into_iter()
-                .map(|range| (range, Vec::new()))
-                .collect();
+            self.watch_small_segments();
         }
         for (range, bytes) in &mut self.segments {
-            bytes.extend_from_slice(overlap(range));
+            bytes.extend_from_slice(overlap(position, block, range));
         }
     }
-}
 
-impl ElfBytes for Window {
-    fn size(&self) -> u64 {
-        self.size
+    fn watch_small_segments(&mut self) {
+        let Ok(segments) = Segments::read(&self.bytes()) else {
+            return;
+        };
+        for kind in [elf::PT_DYNAMIC, elf::PT_INTERP] {
+            if let Some(segment) = segments.find(kind) {
+                let end = segment
+                    .range()
+                    .end
+                    .min(segment.offset.saturating_add(LARGEST_SEGMENT));
+                self.segments.push((segment.offset..end, Vec::new()));
+            }
+        }
     }
 
-    fn kept(&self, range: Range<u64>) -> Result<Cow<'_, [u8]>, ElfError> {
+    /// What has been kept so far.
+    pub fn bytes(&self) -> ElfBytes<'_> {
         let gap = self.gap();
-        let segment = self
-            .segments
-            .iter()
-            .find(|(kept, _)| kept.start <= range.start && range.end <= kept.end);
-        let (bytes, skipped) = match segment {
-            _ if range.end <= gap.start => (&self.ends, 0),
-            _ if range.start >= gap.end => (&self.ends, gap.end - gap.start),
-            Some((kept, bytes)) => (bytes, kept.start),
-            None => return Err(ElfError::NotKept),
-        };
-        let part = bytes.get((range.start - skipped) as usize..(range.end - skipped) as usize);
-        part.map(Cow::Borrowed).ok_or(ElfError::NotKept)
+        let (head, tail) = self.ends.split_at(self.ends.len().min(gap.start as usize));
+        let mut pieces = vec![
+            Piece {
+                offset: 0,
+                bytes: head,
+            },
+            Piece {
+                offset: gap.end,
+                bytes: tail,
+            },
+        ];
+        for (range, bytes) in &self.segments {
+            pieces.push(Piece {
+                offset: range.start,
+                bytes,
+            });
+        }
+        ElfBytes::new(self.size, pieces)
     }
 }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crate::common::blob::Blob;
-use crate::formats::elf::parse::Elf;
+use crate::formats::elf::file::Elf;
 use crate::formats::entry::{Meta, Special};
 use crate::input::inspect::facts::{Excerpt, Fact, Facts};
 use crate::input::inspect::interest::Interest;

@@ -6,8 +6,10 @@ use super::blocks::{Blocks, Spool, too_many_zeros};
 use super::facts::Unreadable;
 use crate::common::error::Result;
 use crate::common::resources::Resources;
+use crate::formats::elf::error::ElfError;
+use crate::formats::elf::file::Elf;
 use crate::formats::elf::gpu_code::Scanner;
-use crate::formats::elf::parse::{Elf, ElfError};
+use crate::formats::elf::parse::parse;
 use crate::formats::elf::window::Window;
 
 /// What came of reading one file.
@@ -44,19 +46,21 @@ impl<'a> ElfReader<'a> {
         self.window.reset(blocks.size);
         let is_whole = blocks.visit_all(|position, block| {
             gpu_code.feed(block);
-            match &spool {
-                Some(spool) => spool.write(position, block)?,
-                None => self.window.feed(position, block),
+            self.window.feed(position, block);
+            if let Some(spool) = &spool {
+                spool.write(position, block)?;
             }
             Ok(())
         })?;
         if !is_whole {
             return Ok(ElfReading::Unreadable(too_many_zeros()));
         }
-        let parsed = match spool {
-            Some(spool) => Elf::parse(&spool.into_blob()?, path),
-            None => Elf::parse(&self.window, path),
-        };
+        let mut bytes = self.window.bytes();
+        if let Some(spool) = spool {
+            let whole_file = 0..blocks.size;
+            bytes = bytes.with_copy(&spool.into_blob()?, vec![whole_file]);
+        }
+        let parsed = parse(&bytes, path);
         Ok(match parsed {
             Ok(Some(elf)) => ElfReading::Loadable(elf.with_gpu_code(gpu_code.finish())),
             Ok(None) => ElfReading::NotLoadable,

@@ -4,7 +4,7 @@ use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 
-use crate::formats::elf::parse::Elf;
+use crate::formats::elf::file::Elf;
 
 /// Something that an analysis has read from a file.
 pub trait Fact: Any + Send + Sync + fmt::Debug {

@@ -12,7 +12,7 @@ use super::wheel::Wheel;
 use crate::common::error::Result;
 use crate::common::resources::Resources;
 use crate::common::{limits, text};
-use crate::formats::elf::parse::MAGIC;
+use crate::formats::elf::file::MAGIC;
 use crate::formats::squashfs::layout::BLOCK_BYTES;
 use crate::formats::wheel::WheelName;
 

@@ -11,7 +11,7 @@ use crate::common::blob::Blob;
 use crate::common::error::{Result, ResultExt, bail};
 use crate::common::limits;
 use crate::common::resources::Resources;
-use crate::formats::elf::parse::{Elf, MAGIC};
+use crate::formats::elf::file::{Elf, MAGIC};
 use crate::formats::squashfs::layout::BLOCK_BYTES;
 use crate::formats::wheel::{header_lines, open_zip};
 

@@ -1,0 +1,52 @@
+//! What is remembered of an ELF file.
+
+use super::gpu_code::GpuCode;
+
+pub const MAGIC: &[u8] = b"\x7fELF";
+
+/// All that the loader and a GPU would read from one file, small enough to keep for every file of an image.
+#[derive(Debug, Default)]
+pub struct Elf {
+    pub machine: u16,
+    pub is_64_bit: bool,
+    pub interpreter: Option<String>,
+    pub soname: Option<String>,
+    pub needed: Vec<String>,
+    pub rpath: Option<String>,
+    pub runpath: Option<String>,
+    /// Weak needs are left out: the loader does not enforce them.
+    pub version_needs: Vec<VersionNeed>,
+    pub version_definitions: Vec<String>,
+    pub is_python_extension: bool,
+    pub is_pjrt_plugin: bool,
+    /// The release that a C library states about itself.
+    pub libc_release: Option<String>,
+    pub gpu: GpuCode,
+    pub file_bytes: u64,
+    /// The memory that the names above take.
+    pub name_bytes: usize,
+}
+
+/// A symbol version, such as `GLIBC_2.29`, that a file asks of one library.
+#[derive(Debug)]
+pub struct VersionNeed {
+    pub library: String,
+    pub version: String,
+    /// The first few symbols that ask for it.
+    pub symbols: Vec<String>,
+}
+
+impl Elf {
+    /// Adds what a scan of the whole file found.
+    pub fn with_gpu_code(mut self, found: GpuCode) -> Self {
+        let is_elsewhere = self.gpu.is_incomplete && found.targets.is_empty();
+        self.gpu = found;
+        self.gpu.is_incomplete |= is_elsewhere;
+        self
+    }
+
+    /// Whether the two can be in one process.
+    pub fn can_load(&self, other: &Self) -> bool {
+        self.machine == other.machine && self.is_64_bit == other.is_64_bit
+    }
+}
