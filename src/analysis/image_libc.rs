@@ -1,6 +1,6 @@
 //! Which C library counts as the image's own.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::context::Context;
 use super::index::Index;
@@ -14,51 +14,51 @@ pub fn image_libc<'c>(context: &'c Context) -> Option<&'c Libc> {
 
 /// The C library that a Python's extension modules run against.
 pub fn libc_of(context: &Context, python: &Python) -> Option<Libc> {
-    let own = python
-        .interpreter
-        .as_ref()
-        .and_then(|binary| Libc::of_program(context.rootfs, &binary.elf));
-    own.or_else(|| image_libc(context).cloned())
+    of_interpreter(context, python).or_else(|| image_libc(context).cloned())
 }
 
 fn find(context: &Context) -> Option<Libc> {
-    let rootfs = context.rootfs;
-    let python = Python::all(context)
+    let of_python = Python::all(context)
         .first()
-        .and_then(|python| python.interpreter.as_ref())
-        .map(|binary| &*binary.elf);
-    let by_program = python
+        .and_then(|python| of_interpreter(context, python));
+    of_python
+        .or_else(|| of_shell(context))
+        .or_else(|| in_standard_folders(context))
+}
+
+fn of_interpreter(context: &Context, python: &Python) -> Option<Libc> {
+    Libc::of_program(context.rootfs, &python.interpreter.as_ref()?.elf)
+}
+
+fn of_shell(context: &Context) -> Option<Libc> {
+    Libc::of_program(context.rootfs, context.rootfs.get("/bin/sh")?.elf()?)
+}
+
+/// One for the image's own processor is preferred, and then glibc.
+fn in_standard_folders(context: &Context) -> Option<Libc> {
+    let index = Index::of(context);
+    let mut paths: Vec<&PathBuf> = index.copies_of("libc.so.6").iter().collect();
+    for (name, copies) in &index.libraries {
+        if name.starts_with("ld-musl-") {
+            paths.extend(copies);
+        }
+    }
+    paths.retain(|path| is_in_a_standard_folder(path));
+    let machine = context
+        .image
+        .architecture()
+        .map(|architecture| architecture.elf_machine);
+    let found = paths
         .into_iter()
-        .chain(rootfs.get("/bin/sh").and_then(|shell| shell.elf()))
-        .find_map(|elf| Libc::of_program(rootfs, elf));
-    by_program.or_else(|| {
-        let is_standard = |path: &&PathBuf| {
-            ["/lib", "/lib64", "/usr/lib", "/usr/lib64"]
-                .iter()
-                .any(|top| path.starts_with(top))
-                && path.iter().count() <= 5
-        };
-        let musl = Index::of(context)
-            .libraries
-            .iter()
-            .filter(|(name, _)| name.starts_with("ld-musl-"))
-            .flat_map(|(_, paths)| paths);
-        let found = Index::of(context)
-            .copies_of("libc.so.6")
-            .iter()
-            .chain(musl)
-            .filter(is_standard)
-            .filter_map(|path| Libc::at(rootfs, path));
-        let machine = context
-            .image
-            .architecture()
-            .map(|architecture| architecture.elf_machine);
-        found.min_by_key(|libc| {
-            (
-                Some(libc.library.elf.machine) != machine,
-                libc.flavour,
-                libc.library.path.clone(),
-            )
-        })
+        .filter_map(|path| Libc::at(context.rootfs, path));
+    found.min_by_key(|libc| {
+        let is_foreign = Some(libc.library.elf.machine) != machine;
+        (is_foreign, libc.flavour, libc.library.path.clone())
     })
+}
+
+/// No deeper than `/usr/lib/x86_64-linux-gnu/libc.so.6`.
+fn is_in_a_standard_folder(path: &Path) -> bool {
+    let tops = ["/lib", "/lib64", "/usr/lib", "/usr/lib64"];
+    tops.iter().any(|top| path.starts_with(top)) && path.iter().count() <= 5
 }

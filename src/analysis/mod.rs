@@ -16,7 +16,7 @@ pub mod startup;
 
 use crate::image::launcher::paths::LAUNCHER_FILES;
 use crate::input::inspect::interest::Interest;
-use gpu::software::ROCM_VERSION;
+use gpu::toolkit::ROCM_VERSION;
 use linker::cache::{LOADER_CACHE, MUSL_PATH};
 use python::metadata::PYTHON_METADATA;
 use secrets::credential::CREDENTIALS;

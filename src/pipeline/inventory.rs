@@ -1,7 +1,7 @@
 //! What an image is made of, for the report.
 
 use crate::analysis::context::Context;
-use crate::analysis::gpu::software;
+use crate::analysis::gpu::toolkit::Toolkit;
 use crate::analysis::image_libc::image_libc;
 use crate::analysis::python::interpreters::Python;
 use crate::analysis::python::manylinux::{earned_tag, is_system_library};
@@ -18,7 +18,7 @@ pub fn of(context: &Context) -> Inventory {
         Some(format!(
             "{} {}",
             vendor.toolkit(),
-            software::toolkit(context, vendor)?.0
+            Toolkit::of(context, vendor)?.version
         ))
     };
     Inventory {

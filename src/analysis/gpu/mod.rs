@@ -1,3 +1,5 @@
 //! The image's GPU software.
 
+pub mod host_libraries;
 pub mod software;
+pub mod toolkit;

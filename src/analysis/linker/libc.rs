@@ -5,10 +5,11 @@ use std::path::{Path, PathBuf};
 
 use crate::analysis::index::Binary;
 use crate::common::version::{Version, split_symbol_version};
-use crate::formats::elf::file::Elf;
+use crate::formats::elf::file::{Elf, VersionNeed};
 use crate::formats::oci::platform::Architecture;
 use crate::image::rootfs::tree::Rootfs;
 
+/// The two C libraries, whose loaders search differently and cannot load each other's files.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Flavour {
     Glibc,
@@ -20,22 +21,27 @@ impl Flavour {
     pub fn of(elf: &Elf) -> Option<Self> {
         let mut names = elf.needed.iter().chain(&elf.interpreter);
         if names.any(|name| name.contains("musl-") || name == "libc.so") {
-            Some(Self::Musl)
-        } else {
-            elf.version_needs
-                .iter()
-                .any(|need| {
-                    need.version.starts_with("GLIBC_") && !need.library.starts_with("libgcc_s")
-                })
-                .then_some(Self::Glibc)
+            return Some(Self::Musl);
         }
+        // libgcc_s has versions named GLIBC_ on musl too.
+        let is_glibcs = |need: &VersionNeed| {
+            need.version.starts_with("GLIBC_") && !need.library.starts_with("libgcc_s")
+        };
+        elf.version_needs
+            .iter()
+            .any(is_glibcs)
+            .then_some(Self::Glibc)
     }
 
     pub fn name(self) -> &'static str {
-        if self == Self::Glibc { "glibc" } else { "musl" }
+        match self {
+            Self::Glibc => "glibc",
+            Self::Musl => "musl",
+        }
     }
 }
 
+/// One C library in the image. It stands for its loader too.
 #[derive(Clone)]
 pub struct Libc {
     pub flavour: Flavour,
@@ -48,89 +54,82 @@ pub struct Libc {
 impl Libc {
     /// Nothing for a static program, or one whose loader is missing.
     pub fn of_program(rootfs: &Rootfs, program: &Elf) -> Option<Self> {
-        let named = Path::new(program.interpreter.as_ref()?);
-        let loader = rootfs.canonical(named)?;
-        if named.to_string_lossy().contains("ld-musl-") {
-            return Self::at(rootfs, named);
+        let interpreter = Path::new(program.interpreter.as_ref()?);
+        let loader = rootfs.canonical(interpreter)?;
+        if is_musl_loader(interpreter) {
+            return Self::at(rootfs, interpreter);
         }
-        let multiarch = format!(
+        let triplet = format!(
             "{}-linux-gnu",
             Architecture::of_elf(program.machine)?.machine
         );
-        let multiarch = ["/lib", "/usr/lib"].map(|top| Path::new(top).join(&multiarch));
-        let folders = [
-            loader.parent()?,
-            &multiarch[0],
-            &multiarch[1],
-            Path::new("/lib64"),
-            Path::new("/usr/lib64"),
-            Path::new("/lib"),
-            Path::new("/usr/lib"),
-        ];
-        folders
+        let mut folders = vec![loader.parent()?.to_owned()];
+        folders.extend(["/lib", "/usr/lib"].map(|top| Path::new(top).join(&triplet)));
+        folders.extend(["/lib64", "/usr/lib64", "/lib", "/usr/lib"].map(PathBuf::from));
+        let mut found = folders
             .iter()
-            .filter_map(|folder| Self::at(rootfs, &folder.join("libc.so.6")))
-            .find(|libc| libc.library.elf.can_load(program))
+            .filter_map(|folder| Self::at(rootfs, &folder.join("libc.so.6")));
+        found.find(|libc| libc.library.elf.can_load(program))
     }
 
     pub fn at(rootfs: &Rootfs, path: &Path) -> Option<Self> {
         let library = Binary::at(rootfs, path)?;
-        let stated = library.elf.libc_release.as_deref().and_then(Version::parse);
-        if path.to_string_lossy().contains("ld-musl-") {
-            let listed = rootfs.text(format!(
-                "/etc/ld-musl-{}.path",
-                Architecture::of_elf(library.elf.machine)?.machine
-            ));
-            let listed = listed.as_deref().unwrap_or("/lib:/usr/local/lib:/usr/lib");
-            let default_folders = listed
-                .split([':', '\n'])
-                .filter(|folder| folder.starts_with('/'))
-                .map(PathBuf::from)
-                .collect();
+        let stated_version = library.elf.libc_release.as_deref().and_then(Version::parse);
+        if is_musl_loader(path) {
             return Some(Self {
                 flavour: Flavour::Musl,
-                version: stated,
+                version: stated_version,
+                default_folders: musl_folders(rootfs, &library.elf)?,
                 library,
-                default_folders,
             });
         }
-        let defined = highest_defined(&library.elf, "GLIBC")?;
-        // The built-in folders are set by the distribution: Debian's have the machine's name in them.
-        let own = path.parent()?;
-        let others = match own
-            .file_name()
-            .and_then(|name| name.to_str())
-            .filter(|name| name.contains("-linux-"))
-        {
-            Some(triplet) => {
-                vec![
-                    format!("/lib/{triplet}"),
-                    format!("/usr/lib/{triplet}"),
-                    "/lib".into(),
-                    "/usr/lib".into(),
-                ]
-            }
-            None if own.ends_with("lib64") => vec!["/lib64".into(), "/usr/lib64".into()],
-            None => vec!["/lib".into(), "/usr/lib".into()],
-        };
-        let default_folders = others
-            .into_iter()
-            .map(PathBuf::from)
-            .chain([own.to_owned()])
-            .collect();
+        let defined_version = highest_defined(&library.elf, "GLIBC")?;
         Some(Self {
             flavour: Flavour::Glibc,
-            version: stated.or(Some(defined)),
+            version: stated_version.or(Some(defined_version)),
+            default_folders: glibc_folders(path.parent()?),
             library,
-            default_folders,
         })
     }
 
     pub fn glibc_version(&self) -> Option<&Version> {
-        self.version
-            .as_ref()
-            .filter(|_| self.flavour == Flavour::Glibc)
+        match self.flavour {
+            Flavour::Glibc => self.version.as_ref(),
+            Flavour::Musl => None,
+        }
     }
+}
+
+fn is_musl_loader(path: &Path) -> bool {
+    path.to_string_lossy().contains("ld-musl-")
+}
+
+fn musl_folders(rootfs: &Rootfs, loader: &Elf) -> Option<Vec<PathBuf>> {
+    let machine = Architecture::of_elf(loader.machine)?.machine;
+    let configured = rootfs.text(format!("/etc/ld-musl-{machine}.path"));
+    let list = configured
+        .as_deref()
+        .unwrap_or("/lib:/usr/local/lib:/usr/lib");
+    let folders = list
+        .split([':', '\n'])
+        .filter(|folder| folder.starts_with('/'));
+    Some(folders.map(PathBuf::from).collect())
+}
+
+/// The distribution builds them into the loader, and the C library's own folder shows which they are.
+fn glibc_folders(own: &Path) -> Vec<PathBuf> {
+    let name = own.file_name().unwrap_or_default().to_string_lossy();
+    let mut folders = Vec::new();
+    if name.contains("-linux-") {
+        folders.extend(["/lib", "/usr/lib"].map(|top| Path::new(top).join(&*name)));
+    }
+    if name == "lib64" {
+        folders.extend(["/lib64", "/usr/lib64"].map(PathBuf::from));
+    } else {
+        folders.extend(["/lib", "/usr/lib"].map(PathBuf::from));
+    }
+    folders.push(own.to_owned());
+    folders
 }
 
 pub fn highest_defined(library: &Elf, family: &str) -> Option<Version> {
@@ -146,9 +145,9 @@ pub fn highest_defined(library: &Elf, family: &str) -> Option<Version> {
 
 impl fmt::Display for Libc {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.write_str(self.flavour.name())?;
-        self.version
-            .iter()
-            .try_for_each(|version| write!(formatter, " {version}"))
+        match &self.version {
+            Some(version) => write!(formatter, "{} {version}", self.flavour.name()),
+            None => formatter.write_str(self.flavour.name()),
+        }
     }
 }

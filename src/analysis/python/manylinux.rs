@@ -1,45 +1,63 @@
 //! The manylinux policies: which symbol versions and outside libraries each tag allows.
 
+use std::sync::LazyLock;
+
+use object::elf::{EM_AARCH64, EM_X86_64};
+use serde::Deserialize;
+
 use super::packages::Package;
 use crate::analysis::index::Binary;
 use crate::analysis::linker::libc::Flavour;
 use crate::common::version::{Version, split_symbol_version};
-use crate::formats::elf::file::VersionNeed;
+use crate::formats::elf::file::{VersionNeed, library_stem};
 use crate::formats::oci::platform::Architecture;
 
-/// The glibc minor version of a tag, and its highest GLIBCXX 3.4.x, CXXABI 1.3.x and GCC on x86_64.
-/// The figures are those of auditwheel 6.8.2's policy file.
-const POLICIES: [(u32, u32, u32, [u32; 2]); 16] = [
-    (5, 8, 1, [4, 2]),
-    (12, 13, 3, [4, 3]),
-    (17, 19, 7, [4, 8]),
-    (24, 22, 10, [4, 8]),
-    (26, 22, 10, [4, 8]),
-    (27, 24, 11, [7, 0]),
-    (28, 24, 11, [7, 0]),
-    (31, 28, 12, [7, 0]),
-    (34, 29, 13, [7, 0]),
-    (35, 30, 13, [12, 0]),
-    (36, 30, 13, [12, 0]),
-    (37, 30, 13, [12, 0]),
-    (38, 30, 13, [12, 0]),
-    (39, 33, 15, [14, 0]),
-    (40, 33, 15, [14, 0]),
-    (41, 33, 15, [14, 0]),
-];
+#[derive(Deserialize)]
+struct Table {
+    symbol_versions: SymbolVersions,
+    system_libraries: SystemLibraries,
+}
 
-const SYSTEM_LIBRARIES: &str = "libc libm libmvec libdl librt libpthread libutil libnsl libanl libresolv libgcc_s libstdc++ \
-    libatomic libz libexpat libGL libX11 libXext libXrender libICE libSM libglib-2.0 libgobject-2.0 libgthread-2.0";
+#[derive(Deserialize)]
+struct SymbolVersions {
+    /// Oldest first.
+    policies: Vec<Policy>,
+}
+
+/// The highest symbol versions that every mainstream distribution with this glibc has.
+#[derive(Deserialize)]
+struct Policy {
+    glibc: Version,
+    glibcxx: Version,
+    cxxabi: Version,
+    gcc: Version,
+}
+
+#[derive(Deserialize)]
+struct SystemLibraries {
+    names: Vec<String>,
+}
+
+static TABLE: LazyLock<Table> = LazyLock::new(|| {
+    toml::from_str(include_str!("../../data/manylinux.toml")).expect("the table is valid")
+});
+
+/// The tags from before PEP 600, with the glibc minor version that each stands for.
+const LEGACY_TAGS: [(&str, u32); 3] = [("1_", 5), ("2010_", 12), ("2014_", 17)];
 
 /// Whether a wheel may count on the system for this library.
 pub fn is_system_library(name: &str) -> bool {
-    let stem = name.split(".so").next().unwrap_or(name);
-    ["ld-linux", "ld64", "ld-musl", "libc.musl"]
-        .iter()
-        .any(|start| stem.starts_with(start))
-        || SYSTEM_LIBRARIES.split(' ').any(|known| known == stem)
+    let loaders = ["ld-linux", "ld64", "ld-musl", "libc.musl"];
+    let is_loader = loaders.iter().any(|start| name.starts_with(start));
+    is_loader
+        || TABLE
+            .system_libraries
+            .names
+            .iter()
+            .any(|known| known == library_stem(name))
 }
 
+/// A `manylinux` or `musllinux` tag: the oldest C library that a wheel promises to work with.
 #[derive(Clone, Debug, PartialEq)]
 pub struct PlatformTag<'a> {
     pub text: &'a str,
@@ -51,27 +69,28 @@ pub struct PlatformTag<'a> {
 impl<'a> PlatformTag<'a> {
     /// Nothing for `any` and plain `linux_*`, which promise nothing.
     pub fn parse(text: &'a str) -> Option<Self> {
-        let (flavour, rest) = text
-            .strip_prefix("manylinux")
-            .map(|rest| (Flavour::Glibc, rest))
-            .or(text
-                .strip_prefix("musllinux")
-                .map(|rest| (Flavour::Musl, rest)))?;
-        let legacy = [("1_", 5), ("2010_", 12), ("2014_", 17)]
-            .iter()
-            .find_map(|(year, minor)| Some(([2, *minor], rest.strip_prefix(year)?)));
-        let (version, machine) = legacy.or_else(|| {
-            let mut parts = rest.strip_prefix('_')?.splitn(3, '_');
-            Some((
-                [parts.next()?.parse().ok()?, parts.next()?.parse().ok()?],
-                parts.next()?,
-            ))
-        })?;
+        let (flavour, rest) = match text.strip_prefix("manylinux") {
+            Some(rest) => (Flavour::Glibc, rest),
+            None => (Flavour::Musl, text.strip_prefix("musllinux")?),
+        };
+        for (name, minor) in LEGACY_TAGS {
+            if let Some(machine) = rest.strip_prefix(name) {
+                return Some(Self {
+                    text,
+                    flavour,
+                    version: Version::of(&[2, minor]),
+                    machine,
+                });
+            }
+        }
+        let mut parts = rest.strip_prefix('_')?.splitn(3, '_');
+        let major = parts.next()?.parse().ok()?;
+        let minor = parts.next()?.parse().ok()?;
         Some(Self {
             text,
             flavour,
-            version: Version::of(&version),
-            machine,
+            version: Version::of(&[major, minor]),
+            machine: parts.next()?,
         })
     }
 
@@ -93,26 +112,36 @@ pub fn glibc_needed(need: &VersionNeed) -> Option<Version> {
     }
 }
 
+/// Nothing for a glibc that is older or newer than every policy.
+fn policy_for(glibc: &Version) -> Option<&'static Policy> {
+    let policies = &TABLE.symbol_versions.policies;
+    if glibc.part(1) > policies.last()?.glibc.part(1) {
+        return None;
+    }
+    policies.iter().rfind(|policy| policy.glibc <= *glibc)
+}
+
 /// Whether every mainstream distribution with this glibc has what is needed.
 fn allows(glibc: &Version, machine: u16, need: &VersionNeed) -> bool {
-    let is_aarch64 = Architecture::of_elf(machine).is_some_and(|known| known.oci == "arm64");
-    let minor = glibc.part(1);
+    // The policies for aarch64 differ in two places.
+    let is_aarch64 = machine == EM_AARCH64.0;
     if let Some(needed) = glibc_needed(need) {
-        return needed <= *glibc || (is_aarch64 && (minor, needed.part(1)) == (17, 18));
+        let is_excepted = is_aarch64 && glibc.part(1) == 17 && needed.part(1) == 18;
+        return needed <= *glibc || is_excepted;
     }
-    let row = if is_aarch64 && minor == 26 { 27 } else { minor };
-    let Some(&(_, glibcxx, cxxabi, gcc)) = POLICIES
-        .iter()
-        .rfind(|policy| policy.0 <= row)
-        .filter(|_| minor <= 41)
-    else {
+    let policy = if is_aarch64 && glibc.part(1) == 26 {
+        policy_for(&Version::of(&[2, 27]))
+    } else {
+        policy_for(glibc)
+    };
+    let Some(policy) = policy else {
         return true;
     };
     match split_symbol_version(&need.version) {
-        Some(("GLIBCXX", version)) => version <= Version::of(&[3, 4, glibcxx]),
-        Some(("CXXABI", version)) => version <= Version::of(&[1, 3, cxxabi]),
+        Some(("GLIBCXX", version)) => version <= policy.glibcxx,
+        Some(("CXXABI", version)) => version <= policy.cxxabi,
         // Other machines number libgcc's versions differently.
-        Some(("GCC", version)) => machine != 62 || version <= Version::of(&gcc),
+        Some(("GCC", version)) if machine == EM_X86_64.0 => version <= policy.gcc,
         _ => true,
     }
 }
@@ -146,20 +175,26 @@ pub fn earned_tag(package: &Package) -> Option<String> {
         return Some(format!("musllinux_1_2_{}", machine.machine));
     }
     let needs = package.outside_needs();
-    let first = if matches!(machine.oci, "amd64" | "386") {
+    let oldest = if matches!(machine.oci, "amd64" | "386") {
         5
     } else {
         17
     };
-    let mut minors = POLICIES
+    let mut minors: Vec<u32> = TABLE
+        .symbol_versions
+        .policies
         .iter()
-        .map(|policy| policy.0)
-        .chain(42..60)
-        .filter(|&minor| minor >= first);
-    let minor = minors.find(|&minor| {
-        needs
+        .map(|policy| policy.glibc.part(1))
+        .collect();
+    minors.extend(minors.last()? + 1..60);
+    for minor in minors.into_iter().filter(|&minor| minor >= oldest) {
+        let glibc = Version::of(&[2, minor]);
+        if needs
             .iter()
-            .all(|(binary, need)| allows(&Version::of(&[2, minor]), binary.elf.machine, need))
-    })?;
-    Some(format!("manylinux_2_{minor}_{}", machine.machine))
+            .all(|(binary, need)| allows(&glibc, binary.elf.machine, need))
+        {
+            return Some(format!("manylinux_2_{minor}_{}", machine.machine));
+        }
+    }
+    None
 }

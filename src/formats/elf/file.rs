@@ -50,3 +50,8 @@ impl Elf {
         self.machine == other.machine && self.is_64_bit == other.is_64_bit
     }
 }
+
+/// `libGL` of `libGL.so.1`.
+pub fn library_stem(name: &str) -> &str {
+    name.split(".so").next().unwrap_or(name)
+}

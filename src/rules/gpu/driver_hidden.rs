@@ -2,7 +2,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use crate::analysis::context::Context;
-use crate::analysis::gpu::software::is_nvidia_driver;
+use crate::analysis::gpu::host_libraries::is_nvidia_driver;
 use crate::analysis::linker::cache::LoaderCache;
 use crate::analysis::loading::Loading;
 use crate::analysis::startup::environment::Environment;
@@ -42,136 +42,151 @@ fn check(context: &Context) -> Vec<Fault> {
     let on_path: Vec<&Path> = Environment::of(context)
         .folders("LD_LIBRARY_PATH")
         .collect();
-    let mut faults: Vec<Fault> = on_path
-        .iter()
-        .filter_map(|folder| fault(context, folder, true))
-        .collect();
+    let mut faults = Vec::new();
+    for folder in &on_path {
+        let files = driver_files(context, folder);
+        match files.first() {
+            Some(stub) if has_folder(folder, "stubs") => {
+                faults.push(stubs_on_the_path(context, folder, stub))
+            }
+            _ => faults.extend(driver_in_the_image(context, folder, &files)),
+        }
+    }
     if on_path.is_empty() {
-        // The cache shows which folders ldconfig knows.
-        let cached = LoaderCache::of(context.rootfs)
-            .into_iter()
-            .flat_map(LoaderCache::all_paths);
-        let cached: BTreeSet<&Path> = cached.filter_map(|path| path.parent()).collect();
-        let folders: BTreeSet<PathBuf> = cached
-            .into_iter()
-            .chain(DEFAULT_FOLDERS.map(Path::new))
-            .filter_map(|folder| context.rootfs.canonical(folder))
-            .collect();
-        let in_defaults = folders
-            .iter()
-            .filter_map(|folder| fault(context, folder, false));
-        faults.extend(in_defaults.map(|fault| {
-            fault
-                .affects(Affects::IMAGE_LIBRARIES_FIRST)
-                .severity(Severity::Warning)
-        }));
+        for folder in default_folders(context) {
+            if let Some(fault) =
+                driver_in_the_image(context, &folder, &driver_files(context, &folder))
+            {
+                faults.push(
+                    fault
+                        .affects(Affects::IMAGE_LIBRARIES_FIRST)
+                        .severity(Severity::Warning),
+                );
+            }
+        }
     }
     // On a site with no NVIDIA GPU there is no driver to hide.
-    let is_moot = context
-        .site
-        .gpus
-        .as_ref()
-        .is_some_and(|gpus| gpus.iter().all(|gpu| gpu.vendor() != Vendor::Nvidia));
+    let is_moot = context.site.gpus.is_some() && !site_has_driver(context);
     faults
         .into_iter()
         .map(|fault| fault.only(Severity::Note, is_moot))
         .collect()
 }
 
-fn fault(context: &Context, folder: &Path, is_on_path: bool) -> Option<Fault> {
-    let rootfs = context.rootfs;
-    // Programs ask for `libcuda.so.1`; a bare `libcuda.so` serves only the linker.
-    let names = rootfs
-        .names_in(folder)
-        .filter(|name| is_nvidia_driver(name) && name.contains(".so."));
-    let files: Vec<PathBuf> = names
-        .map(|name| folder.join(&*name))
-        .filter(|path| rootfs.is_file(path))
-        .collect();
-    let empty: Vec<&PathBuf> = files
+fn site_has_driver(context: &Context) -> bool {
+    context
+        .site
+        .gpus()
         .iter()
-        .filter(|path| rootfs.get(path).and_then(|inode| inode.file_size()) == Some(0))
+        .any(|gpu| gpu.vendor() == Vendor::Nvidia)
+}
+
+fn has_folder(path: &Path, name: &str) -> bool {
+    path.iter().any(|part| part == name)
+}
+
+/// The cache shows which folders ldconfig knows.
+fn default_folders(context: &Context) -> BTreeSet<PathBuf> {
+    let mut folders: BTreeSet<&Path> = DEFAULT_FOLDERS.map(Path::new).into();
+    if let Some(cache) = LoaderCache::of(context.rootfs) {
+        folders.extend(cache.all_paths().filter_map(|path| path.parent()));
+    }
+    folders
+        .into_iter()
+        .filter_map(|folder| context.rootfs.canonical(folder))
+        .collect()
+}
+
+fn is_empty(context: &Context, file: &Path) -> bool {
+    context.rootfs.get(file).and_then(|inode| inode.file_size()) == Some(0)
+}
+
+/// The empty ones come first.
+fn driver_files(context: &Context, folder: &Path) -> Vec<PathBuf> {
+    let mut files = Vec::new();
+    for name in context.rootfs.names_in(folder) {
+        // Programs ask for `libcuda.so.1`; a bare `libcuda.so` serves only the linker.
+        if name.contains(".so.")
+            && is_nvidia_driver(&name)
+            && context.rootfs.is_file(folder.join(&*name))
+        {
+            files.push(folder.join(&*name));
+        }
+    }
+    files.sort_by_key(|file| !is_empty(context, file));
+    files
+}
+
+fn found_first(file: &Path, what: &str) -> Fault {
+    let message = format!(
+        "{} is {what}, and is found before the host's driver",
+        file.display()
+    );
+    Fault::in_file(file, message).affects(Affects::ALL)
+}
+
+fn stubs_on_the_path(context: &Context, folder: &Path, stub: &Path) -> Fault {
+    let name = "LD_LIBRARY_PATH".to_owned();
+    let mut others: Vec<&str> = context
+        .image
+        .env
+        .get(&name)
+        .unwrap_or_default()
+        .split(':')
         .collect();
-    let first = empty.first().copied().or(files.first())?;
-    let has_part = |part: &str| {
-        [Some(first.clone()), rootfs.canonical(first)]
-            .iter()
-            .flatten()
-            .any(|path| path.iter().any(|name| name == part))
-    };
-    let fault = |what: &str| {
-        Fault::in_file(
-            first,
-            format!(
-                "{} is {what}, and is found before the host's driver",
-                first.display()
-            ),
-        )
-        .affects(Affects::ALL)
-    };
-    let remove = |paths: &[&PathBuf]| {
-        paths
-            .iter()
-            .map(|path| Edit::Remove((*path).clone()))
-            .collect::<Vec<_>>()
-    };
-    Some(if is_on_path && folder.iter().any(|part| part == "stubs") {
-        let rest: Vec<&str> = context
-            .image
-            .env
-            .get("LD_LIBRARY_PATH")
-            .unwrap_or_default()
-            .split(':')
-            .filter(|element| Path::new(element) != folder)
-            .collect();
-        let name = "LD_LIBRARY_PATH".to_owned();
-        let edit = if rest.concat().is_empty() {
-            Edit::DropVariable(name)
-        } else {
-            Edit::SetVariable(name, rest.join(":"))
-        };
-        // A stub lets a program start on a node with no GPU.
-        let has_driver = context
-            .site
-            .gpus()
-            .iter()
-            .any(|gpu| gpu.vendor() == Vendor::Nvidia);
-        let is_relied_on = Loading::of(context).loaded.values().any(|(binary, _)| {
-            let name = binary
-                .path
-                .file_name()
-                .unwrap_or_default()
-                .to_string_lossy();
-            binary.path.starts_with(folder) && !(has_driver && is_nvidia_driver(&name))
-        });
-        fault("a stub")
-            .effect("CUDA finds no GPU")
-            .fix(
-                format!("take {} off LD_LIBRARY_PATH", folder.display()),
-                [edit],
-            )
-            .on_request(is_relied_on)
-    } else if !empty.is_empty() {
-        fault("empty")
-            .effect("loading the driver fails with \"file too short\"")
-            .opt_in_fix(
-                format!("remove the empty driver files in {}", folder.display()),
-                remove(&empty),
-            )
-    } else if has_part("stubs") {
-        fault("a stub")
-            .effect("CUDA finds no GPU")
-            .opt_in_fix(format!("remove {}", first.display()), remove(&[first]))
+    others.retain(|element| Path::new(element) != folder);
+    let edit = if others.concat().is_empty() {
+        Edit::DropVariable(name)
     } else {
-        let what = if has_part("compat") {
-            "a forward-compatibility driver"
-        } else {
-            "a copy of a driver"
-        };
-        fault(what)
-            .severity(Severity::Warning)
-            .effect("CUDA fails unless that copy suits the host's kernel driver")
+        Edit::SetVariable(name, others.join(":"))
+    };
+    found_first(stub, "a stub")
+        .effect("CUDA finds no GPU")
+        .fix(
+            format!("take {} off LD_LIBRARY_PATH", folder.display()),
+            [edit],
+        )
+        .on_request(is_relied_on(context, folder))
+}
+
+/// A stub lets a program start on a node with no GPU.
+fn is_relied_on(context: &Context, stubs: &Path) -> bool {
+    Loading::of(context).loaded.values().any(|(binary, _)| {
+        let name = binary
+            .path
+            .file_name()
+            .unwrap_or_default()
+            .to_string_lossy();
+        let comes_from_host = site_has_driver(context) && is_nvidia_driver(&name);
+        binary.path.starts_with(stubs) && !comes_from_host
     })
+}
+
+fn driver_in_the_image(context: &Context, folder: &Path, files: &[PathBuf]) -> Option<Fault> {
+    let first = files.first()?;
+    if is_empty(context, first) {
+        let empty = files.iter().filter(|file| is_empty(context, file));
+        let description = format!("remove the empty driver files in {}", folder.display());
+        let fault =
+            found_first(first, "empty").effect("loading the driver fails with \"file too short\"");
+        return Some(fault.opt_in_fix(description, empty.cloned().map(Edit::Remove)));
+    }
+    let real = context.rootfs.canonical(first)?;
+    let lies_in = |name| has_folder(first, name) || has_folder(&real, name);
+    if lies_in("stubs") {
+        let fault = found_first(first, "a stub").effect("CUDA finds no GPU");
+        return Some(fault.opt_in_fix(
+            format!("remove {}", first.display()),
+            [Edit::Remove(first.clone())],
+        ));
+    }
+    let what = if lies_in("compat") {
+        "a forward-compatibility driver"
+    } else {
+        "a copy of a driver"
+    };
+    let fault = found_first(first, what).severity(Severity::Warning);
+    Some(fault.effect("CUDA fails unless that copy suits the host's kernel driver"))
 }
 
 #[cfg(test)]

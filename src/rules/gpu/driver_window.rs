@@ -1,5 +1,5 @@
 use crate::analysis::context::Context;
-use crate::analysis::gpu::software::toolkit;
+use crate::analysis::gpu::toolkit::{self, Toolkit};
 use crate::analysis::index::Index;
 use crate::model::finding::Severity;
 use crate::repair::plan::Phase;
@@ -21,40 +21,42 @@ the GPU unless the image's forward-compatibility libraries are used.",
 };
 
 fn check(context: &Context) -> Vec<Fault> {
-    let Some((driver, (version, sign))) = context
-        .site
-        .driver
-        .as_ref()
-        .and_then(|driver| Some((driver, toolkit(context, driver.vendor)?)))
-    else {
+    let Some(driver) = &context.site.driver else {
         return Vec::new();
     };
-    let (name, site) = (driver.vendor.toolkit(), context.site.title());
-    let has_compat = Index::of(context)
-        .copies_of("libcuda.so.1")
-        .iter()
-        .any(|path| path.iter().any(|part| part == "compat"));
-    let fault = match driver.support(&version) {
-        Support::Inside => return Vec::new(),
-        Support::Unknown => Fault::new(
-            name,
-            format!("it is unknown whether the driver {driver} supports {name} {version}"),
-        )
-        .severity(Severity::Note),
-        Support::Outside(window) => Fault::new(
-            name,
-            format!("{name} {version} does not suit {site}'s driver {driver}: {window}"),
-        )
-        .effect("the GPUs may not be found, or kernels may fail")
-        .only(
-            Severity::Error,
-            driver.vendor == Vendor::Nvidia && !has_compat,
-        )
-        .advice(format!(
-            "use an image with a {name} release that the driver supports"
-        )),
+    let Some(Toolkit { version, evidence }) = Toolkit::of(context, driver.vendor) else {
+        return Vec::new();
     };
-    vec![fault.details([format!("the release is read from {sign}")])]
+    let name = driver.vendor.toolkit();
+    let fault = match driver.support(version) {
+        Support::Inside => return Vec::new(),
+        Support::Unknown => {
+            let message =
+                format!("it is unknown whether the driver {driver} supports {name} {version}");
+            Fault::new(name, message).severity(Severity::Note)
+        }
+        Support::Outside(window) => {
+            let site = context.site.title();
+            let is_certain = driver.vendor == Vendor::Nvidia && !has_forward_compatibility(context);
+            Fault::new(
+                name,
+                format!("{name} {version} does not suit {site}'s driver {driver}: {window}"),
+            )
+            .effect("the GPUs may not be found, or kernels may fail")
+            .only(Severity::Error, is_certain)
+            .advice(format!(
+                "use an image with a {name} release that the driver supports"
+            ))
+        }
+    };
+    vec![fault.details([format!("the release is read from {evidence}")])]
+}
+
+fn has_forward_compatibility(context: &Context) -> bool {
+    let drivers = Index::of(context).copies_of("libcuda.so.1");
+    drivers
+        .iter()
+        .any(|path| path.iter().any(|part| part == "compat"))
 }
 
 #[cfg(test)]

@@ -1,9 +1,10 @@
-use crate::analysis::image_libc::image_libc;
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use crate::analysis::context::Context;
-use crate::analysis::gpu::software::{flag_in_use, is_bound_by_old_rocm_flag, is_bound_from_host};
+use crate::analysis::gpu::host_libraries::{is_bound_by_old_rocm_flag, is_bound_from_host};
+use crate::analysis::gpu::software::flag_in_use;
+use crate::analysis::image_libc::image_libc;
 use crate::analysis::linker::Via;
 use crate::analysis::loading::Loading;
 use crate::analysis::startup::trace::Startup;

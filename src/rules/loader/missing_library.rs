@@ -1,10 +1,11 @@
-use crate::analysis::image_libc::image_libc;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use crate::analysis::context::Context;
-use crate::analysis::gpu::software::{flag_in_use, is_bound_from_host, is_nvidia_driver};
+use crate::analysis::gpu::host_libraries::{is_bound_from_host, is_nvidia_driver};
+use crate::analysis::gpu::software::flag_in_use;
+use crate::analysis::image_libc::image_libc;
 use crate::analysis::index::Index;
 use crate::analysis::loading::{LoadOutcome, Loading, Missing, Owner};
 use crate::analysis::python::packages::Package;

@@ -23,37 +23,31 @@ time is fine, and one under a folder that the site binds is not reported.",
 };
 
 fn check(context: &Context) -> Vec<Fault> {
-    let with_interpreter = Python::all(context)
-        .iter()
-        .filter(|python| python.interpreter.is_some());
+    let pythons = Python::all(context);
+    let with_interpreter = pythons.iter().filter(|python| python.interpreter.is_some());
     let versions: BTreeSet<_> = with_interpreter.map(|python| python.version).collect();
-    Python::all(context)
-        .iter()
-        .flat_map(|python| {
-            orphan(context, python, &versions)
-                .into_iter()
-                .chain(absent_target(context, python))
-        })
-        .collect()
+    let mut faults = Vec::new();
+    for python in pythons {
+        if python.interpreter.is_none() {
+            faults.extend(orphan(context, python, &versions));
+        }
+        faults.extend(absent_target(context, python));
+    }
+    faults
 }
 
+/// `versions` are those of the image's interpreters.
 fn orphan(
     context: &Context,
     python: &Python,
     versions: &BTreeSet<Option<(u32, u32)>>,
 ) -> Option<Fault> {
-    let (rootfs, site) = (
-        context.rootfs,
-        python
-            .sites
-            .first()
-            .filter(|_| python.interpreter.is_none())?,
-    );
+    let rootfs = context.rootfs;
+    let site = python.sites.first()?;
     let is_venv = site
         .ancestors()
         .nth(3)
         .is_some_and(|prefix| rootfs.exists(prefix.join("pyvenv.cfg")));
-
     let is_stranded = site.starts_with("/usr/local/lib")
         && !versions.is_empty()
         && !versions.contains(&python.version);
@@ -61,54 +55,49 @@ fn orphan(
         .names_in(site)
         .filter(|name| name.ends_with(".dist-info"))
         .count();
-    let fault = Fault::in_file(
-        site,
-        format!(
-            "{} holds {} for Python {}, which is not in the image",
-            site.display(),
-            count(packages, "package"),
-            python.version_text()?
-        ),
+    if packages == 0 || !(is_venv || is_stranded) {
+        return None;
+    }
+    let message = format!(
+        "{} holds {} for Python {}, which is not in the image",
+        site.display(),
+        count(packages, "package"),
+        python.version_text()?
     );
-    ((is_venv || is_stranded) && packages > 0).then(|| {
-        fault
-            .effect("importing them fails with ModuleNotFoundError")
-            .advice("use the same Python in every build stage")
-    })
+    let fault = Fault::in_file(site, message)
+        .effect("importing them fails with ModuleNotFoundError")
+        .advice("use the same Python in every build stage");
+    Some(fault)
 }
 
 fn absent_target(context: &Context, python: &Python) -> Option<Fault> {
-    let is_editable = |file: &Path| {
-        file.file_name()
-            .is_some_and(|name| name.to_string_lossy().starts_with("__editable__"))
-            || file.extension().is_some_and(|end| end == "egg-link")
-    };
-    let is_absent = |folder: &Path| {
-        !context.rootfs.exists(folder)
-            && !context.rootfs.exists(folder.with_extension("py"))
-            && !context
-                .site
-                .binds
-                .iter()
-                .any(|bound| folder.starts_with(bound))
-    };
-    let (folder, file) = python
-        .linked
-        .iter()
-        .find(|(folder, file)| is_editable(file) && is_absent(folder))?;
-    let fault = Fault::in_file(
-        file,
-        format!(
-            "an editable install points to {}, which is not in the image",
-            folder.display()
-        ),
+    let mut editable = python.linked.iter().filter(|(_, file)| is_editable(file));
+    let (folder, file) = editable.find(|(folder, _)| is_absent(context, folder))?;
+    let message = format!(
+        "an editable install points to {}, which is not in the image",
+        folder.display()
     );
-    Some(
-        fault
-            .details([file.display()])
-            .effect("importing it fails with ModuleNotFoundError")
-            .advice("install it without -e, or bind that folder"),
-    )
+    let fault = Fault::in_file(file, message)
+        .details([file.display()])
+        .effect("importing it fails with ModuleNotFoundError")
+        .advice("install it without -e, or bind that folder");
+    Some(fault)
+}
+
+fn is_editable(file: &Path) -> bool {
+    let name = file.file_name().unwrap_or_default().to_string_lossy();
+    name.starts_with("__editable__") || name.ends_with(".egg-link")
+}
+
+fn is_absent(context: &Context, target: &Path) -> bool {
+    let is_in_image =
+        context.rootfs.exists(target) || context.rootfs.exists(target.with_extension("py"));
+    let is_bound = context
+        .site
+        .binds
+        .iter()
+        .any(|bound| target.starts_with(bound));
+    !is_in_image && !is_bound
 }
 
 #[cfg(test)]

@@ -24,61 +24,68 @@ caller's. On request, `fix` adds that folder to PYTHONPATH.",
 };
 
 fn check(context: &Context) -> Vec<Fault> {
-    let Some(python) = Python::all(context)
-        .first()
-        .filter(|python| python.interpreter.is_some() && !python.is_isolated)
-    else {
+    let Some(python) = Python::all(context).first() else {
         return Vec::new();
     };
-    let (environment, mut faults) = (Environment::of(context), Vec::new());
+    if python.interpreter.is_none() || python.is_isolated {
+        return Vec::new();
+    }
+    let mut faults = Vec::new();
+    faults.extend(packages_in_the_images_home(context, python));
+    faults.extend(packages_in_the_hosts_home(context));
+    faults
+}
+
+fn packages_in_the_images_home(context: &Context, python: &Python) -> Option<Fault> {
+    let environment = Environment::of(context);
     let home = environment
         .get("HOME")
         .map_or_else(|| home_of_user(context), str::to_owned);
-    let own = format!(
+    let site = format!(
         "{}/.local/lib/python{}/site-packages",
         home.trim_end_matches('/'),
-        python.version_text().unwrap_or_default()
+        python.version_text()?
     );
+    let is_empty = context.rootfs.names_in(&site).next().is_none();
     let is_found = environment.get("PYTHONUSERBASE").is_some()
-        || context
-            .rootfs
-            .canonical(&own)
-            .is_some_and(|real| python.sites.contains(&real));
-    if context.rootfs.names_in(&own).next().is_some() && !is_found {
-        let path = context
-            .image
-            .env
-            .get("PYTHONPATH")
-            .filter(|path| !path.is_empty())
-            .map_or(own.clone(), |path| format!("{path}:{own}"));
-        let fault = Fault::in_file(
-            &own,
-            format!("the packages in {own} are found only through the image's HOME"),
-        )
-        .severity(Severity::Warning);
-        faults.push(
-            fault
-                .effect("importing them fails with ModuleNotFoundError")
-                .opt_in_fix(
-                    format!("add {own} to PYTHONPATH"),
-                    [Edit::SetVariable("PYTHONPATH".into(), path)],
-                ),
-        );
+        || python.sites.contains(&context.rootfs.canonical(&site)?);
+    if is_empty || is_found {
+        return None;
     }
-    if ["PYTHONNOUSERSITE", "PYTHONUSERBASE"]
-        .iter()
-        .all(|name| environment.get(name).is_none_or(str::is_empty))
-    {
-        let fault = Fault::new(
-            "PYTHONNOUSERSITE",
-            "packages in the host's ~/.local are imported before the image's",
-        );
-        faults.push(fault.opt_in_fix(
-            "set PYTHONNOUSERSITE=1",
-            [Edit::SetVariable("PYTHONNOUSERSITE".into(), "1".into())],
-        ));
+    let path = match context.image.env.get("PYTHONPATH") {
+        None | Some("") => site.clone(),
+        Some(path) => format!("{path}:{site}"),
+    };
+    let fault = Fault::in_file(
+        &site,
+        format!("the packages in {site} are found only through the image's HOME"),
+    )
+    .severity(Severity::Warning)
+    .effect("importing them fails with ModuleNotFoundError")
+    .opt_in_fix(
+        format!("add {site} to PYTHONPATH"),
+        [Edit::SetVariable("PYTHONPATH".into(), path)],
+    );
+    Some(fault)
+}
+
+fn packages_in_the_hosts_home(context: &Context) -> Option<Fault> {
+    let is_set = |name| {
+        Environment::of(context)
+            .get(name)
+            .is_some_and(|value| !value.is_empty())
+    };
+    if is_set("PYTHONNOUSERSITE") || is_set("PYTHONUSERBASE") {
+        return None;
     }
-    faults
+    let fault = Fault::new(
+        "PYTHONNOUSERSITE",
+        "packages in the host's ~/.local are imported before the image's",
+    );
+    Some(fault.opt_in_fix(
+        "set PYTHONNOUSERSITE=1",
+        [Edit::SetVariable("PYTHONNOUSERSITE".into(), "1".into())],
+    ))
 }
 
 #[cfg(test)]

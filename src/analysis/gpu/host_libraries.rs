@@ -1,0 +1,49 @@
+//! The host libraries that `--rocm` and `--nv` bring in.
+
+use std::sync::LazyLock;
+
+use serde::Deserialize;
+
+use crate::common::globs::Globs;
+use crate::formats::elf::file::library_stem;
+use crate::target::gpu::Vendor;
+
+#[derive(Deserialize)]
+struct Lists {
+    nvidia_driver: Group,
+    nv: Group,
+    rocm: Group,
+    rocm_before_1_4: Group,
+}
+
+#[derive(Deserialize)]
+struct Group {
+    names: Globs,
+}
+
+static LISTS: LazyLock<Lists> = LazyLock::new(|| {
+    toml::from_str(include_str!("../../data/host_libraries.toml")).expect("the table is valid")
+});
+
+impl Group {
+    fn has(&self, library: &str) -> bool {
+        library.contains(".so") && self.names.matches(library_stem(library))
+    }
+}
+
+/// It must match the kernel's driver, so it always comes from the host.
+pub fn is_nvidia_driver(library: &str) -> bool {
+    LISTS.nvidia_driver.has(library)
+}
+
+/// An ordinary library of the host that this vendor's flag binds.
+pub fn is_bound_from_host(vendor: Vendor, library: &str) -> bool {
+    match vendor {
+        Vendor::Amd => LISTS.rocm.has(library),
+        Vendor::Nvidia => LISTS.nv.has(library),
+    }
+}
+
+pub fn is_bound_by_old_rocm_flag(library: &str) -> bool {
+    LISTS.rocm_before_1_4.has(library)
+}
