@@ -2,6 +2,7 @@
 #![allow(dead_code)]
 
 pub mod elf;
+pub mod environments;
 pub mod images;
 pub mod peers;
 pub mod python;

@@ -1,5 +1,5 @@
 use crate::analysis::context::Context;
-use crate::analysis::gpu::toolkit::{self, Toolkit};
+use crate::analysis::gpu::toolkit::Toolkit;
 use crate::analysis::index::Index;
 use crate::model::finding::Severity;
 use crate::repair::plan::Phase;
