@@ -7,14 +7,20 @@ use std::path::{Component, Path, PathBuf};
 
 use crate::common::error::Result;
 
+/// The part of a mode that does not give the type: permission, setuid, setgid and sticky bits.
+pub const PERMISSION_BITS: u16 = 0o7777;
+
+/// Each extended attribute's name and value.
 pub type Xattrs = Vec<(Vec<u8>, Vec<u8>)>;
 
+/// What every kind of entry has, and an output must keep.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Meta {
     /// Permission, setuid, setgid and sticky bits.
     pub mode: u16,
     pub uid: u32,
     pub gid: u32,
+    /// In seconds since 1970.
     pub mtime: u32,
     pub xattrs: Xattrs,
 }
@@ -28,6 +34,7 @@ impl Meta {
     }
 }
 
+/// A device, FIFO or socket: a file that has no content.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Special {
     Character { major: u32, minor: u32 },
@@ -37,16 +44,21 @@ pub enum Special {
 }
 
 impl Special {
-    /// Linux's 32-bit device number, which SquashFS stores too.
+    /// The major and minor number in Linux's 32-bit device number, which SquashFS stores too.
     pub fn split_device(number: u32) -> (u32, u32) {
-        (number >> 8 & 0xfff, number & 0xff | number >> 12 & 0xf_ff00)
+        // From the lowest bit: 8 bits of the minor, 12 of the major, and the other 12 of the minor.
+        let major = (number >> 8) & 0xfff;
+        let minor = (number & 0xff) | ((number >> 12) & 0xf_ff00);
+        (major, minor)
     }
 
+    /// The reverse of `split_device`.
     pub fn join_device(major: u32, minor: u32) -> u32 {
-        (major & 0xfff) << 8 | minor & 0xff | (minor & 0xf_ff00) << 12
+        (minor & 0xff) | ((major & 0xfff) << 8) | ((minor & 0xf_ff00) << 12)
     }
 }
 
+/// What an entry is. Unlike an inode, it can be a hard link to an earlier entry's path.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum EntryKind {
     File {
@@ -60,6 +72,7 @@ pub enum EntryKind {
     Unreadable(String),
 }
 
+/// The form in which every kind of layer is read, so that one scan and one merge serve them all.
 #[derive(Clone, Debug)]
 pub struct Entry {
     /// Absolute, with no `.` or `..`.
@@ -68,6 +81,7 @@ pub struct Entry {
     pub meta: Meta,
 }
 
+/// Names in an image are bytes, and need not be UTF-8.
 pub fn path_of(bytes: &[u8]) -> &Path {
     Path::new(OsStr::from_bytes(bytes))
 }
@@ -79,7 +93,9 @@ pub fn clean_path(path: &Path) -> PathBuf {
     for component in path.components() {
         match component {
             Component::Normal(name) => clean.push(name),
-            Component::ParentDir => drop(clean.pop()),
+            Component::ParentDir => {
+                clean.pop();
+            }
             _ => {}
         }
     }
