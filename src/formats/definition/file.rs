@@ -1,0 +1,140 @@
+//! The lines and sections of a definition file.
+
+use std::path::Path;
+use std::sync::LazyLock;
+
+use regex::bytes::Regex;
+
+use crate::common::blob::Blob;
+use crate::common::error::{Result, bail};
+use crate::common::text;
+
+/// Ctrl-Z, with which some editors end a file.
+const DOS_END_OF_FILE: u8 = 0x1a;
+
+static LINE_END: LazyLock<Regex> = LazyLock::new(|| Regex::new("\r\n?|\n").expect("valid"));
+
+/// A definition file of one stage: a header that names the image, and then sections such as `%post`.
+#[derive(Clone, Debug)]
+pub struct Definition {
+    pub(super) lines: Vec<Line>,
+}
+
+/// The runtimes take a definition file as bytes, so a label in Latin-1 must come out as it went in.
+#[derive(Clone, Debug)]
+pub struct Line {
+    bytes: Vec<u8>,
+    /// For reading only: what is not UTF-8 is replaced.
+    text: String,
+}
+
+impl Line {
+    pub fn new(bytes: impl Into<Vec<u8>>) -> Self {
+        let bytes = bytes.into();
+        Self {
+            text: String::from_utf8_lossy(&bytes).into_owned(),
+            bytes,
+        }
+    }
+
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
+    /// The name of the section that this line opens, in lower case.
+    pub fn section_name(&self) -> Option<String> {
+        let first_word = self.text.split_whitespace().next()?;
+        Some(first_word.strip_prefix('%')?.to_lowercase())
+    }
+
+    fn begins_stage(&self) -> bool {
+        const KEY: &str = "bootstrap:";
+        let start = self.text.get(..KEY.len());
+        start.is_some_and(|start| start.eq_ignore_ascii_case(KEY))
+    }
+}
+
+impl Definition {
+    pub fn new(bootstrap: &str, from: &str) -> Self {
+        Self {
+            lines: vec![
+                Line::new(format!("Bootstrap: {bootstrap}")),
+                Line::new(format!("From: {from}")),
+            ],
+        }
+    }
+
+    pub fn read(path: &Path) -> Result<Self> {
+        Self::parse(&Blob::open(path)?.document()?)
+    }
+
+    pub fn parse(saved: &[u8]) -> Result<Self> {
+        // No runtime reads a byte order mark or UTF-16, so such a file is made plain.
+        let bytes = match encoding_rs::Encoding::for_bom(saved) {
+            Some(_) => text::decode(saved)?.into_bytes(),
+            None => saved.to_vec(),
+        };
+        if bytes.contains(&0) {
+            bail!("it holds NUL bytes, so it is not a text file; save it as UTF-8");
+        }
+        let mut lines: Vec<Line> = LINE_END.split(&bytes).map(Line::new).collect();
+        lines.pop_if(|last| last.bytes.is_empty() || last.bytes == [DOS_END_OF_FILE]);
+
+        let definition = Self { lines };
+        definition.ensure_one_stage()?;
+        // A damaged block of repairs is refused here, so that no later step meets one.
+        definition.find_block()?;
+        Ok(definition)
+    }
+
+    fn ensure_one_stage(&self) -> Result<()> {
+        let mut stages = (1..)
+            .zip(&self.lines)
+            .filter(|(_, line)| line.begins_stage());
+        if let Some((number, _)) = stages.nth(1) {
+            bail!(
+                "it has several stages (the second begins on line {number}), which is not supported; fix the image that each stage names, and point From: at the result"
+            );
+        }
+        Ok(())
+    }
+
+    /// The index of the line that opens the first section, or the number of lines if none does.
+    pub(super) fn header_end(&self) -> usize {
+        self.lines
+            .iter()
+            .position(|line| line.section_name().is_some())
+            .unwrap_or(self.lines.len())
+    }
+
+    /// The lines of every section of that name.
+    pub fn section(&self, name: &str) -> Vec<&str> {
+        let mut lines = Vec::new();
+        let mut is_inside = false;
+        for line in &self.lines {
+            if let Some(opened) = line.section_name() {
+                is_inside = opened == name;
+            } else if is_inside {
+                lines.push(line.text());
+            }
+        }
+        lines
+    }
+
+    /// Whether a section holds more than comments.
+    pub fn has(&self, name: &str) -> bool {
+        self.section(name)
+            .iter()
+            .map(|line| line.trim())
+            .any(|line| !line.is_empty() && !line.starts_with('#'))
+    }
+
+    pub fn bytes(&self) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        for line in &self.lines {
+            bytes.extend(&line.bytes);
+            bytes.push(b'\n');
+        }
+        bytes
+    }
+}

@@ -1,0 +1,164 @@
+//! The header of a definition file, which names the image to build from.
+
+use std::sync::LazyLock;
+
+use regex::{Captures, Regex};
+
+use super::file::{Definition, Line};
+use crate::common::blob::Blob;
+use crate::common::error::{Result, bail};
+use crate::common::limits;
+
+/// Begins the comment that keeps a header line which `set_image` has replaced.
+pub const REPLACED_LINE: &str = "# was: ";
+/// How far into a file `is_in` looks for the `Bootstrap:` line.
+const SNIFFED_BYTES: usize = 64 << 10;
+
+/// A build argument: `{{ NAME }}`.
+static ARGUMENT: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"\{\{\s*(\w+)\s*\}\}").expect("valid"));
+
+/// One `Key: value` line of the header.
+struct Field<'a> {
+    line_index: usize,
+    value: &'a str,
+}
+
+impl Definition {
+    /// Whether a file looks like a definition file.
+    pub fn is_in(blob: &Blob) -> bool {
+        if blob.size > limits::TEXT_FILE_BYTES {
+            return false;
+        }
+        let Ok(bytes) = blob.head(SNIFFED_BYTES) else {
+            return false;
+        };
+        // Bytes that are not text do not matter here.
+        let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
+        text.lines()
+            .take_while(|line| !line.contains('\0'))
+            .any(|line| field_value(line, "bootstrap").is_some())
+    }
+
+    /// The image that it builds from, as an INPUT.
+    pub fn image(&self) -> Result<String> {
+        let Some(bootstrap) = self.expanded_field("bootstrap")? else {
+            bail!("it has no Bootstrap: line before its first section")
+        };
+        let prefix = match bootstrap.to_lowercase().as_str() {
+            "docker" => "docker://".to_owned(),
+            "localimage" => "sif:".to_owned(),
+            local @ ("docker-archive" | "oci-archive" | "oci" | "docker-daemon") => {
+                format!("{local}:")
+            }
+            _ => bail!(
+                "`Bootstrap: {bootstrap}` is not supported: docker, docker-archive, oci-archive, oci and localimage are"
+            ),
+        };
+        let Some(from) = self.expanded_field("from")? else {
+            bail!("it has no From: line before its first section")
+        };
+        let mut parts = Vec::new();
+        parts.extend(self.expanded_field("registry")?);
+        parts.extend(self.expanded_field("namespace")?);
+        parts.push(from);
+        let reference = parts.join("/");
+        Ok(prefix + reference.trim_start_matches("docker://"))
+    }
+
+    /// A build argument that `From:` depends on.
+    pub fn argument_in_from(&self) -> Option<&str> {
+        let from = self.field("from")?;
+        let name = ARGUMENT.captures(from.value)?.get(1)?;
+        Some(name.as_str())
+    }
+
+    /// Points the header at another image. What it said before stays as a comment.
+    pub fn set_image(&mut self, bootstrap: &str, from: &str) {
+        self.replace_field("Bootstrap", bootstrap);
+        self.replace_field("From", from);
+        self.replace_field("Registry", "");
+        self.replace_field("Namespace", "");
+    }
+
+    /// Changes only a field that is there. An empty value, which is the same as none, leaves just the comment.
+    fn replace_field(&mut self, key: &str, value: &str) {
+        let Some(field) = self.field(&key.to_lowercase()) else {
+            return;
+        };
+        if field.value == value {
+            return;
+        }
+        let index = field.line_index;
+        let comment = format!("{REPLACED_LINE}{}", self.lines[index].text().trim());
+        self.lines[index] = Line::new(comment);
+        if !value.is_empty() {
+            self.lines
+                .insert(index, Line::new(format!("{key}: {value}")));
+        }
+    }
+
+    /// The last line of the header that has this key, which is given in lower case.
+    fn field(&self, key: &str) -> Option<Field<'_>> {
+        for line_index in (0..self.header_end()).rev() {
+            if let Some(value) = field_value(self.lines[line_index].text(), key) {
+                return Some(Field { line_index, value });
+            }
+        }
+        None
+    }
+
+    /// A field's value, with build arguments replaced by their defaults. Nothing where it is missing or empty.
+    fn expanded_field(&self, key: &str) -> Result<Option<String>> {
+        let Some(field) = self.field(key) else {
+            return Ok(None);
+        };
+        let number = field.line_index + 1;
+        let arguments = self.section("arguments");
+        // Twice, because a default may name another argument.
+        let value = with_defaults(field.value, &arguments);
+        let value = with_defaults(&value, &arguments);
+        if let Some(found) = ARGUMENT.captures(&value) {
+            bail!(
+                "line {number}: the build argument {} has no default in %arguments, so the image is not known",
+                &found[1]
+            );
+        }
+        if value.ends_with('\\') || value.starts_with(['"', '\'', '“', '~']) {
+            bail!(
+                "line {number}: write the value on one line, with no quotes and no `~`; the runtimes take it literally"
+            );
+        }
+        if value.is_empty() {
+            return Ok(None);
+        }
+        Ok(Some(value))
+    }
+}
+
+/// The value in `Key: value # comment`, if the line has this key, which is given in lower case.
+fn field_value<'a>(line: &'a str, key: &str) -> Option<&'a str> {
+    let before_comment = line.split('#').next()?;
+    let (found_key, value) = before_comment.split_once(':')?;
+    if found_key.trim().to_lowercase() != key {
+        return None;
+    }
+    Some(value.trim())
+}
+
+/// Replaces each build argument that has a default in the lines of `%arguments`, and leaves the others.
+fn with_defaults(text: &str, arguments: &[&str]) -> String {
+    let replaced = ARGUMENT.replace_all(text, |found: &Captures| {
+        let default = default_of(&found[1], arguments);
+        default.unwrap_or(&found[0]).to_owned()
+    });
+    replaced.into_owned()
+}
+
+fn default_of<'a>(name: &str, arguments: &[&'a str]) -> Option<&'a str> {
+    let (_, value) = arguments
+        .iter()
+        .filter_map(|line| line.split_once('='))
+        .rfind(|(defined, _)| defined.trim() == name)?;
+    Some(value.trim().trim_matches(['"', '\'']))
+}
