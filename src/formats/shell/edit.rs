@@ -12,35 +12,22 @@ pub enum Rewrite {
     Replace(String),
 }
 
+/// Text that takes the place of a part of the script.
+struct Replacement {
+    span: Range<usize>,
+    text: String,
+}
+
 /// `decide` gets each assignment's name and its text as typed. A script that cannot be read stays as it is.
 pub fn rewrite_assignments(script: &str, mut decide: impl FnMut(&str, &str) -> Rewrite) -> String {
-    let mut changes: Vec<(Range<usize>, String)> = Vec::new();
+    let mut replacements = Vec::new();
     for statement in parse::statements(script).unwrap_or_default() {
-        let mut in_statement = Vec::new();
-        let mut removed = 0;
-        for assignment in statement.assignments() {
-            let span = assignment.span;
-            match decide(&assignment.name, &script[span.clone()]) {
-                Rewrite::Keep => {}
-                Rewrite::Replace(text) => in_statement.push((span, text)),
-                Rewrite::Remove => {
-                    let start = script[..span.start].trim_end_matches([' ', '\t']).len();
-                    in_statement.push((start..span.end, String::new()));
-                    removed += 1;
-                }
-            }
-        }
-        let keywords = usize::from(statement.is_declaration());
-        if removed > 0 && removed + keywords == statement.words.len() {
-            changes.push(removal_of(&statement, script));
-        } else {
-            changes.extend(in_statement);
-        }
+        replacements.extend(replacements_in(&statement, script, &mut decide));
     }
 
     let mut rewritten = String::new();
     let mut position = 0;
-    for (span, text) in changes {
+    for Replacement { span, text } in replacements {
         rewritten += &script[position..span.start.max(position)];
         rewritten += &text;
         position = span.end;
@@ -48,24 +35,70 @@ pub fn rewrite_assignments(script: &str, mut decide: impl FnMut(&str, &str) -> R
     rewritten + &script[position..]
 }
 
-/// A statement goes with its line. Where the syntax around it needs a command, the one that does nothing stands in.
-fn removal_of(statement: &Statement, script: &str) -> (Range<usize>, String) {
-    let span = statement.span();
-    let line_start = script[..span.start].rfind('\n').map_or(0, |at| at + 1);
-    let line_end = script[span.end..]
-        .find('\n')
-        .map_or(script.len(), |at| span.end + at + 1);
-    let after = script[span.end..line_end].trim();
-    let is_alone = script[line_start..span.start].trim().is_empty()
-        && (after.is_empty() || after.starts_with('#'));
-    let continues_a_line = script[..line_start]
-        .trim_end()
-        .ends_with(['&', '|', '\\', '(']);
-    if is_alone && !statement.is_nested && !continues_a_line {
-        (line_start..line_end, String::new())
-    } else {
-        (span, ":".into())
+fn replacements_in(
+    statement: &Statement,
+    script: &str,
+    decide: &mut impl FnMut(&str, &str) -> Rewrite,
+) -> Vec<Replacement> {
+    let mut replacements = Vec::new();
+    let mut removed = 0;
+    for assignment in statement.assignments() {
+        let span = assignment.span;
+        match decide(&assignment.name, &script[span.clone()]) {
+            Rewrite::Keep => {}
+            Rewrite::Replace(text) => replacements.push(Replacement { span, text }),
+            Rewrite::Remove => {
+                // The blanks before it go too.
+                let start = script[..span.start].trim_end_matches([' ', '\t']).len();
+                replacements.push(Replacement {
+                    span: start..span.end,
+                    text: String::new(),
+                });
+                removed += 1;
+            }
+        }
     }
+    // If nothing is left, or only a word such as `export`, the whole statement goes.
+    let command_words = usize::from(statement.is_declaration());
+    if removed > 0 && removed + command_words == statement.words.len() {
+        return vec![removal_of(statement, script)];
+    }
+    replacements
+}
+
+/// A statement goes with its line. Where the syntax around it needs a command, the one that does nothing stands in.
+fn removal_of(statement: &Statement, script: &str) -> Replacement {
+    let span = statement.span();
+    let lines = whole_lines(script, &span);
+    let before = script[lines.start..span.start].trim();
+    let after = script[span.end..lines.end].trim();
+    let is_alone = before.is_empty() && (after.is_empty() || after.starts_with('#'));
+    let earlier_lines = script[..lines.start].trim_end();
+    let continues_a_line = earlier_lines.ends_with(['&', '|', '\\', '(']);
+    if is_alone && !statement.is_nested && !continues_a_line {
+        Replacement {
+            span: lines,
+            text: String::new(),
+        }
+    } else {
+        Replacement {
+            span,
+            text: ":".into(),
+        }
+    }
+}
+
+/// Widens a span to the start of its first line, and past the newline of its last.
+fn whole_lines(script: &str, span: &Range<usize>) -> Range<usize> {
+    let start = match script[..span.start].rfind('\n') {
+        Some(newline) => newline + 1,
+        None => 0,
+    };
+    let end = match script[span.end..].find('\n') {
+        Some(distance) => span.end + distance + 1,
+        None => script.len(),
+    };
+    start..end
 }
 
 #[cfg(test)]

@@ -4,3 +4,6 @@ pub mod edit;
 pub mod name;
 pub mod parse;
 pub mod quote;
+mod scanner;
+mod statement;
+mod word;

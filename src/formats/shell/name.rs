@@ -1,10 +1,11 @@
 //! What a shell takes for the name of a variable.
 
 pub fn is_valid_name(name: &str) -> bool {
-    name.bytes()
-        .next()
-        .is_some_and(|first| !first.is_ascii_digit())
-        && name
-            .bytes()
-            .all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+    !name.is_empty()
+        && !name.starts_with(|first: char| first.is_ascii_digit())
+        && name.chars().all(is_name_character)
+}
+
+pub(super) fn is_name_character(character: char) -> bool {
+    character.is_ascii_alphanumeric() || character == '_'
 }

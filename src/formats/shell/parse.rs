@@ -2,181 +2,35 @@
 
 use std::ops::Range;
 
-use super::name::is_valid_name;
+use super::name::is_name_character;
+use super::scanner::Scanner;
+pub use super::statement::{Assignment, Statement};
+pub use super::word::Word;
+use super::word::{Operator, Part};
 
+/// How deep quotes and expansions may nest. It bounds the parser's recursion.
 const MOST_NESTING: usize = 32;
-/// Expansion can double a value at every statement.
-const MOST_VALUE_BYTES: usize = 1 << 18;
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum Part {
-    Text(String),
-    /// `$NAME`, or `${NAME:-word}` with its operator.
-    Variable {
-        name: String,
-        operator: String,
-        word: Word,
-    },
-    /// `$(…)` or backticks, with the text inside.
-    Command(String),
-}
-
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Word(pub Vec<Part>);
-
-#[derive(Debug)]
-pub struct Statement {
-    pub line: usize,
-    /// Without leading keywords such as `then`.
-    pub words: Vec<Word>,
-    /// Where each word stands in the text.
-    pub spans: Vec<Range<usize>>,
-    /// Whether it stands inside an `if`, a loop, a `case` or a function.
-    pub is_nested: bool,
-}
-
-/// `NAME=value`. In a declaration the name is not checked.
-pub struct Assignment {
-    pub name: String,
-    pub value: Word,
-    /// Where the whole word stands in the text.
-    pub span: Range<usize>,
-}
+/// The characters that end a word unless they are quoted.
+const METACHARACTERS: &str = " \t\r\n;&|()<>";
+/// Those that a backslash escapes between double quotes. Before any other, the backslash stays.
+const ESCAPED_IN_QUOTES: &str = "$`\"\\";
+/// The parameters whose name is one sign, as in `$?`.
+const SPECIAL_PARAMETERS: &str = "@*#?$!";
 
 /// The line on which a quote or bracket opens and is never closed.
 #[derive(Debug, PartialEq)]
 pub struct Unclosed(pub usize);
 
-impl Word {
-    fn push(&mut self, character: char) {
-        match self.0.last_mut() {
-            Some(Part::Text(text)) => text.push(character),
-            _ => self.0.push(Part::Text(character.into())),
-        }
-    }
-
-    pub fn literal(&self) -> Option<String> {
-        self.0
-            .iter()
-            .map(|part| {
-                if let Part::Text(text) = part {
-                    Some(text.as_str())
-                } else {
-                    None
-                }
-            })
-            .collect()
-    }
-
-    /// Nothing where the value depends on a command, or on an operator that is not modelled.
-    pub fn expand(&self, value_of: &impl Fn(&str) -> Option<String>) -> Option<String> {
-        let mut expanded = String::new();
-        for part in &self.0 {
-            expanded += &match part {
-                Part::Text(text) => text.clone(),
-                Part::Command(_) => return None,
-                Part::Variable {
-                    name,
-                    operator,
-                    word,
-                } => {
-                    match (
-                        operator.as_str(),
-                        value_of(name).filter(|value| !value.is_empty()),
-                    ) {
-                        ("" | ":-" | "-" | ":=", Some(value)) => value,
-                        ("" | ":+" | "+", None) => String::new(),
-                        (":-" | "-" | ":=", None) | (":+" | "+", Some(_)) => {
-                            word.expand(value_of)?
-                        }
-                        _ => return None,
-                    }
-                }
-            };
-            if expanded.len() > MOST_VALUE_BYTES {
-                return None;
-            }
-        }
-        Some(expanded)
-    }
-
-    pub fn commands(&self) -> Vec<&str> {
-        let inside = self.0.iter().flat_map(|part| match part {
-            Part::Command(text) => vec![text.as_str()],
-            Part::Variable { word, .. } => word.commands(),
-            Part::Text(_) => Vec::new(),
-        });
-        inside.collect()
-    }
-
-    /// Splits `NAME=value`. The name is not checked.
-    pub fn assignment(&self) -> Option<(String, Word)> {
-        let (Part::Text(first), others) = self.0.split_first()? else {
-            return None;
-        };
-        let (name, start) = first.split_once('=')?;
-        Some((
-            name.to_owned(),
-            Word([&[Part::Text(start.to_owned())], others].concat()),
-        ))
-    }
-}
-
-impl Statement {
-    pub fn literals(&self) -> Option<Vec<String>> {
-        self.words.iter().map(Word::literal).collect()
-    }
-
-    pub fn command(&self) -> String {
-        self.words
-            .first()
-            .and_then(Word::literal)
-            .unwrap_or_default()
-    }
-
-    /// What `A=1 B=2` or `export A=1` assigns. A prefix to a command assigns nothing that lasts.
-    pub fn assignments(&self) -> Vec<Assignment> {
-        let is_declaration = self.is_declaration();
-        let mut assignments = Vec::new();
-        for (word, span) in self.words.iter().zip(&self.spans) {
-            match word.assignment() {
-                Some((name, value)) if is_declaration || is_valid_name(&name) => {
-                    assignments.push(Assignment {
-                        name,
-                        value,
-                        span: span.clone(),
-                    });
-                }
-                _ if is_declaration => {}
-                _ => return Vec::new(),
-            }
-        }
-        assignments
-    }
-
-    pub fn is_declaration(&self) -> bool {
-        matches!(self.command().as_str(), "export" | "declare" | "readonly")
-    }
-
-    /// From its first word to its last.
-    pub fn span(&self) -> Range<usize> {
-        let start = self.spans.first().map_or(0, |span| span.start);
-        start..self.spans.last().map_or(start, |span| span.end)
-    }
-}
-
-/// The part of a text that is still to be read.
-struct Lexer<'a> {
-    rest: &'a str,
-    /// Of the whole text.
-    length: usize,
-    line: usize,
+/// Every simple command in a script, but for those in a command substitution.
+pub fn statements(text: &str) -> Result<Vec<Statement>, Unclosed> {
+    let scanner = Scanner::new(text);
+    Parser { scanner }.statements(0)
 }
 
 /// The statements read so far, and the compound commands that are open.
 #[derive(Default)]
-struct Parsed {
-    statements: Vec<Statement>,
+struct StatementList {
+    finished: Vec<Statement>,
     current: Option<Statement>,
     open_blocks: usize,
     open_parentheses: usize,
@@ -186,26 +40,16 @@ struct Parsed {
     heredocs: Vec<String>,
 }
 
-pub fn statements(text: &str) -> Result<Vec<Statement>, Unclosed> {
-    Lexer {
-        rest: text,
-        length: text.len(),
-        line: 1,
-    }
-    .statements(0)
-}
-
-impl Parsed {
+impl StatementList {
     fn add_word(&mut self, word: Word, line: usize, span: Range<usize>) {
         if self.current.is_none() && self.take_keyword(&word) {
             return;
         }
-        let is_nested = self.open_blocks > 0;
         let statement = self.current.get_or_insert(Statement {
             line,
             words: Vec::new(),
             spans: Vec::new(),
-            is_nested,
+            is_nested: self.open_blocks > 0,
         });
         statement.words.push(word);
         statement.spans.push(span);
@@ -220,6 +64,7 @@ impl Parsed {
             _ => {}
         }
         match keyword.as_str() {
+            // These stay, or the word after them would be taken for a command.
             "for" | "case" => {
                 self.open_blocks += 1;
                 return false;
@@ -233,246 +78,201 @@ impl Parsed {
     }
 
     fn end_statement(&mut self) {
-        self.statements.extend(self.current.take());
+        self.finished.extend(self.current.take());
     }
 }
 
-impl Lexer<'_> {
+/// Reads by recursive descent. In each method, `depth` counts the quotes and expansions around the position.
+struct Parser<'a> {
+    scanner: Scanner<'a>,
+}
+
+impl Parser<'_> {
     /// Reads to the end of the text or, at a `depth` above 0, to the `)` that closes a `$(`.
     fn statements(&mut self, depth: usize) -> Result<Vec<Statement>, Unclosed> {
-        let mut parsed = Parsed::default();
-        while let Some(character) = self.peek() {
+        let mut list = StatementList::default();
+        while let Some(character) = self.scanner.peek() {
             match character {
-                ' ' | '\t' | '\r' => drop(self.next()),
-                '\\' if self.eat("\\\n") => {}
-                '#' => self.rest = self.rest.trim_start_matches(|c| c != '\n'),
-                '<' if !self.rest.starts_with("<<<") && self.eat("<<") => {
-                    self.rest = self.rest.trim_start_matches(['-', ' ']);
-                    parsed.heredocs.extend(self.word(depth)?.literal());
+                ' ' | '\t' | '\r' => self.scanner.skip(" \t\r"),
+                '\\' if self.scanner.eat("\\\n") => {}
+                '#' => {
+                    self.scanner.rest_of_line();
                 }
-                '<' | '>' => {
-                    self.rest = self.rest.trim_start_matches(['<', '>', '&', ' ']);
-                    self.word(depth)?;
-                }
+                '<' | '>' => self.redirection(&mut list, depth)?,
                 '\n' | ';' | '&' | '|' | '(' | ')' => {
-                    self.next();
-                    parsed.end_statement();
+                    self.scanner.next();
+                    list.end_statement();
                     match character {
-                        '\n' => parsed
-                            .heredocs
-                            .drain(..)
-                            .for_each(|marker| self.skip_heredoc(&marker)),
-                        '(' => parsed.open_parentheses += 1,
-                        ')' if parsed.open_parentheses > 0 => parsed.open_parentheses -= 1,
-                        ')' if depth > 0 && parsed.open_cases == 0 => return Ok(parsed.statements),
+                        '\n' => self.skip_heredocs(&mut list),
+                        '(' => list.open_parentheses += 1,
+                        ')' if list.open_parentheses > 0 => list.open_parentheses -= 1,
+                        ')' if depth > 0 && list.open_cases == 0 => return Ok(list.finished),
                         _ => {}
                     }
                 }
                 _ => {
-                    let line = self.line;
-                    let start = self.position();
+                    let line = self.scanner.line();
+                    let start = self.scanner.position();
                     let word = self.word(depth)?;
-                    parsed.add_word(word, line, start..self.position());
+                    list.add_word(word, line, start..self.scanner.position());
                 }
             }
         }
         if depth > 0 {
-            return Err(Unclosed(self.line));
+            return Err(Unclosed(self.scanner.line()));
         }
-        parsed.end_statement();
-        Ok(parsed.statements)
+        list.end_statement();
+        Ok(list.finished)
     }
 
-    fn position(&self) -> usize {
-        self.length - self.rest.len()
-    }
-
-    /// The rest of `$((…))`, in which `<<` and `#` are operators.
-    fn arithmetic(&mut self, word: &mut Word, depth: usize) -> Result<(), Unclosed> {
-        let mut inner = Word::default();
-        let mut open = 2;
-        while open > 0 {
-            match self.peek() {
-                Some('(') => open += 1,
-                Some(')') => open -= 1,
-                _ => {}
-            }
-            self.piece(&mut inner, false, depth + 1)?;
+    /// Skips the operator and the word after it. Only a here-document's end marker is kept.
+    fn redirection(&mut self, list: &mut StatementList, depth: usize) -> Result<(), Unclosed> {
+        let is_here_string = self.scanner.is_at("<<<");
+        if !is_here_string && self.scanner.eat("<<") {
+            self.scanner.skip("- ");
+            let marker = self.word(depth)?;
+            list.heredocs.extend(marker.literal());
+        } else {
+            self.scanner.skip("<>& ");
+            self.word(depth)?;
         }
-        word.0.push(Part::Variable {
-            name: String::new(),
-            operator: "((".into(),
-            word: inner,
-        });
         Ok(())
     }
 
-    fn peek(&self) -> Option<char> {
-        self.rest.chars().next()
-    }
-
-    fn next(&mut self) -> Option<char> {
-        let character = self.peek()?;
-        self.rest = &self.rest[character.len_utf8()..];
-        self.line += usize::from(character == '\n');
-        Some(character)
-    }
-
-    fn eat(&mut self, text: &str) -> bool {
-        let found = self.rest.starts_with(text);
-        if found {
-            text.chars().for_each(|_| _ = self.next());
+    fn skip_heredocs(&mut self, list: &mut StatementList) {
+        for marker in list.heredocs.drain(..) {
+            self.scanner.skip_heredoc(&marker);
         }
-        found
-    }
-
-    fn take_while(&mut self, wanted: impl Fn(char) -> bool) -> String {
-        std::iter::from_fn(|| self.peek().filter(|&c| wanted(c)).and_then(|_| self.next()))
-            .collect()
-    }
-
-    fn skip_heredoc(&mut self, marker: &str) {
-        while self.take_while(|c| c != '\n').trim() != marker && self.next().is_some() {}
     }
 
     fn word(&mut self, depth: usize) -> Result<Word, Unclosed> {
         let mut word = Word::default();
-        while self
-            .peek()
-            .is_some_and(|next| !" \t\r\n;&|()<>".contains(next))
+        while let Some(next) = self.scanner.peek()
+            && !METACHARACTERS.contains(next)
         {
-            self.piece(&mut word, false, depth)?;
+            let line = self.scanner.line();
+            self.piece(&mut word, false, depth).ok_or(Unclosed(line))?;
         }
         Ok(word)
     }
 
-    /// One character, quoted string or expansion.
-    fn piece(&mut self, word: &mut Word, in_quotes: bool, depth: usize) -> Result<(), Unclosed> {
-        let opened = self.line;
+    /// Adds one character, quoted string or expansion to the word.
+    ///
+    /// Like the methods below, it gives nothing if what it reads is never closed, or nests too deep.
+    fn piece(&mut self, word: &mut Word, in_quotes: bool, depth: usize) -> Option<()> {
         if depth > MOST_NESTING {
-            return Err(Unclosed(opened));
+            return None;
         }
-        match self.next().ok_or(Unclosed(opened))? {
-            '\\' => match self.next() {
-                Some('\n') => {}
-                Some(plain) if in_quotes && !"$`\"\\".contains(plain) => {
-                    ['\\', plain].into_iter().for_each(|c| word.push(c))
-                }
-                escaped => word.push(escaped.unwrap_or('\\')),
-            },
-            '\'' if !in_quotes => {
-                self.take_while(|c| c != '\'')
-                    .chars()
-                    .for_each(|c| word.push(c));
-                self.next().ok_or(Unclosed(opened))?;
-            }
+        match self.scanner.next()? {
+            '\\' => self.backslash(word, in_quotes),
+            '\'' if !in_quotes => word.push_str(self.scanner.single_quoted()?),
             '"' => {
-                while !self.eat("\"") {
-                    self.piece(word, true, depth + 1)
-                        .map_err(|_| Unclosed(opened))?;
+                while !self.scanner.eat("\"") {
+                    self.piece(word, true, depth + 1)?;
                 }
             }
-            '`' => {
-                word.0
-                    .push(Part::Command(self.backquoted().ok_or(Unclosed(opened))?));
+            '`' => word.push_part(Part::Command(self.scanner.backquoted()?)),
+            '$' if !in_quotes && self.scanner.eat("'") => {
+                word.push_str(&self.scanner.dollar_quoted()?);
             }
-            '$' if !in_quotes && self.eat("'") => {
-                self.escaped_string(word).ok_or(Unclosed(opened))?
+            '$' if self.scanner.eat("((") => word.push_part(self.arithmetic(depth + 1)?),
+            '$' if self.scanner.eat("(") => word.push_part(self.command_substitution(depth + 1)?),
+            '$' if self.scanner.eat("{") => {
+                word.push_part(self.braced_variable(in_quotes, depth + 1)?)
             }
-            '$' => self
-                .expansion(word, in_quotes, depth)
-                .map_err(|_| Unclosed(opened))?,
+            '$' => self.bare_variable(word),
             plain => word.push(plain),
         }
-        Ok(())
+        Some(())
     }
 
-    /// The rest of `$'…'`.
-    fn escaped_string(&mut self, word: &mut Word) -> Option<()> {
-        loop {
-            let character = match self.next()? {
-                '\'' => return Some(()),
-                '\\' => match self
-                    .rest
-                    .get(..3)
-                    .and_then(|digits| u8::from_str_radix(digits, 8).ok())
-                {
-                    Some(byte) => {
-                        self.rest = &self.rest[3..];
-                        char::from(byte)
-                    }
-                    None => match self.next()? {
-                        'n' => '\n',
-                        't' => '\t',
-                        'r' => '\r',
-                        other => other,
-                    },
-                },
-                plain => plain,
-            };
-            word.push(character);
-        }
-    }
-
-    /// The text up to the backtick that closes a command.
-    fn backquoted(&mut self) -> Option<String> {
-        let mut command = String::new();
-        loop {
-            match self.next()? {
-                '`' => return Some(command),
-                '\\' => command.extend(['\\', self.next()?]),
-                plain => command.push(plain),
+    /// What follows a backslash.
+    fn backslash(&mut self, word: &mut Word, in_quotes: bool) {
+        match self.scanner.next() {
+            None => word.push('\\'),
+            // The line goes on.
+            Some('\n') => {}
+            Some(character) => {
+                if in_quotes && !ESCAPED_IN_QUOTES.contains(character) {
+                    word.push('\\');
+                }
+                word.push(character);
             }
         }
     }
 
-    /// What follows a `$`.
-    fn expansion(
-        &mut self,
-        word: &mut Word,
-        in_quotes: bool,
-        depth: usize,
-    ) -> Result<(), Unclosed> {
-        let in_name = |c: char| c.is_ascii_alphanumeric() || c == '_';
-        if self.eat("((") {
-            self.arithmetic(word, depth)?;
-        } else if self.eat("(") {
-            let start = self.rest;
-            self.statements(depth + 1)?;
-            word.0.push(Part::Command(
-                start[..start.len() - self.rest.len() - 1].to_owned(),
-            ));
-        } else if self.eat("{") {
-            let (name, mut inner) = (self.take_while(|c| in_name(c) || c == '@'), Word::default());
-            let known = [":-", ":+", ":=", "-", "+"]
-                .into_iter()
-                .find(|operator| self.eat(operator));
-            let operator = known
-                .unwrap_or(if self.peek() == Some('}') { "" } else { "?" })
-                .to_owned();
-            while !self.eat("}") {
-                self.piece(&mut inner, in_quotes, depth + 1)?;
+    /// The rest of `$((…))`, in which `<<` and `#` are operators.
+    fn arithmetic(&mut self, depth: usize) -> Option<Part> {
+        let mut expression = Word::default();
+        let mut open_parentheses = 2;
+        while open_parentheses > 0 {
+            match self.scanner.peek() {
+                Some('(') => open_parentheses += 1,
+                Some(')') => open_parentheses -= 1,
+                _ => {}
             }
-            word.0.push(Part::Variable {
-                name,
-                operator,
-                word: inner,
-            });
+            self.piece(&mut expression, false, depth)?;
+        }
+        Some(Part::Arithmetic(expression))
+    }
+
+    /// The rest of `$(…)`. Its statements are read only to find where it ends.
+    fn command_substitution(&mut self, depth: usize) -> Option<Part> {
+        let start = self.scanner.position();
+        self.statements(depth).ok()?;
+        let command = self.scanner.since(start).strip_suffix(')')?;
+        Some(Part::Command(command.to_owned()))
+    }
+
+    /// The rest of `${…}`.
+    fn braced_variable(&mut self, in_quotes: bool, depth: usize) -> Option<Part> {
+        let name = self
+            .scanner
+            .take_while(|next| is_name_character(next) || next == '@');
+        let operator = self.operator();
+        let mut word = Word::default();
+        while !self.scanner.eat("}") {
+            self.piece(&mut word, in_quotes, depth)?;
+        }
+        Some(Part::Variable {
+            name: name.to_owned(),
+            operator,
+            word,
+        })
+    }
+
+    fn operator(&mut self) -> Operator {
+        let scanner = &mut self.scanner;
+        if scanner.eat(":-") || scanner.eat("-") || scanner.eat(":=") {
+            Operator::Default
+        } else if scanner.eat(":+") || scanner.eat("+") {
+            Operator::Alternative
+        } else if scanner.is_at("}") {
+            Operator::None
         } else {
-            let mut name = self.take_while(in_name);
-            if name.is_empty() && self.peek().is_some_and(|next| "@*#?$!".contains(next)) {
-                name.extend(self.next());
-            }
-            match name.is_empty() {
-                true => word.push('$'),
-                false => word.0.push(Part::Variable {
-                    name,
-                    operator: String::new(),
-                    word: Word::default(),
-                }),
-            }
+            Operator::Other
         }
-        Ok(())
+    }
+
+    /// The rest of `$NAME`. A `$` that no name follows is plain text.
+    fn bare_variable(&mut self, word: &mut Word) {
+        let mut name = self.scanner.take_while(is_name_character).to_owned();
+        if name.is_empty()
+            && let Some(sign) = self.scanner.peek()
+            && SPECIAL_PARAMETERS.contains(sign)
+        {
+            self.scanner.next();
+            name.push(sign);
+        }
+        if name.is_empty() {
+            word.push('$');
+            return;
+        }
+        word.push_part(Part::Variable {
+            name,
+            operator: Operator::None,
+            word: Word::default(),
+        });
     }
 }
 
@@ -492,17 +292,11 @@ mod tests {
             assigned[0].value.expand(&value_of).as_deref(),
             Some("/x:b:'c'")
         );
-        assert_eq!(
-            (
-                assigned[1].value.expand(&value_of),
-                assigned[1].value.commands()
-            ),
-            (None, vec!["id -u \")\""])
-        );
-        assert_eq!(
-            (assigned.len(), parsed[2].is_nested, parsed[2].line),
-            (2, true, 2)
-        );
+        assert_eq!(assigned[1].value.expand(&value_of), None);
+        assert_eq!(assigned[1].value.commands(), ["id -u \")\""]);
+        assert_eq!(assigned.len(), 2);
+        assert!(parsed[2].is_nested);
+        assert_eq!(parsed[2].line, 2);
     }
 
     #[test]

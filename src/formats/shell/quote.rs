@@ -1,7 +1,6 @@
 //! Makes any text one inert word of a shell command.
 
 use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
 
 /// Quotes any value as one word on one line, for the runtimes' built-in shell and for a definition file.
 ///
@@ -36,9 +35,10 @@ pub fn quote_if_needed(value: &str) -> String {
 
 /// Quotes a path for the host's `/bin/sh`, which may lack `$'…'`. Nothing where that cannot be done on one line.
 pub fn quote_portably(path: &OsStr) -> Option<String> {
-    let text = std::str::from_utf8(path.as_bytes())
-        .ok()
-        .filter(|text| !text.contains(|c: char| c.is_ascii_control()))?;
+    let text = path.to_str()?;
+    if text.contains(|character: char| character.is_ascii_control()) {
+        return None;
+    }
     Some(quote(text))
 }
 
