@@ -8,9 +8,12 @@ use crate::common::{limits, text};
 
 /// The largest zstd window that is taken without asking how far the stream expands: 32 MiB.
 const USUAL_WINDOW_LOG: u32 = 25;
+/// What any frame may ask for in a stream whose first frame has such a window: 128 MiB, zstd's own default limit.
+const LATER_WINDOW_LOG: u32 = 27;
 /// `zstd --long=31` is in real use. Only the part of the window that fills takes memory.
 const LONGEST_WINDOW_LOG: u32 = 31;
 
+/// How a stream is compressed. Its first bytes tell, whatever its name or media type says.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Compression {
     None,
@@ -24,7 +27,9 @@ impl Compression {
     pub fn sniff(head: &[u8]) -> Self {
         match head {
             [0x1f, 0x8b, 8, ..] => Self::Gzip,
-            [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => Self::Zstd,
+            [0x28, 0xb5, 0x2f, 0xfd, ..] => Self::Zstd,
+            // A skippable frame.
+            [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => Self::Zstd,
             [0xfd, b'7', b'z', b'X', b'Z', 0, ..] => Self::Xz,
             [b'B', b'Z', b'h', b'1'..=b'9', 0x31, 0x41, 0x59, 0x26, ..] => Self::Bzip2,
             _ => Self::None,
@@ -41,7 +46,7 @@ impl Compression {
         }
     }
 
-    /// Reads every member or frame of the stream.
+    /// Reads every member or frame of the stream. `stored_bytes` bounds how far one with a long window may expand.
     pub fn decoder<'a>(
         self,
         mut stream: impl BufRead + Send + 'a,
@@ -51,18 +56,20 @@ impl Compression {
             Self::Zstd => {
                 zstd_window_log(stream.fill_buf()?).is_none_or(|log| log > USUAL_WINDOW_LOG)
             }
-            other => other == Self::Xz,
+            Self::Xz => true,
+            Self::None | Self::Gzip | Self::Bzip2 => false,
         };
         let decoder: Box<dyn Read + Send> = match self {
             Self::None => return Ok(Box::new(stream)),
             Self::Gzip => Box::new(GzipMembers(Some(GzDecoder::new(stream)))),
             Self::Zstd => {
-                let mut decoder = zstd::Decoder::with_buffer(stream)?;
-                decoder.window_log_max(if has_long_window {
+                let window_log = if has_long_window {
                     LONGEST_WINDOW_LOG
                 } else {
-                    USUAL_WINDOW_LOG + 2
-                })?;
+                    LATER_WINDOW_LOG
+                };
+                let mut decoder = zstd::Decoder::with_buffer(stream)?;
+                decoder.window_log_max(window_log)?;
                 Box::new(decoder)
             }
             Self::Xz => Box::new(lzma_rust2::XzReader::new(stream, true)),
@@ -73,7 +80,7 @@ impl Compression {
         } else {
             u64::MAX
         };
-        Ok(Box::new(Guarded {
+        Ok(Box::new(LimitedDecoder {
             decoder,
             compression: self,
             bytes: 0,
@@ -85,11 +92,13 @@ impl Compression {
 /// From a frame's header. Nothing where the stream begins with another kind of frame.
 fn zstd_window_log(head: &[u8]) -> Option<u32> {
     const SINGLE_SEGMENT: u8 = 0x20;
-    let [0x28, 0xb5, 0x2f, 0xfd, flags, window, ..] = *head else {
+    const SMALLEST_WINDOW_LOG: u32 = 10;
+    let [0x28, 0xb5, 0x2f, 0xfd, flags, window_descriptor, ..] = *head else {
         return None;
     };
     if flags & SINGLE_SEGMENT == 0 {
-        return Some(10 + u32::from(window >> 3));
+        let exponent = u32::from(window_descriptor >> 3);
+        return Some(SMALLEST_WINDOW_LOG + exponent);
     }
     // The window is the whole content.
     let content_bytes = zstd::zstd_safe::get_frame_content_size(head).ok()??;
@@ -97,27 +106,20 @@ fn zstd_window_log(head: &[u8]) -> Option<u32> {
 }
 
 /// Stops a decoder at a limit, and says in its errors that the data is at fault.
-struct Guarded<'a> {
+struct LimitedDecoder<'a> {
     decoder: Box<dyn Read + Send + 'a>,
     compression: Compression,
     bytes: u64,
     most_bytes: u64,
 }
 
-impl Read for Guarded<'_> {
+impl Read for LimitedDecoder<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let name = self.compression.name();
         let length = self
             .decoder
             .read(buffer)
-            .map_err(|cause| match cause.to_string() {
-                text if text.contains("memory") => {
-                    io::Error::other(format!("its {name} window does not fit in memory ({text})"))
-                }
-                text => {
-                    io::Error::other(format!("its {name} data is truncated or corrupt ({text})"))
-                }
-            })?;
+            .map_err(|cause| decoding_error(name, cause))?;
         self.bytes += length as u64;
         if self.bytes > self.most_bytes {
             let limit = text::size(self.most_bytes);
@@ -129,6 +131,18 @@ impl Read for Guarded<'_> {
     }
 }
 
+fn decoding_error(compression: &str, cause: io::Error) -> io::Error {
+    let cause = cause.to_string();
+    let problem = if cause.contains("memory") {
+        "window does not fit in memory"
+    } else {
+        "data is truncated or corrupt"
+    };
+    io::Error::other(format!("its {compression} {problem} ({cause})"))
+}
+
+/// Reads one gzip member after another.
+///
 /// flate2's multi-member decoder refuses the zero padding that some builders append.
 struct GzipMembers<R>(Option<GzDecoder<R>>);
 
@@ -142,19 +156,23 @@ impl<R: BufRead> Read for GzipMembers<R> {
             let Some(mut stream) = self.0.take().map(GzDecoder::into_inner) else {
                 break;
             };
-            while stream.fill_buf()?.first() == Some(&0) {
-                let zeros = stream
-                    .fill_buf()?
-                    .iter()
-                    .take_while(|&&byte| byte == 0)
-                    .count();
-                stream.consume(zeros);
-            }
+            skip_zeros(&mut stream)?;
             if !stream.fill_buf()?.is_empty() {
                 self.0 = Some(GzDecoder::new(stream));
             }
         }
         Ok(0)
+    }
+}
+
+fn skip_zeros(stream: &mut impl BufRead) -> io::Result<()> {
+    loop {
+        let buffered = stream.fill_buf()?;
+        let zeros = buffered.iter().take_while(|&&byte| byte == 0).count();
+        if zeros == 0 {
+            return Ok(());
+        }
+        stream.consume(zeros);
     }
 }
 

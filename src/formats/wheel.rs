@@ -3,9 +3,11 @@
 use std::fmt;
 use std::io::BufReader;
 
+use zerocopy::little_endian::{U16, U32, U64};
+use zerocopy::{FromBytes, Immutable, KnownLayout, Unaligned};
 use zip::ZipArchive;
 
-use crate::common::blob::{Blob, BlobReader, little_endian};
+use crate::common::blob::{Blob, BlobReader};
 use crate::common::error::{Result, ResultExt, bail};
 use crate::common::{limits, text};
 
@@ -13,27 +15,26 @@ use crate::common::{limits, text};
 pub struct WheelName<'a> {
     pub name: &'a str,
     pub version: &'a str,
+    /// For Python, ABI and platform. Each is one tag, or several with dots between them.
     tag_sets: [&'a str; 3],
 }
 
 impl<'a> WheelName<'a> {
     pub fn parse(file_name: &'a str) -> Option<Self> {
-        match *file_name
-            .strip_suffix(".whl")?
-            .split('-')
-            .collect::<Vec<_>>()
-        {
-            [name, version, python, abi, platform] | [name, version, _, python, abi, platform]
-                if !name.starts_with('.') =>
-            {
-                Some(Self {
-                    name,
-                    version,
-                    tag_sets: [python, abi, platform],
-                })
-            }
-            _ => None,
+        let parts: Vec<&str> = file_name.strip_suffix(".whl")?.split('-').collect();
+        let ([name, version, python, abi, platform] | [name, version, _, python, abi, platform]) =
+            *parts
+        else {
+            return None;
+        };
+        if name.starts_with('.') {
+            return None;
         }
+        Some(Self {
+            name,
+            version,
+            tag_sets: [python, abi, platform],
+        })
     }
 
     pub fn tags(&self) -> Vec<Tag> {
@@ -69,7 +70,8 @@ impl fmt::Display for Tag {
 /// `py2.py3-none-any` stands for two tags.
 pub fn expand_tag(compressed: &str) -> Vec<Tag> {
     const MOST_TAGS: usize = 256;
-    let [pythons, abis, platforms] = *compressed.split('-').collect::<Vec<_>>() else {
+    let tag_sets: Vec<&str> = compressed.split('-').collect();
+    let [pythons, abis, platforms] = *tag_sets else {
         return Vec::new();
     };
     let mut tags = Vec::new();
@@ -107,6 +109,7 @@ pub fn header_values<'a>(excerpt: &'a str, name: &'a str) -> impl Iterator<Item 
         .filter_map(move |line| Some(line.strip_prefix(name)?.strip_prefix(':')?.trim()))
 }
 
+/// Refuses a wheel that has too many members, or would expand too far.
 pub fn open_zip(blob: &Blob) -> Result<ZipArchive<BufReader<BlobReader>>> {
     refuse_too_many_members(stated_members(blob)?)?;
     let archive = ZipArchive::new(BufReader::new(blob.reader()))
@@ -125,13 +128,36 @@ pub fn open_zip(blob: &Blob) -> Result<ZipArchive<BufReader<BlobReader>>> {
     Ok(archive)
 }
 
+/// The "zip64 end of central directory record", as far as its number of members.
+#[derive(FromBytes, Immutable, KnownLayout, Unaligned)]
+#[repr(C)]
+struct Zip64End {
+    signature: [u8; 4],
+    record_size: U64,
+    version_made_by: U16,
+    version_needed: U16,
+    disk_number: U32,
+    directory_disk_number: U32,
+    entries_on_disk: U64,
+    total_entries: U64,
+}
+
 /// The zip reader loads the whole member list at once, so a zip64 count is checked before it starts.
 fn stated_members(blob: &Blob) -> Result<u64> {
-    let length = blob.size.min(66 * limits::KIB);
+    /// The signature, and the start of the record's size, which is 44.
+    const ZIP64_END_START: &[u8] = b"PK\x06\x06\x2c\0\0\0";
+    /// Enough for the last records, and a comment of 64 KiB after them.
+    const TAIL_BYTES: u64 = 66 * limits::KIB;
+
+    let length = blob.size.min(TAIL_BYTES);
     let tail = blob.bytes_at(blob.size - length, length as usize)?;
-    Ok(memchr::memmem::rfind(&tail, b"PK\x06\x06\x2c\0\0\0")
-        .and_then(|at| little_endian(&tail, at + 32, 8))
-        .unwrap_or(0))
+    let Some(start) = memchr::memmem::rfind(&tail, ZIP64_END_START) else {
+        return Ok(0);
+    };
+    let Ok((record, _)) = Zip64End::ref_from_prefix(&tail[start..]) else {
+        return Ok(0);
+    };
+    Ok(record.total_entries.get())
 }
 
 fn refuse_too_many_members(members: u64) -> Result<()> {

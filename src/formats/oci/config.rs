@@ -8,6 +8,7 @@ use super::platform::Platform;
 use crate::common::error::{Result, bail};
 use crate::common::limits;
 
+/// An image's config as JSON, beside the bytes that it was read from, whose digest is the image's id.
 #[derive(Clone, Debug)]
 pub struct Config {
     raw: Vec<u8>,
@@ -16,27 +17,44 @@ pub struct Config {
 
 /// Go matches JSON keys without regard to case, so the runtimes do too.
 fn field<'a>(object: &'a Value, key: &str) -> &'a Value {
-    let found = object
-        .as_object()
-        .and_then(|map| map.iter().rfind(|(name, _)| name.eq_ignore_ascii_case(key)));
-    found.map_or(&Value::Null, |(_, value)| value)
+    match spelling(object, key) {
+        Some(name) => &object[name],
+        None => &Value::Null,
+    }
 }
 
+/// Makes the field, and the object around it, if they are missing.
 fn field_mut<'a>(object: &'a mut Value, key: &str) -> &'a mut Value {
     if !object.is_object() {
         *object = Value::Object(Map::new());
     }
-    let spelling = object.as_object().and_then(|map| {
-        map.keys()
-            .rfind(|name| name.eq_ignore_ascii_case(key))
-            .cloned()
-    });
-    &mut object[spelling.as_deref().unwrap_or(key)]
+    let name = spelling(object, key).unwrap_or(key).to_owned();
+    &mut object[name]
+}
+
+/// How this object spells `key`. Of several spellings, the last counts.
+fn spelling<'a>(object: &'a Value, key: &str) -> Option<&'a str> {
+    let mut names = object.as_object()?.keys().map(String::as_str);
+    names.rfind(|name| name.eq_ignore_ascii_case(key))
+}
+
+/// Empty where the field is missing or is not text.
+fn text_field<'a>(object: &'a Value, key: &str) -> &'a str {
+    field(object, key).as_str().unwrap_or_default()
+}
+
+/// One string passes for a list, and `null` for an empty list or string.
+fn is_list_of_strings(value: &Value) -> bool {
+    match value {
+        Value::Null | Value::String(_) => true,
+        Value::Array(items) => items.iter().all(|item| item.is_string() || item.is_null()),
+        _ => false,
+    }
 }
 
 fn strings(value: &Value) -> Vec<String> {
     match value {
-        Value::String(one) => vec![one.clone()],
+        Value::String(text) => vec![text.clone()],
         Value::Array(items) => items
             .iter()
             .map(|item| item.as_str().unwrap_or_default().to_owned())
@@ -57,11 +75,8 @@ impl Config {
             bail!("it is not an image config");
         }
         for key in ["Env", "Entrypoint", "Cmd"] {
-            match config.setting(key) {
-                Value::Null | Value::String(_) => {}
-                Value::Array(items)
-                    if items.iter().all(|item| item.is_string() || item.is_null()) => {}
-                _ => bail!("its {key} is not a list of strings"),
+            if !is_list_of_strings(config.setting(key)) {
+                bail!("its {key} is not a list of strings");
             }
         }
         if config.list("Env").len() > limits::ENV_ENTRIES {
@@ -98,6 +113,7 @@ impl Config {
         Digest::of(&self.raw)
     }
 
+    /// The inner `config` object, which holds Env, Cmd and the other settings that the methods below take by key.
     pub fn runtime_section(&self) -> &Value {
         field(&self.document, "config")
     }
@@ -111,7 +127,7 @@ impl Config {
     }
 
     pub fn text(&self, key: &str) -> &str {
-        self.setting(key).as_str().unwrap_or_default()
+        text_field(self.runtime_section(), key)
     }
 
     /// Labels or Volumes, with anything that is not text read as empty.
@@ -122,29 +138,27 @@ impl Config {
             .collect()
     }
 
+    /// Leaves a list that has these items already as it was written.
     pub fn set_list(&mut self, key: &str, items: &[String]) {
-        if self.setting(key).is_string() || self.list(key) != items {
-            *field_mut(field_mut(&mut self.document, "config"), key) = if items.is_empty() {
-                Value::Null
-            } else {
-                json!(items)
-            };
+        if !self.setting(key).is_string() && self.list(key) == items {
+            return;
         }
+        let value = if items.is_empty() {
+            Value::Null
+        } else {
+            json!(items)
+        };
+        let runtime_section = field_mut(&mut self.document, "config");
+        *field_mut(runtime_section, key) = value;
     }
 
     pub fn platform(&self) -> Platform {
-        let text = |key| {
-            field(&self.document, key)
-                .as_str()
-                .unwrap_or_default()
-                .to_owned()
+        let platform = Platform {
+            os: text_field(&self.document, "os").into(),
+            architecture: text_field(&self.document, "architecture").into(),
+            variant: text_field(&self.document, "variant").into(),
         };
-        Platform {
-            os: text("os"),
-            architecture: text("architecture"),
-            variant: text("variant"),
-        }
-        .normalised()
+        platform.normalised()
     }
 
     pub fn set_platform(&mut self, platform: &Platform) {
@@ -157,33 +171,28 @@ impl Config {
     }
 
     pub fn diff_ids(&self) -> Result<Vec<Digest>> {
-        strings(field(field(&self.document, "rootfs"), "diff_ids"))
-            .iter()
-            .map(|id| Digest::parse(id))
-            .collect()
+        let rootfs = field(&self.document, "rootfs");
+        let ids = strings(field(rootfs, "diff_ids"));
+        ids.iter().map(|id| Digest::parse(id)).collect()
     }
 
     pub fn set_diff_ids(&mut self, ids: &[Digest]) {
         let rootfs = field_mut(&mut self.document, "rootfs");
         *field_mut(rootfs, "type") = json!("layers");
-        *field_mut(rootfs, "diff_ids") =
-            json!(ids.iter().map(Digest::to_string).collect::<Vec<_>>());
+        *field_mut(rootfs, "diff_ids") = ids.iter().map(Digest::to_string).collect();
     }
 
     /// Each build step's command, and whether it made a layer.
     pub fn history(&self) -> Vec<(&str, bool)> {
-        let steps = field(&self.document, "history")
-            .as_array()
-            .into_iter()
-            .flatten();
-        steps
-            .map(|step| {
-                (
-                    field(step, "created_by").as_str().unwrap_or_default(),
-                    field(step, "empty_layer") != true,
-                )
-            })
-            .collect()
+        let Value::Array(steps) = field(&self.document, "history") else {
+            return Vec::new();
+        };
+        let mut history = Vec::new();
+        for step in steps {
+            let has_layer = field(step, "empty_layer") != true;
+            history.push((text_field(step, "created_by"), has_layer));
+        }
+        history
     }
 
     /// Keeps an existing history in step with the layers, which podman insists on.
@@ -195,6 +204,7 @@ impl Config {
         }
     }
 
+    /// Replaces the command that the history records for one build step.
     pub fn set_step(&mut self, index: usize, created_by: &str) {
         if let Some(step) = field_mut(&mut self.document, "history").get_mut(index) {
             *field_mut(step, "created_by") = json!(created_by);

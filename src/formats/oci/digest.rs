@@ -24,11 +24,10 @@ impl Digest {
             }
             None => bail!("`{text}` is not a digest"),
         };
-        if hex.len() != length
-            || !hex
-                .bytes()
-                .all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
-        {
+        let is_lowercase_hex = hex
+            .bytes()
+            .all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'));
+        if hex.len() != length || !is_lowercase_hex {
             bail!("`{text}` is not a digest");
         }
         Ok(Self {
@@ -37,6 +36,7 @@ impl Digest {
         })
     }
 
+    /// The SHA-256 of these bytes.
     pub fn of(bytes: &[u8]) -> Self {
         Self {
             algorithm: "sha256",
@@ -50,6 +50,7 @@ impl Digest {
         hasher.finish().map(drop)
     }
 
+    /// Where an OCI image layout keeps the blob.
     pub fn layout_path(&self) -> String {
         format!("blobs/{}/{}", self.algorithm, self.hex)
     }
@@ -62,10 +63,11 @@ impl fmt::Display for Digest {
 }
 
 fn hex(bytes: &[u8]) -> String {
-    bytes.iter().fold(String::new(), |mut text, byte| {
+    let mut text = String::new();
+    for byte in bytes {
         let _ = write!(text, "{byte:02x}");
-        text
-    })
+    }
+    text
 }
 
 /// Always yields SHA-256, the only digest that every runtime reads, and checks the expected one beside it.
@@ -77,9 +79,10 @@ pub struct Hasher {
 
 impl Hasher {
     pub fn new(expected: Option<&Digest>) -> Self {
-        let sha512 = expected
-            .filter(|digest| digest.algorithm == "sha512")
-            .map(|_| Sha512::new());
+        let sha512 = match expected {
+            Some(digest) if digest.algorithm == "sha512" => Some(Sha512::new()),
+            _ => None,
+        };
         Self {
             sha256: Sha256::new(),
             sha512,
@@ -94,40 +97,32 @@ impl Hasher {
         }
     }
 
+    /// Fails if the bytes do not have the expected digest.
     pub fn finish(self) -> Result<Digest> {
         let sha256 = Digest {
             algorithm: "sha256",
             hex: hex(&self.sha256.finalize()),
         };
-        let found = self.sha512.map_or(sha256.clone(), |hash| Digest {
-            algorithm: "sha512",
-            hex: hex(&hash.finalize()),
-        });
-        match self.expected {
-            Some(expected) if expected != found => {
-                bail!("it is corrupt: its digest is {found}, not {expected}")
-            }
-            _ => Ok(sha256),
+        let found = match self.sha512 {
+            Some(sha512) => Digest {
+                algorithm: "sha512",
+                hex: hex(&sha512.finalize()),
+            },
+            None => sha256.clone(),
+        };
+        if let Some(expected) = self.expected
+            && expected != found
+        {
+            bail!("it is corrupt: its digest is {found}, not {expected}");
         }
+        Ok(sha256)
     }
 }
 
+/// A reader that hashes what passes through it, so that a stream is checked while it is used.
 pub struct Hashing<R> {
     pub inner: R,
     pub hasher: Hasher,
-}
-
-/// The SHA-256 of a stream, once it is known to match `expected`.
-pub fn digest_of_stream(stream: impl Read, expected: Option<&Digest>) -> Result<Digest> {
-    let mut hashing = Hashing {
-        inner: stream,
-        hasher: Hasher::new(expected),
-    };
-    io::copy(
-        &mut io::BufReader::with_capacity(1 << 18, &mut hashing),
-        &mut io::sink(),
-    )?;
-    hashing.hasher.finish()
 }
 
 impl<R: Read> Read for Hashing<R> {
@@ -136,6 +131,18 @@ impl<R: Read> Read for Hashing<R> {
         self.hasher.update(&buffer[..length]);
         Ok(length)
     }
+}
+
+/// The SHA-256 of a stream, once it is known to match `expected`.
+pub fn digest_of_stream(stream: impl Read, expected: Option<&Digest>) -> Result<Digest> {
+    const BUFFER_BYTES: usize = 256 << 10;
+    let mut hashing = Hashing {
+        inner: stream,
+        hasher: Hasher::new(expected),
+    };
+    let mut buffered = io::BufReader::with_capacity(BUFFER_BYTES, &mut hashing);
+    io::copy(&mut buffered, &mut io::sink())?;
+    hashing.hasher.finish()
 }
 
 #[cfg(test)]

@@ -9,6 +9,7 @@ use super::digest::Digest;
 use super::platform::Platform;
 use crate::common::error::{Result, ResultExt, bail};
 
+/// OCI's pointer to a manifest, config or layer. Any field may be missing or `null`.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Descriptor {
@@ -18,6 +19,7 @@ pub struct Descriptor {
     pub size: Option<u64>,
     pub platform: Option<Platform>,
     pub annotations: Option<BTreeMap<String, String>>,
+    /// The content itself, in Base64.
     pub data: Option<String>,
     pub urls: Option<Vec<String>>,
 }
@@ -45,22 +47,19 @@ impl Descriptor {
 
     /// An attestation, signature or other attachment, which is never the image to use.
     pub fn is_attachment(&self) -> bool {
-        let is_cosign_tag = |name: &String| {
-            name.contains("sha256-")
-                && [".sig", ".att", ".sbom"]
-                    .iter()
-                    .any(|end| name.ends_with(end))
-        };
-        self.platform
-            .as_ref()
-            .is_some_and(|platform| platform.os == "unknown")
+        let platform = self.platform.as_ref();
+        let artifact_type = self.artifact_type.as_deref();
+        platform.is_some_and(|platform| platform.os == "unknown")
             || self.annotation("vnd.docker.reference.type") == Some("attestation-manifest")
-            || self
-                .artifact_type
-                .as_deref()
-                .is_some_and(|kind| !is_image_config(kind))
-            || self.names().iter().any(is_cosign_tag)
+            || artifact_type.is_some_and(|media_type| !is_image_config(media_type))
+            || self.names().iter().any(|name| is_cosign_tag(name))
     }
+}
+
+/// cosign tags what it attaches with the image's digest and a suffix.
+fn is_cosign_tag(name: &str) -> bool {
+    let suffixes = [".sig", ".att", ".sbom"];
+    name.contains("sha256-") && suffixes.iter().any(|suffix| name.ends_with(suffix))
 }
 
 fn is_image_config(media_type: &str) -> bool {
@@ -100,37 +99,39 @@ impl Manifest {
     /// Where several entries are for one platform, the specification says to take the first.
     pub fn first_for_each_platform(&self) -> Vec<&Descriptor> {
         let mut seen = HashSet::new();
-        let is_first = |child: &&Descriptor| {
-            child
-                .platform
-                .as_ref()
-                .is_none_or(|platform| seen.insert((platform.to_string(), child.names())))
-        };
-        self.manifests
-            .iter()
-            .flatten()
-            .filter(|child| !child.is_attachment())
-            .filter(is_first)
-            .collect()
+        let mut chosen = Vec::new();
+        for child in self.manifests.iter().flatten() {
+            if child.is_attachment() {
+                continue;
+            }
+            let is_first = match &child.platform {
+                Some(platform) => seen.insert((platform.to_string(), child.names())),
+                None => true,
+            };
+            if is_first {
+                chosen.push(child);
+            }
+        }
+        chosen
     }
 
     /// The type of what this describes, where that is not a container image.
     pub fn artifact(&self) -> Option<&str> {
-        let config_type = self
-            .config
-            .as_ref()
-            .and_then(|config| config.media_type.as_deref());
-        let layer_types = self
-            .layers
-            .iter()
-            .flatten()
-            .filter_map(|layer| layer.media_type.as_deref());
-        let mut payloads = layer_types.filter(|kind| kind.ends_with("+json"));
-        [self.artifact_type.as_deref(), config_type]
-            .into_iter()
-            .flatten()
-            .find(|kind| !is_image_config(kind))
-            .or_else(|| payloads.next())
+        if let Some(artifact_type) = &self.artifact_type
+            && !is_image_config(artifact_type)
+        {
+            return Some(artifact_type);
+        }
+        if let Some(config) = &self.config
+            && let Some(config_type) = &config.media_type
+            && !is_image_config(config_type)
+        {
+            return Some(config_type);
+        }
+        let layers = self.layers.iter().flatten();
+        layers
+            .filter_map(|layer| layer.media_type.as_deref())
+            .find(|media_type| media_type.ends_with("+json"))
     }
 }
 
@@ -143,6 +144,7 @@ pub struct SavedImage {
     pub layers: Option<Vec<String>>,
 }
 
+/// Allows a byte order mark.
 pub fn parse_json<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
     let text = std::str::from_utf8(bytes).with_context(|| "it is not UTF-8 text")?;
     serde_json::from_str(text.trim_start_matches('\u{feff}'))
