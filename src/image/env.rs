@@ -13,12 +13,16 @@ pub struct EnvEntry {
 }
 
 impl EnvEntry {
+    pub fn with_value(name: &str, value: &str) -> Self {
+        Self {
+            name: name.into(),
+            value: Some(value.into()),
+        }
+    }
+
     pub fn parse(raw: &str) -> Self {
         match raw.split_once('=') {
-            Some((name, value)) => Self {
-                name: name.into(),
-                value: Some(value.into()),
-            },
+            Some((name, value)) => Self::with_value(name, value),
             None => Self {
                 name: raw.into(),
                 value: None,
@@ -26,11 +30,12 @@ impl EnvEntry {
         }
     }
 
+    /// The string as the config holds it.
     pub fn raw(&self) -> String {
-        self.value.as_ref().map_or_else(
-            || self.name.clone(),
-            |value| format!("{}={value}", self.name),
-        )
+        match &self.value {
+            Some(value) => format!("{}={value}", self.name),
+            None => self.name.clone(),
+        }
     }
 }
 
@@ -43,6 +48,18 @@ struct Entries {
 }
 
 impl Entries {
+    fn iter(&self) -> impl Iterator<Item = &EnvEntry> {
+        self.by_position.values()
+    }
+
+    fn len(&self) -> usize {
+        self.by_position.len()
+    }
+
+    fn has(&self, name: &str) -> bool {
+        self.positions.contains_key(name)
+    }
+
     fn push(&mut self, entry: EnvEntry) {
         self.insert(self.next_position, entry);
         self.next_position += 1;
@@ -76,7 +93,7 @@ impl Entries {
 
 impl PartialEq for Entries {
     fn eq(&self, other: &Self) -> bool {
-        self.by_position.values().eq(other.by_position.values())
+        self.iter().eq(other.iter())
     }
 }
 
@@ -90,6 +107,7 @@ pub struct Env {
 }
 
 impl Env {
+    /// From the strings of a config's Env.
     pub fn of(raw: &[String]) -> Self {
         let mut env = Self::default();
         for entry in raw {
@@ -103,44 +121,38 @@ impl Env {
     }
 
     pub fn push_exact(&mut self, name: &str, value: &str) {
-        self.exact.push(EnvEntry {
-            name: name.into(),
-            value: Some(value.into()),
-        });
+        self.exact.push(EnvEntry::with_value(name, value));
     }
 
+    /// The length of the longer of its two lists.
     pub fn len(&self) -> usize {
-        self.config
-            .by_position
-            .len()
-            .max(self.exact.by_position.len())
+        self.config.len().max(self.exact.len())
     }
 
     /// The config's entries.
     pub fn entries(&self) -> impl Iterator<Item = &EnvEntry> {
-        self.config.by_position.values()
+        self.config.iter()
     }
 
+    /// The config's entries of one name, in their order.
     pub fn entries_named(&self, name: &str) -> impl DoubleEndedIterator<Item = &EnvEntry> {
         self.config.named(name)
     }
 
     pub fn is_in_config(&self, name: &str) -> bool {
-        self.config.positions.contains_key(name)
+        self.config.has(name)
     }
 
     /// Whether any entry has this name, with or without a value.
     pub fn has(&self, name: &str) -> bool {
-        self.is_in_config(name) || self.exact.positions.contains_key(name)
+        self.is_in_config(name) || self.exact.has(name)
     }
 
     /// The names and values of the script of exact values.
     pub fn exact(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.exact.by_position.values().map(|entry| {
-            (
-                entry.name.as_str(),
-                entry.value.as_deref().unwrap_or_default(),
-            )
+        self.exact.iter().map(|entry| {
+            let value = entry.value.as_deref().unwrap_or_default();
+            (entry.name.as_str(), value)
         })
     }
 
@@ -159,7 +171,7 @@ impl Env {
     /// Every name, valid or not, once and in order.
     pub fn names(&self) -> Vec<&str> {
         let mut seen = HashSet::new();
-        let all = self.entries().chain(self.exact.by_position.values());
+        let all = self.entries().chain(self.exact.iter());
         all.map(|entry| entry.name.as_str())
             .filter(|name| seen.insert(*name))
             .collect()
@@ -183,15 +195,16 @@ impl Env {
 
     /// Leaves one entry of that name, where the first one stood.
     pub fn set(&mut self, name: &str, value: &str) -> bool {
-        let entry = EnvEntry {
-            name: name.into(),
-            value: Some(value.into()),
-        };
+        let entry = EnvEntry::with_value(name, value);
         let is_exact = self.exact_value(name) == Some(value);
         if is_exact && !self.is_in_config(name) {
             return false;
         }
-        let had_other_exact_value = !is_exact && self.exact.remove(name).is_some();
+        // The script of exact values runs later, so another value in it would win.
+        let mut had_other_exact_value = false;
+        if !is_exact {
+            had_other_exact_value = self.exact.remove(name).is_some();
+        }
         if self.config.named(name).eq([&entry]) {
             return had_other_exact_value;
         }
@@ -202,7 +215,8 @@ impl Env {
         true
     }
 
-    pub fn keep_exact(&mut self, name: &str, leave_config: bool) -> bool {
+    /// Puts a variable's value into the script of exact values. With `remove_from_config`, it is then only there.
+    pub fn keep_exact(&mut self, name: &str, remove_from_config: bool) -> bool {
         let Some(value) = self.get(name).map(str::to_owned) else {
             return false;
         };
@@ -211,7 +225,10 @@ impl Env {
             self.exact.remove(name);
             self.push_exact(name, &value);
         }
-        let has_left = leave_config && self.config.remove(name).is_some();
-        is_new || has_left
+        let mut was_removed = false;
+        if remove_from_config {
+            was_removed = self.config.remove(name).is_some();
+        }
+        is_new || was_removed
     }
 }

@@ -4,9 +4,10 @@ pub mod env;
 pub mod launcher;
 pub mod rootfs;
 
+use std::borrow::Cow;
 use std::path::{Path, PathBuf};
 
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use crate::common::blob::Blob;
 use crate::common::error::{Result, ResultExt, bail};
@@ -20,7 +21,7 @@ use crate::formats::oci::platform::Architecture;
 use crate::input::inspect::facts::{Facts, Unreadable};
 use crate::input::inspect::interest::Interest;
 use crate::input::inspect::wheel::Wheel;
-use crate::input::layer::Verified;
+use crate::input::layer::{Layer, Verified};
 use crate::input::scan::{self, Sink};
 use crate::input::source::{Opened, Quirk, Source};
 use crate::target::runtime::{Affects, Runtime};
@@ -34,6 +35,7 @@ use rootfs::tree::Rootfs;
 pub struct Image {
     pub source: Source,
     pub config: Config,
+    /// What is unusual about the way that the image is stored.
     pub quirks: Vec<Quirk>,
     /// What `From:` would say. Nothing where a runtime could not find this image by it.
     pub from: Option<String>,
@@ -50,68 +52,29 @@ pub struct Image {
     pub has_own_runscript: bool,
     /// `run` goes through sifready's runscript, which never evaluates arguments.
     pub has_exact_runscript: bool,
-
     /// Env and command as they were read, to tell what repairs have changed.
     pub original: (Env, Command),
 }
 
 impl Image {
+    /// Scans and merges the layers. `sink` gets the files' contents as they pass.
     pub fn read(
         opened: Opened,
         interests: &'static [Interest],
         resources: &Resources,
         sink: Option<&mut dyn Sink>,
     ) -> Result<Self> {
-        let Opened {
-            source,
-            config,
-            mut quirks,
-            from,
-            definition,
-            ..
-        } = opened;
-        let mut rootfs = Rootfs::new(interests);
-        let mut verified = Vec::new();
-        let scans = scan::scan(source.layers(), interests, resources, sink)?;
-        for (index, (scan, layer)) in scans.into_iter().zip(source.layers()).enumerate() {
-            if let (Some(found), Some(listed)) = (&scan.verified, &layer.diff_id)
-                && found.diff_id.algorithm == listed.algorithm
-                && found.diff_id != *listed
-            {
-                quirks.push(Quirk::WrongDiffId { layer: index });
-            }
-            verified.extend(scan.verified);
-            rootfs.apply_layer(index as u32, scan.records, layer.dialect)?;
+        let mut image = Self::before_scan(opened, interests);
+        image.merge_layers(interests, resources, sink)?;
+        if let Source::Wheels(wheels) = &image.source {
+            add_loose_wheels(&mut image.rootfs, wheels, resources)?;
         }
-        if let Source::Wheels(wheels) = &source {
-            add_loose_wheels(&mut rootfs, wheels, resources)?;
+        if let Some(block) = image.definition.as_ref().and_then(Definition::block) {
+            setup_block::replay(&block, &mut image.rootfs)
+                .with_context(|| "its block of repairs")?;
         }
-        if let Some(block) = definition.as_ref().and_then(Definition::block) {
-            setup_block::replay(&block, &mut rootfs).with_context(|| "its block of repairs")?;
-        }
-        let (env, command) = (
-            Env::of(&config.list("Env")),
-            Command {
-                entrypoint: config.list("Entrypoint"),
-                cmd: config.list("Cmd"),
-            },
-        );
-        let mut image = Self {
-            source,
-            config,
-            quirks,
-            from,
-            definition,
-            verified,
-            rootfs,
-            env,
-            added_env_lines: String::new(),
-            command,
-            has_own_runscript: false,
-            has_exact_runscript: false,
-            original: Default::default(),
-        };
-        image.read_launcher();
+        image.read_env_scripts();
+        image.read_runscript();
         if image.env.len() > limits::ENV_ENTRIES {
             bail!(
                 "its Env scripts set more variables than the limit of {}",
@@ -122,90 +85,141 @@ impl Image {
         Ok(image)
     }
 
-    /// In a built image the scripts decide, and the config is only a record.
-    fn read_launcher(&mut self) {
-        let is_built = self.source.is_built();
-        let in_force = |path| {
-            let id = self
-                .rootfs
-                .find(path)
-                .filter(|id| is_built || self.rootfs.changed.contains(id));
-            id.and_then(|id| self.rootfs[id].text())
-                .or(is_built.then(Default::default))
+    /// The image as its config alone describes it, with an empty tree.
+    fn before_scan(opened: Opened, interests: &'static [Interest]) -> Self {
+        let env = Env::of(&opened.config.list("Env"));
+        let command = Command {
+            entrypoint: opened.config.list("Entrypoint"),
+            cmd: opened.config.list("Cmd"),
         };
-        if let Some(script) = in_force(IMAGE_ENV) {
-            let escapes_once = is_built && Affects::ESCAPES_TWICE.spares(self.builder().as_ref());
-            let reading = env_script::read(&script, escapes_once);
-            (self.env, self.added_env_lines) = (reading.env, reading.other_lines);
+        Self {
+            source: opened.source,
+            config: opened.config,
+            quirks: opened.quirks,
+            from: opened.from,
+            definition: opened.definition,
+            verified: Vec::new(),
+            rootfs: Rootfs::new(interests),
+            env,
+            added_env_lines: String::new(),
+            command,
+            has_own_runscript: false,
+            has_exact_runscript: false,
+            original: Default::default(),
         }
-        if let Some(script) = self.rootfs.text(EXACT_ENV) {
-            for (name, value) in env_script::read(&script, false).env.exact() {
+    }
+
+    fn merge_layers(
+        &mut self,
+        interests: &'static [Interest],
+        resources: &Resources,
+        sink: Option<&mut dyn Sink>,
+    ) -> Result<()> {
+        let layers = self.source.layers();
+        let scans = scan::scan(layers, interests, resources, sink)?;
+        for (index, (scan, layer)) in scans.into_iter().zip(layers).enumerate() {
+            if let Some(verified) = scan.verified {
+                if has_wrong_diff_id(layer, &verified) {
+                    self.quirks.push(Quirk::WrongDiffId { layer: index });
+                }
+                self.verified.push(verified);
+            }
+            self.rootfs
+                .apply_layer(index as u32, scan.records, layer.dialect)?;
+        }
+        Ok(())
+    }
+
+    /// The text of a launcher script, where it decides and the config does not.
+    fn script_in_force(&self, path: &str) -> Option<Cow<'_, str>> {
+        // In a built image the scripts decide, even missing ones, and the config is only a record.
+        if self.source.is_built() {
+            return Some(self.rootfs.text(path).unwrap_or_default());
+        }
+        // In any other, a build writes them from the config, and only a block of repairs comes after that.
+        let id = self.rootfs.find(path)?;
+        if !self.rootfs.changed.contains(&id) {
+            return None;
+        }
+        self.rootfs[id].text()
+    }
+
+    fn read_env_scripts(&mut self) {
+        if let Some(text) = self.script_in_force(IMAGE_ENV) {
+            let escapes_once =
+                self.source.is_built() && Affects::ESCAPES_TWICE.spares(self.builder().as_ref());
+            let script = env_script::read(&text, escapes_once);
+            self.env = script.env;
+            self.added_env_lines = script.other_lines;
+        }
+        if let Some(text) = self.rootfs.text(EXACT_ENV) {
+            for (name, value) in env_script::read(&text, false).env.exact() {
                 self.env.push_exact(name, value);
             }
         }
-        if let Some(script) = in_force(RUNSCRIPT) {
-            let command = runscript::read(&script);
-            (self.has_own_runscript, self.has_exact_runscript) =
-                (command.is_none(), runscript::is_ours(&script));
+    }
+
+    fn read_runscript(&mut self) {
+        if let Some(text) = self.script_in_force(RUNSCRIPT) {
+            let command = runscript::read(&text);
+            self.has_exact_runscript = runscript::is_ours(&text);
+            self.has_own_runscript = command.is_none();
             self.command = command.unwrap_or_default();
         }
-        if self
-            .definition
-            .as_ref()
-            .is_some_and(|definition| definition.has("runscript"))
+        if let Some(definition) = &self.definition
+            && definition.has("runscript")
         {
-            (self.has_own_runscript, self.command) = (true, Command::default());
+            self.has_own_runscript = true;
+            self.command = Command::default();
         }
     }
 
     /// Of a built image from its labels file, else from the config.
-    pub fn labels(&self) -> serde_json::Map<String, Value> {
-        let built = self
-            .rootfs
-            .text(LABELS)
-            .filter(|_| self.source.is_built())
-            .and_then(|text| serde_json::from_str(&text).ok());
-        built.unwrap_or_else(|| {
-            self.config
-                .map("Labels")
-                .into_iter()
-                .map(|(name, value)| (name.into(), value.into()))
-                .collect()
-        })
+    pub fn labels(&self) -> Map<String, Value> {
+        if self.source.is_built()
+            && let Some(text) = self.rootfs.text(LABELS)
+            && let Ok(labels) = serde_json::from_str(&text)
+        {
+            return labels;
+        }
+        let mut labels = Map::new();
+        for (name, value) in self.config.map("Labels") {
+            labels.insert(name.into(), value.into());
+        }
+        labels
     }
 
     /// The runtime that built a SIF or sandbox, by the label that it left.
     pub fn builder(&self) -> Option<Runtime> {
-        let stated = |name: &str| {
-            let version =
-                Version::leading(&self.label(&format!("org.label-schema.usage.{name}.version"))?)?;
-            // Apptainer's first releases still wrote Singularity's label.
-            Some(Runtime {
-                is_apptainer: version.part(0) == 1,
-                version: Some(version),
-            })
-        };
-        stated("apptainer").or_else(|| stated("singularity"))
+        let version = self
+            .labelled_version("apptainer")
+            .or_else(|| self.labelled_version("singularity"))?;
+        // Apptainer's first releases still wrote Singularity's label.
+        Some(Runtime {
+            is_apptainer: version.part(0) == 1,
+            version: Some(version),
+        })
     }
 
-    fn label(&self, name: &str) -> Option<String> {
-        Some(self.labels().get(name)?.as_str()?.to_owned())
+    fn labelled_version(&self, runtime: &str) -> Option<Version> {
+        let name = format!("org.label-schema.usage.{runtime}.version");
+        Version::leading(self.labels().get(&name)?.as_str()?)
     }
 
     /// The text of a script that a person wrote. Of the script that carries Env, that is the lines added to it.
     pub fn script(&self, path: &Path) -> String {
-        if path == Path::new(IMAGE_ENV) && !self.added_env_lines.is_empty() {
+        if self.holds_added_env_lines(path) {
             return self.added_env_lines.clone();
         }
         self.rootfs.text(path).unwrap_or_default().into_owned()
     }
 
-    /// Returns whether anything changed.
+    /// Replaces the text that `script` gives. Returns whether anything changed.
     pub fn set_script(&mut self, path: &Path, text: String) -> Result<bool> {
         if text == self.script(path) {
             return Ok(false);
         }
-        if path == Path::new(IMAGE_ENV) && !self.added_env_lines.is_empty() {
+        if self.holds_added_env_lines(path) {
             self.added_env_lines = text;
             return Ok(true);
         }
@@ -213,16 +227,17 @@ impl Image {
         self.rootfs.put_file(path, mode, text)
     }
 
+    fn holds_added_env_lines(&self, path: &Path) -> bool {
+        path == Path::new(IMAGE_ENV) && !self.added_env_lines.is_empty()
+    }
+
     /// Brings the config up to date with Env and command.
     pub fn update_config(&mut self) {
-        let config = &mut self.config;
-        config.set_list(
-            "Env",
-            &self.env.entries().map(EnvEntry::raw).collect::<Vec<_>>(),
-        );
+        let env: Vec<String> = self.env.entries().map(EnvEntry::raw).collect();
+        self.config.set_list("Env", &env);
         if !self.has_own_runscript {
-            config.set_list("Entrypoint", &self.command.entrypoint);
-            config.set_list("Cmd", &self.command.cmd);
+            self.config.set_list("Entrypoint", &self.command.entrypoint);
+            self.config.set_list("Cmd", &self.command.cmd);
         }
     }
 
@@ -232,13 +247,15 @@ impl Image {
             .or_else(|| self.architecture_of_programs())
     }
 
+    /// What the shell, or else `env`, was built for.
     pub fn architecture_of_programs(&self) -> Option<&'static Architecture> {
-        ["/bin/sh", "/usr/bin/env"]
-            .iter()
-            .find_map(|path| Architecture::of_elf(self.rootfs.get(path)?.elf()?.machine))
+        ["/bin/sh", "/usr/bin/env"].iter().find_map(|path| {
+            let elf = self.rootfs.get(path)?.elf()?;
+            Architecture::of_elf(elf.machine)
+        })
     }
 
-    pub fn working_directory(&self) -> std::path::PathBuf {
+    pub fn working_directory(&self) -> PathBuf {
         clean_path(Path::new(self.config.text("WorkingDir")))
     }
 
@@ -247,22 +264,29 @@ impl Image {
     }
 }
 
+/// Whether the config lists another digest than the layer has. Those of different algorithms cannot be compared.
+fn has_wrong_diff_id(layer: &Layer, verified: &Verified) -> bool {
+    let Some(listed) = &layer.diff_id else {
+        return false;
+    };
+    listed.algorithm == verified.diff_id.algorithm && *listed != verified.diff_id
+}
+
 /// Loose wheels become files of an otherwise empty tree, so that one set of rules serves both.
 fn add_loose_wheels(
     rootfs: &mut Rootfs,
     wheels: &[(PathBuf, Blob)],
     resources: &Resources,
 ) -> Result<()> {
-    let inspect = |(_, file): &(PathBuf, Blob)| match Wheel::read(file, resources) {
-        Ok(wheel) => Ok(Facts::one(wheel)),
-        Err(error) if wheels.len() == 1 => Err(error),
-        Err(error) => Ok(Facts::one(Unreadable(error.to_string()))),
-    };
-    let all_facts = in_parallel(
-        wheels,
-        resources.jobs.min(scan::MOST_SCANNING_THREADS),
-        inspect,
-    )?;
+    let jobs = resources.jobs.min(scan::MOST_SCANNING_THREADS);
+    let all_facts = in_parallel(wheels, jobs, |(_, file)| {
+        match Wheel::read(file, resources) {
+            Ok(wheel) => Ok(Facts::one(wheel)),
+            Err(error) if wheels.len() == 1 => Err(error),
+            // Among several, a broken wheel does not stop the check of the others.
+            Err(error) => Ok(Facts::one(Unreadable(error.to_string()))),
+        }
+    })?;
     for ((name, file), facts) in wheels.iter().zip(all_facts) {
         rootfs.put_local_file(&clean_path(name), file.clone(), facts)?;
     }

@@ -1,5 +1,6 @@
 //! The script that carries an image's Env, as the runtimes generate it and as sifready writes it.
 
+use super::generated_export::{GeneratedExport, unescape_once, unescape_twice};
 use crate::common::limits;
 use crate::formats::shell::name::is_valid_name;
 use crate::formats::shell::parse;
@@ -9,10 +10,11 @@ use crate::image::env::{Env, EnvEntry};
 const HEADER: &str = "#!/bin/sh\n# The image's variables, byte for byte. Written by sifready.\n";
 
 /// The launcher clears every variable but these, whose values are the caller's and must stay so.
-const CALLERS: [&str; 4] = ["HOME", "PWD", "SINGULARITY_SHELL", "SINGULARITY_APPNAME"];
+const CALLER_VARIABLES: [&str; 4] = ["HOME", "PWD", "SINGULARITY_SHELL", "SINGULARITY_APPNAME"];
 
+/// What precedes an export so that it spares the caller's value. It is empty for most names.
 fn guard(name: &str) -> String {
-    if CALLERS.contains(&name) {
+    if CALLER_VARIABLES.contains(&name) {
         format!("[ -n \"${{{name}:-}}\" ] || ")
     } else {
         String::new()
@@ -24,160 +26,105 @@ pub fn write<'a>(
     variables: impl IntoIterator<Item = (&'a str, &'a str)>,
     other_lines: &str,
 ) -> String {
-    let exports: String = variables
-        .into_iter()
-        .map(|(name, value)| format!("{}export {name}={}\n", guard(name), quote(value)))
-        .collect();
-    format!("{HEADER}{exports}{other_lines}")
+    let mut script = HEADER.to_owned();
+    for (name, value) in variables {
+        script += &format!("{}export {name}={}\n", guard(name), quote(value));
+    }
+    script + other_lines
 }
 
+/// A script taken apart, so that it can be written again without losing what a person added.
 #[derive(Debug, Default, PartialEq)]
-pub struct Reading {
+pub struct EnvScript {
     pub env: Env,
     /// From the first line that someone else added, to the end.
     pub other_lines: String,
 }
 
 /// `escapes_once` is true for Apptainer 1.5 and SingularityCE 4.4, which no longer wrap values in Go's quoting.
-pub fn read(script: &str, escapes_once: bool) -> Reading {
-    let (mut reading, mut rest) = (Reading::default(), script);
+pub fn read(script: &str, escapes_once: bool) -> EnvScript {
+    let mut env = Env::default();
+    let mut rest = script;
     // One past the limit, so that the caller can refuse it.
-    while !rest.is_empty() && reading.env.len() <= limits::ENV_ENTRIES {
-        let (line, after_line) = rest.split_once('\n').unwrap_or((rest, ""));
-        if let Some((name, escaped, after)) = generated_export(rest) {
-            let twice = escaped
-                .filter(|_| !escapes_once)
-                .and_then(|escaped| unescape(&go_unquote(escaped)?));
-            match (twice, escaped.map(unescape)) {
-                (None, Some(None)) => break,
-                (None, Some(Some(value)))
-                    if is_valid_name(name) && reading.env.get(name).is_none() =>
-                {
-                    reading.env.push_exact(name, &value);
-                }
-                (twice, once) => reading.env.push(EnvEntry {
-                    name: name.into(),
-                    value: twice.or(once.flatten()),
-                }),
-            }
-            rest = after;
-        } else if let Some((name, value)) = exact_export(line) {
-            reading.env.push_exact(&name, &value);
-            rest = after_line;
-        } else if line.trim().is_empty() || line.starts_with('#') {
-            rest = after_line;
-        } else {
+    while !rest.is_empty() && env.len() <= limits::ENV_ENTRIES {
+        let Some(after_line) = read_line(rest, escapes_once, &mut env) else {
             break;
-        }
+        };
+        rest = after_line;
     }
     // A hand edit may sit between generated lines; those after it must still be seen, or a bad name would be kept.
+    let mut other_lines = String::new();
     for line in rest.split_inclusive('\n') {
-        match generated_export(line).filter(|(name, ..)| !is_valid_name(name)) {
-            Some((name, escaped, _)) => reading.env.push(EnvEntry {
-                name: name.into(),
-                value: escaped.map(str::to_owned),
+        match GeneratedExport::parse(line) {
+            Some(export) if !is_valid_name(export.name) => env.push(EnvEntry {
+                name: export.name.into(),
+                value: export.escaped_value.map(str::to_owned),
             }),
-            None => reading.other_lines.push_str(line),
+            _ => other_lines.push_str(line),
         }
     }
-    reading
+    EnvScript { env, other_lines }
 }
 
-/// `export NAME="${NAME:-"value"}"`, `export NAME="${NAME:-}"` or `export PATH="value"`, whatever NAME holds.
-fn generated_export(text: &str) -> Option<(&str, Option<&str>, &str)> {
-    let rest = text.strip_prefix("export ")?;
-    let equals = rest.find('=').filter(|&at| at < 4096)?;
-    let (name, rest) = (&rest[..equals], rest[equals + 1..].strip_prefix('"')?);
-    let (value, rest) = match rest
-        .strip_prefix("${")
-        .and_then(|rest| rest.strip_prefix(name)?.strip_prefix(":-"))
-    {
-        Some(default) => match default.strip_prefix('"').and_then(until_closing_quote) {
-            Some((value, rest)) => (Some(value), rest.strip_prefix("}\"")?),
-            None => (None, default.strip_prefix("}\"")?),
-        },
-        None if name == "PATH" => {
-            until_closing_quote(rest).map(|(value, rest)| (Some(value), rest))?
-        }
-        None => return None,
+/// Reads one export, comment or blank line, and returns the text after it. Nothing for a line that a person added.
+fn read_line<'a>(text: &'a str, escapes_once: bool, env: &mut Env) -> Option<&'a str> {
+    if let Some(export) = GeneratedExport::parse(text) {
+        add_generated(&export, escapes_once, env)?;
+        return Some(export.rest);
+    }
+    let (line, rest) = text.split_once('\n').unwrap_or((text, ""));
+    if let Some((name, value)) = exact_export(line) {
+        env.push_exact(&name, &value);
+        return Some(rest);
+    }
+    if line.trim().is_empty() || line.starts_with('#') {
+        return Some(rest);
+    }
+    None
+}
+
+/// Nothing where no runtime could have written the value.
+fn add_generated(export: &GeneratedExport, escapes_once: bool, env: &mut Env) -> Option<()> {
+    let name = export.name;
+    let Some(escaped) = export.escaped_value else {
+        env.push(EnvEntry {
+            name: name.into(),
+            value: None,
+        });
+        return Some(());
     };
-    Some((
-        name,
-        value,
-        if rest.is_empty() {
-            rest
-        } else {
-            rest.strip_prefix('\n')?
-        },
-    ))
+    if !escapes_once && let Some(value) = unescape_twice(escaped) {
+        env.push(EnvEntry::with_value(name, &value));
+        return Some(());
+    }
+    // A value that is escaped once arrives unharmed, unless its name is bad or an earlier line has set it.
+    let value = unescape_once(escaped)?;
+    if is_valid_name(name) && env.get(name).is_none() {
+        env.push_exact(name, &value);
+    } else {
+        env.push(EnvEntry::with_value(name, &value));
+    }
+    Some(())
 }
 
-fn until_closing_quote(text: &str) -> Option<(&str, &str)> {
-    let mut is_escaped = false;
-    let end = text.find(|character| {
-        let closes = character == '"' && !is_escaped;
-        is_escaped = character == '\\' && !is_escaped;
-        closes
-    })?;
-    Some((&text[..end], &text[end + 1..]))
-}
-
+/// The name and value of a line such as `write` makes: one export of a literal value, perhaps after a guard.
 fn exact_export(line: &str) -> Option<(String, String)> {
-    let line = CALLERS
+    let unguarded = CALLER_VARIABLES
         .iter()
         .find_map(|name| line.strip_prefix(&guard(name)))
         .unwrap_or(line);
-    let [statement] = &parse::statements(line).ok()?[..] else {
+    let statements = parse::statements(unguarded).ok()?;
+    let [statement] = statements.as_slice() else {
         return None;
     };
-    let [parse::Assignment { name, value, .. }] = &statement.assignments()[..] else {
+    if statement.command() != "export" || statement.words.len() != 2 {
         return None;
-    };
-    let is_plain_export =
-        statement.command() == "export" && statement.words.len() == 2 && is_valid_name(name);
-    Some((name.clone(), value.literal().filter(|_| is_plain_export)?))
-}
-
-/// Undoes the runtimes' shell escaping. Nothing where they could not have written this.
-fn unescape(text: &str) -> Option<String> {
-    let (mut plain, mut characters) = (String::new(), text.chars());
-    while let Some(character) = characters.next() {
-        plain.push(match character {
-            '\\' => characters.next().filter(|next| "\\\"`$".contains(*next))?,
-            '"' | '`' | '$' => return None,
-            other => other,
-        });
     }
-    Some(plain)
-}
-
-/// Undoes Go's `%q`.
-fn go_unquote(text: &str) -> Option<String> {
-    let (mut plain, mut characters) = (String::new(), text.chars());
-    while let Some(character) = characters.next() {
-        let escape = if character == '\\' {
-            Some(characters.next()?)
-        } else {
-            None
-        };
-        let mut code = |digits| {
-            char::from_u32(
-                u32::from_str_radix(&characters.by_ref().take(digits).collect::<String>(), 16)
-                    .ok()?,
-            )
-        };
-        plain.push(match escape {
-            None if character.is_control() => return None,
-            None => character,
-            Some('x') => code(2)?,
-            Some('u') => code(4)?,
-            Some('U') => code(8)?,
-            Some(letter) => "\\\"\x07\x08\x0c\n\r\t\x0b"
-                .chars()
-                .nth("\\\"abfnrtv".find(letter)?)?,
-        });
+    let assignment = statement.assignments().pop()?;
+    if !is_valid_name(&assignment.name) {
+        return None;
     }
-    Some(plain)
+    Some((assignment.name, assignment.value.literal()?))
 }
 
 #[cfg(test)]
@@ -206,10 +153,8 @@ export c.d="${c.d:-"2"}"
     #[test]
     fn values_escaped_once_are_exact() {
         let reading = read("export A=\"${A:-\"a\\$b\nc\"}\"\n", false);
-        assert_eq!(
-            (reading.env.entries().count(), reading.env.get("A")),
-            (0, Some("a$b\nc"))
-        );
+        assert_eq!(reading.env.entries().count(), 0);
+        assert_eq!(reading.env.get("A"), Some("a$b\nc"));
         assert_eq!(
             read(r#"export A="${A:-"a\\\\b"}""#, true).env.get("A"),
             Some(r"a\\b")

@@ -11,15 +11,19 @@ pub const ENV_FOLDER: &str = "/.singularity.d/env";
 pub const IMAGE_ENV: &str = "/.singularity.d/env/10-docker2singularity.sh";
 /// Sourced right after the image's Env, and left alone by `apptainer build`.
 pub const EXACT_ENV: &str = "/.singularity.d/env/11-sifready-exact.sh";
+/// What a definition file's `%environment` becomes.
 pub const USER_ENV: &str = "/.singularity.d/env/90-environment.sh";
 pub const RUNSCRIPT: &str = "/.singularity.d/runscript";
 pub const LABELS: &str = "/.singularity.d/labels.json";
+/// The definition file that the image was built from.
 pub const RECIPE: &str = "/.singularity.d/Singularity";
+/// One folder for each SCIF app.
 pub const APPS: &str = "/scif/apps";
+/// Where `--nv` and `--rocm` bind the host's libraries.
 pub const HOST_LIBRARIES: &str = "/.singularity.d/libs";
 pub const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
-/// What a build makes, and fails on if a link stands there and dangles.
+/// The folders that a build makes, with their modes. It fails if a link stands there and dangles.
 pub const MOUNT_FOLDERS: [(&str, u16); 13] = [
     (FOLDER, 0o755),
     (ENV_FOLDER, 0o755),
@@ -35,7 +39,9 @@ pub const MOUNT_FOLDERS: [(&str, u16); 13] = [
     ("/var", 0o755),
     ("/var/tmp", 0o1777),
 ];
+/// The files that a runtime binds the host's own over.
 pub const MOUNT_FILES: [&str; 2] = ["/etc/hosts", "/etc/resolv.conf"];
+/// The symbolic links that a build makes, with their targets.
 pub const LINKS: [(&str, &str); 6] = [
     ("/singularity", ".singularity.d/runscript"),
     ("/environment", ".singularity.d/env/90-environment.sh"),
@@ -44,6 +50,7 @@ pub const LINKS: [(&str, &str); 6] = [
     ("/.shell", ".singularity.d/actions/shell"),
     ("/.test", ".singularity.d/actions/test"),
 ];
+/// The files that a runtime adds the user to, with the text for an image that lacks them.
 pub const ACCOUNT_FILES: [(&str, &str); 2] = [
     ("/etc/passwd", "root:x:0:0:root:/root:/bin/sh\n"),
     ("/etc/group", "root:x:0:\n"),
@@ -61,22 +68,27 @@ pub const STOCK_SCRIPTS: [&str; 5] = [
 /// The runtime's own files, and the accounts that it edits.
 pub const LAUNCHER_FILES: Interest = Interest {
     wants: |file| {
-        let is_an_apps =
-            file.path.starts_with("/scif/apps/") && file.path.split('/').nth(4) == Some("scif");
         file.path.starts_with("/.singularity.d/")
-            || is_an_apps
+            || is_app_metadata(file.path)
             || file.path.ends_with("/etc/passwd")
     },
     keep: Keep::Content,
 };
 
+/// Whether the path is `/scif/apps/NAME/scif`, or below it.
+fn is_app_metadata(path: &str) -> bool {
+    path.strip_prefix("/scif/apps/")
+        .is_some_and(|in_apps| in_apps.split('/').nth(1) == Some("scif"))
+}
+
 /// In the order in which a runtime sources them.
 pub fn env_scripts(rootfs: &Rootfs) -> Vec<PathBuf> {
-    let names = rootfs
-        .names_in(ENV_FOLDER)
-        .filter(|name| name.ends_with(".sh") && !name.starts_with('.'));
-    names
-        .map(|name| PathBuf::from(format!("{ENV_FOLDER}/{name}")))
-        .filter(|path| rootfs.is_file(path))
-        .collect()
+    let mut scripts = Vec::new();
+    for name in rootfs.names_in(ENV_FOLDER) {
+        let path = PathBuf::from(format!("{ENV_FOLDER}/{name}"));
+        if name.ends_with(".sh") && !name.starts_with('.') && rootfs.is_file(&path) {
+            scripts.push(path);
+        }
+    }
+    scripts
 }

@@ -1,6 +1,6 @@
 //! The script that `run` starts: Docker's ENTRYPOINT and CMD rules, with no argument ever evaluated.
 
-use crate::formats::shell::parse::{self, Word};
+use crate::formats::shell::parse::{self, Statement, Word};
 use crate::formats::shell::quote::quote;
 
 const HEADER: &str =
@@ -16,6 +16,7 @@ exec "$@"
 eval "set ${SINGULARITY_OCI_RUN}"
 "#;
 
+/// What `run` starts. The two lists stay apart, because arguments replace only `cmd`.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Command {
     pub entrypoint: Vec<String>,
@@ -28,35 +29,29 @@ impl Command {
         self.entrypoint.first().is_some_and(String::is_empty)
     }
 
+    /// What runs when no arguments are given.
     pub fn words(&self) -> Vec<&str> {
-        self.entrypoint
-            .iter()
-            .skip_while(|word| word.is_empty())
-            .chain(&self.cmd)
-            .map(String::as_str)
-            .collect()
+        let entrypoint = self.entrypoint.iter().skip_while(|word| word.is_empty());
+        entrypoint.chain(&self.cmd).map(String::as_str).collect()
     }
 }
 
 pub fn write(command: &Command) -> String {
-    let words = |words: &[String]| {
-        words
-            .iter()
-            .map(|word| quote(word))
-            .collect::<Vec<_>>()
-            .join(" ")
-    };
     let mut script = HEADER.to_owned();
     if !command.cmd.is_empty() {
-        script += &format!(
-            "if [ \"$#\" -eq 0 ]; then\n    set -- {}\nfi\n",
-            words(&command.cmd)
-        );
+        let cmd = quote_all(&command.cmd);
+        script += &format!("if [ \"$#\" -eq 0 ]; then\n    set -- {cmd}\nfi\n");
     }
     if !command.entrypoint.is_empty() {
-        script += &format!("set -- {} \"$@\"\n", words(&command.entrypoint));
+        let entrypoint = quote_all(&command.entrypoint);
+        script += &format!("set -- {entrypoint} \"$@\"\n");
     }
     script + FOOTER
+}
+
+fn quote_all(words: &[String]) -> String {
+    let quoted: Vec<String> = words.iter().map(|word| quote(word)).collect();
+    quoted.join(" ")
 }
 
 pub fn is_ours(script: &str) -> bool {
@@ -67,39 +62,43 @@ pub fn is_ours(script: &str) -> bool {
 pub fn read(script: &str) -> Option<Command> {
     let statements = parse::statements(script).ok()?;
     if is_ours(script) {
-        let words = |nested: bool| {
-            let statement = statements
-                .iter()
-                .find(|statement| statement.command() == "set" && statement.is_nested == nested);
-            statement
-                .map(|statement| {
-                    statement
-                        .words
-                        .iter()
-                        .skip(2)
-                        .filter_map(Word::literal)
-                        .collect()
-                })
-                .unwrap_or_default()
-        };
-        return Some(Command {
-            entrypoint: words(false),
-            cmd: words(true),
-        });
+        return Some(read_ours(&statements));
     }
-    let words = |wanted: &str| {
-        let quoted = statements
-            .iter()
-            .flat_map(parse::Statement::assignments)
-            .find(|found| found.name == wanted)?
-            .value;
-        let inner = parse::statements(&format!("x {}", quoted.literal()?)).ok()?;
-        Some(inner.first()?.literals()?.split_off(1))
-    };
     Some(Command {
-        entrypoint: words("OCI_ENTRYPOINT")?,
-        cmd: words("OCI_CMD")?,
+        entrypoint: words_in_variable(&statements, "OCI_ENTRYPOINT")?,
+        cmd: words_in_variable(&statements, "OCI_CMD")?,
     })
+}
+
+/// `write` puts the `set` for CMD inside an `if`, and the one for ENTRYPOINT outside.
+fn read_ours(statements: &[Statement]) -> Command {
+    let sets = || {
+        statements
+            .iter()
+            .filter(|statement| statement.command() == "set")
+    };
+    let entrypoint = sets().find(|set| !set.is_nested);
+    let cmd = sets().find(|set| set.is_nested);
+    Command {
+        entrypoint: entrypoint.map(literal_arguments).unwrap_or_default(),
+        cmd: cmd.map(literal_arguments).unwrap_or_default(),
+    }
+}
+
+/// The words after `set --`, without the `"$@"`.
+fn literal_arguments(set: &Statement) -> Vec<String> {
+    set.words.iter().skip(2).filter_map(Word::literal).collect()
+}
+
+/// A runtime's script holds each list in one variable, as quoted words that it gives to `eval`.
+fn words_in_variable(statements: &[Statement], name: &str) -> Option<Vec<String>> {
+    let mut assignments = statements.iter().flat_map(Statement::assignments);
+    let assignment = assignments.find(|assignment| assignment.name == name)?;
+    // After a command, no word is taken for a keyword.
+    let command_line = format!("x {}", assignment.value.literal()?);
+    let parsed = parse::statements(&command_line).ok()?;
+    let mut words = parsed.first()?.literals()?;
+    Some(words.split_off(1))
 }
 
 #[cfg(test)]

@@ -5,46 +5,30 @@
 
 use std::path::Path;
 
-use crate::common::error::{Error, Result, bail};
+use crate::common::error::{Result, bail};
 use crate::formats::shell::parse;
 use crate::formats::shell::quote::quote_portably;
-use crate::image::rootfs::tree::{Kind, Rootfs};
+use crate::image::rootfs::tree::{Inode, Kind, Rootfs};
+use crate::image::rootfs::whiteout::WHITEOUT_PREFIX;
 
 const ROOT_LINE: &str = r#"SIFREADY_ROOT="${APPTAINER_ROOTFS:-${SINGULARITY_ROOTFS:?}}""#;
-const END_OF_FILE: &str = "END_SIFREADY";
+const HEREDOC_END: &str = "END_SIFREADY";
+/// A line that begins so would open a section or a stage, or end the block, even inside a here-document.
+const STRUCTURAL_STARTS: [&str; 3] = ["%", "bootstrap:", "# <<< sifready"];
 
 /// Nothing where a repair cannot be written as a line of a definition file.
 pub fn write(rootfs: &Rootfs) -> Option<Vec<String>> {
-    // Extractors differ on what they leave under whiteout names, so a link could stand there unseen.
-    let is_certain = |path: &Path| {
-        !path
-            .iter()
-            .any(|name| name.as_encoded_bytes().starts_with(b".wh."))
-    };
-    let inside = |path: &Path| {
-        Some(format!(
-            "\"$SIFREADY_ROOT\"{}",
-            quote_portably(path.as_os_str()).filter(|_| is_certain(path))?
-        ))
-    };
     let mut lines = vec![ROOT_LINE.to_owned()];
     for path in &rootfs.removed {
-        lines.push(format!("rm -rf {}", inside(path)?));
+        lines.push(format!("rm -rf {}", host_path(path)?));
     }
     for (path, id) in rootfs.changed_paths() {
-        let (inode, path) = (&rootfs[id], inside(&path)?);
+        let inode = &rootfs[id];
+        let path = host_path(&path)?;
+        let is_new = inode.layer.is_none();
         match &inode.kind {
-            Kind::Directory(_) if inode.layer.is_none() => lines.push(format!("mkdir -p {path}")),
-            Kind::File { .. } if inode.layer.is_none() => {
-                let text = std::str::from_utf8(inode.bytes()?)
-                    .ok()
-                    .filter(|text| fits_a_heredoc(text))?;
-                lines.extend([
-                    format!("rm -f {path}"),
-                    format!("cat > {path} <<'{END_OF_FILE}'"),
-                ]);
-                lines.extend(text.lines().chain([END_OF_FILE]).map(str::to_owned));
-            }
+            Kind::Directory(_) if is_new => lines.push(format!("mkdir -p {path}")),
+            Kind::File { .. } if is_new => lines.extend(write_file(&path, inode)?),
             // Links are repaired only where a build would fail before `%setup`.
             Kind::Symlink(_) => return None,
             _ => {}
@@ -54,63 +38,104 @@ pub fn write(rootfs: &Rootfs) -> Option<Vec<String>> {
     Some(lines)
 }
 
-fn fits_a_heredoc(text: &str) -> bool {
-    let is_inert = |line: &str| {
-        let start = line.trim_start().to_lowercase();
-        line != END_OF_FILE
-            && !["%", "bootstrap:", "# <<< sifready"]
-                .iter()
-                .any(|marker| start.starts_with(marker))
-    };
-    // A shell drops a NUL, which could turn a line into the end marker.
-    let has_controls = text.contains(|c: char| c.is_ascii_control() && c != '\n' && c != '\t');
-    (text.is_empty() || text.ends_with('\n'))
-        && !text.contains("{{")
-        && !has_controls
-        && text.lines().all(is_inert)
+/// A path in the image as one quoted word for the build host. Nothing where that would not be safe.
+fn host_path(path: &Path) -> Option<String> {
+    // Extractors differ on what they leave under whiteout names, so a link could stand there unseen.
+    if path
+        .iter()
+        .any(|name| name.as_encoded_bytes().starts_with(WHITEOUT_PREFIX))
+    {
+        return None;
+    }
+    let quoted = quote_portably(path.as_os_str())?;
+    Some(format!("\"$SIFREADY_ROOT\"{quoted}"))
 }
 
+fn write_file(host_path: &str, file: &Inode) -> Option<Vec<String>> {
+    let text = std::str::from_utf8(file.bytes()?).ok()?;
+    if !fits_a_heredoc(text) {
+        return None;
+    }
+    let mut lines = vec![
+        format!("rm -f {host_path}"),
+        format!("cat > {host_path} <<'{HEREDOC_END}'"),
+    ];
+    lines.extend(text.lines().map(str::to_owned));
+    lines.push(HEREDOC_END.to_owned());
+    Some(lines)
+}
+
+fn fits_a_heredoc(text: &str) -> bool {
+    let has_whole_lines = text.is_empty() || text.ends_with('\n');
+    let has_build_argument = text.contains("{{");
+    // A shell drops a NUL, which could turn a line into the end marker.
+    let has_controls = text.contains(|c: char| c.is_ascii_control() && c != '\n' && c != '\t');
+    has_whole_lines && !has_build_argument && !has_controls && text.lines().all(is_inert)
+}
+
+/// Whether neither the shell nor the reader of the definition file gives this line a meaning.
+fn is_inert(line: &str) -> bool {
+    let lowercase = line.trim_start().to_lowercase();
+    let is_structural = STRUCTURAL_STARTS
+        .iter()
+        .any(|start| lowercase.starts_with(start));
+    line != HEREDOC_END && !is_structural
+}
+
+/// Does to the tree what the lines of `write` would do in a build.
 pub fn replay(block: &[&str], rootfs: &mut Rootfs) -> Result<()> {
     let mut lines = block.iter().copied();
     while let Some(line) = lines.next() {
-        if line.trim().is_empty() || line.trim().starts_with('#') || line.trim() == ROOT_LINE {
+        let trimmed = line.trim();
+        if trimmed.is_empty() || trimmed.starts_with('#') || trimmed == ROOT_LINE {
             continue;
         }
-        let edited = || {
-            Error::new(format!(
-                "`{line}` is not a line that sifready wrote; move it out of the block"
-            ))
-        };
-        let statement = parse::statements(&line.replacen("cat > ", "cat ", 1))
-            .ok()
-            .and_then(|mut parsed| parsed.pop())
-            .ok_or_else(edited)?;
-        let words: Vec<String> = statement
-            .words
-            .iter()
-            .map(|word| word.expand(&|_| None))
-            .collect::<Option<_>>()
-            .ok_or_else(edited)?;
-        match *words.iter().map(String::as_str).collect::<Vec<_>>() {
-            ["rm", "-rf", path] => drop(rootfs.remove(path)),
-            ["rm", "-f", _] => {}
-            ["mkdir", "-p", path] => drop(rootfs.put_directory(path, 0o755)?),
-            ["cat", path] => {
-                let text: String = lines
-                    .by_ref()
-                    .take_while(|line| *line != END_OF_FILE)
-                    .flat_map(|line| [line, "\n"])
-                    .collect();
-                rootfs.put_file(path, 0o644, text)?;
+        let words = command_words(line).unwrap_or_default();
+        let words: Vec<&str> = words.iter().map(String::as_str).collect();
+        // A `chmod` follows each `mkdir` and `cat`, and sets the real mode.
+        match *words {
+            ["rm", "-rf", path] => {
+                rootfs.remove(path);
             }
-            ["chmod", mode, path] => match (rootfs.find(path), u16::from_str_radix(mode, 8)) {
-                (Some(id), Ok(mode)) => drop(rootfs.set_mode(id, mode)),
-                _ => bail!(
-                    "{path} is not in the image; remove the block and run `sifready fix` again"
-                ),
-            },
-            _ => return Err(edited()),
+            // The `cat` that follows replaces the file.
+            ["rm", "-f", _] => {}
+            ["mkdir", "-p", path] => {
+                rootfs.put_directory(path, 0o755)?;
+            }
+            ["cat", path] => {
+                rootfs.put_file(path, 0o644, read_heredoc(&mut lines))?;
+            }
+            ["chmod", mode, path] => chmod(rootfs, mode, path)?,
+            _ => bail!("`{line}` is not a line that sifready wrote; move it out of the block"),
         }
     }
     Ok(())
+}
+
+/// Every variable is taken as unset, which turns a path for the build host into one in the image.
+fn command_words(line: &str) -> Option<Vec<String>> {
+    // The parser skips redirections, so the file that `cat` writes is made its argument.
+    let line = line.replacen("cat > ", "cat ", 1);
+    let statement = parse::statements(&line).ok()?.pop()?;
+    let words = statement.words.iter();
+    words.map(|word| word.expand(&|_| None)).collect()
+}
+
+fn read_heredoc<'a>(lines: &mut impl Iterator<Item = &'a str>) -> String {
+    let mut text = String::new();
+    for line in lines.take_while(|line| *line != HEREDOC_END) {
+        text.push_str(line);
+        text.push('\n');
+    }
+    text
+}
+
+fn chmod(rootfs: &mut Rootfs, octal_mode: &str, path: &str) -> Result<()> {
+    if let Some(id) = rootfs.find(path)
+        && let Ok(mode) = u16::from_str_radix(octal_mode, 8)
+    {
+        rootfs.set_mode(id, mode);
+        return Ok(());
+    }
+    bail!("{path} is not in the image; remove the block and run `sifready fix` again")
 }

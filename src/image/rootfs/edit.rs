@@ -1,8 +1,10 @@
 //! Changes that repairs make to the tree. Each is recorded, so that any output can reproduce it.
+//!
+//! Each method returns whether anything changed.
 
 use std::path::Path;
 
-use super::tree::{Content, Id, Inode, Kind, Rootfs};
+use super::tree::{Content, Id, Inode, Kind, Rootfs, SYMLINK_MODE};
 use crate::common::blob::Blob;
 use crate::common::error::{Result, bail};
 use crate::common::resources::Resources;
@@ -11,56 +13,64 @@ use crate::input::inspect::facts::Facts;
 use crate::input::inspect::inspector::Inspector;
 
 impl Rootfs {
-    /// Returns whether there was something to remove. A link is removed, not followed.
+    /// A link is removed, not followed.
     pub fn remove(&mut self, path: impl AsRef<Path>) -> bool {
-        let Some(found) = self.resolve_link(path).filter(|found| found.id.is_some()) else {
-            return false;
-        };
-        let parent = found.path.parent().and_then(|parent| self.find(parent));
-        let Some((children, name)) = parent
-            .and_then(|parent| self.children_mut(parent))
-            .zip(found.path.file_name())
-        else {
-            return false;
-        };
-        children.remove(name);
-        self.removed.insert(found.path);
-        true
+        if let Some(found) = self.resolve_link(path)
+            && found.id.is_some()
+            && let Some(name) = found.path.file_name()
+            && let Some(parent_path) = found.path.parent()
+            && let Some(parent) = self.find(parent_path)
+            && let Some(children) = self.children_mut(parent)
+        {
+            children.remove(name);
+            self.removed.insert(found.path);
+            return true;
+        }
+        false
     }
 
     pub fn set_mode(&mut self, id: Id, mode: u16) -> bool {
-        let differs = std::mem::replace(&mut self.inodes[id as usize].meta.mode, mode) != mode;
-        self.changed.extend(differs.then_some(id));
-        differs
+        let meta = &mut self.inodes[id as usize].meta;
+        if meta.mode == mode {
+            return false;
+        }
+        meta.mode = mode;
+        self.changed.insert(id);
+        true
     }
 
+    /// Leaves a file that has these bytes and this mode already as it is.
     pub fn put_file(
         &mut self,
         path: impl AsRef<Path>,
         mode: u16,
         bytes: impl Into<Vec<u8>>,
     ) -> Result<bool> {
+        let path = path.as_ref();
         let bytes = bytes.into();
-        if self
-            .get_link(&path)
-            .is_some_and(|old| old.bytes() == Some(&bytes) && old.meta.mode == mode)
+        if let Some(old) = self.get_link(path)
+            && old.bytes() == Some(&bytes)
+            && old.meta.mode == mode
         {
             return Ok(false);
         }
         let size = bytes.len() as u64;
         let resources = Resources::default();
-        let facts = Inspector::new(self.interests, &resources)
-            .inspect(path.as_ref(), size, &mut &bytes[..], None)?
-            .facts;
-        let kind = Kind::File {
-            size,
-            content: Content::Memory {
-                bytes: bytes.into(),
-                position: None,
-            },
-            facts,
+        let mut inspector = Inspector::new(self.interests, &resources);
+        let facts = inspector.inspect(path, size, &mut &bytes[..], None)?.facts;
+        let content = Content::Memory {
+            bytes: bytes.into(),
+            position: None,
         };
-        self.put(path.as_ref(), mode, kind)
+        self.put(
+            path,
+            mode,
+            Kind::File {
+                size,
+                content,
+                facts,
+            },
+        )
     }
 
     /// Leaves a directory that is already there as it is.
@@ -76,28 +86,27 @@ impl Rootfs {
         path: impl AsRef<Path>,
         target: impl AsRef<Path>,
     ) -> Result<bool> {
-        self.put(path.as_ref(), 0o777, Kind::Symlink(target.as_ref().into()))
+        self.put(
+            path.as_ref(),
+            SYMLINK_MODE,
+            Kind::Symlink(target.as_ref().into()),
+        )
     }
 
     /// For a loose wheel, which stays where it is on this machine.
     pub fn put_local_file(&mut self, path: &Path, file: Blob, facts: Facts) -> Result<bool> {
-        self.put(
-            path,
-            0o644,
-            Kind::File {
-                size: file.size,
-                content: Content::Local(file),
-                facts,
-            },
-        )
+        let kind = Kind::File {
+            size: file.size,
+            content: Content::Local(file),
+            facts,
+        };
+        self.put(path, 0o644, kind)
     }
 
+    /// Makes the folders above `path`, and replaces whatever stands there.
     fn put(&mut self, path: &Path, mode: u16, kind: Kind) -> Result<bool> {
-        let Some((parent, name)) = path
-            .parent()
-            .and_then(|parent| self.resolve(parent))
-            .zip(path.file_name())
-        else {
+        let parent = path.parent().and_then(|parent| self.resolve(parent));
+        let (Some(parent), Some(name)) = (parent, path.file_name()) else {
             bail!(
                 "cannot make {}: its folder is a loop of links",
                 path.display()
@@ -109,7 +118,7 @@ impl Rootfs {
             kind,
             layer: None,
         });
-        self.link(parent, name, id, u32::MAX);
+        self.link(parent, name, id, None);
         self.changed.insert(id);
         Ok(true)
     }

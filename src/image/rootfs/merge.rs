@@ -5,53 +5,158 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use super::tree::{Child, Content, Id, Inode, Kind, ROOT, Rootfs};
+use super::resolve::Resolved;
+use super::tree::{
+    AFTER_ALL_LAYERS, Child, Content, DEFAULT_DIRECTORY_MODE, Id, Inode, Kind, ROOT, Rootfs,
+    SYMLINK_MODE,
+};
+use super::whiteout::Role;
 use crate::common::error::{Result, ResultExt, bail};
 use crate::common::limits;
-use crate::formats::entry::{Entry, EntryKind, Meta};
+use crate::formats::entry::{EntryKind, Meta};
 use crate::input::layer::Dialect;
 use crate::input::scan::{EntryPosition, ScannedEntry};
 
-const WHITEOUT: &[u8] = b".wh.";
-const OPAQUE: &str = ".wh..wh..opq";
-const ESTARGZ_FILES: [&str; 3] = [
-    "/stargz.index.json",
-    "/.prefetch.landmark",
-    "/.no.prefetch.landmark",
-];
-
-/// What an entry's name means.
-pub enum Role<'a> {
-    Content,
-    Whiteout(&'a OsStr),
-    Opaque,
-    /// AUFS's own files, which may hold the targets of hard links, and eStargz's table of contents.
-    Bookkeeping,
+/// One layer while its entries are applied to the tree.
+struct LayerMerge<'a> {
+    rootfs: &'a mut Rootfs,
+    layer: u32,
+    dialect: Dialect,
+    /// The layer's bookkeeping files. They get no name in the tree, but a hard link may point to one.
+    bookkeeping: HashMap<PathBuf, Id>,
 }
 
-impl<'a> Role<'a> {
-    pub fn of(path: &'a Path, kind: &EntryKind, dialect: Dialect) -> Self {
-        let name = path.file_name().unwrap_or_default();
-        let is_estargz = dialect == Dialect::Estargz && matches!(kind, EntryKind::File { .. });
-        if dialect == Dialect::Literal {
-            Self::Content
-        } else if name == OPAQUE {
-            Self::Opaque
-        } else if path.as_os_str().as_bytes().starts_with(b"/.wh..wh.")
-            || (is_estargz && ESTARGZ_FILES.iter().any(|file| path == Path::new(file)))
-        {
-            Self::Bookkeeping
-        } else {
-            name.as_bytes()
-                .strip_prefix(WHITEOUT)
-                .map_or(Self::Content, |hidden| {
-                    Self::Whiteout(OsStr::from_bytes(hidden))
-                })
+impl LayerMerge<'_> {
+    /// `path` is that of the record, whose other parts move into the tree.
+    fn apply(&mut self, path: &Path, record: ScannedEntry, position: EntryPosition) -> Result<()> {
+        let Some(parent) = self.rootfs.resolve(path.parent().unwrap_or(path)) else {
+            bail!(
+                "its folder is behind more than the limit of {} links",
+                limits::LINK_HOPS
+            )
+        };
+        match Role::of_entry(path, &record.entry.kind, self.dialect) {
+            Role::Content => {
+                let mtime = record.entry.meta.mtime;
+                if let Some(id) = self.inode_for(record, &parent, position)? {
+                    self.give_name(id, path, &parent, mtime)?;
+                }
+            }
+            Role::Bookkeeping => {
+                if let Some(id) = self.inode_for(record, &parent, position)? {
+                    self.bookkeeping.insert(path.to_owned(), id);
+                }
+            }
+            Role::Whiteout(name) => {
+                if matches!(name.as_bytes(), b"" | b"." | b"..") {
+                    bail!("this whiteout names nothing");
+                }
+                if let Some(parent) = parent.id {
+                    self.rootfs.hide(parent, name, self.layer);
+                }
+            }
+            Role::Opaque => {
+                if let Some(parent) = parent.id {
+                    self.rootfs.hide_children(parent, self.layer);
+                }
+            }
         }
+        Ok(())
+    }
+
+    /// Makes or finds the inode that an entry stands for. One that could not be read is only noted.
+    fn inode_for(
+        &mut self,
+        record: ScannedEntry,
+        parent: &Resolved,
+        position: EntryPosition,
+    ) -> Result<Option<Id>> {
+        let ScannedEntry { entry, inspection } = record;
+        let mut meta = entry.meta;
+        let layer = Some(self.layer);
+        let kind = match entry.kind {
+            EntryKind::Directory => {
+                // A directory that is there already keeps what is in it.
+                if let Some(id) = self.existing_directory(&entry.path, parent) {
+                    let inode = &mut self.rootfs.inodes[id as usize];
+                    inode.meta = meta;
+                    inode.layer = layer;
+                    return Ok(Some(id));
+                }
+                Kind::Directory(BTreeMap::new())
+            }
+            EntryKind::File { size } => {
+                let content = match inspection.content {
+                    Some(bytes) => Content::Memory {
+                        bytes,
+                        position: Some(position),
+                    },
+                    None => Content::Layer(position),
+                };
+                Kind::File {
+                    size,
+                    content,
+                    facts: inspection.facts,
+                }
+            }
+            EntryKind::Symlink(target) => {
+                meta.mode = SYMLINK_MODE;
+                Kind::Symlink(target)
+            }
+            EntryKind::Special(special) => Kind::Special(special),
+            EntryKind::Hardlink(target) => return self.hard_link_target(&target).map(Some),
+            EntryKind::Unreadable(cause) => {
+                self.rootfs.unreadable.push((entry.path, cause));
+                return Ok(None);
+            }
+        };
+        Ok(Some(self.rootfs.add(Inode { meta, kind, layer })))
+    }
+
+    fn existing_directory(&self, path: &Path, parent: &Resolved) -> Option<Id> {
+        match path.file_name() {
+            Some(name) => self.rootfs.subdirectory(parent.id?, name),
+            None => Some(ROOT),
+        }
+    }
+
+    /// A link is bound to the inode now, so it keeps this data whatever later happens to the other name.
+    fn hard_link_target(&self, target: &Path) -> Result<Id> {
+        let found = match self.bookkeeping.get(target) {
+            Some(&id) => Some(id),
+            None => self.rootfs.resolve_link(target).and_then(|found| found.id),
+        };
+        let Some(id) = found else {
+            bail!(
+                "it is a hard link to {}, which does not exist",
+                target.display()
+            )
+        };
+        if self.rootfs[id].is_directory() {
+            bail!("it is a hard link to the folder {}", target.display());
+        }
+        Ok(id)
+    }
+
+    /// Folders that the path implies get `mtime`.
+    fn give_name(&mut self, id: Id, path: &Path, parent: &Resolved, mtime: u32) -> Result<()> {
+        let layer = Some(self.layer);
+        if let Some(name) = path.file_name() {
+            let parent = self.rootfs.make_directories(&parent.path, layer, mtime)?;
+            self.rootfs.link(parent, name, id, layer);
+            return Ok(());
+        }
+        if id != ROOT {
+            bail!("the root must be a folder");
+        }
+        // Docker ignores a layer's mode for the root, which is often that of a temporary folder.
+        self.rootfs.inodes[ROOT as usize].meta.mode = DEFAULT_DIRECTORY_MODE;
+        Ok(())
     }
 }
 
 impl Rootfs {
+    /// `layer` counts from 0, and all lower layers must have been applied.
     pub fn apply_layer(
         &mut self,
         layer: u32,
@@ -59,158 +164,35 @@ impl Rootfs {
         dialect: Dialect,
     ) -> Result<()> {
         self.listed_entries += records.len() as u64;
-        let mut bookkeeping = HashMap::new();
+        let mut merge = LayerMerge {
+            rootfs: self,
+            layer,
+            dialect,
+            bookkeeping: HashMap::new(),
+        };
         for (entry, record) in (0..).zip(records) {
             let path = record.entry.path.clone();
-            let applied = self.apply(
-                EntryPosition { layer, entry },
-                record,
-                dialect,
-                &mut bookkeeping,
-            );
-            applied.with_context(|| format!("layer {}: {}", layer + 1, path.display()))?;
+            merge
+                .apply(&path, record, EntryPosition { layer, entry })
+                .with_context(|| format!("layer {}: {}", layer + 1, path.display()))?;
         }
         Ok(())
     }
 
-    fn apply(
-        &mut self,
-        place: EntryPosition,
-        record: ScannedEntry,
-        dialect: Dialect,
-        bookkeeping: &mut HashMap<PathBuf, Id>,
-    ) -> Result<()> {
-        let ScannedEntry {
-            entry: Entry { path, kind, meta },
-            inspection,
-        } = record;
-        let layer = place.layer;
-        let Some(parent) = self.resolve(path.parent().unwrap_or(&path)) else {
-            bail!(
-                "its folder is behind more than the limit of {} links",
-                limits::LINK_HOPS
-            )
+    /// Points a name at an inode. Here and below, there is no `layer` when a repair does it.
+    pub(super) fn link(&mut self, parent: Id, name: &OsStr, id: Id, layer: Option<u32>) {
+        let Some(children) = self.children_mut(parent) else {
+            return;
         };
-        let role = Role::of(&path, &kind, dialect);
-        match role {
-            Role::Whiteout(name) if matches!(name.as_bytes(), b"" | b"." | b"..") => {
-                bail!("this whiteout names nothing")
-            }
-            Role::Whiteout(name) => {
-                parent
-                    .id
-                    .into_iter()
-                    .for_each(|parent| self.hide(parent, name, layer));
-                return Ok(());
-            }
-            Role::Opaque => {
-                parent
-                    .id
-                    .into_iter()
-                    .for_each(|parent| self.hide_children(parent, layer));
-                return Ok(());
-            }
-            Role::Content | Role::Bookkeeping => {}
-        }
-        let mtime = meta.mtime;
-        let new = |rootfs: &mut Self, meta, kind| {
-            rootfs.add(Inode {
-                meta,
-                kind,
-                layer: Some(layer),
-            })
+        let child = Child {
+            id,
+            written_in: layer.unwrap_or(AFTER_ALL_LAYERS),
         };
-        let id = match kind {
-            EntryKind::Directory => {
-                let existing = path
-                    .file_name()
-                    .map_or(Some(ROOT), |name| self.child(parent.id?, name));
-                match existing.filter(|&id| self[id].is_directory()) {
-                    Some(id) => {
-                        let inode = &mut self.inodes[id as usize];
-                        (inode.meta, inode.layer) = (meta, Some(layer));
-                        id
-                    }
-                    None => new(self, meta, Kind::Directory(BTreeMap::new())),
-                }
-            }
-            EntryKind::File { size } => {
-                let content = match inspection.content {
-                    Some(bytes) => Content::Memory {
-                        bytes,
-                        position: Some(place),
-                    },
-                    None => Content::Layer(place),
-                };
-                new(
-                    self,
-                    meta,
-                    Kind::File {
-                        size,
-                        content,
-                        facts: inspection.facts,
-                    },
-                )
-            }
-            EntryKind::Symlink(target) => new(
-                self,
-                Meta {
-                    mode: 0o777,
-                    ..meta
-                },
-                Kind::Symlink(target),
-            ),
-            EntryKind::Special(special) => new(self, meta, Kind::Special(special)),
-            // Bound to the inode now, so the link keeps this data whatever later happens to the other name.
-            EntryKind::Hardlink(target) => {
-                match bookkeeping
-                    .get(&target)
-                    .copied()
-                    .or_else(|| self.resolve_link(&target)?.id)
-                {
-                    Some(id) if !self[id].is_directory() => id,
-                    Some(_) => bail!("it is a hard link to the folder {}", target.display()),
-                    None => bail!(
-                        "it is a hard link to {}, which does not exist",
-                        target.display()
-                    ),
-                }
-            }
-            EntryKind::Unreadable(cause) => {
-                self.unreadable.push((path, cause));
-                return Ok(());
-            }
-        };
-        match (role, path.file_name()) {
-            (Role::Bookkeeping, _) => drop(bookkeeping.insert(path.clone(), id)),
-            (_, Some(name)) => {
-                let parent = self.make_directories(&parent.path, Some(layer), mtime)?;
-                self.link(parent, name, id, layer);
-            }
-            // Docker ignores a layer's mode for the root, which is often that of a temporary folder.
-            (_, None) if id == ROOT => self.inodes[0].meta.mode = 0o755,
-            (_, None) => bail!("the root must be a folder"),
-        }
-        Ok(())
-    }
-
-    pub(super) fn link(&mut self, parent: Id, name: &OsStr, id: Id, layer: u32) {
-        if let Some(children) = self.children_mut(parent) {
-            match children.get_mut(name) {
-                Some(child) => {
-                    *child = Child {
-                        id,
-                        written_in: layer,
-                    }
-                }
-                None => drop(children.insert(
-                    name.into(),
-                    Child {
-                        id,
-                        written_in: layer,
-                    },
-                )),
-            }
+        // Looking first saves a copy of the name, which is usually there.
+        if let Some(existing) = children.get_mut(name) {
+            *existing = child;
+        } else {
+            children.insert(name.into(), child);
         }
     }
 
@@ -223,70 +205,60 @@ impl Rootfs {
     ) -> Result<Id> {
         let mut current = ROOT;
         for (depth, name) in path.iter().skip(1).enumerate() {
-            if depth >= limits::PATH_DEPTH || self.inodes.len() as u64 > limits::ENTRIES {
-                bail!(
-                    "it makes the image exceed the limit of {} levels or {} entries",
-                    limits::PATH_DEPTH,
-                    limits::ENTRIES
-                );
-            }
-            if self.inodes.len() as u64 > 2 * self.listed_entries + limits::IMPLIED_FOLDERS {
-                bail!(
-                    "paths imply more folders than the limit of {} and one for each entry",
-                    limits::IMPLIED_FOLDERS
-                );
-            }
-            if name.len() > limits::NAME_BYTES {
-                bail!(
-                    "a link on its way has a name longer than the limit of {} bytes",
-                    limits::NAME_BYTES
-                );
-            }
-            let existing = self
-                .child(current, name)
-                .filter(|&id| self[id].is_directory());
-            let id = existing.unwrap_or_else(|| {
-                let meta = Meta {
-                    mtime,
-                    ..Meta::with_mode(0o755)
-                };
-                let id = self.add(Inode {
-                    meta,
-                    kind: Kind::Directory(BTreeMap::new()),
-                    layer,
-                });
-                self.changed.extend(layer.is_none().then_some(id));
-                id
-            });
-            self.link(current, name, id, layer.unwrap_or(u32::MAX));
+            self.ensure_room_for_directory(name, depth)?;
+            let id = match self.subdirectory(current, name) {
+                Some(id) => id,
+                None => self.add_implied_directory(layer, mtime),
+            };
+            // Also one that was there, so that it counts as written in this layer.
+            self.link(current, name, id, layer);
             current = id;
         }
         Ok(current)
     }
 
-    /// A whiteout hides what lower layers put there, wherever in its own layer it stands.
-    fn hide(&mut self, parent: Id, name: &OsStr, layer: u32) {
-        let Some(children) = self.children_mut(parent) else {
-            return;
-        };
-        match children.get(name).copied() {
-            Some(child) if child.written_in == layer => self.hide_children(child.id, layer),
-            _ => drop(children.remove(name)),
-        }
+    fn subdirectory(&self, parent: Id, name: &OsStr) -> Option<Id> {
+        self.child(parent, name)
+            .filter(|&id| self[id].is_directory())
     }
 
-    fn hide_children(&mut self, directory: Id, layer: u32) {
-        // Once is enough, however many markers the layer has.
-        if self.cleared_in.insert(directory, layer) == Some(layer) {
-            return;
+    fn add_implied_directory(&mut self, layer: Option<u32>, mtime: u32) -> Id {
+        let id = self.add(Inode {
+            meta: Meta {
+                mtime,
+                ..Meta::with_mode(DEFAULT_DIRECTORY_MODE)
+            },
+            kind: Kind::Directory(BTreeMap::new()),
+            layer,
+        });
+        if layer.is_none() {
+            self.changed.insert(id);
         }
-        let Some(children) = self.children_mut(directory) else {
-            return;
-        };
-        children.retain(|_, child| child.written_in == layer);
-        let kept: Vec<Id> = children.values().map(|child| child.id).collect();
-        kept.into_iter()
-            .for_each(|id| self.hide_children(id, layer));
+        id
+    }
+
+    fn ensure_room_for_directory(&self, name: &OsStr, depth: usize) -> Result<()> {
+        let inode_count = self.inodes.len() as u64;
+        if depth >= limits::PATH_DEPTH || inode_count > limits::ENTRIES {
+            bail!(
+                "it makes the image exceed the limit of {} levels or {} entries",
+                limits::PATH_DEPTH,
+                limits::ENTRIES
+            );
+        }
+        if inode_count > 2 * self.listed_entries + limits::IMPLIED_FOLDERS {
+            bail!(
+                "paths imply more folders than the limit of {} and one for each entry",
+                limits::IMPLIED_FOLDERS
+            );
+        }
+        if name.len() > limits::NAME_BYTES {
+            bail!(
+                "a link on its way has a name longer than the limit of {} bytes",
+                limits::NAME_BYTES
+            );
+        }
+        Ok(())
     }
 }
 
@@ -297,13 +269,12 @@ mod tests {
 
     /// Each file's path and size.
     fn files(layers: &[Tar]) -> String {
-        let (rootfs, mut found) = (merge(layers).unwrap(), Vec::new());
+        let rootfs = merge(layers).unwrap();
+        let mut found = Vec::new();
         rootfs.walk_all(|path, id| {
-            found.extend(
-                rootfs[id]
-                    .file_size()
-                    .map(|size| format!("{}={size}", path.display())),
-            )
+            if let Some(size) = rootfs[id].file_size() {
+                found.push(format!("{}={size}", path.display()));
+            }
         });
         found.join(" ")
     }

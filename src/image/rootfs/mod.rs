@@ -3,6 +3,7 @@
 //! Paths here are paths inside the image. Nothing in this module touches the disk.
 
 mod edit;
-pub mod merge;
+mod merge;
 mod resolve;
 pub mod tree;
+pub mod whiteout;

@@ -7,6 +7,7 @@ use std::path::{Component, Path, PathBuf};
 use super::tree::{Id, Inode, Kind, ROOT, Rootfs};
 use crate::common::limits;
 
+/// Where a path leads. A merge and the kernel differ on a `..` after something missing, so it answers for both.
 pub struct Resolved {
     /// With every link replaced. Parts that do not exist are kept as they were written.
     pub path: PathBuf,
@@ -32,31 +33,37 @@ impl Rootfs {
         entered: &mut impl FnMut(&Path, Id),
     ) -> Option<Resolved> {
         let mut waiting: Vec<Component> = path.components().rev().collect();
-        let (mut resolved, mut ids, mut hops) = (PathBuf::from("/"), vec![Some(ROOT)], 0);
+        let mut resolved = PathBuf::from("/");
+        // The inode of each component of `resolved`, where it exists.
+        let mut ids = vec![Some(ROOT)];
+        let mut hops = 0;
         let mut is_dead_end = false;
         while let Some(component) = waiting.pop() {
             match component {
-                Component::RootDir => (resolved, ids) = (PathBuf::from("/"), vec![Some(ROOT)]),
+                Component::RootDir => {
+                    resolved = PathBuf::from("/");
+                    ids.truncate(1);
+                }
+                // At the root there is nothing to pop, and `..` is the root itself.
                 Component::ParentDir if resolved.pop() => {
-                    is_dead_end |= !ids
-                        .pop()
-                        .flatten()
-                        .is_some_and(|id| self[id].is_directory());
+                    let left = ids.pop().flatten();
+                    is_dead_end |= !left.is_some_and(|id| self[id].is_directory());
                 }
                 Component::Normal(name) => {
-                    let id = self.look_up(&resolved, ids.last().copied().flatten(), name, entered);
-                    match id.map(|id| &self[id].kind) {
-                        Some(Kind::Symlink(target)) if follow_last || !waiting.is_empty() => {
-                            hops += 1;
-                            if hops > limits::LINK_HOPS {
-                                return None;
-                            }
-                            waiting.extend(target.components().rev());
+                    let parent = ids.last().copied().flatten();
+                    let id = self.look_up(&resolved, parent, name, entered);
+                    if let Some(id) = id
+                        && let Kind::Symlink(target) = &self[id].kind
+                        && (follow_last || !waiting.is_empty())
+                    {
+                        hops += 1;
+                        if hops > limits::LINK_HOPS {
+                            return None;
                         }
-                        _ => {
-                            resolved.push(name);
-                            ids.push(id);
-                        }
+                        waiting.extend(target.components().rev());
+                    } else {
+                        resolved.push(name);
+                        ids.push(id);
                     }
                 }
                 _ => {}
@@ -71,16 +78,17 @@ impl Rootfs {
 
     fn look_up(
         &self,
-        path: &Path,
+        parent_path: &Path,
         parent: Option<Id>,
         name: &OsStr,
         entered: &mut impl FnMut(&Path, Id),
     ) -> Option<Id> {
         let parent = parent.filter(|&parent| self[parent].is_directory())?;
-        entered(path, parent);
+        entered(parent_path, parent);
         self.child(parent, name)
     }
 
+    /// As `stat` sees it: every link is followed. Nothing where links loop.
     pub fn resolve(&self, path: impl AsRef<Path>) -> Option<Resolved> {
         self.trace(path.as_ref(), true, &mut |_, _| {})
     }
@@ -90,6 +98,7 @@ impl Rootfs {
         self.trace(path.as_ref(), false, &mut |_, _| {})
     }
 
+    /// What the kernel would open at this path.
     pub fn find(&self, path: impl AsRef<Path>) -> Option<Id> {
         self.resolve(path)?.opened()
     }
@@ -105,6 +114,7 @@ impl Rootfs {
         self.find(path).map(|id| &self[id])
     }
 
+    /// As `get`, but a link in the last place is not followed.
     pub fn get_link(&self, path: impl AsRef<Path>) -> Option<&Inode> {
         self.resolve_link(path)?.opened().map(|id| &self[id])
     }
@@ -122,6 +132,7 @@ impl Rootfs {
             .is_some_and(|inode| inode.file_size().is_some())
     }
 
+    /// Nothing where the file is missing, or its text was not kept.
     pub fn text(&self, path: impl AsRef<Path>) -> Option<Cow<'_, str>> {
         self.get(path)?.text()
     }

@@ -13,9 +13,17 @@ use crate::input::inspect::facts::{Excerpt, Fact, Facts};
 use crate::input::inspect::interest::Interest;
 use crate::input::scan::EntryPosition;
 
+/// An index into the table of inodes.
 pub type Id = u32;
 pub const ROOT: Id = 0;
+/// The mode of the root, and of each directory that a path implies and no entry lists.
+pub(super) const DEFAULT_DIRECTORY_MODE: u16 = 0o755;
+/// The mode that Linux gives every symbolic link.
+pub(super) const SYMLINK_MODE: u16 = 0o777;
+/// The `written_in` of a name that a repair wrote.
+pub(super) const AFTER_ALL_LAYERS: u32 = u32::MAX;
 
+/// A file, directory or link apart from its names, so that hard links share one.
 #[derive(Debug)]
 pub struct Inode {
     pub meta: Meta,
@@ -24,9 +32,10 @@ pub struct Inode {
     pub layer: Option<u32>,
 }
 
+/// What an inode is, and what is known of its content.
 #[derive(Debug)]
 pub enum Kind {
-    Directory(BTreeMap<Box<OsStr>, Child>),
+    Directory(Children),
     File {
         size: u64,
         content: Content,
@@ -50,6 +59,20 @@ pub enum Content {
     Local(Blob),
 }
 
+impl Content {
+    /// The entry that these bytes came from, if they came from a layer.
+    pub fn position(&self) -> Option<EntryPosition> {
+        match self {
+            Self::Layer(position) => Some(*position),
+            Self::Memory { position, .. } => *position,
+            Self::Local(_) => None,
+        }
+    }
+}
+
+/// The names in a directory, in byte order.
+pub type Children = BTreeMap<Box<OsStr>, Child>;
+
 /// A name in a directory.
 #[derive(Clone, Copy, Debug)]
 pub struct Child {
@@ -58,6 +81,7 @@ pub struct Child {
     pub(super) written_in: u32,
 }
 
+/// The file system that a container would see, held in memory so that nothing has to be unpacked.
 #[derive(Debug)]
 pub struct Rootfs {
     /// Inodes that lost their last name stay here: a lower layer still holds them.
@@ -70,6 +94,7 @@ pub struct Rootfs {
     pub(super) cleared_in: BTreeMap<Id, u32>,
     /// What a repair made or changed.
     pub changed: BTreeSet<Id>,
+    /// What a repair removed, by paths that hold no links.
     pub removed: BTreeSet<PathBuf>,
     /// What this user could not read from a folder, and why.
     pub unreadable: Vec<(PathBuf, String)>,
@@ -78,7 +103,7 @@ pub struct Rootfs {
 impl Rootfs {
     pub fn new(interests: &'static [Interest]) -> Self {
         let root = Inode {
-            meta: Meta::with_mode(0o755),
+            meta: Meta::with_mode(DEFAULT_DIRECTORY_MODE),
             kind: Kind::Directory(BTreeMap::new()),
             layer: None,
         };
@@ -99,19 +124,26 @@ impl Inode {
         matches!(self.kind, Kind::Directory(_))
     }
 
-    pub fn file_size(&self) -> Option<u64> {
-        if let Kind::File { size, .. } = self.kind {
-            Some(size)
-        } else {
-            None
+    fn children(&self) -> Option<&Children> {
+        match &self.kind {
+            Kind::Directory(children) => Some(children),
+            _ => None,
         }
     }
 
+    /// Nothing for what is not a regular file.
+    pub fn file_size(&self) -> Option<u64> {
+        match self.kind {
+            Kind::File { size, .. } => Some(size),
+            _ => None,
+        }
+    }
+
+    /// What inspection found out about a file as its layer passed.
     pub fn facts(&self) -> Option<&Facts> {
-        if let Kind::File { facts, .. } = &self.kind {
-            Some(facts)
-        } else {
-            None
+        match &self.kind {
+            Kind::File { facts, .. } => Some(facts),
+            _ => None,
         }
     }
 
@@ -119,6 +151,7 @@ impl Inode {
         self.facts()?.get()
     }
 
+    /// Whether inspection found a fact of this type.
     pub fn has<T: Fact>(&self) -> bool {
         self.fact::<T>().is_some()
     }
@@ -141,15 +174,21 @@ impl Inode {
 
     /// The bits that others lack to use this as its owner may.
     pub fn missing_access(&self) -> u16 {
+        const ALL_READ: u16 = 0o444;
+        const ALL_EXECUTE: u16 = 0o111;
+        const OWNER_READ: u16 = 0o400;
+        const OTHERS: u16 = 0o007;
+
         let mode = self.meta.mode;
         let wanted = match self.kind {
-            Kind::Directory(_) => 0o555,
-            Kind::File { .. } if mode & 0o111 != 0 => 0o555,
-            Kind::File { .. } => 0o444,
+            Kind::Directory(_) => ALL_READ | ALL_EXECUTE,
+            Kind::File { .. } if mode & ALL_EXECUTE != 0 => ALL_READ | ALL_EXECUTE,
+            Kind::File { .. } => ALL_READ,
             _ => return 0,
         };
-        let is_open = wanted & 0o007 & !mode == 0 && mode & 0o400 != 0;
-        if is_open { 0 } else { wanted & !mode }
+        let missing = wanted & !mode;
+        let is_open = missing & (OTHERS | OWNER_READ) == 0;
+        if is_open { 0 } else { missing }
     }
 
     /// The excerpt that was kept of it, or else its content.
@@ -180,23 +219,12 @@ impl Rootfs {
 
     /// In the byte order of their names. Nothing for what is not a directory.
     pub fn children(&self, id: Id) -> impl Iterator<Item = (&OsStr, Id)> {
-        let children = if let Kind::Directory(children) = &self[id].kind {
-            Some(children)
-        } else {
-            None
-        };
-        children
-            .into_iter()
-            .flatten()
-            .map(|(name, child)| (&**name, child.id))
+        let children = self[id].children().into_iter().flatten();
+        children.map(|(name, child)| (&**name, child.id))
     }
 
     pub fn child(&self, id: Id, name: &OsStr) -> Option<Id> {
-        if let Kind::Directory(children) = &self[id].kind {
-            children.get(name).map(|child| child.id)
-        } else {
-            None
-        }
+        Some(self[id].children()?.get(name)?.id)
     }
 
     /// The names in the folder at `path`, with links in the path followed.
@@ -222,6 +250,7 @@ impl Rootfs {
         }
     }
 
+    /// Visits every name but the root, parents first.
     pub fn walk_all(&self, mut visit: impl FnMut(&Path, Id)) {
         self.walk(Path::new("/"), ROOT, &mut |path, id| {
             visit(path, id);
@@ -233,21 +262,23 @@ impl Rootfs {
     pub fn changed_paths(&self) -> BTreeMap<PathBuf, Id> {
         let mut paths = BTreeMap::new();
         self.walk_all(|path, id| {
-            paths.extend(self.changed.contains(&id).then(|| (path.into(), id)))
+            if self.changed.contains(&id) {
+                paths.insert(path.into(), id);
+            }
         });
         paths
     }
 
+    /// The new inode has no name yet.
     pub(super) fn add(&mut self, inode: Inode) -> Id {
         self.inodes.push(inode);
         (self.inodes.len() - 1) as Id
     }
 
-    pub(super) fn children_mut(&mut self, id: Id) -> Option<&mut BTreeMap<Box<OsStr>, Child>> {
-        if let Kind::Directory(children) = &mut self.inodes[id as usize].kind {
-            Some(children)
-        } else {
-            None
+    pub(super) fn children_mut(&mut self, id: Id) -> Option<&mut Children> {
+        match &mut self.inodes[id as usize].kind {
+            Kind::Directory(children) => Some(children),
+            _ => None,
         }
     }
 }

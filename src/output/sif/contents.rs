@@ -16,8 +16,8 @@ use crate::formats::entry::{Entry, EntryKind};
 use crate::formats::squashfs::layout::BLOCK_BYTES;
 use crate::image::Image;
 use crate::image::launcher::paths::FOLDER;
-use crate::image::rootfs::merge::Role;
 use crate::image::rootfs::tree::{Content, Id, Kind};
+use crate::image::rootfs::whiteout::Role;
 use crate::input::layer::Dialect;
 use crate::input::scan::{EntryPosition, ScannedEntry, Sink, reread};
 use crate::output::squashfs::destination::Destination;
@@ -53,7 +53,7 @@ impl Sink for SifContents {
                     .any(|above| self.hidden.get(&key(above)) == Some(&true))
         };
         // The launcher's files are in memory anyway, and most are about to be replaced.
-        let is_wanted = matches!(Role::of(path, &entry.kind, dialect), Role::Content)
+        let is_wanted = matches!(Role::of_entry(path, &entry.kind, dialect), Role::Content)
             && !path.starts_with(FOLDER)
             && (self.hidden.is_empty() || !is_hidden());
         if is_wanted {
@@ -75,7 +75,7 @@ impl Sink for SifContents {
             .map(|record| &record.entry)
             .filter(|_| layer > 0)
         {
-            let (hides, below) = match Role::of(path, kind, Dialect::Oci) {
+            let (hides, below) = match Role::of_entry(path, kind, Dialect::Oci) {
                 Role::Content => (key(path), *kind != EntryKind::Directory),
                 Role::Whiteout(name) => (key(&path.with_file_name(name)), true),
                 Role::Opaque => (key(path.parent().unwrap_or(path)), true),
