@@ -8,50 +8,56 @@ use crate::common::blob::Blob;
 use crate::common::error::{Result, ResultExt, bail};
 use crate::formats::oci::config::Config;
 use crate::formats::oci::manifest::parse_json;
-use crate::formats::oci::platform::ARCHITECTURES;
-use crate::formats::sif::{OCI_CONFIG, OCI_ROOT_INDEX, objects};
+use crate::formats::oci::platform::Architecture;
+use crate::formats::sif::{self, SifObject};
 
 pub fn open(blob: &Blob) -> Result<Opened> {
-    let mut objects = objects(blob)?;
-    if objects.iter().any(|object| object.kind == OCI_ROOT_INDEX) {
+    let mut objects = sif::objects(blob)?;
+    if objects
+        .iter()
+        .any(|object| object.kind == sif::OCI_ROOT_INDEX)
+    {
         bail!(
             "it is an OCI-SIF, which is not supported; check the OCI image that it was made from"
         );
     }
-    let Some(primary) = objects
-        .iter()
-        .position(|object| matches!(object.partition(), Some((_, 2))))
-    else {
+    let Some(root_index) = objects.iter().position(SifObject::is_root_file_system) else {
         bail!("this SIF has no root file system")
     };
-    let partition = objects.remove(primary);
-    match partition.partition() {
-        Some((1, _)) => {}
-        Some((2, _)) => bail!(
+    let root = objects.remove(root_index);
+    ensure_squashfs(&root)?;
+
+    let architecture = root
+        .partition()
+        .and_then(|partition| Architecture::of_sif(&partition.arch))
+        .map_or("", |known| known.oci);
+    let config = Config::synthetic(architecture, runtime_section(&objects)?);
+    let image = BuiltImage {
+        root: Layer::literal(Storage::SquashFs(root.data)),
+        sif: Some(blob.clone()),
+        objects,
+    };
+    Ok(Opened::new(Source::Built(image), config))
+}
+
+fn ensure_squashfs(root: &SifObject) -> Result<()> {
+    match root.partition().map(|partition| partition.fs_type.get()) {
+        Some(sif::FS_SQUASHFS) => Ok(()),
+        Some(sif::FS_EXT3) => bail!(
             "its root file system is ext3, which is not supported; convert it with `apptainer build new.sif old.sif`"
         ),
-        Some((5 | 6, _)) => bail!("it is encrypted; check the image that it was built from"),
+        Some(sif::FS_ENCRYPTED_SQUASHFS | sif::FS_GOCRYPTFS_SQUASHFS) => {
+            bail!("it is encrypted; check the image that it was built from")
+        }
         _ => bail!("its root file system is not a SquashFS"),
     }
-    let architecture = ARCHITECTURES
-        .iter()
-        .find(|known| partition.extra[8..].starts_with(known.sif_code.as_bytes()));
-    let section: Value = match objects.iter().find(|object| object.name == OCI_CONFIG) {
-        Some(object) => object
-            .data
-            .document()
-            .and_then(|bytes| parse_json(&bytes))
-            .with_context(|| OCI_CONFIG)?,
-        None => json!({}),
+}
+
+/// A SIF keeps only the inner `config` object of the image that it was built from, if that.
+fn runtime_section(objects: &[SifObject]) -> Result<Value> {
+    let Some(object) = objects.iter().find(|object| object.name == sif::OCI_CONFIG) else {
+        return Ok(json!({}));
     };
-    let config = Config::synthetic(architecture.map_or("", |known| known.oci), section);
-    let root = Layer::literal(Storage::SquashFs(partition.data));
-    Ok(Opened::new(
-        Source::Built(BuiltImage {
-            root,
-            sif: Some(blob.clone()),
-            objects,
-        }),
-        config,
-    ))
+    let bytes = object.data.document().with_context(|| sif::OCI_CONFIG)?;
+    parse_json(&bytes).with_context(|| sif::OCI_CONFIG)
 }

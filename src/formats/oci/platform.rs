@@ -6,40 +6,71 @@ use serde::Deserialize;
 
 use crate::common::error::{Result, bail};
 
+/// One kind of processor, so that a config, a wheel, an ELF file and a SIF can be compared.
 pub struct Architecture {
+    /// As an image's config spells it.
     pub oci: &'static str,
     /// As `uname -m` and wheel tags spell it.
     pub machine: &'static str,
+    /// The `e_machine` of an ELF header.
     pub elf_machine: u16,
+    /// The two digits in a SIF's header.
     pub sif_code: &'static str,
 }
 
-const fn architecture(
-    oci: &'static str,
-    machine: &'static str,
-    elf_machine: u16,
-    sif_code: &'static str,
-) -> Architecture {
+static ARCHITECTURES: [Architecture; 8] = [
     Architecture {
-        oci,
-        machine,
-        elf_machine,
-        sif_code,
-    }
-}
-
-pub static ARCHITECTURES: [Architecture; 8] = [
-    architecture("amd64", "x86_64", 62, "02"),
-    architecture("arm64", "aarch64", 183, "04"),
-    architecture("ppc64le", "ppc64le", 21, "06"),
-    architecture("ppc64", "ppc64", 21, "05"),
-    architecture("386", "i686", 3, "01"),
-    architecture("arm", "armv7l", 40, "03"),
-    architecture("s390x", "s390x", 22, "11"),
-    architecture("riscv64", "riscv64", 243, "12"),
+        oci: "amd64",
+        machine: "x86_64",
+        elf_machine: 62,
+        sif_code: "02",
+    },
+    Architecture {
+        oci: "arm64",
+        machine: "aarch64",
+        elf_machine: 183,
+        sif_code: "04",
+    },
+    Architecture {
+        oci: "ppc64le",
+        machine: "ppc64le",
+        elf_machine: 21,
+        sif_code: "06",
+    },
+    Architecture {
+        oci: "ppc64",
+        machine: "ppc64",
+        elf_machine: 21,
+        sif_code: "05",
+    },
+    Architecture {
+        oci: "386",
+        machine: "i686",
+        elf_machine: 3,
+        sif_code: "01",
+    },
+    Architecture {
+        oci: "arm",
+        machine: "armv7l",
+        elf_machine: 40,
+        sif_code: "03",
+    },
+    Architecture {
+        oci: "s390x",
+        machine: "s390x",
+        elf_machine: 22,
+        sif_code: "11",
+    },
+    Architecture {
+        oci: "riscv64",
+        machine: "riscv64",
+        elf_machine: 243,
+        sif_code: "12",
+    },
 ];
 
 impl Architecture {
+    /// Takes OCI's name or uname's, in any case.
     pub fn named(name: &str) -> Option<&'static Self> {
         let name = name
             .to_lowercase()
@@ -54,6 +85,12 @@ impl Architecture {
         ARCHITECTURES
             .iter()
             .find(|known| known.elf_machine == machine)
+    }
+
+    pub fn of_sif(arch: &[u8]) -> Option<&'static Self> {
+        ARCHITECTURES
+            .iter()
+            .find(|known| arch.starts_with(known.sif_code.as_bytes()))
     }
 }
 
@@ -73,6 +110,7 @@ impl fmt::Debug for Architecture {
     }
 }
 
+/// What an image is built for, or what a user asks for. A field that is not stated is empty.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(default)]
 pub struct Platform {
@@ -82,39 +120,43 @@ pub struct Platform {
 }
 
 impl Platform {
-    pub fn linux(architecture: &str) -> Self {
+    fn new(os: &str, architecture: &str, variant: &str) -> Self {
         Self {
-            os: "linux".into(),
-            architecture: architecture.into(),
-            variant: String::new(),
-        }
-    }
-
-    pub fn parse(text: &str) -> Result<Self> {
-        let (os, architecture, variant) = match *text.split('/').collect::<Vec<_>>() {
-            [architecture] if Architecture::named(architecture).is_some() => {
-                ("linux", architecture, "")
-            }
-            [os, architecture] => (os, architecture, ""),
-            [os, architecture, variant] => (os, architecture, variant),
-            _ => bail!("`{text}` is not a platform; write OS/ARCH, such as linux/amd64"),
-        };
-        Ok(Self {
             os: os.to_lowercase(),
             architecture: architecture.into(),
             variant: variant.into(),
         }
-        .normalised())
     }
 
+    pub fn linux(architecture: &str) -> Self {
+        Self::new("linux", architecture, "")
+    }
+
+    /// Takes `OS/ARCH`, `OS/ARCH/VARIANT`, or the name of a known architecture.
+    pub fn parse(text: &str) -> Result<Self> {
+        let parts: Vec<&str> = text.split('/').collect();
+        let platform = match *parts {
+            [architecture] if Architecture::named(architecture).is_some() => {
+                Self::linux(architecture)
+            }
+            [os, architecture] => Self::new(os, architecture, ""),
+            [os, architecture, variant] => Self::new(os, architecture, variant),
+            _ => bail!("`{text}` is not a platform; write OS/ARCH, such as linux/amd64"),
+        };
+        Ok(platform.normalised())
+    }
+
+    /// With OCI's name for the architecture, and without a variant that is the default anyway.
     pub fn normalised(mut self) -> Self {
         if let Some(known) = Architecture::named(&self.architecture) {
             self.architecture = known.oci.into();
         }
-        if matches!(
-            (&*self.architecture, &*self.variant),
-            ("arm64", "v8" | "8") | ("amd64", "v1")
-        ) {
+        let is_default_variant = match self.architecture.as_str() {
+            "arm64" => self.variant == "v8" || self.variant == "8",
+            "amd64" => self.variant == "v1",
+            _ => false,
+        };
+        if is_default_variant {
             self.variant.clear();
         }
         self
@@ -151,7 +193,10 @@ impl fmt::Display for Platform {
         } else {
             &self.architecture
         };
-        let slash = if self.variant.is_empty() { "" } else { "/" };
-        write!(formatter, "{os}/{architecture}{slash}{}", self.variant)
+        write!(formatter, "{os}/{architecture}")?;
+        if !self.variant.is_empty() {
+            write!(formatter, "/{}", self.variant)?;
+        }
+        Ok(())
     }
 }

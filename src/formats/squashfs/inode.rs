@@ -1,119 +1,183 @@
-//! The fourteen inode layouts of SquashFS: seven kinds, each basic or extended.
+//! Reads an inode, in any of its fourteen layouts: seven types, each basic or extended.
 
-use super::layout::NO_INDEX;
+use zerocopy::little_endian::U32;
+
+use super::layout::{
+    BasicDirectory, BasicFile, DOT_ENTRIES_BYTES, Device, ExtendedDirectory, ExtendedFile,
+    InodeHeader, InodeType, Ipc, MetadataRef, NO_INDEX, Symlink,
+};
 use super::volume::{Cursor, Volume};
+use super::xattrs::read_xattrs;
 use crate::common::error::{Result, bail};
-use crate::formats::entry::{EntryKind, Meta, Special, path_of};
+use crate::formats::entry::{EntryKind, Meta, PERMISSION_BITS, Special, path_of};
 
-pub struct Listing {
-    pub cursor: Cursor,
-    pub size: u64,
+/// An inode with its owner, group and xattrs looked up.
+pub struct Inode {
+    pub meta: Meta,
+    pub link_count: u32,
+    pub content: Content,
 }
 
-pub struct FileData {
-    pub start: u64,
-    pub size: u64,
-    pub fragment: u32,
-    pub fragment_offset: usize,
-    pub block_sizes: Cursor,
-}
-
-pub enum Body {
+/// What an inode holds or leads to.
+pub enum Content {
     Directory(Listing),
     File(FileData),
+    /// A symbolic link, device, FIFO or socket, which the inode describes in full.
     Other(EntryKind),
 }
 
-pub struct Inode {
-    pub meta: Meta,
-    pub links: u64,
-    pub body: Body,
+/// Where a directory's names are in the directory table.
+pub struct Listing {
+    pub start: Cursor,
+    pub size: u64,
+}
+
+/// Where a file's bytes are: in blocks of its own, and perhaps the last of them in a fragment block.
+pub struct FileData {
+    pub size: u64,
+    pub blocks_start: u64,
+    /// The list of its blocks' sizes, which follows the inode.
+    pub block_sizes: Cursor,
+    pub fragment_index: u32,
+    pub fragment_offset: usize,
+}
+
+/// What follows an inode's header, whichever layout it has.
+struct Body {
+    link_count: u32,
+    xattr_index: u32,
+    content: Content,
 }
 
 impl Inode {
-    pub fn read(volume: &mut Volume, reference: u64) -> Result<Self> {
-        let cursor = &mut Cursor::at(volume.inode_table, reference);
-        let [kind, mode, uid, gid, mtime, _] = volume.numbers(cursor, [2, 2, 2, 2, 4, 4])?;
-        let directory_table = volume.directory_table;
-        // A listing's size counts three bytes that are not stored.
-        let directory = |block: u64, offset: u64, size: u64| {
-            Body::Directory(Listing {
-                cursor: Cursor::at(directory_table, block << 16 | offset),
-                size: size.saturating_sub(3),
-            })
+    pub fn read(volume: &mut Volume, reference: MetadataRef) -> Result<Self> {
+        let mut cursor = Cursor::at(volume.superblock.inode_table.get(), reference);
+        let header: InodeHeader = volume.read(&mut cursor)?;
+        let body = read_body(volume, &mut cursor, header.inode_type.get())?;
+        let meta = Meta {
+            mode: header.permissions.get() & PERMISSION_BITS,
+            uid: volume.id(header.uid.get())?,
+            gid: volume.id(header.gid.get())?,
+            mtime: header.mtime.get(),
+            xattrs: read_xattrs(volume, body.xattr_index)?,
         };
-        let file = |start, size, fragment: u64, offset: u64, block_sizes| {
-            Body::File(FileData {
-                start,
-                size,
-                fragment: fragment as u32,
-                fragment_offset: offset as usize,
-                block_sizes,
-            })
-        };
-        let none = u64::from(NO_INDEX);
-        let (links, xattrs, body) = match kind {
-            1 => {
-                let [block, links, size, offset, _] = volume.numbers(cursor, [4, 4, 2, 2, 4])?;
-                (links, none, directory(block, offset, size))
-            }
-            8 => {
-                let [links, size, block, _, _, offset, xattrs] =
-                    volume.numbers(cursor, [4, 4, 4, 4, 2, 2, 4])?;
-                (links, xattrs, directory(block, offset, size))
-            }
-            2 => {
-                let [start, fragment, offset, size] = volume.numbers(cursor, [4; 4])?;
-                (1, none, file(start, size, fragment, offset, *cursor))
-            }
-            9 => {
-                let [start, size, _, links, fragment, offset, xattrs] =
-                    volume.numbers(cursor, [8, 8, 8, 4, 4, 4, 4])?;
-                (links, xattrs, file(start, size, fragment, offset, *cursor))
-            }
-            3..=7 | 10..=14 => {
-                let [links] = volume.numbers(cursor, [4])?;
-                let other = other_kind(volume, cursor, if kind > 7 { kind - 7 } else { kind })?;
-                (
-                    links,
-                    if kind > 7 {
-                        volume.numbers(cursor, [4])?[0]
-                    } else {
-                        none
-                    },
-                    Body::Other(other),
-                )
-            }
-            _ => bail!("its SquashFS has an inode of the unknown type {kind}"),
-        };
-        let (uid, gid, xattrs) = (volume.id(uid)?, volume.id(gid)?, volume.xattrs(xattrs)?);
         Ok(Self {
-            meta: Meta {
-                mode: mode as u16 & 0o7777,
-                uid,
-                gid,
-                mtime: mtime as u32,
-                xattrs,
-            },
-            links,
-            body,
+            meta,
+            link_count: body.link_count,
+            content: body.content,
         })
     }
 }
 
-fn other_kind(volume: &mut Volume, cursor: &mut Cursor, basic_kind: u64) -> Result<EntryKind> {
-    if basic_kind > 5 {
-        return Ok(EntryKind::Special(if basic_kind == 6 {
-            Special::Fifo
-        } else {
-            Special::Socket
-        }));
+fn read_body(volume: &mut Volume, cursor: &mut Cursor, code: u16) -> Result<Body> {
+    let Some(inode_type) = InodeType::from_code(code) else {
+        bail!("its SquashFS has an inode of the unknown type {code}")
+    };
+    let is_extended = code == inode_type.extended_code();
+    let mut body = match inode_type {
+        InodeType::Directory if is_extended => return extended_directory(volume, cursor),
+        InodeType::Directory => return basic_directory(volume, cursor),
+        InodeType::File if is_extended => return extended_file(volume, cursor),
+        InodeType::File => return basic_file(volume, cursor),
+        InodeType::Symlink => symlink(volume, cursor)?,
+        InodeType::BlockDevice | InodeType::CharacterDevice => device(volume, cursor, inode_type)?,
+        InodeType::Fifo => ipc(volume, cursor, Special::Fifo)?,
+        InodeType::Socket => ipc(volume, cursor, Special::Socket)?,
+    };
+    // For all but directories and files, the extended layout is the basic one and an xattr index.
+    if is_extended {
+        body.xattr_index = volume.read::<U32>(cursor)?.get();
     }
-    let [number] = volume.numbers(cursor, [4])?;
-    let (major, minor) = Special::split_device(number as u32);
-    Ok(match basic_kind {
-        3 => EntryKind::Symlink(path_of(&volume.bytes(cursor, number as usize)?).to_owned()),
-        4 => EntryKind::Special(Special::Block { major, minor }),
-        _ => EntryKind::Special(Special::Character { major, minor }),
+    Ok(body)
+}
+
+fn basic_directory(volume: &mut Volume, cursor: &mut Cursor) -> Result<Body> {
+    let record: BasicDirectory = volume.read(cursor)?;
+    let start = MetadataRef::new(record.block_index.get().into(), record.block_offset.get());
+    Ok(Body {
+        link_count: record.link_count.get(),
+        xattr_index: NO_INDEX,
+        content: directory_content(volume, start, record.file_size.get().into()),
+    })
+}
+
+fn extended_directory(volume: &mut Volume, cursor: &mut Cursor) -> Result<Body> {
+    let record: ExtendedDirectory = volume.read(cursor)?;
+    let start = MetadataRef::new(record.block_index.get().into(), record.block_offset.get());
+    Ok(Body {
+        link_count: record.link_count.get(),
+        xattr_index: record.xattr_index.get(),
+        content: directory_content(volume, start, record.file_size.get().into()),
+    })
+}
+
+fn directory_content(volume: &Volume, start: MetadataRef, file_size: u64) -> Content {
+    Content::Directory(Listing {
+        start: Cursor::at(volume.superblock.dir_table.get(), start),
+        size: file_size.saturating_sub(DOT_ENTRIES_BYTES),
+    })
+}
+
+fn basic_file(volume: &mut Volume, cursor: &mut Cursor) -> Result<Body> {
+    let record: BasicFile = volume.read(cursor)?;
+    Ok(Body {
+        link_count: 1,
+        xattr_index: NO_INDEX,
+        content: Content::File(FileData {
+            size: record.file_size.get().into(),
+            blocks_start: record.blocks_start.get().into(),
+            block_sizes: *cursor,
+            fragment_index: record.frag_index.get(),
+            fragment_offset: record.block_offset.get() as usize,
+        }),
+    })
+}
+
+fn extended_file(volume: &mut Volume, cursor: &mut Cursor) -> Result<Body> {
+    let record: ExtendedFile = volume.read(cursor)?;
+    Ok(Body {
+        link_count: record.link_count.get(),
+        xattr_index: record.xattr_index.get(),
+        content: Content::File(FileData {
+            size: record.file_size.get(),
+            blocks_start: record.blocks_start.get(),
+            block_sizes: *cursor,
+            fragment_index: record.frag_index.get(),
+            fragment_offset: record.block_offset.get() as usize,
+        }),
+    })
+}
+
+fn symlink(volume: &mut Volume, cursor: &mut Cursor) -> Result<Body> {
+    let record: Symlink = volume.read(cursor)?;
+    let target = volume.read_bytes(cursor, record.target_size.get() as usize)?;
+    Ok(Body {
+        link_count: record.link_count.get(),
+        xattr_index: NO_INDEX,
+        content: Content::Other(EntryKind::Symlink(path_of(&target).to_owned())),
+    })
+}
+
+fn device(volume: &mut Volume, cursor: &mut Cursor, inode_type: InodeType) -> Result<Body> {
+    let record: Device = volume.read(cursor)?;
+    let (major, minor) = Special::split_device(record.device_number.get());
+    let special = if inode_type == InodeType::BlockDevice {
+        Special::Block { major, minor }
+    } else {
+        Special::Character { major, minor }
+    };
+    Ok(Body {
+        link_count: record.link_count.get(),
+        xattr_index: NO_INDEX,
+        content: Content::Other(EntryKind::Special(special)),
+    })
+}
+
+fn ipc(volume: &mut Volume, cursor: &mut Cursor, special: Special) -> Result<Body> {
+    let record: Ipc = volume.read(cursor)?;
+    Ok(Body {
+        link_count: record.link_count.get(),
+        xattr_index: NO_INDEX,
+        content: Content::Other(EntryKind::Special(special)),
     })
 }

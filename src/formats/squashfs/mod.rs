@@ -1,7 +1,9 @@
 //! SquashFS 4: its layout, and a reader. The crates that read it drop xattrs and hard links, which a SIF must keep.
 
 mod decompress;
+mod file;
 mod inode;
 pub mod layout;
 mod volume;
 pub mod walk;
+mod xattrs;

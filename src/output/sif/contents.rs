@@ -16,85 +16,75 @@ use crate::formats::entry::{Entry, EntryKind};
 use crate::formats::squashfs::layout::BLOCK_BYTES;
 use crate::image::Image;
 use crate::image::launcher::paths::FOLDER;
-use crate::image::rootfs::tree::{Content, Id, Kind};
+use crate::image::rootfs::tree::{Content, Id, Kind, Rootfs};
 use crate::image::rootfs::whiteout::Role;
 use crate::input::layer::Dialect;
 use crate::input::scan::{EntryPosition, ScannedEntry, Sink, reread};
 use crate::output::squashfs::destination::Destination;
+use crate::output::squashfs::location::{DataLayout, Location, Locations};
 use crate::output::squashfs::packer::Packer;
-use crate::output::squashfs::stored::{Data, Stored, StoredById};
 
+/// The files' contents on their way from the scan into the SquashFS.
 pub struct SifContents {
-    target: Destination,
+    destination: Destination,
     packer: Packer,
-    /// Hashes of newer paths, and whether each hides what is below it too. A collision only spoils the guess.
-    hidden: HashMap<u64, bool>,
-    stored: Vec<(EntryPosition, Stored)>,
+    newer_paths: NewerPaths,
+    /// The files that were stored on a guess, and where.
+    guessed: Vec<(EntryPosition, Location)>,
+    /// The file whose blocks are arriving.
     current: Option<EntryPosition>,
 }
 
-fn key(path: &Path) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    hasher.write(path.as_os_str().as_encoded_bytes());
-    hasher.finish()
-}
-
 impl Sink for SifContents {
-    fn begin(&mut self, place: EntryPosition, entry: &Entry, dialect: Dialect) -> bool {
+    fn begin(&mut self, position: EntryPosition, entry: &Entry, dialect: Dialect) -> bool {
         let EntryKind::File { size: size @ 1.. } = entry.kind else {
             return false;
         };
         let path = &entry.path;
-        let is_hidden = || {
-            self.hidden.contains_key(&key(path))
-                || path
-                    .ancestors()
-                    .skip(1)
-                    .any(|above| self.hidden.get(&key(above)) == Some(&true))
-        };
         // The launcher's files are in memory anyway, and most are about to be replaced.
         let is_wanted = matches!(Role::of_entry(path, &entry.kind, dialect), Role::Content)
             && !path.starts_with(FOLDER)
-            && (self.hidden.is_empty() || !is_hidden());
+            && !self.newer_paths.hide(path);
         if is_wanted {
-            self.current = Some(place);
+            self.current = Some(position);
             self.packer.begin_file(size);
         }
         is_wanted
     }
 
     fn block(&mut self, bytes: &[u8]) -> Result<()> {
-        self.stored
-            .extend(self.current.zip(self.packer.add_block(bytes)?));
+        if let Some(location) = self.packer.add_block(bytes)?
+            && let Some(position) = self.current
+        {
+            self.guessed.push((position, location));
+        }
         Ok(())
     }
 
     fn end_layer(&mut self, layer: u32, records: &[ScannedEntry]) {
-        for Entry { path, kind, .. } in records
-            .iter()
-            .map(|record| &record.entry)
-            .filter(|_| layer > 0)
-        {
-            let (hides, below) = match Role::of_entry(path, kind, Dialect::Oci) {
-                Role::Content => (key(path), *kind != EntryKind::Directory),
-                Role::Whiteout(name) => (key(&path.with_file_name(name)), true),
-                Role::Opaque => (key(path.parent().unwrap_or(path)), true),
-                Role::Bookkeeping => continue,
-            };
-            *self.hidden.entry(hides).or_default() |= below;
+        // The oldest layer has nothing to hide.
+        if layer == 0 {
+            return;
+        }
+        for record in records {
+            self.newer_paths.add(&record.entry);
         }
     }
 }
 
 impl SifContents {
-    pub fn new(target: Destination, jobs: usize) -> Result<Self> {
+    pub fn new(destination: Destination, jobs: usize) -> Result<Self> {
         Ok(Self {
-            packer: Packer::start(&target, jobs)?,
-            target,
-            hidden: HashMap::new(),
-            stored: Vec::new(),
+            packer: Packer::start(&destination, jobs)?,
+            destination,
+            newer_paths: NewerPaths::default(),
+            guessed: Vec::new(),
             current: None,
         })
+    }
+
+    pub fn destination(&self) -> &Destination {
+        &self.destination
     }
 
     pub fn failure(&mut self) -> Option<Error> {
@@ -102,101 +92,138 @@ impl SifContents {
     }
 
     /// Stores what the guess missed, and returns where each file of the final tree has its bytes.
-    pub fn complete(
-        self,
-        image: &Image,
-        resources: &Resources,
-    ) -> Result<(Destination, Data, StoredById)> {
-        let Self {
-            target,
-            packer,
-            stored: guessed,
-            ..
-        } = self;
-        let mut live = Vec::new();
-        image.rootfs.walk_all(|_, id| {
-            live.extend(
-                image.rootfs[id]
-                    .file_size()
-                    .filter(|&size| size > 0)
-                    .map(|_| id),
-            )
-        });
-        live.sort_unstable();
-        live.dedup();
-        let (data, stored) = fill(packer, guessed, &live, image, resources)?;
-        if data.holds_only(stored.iter().flatten()) {
-            return Ok((target, data, stored));
+    pub fn complete(self, image: &Image, resources: &Resources) -> Result<(DataLayout, Locations)> {
+        let files = files_with_data(&image.rootfs);
+        let (data, locations) = store_files(self.packer, self.guessed, &files, image, resources)?;
+        if data.holds_only(locations.iter().flatten()) {
+            return Ok((data, locations));
         }
-        drop((data, stored));
-        target.discard()?;
-        let (data, stored) = fill(
-            Packer::start(&target, resources.jobs)?,
-            Vec::new(),
-            &live,
-            image,
-            resources,
-        )?;
-        Ok((target, data, stored))
+        // Something was stored that the final tree does not have.
+        drop(data);
+        drop(locations);
+        self.destination.discard()?;
+        let packer = Packer::start(&self.destination, resources.jobs)?;
+        store_files(packer, Vec::new(), &files, image, resources)
     }
 }
 
-fn fill(
+/// What the layers that have been scanned so far seem to hide in older ones.
+#[derive(Default)]
+struct NewerPaths {
+    /// By the hash of each path, whether it hides what is below it too. A collision only spoils the guess.
+    hides_below: HashMap<u64, bool>,
+}
+
+impl NewerPaths {
+    fn add(&mut self, entry: &Entry) {
+        let path = &entry.path;
+        let (hash, hides_below) = match Role::of_entry(path, &entry.kind, Dialect::Oci) {
+            Role::Content => (hash_of(path), entry.kind != EntryKind::Directory),
+            Role::Whiteout(name) => (hash_of(&path.with_file_name(name)), true),
+            Role::Opaque => (hash_of(path.parent().unwrap_or(path)), true),
+            Role::Bookkeeping => return,
+        };
+        *self.hides_below.entry(hash).or_default() |= hides_below;
+    }
+
+    fn hide(&self, path: &Path) -> bool {
+        if self.hides_below.is_empty() {
+            return false;
+        }
+        if self.hides_below.contains_key(&hash_of(path)) {
+            return true;
+        }
+        let mut folders = path.ancestors().skip(1);
+        folders.any(|folder| self.hides_below.get(&hash_of(folder)) == Some(&true))
+    }
+}
+
+fn hash_of(path: &Path) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    hasher.write(path.as_os_str().as_encoded_bytes());
+    hasher.finish()
+}
+
+/// Each file that has a name and is not empty, once.
+fn files_with_data(rootfs: &Rootfs) -> Vec<Id> {
+    let mut files = Vec::new();
+    rootfs.walk_all(|_, id| {
+        if rootfs[id].file_size().is_some_and(|size| size > 0) {
+            files.push(id);
+        }
+    });
+    files.sort_unstable();
+    files.dedup();
+    files
+}
+
+/// Stores those of `files` that the packer does not have yet, and finishes the data area.
+fn store_files(
     mut packer: Packer,
-    mut guessed: Vec<(EntryPosition, Stored)>,
-    live: &[Id],
+    mut guessed: Vec<(EntryPosition, Location)>,
+    files: &[Id],
     image: &Image,
     resources: &Resources,
-) -> Result<(Data, StoredById)> {
-    guessed.sort_by_key(|(place, _)| *place);
-    let guess = |place| {
-        guessed
-            .binary_search_by_key(&place, |(place, _)| *place)
-            .ok()
-            .map(|index| guessed[index].1)
-    };
-    let (mut stored, mut missed, mut block) = (
-        vec![None; image.rootfs.all_inodes().len()],
-        HashMap::new(),
-        vec![0; BLOCK_BYTES],
-    );
-    let mut store = |packer: &mut Packer, size: u64, body: &mut dyn Read| {
-        packer.begin_file(size);
-        while let length @ 1.. = read_fully(&mut body.take(size), &mut block)? {
-            if let Some(done) = packer.add_block(&block[..length])? {
-                return Ok(done);
-            }
-        }
-        bail!("a file is shorter than its stated size")
-    };
-    for &id in live {
-        let inode = &image.rootfs[id];
-        let Kind::File { size, content, .. } = &inode.kind else {
+) -> Result<(DataLayout, Locations)> {
+    guessed.sort_by_key(|(position, _)| *position);
+    let mut locations = vec![None; image.rootfs.all_inodes().len()];
+    let mut missed = HashMap::new();
+    let mut buffer = vec![0; BLOCK_BYTES];
+    for &id in files {
+        let Kind::File { size, content, .. } = &image.rootfs[id].kind else {
             continue;
         };
-        stored[id as usize] = match content {
-            Content::Layer(position)
-            | Content::Memory {
-                position: Some(position),
-                ..
-            } if guess(*position).is_some() => guess(*position),
+        if let Some(location) = guessed_location(&guessed, content) {
+            locations[id as usize] = Some(location);
+            continue;
+        }
+        let location = match content {
+            Content::Memory { bytes, .. } => store(&mut packer, *size, &bytes[..], &mut buffer)?,
+            Content::Local(file) => store(&mut packer, *size, file.reader(), &mut buffer)?,
             Content::Layer(position) => {
                 missed.insert(*position, id);
-                None
+                continue;
             }
-            Content::Memory { bytes, .. } => Some(store(&mut packer, *size, &mut &bytes[..])?),
-            Content::Local(file) => Some(store(&mut packer, *size, &mut file.reader())?),
         };
+        locations[id as usize] = Some(location);
     }
     drop(guessed);
-    let read = reread(
-        &image.source.layers(),
-        missed,
-        resources,
-        |id, size, body| {
-            store(&mut packer, size, body).map(|done| stored[id as usize] = Some(done))
-        },
-    );
-    read.map_err(|error| packer.failure().unwrap_or(error))?;
-    Ok((packer.finish()?, stored))
+
+    let layers = image.source.layers();
+    let result = reread(layers, missed, resources, |id, size, body| {
+        locations[id as usize] = Some(store(&mut packer, size, body, &mut buffer)?);
+        Ok(())
+    });
+    // If writing failed, that is the cause, and the layer is not at fault.
+    result.map_err(|error| packer.failure().unwrap_or(error))?;
+    Ok((packer.finish()?, locations))
+}
+
+/// `guessed` is sorted by position.
+fn guessed_location(guessed: &[(EntryPosition, Location)], content: &Content) -> Option<Location> {
+    let wanted = content.position()?;
+    let index = guessed
+        .binary_search_by_key(&wanted, |(position, _)| *position)
+        .ok()?;
+    let (_, location) = guessed[index];
+    Some(location)
+}
+
+/// `buffer` has the size of a block.
+fn store(
+    packer: &mut Packer,
+    size: u64,
+    mut body: impl Read,
+    buffer: &mut [u8],
+) -> Result<Location> {
+    packer.begin_file(size);
+    loop {
+        let length = read_fully(&mut body.by_ref().take(size), buffer)?;
+        if length == 0 {
+            bail!("a file is shorter than its stated size");
+        }
+        if let Some(location) = packer.add_block(&buffer[..length])? {
+            return Ok(location);
+        }
+    }
 }

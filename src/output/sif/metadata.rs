@@ -10,104 +10,123 @@ use crate::image::Image;
 use crate::image::launcher::paths::{APPS, FOLDER, RECIPE, STOCK_SCRIPTS};
 use crate::image::rootfs::tree::Rootfs;
 
+/// The attributes that are the text of a file, and that file's name.
+const TEXT_ATTRIBUTES: [(&str, &str); 5] = [
+    ("runscript", "runscript"),
+    ("startscript", "startscript"),
+    ("test", "test"),
+    ("helpfile", "runscript.help"),
+    ("deffile", "Singularity"),
+];
+
 /// Everything but the partition. A SIF's other objects, such as an SBOM, are carried over.
 pub fn objects(image: &Image) -> Vec<SifObject> {
-    let source = &image.source;
-    let mut attributes = attributes(&image.rootfs, Path::new(FOLDER));
-    let apps = image
-        .rootfs
-        .names_in(APPS)
-        .map(|app| (app.to_string(), attributes_of_app(&image.rootfs, &app)));
-    attributes.extend(
-        Some(Map::from_iter(apps))
-            .filter(|apps| !apps.is_empty())
-            .map(|apps| ("apps".into(), apps.into())),
-    );
-    let mut config = image.config.clone();
-    config.set_list(
-        "Env",
-        &image
-            .env
-            .variables()
-            .iter()
-            .map(|(name, value)| format!("{name}={value}"))
-            .collect::<Vec<_>>(),
-    );
-    let object = |kind, name: &str, text: String| SifObject {
+    let mut objects = vec![
+        definition(image),
+        text_object(
+            sif::JSON,
+            sif::INSPECT_METADATA,
+            inspect_metadata(&image.rootfs),
+        ),
+        text_object(sif::JSON, sif::OCI_CONFIG, oci_config(image)),
+    ];
+    for object in image.source.sif_objects() {
+        if is_carried_over(object) {
+            objects.push(object.clone());
+        }
+    }
+    objects
+}
+
+/// A signature would no longer hold, and the other three are in the list already.
+fn is_carried_over(object: &SifObject) -> bool {
+    !matches!(object.kind, sif::DEFINITION | sif::SIGNATURE)
+        && !matches!(
+            object.name.as_str(),
+            sif::INSPECT_METADATA | sif::OCI_CONFIG
+        )
+}
+
+fn text_object(kind: u32, name: &str, text: String) -> SifObject {
+    SifObject {
         kind,
         name: name.into(),
         extra: Vec::new(),
         data: Blob::of_bytes(text.into_bytes()),
-    };
-    let own_recipe = source
-        .sif_objects()
+    }
+}
+
+/// The original SIF's own definition file, or else the one inside the image.
+fn definition(image: &Image) -> SifObject {
+    let originals = image.source.sif_objects();
+    if let Some(original) = originals
         .iter()
         .find(|object| object.kind == sif::DEFINITION)
-        .cloned();
-    let regenerated = [
-        own_recipe.unwrap_or_else(|| {
-            object(
-                sif::DEFINITION,
-                "",
-                image.rootfs.text(RECIPE).unwrap_or_default().into(),
-            )
-        }),
-        object(
-            sif::JSON,
-            sif::INSPECT_METADATA,
-            json!({"data": {"attributes": attributes}, "type": "container"}).to_string(),
-        ),
-        object(
-            sif::JSON,
-            sif::OCI_CONFIG,
-            Some(config.runtime_section())
-                .filter(|section| section.is_object())
-                .map_or("{}".into(), Value::to_string),
-        ),
-    ];
-    let is_carried = |object: &&SifObject| {
-        !matches!(object.kind, sif::DEFINITION | sif::SIGNATURE)
-            && ![sif::INSPECT_METADATA, sif::OCI_CONFIG].contains(&object.name.as_str())
-    };
-    regenerated
-        .into_iter()
-        .chain(source.sif_objects().iter().filter(is_carried).cloned())
-        .collect()
+    {
+        return original.clone();
+    }
+    let recipe = image.rootfs.text(RECIPE).unwrap_or_default();
+    text_object(sif::DEFINITION, "", recipe.into())
 }
 
-fn attributes_of_app(rootfs: &Rootfs, app: &str) -> Value {
-    attributes(rootfs, &Path::new(APPS).join(app).join("scif")).into()
+/// The config's inner section, with the variables that a process gets as its Env.
+fn oci_config(image: &Image) -> String {
+    let mut env = Vec::new();
+    for (name, value) in image.env.variables() {
+        env.push(format!("{name}={value}"));
+    }
+    let mut config = image.config.clone();
+    config.set_list("Env", &env);
+    let section = config.runtime_section();
+    if section.is_object() {
+        section.to_string()
+    } else {
+        "{}".into()
+    }
 }
 
-fn attributes(rootfs: &Rootfs, folder: &Path) -> Map<String, Value> {
-    let text = |path: &Path| rootfs.text(path).map(|text| Value::from(text.trim_end()));
-    let files = [
-        ("runscript", "runscript"),
-        ("startscript", "startscript"),
-        ("test", "test"),
-        ("helpfile", "runscript.help"),
-        ("deffile", "Singularity"),
-    ];
-    let mut attributes: Map<String, Value> = files
-        .into_iter()
-        .filter_map(|(key, file)| Some((key.into(), text(&folder.join(file))?)))
-        .collect();
-    let scripts = rootfs
-        .names_in(folder.join("env"))
-        .filter(|name| !STOCK_SCRIPTS.contains(&&**name))
-        .map(|name| folder.join("env").join(&*name));
-    attributes.insert(
-        "environment".into(),
-        Map::from_iter(
-            scripts.filter_map(|path| Some((path.to_string_lossy().into(), text(&path)?))),
-        )
-        .into(),
-    );
-    attributes.extend(
-        rootfs
-            .text(folder.join("labels.json"))
-            .and_then(|labels| serde_json::from_str(&labels).ok())
-            .map(|labels| ("labels".into(), labels)),
-    );
+fn inspect_metadata(rootfs: &Rootfs) -> String {
+    let mut attributes = attributes_in(rootfs, Path::new(FOLDER));
+    let mut apps = Map::new();
+    for app in rootfs.names_in(APPS) {
+        let folder = Path::new(APPS).join(&*app).join("scif");
+        apps.insert(app.into(), attributes_in(rootfs, &folder).into());
+    }
+    if !apps.is_empty() {
+        attributes.insert("apps".into(), apps.into());
+    }
+    json!({"data": {"attributes": attributes}, "type": "container"}).to_string()
+}
+
+/// `folder` holds the scripts and labels of the container, or those of one SCIF app.
+fn attributes_in(rootfs: &Rootfs, folder: &Path) -> Map<String, Value> {
+    let mut attributes = Map::new();
+    for (key, file_name) in TEXT_ATTRIBUTES {
+        if let Some(text) = rootfs.text(folder.join(file_name)) {
+            attributes.insert(key.into(), text.trim_end().into());
+        }
+    }
+    let scripts = env_scripts_in(rootfs, &folder.join("env"));
+    attributes.insert("environment".into(), scripts.into());
+    if let Some(text) = rootfs.text(folder.join("labels.json"))
+        && let Ok(labels) = serde_json::from_str(&text)
+    {
+        attributes.insert("labels".into(), labels);
+    }
     attributes
+}
+
+/// The text of each script by its path, without the runtimes' own.
+fn env_scripts_in(rootfs: &Rootfs, folder: &Path) -> Map<String, Value> {
+    let mut scripts = Map::new();
+    for name in rootfs.names_in(folder) {
+        if STOCK_SCRIPTS.contains(&&*name) {
+            continue;
+        }
+        let path = folder.join(&*name);
+        if let Some(text) = rootfs.text(&path) {
+            scripts.insert(path.to_string_lossy().into(), text.trim_end().into());
+        }
+    }
+    scripts
 }

@@ -6,16 +6,23 @@ use std::thread::{self, JoinHandle};
 use crossbeam_channel::{Sender, bounded};
 use sha2::{Digest, Sha256};
 
-use super::destination::{Destination, SUPERBLOCK_BYTES};
+use super::destination::Destination;
+use super::location::{DataLayout, Fingerprint, Run};
 use super::pool::{Packed, Pending};
-use super::stored::{Data, Fingerprint, Run};
 use crate::common::error::{Error, Result};
+use crate::formats::squashfs::layout::{FragmentEntry, SPARSE_BLOCK, Superblock};
+
+/// The data area follows the superblock.
+const DATA_START: u64 = size_of::<Superblock>() as u64;
 
 /// The next thing in the file.
 pub enum Item {
+    /// The next block of the current file.
     Block(Pending),
+    /// A block of that file that is all zeros.
     Hole,
     EndOfFile,
+    /// A block of small files. It never comes between the blocks of a file.
     Fragment(Pending),
 }
 
@@ -23,15 +30,15 @@ pub enum Item {
 pub enum Appender {
     Threaded {
         items: Sender<Item>,
-        thread: JoinHandle<Result<Data>>,
+        thread: JoinHandle<Result<DataLayout>>,
     },
     Inline(Box<DataArea>),
 }
 
 impl Appender {
-    pub fn start(target: &Destination, queue_length: usize) -> Self {
+    pub fn start(destination: &Destination, queue_length: usize) -> Self {
         let (items, received) = bounded(queue_length);
-        let mut area = DataArea::new(target);
+        let mut area = DataArea::new(destination);
         let thread = thread::Builder::new().spawn(move || {
             for item in received {
                 area.append(item)?;
@@ -40,7 +47,7 @@ impl Appender {
         });
         match thread {
             Ok(thread) => Self::Threaded { items, thread },
-            Err(_) => Self::Inline(Box::new(DataArea::new(target))),
+            Err(_) => Self::Inline(Box::new(DataArea::new(destination))),
         }
     }
 
@@ -52,7 +59,7 @@ impl Appender {
         }
     }
 
-    pub fn finish(self) -> Result<Data> {
+    pub fn finish(self) -> Result<DataLayout> {
         match self {
             Self::Threaded { items, thread } => {
                 drop(items);
@@ -63,14 +70,15 @@ impl Appender {
     }
 }
 
+/// The error for a writer that has failed or finished before.
 pub fn stopped() -> Error {
     Error::new("the writer stopped")
 }
 
 /// The part of the file system that holds file contents, while it grows.
 pub struct DataArea {
-    target: Destination,
-    data: Data,
+    destination: Destination,
+    data: DataLayout,
     runs_by_content: HashMap<Fingerprint, u32>,
     /// The file that is being written.
     run: Run,
@@ -80,16 +88,16 @@ pub struct DataArea {
 }
 
 impl DataArea {
-    fn new(target: &Destination) -> Self {
+    fn new(destination: &Destination) -> Self {
         Self {
-            target: target.clone(),
-            data: Data {
-                end: SUPERBLOCK_BYTES,
-                ..Data::default()
+            destination: destination.clone(),
+            data: DataLayout {
+                end: DATA_START,
+                ..DataLayout::default()
             },
             runs_by_content: HashMap::new(),
             run: Run {
-                start: SUPERBLOCK_BYTES,
+                start: DATA_START,
                 sizes: Vec::new(),
             },
             run_hasher: Sha256::new(),
@@ -99,7 +107,7 @@ impl DataArea {
 
     fn append(&mut self, item: Item) -> Result<()> {
         match item {
-            Item::Hole => self.run.sizes.push(0),
+            Item::Hole => self.run.sizes.push(SPARSE_BLOCK),
             Item::Block(pending) => {
                 let packed = self.write(pending)?;
                 self.run_hasher.update(&packed.bytes);
@@ -110,7 +118,11 @@ impl DataArea {
                 let start = self.data.end;
                 let packed = self.write(pending)?;
                 self.area_hasher.update(&packed.bytes);
-                self.data.fragments.push((start, packed.size));
+                self.data.fragments.push(FragmentEntry {
+                    start: start.into(),
+                    size: packed.size.into(),
+                    unused: 0.into(),
+                });
                 self.run.start = self.data.end;
             }
         }
@@ -119,7 +131,7 @@ impl DataArea {
 
     fn write(&mut self, pending: Pending) -> Result<Packed> {
         let packed = pending.wait()?;
-        self.target.write(self.data.end, &packed.bytes)?;
+        self.destination.write(self.data.end, &packed.bytes)?;
         self.data.end += packed.bytes.len() as u64;
         Ok(packed)
     }
@@ -146,8 +158,8 @@ impl DataArea {
         self.run.start = self.data.end;
     }
 
-    fn finish(self) -> Data {
-        Data {
+    fn finish(self) -> DataLayout {
+        DataLayout {
             fingerprint: self.area_hasher.finalize().into(),
             ..self.data
         }

@@ -9,10 +9,15 @@ use crate::model::output::SifCompression;
 const DEFLATE_LEVEL: i32 = 5;
 const ZSTD_LEVEL: i32 = 3;
 const PROBE_LEVEL: i32 = 1;
+const SAMPLED_BYTES: usize = 1024;
+/// A sample of noise takes 251 different values on average.
+const FEWEST_VALUES_IN_NOISE: usize = 240;
 
+/// The state that one thread keeps from block to block.
 pub enum Compressor {
     Gzip {
         deflate: libdeflater::Compressor,
+        /// Finds out quickly whether a block can shrink at all.
         probe: zstd::bulk::Compressor<'static>,
     },
     Zstd(zstd::bulk::Compressor<'static>),
@@ -20,19 +25,21 @@ pub enum Compressor {
 
 impl Compressor {
     pub fn new(compression: SifCompression) -> Result<Self> {
-        Ok(match compression {
-            SifCompression::Gzip => Self::Gzip {
-                deflate: libdeflater::Compressor::new(
-                    CompressionLvl::new(DEFLATE_LEVEL).unwrap_or_default(),
-                ),
-                probe: zstd::bulk::Compressor::new(PROBE_LEVEL)?,
-            },
-            SifCompression::Zstd => Self::Zstd(zstd::bulk::Compressor::new(ZSTD_LEVEL)?),
-        })
+        match compression {
+            SifCompression::Gzip => {
+                let level = CompressionLvl::new(DEFLATE_LEVEL).unwrap_or_default();
+                Ok(Self::Gzip {
+                    deflate: libdeflater::Compressor::new(level),
+                    probe: zstd::bulk::Compressor::new(PROBE_LEVEL)?,
+                })
+            }
+            SifCompression::Zstd => Ok(Self::Zstd(zstd::bulk::Compressor::new(ZSTD_LEVEL)?)),
+        }
     }
 
     /// Nothing where the block would not shrink, and so is stored as it is.
     pub fn compress(&mut self, plain: &[u8]) -> Option<Vec<u8>> {
+        // One byte too short, so that compression fails unless it gains something.
         let mut packed = vec![0; plain.len().checked_sub(1)?];
         let length = match self {
             Self::Gzip { deflate, probe } => {
@@ -49,14 +56,14 @@ impl Compressor {
     }
 }
 
-/// Whether about a thousand bytes from all over the block take nearly every value. Noise takes 251 on average.
+/// Whether a sample of bytes from all over the block takes nearly every value.
 fn may_be_noise(block: &[u8]) -> bool {
+    let odd_step = (block.len() / SAMPLED_BYTES) | 1;
     let mut seen = [false; 256];
-    block
-        .iter()
-        .step_by((block.len() / 1024) | 1)
-        .for_each(|&byte| seen[usize::from(byte)] = true);
-    seen.iter().filter(|&&is_seen| is_seen).count() >= 240
+    for &byte in block.iter().step_by(odd_step) {
+        seen[usize::from(byte)] = true;
+    }
+    seen.iter().filter(|&&is_seen| is_seen).count() >= FEWEST_VALUES_IN_NOISE
 }
 
 #[cfg(test)]

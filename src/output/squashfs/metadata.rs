@@ -2,62 +2,67 @@
 
 use super::codec::Compressor;
 use crate::common::error::Result;
-use crate::formats::squashfs::layout::{METADATA_BLOCK, METADATA_IS_PLAIN};
+use crate::formats::squashfs::layout::{METADATA_BLOCK_BYTES, METADATA_UNCOMPRESSED, MetadataRef};
 use crate::model::output::SifCompression;
 
-pub struct Table {
+/// A table that grows in memory. Blocks are compressed as they fill, because a reference needs their stored sizes.
+pub struct MetadataTable {
     compressor: Compressor,
-    blocks: Vec<u8>,
-    starts: Vec<u64>,
-    pending: Vec<u8>,
+    closed: MetadataBlocks,
+    open_block: Vec<u8>,
 }
 
-impl Table {
+/// Metadata blocks as they are stored.
+#[derive(Default)]
+pub struct MetadataBlocks {
+    pub bytes: Vec<u8>,
+    /// Where each block starts in `bytes`.
+    pub starts: Vec<u64>,
+}
+
+impl MetadataTable {
     pub fn new(compression: SifCompression) -> Result<Self> {
         Ok(Self {
             compressor: Compressor::new(compression)?,
-            blocks: Vec::new(),
-            starts: Vec::new(),
-            pending: Vec::new(),
+            closed: MetadataBlocks::default(),
+            open_block: Vec::new(),
         })
     }
 
-    /// Where the next byte goes: the place of its block, then 16 bits of offset.
-    pub fn reference(&self) -> u64 {
-        (self.blocks.len() as u64) << 16 | self.pending.len() as u64
+    /// Where the next byte goes.
+    pub fn end(&self) -> MetadataRef {
+        MetadataRef::new(self.closed.bytes.len() as u64, self.open_block.len() as u16)
     }
 
     pub fn add(&mut self, mut bytes: &[u8]) {
         while !bytes.is_empty() {
-            let taken;
-            (taken, bytes) = bytes.split_at(bytes.len().min(METADATA_BLOCK - self.pending.len()));
-            self.pending.extend(taken);
-            if self.pending.len() == METADATA_BLOCK {
+            let room = METADATA_BLOCK_BYTES - self.open_block.len();
+            let (fitting, rest) = bytes.split_at(bytes.len().min(room));
+            self.open_block.extend(fitting);
+            if self.open_block.len() == METADATA_BLOCK_BYTES {
                 self.close_block();
             }
+            bytes = rest;
         }
     }
 
     fn close_block(&mut self) {
-        let packed = self.compressor.compress(&self.pending);
-        let (bytes, flag) = packed
-            .as_ref()
-            .map_or((&self.pending, METADATA_IS_PLAIN), |packed| (packed, 0));
-        self.starts.push(self.blocks.len() as u64);
-        self.blocks.extend(
-            (bytes.len() as u16 | flag)
-                .to_le_bytes()
-                .iter()
-                .chain(bytes),
-        );
-        self.pending.clear();
+        let compressed = self.compressor.compress(&self.open_block);
+        let stored = compressed.as_ref().unwrap_or(&self.open_block);
+        let mut header = stored.len() as u16;
+        if compressed.is_none() {
+            header |= METADATA_UNCOMPRESSED;
+        }
+        self.closed.starts.push(self.closed.bytes.len() as u64);
+        self.closed.bytes.extend(header.to_le_bytes());
+        self.closed.bytes.extend(stored);
+        self.open_block.clear();
     }
 
-    /// The blocks, and where each starts.
-    pub fn finish(mut self) -> (Vec<u8>, Vec<u64>) {
-        if !self.pending.is_empty() {
+    pub fn finish(mut self) -> MetadataBlocks {
+        if !self.open_block.is_empty() {
             self.close_block();
         }
-        (self.blocks, self.starts)
+        self.closed
     }
 }

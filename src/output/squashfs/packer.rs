@@ -8,8 +8,8 @@ use sha2::{Digest, Sha256};
 
 use super::appender::{Appender, Item, stopped};
 use super::destination::Destination;
+use super::location::{DataLayout, Fingerprint, Location};
 use super::pool::{Pool, queue_length};
-use super::stored::{Data, Fingerprint, Stored};
 use crate::common::blob::is_all_zeros;
 use crate::common::error::{Error, Result};
 use crate::formats::squashfs::layout::BLOCK_BYTES;
@@ -20,36 +20,38 @@ pub struct Packer {
     appender: Option<Appender>,
     pool: Pool,
     failure: Option<Error>,
+    /// Of the file that is being added, as is `remaining_bytes`.
     file_size: u64,
-    remaining: u64,
-    large_files: u32,
-    small_files: HashMap<Fingerprint, Stored>,
-    fragment: Vec<u8>,
-    fragments: u32,
+    remaining_bytes: u64,
+    large_file_count: u32,
+    /// By their content, so that equal files are stored once.
+    small_files: HashMap<Fingerprint, Location>,
+    open_fragment: Vec<u8>,
+    fragment_count: u32,
 }
 
 impl Packer {
-    pub fn start(target: &Destination, jobs: usize) -> Result<Self> {
+    pub fn start(destination: &Destination, jobs: usize) -> Result<Self> {
         Ok(Self {
-            appender: Some(Appender::start(target, queue_length(jobs))),
-            pool: Pool::start(target.compression, jobs)?,
+            appender: Some(Appender::start(destination, queue_length(jobs))),
+            pool: Pool::start(destination.compression, jobs)?,
             failure: None,
             file_size: 0,
-            remaining: 0,
-            large_files: 0,
+            remaining_bytes: 0,
+            large_file_count: 0,
             small_files: HashMap::new(),
-            fragment: Vec::with_capacity(BLOCK_BYTES),
-            fragments: 0,
+            open_fragment: Vec::with_capacity(BLOCK_BYTES),
+            fragment_count: 0,
         })
     }
 
     pub fn begin_file(&mut self, size: u64) {
         self.file_size = size;
-        self.remaining = size;
+        self.remaining_bytes = size;
     }
 
-    /// Takes whole blocks, and a shorter last one. Returns the file's place once it is complete.
-    pub fn add_block(&mut self, block: &[u8]) -> Result<Option<Stored>> {
+    /// Takes whole blocks, and a shorter last one. Returns the file's location once it is complete.
+    pub fn add_block(&mut self, block: &[u8]) -> Result<Option<Location>> {
         if self.file_size < BLOCK_BYTES as u64 {
             return self.add_small_file(block).map(Some);
         }
@@ -59,49 +61,52 @@ impl Packer {
             Item::Block(self.pool.compress(block.to_vec()))
         };
         self.append(item)?;
-        self.remaining = self.remaining.saturating_sub(block.len() as u64);
-        if self.remaining > 0 {
+        self.remaining_bytes = self.remaining_bytes.saturating_sub(block.len() as u64);
+        if self.remaining_bytes > 0 {
             return Ok(None);
         }
         self.append(Item::EndOfFile)?;
-        self.large_files += 1;
-        Ok(Some(Stored::Blocks(self.large_files - 1)))
+        let location = Location::Blocks(self.large_file_count);
+        self.large_file_count += 1;
+        Ok(Some(location))
     }
 
-    fn add_small_file(&mut self, bytes: &[u8]) -> Result<Stored> {
+    fn add_small_file(&mut self, bytes: &[u8]) -> Result<Location> {
         let fingerprint = Sha256::digest(bytes).into();
         if let Some(&known) = self.small_files.get(&fingerprint) {
             return Ok(known);
         }
-        if self.fragment.len() + bytes.len() > BLOCK_BYTES {
+        if self.open_fragment.len() + bytes.len() > BLOCK_BYTES {
             self.close_fragment()?;
         }
-        let stored = Stored::Fragment {
-            index: self.fragments,
-            offset: self.fragment.len() as u32,
+        let location = Location::Fragment {
+            index: self.fragment_count,
+            offset: self.open_fragment.len() as u32,
         };
-        self.fragment.extend(bytes);
-        self.small_files.insert(fingerprint, stored);
-        Ok(stored)
+        self.open_fragment.extend(bytes);
+        self.small_files.insert(fingerprint, location);
+        Ok(location)
     }
 
     fn close_fragment(&mut self) -> Result<()> {
-        let block = std::mem::replace(&mut self.fragment, Vec::with_capacity(BLOCK_BYTES));
-        self.fragments += 1;
+        let block = std::mem::replace(&mut self.open_fragment, Vec::with_capacity(BLOCK_BYTES));
+        self.fragment_count += 1;
         let pending = self.pool.compress(block);
         self.append(Item::Fragment(pending))
     }
 
     fn append(&mut self, item: Item) -> Result<()> {
-        let Err(error) = self.appender.as_mut().ok_or_else(stopped)?.append(item) else {
+        let appender = self.appender.as_mut().ok_or_else(stopped)?;
+        let Err(error) = appender.append(item) else {
             return Ok(());
         };
+        // A thread that has stopped tells why only when it is joined.
         let cause = self.finish_appending().err().unwrap_or(error);
         self.failure = Some(cause.clone());
         Err(cause)
     }
 
-    fn finish_appending(&mut self) -> Result<Data> {
+    fn finish_appending(&mut self) -> Result<DataLayout> {
         self.appender.take().ok_or_else(stopped)?.finish()
     }
 
@@ -110,12 +115,12 @@ impl Packer {
         self.failure.clone()
     }
 
-    pub fn finish(mut self) -> Result<Data> {
-        if !self.fragment.is_empty() {
+    pub fn finish(mut self) -> Result<DataLayout> {
+        if !self.open_fragment.is_empty() {
             self.close_fragment()?;
         }
-        Ok(Data {
-            small_contents: self.small_files.len(),
+        Ok(DataLayout {
+            small_file_count: self.small_files.len(),
             ..self.finish_appending()?
         })
     }

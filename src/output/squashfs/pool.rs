@@ -6,12 +6,14 @@ use crossbeam_channel::{Receiver, Sender, bounded};
 
 use super::codec::Compressor;
 use crate::common::error::{Error, Result};
-use crate::formats::squashfs::layout::DATA_IS_PLAIN;
+use crate::formats::squashfs::layout::DATA_UNCOMPRESSED;
 use crate::model::output::SifCompression;
 
 const MOST_WORKERS: usize = 64;
 /// Blocks on their way to the file, which bounds the memory.
 const MOST_QUEUED: usize = 192;
+const QUEUED_PER_WORKER: usize = 8;
+const QUEUED_BESIDES: usize = 32;
 
 /// A block as it is stored.
 pub struct Packed {
@@ -31,27 +33,34 @@ impl Pending {
     }
 }
 
+/// A block for a worker, and where to send it once it is compressed.
+struct Task {
+    plain: Vec<u8>,
+    result: Sender<Packed>,
+}
+
 /// Workers finish blocks in any order. Each caller keeps its `Pending` blocks in the order that it needs.
 pub struct Pool {
-    work: Sender<(Vec<u8>, Sender<Packed>)>,
+    tasks: Sender<Task>,
     /// Serves where no worker could be started.
     fallback: Option<Compressor>,
 }
 
 /// How many blocks may wait, so that no worker is idle while the oldest block is awaited.
 pub fn queue_length(jobs: usize) -> usize {
-    (8 * jobs.min(MOST_WORKERS) + 32).min(MOST_QUEUED)
+    let workers = jobs.min(MOST_WORKERS);
+    (QUEUED_PER_WORKER * workers + QUEUED_BESIDES).min(MOST_QUEUED)
 }
 
 impl Pool {
     pub fn start(compression: SifCompression, jobs: usize) -> Result<Self> {
-        let (work, blocks) = bounded::<(Vec<u8>, Sender<Packed>)>(queue_length(jobs));
+        let (tasks, queue) = bounded::<Task>(queue_length(jobs));
         let mut fallback = Some(Compressor::new(compression)?);
         for _ in 0..jobs.min(MOST_WORKERS) {
-            let blocks = blocks.clone();
+            let queue = queue.clone();
             let mut compressor = Compressor::new(compression)?;
             let worker = thread::Builder::new().spawn(move || {
-                for (plain, result) in blocks {
+                for Task { plain, result } in queue {
                     let _ = result.send(pack(&mut compressor, plain));
                 }
             });
@@ -60,14 +69,16 @@ impl Pool {
             }
             fallback = None;
         }
-        Ok(Self { work, fallback })
+        Ok(Self { tasks, fallback })
     }
 
-    pub fn compress(&mut self, block: Vec<u8>) -> Pending {
+    pub fn compress(&mut self, plain: Vec<u8>) -> Pending {
         let (result, packed) = bounded(1);
-        match &mut self.fallback {
-            Some(compressor) => drop(result.send(pack(compressor, block))),
-            None => drop(self.work.send((block, result))),
+        // If sending fails, `Pending::wait` reports it.
+        if let Some(compressor) = &mut self.fallback {
+            let _ = result.send(pack(compressor, plain));
+        } else {
+            let _ = self.tasks.send(Task { plain, result });
         }
         Pending(packed)
     }
@@ -80,7 +91,7 @@ fn pack(compressor: &mut Compressor, plain: Vec<u8>) -> Packed {
             bytes,
         },
         None => Packed {
-            size: plain.len() as u32 | DATA_IS_PLAIN,
+            size: plain.len() as u32 | DATA_UNCOMPRESSED,
             bytes: plain,
         },
     }
