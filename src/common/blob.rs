@@ -6,10 +6,14 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
 
+pub use super::bytes::{c_string, is_all_zeros, little_endian, read_fully};
 use super::error::{Result, ResultExt, bail};
 use super::resources::Resources;
 use super::{limits, text};
 
+const SPOOL_BUFFER_BYTES: usize = 1 << 20;
+
+/// Where the bytes of a blob are.
 #[derive(Clone, Debug)]
 enum Backing {
     File(Arc<File>),
@@ -18,6 +22,7 @@ enum Backing {
     Memory(Arc<[u8]>),
 }
 
+/// Bytes of a known size: a file, a member of an archive, or memory. Cloning or slicing one copies none of them.
 #[derive(Clone, Debug)]
 pub struct Blob {
     backing: Backing,
@@ -27,14 +32,15 @@ pub struct Blob {
 
 impl Blob {
     pub fn open(path: &Path) -> Result<Self> {
-        let open = || {
-            // Asked first, because opening a FIFO would wait for ever.
-            if !path.metadata()?.is_file() {
-                bail!("it is not a regular file");
-            }
-            Self::of_file(File::open(path)?)
-        };
-        open().with_context(|| format!("cannot open {}", path.display()))
+        Self::open_regular_file(path).with_context(|| format!("cannot open {}", path.display()))
+    }
+
+    fn open_regular_file(path: &Path) -> Result<Self> {
+        // Asked first, because opening a FIFO would wait for ever.
+        if !path.metadata()?.is_file() {
+            bail!("it is not a regular file");
+        }
+        Self::of_file(File::open(path)?)
     }
 
     /// Holds no descriptor, since a folder may have more wheels or layers than a process has descriptors.
@@ -71,7 +77,8 @@ impl Blob {
     /// Copies a stream to a nameless temporary file.
     pub fn spool(stream: &mut dyn Read, most_bytes: u64, resources: &Resources) -> Result<Self> {
         let mut file = resources.scratch_file()?;
-        let (mut buffer, mut total) = (vec![0; 1 << 20], 0);
+        let mut buffer = vec![0; SPOOL_BUFFER_BYTES];
+        let mut total = 0;
         loop {
             let length = read_fully(stream, &mut buffer)?;
             total += length as u64;
@@ -93,9 +100,12 @@ impl Blob {
         }
     }
 
+    /// Nothing where the range ends beyond the blob.
     pub fn slice(&self, offset: u64, size: u64) -> Option<Self> {
-        let fits = offset.checked_add(size)? <= self.size;
-        fits.then(|| Self {
+        if offset.checked_add(size)? > self.size {
+            return None;
+        }
+        Some(Self {
             backing: self.backing.clone(),
             offset: self.offset + offset,
             size,
@@ -114,6 +124,7 @@ impl Blob {
         self.bytes_at(0, self.size.min(length as u64) as usize)
     }
 
+    /// Exactly `length` bytes.
     pub fn bytes_at(&self, offset: u64, length: usize) -> Result<Vec<u8>> {
         let Some(part) = self.slice(offset, length as u64) else {
             bail!("it is truncated before byte {offset}")
@@ -135,6 +146,7 @@ impl Blob {
     }
 }
 
+/// Reads a blob as a stream. It has its own position, so readers of one file do not disturb each other.
 pub struct BlobReader {
     blob: Blob,
     position: u64,
@@ -142,24 +154,22 @@ pub struct BlobReader {
 
 impl Read for BlobReader {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let wanted = self
-            .blob
-            .size
-            .saturating_sub(self.position)
-            .min(buffer.len() as u64) as usize;
+        let remaining = self.blob.size.saturating_sub(self.position);
+        let wanted = remaining.min(buffer.len() as u64) as usize;
         if wanted == 0 {
             return Ok(0);
         }
-        let at = self.blob.offset + self.position;
+        let buffer = &mut buffer[..wanted];
+        let offset = self.blob.offset + self.position;
         let length = match &self.blob.backing {
-            Backing::File(file) => file.read_at(&mut buffer[..wanted], at)?,
+            Backing::File(file) => file.read_at(buffer, offset)?,
             Backing::Closed(path) => {
                 let file = File::open(path)?;
-                let length = file.read_at(&mut buffer[..wanted], at)?;
+                let length = file.read_at(buffer, offset)?;
                 self.blob.backing = Backing::File(Arc::new(file));
                 length
             }
-            Backing::Memory(bytes) => (&bytes[at as usize..]).read(&mut buffer[..wanted])?,
+            Backing::Memory(bytes) => (&bytes[offset as usize..]).read(buffer)?,
         };
         if length == 0 {
             return Err(io::Error::other(
@@ -181,41 +191,4 @@ impl Seek for BlobReader {
         self.position = position.ok_or(io::ErrorKind::InvalidInput)?;
         Ok(self.position)
     }
-}
-
-/// Fills the buffer unless the stream ends first.
-pub fn read_fully(stream: &mut (impl Read + ?Sized), buffer: &mut [u8]) -> io::Result<usize> {
-    let mut filled = 0;
-    while filled < buffer.len() {
-        match stream.read(&mut buffer[filled..]) {
-            Ok(0) => break,
-            Ok(length) => filled += length,
-            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-            Err(error) => return Err(error),
-        }
-    }
-    Ok(filled)
-}
-
-/// A little-endian number of `width` bytes, or nothing where the bytes run out.
-pub fn little_endian(bytes: &[u8], offset: usize, width: usize) -> Option<u64> {
-    let field = bytes.get(offset..offset.checked_add(width)?)?;
-    Some(
-        field
-            .iter()
-            .rev()
-            .fold(0, |number, &byte| number << 8 | u64::from(byte)),
-    )
-}
-
-/// The text before the first NUL.
-pub fn c_string(bytes: &[u8]) -> String {
-    String::from_utf8_lossy(&bytes[..memchr::memchr(0, bytes).unwrap_or(bytes.len())]).into_owned()
-}
-
-pub fn is_all_zeros(bytes: &[u8]) -> bool {
-    // In pieces, so that the compiler checks many bytes at once and other data still ends the search early.
-    bytes
-        .chunks(256)
-        .all(|piece| piece.iter().fold(0, |any, byte| any | byte) == 0)
 }

@@ -43,6 +43,7 @@ impl<T, E: Display> ResultExt<T> for Result<T, E> {
     }
 }
 
+/// Returns an error with a formatted message.
 macro_rules! bail {
     ($($message:tt)*) => {
         return Err($crate::common::error::Error::new(format!($($message)*)))

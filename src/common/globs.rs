@@ -1,6 +1,6 @@
 //! Patterns for names, as users type them on the command line and in a profile.
 
-use globset::{GlobBuilder, GlobMatcher};
+use globset::{Glob, GlobMatcher};
 
 use super::error::{Result, ResultExt};
 
@@ -10,24 +10,19 @@ pub struct Globs(Vec<GlobMatcher>);
 
 impl Globs {
     pub fn parse<T: AsRef<str>>(patterns: impl IntoIterator<Item = T>) -> Result<Self> {
-        let compile = |pattern: T| {
-            GlobBuilder::new(pattern.as_ref())
-                .build()
-                .map(|glob| glob.compile_matcher())
-                .with_context(|| "a pattern is not valid")
-        };
-        patterns
-            .into_iter()
-            .map(compile)
-            .collect::<Result<_>>()
-            .map(Self)
+        let mut matchers = Vec::new();
+        for pattern in patterns {
+            let glob = Glob::new(pattern.as_ref()).with_context(|| "a pattern is not valid")?;
+            matchers.push(glob.compile_matcher());
+        }
+        Ok(Self(matchers))
     }
 
     /// A name such as `A[0]` also matches itself.
     pub fn matches(&self, text: &str) -> bool {
         self.0
             .iter()
-            .any(|glob| glob.is_match(text) || glob.glob().glob() == text)
+            .any(|matcher| matcher.is_match(text) || matcher.glob().glob() == text)
     }
 
     pub fn is_empty(&self) -> bool {

@@ -6,19 +6,24 @@ pub const GIB: u64 = 1 << 30;
 
 /// One manifest, index, config or SIF metadata object.
 pub const JSON_BYTES: u64 = 16 * MIB;
+/// The manifests and configs of all images in one archive.
 pub const ALL_JSON_BYTES: u64 = 64 * MIB;
 /// A site profile, batch list or definition file.
 pub const TEXT_FILE_BYTES: u64 = 16 * MIB;
+/// Levels of indexes within indexes.
 pub const INDEX_DEPTH: usize = 8;
 pub const MANIFESTS: usize = 4096;
 pub const LAYERS: usize = 1024;
 pub const ENV_ENTRIES: usize = 4096;
+/// Files, folders and links, summed over the layers of an image.
 pub const ENTRIES: u64 = 5_000_000;
 /// Names, link targets, xattrs and kept text, summed over an image.
 pub const METADATA_BYTES: u64 = GIB;
 pub const PATH_BYTES: usize = 4096;
+/// One component of a path.
 pub const NAME_BYTES: usize = 255;
 pub const PATH_DEPTH: usize = 256;
+/// Links that are followed for one path.
 pub const LINK_HOPS: usize = 40;
 pub const FILE_BYTES: u64 = 256 * GIB;
 /// One layer, wheel or compressed archive, once decompressed.
@@ -34,6 +39,7 @@ pub const ELF_NAME_BYTES: usize = 1 << 20;
 pub const ZIP_MEMBERS: usize = 250_000;
 /// A metadata file that is read whole, such as RECORD or the loader cache.
 pub const KEPT_FILE_BYTES: u64 = 16 * MIB;
+/// The start of a file that is not read whole, such as a script.
 pub const SCRIPT_BYTES: u64 = MIB;
 /// Folders that paths imply and no entry lists, beyond one for each entry.
 pub const IMPLIED_FOLDERS: u64 = 100_000;
@@ -47,6 +53,7 @@ pub struct Expansion {
 }
 
 impl Expansion {
+    /// The most bytes that an input of this size may expand to.
     pub fn of(&self, stored_bytes: u64) -> u64 {
         stored_bytes
             .saturating_mul(self.factor)
@@ -65,6 +72,7 @@ pub const LONG_WINDOW_EXPANSION: Expansion = Expansion {
     allowance: 64 * MIB,
     factor: 200,
 };
+/// What stays in memory of the entries of all layers.
 pub const METADATA_EXPANSION: Expansion = Expansion {
     allowance: 64 * MIB,
     factor: 64,

@@ -2,10 +2,13 @@
 
 pub mod blob;
 mod deserialize;
+pub mod bytes;
 pub mod error;
 pub mod globs;
 pub mod limits;
+pub mod parallel;
 pub mod process_limits;
+pub mod progress;
 pub mod resources;
 pub mod text;
 pub mod version;

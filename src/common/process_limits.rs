@@ -12,16 +12,19 @@ const DATA_PER_JOB: u64 = 32 * MIB;
 /// A thread that cannot start is done without, but memory that cannot be had ends the process. So threads get at
 /// most half of the memory limits.
 pub fn most_jobs() -> usize {
-    let within = |resource, per_job: u64| {
-        getrlimit(resource)
-            .current
-            .map_or(u64::MAX, |limit| limit / 2 / per_job)
-    };
-    let jobs = within(Resource::As, ADDRESSES_PER_JOB).min(within(Resource::Data, DATA_PER_JOB));
-    usize::try_from(jobs).unwrap_or(usize::MAX).max(1)
+    let by_addresses = jobs_within(Resource::As, ADDRESSES_PER_JOB);
+    let by_data = jobs_within(Resource::Data, DATA_PER_JOB);
+    by_addresses.min(by_data).max(1)
 }
 
-/// Whether this many files can stay open and leave room for everything else.
+fn jobs_within(resource: Resource, bytes_per_job: u64) -> usize {
+    let Some(limit) = getrlimit(resource).current else {
+        return usize::MAX;
+    };
+    usize::try_from(limit / 2 / bytes_per_job).unwrap_or(usize::MAX)
+}
+
+/// Whether this many files can stay open and leave three quarters of the descriptors for everything else.
 pub fn can_hold_open(files: usize) -> bool {
     getrlimit(Resource::Nofile)
         .current

@@ -3,6 +3,7 @@
 use std::cmp::Ordering;
 use std::fmt;
 
+/// A version that is compared by its numbers, so that 2.9 is older than 2.17 and 0.5 equals 0.5.0.
 #[derive(Debug, Clone)]
 pub struct Version(Vec<u32>);
 
@@ -13,12 +14,15 @@ impl Version {
 
     /// Accepts dotted numbers and nothing else.
     pub fn parse(text: &str) -> Option<Self> {
-        let number = |part: &str| {
-            part.bytes()
-                .all(|byte| byte.is_ascii_digit())
-                .then(|| part.parse().ok())?
-        };
-        text.split('.').map(number).collect::<Option<_>>().map(Self)
+        let mut parts = Vec::new();
+        for part in text.split('.') {
+            // `parse` alone would accept a leading `+`.
+            if !part.bytes().all(|byte| byte.is_ascii_digit()) {
+                return None;
+            }
+            parts.push(part.parse().ok()?);
+        }
+        Some(Self(parts))
     }
 
     /// The leading numbers of `0.5.0.dev2025` or `6.4.3-128`.
@@ -29,10 +33,12 @@ impl Version {
         Self::parse(text[..end].trim_end_matches('.'))
     }
 
+    /// A part that was not written is 0.
     pub fn part(&self, index: usize) -> u32 {
         self.0.get(index).copied().unwrap_or(0)
     }
 
+    /// How many parts were written.
     pub fn parts(&self) -> usize {
         self.0.len()
     }
@@ -50,11 +56,10 @@ pub fn split_symbol_version(name: &str) -> Option<(&str, Version)> {
 
 impl Ord for Version {
     fn cmp(&self, other: &Self) -> Ordering {
-        let indexes = 0..self.parts().max(other.parts());
-        indexes
-            .clone()
-            .map(|index| self.part(index))
-            .cmp(indexes.map(|index| other.part(index)))
+        let length = self.parts().max(other.parts());
+        let own_parts = (0..length).map(|index| self.part(index));
+        let other_parts = (0..length).map(|index| other.part(index));
+        own_parts.cmp(other_parts)
     }
 }
 
@@ -74,14 +79,8 @@ impl Eq for Version {}
 
 impl fmt::Display for Version {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.write_str(
-            &self
-                .0
-                .iter()
-                .map(u32::to_string)
-                .collect::<Vec<_>>()
-                .join("."),
-        )
+        let parts: Vec<String> = self.0.iter().map(u32::to_string).collect();
+        formatter.write_str(&parts.join("."))
     }
 }
 

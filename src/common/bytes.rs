@@ -1,0 +1,41 @@
+//! Reads and examines plain bytes.
+
+use std::io::{self, Read};
+
+/// Fills the buffer unless the stream ends first.
+pub fn read_fully(stream: &mut (impl Read + ?Sized), buffer: &mut [u8]) -> io::Result<usize> {
+    let mut filled = 0;
+    while filled < buffer.len() {
+        match stream.read(&mut buffer[filled..]) {
+            Ok(0) => break,
+            Ok(length) => filled += length,
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(filled)
+}
+
+/// A little-endian number of `width` bytes, or nothing where the bytes run out.
+pub fn little_endian(bytes: &[u8], offset: usize, width: usize) -> Option<u64> {
+    let field = bytes.get(offset..offset.checked_add(width)?)?;
+    let mut number = 0;
+    for &byte in field.iter().rev() {
+        number = number << 8 | u64::from(byte);
+    }
+    Some(number)
+}
+
+/// The text before the first NUL.
+pub fn c_string(bytes: &[u8]) -> String {
+    let end = memchr::memchr(0, bytes).unwrap_or(bytes.len());
+    String::from_utf8_lossy(&bytes[..end]).into_owned()
+}
+
+pub fn is_all_zeros(bytes: &[u8]) -> bool {
+    // In pieces, so that the compiler checks many bytes at once and other data still ends the search early.
+    const PIECE_BYTES: usize = 256;
+    bytes
+        .chunks(PIECE_BYTES)
+        .all(|piece| piece.iter().fold(0, |any, byte| any | byte) == 0)
+}

@@ -1,0 +1,9 @@
+//! Text that people read, and text files that people write.
+
+mod escape;
+mod file;
+mod wording;
+
+pub use escape::{percent_encode, printable};
+pub use file::{decode, read_text, read_text_file};
+pub use wording::{count, list, shorten, size, suggestion};
