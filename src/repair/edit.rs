@@ -7,7 +7,14 @@ use crate::analysis::secrets::{self, Match};
 use crate::common::error::Result;
 use crate::formats::shell::edit::{Rewrite, rewrite_assignments};
 use crate::image::Image;
+use crate::image::env::Env;
+use crate::image::rootfs::tree::Rootfs;
 
+/// The permission bits of the group and of others.
+const GROUP_AND_OTHER_BITS: u16 = 0o077;
+
+/// One change to an image. Rules return these instead of changing the image, so that a check can describe a repair
+/// without making it.
 #[derive(Clone, Debug)]
 pub enum Edit {
     DropVariable(String),
@@ -17,25 +24,29 @@ pub enum Edit {
         name: &'static str,
         folder: String,
     },
+    /// Removes the assignments to a variable from a script.
     DropExport {
         script: PathBuf,
         name: String,
     },
+    /// Removes the logins from the URLs that a script assigns to a variable.
     DropUrlLogins {
         script: PathBuf,
         name: String,
     },
-    /// Carry the value in a script of exact values, and perhaps take it out of the config.
+    /// Carries the value in the script of exact values, and perhaps takes it out of the config.
     KeepExact {
         name: String,
         leave_config: bool,
     },
     SetEntrypoint(Vec<String>),
+    /// Replaces these secrets in everything but variables.
     Redact(Vec<Match>),
-    /// A step of the build history, by its index.
+    /// Replaces the text of a step of the build history, by its index.
     BlankStep(usize),
     /// Every output is packed cleanly, so this only records that the fault is gone.
     Repack,
+    /// Adds permission bits to those that a file has.
     GrantMode {
         path: PathBuf,
         bits: u16,
@@ -46,6 +57,7 @@ pub enum Edit {
         path: PathBuf,
         mode: u16,
     },
+    /// Makes a symlink that reaches `to`, an absolute path, by a relative one.
     MakeRelativeLink {
         path: PathBuf,
         to: PathBuf,
@@ -87,80 +99,95 @@ impl Edit {
     /// Returns whether anything changed.
     pub fn apply(&self, image: &mut Image) -> Result<bool> {
         let rootfs = &mut image.rootfs;
-        match self {
-            Self::DropVariable(name) => return Ok(image.env.remove(name)),
-            Self::SetVariable(name, value) => return Ok(image.env.set(name, value)),
-            Self::AppendToPath { name, folder } => {
-                let mut folders: Vec<&str> = image
-                    .env
-                    .get(name)
-                    .unwrap_or_default()
-                    .split(':')
-                    .filter(|known| !known.is_empty())
-                    .collect();
-                if !folders.contains(&folder.as_str()) {
-                    folders.push(folder);
-                }
-                return Ok(image.env.set(name, &folders.join(":")));
-            }
+        let has_changed = match self {
+            Self::DropVariable(name) => image.env.remove(name),
+            Self::SetVariable(name, value) => image.env.set(name, value),
+            Self::AppendToPath { name, folder } => append_to_path(&mut image.env, name, folder),
             Self::DropExport { script, name } => {
-                return rewrite(image, script, name, |_| Rewrite::Remove);
+                rewrite_variable(image, script, name, |_| Rewrite::Remove)?
             }
             Self::DropUrlLogins { script, name } => {
-                return rewrite(image, script, name, |typed| {
-                    Rewrite::Replace(secrets::without_url_logins(typed))
-                });
+                rewrite_variable(image, script, name, |assignment| {
+                    Rewrite::Replace(secrets::without_url_logins(assignment))
+                })?
             }
-            Self::KeepExact { name, leave_config } => {
-                return Ok(image.env.keep_exact(name, *leave_config));
-            }
-            Self::BlankStep(index) => image.config.set_step(*index, secrets::REMOVED),
+            Self::KeepExact { name, leave_config } => image.env.keep_exact(name, *leave_config),
             Self::SetEntrypoint(words) => {
-                return Ok(
-                    std::mem::replace(&mut image.command.entrypoint, words.clone()) != *words,
-                );
+                let differs = image.command.entrypoint != *words;
+                image.command.entrypoint.clone_from(words);
+                differs
             }
-            Self::Redact(found) => redact(image, found)?,
-            Self::Repack => image.quirks.clear(),
-            Self::GrantMode { path, bits } => {
-                return Ok(rootfs
-                    .find(path)
-                    .is_some_and(|id| rootfs.set_mode(id, rootfs[id].meta.mode | bits)));
+            Self::Redact(matches) => {
+                redact(image, matches)?;
+                true
             }
+            Self::BlankStep(index) => {
+                image.config.set_step(*index, secrets::REMOVED);
+                true
+            }
+            Self::Repack => {
+                image.quirks.clear();
+                true
+            }
+            Self::GrantMode { path, bits } => change_mode(rootfs, path, |mode| mode | bits),
             Self::MakePrivate(path) => {
-                return Ok(rootfs
-                    .find(path)
-                    .is_some_and(|id| rootfs.set_mode(id, rootfs[id].meta.mode & !0o077)));
+                change_mode(rootfs, path, |mode| mode & !GROUP_AND_OTHER_BITS)
             }
-            Self::MakeFolder { path, mode } => return rootfs.put_directory(path, *mode),
-            Self::MakeRelativeLink { path, to } => {
-                let depth = rootfs
-                    .resolve_link(path)
-                    .map_or(0, |link| link.path.iter().count().saturating_sub(2));
-                return rootfs.put_symlink(
-                    path,
-                    PathBuf::from("../".repeat(depth)).join(to.strip_prefix("/").unwrap_or(to)),
-                );
-            }
-            Self::WriteFile { path, text } => return rootfs.put_file(path, 0o644, *text),
-            Self::Remove(path) => return Ok(rootfs.remove(path)),
-        }
-        Ok(true)
+            Self::MakeFolder { path, mode } => rootfs.put_directory(path, *mode)?,
+            Self::MakeRelativeLink { path, to } => make_relative_link(rootfs, path, to)?,
+            Self::WriteFile { path, text } => rootfs.put_file(path, 0o644, *text)?,
+            Self::Remove(path) => rootfs.remove(path),
+        };
+        Ok(has_changed)
     }
 }
 
-fn rewrite(
+/// Also drops the empty elements of the search path.
+fn append_to_path(env: &mut Env, name: &str, folder: &str) -> bool {
+    let value = env.get(name).unwrap_or_default();
+    let mut elements: Vec<&str> = value
+        .split(':')
+        .filter(|element| !element.is_empty())
+        .collect();
+    if !elements.contains(&folder) {
+        elements.push(folder);
+    }
+    let value = elements.join(":");
+    env.set(name, &value)
+}
+
+/// `rewrite` gets the text of each assignment to `name` in the script.
+fn rewrite_variable(
     image: &mut Image,
     script: &Path,
     name: &str,
-    how: impl Fn(&str) -> Rewrite,
+    rewrite: impl Fn(&str) -> Rewrite,
 ) -> Result<bool> {
-    let decide = |assigned: &str, typed: &str| {
-        if assigned == name {
-            how(typed)
+    let text = rewrite_assignments(&image.script(script), |assigned_name, assignment| {
+        if assigned_name == name {
+            rewrite(assignment)
         } else {
             Rewrite::Keep
         }
+    });
+    image.set_script(script, text)
+}
+
+fn change_mode(rootfs: &mut Rootfs, path: &Path, change: impl Fn(u16) -> u16) -> bool {
+    let Some(id) = rootfs.find(path) else {
+        return false;
     };
-    image.set_script(script, rewrite_assignments(&image.script(script), decide))
+    let mode = change(rootfs[id].meta.mode);
+    rootfs.set_mode(id, mode)
+}
+
+fn make_relative_link(rootfs: &mut Rootfs, path: &Path, to: &Path) -> Result<bool> {
+    let depth = match rootfs.resolve_link(path) {
+        // Neither the root nor the link's own name is a folder to climb out of.
+        Some(link) => link.path.iter().count().saturating_sub(2),
+        None => 0,
+    };
+    let up_to_root = PathBuf::from("../".repeat(depth));
+    let down_from_root = to.strip_prefix("/").unwrap_or(to);
+    rootfs.put_symlink(path, up_to_root.join(down_from_root))
 }

@@ -2,12 +2,12 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::edit::Edit;
+use super::edit::{Edit, Setting};
 use crate::common::error::{Result, bail};
 use crate::image::Image;
 use crate::model::report::Change;
 
-/// The same repair is made again only if another has undone it, and a few times of that are a quarrel.
+/// The same repair is made again only if another has undone it, and more often than this it will never hold.
 const MOST_REPEATS: usize = 4;
 
 /// The order of repairs within one round, so that nothing is spent on what a later repair would drop.
@@ -47,73 +47,81 @@ pub fn repair(
     find_repairs: impl Fn(&Image) -> Vec<Repair>,
 ) -> Result<Vec<Change>> {
     let mut changes = Vec::new();
-    let mut rounds_by_repair: HashMap<(String, String), usize> = HashMap::new();
+    let mut repeats = Repeats::default();
     loop {
         image.update_config();
-        let made = repair_once(find_repairs(image), image)?;
+        let made = run_round(find_repairs(image), image)?;
         if made.is_empty() {
             return Ok(changes);
         }
-        let distinct: HashSet<_> = made
-            .iter()
-            .map(|change| {
-                (
-                    change.rule.clone().unwrap_or_default(),
-                    change.description.clone(),
-                )
-            })
-            .collect();
-        for (rule, description) in distinct {
-            let rounds = rounds_by_repair
-                .entry((rule.clone(), description.clone()))
-                .or_default();
+        repeats.count_round(&made)?;
+        changes.extend(made);
+    }
+}
+
+/// Counts the rounds in which each repair was made, to stop two repairs from undoing each other for ever.
+#[derive(Default)]
+struct Repeats {
+    rounds: HashMap<RepairId, usize>,
+}
+
+/// What tells one repair from another across rounds.
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct RepairId {
+    rule: String,
+    description: String,
+}
+
+impl Repeats {
+    fn count_round(&mut self, made: &[Change]) -> Result<()> {
+        let mut distinct = HashSet::new();
+        for change in made {
+            distinct.insert(RepairId {
+                rule: change.rule.clone().unwrap_or_default(),
+                description: change.description.clone(),
+            });
+        }
+        for id in distinct {
+            let rounds = self.rounds.entry(id.clone()).or_default();
             *rounds += 1;
             if *rounds > MOST_REPEATS {
+                let RepairId { rule, description } = id;
                 bail!(
                     "the repair \"{description}\" does not hold, because another undoes it; pass --ignore {rule}"
                 );
             }
         }
-        changes.extend(made);
+        Ok(())
     }
 }
 
-fn repair_once(mut repairs: Vec<Repair>, image: &mut Image) -> Result<Vec<Change>> {
+/// Makes the repairs in the order of their phases, and returns those that changed something.
+fn run_round(mut repairs: Vec<Repair>, image: &mut Image) -> Result<Vec<Change>> {
     repairs.sort_by_key(|repair| repair.phase);
     let mut changes = Vec::new();
-    let mut touched = HashSet::new();
+    let mut changed_settings: HashSet<Setting> = HashSet::new();
     let mut secrets = Vec::new();
-    for Repair {
-        rule,
-        offer: repair,
-        ..
-    } in repairs
-    {
+    for Repair { rule, offer, .. } in repairs {
         // Each repair was worked out from the values before this round, so a second one for the same thing waits.
-        if repair
-            .edits
-            .iter()
-            .filter_map(Edit::replaces)
-            .any(|target| touched.contains(&target))
-        {
+        let mut replaced = offer.edits.iter().filter_map(Edit::replaces);
+        if replaced.any(|setting| changed_settings.contains(&setting)) {
             continue;
         }
         let mut has_changed = false;
-        for edit in &repair.edits {
-            match edit {
+        for edit in &offer.edits {
+            if let Edit::Redact(matches) = edit {
                 // All secrets go in one pass over the metadata.
-                Edit::Redact(matches) => {
-                    secrets.extend(matches.iter().cloned());
-                    has_changed = true;
-                }
-                other => has_changed |= other.apply(image)?,
+                secrets.extend_from_slice(matches);
+                has_changed = true;
+            } else {
+                has_changed |= edit.apply(image)?;
             }
         }
         if has_changed {
-            touched.extend(repair.edits.iter().filter_map(Edit::changes));
+            changed_settings.extend(offer.edits.iter().filter_map(Edit::changes));
             changes.push(Change {
                 rule: Some(rule.into()),
-                description: repair.description,
+                description: offer.description,
             });
         }
     }

@@ -6,86 +6,93 @@ use serde_json::{Map, Value};
 
 use crate::common::error::Result;
 use crate::common::text::printable;
-use crate::formats::oci::digest::digest_of_stream;
+use crate::formats::oci::digest::{Digest, digest_of_stream};
 use crate::image::Image;
 use crate::image::launcher::paths::{LABELS, RECIPE};
-use crate::input::source::{BuiltImage, Source};
+use crate::input::source::Source;
 use crate::model::report::Change;
 
+const VERSION_LABEL: &str = "org.sifready.version";
 const SOURCE_LABEL: &str = "org.sifready.source-digest";
 const REPAIRS_LABEL: &str = "org.sifready.repairs";
 
+/// The value of the repairs label where there were none.
+const NO_REPAIRS: &str = "none";
+/// Stands in for the rule of a change that the user asked for by name.
+const REQUESTED_EDIT: &str = "requested-env-edit";
+
+/// Writes the labels and the definition file that `apptainer inspect` shows.
 pub fn record(image: &mut Image, changes: &[Change]) -> Result<()> {
     let labels = Value::Object(labels(image, changes)?);
     image
         .rootfs
         .put_file(LABELS, 0o644, format!("{labels:#}\n"))?;
-    let source = &image.source;
-    if !source.is_built() || !image.rootfs.exists(RECIPE) {
-        // Not the path that was typed: the bytes depend on the image alone.
-        let name = source
-            .name()
-            .map(str::to_owned)
-            .or(source.digest().map(ToString::to_string))
-            .unwrap_or_else(|| "unnamed".into());
-        image.rootfs.put_file(
-            RECIPE,
-            0o644,
-            format!(
-                "Bootstrap: {}\nFrom: {}\n",
-                source.form().bootstrap().unwrap_or("scratch"),
-                printable(&name)
-            ),
-        )?;
-    }
 
+    let has_own_recipe = image.source.is_built() && image.rootfs.exists(RECIPE);
+    if !has_own_recipe {
+        image
+            .rootfs
+            .put_file(RECIPE, 0o644, recipe(&image.source))?;
+    }
     Ok(())
 }
 
-/// Repairs are recorded by rule, never by value, since a value may be what had to go.
-fn labels(image: &Image, changes: &[Change]) -> Result<Map<String, Value>> {
-    let (mut labels, source) = (image.labels(), &image.source);
-    let earlier = labels
-        .get(REPAIRS_LABEL)
-        .and_then(Value::as_str)
-        .unwrap_or_default()
-        .to_owned();
-    let made = changes
-        .iter()
-        .map(|change| change.rule.as_deref().unwrap_or("requested-env-edit"));
-    let repairs: BTreeSet<&str> = earlier
-        .split(", ")
-        .filter(|rule| !matches!(*rule, "" | "none"))
-        .chain(made)
-        .collect();
-    let of_file = match source {
-        Source::Built(BuiltImage {
-            sif: Some(file), ..
-        }) => Some(digest_of_stream(file.reader(), None)?),
-        _ => None,
+fn recipe(source: &Source) -> String {
+    let bootstrap = source.form().bootstrap().unwrap_or("scratch");
+    // Not the path that was typed: the bytes depend on the image alone.
+    let from = if let Some(name) = source.name() {
+        printable(name)
+    } else if let Some(digest) = source.digest() {
+        digest.to_string()
+    } else {
+        "unnamed".into()
     };
-    let digest = source
-        .digest()
-        .cloned()
-        .or(of_file)
-        .or(image.verified.first().map(|layer| layer.digest.clone()));
-    labels.insert(
-        "org.sifready.version".into(),
-        env!("CARGO_PKG_VERSION").into(),
-    );
+    format!("Bootstrap: {bootstrap}\nFrom: {from}\n")
+}
+
+/// The image's labels with sifready's added.
+fn labels(image: &Image, changes: &[Change]) -> Result<Map<String, Value>> {
+    let mut labels = image.labels();
+    labels.insert(VERSION_LABEL.into(), env!("CARGO_PKG_VERSION").into());
+
     // A SIF that is fixed again still comes from the same image.
-    if let Some(digest) =
-        digest.filter(|_| !source.is_built() || !labels.contains_key(SOURCE_LABEL))
+    let keeps_source = image.source.is_built() && labels.contains_key(SOURCE_LABEL);
+    if let Some(digest) = source_digest(image)?
+        && !keeps_source
     {
         labels.insert(SOURCE_LABEL.into(), digest.to_string().into());
     }
-    labels.insert(
-        REPAIRS_LABEL.into(),
-        if repairs.is_empty() {
-            "none".into()
-        } else {
-            Vec::from_iter(repairs).join(", ").into()
-        },
-    );
+
+    let earlier = labels.get(REPAIRS_LABEL).and_then(Value::as_str);
+    let repairs = list_repairs(earlier.unwrap_or_default(), changes);
+    labels.insert(REPAIRS_LABEL.into(), repairs.into());
     Ok(labels)
+}
+
+/// The digest of the image, of the SIF file or of the flat tar. A sandbox or a bare SquashFS has none.
+fn source_digest(image: &Image) -> Result<Option<Digest>> {
+    if let Some(digest) = image.source.digest() {
+        return Ok(Some(digest.clone()));
+    }
+    if let Source::Built(built) = &image.source
+        && let Some(file) = &built.sif
+    {
+        return digest_of_stream(file.reader(), None).map(Some);
+    }
+    Ok(image.verified.first().map(|layer| layer.digest.clone()))
+}
+
+/// Repairs are recorded by rule, never by value, since a value may be what had to go.
+fn list_repairs(earlier: &str, changes: &[Change]) -> String {
+    let mut rules: BTreeSet<&str> = earlier
+        .split(", ")
+        .filter(|rule| !rule.is_empty() && *rule != NO_REPAIRS)
+        .collect();
+    for change in changes {
+        rules.insert(change.rule.as_deref().unwrap_or(REQUESTED_EDIT));
+    }
+    if rules.is_empty() {
+        return NO_REPAIRS.into();
+    }
+    Vec::from_iter(rules).join(", ")
 }

@@ -14,41 +14,27 @@ use crate::image::Image;
 use crate::image::launcher::paths::LABELS;
 use crate::input::source::Source;
 
-struct Redactor<'a> {
-    spellings: Spellings,
-    /// Each weak secret with the label or word that it stands after, for texts that hold nothing else.
-    whole_values: HashSet<(&'a str, &'a str)>,
-}
+/// The key of a text that is the value of no label or flag.
+const NO_KEY: &str = "";
 
+/// Replaces the secrets in the config, the command, a SIF's definition files and the runtime's scripts.
 pub fn redact(image: &mut Image, secrets: &[Match]) -> Result<()> {
-    let mut whole_values = HashSet::new();
-    for secret in secrets {
-        let word_before = secret
-            .lead
-            .split_whitespace()
-            .next_back()
-            .unwrap_or_default();
-        whole_values.insert((secret.name.as_str(), secret.value.as_str()));
-        whole_values.insert((word_before.trim_start_matches('-'), secret.value.as_str()));
-    }
-    let redactor = Redactor {
-        spellings: Spellings::of(secrets)?,
-        whole_values,
-    };
+    let redactor = Redactor::new(secrets)?;
+    redactor.clean_json(NO_KEY, &mut image.config.document);
 
-    redactor.clean_json("", &mut image.config.document);
     let command = &mut image.command;
     redactor.clean_words(command.entrypoint.iter_mut().chain(&mut command.cmd));
-    let objects = if let Source::Built(built) = &mut image.source {
-        &mut built.objects[..]
-    } else {
-        &mut []
-    };
-    for object in objects {
-        if let Some(cleaned) = recipe_of(object).and_then(|recipe| redactor.cleaned("", &recipe)) {
-            object.data = Blob::of_bytes(cleaned.into_bytes());
+
+    if let Source::Built(built) = &mut image.source {
+        for object in &mut built.objects {
+            if let Some(recipe) = recipe_of(object)
+                && let Some(cleaned) = redactor.cleaned(NO_KEY, &recipe)
+            {
+                object.data = Blob::of_bytes(cleaned.into_bytes());
+            }
         }
     }
+
     for (path, text) in launcher_texts(image) {
         if let Some(cleaned) = redactor.cleaned_file(&path, &text) {
             image.set_script(&path, cleaned)?;
@@ -57,26 +43,57 @@ pub fn redact(image: &mut Image, secrets: &[Match]) -> Result<()> {
     Ok(())
 }
 
-impl Redactor<'_> {
+/// Finds a set of secrets in texts, word lists and JSON, and replaces them.
+struct Redactor<'a> {
+    spellings: Spellings,
+    /// For texts that hold nothing but a secret: a weak one is then known only by its key.
+    whole_values: HashSet<KeyedValue<'a>>,
+}
+
+/// A secret with the label or word that it stands after.
+#[derive(PartialEq, Eq, Hash)]
+struct KeyedValue<'a> {
+    key: &'a str,
+    value: &'a str,
+}
+
+impl<'a> Redactor<'a> {
+    fn new(secrets: &'a [Match]) -> Result<Self> {
+        let mut whole_values = HashSet::new();
+        for secret in secrets {
+            let value = &secret.value;
+            let word_before = secret.lead.split_whitespace().next_back();
+            let flag = word_before.unwrap_or_default().trim_start_matches('-');
+            whole_values.insert(KeyedValue {
+                key: &secret.name,
+                value,
+            });
+            whole_values.insert(KeyedValue { key: flag, value });
+        }
+        Ok(Self {
+            spellings: Spellings::of(secrets)?,
+            whole_values,
+        })
+    }
+
     /// Nothing where the text holds no secret. `key` is the label or flag that the text is the value of.
     fn cleaned(&self, key: &str, text: &str) -> Option<String> {
-        if self
-            .whole_values
-            .contains(&(key.trim_start_matches('-'), text))
-        {
+        let key = key.trim_start_matches('-');
+        if self.whole_values.contains(&KeyedValue { key, value: text }) {
             return Some(REMOVED.into());
         }
         let cleaned = self.spellings.replaced(text, REMOVED);
         (cleaned != text).then_some(cleaned)
     }
 
-    fn clean_words<'w>(&self, words: impl Iterator<Item = &'w mut String>) {
-        let mut before = String::new();
+    /// In a command, each word is the key of the next.
+    fn clean_words<'w>(&self, words: impl IntoIterator<Item = &'w mut String>) {
+        let mut word_before = NO_KEY;
         for word in words {
-            if let Some(cleaned) = self.cleaned(&before, word) {
+            if let Some(cleaned) = self.cleaned(word_before, word) {
                 *word = cleaned;
             }
-            before.clone_from(word);
+            word_before = word;
         }
     }
 
@@ -88,27 +105,38 @@ impl Redactor<'_> {
                 }
             }
             Value::Array(items) if items.iter().all(Value::is_string) => {
-                self.clean_words(items.iter_mut().filter_map(|item| match item {
-                    Value::String(word) => Some(word),
-                    _ => None,
-                }));
+                self.clean_words(items.iter_mut().filter_map(as_string_mut));
             }
-            Value::Array(items) => items.iter_mut().for_each(|item| self.clean_json(key, item)),
-            Value::Object(map) => map
-                .iter_mut()
-                .for_each(|(key, item)| self.clean_json(key, item)),
+            Value::Array(items) => {
+                for item in items {
+                    self.clean_json(key, item);
+                }
+            }
+            Value::Object(fields) => {
+                for (key, item) in fields {
+                    self.clean_json(key, item);
+                }
+            }
             _ => {}
         }
     }
 
+    /// Nothing where the file holds no secret. The labels are cleaned as JSON, so that each value has its key.
     fn cleaned_file(&self, path: &Path, text: &str) -> Option<String> {
         if path == Path::new(LABELS)
             && let Ok(labels) = serde_json::from_str::<Value>(text)
         {
             let mut cleaned = labels.clone();
-            self.clean_json("", &mut cleaned);
+            self.clean_json(NO_KEY, &mut cleaned);
             return (cleaned != labels).then(|| format!("{cleaned:#}"));
         }
-        self.cleaned("", text)
+        self.cleaned(NO_KEY, text)
+    }
+}
+
+fn as_string_mut(value: &mut Value) -> Option<&mut String> {
+    match value {
+        Value::String(text) => Some(text),
+        _ => None,
     }
 }

@@ -8,7 +8,7 @@ use crate::image::launcher::paths::{
     USER_ENV,
 };
 use crate::image::launcher::{env_script, runscript};
-use crate::image::rootfs::tree::Kind;
+use crate::image::rootfs::tree::{Kind, Rootfs};
 
 /// Without this name `--env` is ignored, and without this path the libraries of `--nv` and `--rocm` are not found.
 const BASE_SCRIPT: &str = r#"#!/bin/sh
@@ -16,13 +16,17 @@ const BASE_SCRIPT: &str = r#"#!/bin/sh
 export LD_LIBRARY_PATH="${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}/.singularity.d/libs"
 "#;
 
-const ACTION: &str = r#"#!/bin/sh
+const EMPTY_SCRIPT: &str = "#!/bin/sh\n";
+
+/// What every action does before its last line.
+const ACTION_START: &str = r#"#!/bin/sh
 for file in /.singularity.d/env/*.sh; do
     [ ! -f "$file" ] || . "$file"
 done
 "#;
 
-/// Current runtimes have these built in; older ones and other tools start them from the image.
+/// Each action's name and last line. Current runtimes have these built in; older ones and other tools start them
+/// from the image.
 const ACTIONS: [(&str, &str); 5] = [
     ("exec", r#"exec "$@""#),
     ("run", r#"exec /.singularity.d/runscript "$@""#),
@@ -39,10 +43,12 @@ pub fn install_exact_values(image: &mut Image) -> Result<()> {
     let exact: Vec<(&str, &str)> = image.env.exact().collect();
     if exact.is_empty() {
         image.rootfs.remove(EXACT_ENV);
-    } else if !image.original.0.exact().eq(exact.iter().copied()) {
-        image
-            .rootfs
-            .put_file(EXACT_ENV, 0o755, env_script::write(exact, ""))?;
+        return Ok(());
+    }
+    let original: Vec<(&str, &str)> = image.original.0.exact().collect();
+    if exact != original {
+        let script = env_script::write(exact, "");
+        image.rootfs.put_file(EXACT_ENV, 0o755, script)?;
     }
     Ok(())
 }
@@ -50,19 +56,16 @@ pub fn install_exact_values(image: &mut Image) -> Result<()> {
 /// For a definition file and a SIF: every variable in one script, in place of the runtime's.
 pub fn install_env_and_command(image: &mut Image, always_writes_runscript: bool) -> Result<()> {
     image.rootfs.remove(EXACT_ENV);
-    image.rootfs.put_file(
-        IMAGE_ENV,
-        0o755,
-        env_script::write(image.env.variables(), &image.added_env_lines),
-    )?;
-    if !image.has_own_runscript
-        && (always_writes_runscript
-            || image.has_exact_runscript
-            || image.command != image.original.1)
-    {
-        image
-            .rootfs
-            .put_file(RUNSCRIPT, 0o755, runscript::write(&image.command))?;
+    let script = env_script::write(image.env.variables(), &image.added_env_lines);
+    image.rootfs.put_file(IMAGE_ENV, 0o755, script)?;
+
+    if image.has_own_runscript {
+        return Ok(());
+    }
+    let has_new_command = image.command != image.original.1;
+    if always_writes_runscript || image.has_exact_runscript || has_new_command {
+        let script = runscript::write(&image.command);
+        image.rootfs.put_file(RUNSCRIPT, 0o755, script)?;
         image.has_exact_runscript = true;
     }
     Ok(())
@@ -70,17 +73,35 @@ pub fn install_env_and_command(image: &mut Image, always_writes_runscript: bool)
 
 /// For a SIF: all that a build would add. An image that was built before keeps what it has.
 pub fn install_everything(image: &mut Image) -> Result<()> {
-    let (is_built, rootfs) = (image.source.is_built(), &mut image.rootfs);
+    let is_built = image.source.is_built();
+    let rootfs = &mut image.rootfs;
+    add_mount_points(rootfs)?;
+    add_accounts_and_links(rootfs)?;
+    replace_stray_devices(rootfs)?;
+    for (path, text) in stock_scripts() {
+        if !is_built || !rootfs.exists(&path) {
+            rootfs.put_file(path, 0o755, text)?;
+        }
+    }
+    install_env_and_command(image, !is_built)
+}
+
+fn add_mount_points(rootfs: &mut Rootfs) -> Result<()> {
     for (path, mode) in MOUNT_FOLDERS {
         if path.starts_with(FOLDER) || rootfs.get_link(path).is_none() {
             rootfs.put_directory(path, mode)?;
         }
     }
-    for (path, text) in MOUNT_FILES
-        .map(|path| (path, ""))
-        .into_iter()
-        .chain(ACCOUNT_FILES)
-    {
+    for path in MOUNT_FILES {
+        if rootfs.get_link(path).is_none() {
+            rootfs.put_file(path, 0o644, "")?;
+        }
+    }
+    Ok(())
+}
+
+fn add_accounts_and_links(rootfs: &mut Rootfs) -> Result<()> {
+    for (path, text) in ACCOUNT_FILES {
         if rootfs.get_link(path).is_none() {
             rootfs.put_file(path, 0o644, text)?;
         }
@@ -90,38 +111,38 @@ pub fn install_everything(image: &mut Image) -> Result<()> {
             rootfs.put_symlink(path, target)?;
         }
     }
-    // `--unsquash` leaves out /dev, and fails on a device anywhere else. No runtime lets one work there.
+    Ok(())
+}
+
+/// A device outside /dev becomes an empty file. `--unsquash` leaves out /dev, and fails on a device anywhere else. No
+/// runtime lets one work there.
+fn replace_stray_devices(rootfs: &mut Rootfs) -> Result<()> {
     let mut devices = Vec::new();
     rootfs.walk_all(|path, id| {
         let is_device = matches!(
             rootfs[id].kind,
             Kind::Special(Special::Character { .. } | Special::Block { .. })
         );
-        devices.extend((is_device && !path.starts_with("/dev")).then(|| path.to_owned()));
-    });
-    devices
-        .iter()
-        .try_for_each(|path| rootfs.put_file(path, 0o644, "").map(drop))?;
-    let empty = "#!/bin/sh\n";
-    let scripts = [
-        (USER_ENV.to_owned(), empty),
-        (format!("{FOLDER}/startscript"), empty),
-        (format!("{FOLDER}/env/99-base.sh"), BASE_SCRIPT),
-    ];
-    let actions = ACTIONS.map(|(name, last_line)| {
-        (
-            format!("{FOLDER}/actions/{name}"),
-            format!("{ACTION}{last_line}\n"),
-        )
-    });
-    for (path, text) in scripts
-        .map(|(path, text)| (path, text.to_owned()))
-        .into_iter()
-        .chain(actions)
-    {
-        if !is_built || !rootfs.exists(&path) {
-            rootfs.put_file(path, 0o755, text)?;
+        if is_device && !path.starts_with("/dev") {
+            devices.push(path.to_owned());
         }
+    });
+    for path in devices {
+        rootfs.put_file(path, 0o644, "")?;
     }
-    install_env_and_command(image, !is_built)
+    Ok(())
+}
+
+/// The path and text of each script that is the same for every image.
+fn stock_scripts() -> Vec<(String, String)> {
+    let mut scripts = vec![
+        (USER_ENV.into(), EMPTY_SCRIPT.into()),
+        (format!("{FOLDER}/startscript"), EMPTY_SCRIPT.into()),
+        (format!("{FOLDER}/env/99-base.sh"), BASE_SCRIPT.into()),
+    ];
+    for (name, last_line) in ACTIONS {
+        let path = format!("{FOLDER}/actions/{name}");
+        scripts.push((path, format!("{ACTION_START}{last_line}\n")));
+    }
+    scripts
 }
