@@ -1,54 +1,74 @@
 //! What an INPUT on the command line refers to.
 
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+
+use serde::Deserialize;
 
 use crate::common::blob::Blob;
 use crate::common::error::{Result, bail};
 use crate::formats::definition::Definition;
 use crate::formats::shell::quote::quote_if_needed;
 
+/// The transports that may stand before a path. The content decides the kind of input, so they are only stripped.
 const LOCAL_PREFIXES: [&str; 5] = ["docker-archive:", "oci-archive:", "oci:", "dir:", "sif:"];
-pub const IMAGE_ENDINGS: [&str; 12] = [
-    ".sif",
-    ".simg",
-    ".sqsh",
-    ".squashfs",
-    ".tar",
-    ".tar.gz",
-    ".tgz",
-    ".tar.zst",
-    ".tzst",
-    ".tar.xz",
-    ".txz",
-    ".tar.bz2",
-];
+/// How many digits of a digest go into a file name.
+const SHORT_DIGEST_DIGITS: usize = 12;
+const LONGEST_BASE_NAME: usize = 100;
 
+#[derive(Deserialize)]
+struct EndingList {
+    group: Vec<EndingGroup>,
+}
+
+#[derive(Deserialize)]
+struct EndingGroup {
+    endings: Vec<String>,
+}
+
+static IMAGE_ENDINGS: LazyLock<Vec<String>> = LazyLock::new(|| {
+    let list: EndingList = toml::from_str(include_str!("../data/image_endings.toml"))
+        .expect("the built-in list is valid");
+    list.group
+        .into_iter()
+        .flat_map(|group| group.endings)
+        .collect()
+});
+
+/// Nothing where the name does not end as an image's does.
+pub fn strip_image_ending(name: &str) -> Option<&str> {
+    IMAGE_ENDINGS
+        .iter()
+        .find_map(|ending| name.strip_suffix(ending))
+}
+
+/// Where an input is to be read from. What kind it is shows only when it is opened.
 pub enum Input {
     Stdin,
+    /// A reference, without its `docker://`.
     Registry(String),
     Local {
         path: PathBuf,
+        /// The IMAGE of `PATH:IMAGE`, which chooses among several.
         image: Option<String>,
     },
 }
 
 impl Input {
-    pub fn parse(typed: &Path) -> Result<Self> {
-        let text = typed.to_string_lossy();
+    /// A path that exists wins over any prefix but `docker://`.
+    pub fn parse(argument: &Path) -> Result<Self> {
+        let text = argument.to_string_lossy();
         if text == "-" {
             return Ok(Self::Stdin);
         }
         if let Some(reference) = text.strip_prefix("docker://") {
             return Ok(Self::Registry(reference.to_owned()));
         }
-        let cause = match typed.metadata() {
-            Ok(_) => {
-                return Ok(Self::Local {
-                    path: typed.into(),
-                    image: None,
-                });
-            }
-            Err(cause) => cause,
+        let Err(cause) = argument.metadata() else {
+            return Ok(Self::Local {
+                path: argument.into(),
+                image: None,
+            });
         };
         if let Some(image) = text.strip_prefix("docker-daemon:") {
             let image = quote_if_needed(image.trim_start_matches('/'));
@@ -56,11 +76,8 @@ impl Input {
                 "sifready does not talk to a Docker daemon; pipe the image in: docker save {image} | sifready check -"
             );
         }
-        if let Some(rest) = LOCAL_PREFIXES
-            .iter()
-            .find_map(|prefix| text.strip_prefix(prefix))
-        {
-            return with_prefix(rest);
+        if let Some(rest) = strip_local_prefix(&text) {
+            return parse_path_and_image(rest);
         }
         if let Some((scheme, _)) = text.split_once("://") {
             bail!(
@@ -69,87 +86,93 @@ impl Input {
         }
         // Never guessed: a mistyped file name must not be sent to a registry.
         let looks_like_a_reference = text.contains(':') && !text.starts_with(['/', '.']);
-        bail!(
-            "{cause}{}",
-            if looks_like_a_reference {
-                format!("; for a registry, write docker://{text}")
-            } else {
-                String::new()
-            }
-        )
+        if looks_like_a_reference {
+            bail!("{cause}; for a registry, write docker://{text}");
+        }
+        Err(cause.into())
     }
 }
 
-/// `PATH[:IMAGE]`, where the path may itself hold colons.
-fn with_prefix(rest: &str) -> Result<Input> {
-    let rest = rest.strip_prefix("//").unwrap_or(rest);
-    let splits = rest
-        .rmatch_indices(':')
-        .map(|(at, _)| (&rest[..at], Some(&rest[at + 1..])));
-    match std::iter::once((rest, None))
-        .chain(splits)
-        .find(|(path, _)| Path::new(path).exists())
-    {
-        Some((path, image)) => Ok(Input::Local {
-            path: path.into(),
-            image: image.filter(|name| !name.is_empty()).map(str::to_owned),
-        }),
-        None => bail!("{rest}: no such file or folder"),
+fn strip_local_prefix(argument: &str) -> Option<&str> {
+    LOCAL_PREFIXES
+        .iter()
+        .find_map(|prefix| argument.strip_prefix(prefix))
+}
+
+/// `PATH[:IMAGE]`, where the path may itself hold colons. The longest path that exists wins.
+fn parse_path_and_image(text: &str) -> Result<Input> {
+    let text = text.strip_prefix("//").unwrap_or(text);
+    if Path::new(text).exists() {
+        return Ok(Input::Local {
+            path: text.into(),
+            image: None,
+        });
     }
+    for (colon, _) in text.rmatch_indices(':') {
+        let path = Path::new(&text[..colon]);
+        let image = &text[colon + 1..];
+        if path.exists() {
+            return Ok(Input::Local {
+                path: path.into(),
+                image: (!image.is_empty()).then(|| image.to_owned()),
+            });
+        }
+    }
+    bail!("{text}: no such file or folder")
 }
 
 /// A file name for what is made from an input: `jax_0.4.30` for `docker://rocm/jax:0.4.30`.
-pub fn base_name(typed: &str) -> String {
-    let local = LOCAL_PREFIXES
-        .iter()
-        .find_map(|prefix| typed.strip_prefix(prefix))
-        .unwrap_or(typed);
-    let last = local
-        .trim_end_matches('/')
-        .rsplit('/')
-        .next()
-        .unwrap_or(local);
-    let last = last
-        .split_once("@sha256:")
-        .map_or(last.to_owned(), |(name, hex)| {
-            format!("{name}_{}", hex.get(..12).unwrap_or(hex))
-        });
-    let stem = IMAGE_ENDINGS
-        .iter()
-        .chain(&[".def", ".oci"])
-        .find_map(|ending| last.strip_suffix(ending))
-        .unwrap_or(&last);
+pub fn base_name(argument: &str) -> String {
+    let path = strip_local_prefix(argument).unwrap_or(argument);
+    let path = path.trim_end_matches('/');
+    let last = path.rsplit('/').next().unwrap_or(path);
+    let name = with_short_digest(last);
+    let stem = strip_image_ending(&name)
+        .or(name.strip_suffix(".def"))
+        .or(name.strip_suffix(".oci"))
+        .unwrap_or(&name);
     let plain: String = stem
         .chars()
-        .take(100)
-        .map(|c| {
-            if c.is_alphanumeric() || "-_.+".contains(c) {
-                c
-            } else {
-                '_'
-            }
-        })
+        .take(LONGEST_BASE_NAME)
+        .map(safe_in_a_file_name)
         .collect();
-    Some(plain.trim_start_matches(['.', '-']))
-        .filter(|name| !name.is_empty())
-        .unwrap_or("image")
-        .to_owned()
+    match plain.trim_start_matches(['.', '-']) {
+        "" => "image".into(),
+        name => name.into(),
+    }
 }
 
-/// The files and folders that a typed input stands for. One that does not exist counts too: it may be about to.
-pub fn local_paths(typed: &Path) -> Vec<PathBuf> {
-    let path = match Input::parse(typed) {
+/// `NAME@sha256:DIGEST` becomes `NAME_` and the start of the digest.
+fn with_short_digest(name: &str) -> String {
+    let Some((name, hex)) = name.split_once("@sha256:") else {
+        return name.into();
+    };
+    let short = hex.get(..SHORT_DIGEST_DIGITS).unwrap_or(hex);
+    format!("{name}_{short}")
+}
+
+fn safe_in_a_file_name(character: char) -> char {
+    if character.is_alphanumeric() || "-_.+".contains(character) {
+        character
+    } else {
+        '_'
+    }
+}
+
+/// The files and folders that an argument stands for. One that does not exist counts too: it may be about to.
+pub fn local_paths(argument: &Path) -> Vec<PathBuf> {
+    let path = match Input::parse(argument) {
         Ok(Input::Local { path, .. }) => path,
         Ok(Input::Stdin | Input::Registry(_)) => return Vec::new(),
-        Err(_) => typed.to_owned(),
+        Err(_) => argument.to_owned(),
     };
-    match image_of_definition(&path).ok().flatten() {
-        Some(Input::Local { path: image, .. }) => vec![path, image],
+    match image_of_definition(&path) {
+        Ok(Some(Input::Local { path: image, .. })) => vec![path, image],
         _ => vec![path],
     }
 }
 
-/// Nothing where the file is not a definition file.
+/// The input that a definition file builds on. Nothing where the file is not a definition file.
 pub fn image_of_definition(path: &Path) -> Result<Option<Input>> {
     if !Blob::open(path).is_ok_and(|blob| Definition::is_in(&blob)) {
         return Ok(None);

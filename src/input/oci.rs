@@ -1,8 +1,9 @@
 //! From a manifest and its blobs to layers, for every form that has manifests.
 
 use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 
-use super::layer::{Dialect, Layer, Storage};
+use super::layer::{Dialect, Layer, Storage, sniff_compression};
 use super::source::Quirk;
 use crate::common::blob::Blob;
 use crate::common::error::{Result, ResultExt, bail};
@@ -11,46 +12,47 @@ use crate::formats::compression::Compression;
 use crate::formats::oci::config::Config;
 use crate::formats::oci::manifest::Descriptor;
 
+/// The bytes that a descriptor carries itself, if it does.
 pub fn inline_data(descriptor: &Descriptor) -> Result<Option<Blob>> {
-    let decode = |data| {
-        base64::engine::general_purpose::STANDARD
-            .decode(data)
-            .with_context(|| "inline data is not base64")
-    };
-    Ok(descriptor
-        .data
-        .as_ref()
-        .filter(|data| !data.is_empty())
-        .map(decode)
-        .transpose()?
-        .map(Blob::of_bytes))
+    let data = descriptor.data.as_deref().unwrap_or_default();
+    if data.is_empty() {
+        return Ok(None);
+    }
+    let bytes = BASE64_STANDARD
+        .decode(data)
+        .with_context(|| "inline data is not base64")?;
+    Ok(Some(Blob::of_bytes(bytes)))
 }
 
+/// The whole of a manifest or config, once it is known to have its descriptor's digest.
 pub fn verified_document(descriptor: &Descriptor, blob: &Blob) -> Result<Vec<u8>> {
-    let read = || {
-        let bytes = blob.document()?;
-        descriptor.digest()?.verify(&bytes).map(|()| bytes)
-    };
-    read().with_context(|| &descriptor.digest)
+    let context = || &descriptor.digest;
+    let bytes = blob.document().with_context(context)?;
+    let digest = descriptor.digest().with_context(context)?;
+    digest.verify(&bytes).with_context(context)?;
+    Ok(bytes)
+}
+
+pub fn ensure_layer_count(layers: usize) -> Result<()> {
+    if layers > limits::LAYERS {
+        bail!("it has more layers than the limit of {}", limits::LAYERS);
+    }
+    Ok(())
 }
 
 /// Refuses, before anything large is fetched, the layers that cannot be read.
 pub fn ensure_readable(descriptors: &[Descriptor]) -> Result<()> {
-    if descriptors.len() > limits::LAYERS {
-        bail!("it has more layers than the limit of {}", limits::LAYERS);
-    }
-    for kind in descriptors
-        .iter()
-        .filter_map(|descriptor| descriptor.media_type.as_deref())
-    {
-        if kind.ends_with("+encrypted") {
+    ensure_layer_count(descriptors.len())?;
+    for descriptor in descriptors {
+        let media_type = descriptor.media_type.as_deref().unwrap_or_default();
+        if media_type.ends_with("+encrypted") {
             bail!(
                 "its layers are encrypted; decrypt them first with `skopeo copy --decryption-key`"
             );
         }
-        if kind.contains("squashfs") || kind.contains(".sif.") {
+        if media_type.contains("squashfs") || media_type.contains(".sif.") {
             bail!(
-                "its layers are of type {kind}, which is not supported; pull it as a SIF file and check that"
+                "its layers are of type {media_type}, which is not supported; pull it as a SIF file and check that"
             );
         }
     }
@@ -63,32 +65,13 @@ pub fn layers_of(
     descriptors: &[Descriptor],
     blobs: Vec<Option<Blob>>,
 ) -> Result<(Vec<Layer>, Vec<Quirk>)> {
-    let (mut layers, mut quirks) = (Vec::new(), Vec::new());
+    let mut layers = Vec::new();
+    let mut quirks = Vec::new();
     for (index, (descriptor, blob)) in descriptors.iter().zip(blobs).enumerate() {
-        let name = format!("layer {} ({})", index + 1, descriptor.digest);
-        let blob = match (blob, &descriptor.urls) {
-            (Some(blob), _) => blob,
-            (None, Some(urls)) if !urls.is_empty() => {
-                bail!(
-                    "{name} is a foreign layer, kept outside the image at {}",
-                    urls[0]
-                )
-            }
-            (None, _) => {
-                bail!("{name} is missing; pull the image again for this platform, then save it")
-            }
-        };
-        if let Some(size) = descriptor.size.filter(|&size| size != blob.size) {
-            bail!(
-                "{name} is truncated or corrupt: it has {} bytes, not {size}",
-                blob.size
-            );
-        }
-        let found = Compression::sniff(&blob.head(512)?);
-        if let Some(stated) = descriptor
-            .media_type
-            .as_ref()
-            .filter(|stated| !describes(stated, found))
+        let blob = whole_blob(index, descriptor, blob)?;
+        let found = sniff_compression(&blob)?;
+        if let Some(stated) = &descriptor.media_type
+            && !describes(stated, found)
         {
             quirks.push(Quirk::WrongMediaType {
                 layer: index,
@@ -96,42 +79,71 @@ pub fn layers_of(
                 found,
             });
         }
-        if !matches!(found, Compression::None | Compression::Gzip)
-            && !quirks.contains(&Quirk::LayerCompression(found))
-        {
+        let is_usual = matches!(found, Compression::None | Compression::Gzip);
+        if !is_usual && !quirks.contains(&Quirk::LayerCompression(found)) {
             quirks.push(Quirk::LayerCompression(found));
         }
-        let is_estargz = descriptor
-            .annotations
-            .iter()
-            .flatten()
-            .any(|(key, _)| key.ends_with("stargz/toc.digest"));
-        let dialect = if is_estargz {
-            Dialect::Estargz
-        } else {
-            Dialect::Oci
-        };
         layers.push(Layer {
             content: Storage::Tar(blob),
             digest: Some(descriptor.digest()?),
             diff_id: None,
-            dialect,
+            dialect: dialect_of(descriptor),
         });
     }
-    Ok((with_diff_ids(config, layers)?, quirks))
+    set_diff_ids(&mut layers, config)?;
+    Ok((layers, quirks))
 }
 
+/// Fails unless the layer's blob is there and has the stated size.
+fn whole_blob(index: usize, descriptor: &Descriptor, blob: Option<Blob>) -> Result<Blob> {
+    let name = format!("layer {} ({})", index + 1, descriptor.digest);
+    let Some(blob) = blob else {
+        if let Some([url, ..]) = descriptor.urls.as_deref() {
+            bail!("{name} is a foreign layer, kept outside the image at {url}");
+        }
+        bail!("{name} is missing; pull the image again for this platform, then save it");
+    };
+    if let Some(size) = descriptor.size
+        && size != blob.size
+    {
+        bail!(
+            "{name} is truncated or corrupt: it has {} bytes, not {size}",
+            blob.size
+        );
+    }
+    Ok(blob)
+}
+
+fn dialect_of(descriptor: &Descriptor) -> Dialect {
+    let mut annotations = descriptor.annotations.iter().flatten();
+    if annotations.any(|(key, _)| key.ends_with("stargz/toc.digest")) {
+        Dialect::Estargz
+    } else {
+        Dialect::Oci
+    }
+}
+
+/// Whether a media type is right for a layer with this compression.
 fn describes(media_type: &str, found: Compression) -> bool {
-    let stated = [Compression::Gzip, Compression::Zstd]
-        .into_iter()
-        .find(|kind| media_type.ends_with(kind.name()));
+    if media_type.is_empty() {
+        return true;
+    }
     // Docker's one layer type says gzip whatever the layer holds.
-    media_type.is_empty()
-        || stated.unwrap_or(Compression::None) == found
-        || (media_type.contains("vnd.docker") && found == Compression::None)
+    if media_type.contains("vnd.docker") && found == Compression::None {
+        return true;
+    }
+    let stated = if media_type.ends_with("gzip") {
+        Compression::Gzip
+    } else if media_type.ends_with("zstd") {
+        Compression::Zstd
+    } else {
+        Compression::None
+    };
+    stated == found
 }
 
-pub fn with_diff_ids(config: &Config, mut layers: Vec<Layer>) -> Result<Vec<Layer>> {
+/// Gives each layer the diff id that the config lists for it. A config may list none.
+pub fn set_diff_ids(layers: &mut [Layer], config: &Config) -> Result<()> {
     let ids = config.diff_ids()?;
     if !ids.is_empty() && ids.len() != layers.len() {
         bail!(
@@ -140,9 +152,8 @@ pub fn with_diff_ids(config: &Config, mut layers: Vec<Layer>) -> Result<Vec<Laye
             layers.len()
         );
     }
-    layers
-        .iter_mut()
-        .zip(ids)
-        .for_each(|(layer, id)| layer.diff_id = Some(id));
-    Ok(layers)
+    for (layer, id) in layers.iter_mut().zip(ids) {
+        layer.diff_id = Some(id);
+    }
+    Ok(())
 }

@@ -1,85 +1,115 @@
 //! Tells what kind of input a path is, by its content, and opens it.
 
-use std::io::BufReader;
+use std::fs::File;
+use std::io::{self, BufReader, Read};
 use std::path::{Path, PathBuf};
 
-use super::layer::{Reported, Storage};
+use super::layer::Storage;
 use super::name::Input;
 use super::registry::settings::Settings;
 use super::search::{FolderKind, contents};
 use super::select::Selection;
 use super::source::{Opened, Quirk, Source};
-use super::store::Store;
-use super::{registry, saved};
+use super::store::{Store, TarIndex};
+use super::{registry, saved, sif};
 use crate::common::blob::Blob;
 use crate::common::error::{Result, ResultExt, bail};
 use crate::common::limits;
-use crate::common::resources::{Event, Resources};
+use crate::common::progress::Reported;
+use crate::common::resources::Resources;
 use crate::formats::compression::Compression;
 use crate::formats::definition::Definition;
 use crate::formats::sif::is_sif;
-use crate::formats::squashfs::layout::MAGIC;
+use crate::formats::squashfs::layout::MAGIC as SQUASHFS_MAGIC;
 use crate::formats::tar;
+
+/// Enough of a file to hold every magic number that is looked for.
+const HEAD_BYTES: usize = 2048;
+const READ_BUFFER_BYTES: usize = 1 << 17;
+const ZIP_MAGIC: &[u8] = b"PK\x03\x04";
+const EXT3_MAGIC: &[u8] = b"\x53\xef";
+/// The superblock starts at byte 1024, and has its magic number at byte 56.
+const EXT3_MAGIC_OFFSET: usize = 1080;
+/// An image from before SIF starts with a line that makes it executable, and its file system follows.
+const LAUNCH_LINE: &str = "#!/usr/bin/env run-singularity\n";
+/// How far a launch line and the magic number of a SquashFS after it may reach.
+const LAUNCH_LINE_SEARCH_BYTES: usize = 64;
 
 /// Opens any number of inputs in the same way.
 pub struct Opener<'a> {
     pub selection: Selection,
     pub registry: &'a Settings,
     pub resources: &'a Resources,
+    /// Otherwise only the config is fetched from a registry.
     pub wants_layers: bool,
 }
 
 impl Opener<'_> {
-    pub fn open(&self, typed: &Path) -> Result<Opened> {
-        let opened = self.open_input(Input::parse(typed)?, true)?;
+    pub fn open(&self, argument: &Path) -> Result<Opened> {
+        let input = Input::parse(argument)?;
+        let opened = match definition_file(&input)? {
+            Some(path) => self.open_definition(path)?,
+            None => self.open_image(input)?,
+        };
         opened.config.platform().ensure_linux()?;
         Ok(opened)
     }
 
-    fn open_input(&self, input: Input, may_be_definition: bool) -> Result<Opened> {
-        let (path, image) = match input {
-            Input::Registry(reference) => {
-                return registry::open(
-                    &reference,
-                    &self.selection,
-                    self.registry,
-                    self.resources,
-                    self.wants_layers,
-                );
-            }
+    fn open_definition(&self, path: &Path) -> Result<Opened> {
+        let definition = Definition::read(path)?;
+        let base = definition.image()?;
+        let mut opened = self
+            .open_base_image(&base)
+            .with_context(|| format!("it names {base}"))?;
+        opened.definition = Some(definition);
+        opened.paths.push(path.into());
+        Ok(opened)
+    }
+
+    fn open_base_image(&self, base: &str) -> Result<Opened> {
+        let input = Input::parse(Path::new(base))?;
+        if definition_file(&input)?.is_some() {
+            bail!("a definition file cannot be built from another one");
+        }
+        self.open_image(input)
+    }
+
+    /// Opens anything but a definition file.
+    fn open_image(&self, input: Input) -> Result<Opened> {
+        match input {
+            Input::Registry(reference) => registry::open(
+                &reference,
+                &self.selection,
+                self.registry,
+                self.resources,
+                self.wants_layers,
+            ),
             Input::Stdin => {
-                return self.open_blob(
-                    self.spool(&mut std::io::stdin().lock())?,
-                    Path::new("-"),
-                    &self.selection,
-                );
+                let blob = self.spool(&mut io::stdin().lock())?;
+                self.open_blob(blob, Path::new("-"), &self.selection)
             }
-            Input::Local { path, image } => (path, image),
-        };
-        let selection = Selection {
-            image: self.selection.image.clone().or(image),
-            ..self.selection.clone()
-        };
+            Input::Local { path, image } => {
+                let mut selection = self.selection.clone();
+                selection.image = selection.image.or(image);
+                self.open_local(path, &selection)
+            }
+        }
+    }
+
+    fn open_local(&self, path: PathBuf, selection: &Selection) -> Result<Opened> {
         let mut opened = if path.is_dir() {
-            open_folder(&path, &selection)?
-        } else if !path.is_file() {
-            // A pipe, such as `<(docker save …)`.
-            return self.open_blob(
-                self.spool(&mut std::fs::File::open(&path)?)?,
-                &path,
-                &selection,
-            );
-        } else if Definition::is_in(&Blob::open(&path)?) {
-            if !may_be_definition {
-                bail!("a definition file cannot be built from another one");
-            }
-            return self.open_definition(path);
+            open_folder(&path, selection)?
+        } else if path.is_file() {
+            self.open_blob(Blob::open(&path)?, &path, selection)?
         } else {
-            self.open_blob(Blob::open(&path)?, &path, &selection)?
+            // A pipe, such as `<(docker save …)`. Its path leads to nothing once it has been read.
+            let blob = self.spool(&mut File::open(&path)?)?;
+            return self.open_blob(blob, &path, selection);
         };
         let is_named_by_its_path = match &opened.source {
             Source::Layered(image) => image.is_default_choice,
-            other => other.is_built(),
+            Source::Built(_) => true,
+            Source::Wheels(_) => false,
         };
         if is_named_by_its_path {
             opened.from = path.to_str().map(str::to_owned);
@@ -88,35 +118,19 @@ impl Opener<'_> {
         Ok(opened)
     }
 
-    fn open_definition(&self, path: PathBuf) -> Result<Opened> {
-        let definition = Definition::read(&path)?;
-        let named = definition.image()?;
-        let opened =
-            Input::parse(Path::new(&named)).and_then(|input| self.open_input(input, false));
-        let mut opened = opened.with_context(|| format!("it names {named}"))?;
-        opened.definition = Some(definition);
-        opened.paths.push(path);
-        Ok(opened)
-    }
-
-    fn spool(&self, stream: &mut dyn std::io::Read) -> Result<Blob> {
-        self.resources.progress.tell(Event::Stage {
-            name: "receiving",
-            bytes: 0,
-        });
-        Blob::spool(
-            &mut Reported {
-                inner: stream,
-                progress: &self.resources.progress,
-            },
-            limits::DECOMPRESSED_BYTES,
-            self.resources,
-        )
+    fn spool(&self, stream: &mut dyn Read) -> Result<Blob> {
+        let progress = &self.resources.progress;
+        progress.begin_stage("receiving", 0);
+        let mut reported = Reported {
+            inner: stream,
+            progress,
+        };
+        Blob::spool(&mut reported, limits::DECOMPRESSED_BYTES, self.resources)
     }
 
     fn open_blob(&self, blob: Blob, path: &Path, selection: &Selection) -> Result<Opened> {
-        let head = blob.head(2048)?;
-        if head.starts_with(b"PK\x03\x04") {
+        let head = blob.head(HEAD_BYTES)?;
+        if head.starts_with(ZIP_MAGIC) {
             let name = path.file_name().unwrap_or_default().into();
             return Ok(Opened::without_config(Source::Wheels(vec![(name, blob)])));
         }
@@ -125,87 +139,117 @@ impl Opener<'_> {
             return open_uncompressed(blob, selection);
         }
         // The index of an archive usually comes last, so it cannot be read as a stream.
-        self.resources.progress.tell(Event::Stage {
-            name: "decompressing",
-            bytes: blob.size,
-        });
-        let reported = Reported {
-            inner: blob.reader(),
-            progress: &self.resources.progress,
-        };
-        let mut decoded =
-            compression.decoder(BufReader::with_capacity(1 << 17, reported), blob.size)?;
-        let plain = Blob::spool(
-            &mut decoded,
-            limits::ARCHIVE_EXPANSION.of(blob.size),
-            self.resources,
-        )?;
+        let plain = self.decompress(&blob, compression)?;
         let mut opened = open_uncompressed(plain, selection)?;
         opened.quirks.push(Quirk::Compressed(compression));
         Ok(opened)
     }
+
+    fn decompress(&self, blob: &Blob, compression: Compression) -> Result<Blob> {
+        let progress = &self.resources.progress;
+        progress.begin_stage("decompressing", blob.size);
+        let reported = Reported {
+            inner: blob.reader(),
+            progress,
+        };
+        let buffered = BufReader::with_capacity(READ_BUFFER_BYTES, reported);
+        let mut decoded = compression.decoder(buffered, blob.size)?;
+        let most_bytes = limits::ARCHIVE_EXPANSION.of(blob.size);
+        Blob::spool(&mut decoded, most_bytes, self.resources)
+    }
 }
 
-pub fn open_uncompressed(blob: Blob, selection: &Selection) -> Result<Opened> {
-    let head = blob.head(2048)?;
-    let legacy_squashfs = head
-        .starts_with(b"#!")
-        .then(|| memchr::memmem::find(&head[..head.len().min(64)], MAGIC))
-        .flatten();
-    if is_sif(&head) {
-        super::sif::open(&blob)
-    } else if let Some(start) = legacy_squashfs.or(head.starts_with(MAGIC).then_some(0)) {
-        let partition = blob
-            .slice(start as u64, blob.size - start as u64)
-            .unwrap_or(blob);
-        Ok(Opened::without_config(Source::bare_root(
-            Storage::SquashFs(partition),
-        )))
-    } else if tar::is_tar(&head) {
-        let store = Store::of_tar(&blob)?;
-        match saved::open(&store, selection)? {
-            Some(opened) => Ok(opened),
-            None => store
-                .ensure_root_file_system()
-                .map(|()| Opened::without_config(Source::flat(blob))),
-        }
-    } else if head.is_empty() {
-        bail!("it is empty")
-    } else if [1080, 1111]
-        .iter()
-        .any(|&at| head.get(at..at + 2) == Some(b"\x53\xef"))
+/// The input's path, if it is a definition file.
+fn definition_file(input: &Input) -> Result<Option<&Path>> {
+    if let Input::Local { path, .. } = input
+        && path.is_file()
+        && Definition::is_in(&Blob::open(path)?)
     {
+        return Ok(Some(path));
+    }
+    Ok(None)
+}
+
+/// Opens a SIF, a SquashFS or a tar.
+pub fn open_uncompressed(blob: Blob, selection: &Selection) -> Result<Opened> {
+    let head = blob.head(HEAD_BYTES)?;
+    if is_sif(&head) {
+        return sif::open(&blob);
+    }
+    if let Some(start) = squashfs_start(&head) {
+        let start = start as u64;
+        let partition = blob.slice(start, blob.size - start).unwrap_or(blob);
+        let source = Source::bare_root(Storage::SquashFs(partition));
+        return Ok(Opened::without_config(source));
+    }
+    if tar::is_tar(&head) {
+        return open_tar(blob, selection);
+    }
+    if head.is_empty() {
+        bail!("it is empty");
+    }
+    if is_ext3(&head) {
         bail!(
             "it is an ext3 image, which is not supported; convert it with `apptainer build new.sif old.img`"
-        )
-    } else {
-        bail!("it is not an image archive, SIF, wheel or definition file")
+        );
     }
+    bail!("it is not an image archive, SIF, wheel or definition file")
+}
+
+/// A SquashFS starts the file, or follows a launch line.
+fn squashfs_start(head: &[u8]) -> Option<usize> {
+    if head.starts_with(SQUASHFS_MAGIC) {
+        return Some(0);
+    }
+    if !head.starts_with(b"#!") {
+        return None;
+    }
+    let searched = head.get(..LAUNCH_LINE_SEARCH_BYTES).unwrap_or(head);
+    memchr::memmem::find(searched, SQUASHFS_MAGIC)
+}
+
+fn is_ext3(head: &[u8]) -> bool {
+    let has_magic_at = |offset: usize| {
+        head.get(offset..)
+            .is_some_and(|rest| rest.starts_with(EXT3_MAGIC))
+    };
+    has_magic_at(EXT3_MAGIC_OFFSET) || has_magic_at(LAUNCH_LINE.len() + EXT3_MAGIC_OFFSET)
+}
+
+fn open_tar(blob: Blob, selection: &Selection) -> Result<Opened> {
+    let index = TarIndex::read(&blob)?;
+    if let Some(opened) = saved::open(Store::Tar(&index), selection)? {
+        return Ok(opened);
+    }
+    index.ensure_root_file_system()?;
+    Ok(Opened::without_config(Source::flat(blob)))
 }
 
 fn open_folder(path: &Path, selection: &Selection) -> Result<Opened> {
-    match FolderKind::of(path) {
-        FolderKind::Image => match saved::open(&Store::Folder(path.canonicalize()?), selection)? {
-            Some(opened) => Ok(opened),
-            None => bail!("it has neither an index.json nor a manifest.json that names an image"),
-        },
-        FolderKind::Sandbox => Ok(Opened::without_config(Source::bare_root(Storage::Folder(
-            path.into(),
-        )))),
-        FolderKind::Collection => {
-            let wheels = contents(path).wheels;
-            if wheels.is_empty() {
-                bail!("this folder is not an image or a sandbox, and holds no wheels");
-            }
-            let open = |wheel: &PathBuf| {
-                Ok((
-                    wheel.strip_prefix(path).unwrap_or(wheel).into(),
-                    Blob::closed(wheel)?,
-                ))
+    match FolderKind::detect(path) {
+        FolderKind::Image => {
+            let root = path.canonicalize()?;
+            let Some(opened) = saved::open(Store::Folder(&root), selection)? else {
+                bail!("it has neither an index.json nor a manifest.json that names an image")
             };
-            Ok(Opened::without_config(Source::Wheels(
-                wheels.iter().map(open).collect::<Result<_>>()?,
-            )))
+            Ok(opened)
         }
+        FolderKind::Sandbox => {
+            let source = Source::bare_root(Storage::Folder(path.into()));
+            Ok(Opened::without_config(source))
+        }
+        FolderKind::Collection => open_wheels(path),
     }
+}
+
+fn open_wheels(folder: &Path) -> Result<Opened> {
+    let mut wheels = Vec::new();
+    for path in contents(folder).wheels {
+        let name = path.strip_prefix(folder).unwrap_or(&path);
+        wheels.push((name.into(), Blob::closed(&path)?));
+    }
+    if wheels.is_empty() {
+        bail!("this folder is not an image or a sandbox, and holds no wheels");
+    }
+    Ok(Opened::without_config(Source::Wheels(wheels)))
 }

@@ -1,7 +1,7 @@
 //! Reads every layer once: verifies it, gathers facts, and offers each file's bytes to an optional sink.
 
 use std::cmp::Reverse;
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::io::Read;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -9,12 +9,16 @@ use super::inspect::inspector::{Inspection, Inspector};
 use super::inspect::interest::Interest;
 use super::layer::{Dialect, Layer, Storage, Verified};
 use crate::common::error::{Result, ResultExt, bail};
-use crate::common::resources::{Event, Resources, in_parallel};
+use crate::common::parallel::in_parallel;
+use crate::common::progress::Progress;
+use crate::common::resources::Resources;
 use crate::common::{limits, text};
 use crate::formats::entry::{Entry, EntryKind};
 
-/// Each lane keeps up to 20 MiB of an ELF file, so more would break the promise on memory.
+/// Each thread keeps up to 20 MiB of an ELF file, so more would break the promise on memory.
 pub const MOST_SCANNING_THREADS: usize = 4;
+/// What an xattr takes in memory beside its bytes: two vectors.
+const XATTR_OVERHEAD_BYTES: usize = 48;
 
 /// Where a file's bytes are: a layer, and the entry's number in it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -23,21 +27,40 @@ pub struct EntryPosition {
     pub entry: u32,
 }
 
+/// All that stays in memory of an entry once its bytes have passed.
 pub struct ScannedEntry {
     pub entry: Entry,
     pub inspection: Inspection,
 }
 
+impl ScannedEntry {
+    /// The part of its memory that the input decides.
+    fn retained_bytes(&self) -> usize {
+        let Entry { path, kind, meta } = &self.entry;
+        let mut bytes = path.as_os_str().len() + self.inspection.retained_bytes();
+        if let EntryKind::Symlink(target) | EntryKind::Hardlink(target) = kind {
+            bytes += target.as_os_str().len();
+        }
+        for (name, value) in &meta.xattrs {
+            bytes += name.len() + value.len() + XATTR_OVERHEAD_BYTES;
+        }
+        bytes
+    }
+}
+
+/// What the scan found in one layer, ready to be merged.
 #[derive(Default)]
 pub struct LayerScan {
+    /// In the layer's order, so that an index is an entry's number.
     pub records: Vec<ScannedEntry>,
+    /// Nothing where the layer is not a tar.
     pub verified: Option<Verified>,
 }
 
 /// Takes file contents while they are inspected. Layers come newest first.
 pub trait Sink {
     /// Whether to send the entry's bytes. If so, `block` follows until they are all sent.
-    fn begin(&mut self, place: EntryPosition, entry: &Entry, dialect: Dialect) -> bool;
+    fn begin(&mut self, position: EntryPosition, entry: &Entry, dialect: Dialect) -> bool;
     fn block(&mut self, bytes: &[u8]) -> Result<()>;
     fn end_layer(&mut self, layer: u32, records: &[ScannedEntry]);
 }
@@ -51,13 +74,13 @@ struct Budget {
 
 impl Budget {
     fn for_layers(layers: &[Layer]) -> Self {
-        let mut most_bytes = limits::METADATA_BYTES;
-        if !layers
+        // A folder has no stored size to go by.
+        let has_folder = layers
             .iter()
-            .any(|layer| matches!(layer.content, Storage::Folder(_)))
-        {
-            most_bytes = most_bytes
-                .min(limits::METADATA_EXPANSION.of(layers.iter().map(Layer::stored_size).sum()));
+            .any(|layer| matches!(layer.content, Storage::Folder(_)));
+        let mut most_bytes = limits::METADATA_BYTES;
+        if !has_folder {
+            most_bytes = most_bytes.min(limits::METADATA_EXPANSION.of(stored_size(layers)));
         }
         Self {
             entries: AtomicU64::new(0),
@@ -67,19 +90,7 @@ impl Budget {
     }
 
     fn charge(&self, record: &ScannedEntry) -> Result<()> {
-        let Entry { path, kind, meta } = &record.entry;
-        let target = if let EntryKind::Symlink(to) | EntryKind::Hardlink(to) = kind {
-            to.as_os_str().len()
-        } else {
-            0
-        };
-        let xattrs: usize = meta
-            .xattrs
-            .iter()
-            .map(|(name, value)| name.len() + value.len() + 48)
-            .sum();
-        let bytes =
-            (path.as_os_str().len() + target + xattrs + record.inspection.retained_bytes()) as u64;
+        let bytes = record.retained_bytes() as u64;
         if self.entries.fetch_add(1, Ordering::Relaxed) >= limits::ENTRIES {
             bail!(
                 "the image has more entries than the limit of {}",
@@ -96,124 +107,138 @@ impl Budget {
     }
 }
 
+/// Returns one result for each layer, oldest first. Layers are scanned in parallel unless there is a sink.
 pub fn scan(
     layers: &[Layer],
     interests: &[Interest],
     resources: &Resources,
     sink: Option<&mut dyn Sink>,
 ) -> Result<Vec<LayerScan>> {
-    let name = if sink.is_some() {
+    let stage = if sink.is_some() {
         "converting"
     } else {
         "reading"
     };
-    resources.progress.tell(Event::Stage {
-        name,
-        bytes: layers.iter().map(Layer::stored_size).sum(),
-    });
-    let budget = Budget::for_layers(layers);
-    let mut order: Vec<usize> = (0..layers.len()).rev().collect();
-    let one = |index: usize, sink: Option<&mut dyn Sink>| {
-        let scanned = scan_layer(
-            &layers[index],
-            index as u32,
-            interests,
-            resources,
-            &budget,
-            sink,
-        );
-        Ok((index, scanned.with_context(|| describe(layers, index))?))
+    resources.progress.begin_stage(stage, stored_size(layers));
+    let scanner = Scanner {
+        layers,
+        interests,
+        resources,
+        budget: Budget::for_layers(layers),
     };
-    let mut scans: Vec<(usize, LayerScan)> = match sink {
-        Some(sink) => order
-            .iter()
-            .map(|&index| one(index, Some(sink)))
-            .collect::<Result<_>>()?,
-        None => {
-            // The largest first, so that it does not run alone at the end.
-            order.sort_by_key(|&index| Reverse(layers[index].stored_size()));
-            in_parallel(
-                &order,
-                resources.jobs.min(MOST_SCANNING_THREADS),
-                |&index| one(index, None),
-            )?
+    match sink {
+        Some(sink) => scanner.scan_newest_first(sink),
+        None => scanner.scan_in_parallel(),
+    }
+}
+
+/// What the scans of all layers of an image share.
+struct Scanner<'a> {
+    layers: &'a [Layer],
+    interests: &'a [Interest],
+    resources: &'a Resources,
+    budget: Budget,
+}
+
+impl Scanner<'_> {
+    fn scan_newest_first(&self, sink: &mut dyn Sink) -> Result<Vec<LayerScan>> {
+        let mut scans = Vec::new();
+        for index in (0..self.layers.len()).rev() {
+            let scan = self.scan_layer(index, Some(sink));
+            scans.push(scan.with_context(|| layer_name(self.layers, index))?);
         }
+        scans.reverse();
+        Ok(scans)
+    }
+
+    fn scan_in_parallel(&self) -> Result<Vec<LayerScan>> {
+        let mut order: Vec<usize> = (0..self.layers.len()).rev().collect();
+        // The largest first, so that it does not run alone at the end.
+        order.sort_by_key(|&index| Reverse(self.layers[index].stored_size()));
+        let threads = self.resources.jobs.min(MOST_SCANNING_THREADS);
+        let mut scans = in_parallel(&order, threads, |&index| {
+            let scan = self.scan_layer(index, None);
+            Ok((index, scan.with_context(|| layer_name(self.layers, index))?))
+        })?;
+        scans.sort_by_key(|(index, _)| *index);
+        Ok(scans.into_iter().map(|(_, scan)| scan).collect())
+    }
+
+    fn scan_layer(&self, index: usize, mut sink: Option<&mut dyn Sink>) -> Result<LayerScan> {
+        let layer = &self.layers[index];
+        let mut records: Vec<ScannedEntry> = Vec::new();
+        let mut inspector = Inspector::new(self.interests, self.resources);
+        let verified = layer.walk(self.resources, &mut |entry, body| {
+            let position = EntryPosition {
+                layer: index as u32,
+                entry: records.len() as u32,
+            };
+            let inspection = if let Some(sink) = &mut sink
+                && sink.begin(position, &entry, layer.dialect)
+            {
+                inspect(&mut inspector, &entry, body, Some(*sink))?
+            } else {
+                inspect(&mut inspector, &entry, body, None)?
+            };
+            let record = ScannedEntry { entry, inspection };
+            self.budget.charge(&record)?;
+            records.push(record);
+            Ok(())
+        })?;
+        // Its buffers go before a second walk makes its own.
+        drop(inspector);
+        inspect_again_with_spooling(layer, self.resources, &mut records)?;
+        if let Some(sink) = sink {
+            sink.end_layer(index as u32, &records);
+        }
+        Ok(LayerScan { records, verified })
+    }
+}
+
+/// Inspects an entry if it is a file, and sends its bytes to the sink meanwhile.
+fn inspect(
+    inspector: &mut Inspector,
+    entry: &Entry,
+    body: &mut dyn Read,
+    sink: Option<&mut dyn Sink>,
+) -> Result<Inspection> {
+    let EntryKind::File { size } = entry.kind else {
+        return Ok(Inspection::default());
     };
-    scans.sort_by_key(|(index, _)| *index);
-    Ok(scans.into_iter().map(|(_, scan)| scan).collect())
-}
-
-fn describe(layers: &[Layer], index: usize) -> String {
-    if layers.len() == 1 {
-        "its file system".into()
-    } else {
-        format!("layer {} of {}", index + 1, layers.len())
+    match sink {
+        Some(sink) => inspector.inspect(
+            &entry.path,
+            size,
+            body,
+            Some(&mut |bytes| sink.block(bytes)),
+        ),
+        None => inspector.inspect(&entry.path, size, body, None),
     }
 }
 
-fn scan_layer(
-    layer: &Layer,
-    index: u32,
-    interests: &[Interest],
-    resources: &Resources,
-    budget: &Budget,
-    mut sink: Option<&mut dyn Sink>,
-) -> Result<LayerScan> {
-    let mut records: Vec<ScannedEntry> = Vec::new();
-    let mut inspector = Inspector::new(interests, resources);
-    let verified = layer.walk(resources, &mut |entry, body| {
-        let place = EntryPosition {
-            layer: index,
-            entry: records.len() as u32,
-        };
-        let inspection = match (
-            &entry.kind,
-            sink.as_mut()
-                .and_then(|sink| sink.begin(place, &entry, layer.dialect).then_some(sink)),
-        ) {
-            (&EntryKind::File { size }, Some(sink)) => inspector.inspect(
-                &entry.path,
-                size,
-                body,
-                Some(&mut |bytes| sink.block(bytes)),
-            )?,
-            (&EntryKind::File { size }, None) => {
-                inspector.inspect(&entry.path, size, body, None)?
-            }
-            _ => Inspection::default(),
-        };
-        let record = ScannedEntry { entry, inspection };
-        budget.charge(&record)?;
-        records.push(record);
-        Ok(())
-    })?;
-    drop(inspector);
-    inspect_again_with_spooling(layer, resources, &mut records)?;
-    if let Some(sink) = sink {
-        sink.end_layer(index, &records);
-    }
-    Ok(LayerScan { records, verified })
-}
-
+/// Walks the layer a second time for the ELF files whose tables the first walk did not keep.
 fn inspect_again_with_spooling(
     layer: &Layer,
     resources: &Resources,
     records: &mut [ScannedEntry],
 ) -> Result<()> {
-    let needs_it = |record: &ScannedEntry| record.inspection.needs_spooling;
-    if !records.iter().any(needs_it) {
+    if !records
+        .iter()
+        .any(|record| record.inspection.needs_spooling)
+    {
         return Ok(());
     }
     let mut inspector = Inspector::new(&[], resources);
     inspector.spools_elf = true;
-    let mut records = records.iter_mut();
-    let quietly = Resources {
-        progress: Default::default(),
+    let without_progress = Resources {
+        progress: Progress::default(),
         ..resources.clone()
     };
-    layer.walk(&quietly, &mut |entry, body| {
-        if let (Some(record), EntryKind::File { size }) =
-            (records.next().filter(|record| needs_it(record)), entry.kind)
+    let mut records = records.iter_mut();
+    layer.walk(&without_progress, &mut |entry, body| {
+        if let Some(record) = records.next()
+            && record.inspection.needs_spooling
+            && let EntryKind::File { size } = entry.kind
         {
             record.inspection = inspector.inspect(&entry.path, size, body, None)?;
         }
@@ -222,42 +247,58 @@ fn inspect_again_with_spooling(
     Ok(())
 }
 
-/// Reads chosen files again, oldest layer first, walking only the layers that hold some.
+/// Reads chosen files again, oldest layer first, walking only the layers that hold some. `visit` gets each file's value
+/// in `wanted`, its size and its bytes.
 pub fn reread<T>(
     layers: &[Layer],
     mut wanted: HashMap<EntryPosition, T>,
     resources: &Resources,
     mut visit: impl FnMut(T, u64, &mut dyn Read) -> Result<()>,
 ) -> Result<()> {
-    let mut indexes: Vec<u32> = wanted.keys().map(|place| place.layer).collect();
-    indexes.sort_unstable();
-    indexes.dedup();
-    if !indexes.is_empty() {
-        let bytes = indexes
-            .iter()
-            .map(|&index| layers[index as usize].stored_size())
-            .sum();
-        resources.progress.tell(Event::Stage {
-            name: "reading again",
-            bytes,
-        });
+    if wanted.is_empty() {
+        return Ok(());
     }
-    for layer in indexes {
-        let mut numbers = 0..;
-        let walked = layers[layer as usize].walk(resources, &mut |entry, body| match (
-            numbers
-                .next()
-                .and_then(|entry| wanted.remove(&EntryPosition { layer, entry })),
-            entry.kind,
-        ) {
-            (Some(item), EntryKind::File { size }) => visit(item, size, body),
-            (Some(_), _) => bail!("it changed while it was read"),
-            (None, _) => Ok(()),
+    let mut indexes = BTreeSet::new();
+    for position in wanted.keys() {
+        indexes.insert(position.layer as usize);
+    }
+    let bytes = indexes
+        .iter()
+        .map(|&index| layers[index].stored_size())
+        .sum();
+    resources.progress.begin_stage("reading again", bytes);
+
+    for index in indexes {
+        let mut position = EntryPosition {
+            layer: index as u32,
+            entry: 0,
+        };
+        let walked = layers[index].walk(resources, &mut |entry, body| {
+            let item = wanted.remove(&position);
+            position.entry += 1;
+            let Some(item) = item else { return Ok(()) };
+            let EntryKind::File { size } = entry.kind else {
+                bail!("it changed while it was read")
+            };
+            visit(item, size, body)
         });
-        walked.with_context(|| describe(layers, layer as usize))?;
+        walked.with_context(|| layer_name(layers, index))?;
     }
     if !wanted.is_empty() {
         bail!("the input changed while it was read");
     }
     Ok(())
+}
+
+fn stored_size(layers: &[Layer]) -> u64 {
+    layers.iter().map(Layer::stored_size).sum()
+}
+
+/// What a message calls a layer.
+fn layer_name(layers: &[Layer], index: usize) -> String {
+    if layers.len() == 1 {
+        "its file system".into()
+    } else {
+        format!("layer {} of {}", index + 1, layers.len())
+    }
 }

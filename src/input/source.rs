@@ -37,6 +37,7 @@ impl Opened {
         }
     }
 
+    /// For a bare root file system or loose wheels.
     pub fn without_config(source: Source) -> Self {
         Self::new(source, Config::synthetic("", json!({})))
     }
@@ -74,6 +75,7 @@ pub struct BuiltImage {
 }
 
 impl Source {
+    /// A tar of a whole root file system, as `docker export` writes it.
     pub fn flat(tar: Blob) -> Self {
         let layers = Some(vec![Layer::literal(Storage::Tar(tar))]);
         Self::Layered(LayeredImage {
@@ -85,6 +87,7 @@ impl Source {
         })
     }
 
+    /// A sandbox, or a SquashFS that is not inside a SIF.
     pub fn bare_root(storage: Storage) -> Self {
         Self::Built(BuiltImage {
             root: Layer::literal(storage),
@@ -106,6 +109,7 @@ impl Source {
         matches!(self, Self::Built(_))
     }
 
+    /// Whether the layers were left in the registry.
     pub fn is_config_only(&self) -> bool {
         matches!(self, Self::Layered(LayeredImage { layers: None, .. }))
     }
@@ -149,9 +153,12 @@ impl Source {
 pub enum Form {
     DockerArchive,
     OciArchive,
+    /// An OCI layout in a folder.
     OciLayout,
     SkopeoDir,
+    /// The members of a Docker archive in a folder.
     ExtractedArchive,
+    /// A tar of a whole root file system.
     Flat,
     Registry,
     Sif,
@@ -190,19 +197,25 @@ impl Form {
 /// A way of packing that some runtime trips over.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Quirk {
+    /// The archive as a whole is compressed.
     Compressed(Compression),
+    /// A layer has a compression other than gzip.
     LayerCompression(Compression),
+    /// The archive or layout lists this many images.
     SeveralImages(usize),
     /// A Docker archive whose `manifest.json` lists one image, and whose `index.json` has this many entries.
     IndexEntries(usize),
+    /// `index.json` leads to the image only through a further index.
     NestedIndex,
     /// The config no longer has the digest that its file is named by.
     EditedConfig,
-    WrongDiffId {
-        layer: usize,
-    },
+    /// A layer's tar does not have the digest that the config lists. Layers count from 0.
+    WrongDiffId { layer: usize },
+    /// The archive was packed as `.` or as a folder, and not member by member.
     DotEntry,
+    /// An OCI archive has no entry for the folder of its blobs.
     NoFolderEntries,
+    /// A layer's media type names another compression than the one that it has.
     WrongMediaType {
         layer: usize,
         stated: String,

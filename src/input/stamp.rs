@@ -31,6 +31,7 @@ fn digest_of_tree(path: &Path, describe: fn(&Metadata) -> String) -> Result<Stri
     let mut hasher = Hasher::new(None);
     for found in WalkDir::new(path).sort_by_file_name() {
         let found = found.map_err(std::io::Error::from)?;
+        // Only the root may be a link that is followed: the user named it.
         let metadata = if found.depth() == 0 {
             path.metadata()?
         } else {
@@ -43,19 +44,25 @@ fn digest_of_tree(path: &Path, describe: fn(&Metadata) -> String) -> Result<Stri
 }
 
 /// Changes when the input does, without reading it whole. For a definition file, also when its image does.
-pub fn input_version(typed: &str, settings: &Settings, resources: &Resources) -> Result<String> {
-    let of_image = |input| match input {
-        Input::Stdin => bail!("standard input cannot be read twice"),
-        Input::Registry(reference) => {
-            Ok(registry::resolve(&reference, settings, resources)?.to_string())
-        }
-        Input::Local { path, .. } => stamp(&path),
-    };
-    let input = Input::parse(Path::new(typed))?;
+pub fn input_version(argument: &str, settings: &Settings, resources: &Resources) -> Result<String> {
+    let input = Input::parse(Path::new(argument))?;
     if let Input::Local { path, .. } = &input
         && let Some(image) = image_of_definition(path)?
     {
-        return Ok(format!("{} {}", stamp(path)?, of_image(image)?));
+        let of_definition = stamp(path)?;
+        let of_image = image_version(image, settings, resources)?;
+        return Ok(format!("{of_definition} {of_image}"));
     }
-    of_image(input)
+    image_version(input, settings, resources)
+}
+
+fn image_version(image: Input, settings: &Settings, resources: &Resources) -> Result<String> {
+    match image {
+        Input::Stdin => bail!("standard input cannot be read twice"),
+        Input::Registry(reference) => {
+            let digest = registry::resolve(&reference, settings, resources)?;
+            Ok(digest.to_string())
+        }
+        Input::Local { path, .. } => stamp(&path),
+    }
 }

@@ -1,6 +1,8 @@
 //! The named members of an image archive or folder. No name or link leads outside it.
 
 use std::collections::HashMap;
+use std::ffi::OsStr;
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use crate::common::blob::Blob;
@@ -9,43 +11,97 @@ use crate::common::limits;
 use crate::formats::entry::{EntryKind, clean_path};
 use crate::formats::tar;
 
-pub enum Member {
+/// Image archives are shallow; leaving deeper names out keeps the index of a flat root file system small.
+const DEEPEST_MEMBER: usize = 5;
+const LONGEST_MEMBER_NAME: usize = 512;
+const SHA256_DIGITS: usize = 64;
+
+/// Gives an image's files by name, so that every form is read alike whether it is packed or not.
+#[derive(Clone, Copy)]
+pub enum Store<'a> {
+    Tar(&'a TarIndex),
+    /// A canonical path.
+    Folder(&'a Path),
+}
+
+impl Store<'_> {
+    pub fn is_tar(self) -> bool {
+        matches!(self, Self::Tar(_))
+    }
+
+    /// Nothing where the member is absent.
+    pub fn get(self, name: &str) -> Result<Option<Blob>> {
+        match self {
+            Self::Tar(index) => index.get(name),
+            Self::Folder(root) => get_from_folder(root, name),
+        }
+    }
+
+    /// The whole of a small member, such as a manifest.
+    pub fn document(self, name: &str) -> Result<Option<Vec<u8>>> {
+        let Some(blob) = self.get(name)? else {
+            return Ok(None);
+        };
+        blob.document().with_context(|| name).map(Some)
+    }
+}
+
+/// Where a member is. Neither a leading `/` nor `..` leads out of `root`.
+fn path_under(root: &Path, name: &str) -> PathBuf {
+    let absolute = clean_path(Path::new(name));
+    root.join(absolute.strip_prefix("/").unwrap_or(&absolute))
+}
+
+fn get_from_folder(root: &Path, name: &str) -> Result<Option<Blob>> {
+    match path_under(root, name).canonicalize() {
+        Ok(path) if path.starts_with(root) => Blob::closed(&path).map(Some),
+        Ok(_) => bail!(
+            "{name} is a link that leads out of the image's folder; copy the image with `cp -rL`"
+        ),
+        Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(None),
+        Err(cause) => Err(cause).with_context(|| name),
+    }
+}
+
+/// Where each member of an uncompressed tar is, and how the tar was packed.
+pub struct TarIndex {
+    /// By absolute path.
+    members: HashMap<PathBuf, Member>,
+    /// The folder that holds the image.
+    root: PathBuf,
+    /// It has an entry for `.` itself.
+    pub has_dot_entry: bool,
+    /// Some name starts with `./`.
+    pub has_dot_prefix: bool,
+    has_end_marker: bool,
+}
+
+enum Member {
     File(Blob),
+    /// A symlink or hard link, with the absolute path of its target.
     Link(PathBuf),
     Folder,
 }
 
-pub enum Store {
-    Tar {
-        members: HashMap<PathBuf, Member>,
-        has_dot_entry: bool,
-        has_dot_prefix: bool,
-        has_end_marker: bool,
-        root: PathBuf,
-    },
-    /// A canonical path.
-    Folder(PathBuf),
-}
-
-/// Image archives are shallow; leaving deeper names out keeps the index of a flat root file system small.
-const DEEPEST_MEMBER: usize = 5;
-
-impl Store {
-    pub fn of_tar(blob: &Blob) -> Result<Self> {
-        let (mut members, mut has_dot_entry, mut has_dot_prefix, mut count) =
-            (HashMap::new(), false, false, 0);
+impl TarIndex {
+    pub fn read(blob: &Blob) -> Result<Self> {
+        let mut members = HashMap::new();
+        let mut has_dot_entry = false;
+        let mut has_dot_prefix = false;
+        let mut count = 0;
         let has_end_marker = tar::index(blob, |header, body| {
-            let path = header.entry.path;
             count += 1;
             if count > limits::ENTRIES {
                 bail!("it has more entries than the limit of {}", limits::ENTRIES);
             }
+            let path = header.entry.path;
             has_dot_entry |= path.parent().is_none();
             has_dot_prefix |= header.raw_path.starts_with(b"./");
+            if path.iter().count() > DEEPEST_MEMBER || path.as_os_str().len() > LONGEST_MEMBER_NAME
+            {
+                return Ok(());
+            }
             let member = match header.entry.kind {
-                _ if path.iter().count() > DEEPEST_MEMBER || path.as_os_str().len() > 512 => {
-                    return Ok(());
-                }
                 EntryKind::File { .. } => Member::File(body),
                 EntryKind::Symlink(target) => {
                     Member::Link(clean_path(&path.with_file_name(target)))
@@ -56,8 +112,8 @@ impl Store {
             members.insert(path, member);
             Ok(())
         })?;
-        Ok(Self::Tar {
-            root: image_root(&members),
+        Ok(Self {
+            root: enclosing_folder(&members).unwrap_or_else(|| "/".into()),
             members,
             has_dot_entry,
             has_dot_prefix,
@@ -65,66 +121,37 @@ impl Store {
         })
     }
 
-    /// Nothing where the member is absent.
-    pub fn get(&self, name: &str) -> Result<Option<Blob>> {
-        let inside = clean_path(Path::new(name));
-        let inside = inside.strip_prefix("/").unwrap_or(&inside);
-        match self {
-            Self::Tar { members, root, .. } => {
-                let mut path = &root.join(inside);
-                for _ in 0..limits::LINK_HOPS {
-                    match members.get(path) {
-                        Some(Member::File(blob)) => return Ok(Some(blob.clone())),
-                        Some(Member::Link(target)) => path = target,
-                        Some(Member::Folder) | None => return Ok(None),
-                    }
-                }
-                bail!(
-                    "{name} is behind more than the limit of {} links",
-                    limits::LINK_HOPS
-                )
+    fn get(&self, name: &str) -> Result<Option<Blob>> {
+        let mut path = &path_under(&self.root, name);
+        for _ in 0..limits::LINK_HOPS {
+            match self.members.get(path) {
+                Some(Member::File(blob)) => return Ok(Some(blob.clone())),
+                Some(Member::Link(target)) => path = target,
+                Some(Member::Folder) | None => return Ok(None),
             }
-            Self::Folder(root) => match root.join(inside).canonicalize() {
-                Ok(path) if path.starts_with(root) => Blob::closed(&path).map(Some),
-                Ok(_) => bail!(
-                    "{name} is a link that leads out of the image's folder; copy the image with `cp -rL`"
-                ),
-                Err(cause) if cause.kind() == std::io::ErrorKind::NotFound => Ok(None),
-                Err(cause) => Err(cause).with_context(|| name),
-            },
         }
+        bail!(
+            "{name} is behind more than the limit of {} links",
+            limits::LINK_HOPS
+        )
     }
 
-    pub fn document(&self, name: &str) -> Result<Option<Vec<u8>>> {
-        self.get(name)?
-            .map(|blob| blob.document().with_context(|| name))
-            .transpose()
+    /// Whether the tar has an entry of any kind by this name.
+    pub fn has_entry(&self, name: &str) -> bool {
+        self.members.contains_key(&path_under(&self.root, name))
+    }
+
+    /// Whether the image is one level down, and not at the top of the tar.
+    pub fn has_enclosing_folder(&self) -> bool {
+        self.root.parent().is_some()
     }
 
     /// A tar with no manifest is a root file system, unless it is what is left of an image archive.
     pub fn ensure_root_file_system(&self) -> Result<()> {
-        let Self::Tar {
-            members,
-            has_end_marker,
-            ..
-        } = self
-        else {
-            return Ok(());
-        };
-        let is_image_part = |path: &PathBuf| {
-            let top = path.iter().nth(1).unwrap_or_default().to_string_lossy();
-            let stem = top
-                .trim_start_matches("sha256:")
-                .split('.')
-                .next()
-                .unwrap_or_default();
-            matches!(&*top, "blobs" | "oci-layout" | "repositories")
-                || (stem.len() == 64 && stem.bytes().all(|byte| byte.is_ascii_hexdigit()))
-        };
-        if !has_end_marker {
+        if !self.has_end_marker {
             bail!("it is truncated: it has no manifest, and the tar has no end marker");
         }
-        if members.keys().any(is_image_part) {
+        if self.members.keys().any(|path| is_part_of_an_image(path)) {
             bail!(
                 "it holds layers but no manifest.json or index.json; an archive from before Docker 1.10 must be saved again"
             );
@@ -133,22 +160,38 @@ impl Store {
     }
 }
 
-/// `tar -cf image.tar folder` puts everything one level down.
-fn image_root(members: &HashMap<PathBuf, Member>) -> PathBuf {
+/// The first name of an absolute path.
+fn top_name(path: &Path) -> Option<&OsStr> {
+    path.iter().nth(1)
+}
+
+fn is_part_of_an_image(path: &Path) -> bool {
+    let top = top_name(path).unwrap_or_default().to_string_lossy();
+    if matches!(&*top, "blobs" | "oci-layout" | "repositories") {
+        return true;
+    }
+    // Layers and configs are named by a digest.
+    let name = top.trim_start_matches("sha256:");
+    let stem = name.split('.').next().unwrap_or_default();
+    stem.len() == SHA256_DIGITS && stem.bytes().all(|byte| byte.is_ascii_hexdigit())
+}
+
+/// `tar -cf image.tar folder` puts everything one level down. Nothing where the tar is not of that shape.
+fn enclosing_folder(members: &HashMap<PathBuf, Member>) -> Option<PathBuf> {
+    // The tar of macOS adds a `._NAME` beside a member, for its metadata.
     let mut tops = members
         .keys()
-        .filter_map(|path| path.iter().nth(1))
+        .filter_map(|path| top_name(path))
         .filter(|top| !top.as_encoded_bytes().starts_with(b"._"));
-    let only_top = tops
-        .next()
-        .filter(|first| tops.all(|top| top == *first))
-        .map(|top| Path::new("/").join(top));
-    let holds_an_image = |top: &PathBuf| {
-        ["oci-layout", "manifest.json"]
-            .iter()
-            .any(|name| members.contains_key(&top.join(name)))
-    };
-    only_top
-        .filter(holds_an_image)
-        .unwrap_or_else(|| "/".into())
+    let first = tops.next()?;
+    if tops.any(|top| top != first) {
+        return None;
+    }
+    let folder = Path::new("/").join(first);
+    let holds = |name: &str| members.contains_key(&folder.join(name));
+    if holds("oci-layout") || holds("manifest.json") {
+        Some(folder)
+    } else {
+        None
+    }
 }

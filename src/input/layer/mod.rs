@@ -1,30 +1,34 @@
 //! Walks one layer as a stream of entries, whether it is a tar, a SquashFS or a folder.
 
+mod entry_limits;
 mod folder;
 mod read_ahead;
+mod verified_tar;
 
-use std::ffi::OsStr;
-use std::io::{self, BufReader, Read};
-use std::os::unix::ffi::OsStrExt;
+use std::io::Read;
 use std::path::PathBuf;
 
 use crate::common::blob::Blob;
-use crate::common::error::{Result, ResultExt, bail};
-use crate::common::resources::{Event, Progress, Resources};
-use crate::common::{limits, text};
-use crate::formats::compression::Compression;
-use crate::formats::entry::{Entry, EntryKind, Visit};
-use crate::formats::oci::digest::{Digest, Hasher, Hashing, digest_of_stream};
+use crate::common::error::Result;
+pub use crate::common::progress::Reported;
+use crate::common::resources::Resources;
+use crate::formats::entry::{Entry, Visit};
+use crate::formats::oci::digest::Digest;
 use crate::formats::squashfs::walk::walk_squashfs;
-use crate::formats::tar;
+use entry_limits::EntryLimits;
+use verified_tar::StatedDigests;
+pub use verified_tar::{Verified, sniff_compression};
 
+/// Where a layer's entries are, and in which format.
 #[derive(Clone, Debug)]
 pub enum Storage {
+    /// Plain or compressed.
     Tar(Blob),
     SquashFs(Blob),
     Folder(PathBuf),
 }
 
+/// One set of entries to merge into the root file system. A SIF or sandbox is an image with a single layer.
 #[derive(Clone, Debug)]
 pub struct Layer {
     pub content: Storage,
@@ -44,14 +48,6 @@ pub enum Dialect {
     Oci,
     /// Whiteouts, and eStargz's table of contents.
     Estargz,
-}
-
-/// What a tar layer turned out to be. Both digests are SHA-256.
-#[derive(Clone, Debug)]
-pub struct Verified {
-    pub digest: Digest,
-    pub diff_id: Digest,
-    pub compression: Compression,
 }
 
 impl Layer {
@@ -78,141 +74,27 @@ impl Layer {
 
     /// Entries come in the same order on every walk. A tar's digests are checked at its end.
     pub fn walk(&self, resources: &Resources, visit: &mut Visit) -> Result<Option<Verified>> {
-        let mut total = 0;
-        let mut within_limits = |entry: Entry, body: &mut dyn Read| {
-            total += check_limits(&entry)
-                .with_context(|| text::shorten(&entry.path.to_string_lossy(), 120))?;
-            if total > limits::DECOMPRESSED_BYTES {
-                bail!(
-                    "it expands beyond the limit of {}",
-                    text::size(limits::DECOMPRESSED_BYTES)
-                );
-            }
+        let mut limits = EntryLimits::default();
+        let mut visit_within_limits = |entry: Entry, body: &mut dyn Read| {
+            limits.admit(&entry)?;
             visit(entry, body)
         };
         match &self.content {
-            Storage::Tar(blob) => self.walk_tar(blob, resources, &mut within_limits).map(Some),
-            Storage::SquashFs(blob) => {
-                walk_squashfs(blob, &resources.progress, &mut within_limits).map(|()| None)
-            }
-            Storage::Folder(root) => folder::walk(root, &mut within_limits).map(|()| None),
-        }
-    }
-
-    fn walk_tar(&self, blob: &Blob, resources: &Resources, visit: &mut Visit) -> Result<Verified> {
-        let compression = Compression::sniff(&blob.head(512)?);
-        let is_plain = compression == Compression::None;
-        let expected = if is_plain {
-            self.diff_id.as_ref().or(self.digest.as_ref())
-        } else {
-            self.digest.as_ref()
-        };
-        let reported = Reported {
-            inner: blob.reader(),
-            progress: &resources.progress,
-        };
-        let mut stored = Hashing {
-            inner: reported,
-            hasher: Hasher::new(expected),
-        };
-        let mut decoded =
-            compression.decoder(BufReader::with_capacity(1 << 17, &mut stored), blob.size)?;
-        // Older podman and skopeo drop a tar's padding when they write zstd:chunked, and keep its old diff id.
-        let is_diff_id_binding = compression != Compression::Zstd || self.digest.is_none();
-        let expected_diff_id = self.diff_id.as_ref().filter(|_| is_diff_id_binding);
-        let (ending, diff_id) =
-            read_ahead::with(&mut decoded, resources.jobs > 1, |plain| -> Result<_> {
-                if is_plain {
-                    return Ok((tar::walk(plain, visit)?, None));
-                }
-                let mut plain = Hashing {
-                    inner: plain,
-                    hasher: Hasher::new(expected_diff_id),
+            Storage::Tar(blob) => {
+                let stated = StatedDigests {
+                    digest: self.digest.as_ref(),
+                    diff_id: self.diff_id.as_ref(),
                 };
-                let ending = tar::walk(&mut plain, visit)?;
-                Ok((ending, Some(plain.hasher.finish()?)))
-            })?;
-        if !self.has_digest() {
-            ending.ensure_only_padding()?;
+                verified_tar::walk(blob, stated, resources, &mut visit_within_limits).map(Some)
+            }
+            Storage::SquashFs(blob) => {
+                walk_squashfs(blob, &resources.progress, &mut visit_within_limits)?;
+                Ok(None)
+            }
+            Storage::Folder(root) => {
+                folder::walk(root, &mut visit_within_limits)?;
+                Ok(None)
+            }
         }
-        drop(decoded);
-        io::copy(&mut stored, &mut io::sink())?;
-        let digest = stored.hasher.finish()?;
-        if let Some(named) = self
-            .digest
-            .as_ref()
-            .filter(|named| is_plain && Some(*named) != expected)
-        {
-            digest_of_stream(blob.reader(), Some(named))?;
-        }
-        Ok(Verified {
-            diff_id: diff_id.unwrap_or_else(|| digest.clone()),
-            digest,
-            compression,
-        })
-    }
-}
-
-/// Returns the entry's size.
-fn check_limits(entry: &Entry) -> Result<u64> {
-    if entry.path.as_os_str().len() > limits::PATH_BYTES {
-        bail!(
-            "the path is longer than the limit of {} bytes",
-            limits::PATH_BYTES
-        );
-    }
-    if entry.path.iter().count() > limits::PATH_DEPTH + 1 {
-        bail!(
-            "the path is deeper than the limit of {} folders",
-            limits::PATH_DEPTH
-        );
-    }
-    let name_length = |name: &OsStr| {
-        name.as_bytes()
-            .strip_prefix(b".wh.")
-            .map_or(name.len(), <[u8]>::len)
-    };
-    if entry
-        .path
-        .iter()
-        .any(|name| name_length(name) > limits::NAME_BYTES)
-    {
-        bail!(
-            "a name is longer than the limit of {} bytes",
-            limits::NAME_BYTES
-        );
-    }
-    if entry.path.as_os_str().as_bytes().contains(&0) {
-        bail!("the path holds a NUL byte");
-    }
-    match &entry.kind {
-        EntryKind::File { size } if *size > limits::FILE_BYTES => {
-            bail!(
-                "the file is larger than the limit of {}",
-                text::size(limits::FILE_BYTES)
-            )
-        }
-        EntryKind::File { size } => Ok(*size),
-        EntryKind::Symlink(target) if target.as_os_str().len() >= limits::PATH_BYTES => {
-            bail!(
-                "the link's target is longer than the limit of {} bytes",
-                limits::PATH_BYTES
-            )
-        }
-        _ => Ok(0),
-    }
-}
-
-/// Tells the progress bar about the bytes that pass.
-pub struct Reported<'a, R> {
-    pub inner: R,
-    pub progress: &'a Progress,
-}
-
-impl<R: Read> Read for Reported<'_, R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let length = self.inner.read(buffer)?;
-        self.progress.tell(Event::Advance(length as u64));
-        Ok(length)
     }
 }

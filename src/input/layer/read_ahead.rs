@@ -4,7 +4,7 @@ use std::io::{self, BufReader, Read};
 
 use crossbeam_channel::{Receiver, Sender, bounded};
 
-use crate::common::blob::read_fully;
+use crate::common::bytes::read_fully;
 
 const CHUNK_BYTES: usize = 1 << 18;
 const CHUNKS_AHEAD: usize = 8;
@@ -21,33 +21,38 @@ pub fn with<T>(
     consume(&mut BufReader::with_capacity(CHUNK_BYTES, stream))
 }
 
+/// Nothing where the second thread cannot start.
 fn on_two_threads<T>(
     stream: &mut (impl Read + Send),
     consume: impl FnOnce(&mut dyn Read) -> T,
 ) -> Option<T> {
-    let (send_full, full) = bounded(CHUNKS_AHEAD);
-    let (spent, reusable) = bounded(CHUNKS_AHEAD + 2);
+    let (send_full, receive_full) = bounded(CHUNKS_AHEAD);
+    // Each thread holds one chunk beside those that wait.
+    let (send_spent, receive_spent) = bounded(CHUNKS_AHEAD + 2);
     std::thread::scope(|scope| {
         std::thread::Builder::new()
-            .spawn_scoped(scope, move || fill_chunks(stream, &reusable, &send_full))
+            .spawn_scoped(scope, move || {
+                fill_chunks(stream, &receive_spent, &send_full)
+            })
             .ok()?;
         // Dropping the reader ends the thread, also when `consume` stops early.
-        Some(consume(&mut Chunks {
-            full,
-            spent,
+        let mut reader = Chunks {
+            full: receive_full,
+            spent: send_spent,
             chunk: Vec::new(),
             position: 0,
-        }))
+        };
+        Some(consume(&mut reader))
     })
 }
 
 fn fill_chunks(
     stream: &mut impl Read,
-    reusable: &Receiver<Vec<u8>>,
+    spent: &Receiver<Vec<u8>>,
     full: &Sender<io::Result<Vec<u8>>>,
 ) {
     loop {
-        let mut chunk = reusable.try_recv().unwrap_or_default();
+        let mut chunk = spent.try_recv().unwrap_or_default();
         chunk.resize(CHUNK_BYTES, 0);
         let length = match read_fully(stream, &mut chunk) {
             Ok(length) => length,
@@ -77,9 +82,8 @@ impl Read for Chunks {
             let Ok(next) = self.full.recv() else {
                 return Ok(0);
             };
-            let _ = self
-                .spent
-                .try_send(std::mem::replace(&mut self.chunk, next?));
+            let spent = std::mem::replace(&mut self.chunk, next?);
+            let _ = self.spent.try_send(spent);
             self.position = 0;
         }
         let length = (&self.chunk[self.position..]).read(buffer)?;

@@ -9,16 +9,20 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use super::download::blob_name;
 use super::settings::Settings;
 use crate::common::blob::Blob;
 use crate::common::error::{Result, ResultExt};
-use crate::common::resources::{Event, Progress, Resources};
+use crate::common::progress::Progress;
+use crate::common::resources::Resources;
 use crate::formats::oci::digest::{Digest, digest_of_stream};
 
 /// The layout's version. A later one gets a folder of its own.
 const LAYOUT: &str = "v1";
 const PARTIAL_ENDING: &str = "partial";
+/// A longer wait for another process's download gets a message.
 const QUIET_WAIT: Duration = Duration::from_secs(2);
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
 /// A download that has not grown for this long is taken over, and can be cleaned away.
 const STALL_TIME: Duration = Duration::from_secs(10);
 
@@ -36,75 +40,59 @@ pub struct Usage {
 }
 
 impl Cache {
+    /// Finds the folder by the user's variables.
     pub fn locate(settings: &Settings, resources: &Resources) -> Self {
-        let under = |name, rest| {
-            settings
-                .variable(&[name])
-                .map(|folder| Path::new(folder).join(rest))
-        };
         let chosen = settings.variable(&["SIFREADY_CACHEDIR"]).map(PathBuf::from);
-        // Cluster users point this at scratch because home is small.
-        let beside_runtime =
-            under("APPTAINER_CACHEDIR", "sifready").or(under("SINGULARITY_CACHEDIR", "sifready"));
-        let usual = under("XDG_CACHE_HOME", "sifready").or(under("HOME", ".cache/sifready"));
-        Self {
-            folder: chosen
-                .or(beside_runtime)
-                .or(usual)
-                .unwrap_or_else(|| resources.tmpdir.join("sifready-cache")),
-        }
+        let folder = chosen
+            // Cluster users point the runtime's cache at scratch because home is small.
+            .or(settings.path_under("APPTAINER_CACHEDIR", "sifready"))
+            .or(settings.path_under("SINGULARITY_CACHEDIR", "sifready"))
+            .or(settings.path_under("XDG_CACHE_HOME", "sifready"))
+            .or(settings.path_under("HOME", ".cache/sifready"))
+            .unwrap_or_else(|| resources.tmpdir.join("sifready-cache"));
+        Self { folder }
     }
 
     pub fn path_of(&self, digest: &Digest) -> PathBuf {
         self.folder.join(LAYOUT).join(digest.layout_path())
     }
 
-    /// `download` continues a file, and returns false where there is no such blob.
+    /// Returns a verified blob, from the cache if it is there. `download` continues a file, and returns false where
+    /// there is no such blob.
     pub fn fetch(
         &self,
         digest: &Digest,
         download: impl Fn(&File) -> Result<bool>,
         progress: &Progress,
     ) -> Result<Option<Blob>> {
-        let path = self.path_of(digest);
-        let partial = path.with_extension(PARTIAL_ENDING);
-        let cached = || {
-            let blob = Blob::open(&path).ok()?;
-            digest_of_stream(blob.reader(), Some(digest)).ok()?;
-            progress.tell(Event::Advance(blob.size));
-            Some(blob)
-        };
-        if let Some(blob) = cached() {
+        if let Some(blob) = self.verified_blob(digest, progress) {
             return Ok(Some(blob));
         }
+        let path = self.path_of(digest);
         let mut is_second_try = false;
         loop {
-            let file = open_partial(&partial).with_context(|| {
+            let partial = PartialFile::open(&path).with_context(|| {
                 format!(
                     "cannot use the cache in {} (set SIFREADY_CACHEDIR)",
                     self.folder.display()
                 )
             })?;
-            wait_for_other_download(&file, digest, progress);
-            if let Some(blob) = cached() {
-                remove_if_same(&partial, &file);
+            partial.wait_for_other_download(digest, progress);
+            if let Some(blob) = self.verified_blob(digest, progress) {
+                partial.remove();
                 return Ok(Some(blob));
             }
-            let is_resumed = file.metadata()?.len() > 0;
-            if !download(&file)? {
-                remove_if_same(&partial, &file);
+            let is_resumed = partial.file.metadata()?.len() > 0;
+            if !download(&partial.file)? {
+                partial.remove();
                 return Ok(None);
             }
-            let blob = Blob::of_file(file.try_clone()?)?;
+            let blob = Blob::of_file(partial.file.try_clone()?)?;
             let Err(error) = digest_of_stream(blob.reader(), Some(digest)) else {
-                // Another process may have been first. The open file serves either way.
-                if is_same_file(&partial, &file) {
-                    let _ = fs::rename(&partial, &path);
-                }
-                let _ = file.unlock();
+                partial.publish(&path);
                 return Ok(Some(blob));
             };
-            remove_if_same(&partial, &file);
+            partial.remove();
             // What an earlier process left may have been the bad part.
             if !is_resumed || is_second_try {
                 return Err(error).with_context(|| "a downloaded blob");
@@ -113,17 +101,26 @@ impl Cache {
         }
     }
 
+    /// Nothing where the blob is absent or corrupt.
+    fn verified_blob(&self, digest: &Digest, progress: &Progress) -> Option<Blob> {
+        let blob = Blob::open(&self.path_of(digest)).ok()?;
+        digest_of_stream(blob.reader(), Some(digest)).ok()?;
+        progress.advance(blob.size);
+        Some(blob)
+    }
+
     /// Only what the cache itself wrote, since its folder may hold other things.
     fn files(&self) -> Vec<(PathBuf, fs::Metadata)> {
         let mut files = Vec::new();
         for algorithm in ["sha256", "sha512"] {
             let folder = self.folder.join(LAYOUT).join("blobs").join(algorithm);
-            for entry in folder.read_dir().into_iter().flatten().flatten() {
-                let is_blob =
-                    Digest::parse(&format!("{algorithm}:{}", entry.file_name().display())).is_ok();
-                if (is_blob || is_partial(&entry.path()))
-                    && let Ok(metadata) = entry.metadata()
-                {
+            let Ok(entries) = folder.read_dir() else {
+                continue;
+            };
+            for entry in entries.flatten() {
+                let digest = format!("{algorithm}:{}", entry.file_name().display());
+                let is_ours = Digest::parse(&digest).is_ok() || is_partial(&entry.path());
+                if is_ours && let Ok(metadata) = entry.metadata() {
                     files.push((entry.path(), metadata));
                 }
             }
@@ -178,56 +175,81 @@ fn is_under_way(partial: &Path, metadata: &fs::Metadata) -> bool {
         .is_ok_and(|time| time.elapsed().unwrap_or_default() < STALL_TIME);
     // NFS grants an exclusive lock only on a file that is open for writing.
     let file = File::options().write(true).open(partial);
-    has_just_grown
-        || file.is_ok_and(|file| matches!(file.try_lock(), Err(TryLockError::WouldBlock)))
+    has_just_grown || file.is_ok_and(|file| lock_would_block(&file))
 }
 
-fn open_partial(partial: &Path) -> std::io::Result<File> {
-    // Blobs may come from a private registry.
-    fs::DirBuilder::new()
-        .recursive(true)
-        .mode(0o700)
-        .create(partial.parent().unwrap_or(partial))?;
-    File::options()
-        .read(true)
-        .write(true)
-        .create(true)
-        .truncate(false)
-        .open(partial)
+/// Takes the file's lock if it is free. Returns true only where another process holds it.
+fn lock_would_block(file: &File) -> bool {
+    matches!(file.try_lock(), Err(TryLockError::WouldBlock))
 }
 
-/// Returns once this process has the lock, or its holder has stopped making headway.
-fn wait_for_other_download(file: &File, digest: &Digest, progress: &Progress) {
-    let began = Instant::now();
-    let mut has_told = false;
-    let mut length = 0;
-    let mut last_growth = began;
-    while matches!(file.try_lock(), Err(TryLockError::WouldBlock))
-        && last_growth.elapsed() < STALL_TIME
-    {
-        if !has_told && began.elapsed() > QUIET_WAIT {
-            let message = format!(
-                "waiting for another process that is downloading blob {}",
-                &digest.hex[..12]
-            );
-            progress.tell(Event::Warning(&message));
-            has_told = true;
-        }
-        std::thread::sleep(Duration::from_millis(50));
-        let now = file.metadata().map_or(0, |metadata| metadata.len());
-        if now > length {
-            length = now;
-            last_growth = Instant::now();
+/// The file that a blob is downloaded into. Other processes may write, rename or remove it at any time.
+struct PartialFile {
+    path: PathBuf,
+    file: File,
+}
+
+impl PartialFile {
+    /// Keeps what an earlier download left.
+    fn open(blob_path: &Path) -> std::io::Result<Self> {
+        let path = blob_path.with_extension(PARTIAL_ENDING);
+        // Blobs may come from a private registry.
+        fs::DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(path.parent().unwrap_or(&path))?;
+        let file = File::options()
+            .read(true)
+            .write(true)
+            .create(true)
+            .truncate(false)
+            .open(&path)?;
+        Ok(Self { path, file })
+    }
+
+    /// Returns once this process has the lock, or its holder has stopped making headway.
+    fn wait_for_other_download(&self, digest: &Digest, progress: &Progress) {
+        let began = Instant::now();
+        let mut has_told = false;
+        let mut longest = 0;
+        let mut last_growth = began;
+        while lock_would_block(&self.file) && last_growth.elapsed() < STALL_TIME {
+            if !has_told && began.elapsed() > QUIET_WAIT {
+                let blob = blob_name(digest);
+                progress.warn(&format!(
+                    "waiting for another process that is downloading {blob}"
+                ));
+                has_told = true;
+            }
+            std::thread::sleep(POLL_INTERVAL);
+            let length = self.file.metadata().map_or(0, |metadata| metadata.len());
+            if length > longest {
+                longest = length;
+                last_growth = Instant::now();
+            }
         }
     }
-}
 
-fn is_same_file(path: &Path, file: &File) -> bool {
-    matches!((path.metadata(), file.metadata()), (Ok(named), Ok(held)) if named.ino() == held.ino())
-}
+    /// Gives the complete file its final name. Another process may have been first; the open file serves either way.
+    fn publish(self, blob_path: &Path) {
+        if self.is_still_at_its_path() {
+            let _ = fs::rename(&self.path, blob_path);
+        }
+        let _ = self.file.unlock();
+    }
 
-fn remove_if_same(path: &Path, file: &File) {
-    if is_same_file(path, file) {
-        let _ = fs::remove_file(path);
+    fn remove(self) {
+        if self.is_still_at_its_path() {
+            let _ = fs::remove_file(&self.path);
+        }
+    }
+
+    fn is_still_at_its_path(&self) -> bool {
+        let Ok(named) = self.path.metadata() else {
+            return false;
+        };
+        self.file
+            .metadata()
+            .is_ok_and(|held| held.ino() == named.ino())
     }
 }

@@ -4,13 +4,15 @@ use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use regex::Regex;
 use serde_json::Value;
+use ureq::http::StatusCode;
 
-use super::credentials::LoginSecret;
+use super::auth_file::LoginSecret;
 use super::retry::Failure;
 use super::transport::{Answer, Transport, Wanted};
-use crate::common::error::{Error, ResultExt};
+use crate::common::error::{Result, ResultExt, bail};
 use crate::common::text::percent_encode;
 
 /// The value of an `Authorization` header, for as long as it is good.
@@ -25,35 +27,31 @@ impl Authorization {
         self.expires.is_none_or(|expires| Instant::now() < expires)
     }
 
-    pub fn of_password(secret: Option<&LoginSecret>) -> Option<Self> {
-        let Some(LoginSecret::Password(pair)) = secret else {
+    /// Nothing where the secret is not a password.
+    pub fn basic(secret: Option<&LoginSecret>) -> Option<Self> {
+        let Some(LoginSecret::Password { user, password }) = secret else {
             return None;
         };
-        let header = format!(
-            "Basic {}",
-            base64::engine::general_purpose::STANDARD.encode(pair)
-        );
+        let encoded = BASE64_STANDARD.encode(format!("{user}:{password}"));
         Some(Self {
-            header,
+            header: format!("Basic {encoded}"),
             expires: None,
         })
     }
 
     /// From a token server's answer.
-    pub fn of_token(reply: &[u8]) -> Result<Self, Error> {
+    pub fn bearer(reply: &[u8]) -> Result<Self> {
         let reply: Value = serde_json::from_slice(reply)
             .with_context(|| "the token server's answer is not JSON")?;
-        let tokens = ["token", "access_token"].map(|key| reply[key].as_str().unwrap_or_default());
-        let Some(token) = tokens.iter().find(|token| !token.is_empty()) else {
-            return Err(Error::new("the token server sent no token"));
+        let field = |name: &str| reply[name].as_str().filter(|value| !value.is_empty());
+        let Some(token) = field("token").or(field("access_token")) else {
+            bail!("the token server sent no token");
         };
-        // A little early, so that it does not expire on its way.
-        let lifetime = reply["expires_in"]
-            .as_u64()
-            .map(|seconds| Duration::from_secs(seconds) / 10 * 9);
-        let expires = lifetime
-            .filter(|time| !time.is_zero())
-            .and_then(|time| Instant::now().checked_add(time));
+        let expires = match reply["expires_in"].as_u64() {
+            None | Some(0) => None,
+            // A little early, so that it does not expire on its way.
+            Some(seconds) => Instant::now().checked_add(Duration::from_secs(seconds) / 10 * 9),
+        };
         Ok(Self {
             header: format!("Bearer {token}"),
             expires,
@@ -65,6 +63,7 @@ impl Authorization {
 pub enum Challenge {
     Basic,
     Bearer {
+        /// The URL of the token server.
         realm: String,
         service: Option<String>,
     },
@@ -72,23 +71,29 @@ pub enum Challenge {
 
 impl Challenge {
     /// Nothing where the answer is no challenge. One from a host that the registry redirected to is never answered.
-    pub fn of(answer: &Answer) -> Result<Option<Self>, Error> {
-        if answer.status() != 401 || !answer.is_from_origin {
+    pub fn from_answer(answer: &Answer) -> Result<Option<Self>> {
+        if answer.status() != StatusCode::UNAUTHORIZED || !answer.is_from_origin {
             return Ok(None);
         }
-        let is_bearer = |header: &&str| header.to_lowercase().starts_with("bearer");
-        let Some(header) = answer.headers("WWW-Authenticate").find(is_bearer) else {
-            return Ok(answer.header("WWW-Authenticate").map(|_| Self::Basic));
+        let headers: Vec<&str> = answer.headers("WWW-Authenticate").collect();
+        if headers.is_empty() {
+            return Ok(None);
+        }
+        let bearer = headers
+            .iter()
+            .find(|header| header.to_lowercase().starts_with("bearer"));
+        let Some(header) = bearer else {
+            return Ok(Some(Self::Basic));
         };
-        let realm = parameter(header, "realm")
-            .ok_or_else(|| Error::new("the registry's challenge names no realm"))?;
-        Ok(Some(Self::Bearer {
-            realm,
-            service: parameter(header, "service"),
-        }))
+        let Some(realm) = parameter(header, "realm") else {
+            bail!("the registry's challenge names no realm");
+        };
+        let service = parameter(header, "service");
+        Ok(Some(Self::Bearer { realm, service }))
     }
 }
 
+/// The value of `name=value` or `name="value"` in a challenge.
 fn parameter(header: &str, name: &str) -> Option<String> {
     static PARAMETER: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r#"(\w+)=("[^"]*"|[^,\s]*)"#).expect("valid"));
@@ -98,6 +103,7 @@ fn parameter(header: &str, name: &str) -> Option<String> {
     Some(found[2].trim_matches('"').to_owned())
 }
 
+/// Asks for a token to pull with: by OAuth 2 with an identity token, otherwise by GET with the password if any.
 pub fn ask_for_token(
     transport: &Transport,
     realm: &str,
@@ -124,11 +130,6 @@ pub fn ask_for_token(
         .collect();
     let separator = if realm.contains('?') { '&' } else { '?' };
     let url = format!("{realm}{separator}{}", query.join("&"));
-    let login = Authorization::of_password(secret);
-    transport.request(
-        Wanted::Document,
-        &url,
-        login.as_ref().map(|login| login.header.as_str()),
-        &[],
-    )
+    let authorization = Authorization::basic(secret).map(|basic| basic.header);
+    transport.request(Wanted::Document, &url, authorization.as_deref(), &[])
 }

@@ -1,21 +1,13 @@
-//! The places that an image is asked for: the mirrors in `registries.conf`, then its own registry.
+//! The mirrors that `registries.conf` lists for an image. They are asked before its own registry.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use oci_spec::distribution::Reference;
 use serde::Deserialize;
 
-use super::settings::Settings;
+use super::endpoint::{Endpoint, is_docker_hub};
+use super::settings::{Settings, files_with_extension};
 use crate::common::error::{Result, ResultExt};
 use crate::common::text::read_text_file;
-
-/// One repository on one server.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Endpoint {
-    pub host: String,
-    pub repository: String,
-    pub is_plain_http: bool,
-}
 
 /// The parts of containers-registries.conf(5) that Apptainer uses.
 #[derive(Default, Deserialize)]
@@ -24,45 +16,29 @@ struct RegistriesConf {
     registry: Vec<Registry>,
 }
 
+/// A `[[registry]]` table, which is for the images whose names start with its prefix.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Registry {
+    /// Where it is empty, the location is the prefix.
     prefix: String,
     location: String,
     mirror: Vec<Mirror>,
 }
 
+/// A `[[registry.mirror]]` table.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Mirror {
+    /// What replaces the prefix in an image's name.
     location: String,
     insecure: bool,
 }
 
-impl Endpoint {
-    pub fn of(reference: &Reference, settings: &Settings) -> Self {
-        Self {
-            host: reference.registry().into(),
-            repository: reference.repository().into(),
-            is_plain_http: settings.no_https,
-        }
-    }
-
-    pub fn url(&self) -> String {
-        let scheme = if self.is_plain_http { "http" } else { "https" };
-        let host = if is_docker_hub(&self.host) {
-            "registry-1.docker.io"
-        } else {
-            &self.host
-        };
-        format!("{scheme}://{host}/v2/{}", self.repository)
-    }
-}
-
 /// Each mirror's endpoints, in order. An insecure mirror has two: with TLS, and without.
-pub fn of(origin: &Endpoint, settings: &Settings) -> Result<Vec<Vec<Endpoint>>> {
+pub fn find(origin: &Endpoint, settings: &Settings) -> Result<Vec<Vec<Endpoint>>> {
     let mut registries = Vec::new();
-    for file in files(settings) {
+    for file in conf_files(settings) {
         let parsed: RegistriesConf = toml::from_str(&read_text_file(&file)?)
             .map_err(|error| error.message().to_owned())
             .with_context(|| file.display())?;
@@ -72,26 +48,16 @@ pub fn of(origin: &Endpoint, settings: &Settings) -> Result<Vec<Vec<Endpoint>>> 
 }
 
 /// The user's file replaces the system's. Later files override earlier ones.
-fn files(settings: &Settings) -> Vec<PathBuf> {
+fn conf_files(settings: &Settings) -> Vec<PathBuf> {
     let system = PathBuf::from("/etc/containers");
-    let own = settings
-        .variable(&["HOME"])
-        .map(|home| Path::new(home).join(".config/containers"));
-    let folders = match own {
+    let folders = match settings.path_under("HOME", ".config/containers") {
         Some(own) if own.join("registries.conf").exists() => vec![own],
         Some(own) => vec![system, own],
         None => vec![system],
     };
     let mut files = vec![folders[0].join("registries.conf")];
     for folder in &folders {
-        let entries = folder
-            .join("registries.conf.d")
-            .read_dir()
-            .into_iter()
-            .flatten()
-            .flatten();
-        let mut drop_ins: Vec<PathBuf> = entries.map(|entry| entry.path()).collect();
-        drop_ins.retain(|file| file.extension().is_some_and(|end| end == "conf"));
+        let mut drop_ins = files_with_extension(&folder.join("registries.conf.d"), "conf");
         drop_ins.sort();
         files.extend(drop_ins);
     }
@@ -100,65 +66,75 @@ fn files(settings: &Settings) -> Vec<PathBuf> {
 }
 
 fn in_registries(origin: &Endpoint, registries: &[Registry]) -> Vec<Vec<Endpoint>> {
-    // The longest prefix wins, which leaves the least over.
-    let matching = registries
+    // The longest prefix wins, which leaves the least over. Of equal ones, the last wins.
+    let best = registries
         .iter()
-        .filter_map(|registry| Some((registry, registry.rest_of(origin)?)));
-    let Some((registry, rest)) = matching.rev().min_by_key(|(_, rest)| rest.len()) else {
+        .rev()
+        .filter_map(|registry| Some((registry, registry.strip_prefix_from(origin)?)))
+        .min_by_key(|(_, rest)| rest.len());
+    let Some((registry, rest)) = best else {
         return Vec::new();
     };
-    let mut mirrors = Vec::new();
-    for mirror in &registry.mirror {
-        let name = format!("{}{rest}", mirror.location.trim_end_matches('/'));
-        let Some((host, repository)) = name.split_once('/') else {
-            continue;
+    registry
+        .mirror
+        .iter()
+        .filter_map(|mirror| mirror.endpoints(&rest))
+        .collect()
+}
+
+impl Registry {
+    /// What follows this entry's prefix in the image's name. Nothing where the entry is for other images.
+    fn strip_prefix_from(&self, origin: &Endpoint) -> Option<String> {
+        let prefix = if self.prefix.is_empty() {
+            &self.location
+        } else {
+            &self.prefix
         };
+        let host_length = prefix.find('/').unwrap_or(prefix.len());
+        let (host, path) = prefix.split_at(host_length);
+        if !matches_host(host, &origin.host) {
+            return None;
+        }
+        let whole_path = format!("/{}", origin.repository);
+        let rest = whole_path.strip_prefix(path.trim_end_matches('/'))?;
+        let ends_at_a_slash = rest.is_empty() || rest.starts_with('/');
+        ends_at_a_slash.then(|| rest.to_owned())
+    }
+}
+
+/// `pattern` is a host, or `*.DOMAIN`.
+fn matches_host(pattern: &str, host: &str) -> bool {
+    match pattern.strip_prefix('*') {
+        Some(domain) => host.ends_with(domain),
+        None => pattern == host || (is_docker_hub(pattern) && is_docker_hub(host)),
+    }
+}
+
+impl Mirror {
+    /// `rest` is what followed the prefix in the image's name. Nothing where no repository results.
+    fn endpoints(&self, rest: &str) -> Option<Vec<Endpoint>> {
+        let name = format!("{}{rest}", self.location.trim_end_matches('/'));
+        let (host, repository) = name.split_once('/')?;
         let secure = Endpoint {
             host: host.into(),
             repository: repository.into(),
             is_plain_http: false,
         };
         let mut endpoints = vec![secure.clone()];
-        if mirror.insecure {
+        if self.insecure {
             endpoints.push(Endpoint {
                 is_plain_http: true,
                 ..secure
             });
         }
-        mirrors.push(endpoints);
+        Some(endpoints)
     }
-    mirrors
-}
-
-impl Registry {
-    /// What follows this entry's prefix in the image's name. Nothing where the entry is for other images.
-    fn rest_of(&self, origin: &Endpoint) -> Option<String> {
-        let prefix = if self.prefix.is_empty() {
-            &self.location
-        } else {
-            &self.prefix
-        };
-        let (host, path) = prefix.split_at(prefix.find('/').unwrap_or(prefix.len()));
-        let is_same_host = match host.strip_prefix('*') {
-            Some(domain) => origin.host.ends_with(domain),
-            None => host == origin.host || (is_docker_hub(host) && is_docker_hub(&origin.host)),
-        };
-        let whole_path = format!("/{}", origin.repository);
-        let rest = whole_path.strip_prefix(path.trim_end_matches('/'))?;
-        (is_same_host && (rest.is_empty() || rest.starts_with('/'))).then(|| rest.to_owned())
-    }
-}
-
-pub fn is_docker_hub(host: &str) -> bool {
-    matches!(
-        host,
-        "docker.io" | "index.docker.io" | "registry-1.docker.io"
-    )
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::input::registry::reference::ImageReference;
 
     #[test]
     fn the_longest_prefix_chooses_the_mirrors() {
@@ -173,7 +149,9 @@ mod tests {
         "#;
         let registries = toml::from_str::<RegistriesConf>(conf).unwrap().registry;
         let urls = |name: &str| -> Vec<String> {
-            let origin = Endpoint::of(&name.parse().unwrap(), &Settings::default());
+            let origin = ImageReference::parse(name)
+                .unwrap()
+                .origin(&Settings::default());
             in_registries(&origin, &registries)
                 .concat()
                 .iter()

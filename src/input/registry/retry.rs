@@ -1,41 +1,54 @@
 //! When to try a request again, and how long to wait first.
 
+use std::fmt::Display;
 use std::hash::{BuildHasher, RandomState};
 use std::time::{Duration, Instant};
 
+use jiff::Timestamp;
+use jiff::fmt::rfc2822::DateTimeParser;
+
 use crate::common::error::{Error, Result, bail};
-use crate::common::resources::{Event, Progress};
+use crate::common::progress::Progress;
 
 const MOST_TRIES: u32 = 5;
+/// A server that asks for more ends the job.
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
 /// Tries that each run into a time limit are not worth all five.
 const LONGEST_IN_VAIN: Duration = Duration::from_secs(35);
 const PAUSE_BEFORE_RESUMING: Duration = Duration::from_millis(100);
+/// The wait after the first failed try. It doubles with each further one.
+const FIRST_BACKOFF: Duration = Duration::from_millis(500);
+const MOST_JITTER_MILLISECONDS: u64 = 250;
 
 /// Why one try came to nothing.
 pub enum Failure {
     /// Worth another try, after the wait that the server asked for if it did.
-    Passing {
+    Transient {
         cause: String,
         asked_wait: Option<Duration>,
     },
     /// A download broke off after getting well ahead. A large layer may be cut any number of times.
     Interrupted,
-    Final(Error),
+    /// Another try would end in the same way.
+    Permanent(Error),
 }
 
 impl Failure {
-    pub fn passing(cause: impl Into<String>) -> Self {
-        Self::Passing {
+    pub fn transient(cause: impl Into<String>) -> Self {
+        Self::Transient {
             cause: cause.into(),
             asked_wait: None,
         }
+    }
+
+    pub fn permanent(message: impl Display) -> Self {
+        Self::Permanent(Error::new(message))
     }
 }
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
-        Self::Final(error)
+        Self::Permanent(error)
     }
 }
 
@@ -51,8 +64,8 @@ pub fn with_retries<T>(
         let began = Instant::now();
         let (cause, asked_wait) = match attempt() {
             Ok(result) => return Ok(result),
-            Err(Failure::Final(error)) => return Err(error),
-            Err(Failure::Passing { cause, asked_wait }) => (cause, asked_wait),
+            Err(Failure::Permanent(error)) => return Err(error),
+            Err(Failure::Transient { cause, asked_wait }) => (cause, asked_wait),
             Err(Failure::Interrupted) => {
                 tries = 0;
                 in_vain = Duration::ZERO;
@@ -65,21 +78,28 @@ pub fn with_retries<T>(
         if tries == MOST_TRIES || (tries > 1 && in_vain > LONGEST_IN_VAIN) {
             bail!("cannot get {awaited}: {cause} (tried {tries} times)");
         }
-        if let Some(asked) = asked_wait.filter(|&asked| asked > LONGEST_WAIT) {
+        if let Some(asked) = asked_wait
+            && asked > LONGEST_WAIT
+        {
             bail!(
                 "{cause}; it asks to wait {} s, so try again then",
                 asked.as_secs()
             );
         }
-        // Jitter keeps the tasks of a job array from returning all at once.
-        let jitter = Duration::from_millis(RandomState::new().hash_one(tries) % 250);
-        let wait = asked_wait.unwrap_or(Duration::from_millis(250 << tries)) + jitter;
+        let backoff = FIRST_BACKOFF * 2_u32.pow(tries - 1);
+        let wait = asked_wait.unwrap_or(backoff) + jitter();
         let seconds = wait.as_secs_f32();
-        progress.tell(Event::Warning(&format!(
+        progress.warn(&format!(
             "waiting for {awaited}: {cause}; trying again in {seconds:.1} s"
-        )));
+        ));
         std::thread::sleep(wait);
     }
+}
+
+/// A short random time, which keeps the tasks of a job array from returning all at once.
+fn jitter() -> Duration {
+    let random = RandomState::new().hash_one(0);
+    Duration::from_millis(random % MOST_JITTER_MILLISECONDS)
 }
 
 /// The value of `Retry-After`: seconds, or an HTTP date.
@@ -87,15 +107,10 @@ pub fn asked_wait(value: &str) -> Option<Duration> {
     if let Ok(seconds) = value.trim().parse() {
         return Some(Duration::from_secs(seconds));
     }
-    let until = jiff::fmt::rfc2822::DateTimeParser::new()
-        .parse_timestamp(value)
-        .ok()?;
-    Some(
-        jiff::Timestamp::now()
-            .duration_until(until)
-            .try_into()
-            .unwrap_or_default(),
-    )
+    let until = DateTimeParser::new().parse_timestamp(value).ok()?;
+    let wait = Timestamp::now().duration_until(until);
+    // A date in the past asks for no wait.
+    Some(wait.try_into().unwrap_or(Duration::ZERO))
 }
 
 #[cfg(test)]

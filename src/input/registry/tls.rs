@@ -1,7 +1,7 @@
 //! TLS for the HTTP client. The client's own cannot be told to accept a self-signed certificate as Go does.
 
 use std::io::{Read, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use rustls::client::WebPkiServerVerifier;
@@ -18,30 +18,13 @@ use ureq::unversioned::transport::{
     TransportAdapter,
 };
 
-use super::settings::Settings;
+use super::settings::{Settings, files_with_extension};
 use crate::common::error::{Result, ResultExt, bail};
 
 /// The system's store, `--ca-file`, and the certificates that podman and Docker keep for this host.
-fn trusted(host: &str, settings: &Settings) -> Result<Vec<CertificateDer<'static>>> {
-    let mut folders = vec![
-        PathBuf::from("/etc/containers/certs.d"),
-        PathBuf::from("/etc/docker/certs.d"),
-    ];
-    if let Some(home) = settings.variable(&["HOME"]) {
-        folders.push(Path::new(home).join(".config/containers/certs.d"));
-    }
-    let mut files = Vec::from_iter(settings.ca_file.clone());
-    for folder in folders {
-        let entries = folder.join(host).read_dir().into_iter().flatten().flatten();
-        files.extend(
-            entries
-                .map(|entry| entry.path())
-                .filter(|file| file.extension().is_some_and(|end| end == "crt")),
-        );
-    }
-
+fn trusted_certificates(host: &str, settings: &Settings) -> Result<Vec<CertificateDer<'static>>> {
     let mut certificates = rustls_native_certs::load_native_certs().certs;
-    for file in files {
+    for file in certificate_files(host, settings) {
         let pem =
             std::fs::read(&file).with_context(|| format!("cannot read {}", file.display()))?;
         let found: Vec<_> = CertificateDer::pem_slice_iter(&pem).flatten().collect();
@@ -51,6 +34,19 @@ fn trusted(host: &str, settings: &Settings) -> Result<Vec<CertificateDer<'static
         certificates.extend(found);
     }
     Ok(certificates)
+}
+
+fn certificate_files(host: &str, settings: &Settings) -> Vec<PathBuf> {
+    let mut folders = vec![
+        PathBuf::from("/etc/containers/certs.d"),
+        PathBuf::from("/etc/docker/certs.d"),
+    ];
+    folders.extend(settings.path_under("HOME", ".config/containers/certs.d"));
+    let mut files = Vec::from_iter(settings.ca_file.clone());
+    for folder in folders {
+        files.extend(files_with_extension(&folder.join(host), "crt"));
+    }
+    files
 }
 
 /// The usual checks, except that a server may present a trusted certificate itself. `openssl req -x509` marks its
@@ -89,7 +85,8 @@ impl ServerCertVerifier for Verifier {
                 if !self.trusted.contains(presented) {
                     return Err(CertificateError::UnknownIssuer.into());
                 }
-                rustls::client::verify_server_name(&ParsedCertificate::try_from(presented)?, name)?;
+                let certificate = ParsedCertificate::try_from(presented)?;
+                rustls::client::verify_server_name(&certificate, name)?;
                 Ok(ServerCertVerified::assertion())
             }
             verdict => verdict,
@@ -130,7 +127,7 @@ impl TlsConnector {
         // The other provider is a large C++ and assembly build, for a key exchange that no registry requires.
         #[allow(deprecated)]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
-        let trusted = trusted(host, settings)?;
+        let trusted = trusted_certificates(host, settings)?;
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(trusted.iter().cloned());
         if roots.is_empty() {
@@ -176,10 +173,8 @@ impl<Plain: Transport> Connector<Plain> for TlsConnector {
             details.config.input_buffer_size(),
             details.config.output_buffer_size(),
         );
-        Ok(Some(Either::B(Encrypted {
-            stream: StreamOwned::new(session, socket),
-            buffers,
-        })))
+        let stream = StreamOwned::new(session, socket);
+        Ok(Some(Either::B(Encrypted { stream, buffers })))
     }
 }
 

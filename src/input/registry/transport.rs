@@ -4,7 +4,7 @@ use std::io::{ErrorKind, Read};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use ureq::http::{Response, Uri};
+use ureq::http::{Response, StatusCode, Uri};
 use ureq::unversioned::resolver::DefaultResolver;
 use ureq::unversioned::transport::{
     ConnectProxyConnector, Connector, SocksConnector, TcpConnector,
@@ -15,7 +15,7 @@ use super::proxy;
 use super::retry::Failure;
 use super::settings::Settings;
 use super::tls::TlsConnector;
-use crate::common::error::{Error, Result, ResultExt, bail};
+use crate::common::error::{Result, ResultExt, bail};
 use crate::common::{limits, text};
 
 const MOST_REDIRECTS: usize = 10;
@@ -25,7 +25,7 @@ const SILENCE_TIME: Duration = Duration::from_secs(60);
 const DOCUMENT_TIME: Duration = Duration::from_secs(20);
 
 /// What a request is for, which decides its method and how long its answer may take.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy)]
 pub enum Wanted {
     Headers,
     /// A manifest or token.
@@ -35,14 +35,14 @@ pub enum Wanted {
 
 /// A response whose body has not been read yet.
 pub struct Answer {
-    pub response: Response<Body>,
+    response: Response<Body>,
     /// Whether it came from the host that was asked, rather than from one that it redirected to.
     pub is_from_origin: bool,
 }
 
 impl Answer {
-    pub fn status(&self) -> u16 {
-        self.response.status().as_u16()
+    pub fn status(&self) -> StatusCode {
+        self.response.status()
     }
 
     pub fn header(&self, name: &str) -> Option<&str> {
@@ -57,21 +57,34 @@ impl Answer {
             .filter_map(|value| value.to_str().ok())
     }
 
+    /// Where the answer redirects to, if it does.
+    fn redirect(&self) -> Option<&str> {
+        match self.status() {
+            StatusCode::MOVED_PERMANENTLY
+            | StatusCode::FOUND
+            | StatusCode::SEE_OTHER
+            | StatusCode::TEMPORARY_REDIRECT
+            | StatusCode::PERMANENT_REDIRECT => self.header("Location"),
+            _ => None,
+        }
+    }
+
+    pub fn into_reader(self) -> impl Read {
+        self.response.into_body().into_reader()
+    }
+
+    /// The whole body of a manifest, token or error.
     pub fn into_document(self) -> Result<Vec<u8>, Failure> {
         let mut bytes = Vec::new();
-        let mut body = self
-            .response
-            .into_body()
-            .into_reader()
-            .take(limits::JSON_BYTES + 1);
-        body.read_to_end(&mut bytes)
-            .map_err(|cause| Failure::passing(format!("the answer broke off: {cause}")))?;
+        self.into_reader()
+            .take(limits::JSON_BYTES + 1)
+            .read_to_end(&mut bytes)
+            .map_err(|cause| Failure::transient(format!("the answer broke off: {cause}")))?;
         if bytes.len() as u64 > limits::JSON_BYTES {
             let limit = text::size(limits::JSON_BYTES);
-            return Err(Error::new(format!(
+            return Err(Failure::permanent(format!(
                 "the registry's answer is larger than the limit of {limit}"
-            ))
-            .into());
+            )));
         }
         Ok(bytes)
     }
@@ -118,46 +131,57 @@ impl<'a> Transport<'a> {
         authorization: Option<&str>,
         headers: &[(&str, &str)],
     ) -> Result<Answer, Failure> {
-        let first = self.permitted(url)?;
-        let mut uri = first.clone();
+        let origin = self.permitted(url)?;
+        let mut uri = origin.clone();
         for _ in 0..MOST_REDIRECTS {
-            let request = if wanted == Wanted::Headers {
-                self.agent.head(&uri)
-            } else {
-                self.agent.get(&uri)
-            };
-            let mut request = request
-                .config()
-                .proxy(proxy::for_request(&uri, self.settings)?)
-                .timeout_recv_body((wanted == Wanted::Document).then_some(DOCUMENT_TIME))
-                .build();
-            for (name, value) in headers {
-                request = request.header(*name, *value);
-            }
             let is_from_origin =
-                uri.scheme() == first.scheme() && uri.authority() == first.authority();
+                uri.scheme() == origin.scheme() && uri.authority() == origin.authority();
+            let mut headers = headers.to_vec();
             if is_from_origin && let Some(value) = authorization {
-                request = request.header("Authorization", value);
+                headers.push(("Authorization", value));
             }
-            let response = request.call().map_err(|cause| self.failure(&uri, cause))?;
-            self.has_had_an_answer.store(true, Ordering::Relaxed);
             let answer = Answer {
-                response,
+                response: self.send(wanted, &uri, &headers)?,
                 is_from_origin,
             };
-            match (answer.status(), answer.header("Location")) {
-                (301..=303 | 307 | 308, Some(location)) => {
-                    uri = self.permitted(&absolute(&uri, location))?
-                }
-                _ => return Ok(answer),
-            }
+            let Some(location) = answer.redirect() else {
+                return Ok(answer);
+            };
+            uri = self.permitted(&absolute(&uri, location))?;
         }
-        Err(Error::new(format!(
+        Err(Failure::permanent(format!(
             "the registry redirected more than {MOST_REDIRECTS} times"
-        ))
-        .into())
+        )))
     }
 
+    fn send(
+        &self,
+        wanted: Wanted,
+        uri: &Uri,
+        headers: &[(&str, &str)],
+    ) -> Result<Response<Body>, Failure> {
+        let request = match wanted {
+            Wanted::Headers => self.agent.head(uri),
+            Wanted::Document | Wanted::Blob => self.agent.get(uri),
+        };
+        let body_time = match wanted {
+            Wanted::Document => Some(DOCUMENT_TIME),
+            Wanted::Headers | Wanted::Blob => None,
+        };
+        let mut request = request
+            .config()
+            .proxy(proxy::for_request(uri, self.settings)?)
+            .timeout_recv_body(body_time)
+            .build();
+        for &(name, value) in headers {
+            request = request.header(name, value);
+        }
+        let response = request.call().map_err(|cause| self.failure(uri, cause))?;
+        self.has_had_an_answer.store(true, Ordering::Relaxed);
+        Ok(response)
+    }
+
+    /// Follows no redirect.
     pub fn post_form(&self, url: &str, fields: &[(&str, &str)]) -> Result<Answer, Failure> {
         let uri = self.permitted(url)?;
         let proxy = proxy::for_request(&uri, self.settings)?;
@@ -177,6 +201,7 @@ impl<'a> Transport<'a> {
         })
     }
 
+    /// Parses a URL, and refuses one without TLS unless plain HTTP is allowed.
     fn permitted(&self, url: &str) -> Result<Uri> {
         let uri: Uri = url
             .parse()
@@ -193,49 +218,48 @@ impl<'a> Transport<'a> {
         }
     }
 
+    /// Tells a mistake, which gets advice, from an outage, which gets another try.
     fn failure(&self, uri: &Uri, cause: ureq::Error) -> Failure {
         let host = uri.authority().map_or("", |authority| authority.as_str());
         let message = format!("cannot reach {host}: {cause}");
         let is_unknown_name =
             matches!(cause, ureq::Error::HostNotFound) || message.contains("lookup address");
-        let is_refused = matches!(&cause, ureq::Error::Io(cause) if cause.kind() == ErrorKind::ConnectionRefused);
+        let is_refused = is_connection_refused(&cause);
         let is_first_contact = !self.has_had_an_answer.load(Ordering::Relaxed);
         let advice = if message.contains("certificate") {
-            "; if your site has its own certificate authority, pass --ca-file"
+            "if your site has its own certificate authority, pass --ca-file"
         } else if message.contains("corrupt message") {
-            "; if the registry speaks plain HTTP, pass --no-https"
+            "if the registry speaks plain HTTP, pass --no-https"
         } else if is_unknown_name && is_first_contact {
-            "; check the name, and HTTPS_PROXY if this machine needs a proxy"
+            "check the name, and HTTPS_PROXY if this machine needs a proxy"
         } else if is_refused && is_first_contact {
-            ""
+            return Failure::permanent(message);
         } else {
-            return Failure::passing(message);
+            return Failure::transient(message);
         };
-        Error::new(message + advice).into()
+        Failure::permanent(format!("{message}; {advice}"))
     }
 }
 
+fn is_connection_refused(error: &ureq::Error) -> bool {
+    matches!(error, ureq::Error::Io(cause) if cause.kind() == ErrorKind::ConnectionRefused)
+}
+
+/// The URL that a `Location` header means in the answer from `base`.
 fn absolute(base: &Uri, location: &str) -> String {
-    let (scheme, host) = (
-        base.scheme_str().unwrap_or("https"),
-        base.authority().map_or("", |host| host.as_str()),
-    );
+    let scheme = base.scheme_str().unwrap_or("https");
+    let host = base.authority().map_or("", |host| host.as_str());
     if location.starts_with("//") {
-        format!("{scheme}:{location}")
-    } else if location.starts_with('/') {
-        format!("{scheme}://{host}{location}")
-    } else if location
-        .split('/')
-        .next()
-        .is_some_and(|first| first.ends_with(':'))
-    {
-        location.to_owned()
-    } else {
-        format!(
-            "{scheme}://{host}{}/{location}",
-            base.path()
-                .rsplit_once('/')
-                .map_or("", |(folder, _)| folder)
-        )
+        return format!("{scheme}:{location}");
     }
+    if location.starts_with('/') {
+        return format!("{scheme}://{host}{location}");
+    }
+    let first_segment = location.split('/').next().unwrap_or_default();
+    let has_scheme = first_segment.ends_with(':');
+    if has_scheme {
+        return location.to_owned();
+    }
+    let (folder, _) = base.path().rsplit_once('/').unwrap_or_default();
+    format!("{scheme}://{host}{folder}/{location}")
 }

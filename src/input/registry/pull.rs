@@ -1,0 +1,245 @@
+//! The steps of a pull: find a server that answers, choose a manifest, and fetch the config and the layers.
+
+use super::cache::Cache;
+use super::client::Client;
+use super::endpoint::Endpoint;
+use super::mirrors;
+use super::reference::ImageReference;
+use super::settings::Settings;
+use crate::common::blob::Blob;
+use crate::common::error::{Result, ResultExt, bail};
+use crate::common::parallel::in_parallel;
+use crate::common::progress::Progress;
+use crate::common::resources::Resources;
+use crate::common::{limits, process_limits, text};
+use crate::formats::oci::config::Config;
+use crate::formats::oci::digest::Digest;
+use crate::formats::oci::manifest::{Descriptor, Manifest};
+use crate::input::oci;
+use crate::input::select::{Candidate, Selection, choose};
+use crate::input::source::{Form, LayeredImage, Opened, Source};
+
+const PARALLEL_DOWNLOADS: usize = 4;
+
+/// The digest that a reference has now.
+pub fn resolve(reference: &str, settings: &Settings, resources: &Resources) -> Result<Digest> {
+    let reference = ImageReference::parse(reference)?;
+    if let Some(digest) = reference.digest() {
+        return Digest::parse(digest);
+    }
+    let (_, digest) =
+        ask_first_that_answers(&reference, settings, &resources.progress, |client| {
+            client.manifest_digest(reference.tag())
+        })?;
+    Ok(digest)
+}
+
+/// Fetches an image's manifest and config, and its layers if they are wanted.
+pub fn open(
+    reference: &str,
+    selection: &Selection,
+    settings: &Settings,
+    resources: &Resources,
+    wants_layers: bool,
+) -> Result<Opened> {
+    let reference = ImageReference::parse(reference)?;
+    let (client, top) =
+        ask_first_that_answers(&reference, settings, &resources.progress, |client| {
+            top_manifest(client, &reference)
+        })?;
+    let (digest, manifest) = image_manifest(&client, top, selection)?;
+    let Some(config_descriptor) = manifest.config else {
+        bail!("its manifest has no config")
+    };
+    let layer_descriptors = manifest.layers.unwrap_or_default();
+    oci::ensure_readable(&layer_descriptors)?;
+
+    let fetcher = BlobFetcher {
+        client,
+        cache: Cache::locate(settings, resources),
+        progress: &resources.progress,
+        keeps_blobs_open: process_limits::can_hold_open(layer_descriptors.len()),
+    };
+    let config = fetcher.fetch_config(&config_descriptor)?;
+    ensure_platform(&config, selection)?;
+    let (layers, quirks) = if wants_layers {
+        let blobs = fetcher.fetch_layers(&layer_descriptors)?;
+        let (layers, quirks) = oci::layers_of(&config, &layer_descriptors, blobs)?;
+        (Some(layers), quirks)
+    } else {
+        (None, Vec::new())
+    };
+
+    // Without the tag, because older runtimes refuse a reference that has both.
+    let from = format!("{}@{digest}", reference.name());
+    let image = LayeredImage {
+        form: Form::Registry,
+        name: Some(format!("{}:{}", reference.name(), reference.tag())),
+        digest: Some(digest),
+        layers,
+        is_default_choice: true,
+    };
+    let mut opened = Opened::new(Source::Layered(image), config);
+    opened.quirks = quirks;
+    opened.from = Some(from);
+    Ok(opened)
+}
+
+/// Asks each mirror and then the registry itself, and returns the one that answered.
+fn ask_first_that_answers<'a, T>(
+    reference: &ImageReference,
+    settings: &'a Settings,
+    progress: &'a Progress,
+    ask: impl Fn(&Client) -> Result<T>,
+) -> Result<(Client<'a>, T)> {
+    let ask_at = |endpoint: Endpoint| {
+        let client = Client::new(endpoint, settings, progress)?;
+        let answer = ask(&client)?;
+        Ok((client, answer))
+    };
+    let origin = reference.origin(settings);
+    let mirrors = mirrors::find(&origin, settings).unwrap_or_else(|error| {
+        progress.warn(&format!("{error}; going on without mirrors"));
+        Vec::new()
+    });
+    for endpoints in mirrors {
+        let mut causes = Vec::new();
+        for endpoint in endpoints {
+            let url = endpoint.url();
+            match ask_at(endpoint) {
+                Ok(answered) => return Ok(answered),
+                Err(error) => causes.push(format!("{url}: {error}")),
+            }
+        }
+        progress.warn(&format!(
+            "going on without the mirror {}",
+            causes.join("; ")
+        ));
+    }
+    ask_at(origin)
+}
+
+/// The manifest or index that the reference names. A digest wins over a tag.
+fn top_manifest(client: &Client, reference: &ImageReference) -> Result<Vec<u8>> {
+    let Some(digest) = reference.digest() else {
+        return client.manifest(reference.tag());
+    };
+    let bytes = client.manifest(digest)?;
+    Digest::parse(digest)?
+        .verify(&bytes)
+        .with_context(|| "its manifest")?;
+    Ok(bytes)
+}
+
+/// Descends through indexes, fetching only the manifest of the chosen platform.
+fn image_manifest(
+    client: &Client,
+    mut bytes: Vec<u8>,
+    selection: &Selection,
+) -> Result<(Digest, Manifest)> {
+    for _ in 0..limits::INDEX_DEPTH {
+        let manifest = Manifest::parse(&bytes).with_context(|| "its manifest")?;
+        if let Some(kind) = manifest.artifact() {
+            bail!("it is an artifact of type {kind}, not a container image");
+        }
+        if manifest.manifests.is_none() {
+            return Ok((Digest::of(&bytes), manifest));
+        }
+        let digest = choose_from_index(&manifest, selection)?;
+        bytes = client.manifest(&digest.to_string())?;
+        digest.verify(&bytes).with_context(|| "its manifest")?;
+    }
+    bail!(
+        "its indexes exceed the limit of {} levels",
+        limits::INDEX_DEPTH
+    )
+}
+
+/// By platform alone, since the reference has named the image.
+fn choose_from_index(index: &Manifest, selection: &Selection) -> Result<Digest> {
+    let mut candidates = Vec::new();
+    for child in index
+        .first_for_each_platform()
+        .into_iter()
+        .take(limits::MANIFESTS)
+    {
+        candidates.push(Candidate {
+            names: Vec::new(),
+            platform: child.platform.clone().unwrap_or_default().normalised(),
+            id: child.digest.clone(),
+            item: child,
+        });
+    }
+    let selection = Selection {
+        image: None,
+        ..selection.clone()
+    };
+    choose(candidates, &selection)?.item.digest()
+}
+
+/// Refuses an image for another platform before its layers are fetched.
+fn ensure_platform(config: &Config, selection: &Selection) -> Result<()> {
+    let platform = config.platform();
+    platform.ensure_linux()?;
+    if let Some(wanted) = &selection.platform
+        && !platform.suits(wanted)
+    {
+        bail!("it has no image for {wanted}, only for {platform}");
+    }
+    Ok(())
+}
+
+/// Gets the blobs of one image from the cache, which downloads those that it lacks.
+struct BlobFetcher<'a> {
+    client: Client<'a>,
+    cache: Cache,
+    progress: &'a Progress,
+    /// An open blob outlives `cache clean`, but there may be more layers than file descriptors.
+    keeps_blobs_open: bool,
+}
+
+impl BlobFetcher<'_> {
+    fn fetch_config(&self, descriptor: &Descriptor) -> Result<Config> {
+        if descriptor
+            .size
+            .is_some_and(|size| size > limits::JSON_BYTES)
+        {
+            bail!(
+                "its config is larger than the limit of {}",
+                text::size(limits::JSON_BYTES)
+            );
+        }
+        let Some(blob) = self.fetch(descriptor)? else {
+            bail!("the registry does not have its config")
+        };
+        let bytes = oci::verified_document(descriptor, &blob)?;
+        Config::parse(bytes).with_context(|| "its config")
+    }
+
+    fn fetch_layers(&self, descriptors: &[Descriptor]) -> Result<Vec<Option<Blob>>> {
+        let sizes = descriptors.iter().filter_map(|layer| layer.size);
+        self.progress
+            .begin_stage("downloading", sizes.fold(0, u64::saturating_add));
+        let threads = PARALLEL_DOWNLOADS.min(process_limits::most_jobs());
+        in_parallel(descriptors, threads, |descriptor| self.fetch(descriptor))
+    }
+
+    /// Nothing where the registry does not have the blob.
+    fn fetch(&self, descriptor: &Descriptor) -> Result<Option<Blob>> {
+        if let Some(blob) = oci::inline_data(descriptor)? {
+            return Ok(Some(blob));
+        }
+        let digest = descriptor.digest()?;
+        let blob = self.cache.fetch(
+            &digest,
+            |file| self.client.download(descriptor, file),
+            self.progress,
+        )?;
+        if !self.keeps_blobs_open
+            && let Ok(closed) = Blob::closed(&self.cache.path_of(&digest))
+        {
+            return Ok(Some(closed));
+        }
+        Ok(blob)
+    }
+}
