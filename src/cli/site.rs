@@ -1,6 +1,7 @@
 //! `sifready site`.
 
 use std::path::{Path, PathBuf};
+use std::process;
 
 use super::console::Console;
 use crate::common::error::Result;
@@ -10,6 +11,7 @@ use crate::rules::engine::load_checked_site;
 use crate::target::built_in::{BUILT_IN, load_site, profile_text};
 use crate::target::probe::Machine;
 
+/// The subcommands of `sifready site`.
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// List the built-in sites
@@ -36,51 +38,58 @@ pub enum Command {
 
 pub fn run(command: &Command, console: &Console) -> Result<()> {
     match command {
-        Command::List => {
-            let row = |(name, _): &(&str, &str)| {
-                Ok(format!(
-                    "{name:10} {}\n",
-                    load_site(Path::new(name))?.description
-                ))
-            };
-            console.print(&BUILT_IN.iter().map(row).collect::<Result<String>>()?)
-        }
-        Command::Show { site } => {
-            load_checked_site(site)?;
-            console.print(
-                &profile_text(site)?
-                    .lines()
-                    .map(|line| printable(&line.replace('\t', " ")) + "\n")
-                    .collect::<String>(),
-            )
-        }
+        Command::List => console.print(&built_in_sites()?),
+        Command::Show { site } => console.print(&checked_profile(site)?),
         Command::Probe {
             name,
             output,
             force,
         } => {
-            let today = jiff::Timestamp::now().strftime("%Y-%m-%d").to_string();
-            let profile = Machine {
-                root: Path::new("/"),
-                run: &output_of,
+            let profile = probe(name.as_deref());
+            match output {
+                Some(path) => atomic::write_file(path, profile.as_bytes(), *force),
+                None => console.print(&profile),
             }
-            .profile(name.as_deref(), &today);
-            output.as_ref().map_or_else(
-                || console.print(&profile),
-                |path| atomic::write_file(path, profile.as_bytes(), *force),
-            )
         }
     }
 }
 
-fn output_of(command_line: &str) -> Option<String> {
+fn built_in_sites() -> Result<String> {
+    let mut text = String::new();
+    for site in BUILT_IN {
+        let description = load_site(Path::new(site.name))?.description;
+        text += &format!("{:10} {description}\n", site.name);
+    }
+    Ok(text)
+}
+
+/// The text of a valid profile, made safe for a terminal.
+fn checked_profile(name_or_file: &Path) -> Result<String> {
+    load_checked_site(name_or_file)?;
+    let mut text = String::new();
+    for line in profile_text(name_or_file)?.lines() {
+        text += &printable(&line.replace('\t', " "));
+        text.push('\n');
+    }
+    Ok(text)
+}
+
+fn probe(name: Option<&str>) -> String {
+    let machine = Machine {
+        root: Path::new("/"),
+        run: &command_output,
+    };
+    let today = jiff::Timestamp::now().strftime("%Y-%m-%d").to_string();
+    machine.profile(name, &today)
+}
+
+/// Nothing where the program is missing or fails.
+fn command_output(command_line: &str) -> Option<String> {
     let mut words = command_line.split(' ');
-    let output = std::process::Command::new(words.next()?)
-        .args(words)
-        .output()
-        .ok()?;
-    output
-        .status
-        .success()
-        .then(|| String::from_utf8_lossy(&output.stdout).into_owned())
+    let program = words.next()?;
+    let output = process::Command::new(program).args(words).output().ok()?;
+    if !output.status.success() {
+        return None;
+    }
+    Some(String::from_utf8_lossy(&output.stdout).into_owned())
 }

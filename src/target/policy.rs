@@ -7,9 +7,10 @@ use jiff::civil::Date;
 use crate::common::globs::Globs;
 use crate::model::finding::Severity;
 
+/// The `[policy]` table of a profile: what a site demands of images, and what it lets pass.
 #[derive(Clone, Debug, Default)]
 pub struct Policy {
-    /// Nothing turns the rule off.
+    /// By rule id. A severity of `None` turns the rule off.
     pub severities: BTreeMap<String, Option<Severity>>,
     pub denied_env: Globs,
     /// `NAME`, or `NAME=value` where the value is required too.
@@ -20,6 +21,7 @@ pub struct Policy {
     pub named_rules: Vec<(String, usize)>,
 }
 
+/// An exception that makes some findings of one rule notes, for a stated reason and a limited time.
 #[derive(Clone, Debug)]
 pub struct Waiver {
     pub rule: String,
@@ -32,16 +34,18 @@ pub struct Waiver {
 }
 
 impl Waiver {
+    /// Whether it is about this finding. It may have expired all the same.
     pub fn covers(&self, rule: &str, input: &str, subject: &str) -> bool {
-        let file_name = input
-            .trim_end_matches('/')
-            .rsplit('/')
-            .next()
-            .unwrap_or(input);
-        self.rule == rule
-            && (self.images.is_empty()
-                || self.images.matches(input)
-                || self.images.matches(file_name))
-            && (self.subjects.is_empty() || self.subjects.matches(subject))
+        self.rule == rule && self.covers_input(input) && self.covers_subject(subject)
+    }
+
+    fn covers_input(&self, input: &str) -> bool {
+        let path = input.trim_end_matches('/');
+        let file_name = path.rsplit('/').next().unwrap_or(path);
+        self.images.is_empty() || self.images.matches(input) || self.images.matches(file_name)
+    }
+
+    fn covers_subject(&self, subject: &str) -> bool {
+        self.subjects.is_empty() || self.subjects.matches(subject)
     }
 }

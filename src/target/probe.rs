@@ -2,245 +2,255 @@
 
 use std::collections::BTreeSet;
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use toml::Value;
 
+use super::driver::amdgpu_release;
 use super::gpu::Gpu;
 use super::profile::FORMAT_VERSION;
 use super::runtime::Runtime;
 use crate::formats::oci::platform::Architecture;
 
-const KFD_NODES: &str = "sys/class/kfd/kfd/topology/nodes";
-/// The kernel module's number and the driver release that it came with.
-const AMDGPU_RELEASES: [(&str, &str); 1] = [("6.16.13", "30.30")];
+/// Where AMD's driver lists the CPUs and GPUs, in a folder each.
+const KFD_NODES: &str = "/sys/class/kfd/kfd/topology/nodes";
+const NVIDIA_MODULE_VERSION: &str = "/sys/module/nvidia/version";
+const AMDGPU_MODULE_VERSION: &str = "/sys/module/amdgpu/version";
+const RUNTIME_COMMANDS: [&str; 2] = ["apptainer", "singularity"];
 
+/// The files and commands that a probe looks at. A test gives it others than the real ones.
 pub struct Machine<'a> {
     pub root: &'a Path,
     /// Runs a command line and returns what it printed, if it succeeded.
     pub run: &'a dyn Fn(&str) -> Option<String>,
 }
 
-/// A value and where it came from.
-type Fact = Option<(Value, String)>;
+/// A value for the profile, and where it came from.
+struct Fact {
+    value: Value,
+    source: String,
+}
 
-impl Machine<'_> {
-    pub fn profile(&self, name: Option<&str>, date: &str) -> String {
-        let name = name
-            .map(str::to_owned)
-            .or_else(|| (self.run)("uname -n"))
-            .unwrap_or_else(|| "probed".into());
-        let mut profile = format!(
-            "format_version = {FORMAT_VERSION}\nname = {}\n",
-            Value::from(name.trim())
-        );
-        let facts = [
-            (
-                "architecture",
-                self.ask("uname -m", |machine| {
-                    Some(Architecture::named(machine)?.oci.into())
-                }),
-            ),
-            (
-                "glibc",
-                self.ask("getconf GNU_LIBC_VERSION", |line| {
-                    Some(line.strip_prefix("glibc ")?.into())
-                }),
-            ),
-            (
-                "runtime",
-                ["apptainer --version", "singularity --version"]
-                    .iter()
-                    .find_map(|line| {
-                        self.ask(line, |text| {
-                            Some(Runtime::parse(text).ok()?.to_string().into())
-                        })
-                    }),
-            ),
-            ("gpus", self.amd_gpus().or_else(|| self.nvidia_gpus())),
-            ("driver", self.driver()),
-            ("binds", self.binds()),
-        ];
-        for (key, fact) in facts {
-            profile += &match fact {
-                Some((value, source)) => {
-                    format!(
-                        "{key} = {{ value = {value}, source = {}, date = \"{date}\" }}\n",
-                        Value::from(source)
-                    )
-                }
-                // A login node often has neither the GPUs nor the runtime of the compute nodes.
-                None => {
-                    format!("{key} = \"unknown\" # not found on this machine; try a compute node\n")
-                }
-            };
+impl Fact {
+    fn new(value: impl Into<Value>, source: impl Into<String>) -> Self {
+        Self {
+            value: value.into(),
+            source: source.into(),
         }
-        profile
-    }
-
-    fn ask(&self, command: &str, read: impl Fn(&str) -> Option<Value>) -> Fact {
-        Some((read((self.run)(command)?.trim())?, command.to_owned()))
-    }
-
-    fn amd_gpus(&self) -> Fact {
-        let nodes = self.root.join(KFD_NODES).read_dir().ok()?.flatten();
-        let target = |node: fs::DirEntry| {
-            let properties = fs::read_to_string(node.path().join("properties")).ok()?;
-            let number: u32 = properties
-                .lines()
-                .find_map(|line| line.strip_prefix("gfx_target_version "))?
-                .trim()
-                .parse()
-                .ok()?;
-            (number > 0).then(|| {
-                format!(
-                    "gfx{}{:x}{:x}",
-                    number / 10_000,
-                    number / 100 % 100,
-                    number % 100
-                )
-            })
-        };
-        Some((list(nodes.filter_map(target))?, format!("/{KFD_NODES}")))
-    }
-
-    fn nvidia_gpus(&self) -> Fact {
-        self.ask(
-            "nvidia-smi --query-gpu=compute_cap --format=csv,noheader",
-            |lines| {
-                list(
-                    lines
-                        .lines()
-                        .filter_map(|line| Some(Gpu::parse(line).ok()?.to_string())),
-                )
-            },
-        )
-    }
-
-    fn driver(&self) -> Fact {
-        let version = |module| {
-            fs::read_to_string(self.root.join(format!("sys/module/{module}/version"))).ok()
-        };
-        if let Some(nvidia) = version("nvidia") {
-            return Some((
-                format!("nvidia-{}", nvidia.trim()).into(),
-                "/sys/module/nvidia/version".into(),
-            ));
-        }
-        let module = version("amdgpu")?;
-        let release = AMDGPU_RELEASES
-            .iter()
-            .find(|(known, _)| *known == module.trim());
-        let value = release.map_or("unknown".into(), |(_, release)| format!("amdgpu-{release}"));
-        Some((
-            value.into(),
-            format!(
-                "the kernel module is {}, which is not the number of the driver release",
-                module.trim()
-            ),
-        ))
-    }
-
-    fn binds(&self) -> Fact {
-        let configured = |program: &str| {
-            let settings = (self.run)(&format!("{program} buildcfg")).unwrap_or_default();
-            let named = settings
-                .lines()
-                .find_map(|line| line.split_once("_CONF_FILE="))
-                .map(|(_, file)| file.to_owned());
-            let file = named.unwrap_or_else(|| format!("/etc/{program}/{program}.conf"));
-            Some((
-                fs::read_to_string(self.root.join(file.trim_start_matches('/'))).ok()?,
-                file,
-            ))
-        };
-        let (settings, file) = ["apptainer", "singularity"]
-            .into_iter()
-            .find_map(configured)?;
-        let paths = settings
-            .lines()
-            .filter_map(|line| line.split_once('='))
-            .filter(|(key, _)| key.trim() == "bind path");
-        let inside = paths
-            .filter_map(|(_, bind)| bind.split(':').take(2).last())
-            .map(|path| path.trim().to_owned());
-        Some((
-            list(inside.filter(|path| path.len() > 1 && path.starts_with('/')))
-                .unwrap_or(Value::Array(Vec::new())),
-            file,
-        ))
     }
 }
 
-fn list(items: impl Iterator<Item = String>) -> Option<Value> {
-    let distinct: BTreeSet<String> = items.collect();
-    (!distinct.is_empty()).then(|| Vec::from_iter(distinct).into())
+impl Machine<'_> {
+    /// The text of a profile. Without a `name`, it gets the host's.
+    pub fn profile(&self, name: Option<&str>, date: &str) -> String {
+        let name = match name {
+            Some(name) => name.to_owned(),
+            None => (self.run)("uname -n").unwrap_or_else(|| "probed".into()),
+        };
+        let quoted_name = Value::from(name.trim());
+        let mut profile = format!("format_version = {FORMAT_VERSION}\nname = {quoted_name}\n");
+        profile += &fact_line("architecture", self.architecture(), date);
+        profile += &fact_line("glibc", self.glibc(), date);
+        profile += &fact_line("runtime", self.runtime(), date);
+        profile += &fact_line("gpus", self.gpus(), date);
+        profile += &fact_line("driver", self.driver(), date);
+        profile += &fact_line("binds", self.binds(), date);
+        profile
+    }
+
+    fn trimmed_output(&self, command: &str) -> Option<String> {
+        Some((self.run)(command)?.trim().to_owned())
+    }
+
+    fn below_root(&self, path: &str) -> PathBuf {
+        self.root.join(path.trim_start_matches('/'))
+    }
+
+    fn read(&self, path: &str) -> Option<String> {
+        fs::read_to_string(self.below_root(path)).ok()
+    }
+
+    fn architecture(&self) -> Option<Fact> {
+        let command = "uname -m";
+        let architecture = Architecture::named(&self.trimmed_output(command)?)?;
+        Some(Fact::new(architecture.oci, command))
+    }
+
+    fn glibc(&self) -> Option<Fact> {
+        let command = "getconf GNU_LIBC_VERSION";
+        let line = self.trimmed_output(command)?;
+        Some(Fact::new(line.strip_prefix("glibc ")?, command))
+    }
+
+    fn runtime(&self) -> Option<Fact> {
+        for program in RUNTIME_COMMANDS {
+            let command = format!("{program} --version");
+            if let Some(output) = self.trimmed_output(&command)
+                && let Ok(runtime) = Runtime::parse(&output)
+            {
+                return Some(Fact::new(runtime.to_string(), command));
+            }
+        }
+        None
+    }
+
+    fn gpus(&self) -> Option<Fact> {
+        self.amd_gpus().or_else(|| self.nvidia_gpus())
+    }
+
+    fn amd_gpus(&self) -> Option<Fact> {
+        let nodes = self.below_root(KFD_NODES).read_dir().ok()?;
+        let gpus: BTreeSet<String> = nodes
+            .flatten()
+            .filter_map(|node| amd_processor(&node.path()))
+            .collect();
+        if gpus.is_empty() {
+            return None;
+        }
+        Some(Fact::new(Vec::from_iter(gpus), KFD_NODES))
+    }
+
+    fn nvidia_gpus(&self) -> Option<Fact> {
+        let command = "nvidia-smi --query-gpu=compute_cap --format=csv,noheader";
+        let output = self.trimmed_output(command)?;
+        let gpus: BTreeSet<String> = output
+            .lines()
+            .filter_map(|line| Gpu::parse(line).ok())
+            .map(|gpu| gpu.to_string())
+            .collect();
+        if gpus.is_empty() {
+            return None;
+        }
+        Some(Fact::new(Vec::from_iter(gpus), command))
+    }
+
+    fn driver(&self) -> Option<Fact> {
+        if let Some(version) = self.read(NVIDIA_MODULE_VERSION) {
+            let driver = format!("nvidia-{}", version.trim());
+            return Some(Fact::new(driver, NVIDIA_MODULE_VERSION));
+        }
+        let version = self.read(AMDGPU_MODULE_VERSION)?;
+        let version = version.trim();
+        let driver = match amdgpu_release(version) {
+            Some(release) => format!("amdgpu-{release}"),
+            None => "unknown".to_owned(),
+        };
+        let source = format!(
+            "the kernel module is {version}, which is not the number of the driver release"
+        );
+        Some(Fact::new(driver, source))
+    }
+
+    fn binds(&self) -> Option<Fact> {
+        for program in RUNTIME_COMMANDS {
+            let path = self.configuration_path(program);
+            if let Some(configuration) = self.read(&path) {
+                let destinations: BTreeSet<&str> =
+                    configuration.lines().filter_map(bind_destination).collect();
+                return Some(Fact::new(Vec::from_iter(destinations), path));
+            }
+        }
+        None
+    }
+
+    /// Where a runtime says that its configuration file is, or else the usual place.
+    fn configuration_path(&self, program: &str) -> String {
+        let build_settings = (self.run)(&format!("{program} buildcfg")).unwrap_or_default();
+        for line in build_settings.lines() {
+            if let Some((_, path)) = line.split_once("_CONF_FILE=") {
+                return path.to_owned();
+            }
+        }
+        format!("/etc/{program}/{program}.conf")
+    }
+}
+
+fn fact_line(key: &str, fact: Option<Fact>, date: &str) -> String {
+    let Some(Fact { value, source }) = fact else {
+        // A login node often has neither the GPUs nor the runtime of the compute nodes.
+        return format!("{key} = \"unknown\" # not found on this machine; try a compute node\n");
+    };
+    let source = Value::from(source);
+    format!("{key} = {{ value = {value}, source = {source}, date = \"{date}\" }}\n")
+}
+
+/// The processor of one KFD node, whose `gfx_target_version` is 90010 for a `gfx90a` and 0 for a CPU.
+fn amd_processor(node: &Path) -> Option<String> {
+    let properties = fs::read_to_string(node.join("properties")).ok()?;
+    let version = properties
+        .lines()
+        .find_map(|line| line.strip_prefix("gfx_target_version "))?;
+    let version: u32 = version.trim().parse().ok()?;
+    if version == 0 {
+        return None;
+    }
+    let major = version / 10_000;
+    let minor = version / 100 % 100;
+    let stepping = version % 100;
+    Some(format!("gfx{major}{minor:x}{stepping:x}"))
+}
+
+/// The path inside the container, if the line is `bind path = SOURCE[:DESTINATION[:OPTIONS]]`.
+fn bind_destination(line: &str) -> Option<&str> {
+    let (key, bind) = line.split_once('=')?;
+    if key.trim() != "bind path" {
+        return None;
+    }
+    let destination = bind.split(':').nth(1).unwrap_or(bind).trim();
+    let is_below_root = destination.starts_with('/') && destination != "/";
+    is_below_root.then_some(destination)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::target::profile;
+
+    fn run(command: &str) -> Option<String> {
+        let output = match command {
+            "uname -m" => "x86_64\n",
+            "getconf GNU_LIBC_VERSION" => "glibc 2.28\n",
+            "apptainer --version" => "apptainer version 1.3.6-1.el8",
+            _ => return None,
+        };
+        Some(output.to_owned())
+    }
 
     #[test]
     fn what_it_writes_reads_back() {
         let root = tempfile::tempdir().unwrap();
-        let files = [
-            (
-                format!("{KFD_NODES}/0/properties"),
-                "gfx_target_version 0\n",
-            ),
-            (
-                format!("{KFD_NODES}/1/properties"),
-                "simd_count 440\ngfx_target_version 90010\n",
-            ),
-            ("sys/module/amdgpu/version".into(), "6.8.5\n"),
-            (
-                "etc/apptainer/apptainer.conf".into(),
-                "#bind path = /opt\nbind path = /gpfs/scratch:/scratch:ro\n",
-            ),
-        ];
-        for (path, content) in files {
-            fs::create_dir_all(root.path().join(&path).parent().unwrap()).unwrap();
-            fs::write(root.path().join(path), content).unwrap();
-        }
-        let answers = [
-            ("uname -m", "x86_64\n"),
-            ("getconf GNU_LIBC_VERSION", "glibc 2.28\n"),
-            ("apptainer --version", "apptainer version 1.3.6-1.el8"),
-        ];
-        let run = |command: &str| {
-            answers
-                .iter()
-                .find(|(known, _)| *known == command)
-                .map(|(_, answer)| answer.to_string())
+        let machine = Machine {
+            root: root.path(),
+            run: &run,
         };
-        let site = super::super::profile::parse(
-            &Machine {
-                root: root.path(),
-                run: &run,
-            }
-            .profile(Some("a \"b\""), "2026-12-01"),
-        )
-        .unwrap();
-        assert_eq!(
-            (site.title(), site.architecture.unwrap().oci),
-            ("a \"b\"", "amd64")
+        let write = |path: &str, content: &str| {
+            let path = machine.below_root(path);
+            fs::create_dir_all(path.parent().unwrap()).unwrap();
+            fs::write(path, content).unwrap();
+        };
+        write(
+            &format!("{KFD_NODES}/0/properties"),
+            "gfx_target_version 0\n",
         );
-        assert_eq!(
-            (
-                site.gpus()[0].to_string(),
-                site.gpus().len(),
-                site.binds.clone()
-            ),
-            ("gfx90a".into(), 1, vec!["/scratch".to_owned()])
+        write(
+            &format!("{KFD_NODES}/1/properties"),
+            "simd_count 440\ngfx_target_version 90010\n",
         );
-        assert_eq!(
-            (
-                site.glibc.unwrap().to_string(),
-                site.runtime.unwrap().to_string(),
-                site.driver
-            ),
-            ("2.28".into(), "apptainer-1.3.6".into(), None)
+        write("/sys/module/amdgpu/version", "6.8.5\n");
+        write(
+            "/etc/apptainer/apptainer.conf",
+            "#bind path = /opt\nbind path = /gpfs/scratch:/scratch:ro\n",
         );
+
+        let text = machine.profile(Some("a \"b\""), "2026-12-01");
+        let site = profile::parse(&text).unwrap();
+        assert_eq!(site.title(), "a \"b\"");
+        assert_eq!(site.architecture.unwrap().oci, "amd64");
+        assert_eq!(site.gpus().len(), 1);
+        assert_eq!(site.gpus()[0].to_string(), "gfx90a");
+        assert_eq!(site.binds, ["/scratch"]);
+        assert_eq!(site.glibc.unwrap().to_string(), "2.28");
+        assert_eq!(site.runtime.unwrap().to_string(), "apptainer-1.3.6");
+        assert_eq!(site.driver, None);
     }
 }

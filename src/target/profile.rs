@@ -2,7 +2,8 @@
 
 use jiff::civil::Date;
 
-use super::gpu::{Driver, Gpu};
+use super::driver::Driver;
+use super::gpu::Gpu;
 use super::policy::{Policy, Waiver};
 use super::runtime::Runtime;
 use super::site::{Advice, Site, parse_glibc};
@@ -27,30 +28,47 @@ const KEYS: [&str; 11] = [
     "advice",
     "policy",
 ];
+const FACT_KEYS: [&str; 3] = ["value", "source", "date"];
+const ADVICE_KEYS: [&str; 8] = [
+    "command",
+    "gpu_flag",
+    "flags",
+    "before",
+    "image_path",
+    "notes",
+    "source",
+    "date",
+];
+const POLICY_KEYS: [&str; 5] = [
+    "severity",
+    "denied_env",
+    "required_env",
+    "build_only_env",
+    "waiver",
+];
+const WAIVER_KEYS: [&str; 5] = ["rule", "image", "subject", "reason", "expires"];
 
 pub fn parse(text: &str) -> Result<Site> {
     let document = toml_reader::parse(text)?;
     let root = Node::root(text, &document);
     // Before the keys: a newer format may have keys that this version does not know.
     let version = root.get("format_version");
-    if let Some(version) = version.filter(|version| {
-        version.text().ok().and_then(|text| text.parse().ok()) != Some(f64::from(FORMAT_VERSION))
-    }) {
-        return Err(version.complain(format!(
-            "this sifready reads format_version {FORMAT_VERSION}; a newer profile needs a newer sifready"
-        )));
+    if let Some(version) = version {
+        ensure_known_format(version)?;
     }
     let mut site = Site::default();
     for node in root.entries(&KEYS)? {
         match node.key {
             "format_version" => {}
-            "name" => site.name = Some(node.text()?.to_owned()).filter(|name| !name.is_empty()),
+            "name" => site.name = name(node)?,
             "description" => site.description = node.text()?.to_owned(),
             "advice" => site.advice = advice(node)?,
             "policy" => site.policy = policy(node)?,
-            _ => fact(node)?
-                .into_iter()
-                .try_for_each(|value| set_fact(&mut site, node.key, value))?,
+            key => {
+                if let Some(value) = known_value(node)? {
+                    set_fact(&mut site, key, value)?;
+                }
+            }
         }
     }
     if version.is_none() {
@@ -59,168 +77,169 @@ pub fn parse(text: &str) -> Result<Site> {
     Ok(site)
 }
 
-/// A fact is a bare value, or a table that also says where and when it was learnt. Nothing where it is unknown.
-fn fact(node: Node<'_>) -> Result<Option<Node<'_>>> {
-    let mut value = node;
-    if node.is_table() {
-        node.entries(&["value", "source", "date"])?;
-        value = node.get("value").ok_or_else(|| {
-            node.complain(format!(
-                "{} has no `value`; write \"unknown\" if it is",
-                node.key
-            ))
-        })?;
+fn ensure_known_format(version: Node) -> Result<()> {
+    // As a float, so that `1.0` will do too.
+    if let Ok(text) = version.text()
+        && text.parse() == Ok(f64::from(FORMAT_VERSION))
+    {
+        return Ok(());
     }
-    Ok(Some(value).filter(|value| {
-        !value
-            .text()
-            .is_ok_and(|text| text.eq_ignore_ascii_case("unknown"))
-    }))
+    Err(version.error(format!(
+        "this sifready reads format_version {FORMAT_VERSION}; a newer profile needs a newer sifready"
+    )))
+}
+
+fn name(node: Node) -> Result<Option<String>> {
+    match node.text()? {
+        "" => Ok(None),
+        name => Ok(Some(name.to_owned())),
+    }
+}
+
+/// A fact is a bare value, or a table that also says where and when it was learnt. Nothing where it is unknown.
+fn known_value(fact: Node<'_>) -> Result<Option<Node<'_>>> {
+    let mut value = fact;
+    if fact.is_table() {
+        fact.entries(&FACT_KEYS)?;
+        let Some(stated) = fact.get("value") else {
+            let key = fact.key;
+            return Err(fact.error(format!("{key} has no `value`; write \"unknown\" if it is")));
+        };
+        value = stated;
+    }
+    match value.text() {
+        Ok(text) if text.eq_ignore_ascii_case("unknown") => Ok(None),
+        _ => Ok(Some(value)),
+    }
 }
 
 fn set_fact(site: &mut Site, key: &str, value: Node) -> Result<()> {
-    let architecture = |text: &str| {
-        Architecture::named(text).ok_or_else(|| {
-            Error::new(format!(
-                "`{text}` is not an architecture such as amd64 or arm64"
-            ))
-        })
-    };
-    let folder = |text: &str| match text.starts_with('/') && text.len() > 1 {
-        true => Ok(text.trim_end_matches('/').to_owned()),
-        false => bail!("the bind path `{text}` must be a folder below /"),
-    };
     match key {
-        "architecture" => site.architecture = Some(value.parsed(architecture)?),
+        "architecture" => site.architecture = Some(value.parsed(parse_architecture)?),
         "glibc" => site.glibc = Some(value.parsed(parse_glibc)?),
         "runtime" => site.runtime = Some(value.parsed(Runtime::parse)?),
         "driver" => site.driver = Some(value.parsed(Driver::parse)?),
-        "gpus" => {
-            site.gpus = Some(
-                value
-                    .items()
-                    .iter()
-                    .map(|item| item.parsed(Gpu::parse))
-                    .collect::<Result<_>>()?,
-            )
-        }
-        _ => {
-            site.binds = value
-                .items()
-                .iter()
-                .map(|item| item.parsed(folder))
-                .collect::<Result<_>>()?
-        }
+        "gpus" => site.gpus = Some(value.parsed_items(Gpu::parse)?),
+        "binds" => site.binds = value.parsed_items(parse_bind_path)?,
+        _ => unreachable!("`{key}` is in KEYS, and nothing reads it"),
     }
     Ok(())
 }
 
+fn parse_architecture(text: &str) -> Result<&'static Architecture> {
+    let Some(architecture) = Architecture::named(text) else {
+        bail!("`{text}` is not an architecture such as amd64 or arm64");
+    };
+    Ok(architecture)
+}
+
+fn parse_bind_path(text: &str) -> Result<String> {
+    if !text.starts_with('/') || text == "/" {
+        bail!("the bind path `{text}` must be a folder below /");
+    }
+    Ok(text.trim_end_matches('/').to_owned())
+}
+
 fn advice(table: Node) -> Result<Advice> {
     let mut advice = Advice::default();
-    for node in table.entries(&[
-        "command",
-        "gpu_flag",
-        "flags",
-        "before",
-        "image_path",
-        "notes",
-        "source",
-        "date",
-    ])? {
+    for node in table.entries(&ADVICE_KEYS)? {
         match node.key {
             "command" => advice.command = Some(node.text()?.to_owned()),
-            "gpu_flag" => {
-                advice.omit_gpu_flag = !node
-                    .text()?
-                    .parse::<bool>()
-                    .map_err(|_| node.complain("gpu_flag must be true or false"))?
-            }
+            "gpu_flag" => advice.omit_gpu_flag = !node.boolean()?,
             "flags" => advice.flags = node.texts()?,
             "before" => advice.before = node.texts()?,
             "image_path" => advice.image_path = Some(node.text()?.to_owned()),
             "notes" => advice.notes = node.texts()?,
+            // `source` and `date` are for the people who read the profile.
             _ => {}
         }
     }
     Ok(advice)
 }
 
-fn globs(node: Option<Node>) -> Result<Globs> {
-    node.map_or(Ok(Globs::default()), |node| {
-        Globs::parse(node.texts()?).map_err(|error| node.complain(error))
-    })
+/// Empty where the table does not have the key.
+fn globs(table: Node, key: &'static str) -> Result<Globs> {
+    let Some(node) = table.get(key) else {
+        return Ok(Globs::default());
+    };
+    Globs::parse(node.texts()?).map_err(|error| node.error(error))
 }
 
 fn policy(table: Node) -> Result<Policy> {
-    table.entries(&[
-        "severity",
-        "denied_env",
-        "required_env",
-        "build_only_env",
-        "waiver",
-    ])?;
+    table.entries(&POLICY_KEYS)?;
     let mut policy = Policy {
-        denied_env: globs(table.get("denied_env"))?,
-        build_only_env: globs(table.get("build_only_env"))?,
+        denied_env: globs(table, "denied_env")?,
+        build_only_env: globs(table, "build_only_env")?,
         ..Policy::default()
     };
-    for item in table.get("required_env").iter().flat_map(Node::items) {
-        if !item.text()?.split('=').next().is_some_and(is_valid_name) {
-            return Err(item.complain(format!("`{}` is not NAME or NAME=value", item.text()?)));
-        }
-        policy.required_env.push(item.text()?.to_owned());
+    if let Some(required) = table.get("required_env") {
+        policy.required_env = required.parsed_items(parse_required_variable)?;
     }
     if let Some(severities) = table.get("severity") {
         for node in severities.all_entries()? {
-            policy.named_rules.push((node.key.to_owned(), node.line()));
-            let severity = match node.text()?.to_lowercase().as_str() {
-                "error" => Some(Severity::Error),
-                "warning" => Some(Severity::Warning),
-                "note" => Some(Severity::Note),
-                "ignore" => None,
-                other => {
-                    return Err(
-                        node.complain(format!("`{other}` is not error, warning, note or ignore"))
-                    );
-                }
-            };
-            policy.severities.insert(node.key.to_owned(), severity);
+            let rule = node.key.to_owned();
+            policy.named_rules.push((rule.clone(), node.line()));
+            policy.severities.insert(rule, node.parsed(parse_severity)?);
         }
     }
-    for node in table.get("waiver").iter().flat_map(Node::items) {
-        let waiver = waiver(node)?;
-        policy
-            .named_rules
-            .push((waiver.rule.clone(), node.get("rule").unwrap_or(node).line()));
-        policy.waivers.push(waiver);
+    if let Some(waivers) = table.get("waiver") {
+        for node in waivers.items() {
+            let waiver = waiver(node)?;
+            let line = waiver_field(node, "rule")?.line();
+            policy.named_rules.push((waiver.rule.clone(), line));
+            policy.waivers.push(waiver);
+        }
     }
     Ok(policy)
 }
 
+fn parse_required_variable(text: &str) -> Result<String> {
+    let name = text.split_once('=').map_or(text, |(name, _)| name);
+    if !is_valid_name(name) {
+        bail!("`{text}` is not NAME or NAME=value");
+    }
+    Ok(text.to_owned())
+}
+
+/// Nothing for `ignore`.
+fn parse_severity(text: &str) -> Result<Option<Severity>> {
+    match text.to_lowercase().as_str() {
+        "error" => Ok(Some(Severity::Error)),
+        "warning" => Ok(Some(Severity::Warning)),
+        "note" => Ok(Some(Severity::Note)),
+        "ignore" => Ok(None),
+        other => bail!("`{other}` is not error, warning, note or ignore"),
+    }
+}
+
 fn waiver(table: Node) -> Result<Waiver> {
-    table.entries(&["rule", "image", "subject", "reason", "expires"])?;
-    let required = |key| {
-        let given = table.get(key).filter(|node| !matches!(node.text(), Ok("")));
-        given.ok_or_else(|| table.complain(format!("this waiver has no `{key}`")))
-    };
-    let rule = required("rule")?.text()?.to_owned();
-    let expires = required("expires")?.parsed(|text| {
-        text.parse::<Date>()
-            .map_err(|_| Error::new(format!("`{text}` is not a date such as 2027-06-30")))
-    })?;
-    let reason = required("reason")?.text()?.to_owned();
+    table.entries(&WAIVER_KEYS)?;
     Ok(Waiver {
-        rule,
-        images: globs(table.get("image"))?,
-        subjects: globs(table.get("subject"))?,
-        reason,
-        expires,
+        rule: waiver_field(table, "rule")?.text()?.to_owned(),
+        expires: waiver_field(table, "expires")?.parsed(parse_date)?,
+        reason: waiver_field(table, "reason")?.text()?.to_owned(),
+        images: globs(table, "image")?,
+        subjects: globs(table, "subject")?,
     })
+}
+
+/// A field that a waiver must have. An empty one counts as missing.
+fn waiver_field<'a>(table: Node<'a>, key: &'static str) -> Result<Node<'a>> {
+    match table.get(key) {
+        Some(node) if !matches!(node.text(), Ok("")) => Ok(node),
+        _ => Err(table.error(format!("this waiver has no `{key}`"))),
+    }
+}
+
+fn parse_date(text: &str) -> Result<Date> {
+    text.parse()
+        .map_err(|_| Error::new(format!("`{text}` is not a date such as 2027-06-30")))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::target::built_in::{BUILT_IN, BuiltInSite};
 
     fn error(body: &str) -> String {
         parse(&format!("format_version = 1\n{body}"))
@@ -230,15 +249,13 @@ mod tests {
 
     #[test]
     fn every_known_fact_of_a_built_in_site_has_a_source_and_a_date() {
-        for (name, text) in crate::target::built_in::BUILT_IN {
-            assert_eq!(parse(text).unwrap().name.as_deref(), Some(name));
-            let document = toml_reader::parse(text).unwrap();
-            for node in Node::root(text, &document)
-                .entries(&KEYS)
-                .unwrap()
-                .iter()
-                .filter(|node| !KEYS[..3].contains(&node.key))
-            {
+        for &BuiltInSite { name, profile } in BUILT_IN {
+            assert_eq!(parse(profile).unwrap().name.as_deref(), Some(name));
+            let document = toml_reader::parse(profile).unwrap();
+            for node in Node::root(profile, &document).entries(&KEYS).unwrap() {
+                if ["format_version", "name", "description"].contains(&node.key) {
+                    continue;
+                }
                 let is_sourced = node.get("source").is_some() && node.get("date").is_some();
                 assert!(
                     is_sourced || node.text().unwrap() == "unknown",
@@ -256,14 +273,8 @@ mod tests {
 
     #[test]
     fn a_number_is_taken_as_typed() {
-        assert_eq!(
-            parse("format_version = 1\nglibc = 2.30")
-                .unwrap()
-                .glibc
-                .unwrap()
-                .to_string(),
-            "2.30"
-        );
+        let site = parse("format_version = 1\nglibc = 2.30").unwrap();
+        assert_eq!(site.glibc.unwrap().to_string(), "2.30");
     }
 
     #[test]

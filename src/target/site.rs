@@ -1,13 +1,14 @@
 //! What is known about one cluster.
 
-use super::gpu::{Driver, Gpu};
+use super::driver::Driver;
+use super::gpu::Gpu;
 use super::policy::Policy;
 use super::runtime::Runtime;
 use crate::common::error::{Result, bail};
 use crate::common::version::Version;
 use crate::formats::oci::platform::Architecture;
 
-/// Every fact may be unknown. With no site given, all are.
+/// The cluster that an image is judged for. Every fact may be unknown. With no site given, all are.
 #[derive(Clone, Debug, Default)]
 pub struct Site {
     pub name: Option<String>,
@@ -27,7 +28,9 @@ pub struct Site {
 /// What the site's own documentation says about running a container.
 #[derive(Clone, Debug, Default)]
 pub struct Advice {
+    /// What the runtime is called there, such as `singularity`.
     pub command: Option<String>,
+    /// The site runs GPU jobs without `--rocm` or `--nv`.
     pub omit_gpu_flag: bool,
     pub flags: Vec<String>,
     /// Commands to run first; `{image}` stands for the SIF.
@@ -38,6 +41,7 @@ pub struct Advice {
 }
 
 impl Site {
+    /// Empty where the site has none, and where they are unknown.
     pub fn gpus(&self) -> &[Gpu] {
         self.gpus.as_deref().unwrap_or_default()
     }
@@ -48,10 +52,10 @@ impl Site {
     }
 }
 
+/// Accepts 2.x, with any further parts.
 pub fn parse_glibc(text: &str) -> Result<Version> {
-    match Version::parse(text.trim()).filter(|version| version.part(0) == 2 && version.parts() > 1)
-    {
-        Some(version) => Ok(version),
-        None => bail!("`{text}` is not a glibc version such as 2.28"),
+    match Version::parse(text.trim()) {
+        Some(version) if version.part(0) == 2 && version.parts() > 1 => Ok(version),
+        _ => bail!("`{text}` is not a glibc version such as 2.28"),
     }
 }
