@@ -53,6 +53,13 @@ pub struct Finding {
     pub waiver: Option<String>,
 }
 
+impl Finding {
+    /// Whether `fix` repairs it without being asked to.
+    pub(crate) fn has_safe_fix(&self) -> bool {
+        self.fix.as_ref().is_some_and(|fix| fix.safe)
+    }
+}
+
 /// A repair on offer.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -63,7 +70,7 @@ pub struct Fix {
     pub safe: bool,
 }
 
-/// What a report says about a rule itself.
+/// What a report says about a rule itself. The writers of reports take this, since they cannot import the rules.
 pub struct RulePage {
     pub id: &'static str,
     pub severity: Severity,

@@ -25,7 +25,7 @@ pub struct Report {
     pub site: Option<String>,
     /// The findings in a word.
     pub verdict: Verdict,
-    /// The gravest first. After `fix`, those that remain.
+    /// The most severe first. After `fix`, those that remain.
     pub findings: Vec<Finding>,
     /// The C library, Pythons and binary packages.
     pub inventory: Inventory,
@@ -76,7 +76,7 @@ pub struct RunCommand {
 }
 
 impl Report {
-    /// The gravest severity among the findings.
+    /// The highest severity among the findings.
     pub fn worst(&self) -> Option<Severity> {
         self.findings.iter().map(|finding| finding.severity).max()
     }

@@ -1,382 +1,320 @@
 //! One self-contained page for an audit. It has no script and loads nothing.
+//!
+//! `maud` escapes every value in a template. Text from a report also goes through `printable`, so that its control
+//! and direction characters are shown and have no effect.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use super::wording::explanation;
+use maud::{Markup, PreEscaped, html};
+
 use crate::common::text::{count, printable};
 use crate::model::finding::{Finding, RulePage, Severity};
-use crate::model::report::{Report, Verdict};
+use crate::model::inventory::{Inventory, PackageInfo};
+use crate::model::report::{Report, RunCommand, Verdict};
 
 const STYLE: &str = include_str!("page.css");
-
-/// Markup that is safe to put on the page. Text becomes markup only through `text`.
-#[derive(Clone, Default)]
-struct Html(String);
-
-fn text(plain: &str) -> Html {
-    let escapes = [
-        ('&', "&amp;"),
-        ('<', "&lt;"),
-        ('>', "&gt;"),
-        ('"', "&quot;"),
-        ('\'', "&#39;"),
-    ];
-    Html(
-        escapes
-            .into_iter()
-            .fold(printable(plain), |text, (special, entity)| {
-                text.replace(special, entity)
-            }),
-    )
-}
-
-/// Text in which `this` is code.
-fn prose(plain: &str) -> Html {
-    if !plain.matches('`').count().is_multiple_of(2) {
-        return text(plain);
-    }
-    plain
-        .split('`')
-        .enumerate()
-        .map(|(index, part)| {
-            if index % 2 == 1 {
-                tag("code", &[], text(part))
-            } else {
-                text(part)
-            }
-        })
-        .collect()
-}
-
-fn tag(name: &'static str, attributes: &[(&'static str, &str)], inside: Html) -> Html {
-    let attributes: String = attributes
-        .iter()
-        .map(|(key, value)| format!(" {key}=\"{}\"", text(value).0))
-        .collect();
-    Html(format!("<{name}{attributes}>{}</{name}>", inside.0))
-}
-
-impl FromIterator<Html> for Html {
-    fn from_iter<T: IntoIterator<Item = Html>>(parts: T) -> Self {
-        Self(parts.into_iter().map(|part| part.0).collect())
-    }
-}
-
-fn all<const N: usize>(parts: [Html; N]) -> Html {
-    parts.into_iter().collect()
-}
-
-/// Nothing at all where there is nothing under the heading.
-fn part(heading: &str, container: &'static str, inside: Html) -> Html {
-    if inside.0.is_empty() {
-        inside
-    } else {
-        all([tag("h3", &[], text(heading)), tag(container, &[], inside)])
-    }
-}
+const CONTENT_POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'";
 
 pub fn render(reports: &[Report], rules: &[RulePage]) -> String {
-    let verdicts = [
+    let title = match reports.iter().find_map(|report| report.site.as_ref()) {
+        Some(site) => format!("Image audit for {}", printable(site)),
+        None => "Image audit".to_owned(),
+    };
+    let page = html! {
+        html lang="en" {
+            head {
+                meta charset="utf-8";
+                meta http-equiv="Content-Security-Policy" content=(CONTENT_POLICY);
+                meta name="viewport" content="width=device-width, initial-scale=1";
+                title { (title) }
+                style { (PreEscaped(STYLE)) }
+            }
+            body {
+                h1 { (title) }
+                p {
+                    (count(reports.len(), "input")) ": " (verdict_tally(reports)) ". "
+                    "Checked by sifready " (env!("CARGO_PKG_VERSION")) "."
+                }
+                (matrix(reports, rules))
+                @for (index, report) in reports.iter().enumerate() {
+                    (input_section(index, report))
+                }
+            }
+        }
+    };
+    format!("<!doctype html>\n{}\n", page.into_string())
+}
+
+/// "1 will fail, 2 ready".
+fn verdict_tally(reports: &[Report]) -> String {
+    let worst_first = [
         Verdict::WillFail,
         Verdict::AtRisk,
         Verdict::NotChecked,
         Verdict::Ready,
     ];
-    let tallies = verdicts.map(|verdict| {
-        (
-            verdict,
-            reports
-                .iter()
-                .filter(|report| report.verdict == verdict)
-                .count(),
-        )
-    });
-    let tallies = tallies
-        .iter()
-        .filter(|(_, number)| *number > 0)
-        .map(|(verdict, number)| format!("{number} {}", verdict.words()));
-    let site = reports
-        .iter()
-        .find_map(|report| report.site.as_ref())
-        .map_or(String::new(), |site| format!(" for {site}"));
-    let lead = format!(
-        "{}: {}. Checked by sifready {}.",
-        count(reports.len(), "input"),
-        tallies.collect::<Vec<_>>().join(", "),
-        env!("CARGO_PKG_VERSION")
-    );
-    let (title, sections) = (
-        format!("Image audit{site}"),
-        reports
-            .iter()
-            .enumerate()
-            .map(|(index, report)| section(index, report))
-            .collect(),
-    );
-    let body = all([
-        tag("h1", &[], text(&title)),
-        tag("p", &[], text(&lead)),
-        matrix(reports, rules),
-        sections,
-    ]);
-    format!(
-        "<!doctype html>\n<html lang=\"en\"><head><meta charset=\"utf-8\">\n\
-         <meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src 'unsafe-inline'\">\n\
-         <meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n{}\n<style>\n{STYLE}</style></head>\n{}</html>\n",
-        tag("title", &[], text(&title)).0,
-        tag("body", &[], body).0
-    )
+    let mut counts = Vec::new();
+    for verdict in worst_first {
+        let matching = reports.iter().filter(|report| report.verdict == verdict);
+        let number = matching.count();
+        if number > 0 {
+            counts.push(format!("{number} {}", verdict.words()));
+        }
+    }
+    counts.join(", ")
 }
 
-fn badge(report: &Report) -> Html {
-    let class = match report.verdict {
+/// Text in which `this` is code.
+fn prose(text: &str) -> Markup {
+    let text = printable(text);
+    let backticks_pair_up = text.matches('`').count().is_multiple_of(2);
+    if !backticks_pair_up {
+        return html! { (text) };
+    }
+    html! {
+        @for (index, part) in text.split('`').enumerate() {
+            @if index % 2 == 1 {
+                code { (part) }
+            } @else {
+                (part)
+            }
+        }
+    }
+}
+
+fn badge(verdict: Verdict) -> Markup {
+    let colour = match verdict {
         Verdict::Ready => "ready",
         Verdict::AtRisk => "warning",
         Verdict::WillFail | Verdict::NotChecked => "error",
     };
-    tag(
-        "span",
-        &[("class", &format!("badge {class}"))],
-        text(report.verdict.words()),
-    )
+    html! { span class={ "badge " (colour) } { (verdict.words()) } }
 }
 
-/// Images against the rules that found something, the gravest on the left.
-fn matrix(reports: &[Report], rules: &[RulePage]) -> Html {
-    let mut gravest: BTreeMap<&str, Severity> = BTreeMap::new();
-    for finding in reports.iter().flat_map(|report| &report.findings) {
-        let known = gravest.entry(&finding.rule).or_insert(finding.severity);
-        *known = finding.severity.max(*known);
+/// Images against the rules that found something, the most severe on the left.
+fn matrix(reports: &[Report], rules: &[RulePage]) -> Markup {
+    let columns = rules_by_severity(reports);
+    html! {
+        div.wide {
+            table.matrix {
+                tr {
+                    th { "Input" }
+                    th { "Verdict" }
+                    @for rule in &columns {
+                        th.rule title=(rule_summary(rules, rule)) { span { (printable(rule)) } }
+                    }
+                }
+                @for (index, report) in reports.iter().enumerate() {
+                    tr {
+                        td { a href={ "#input-" (index) } { (printable(&report.input)) } }
+                        td { (badge(report.verdict)) }
+                        @for rule in &columns {
+                            (matrix_cell(report, rule))
+                        }
+                    }
+                }
+            }
+        }
+        p.quiet { "E error, W warning, N note, with a count where there are several." }
     }
-    let mut columns: Vec<&str> = gravest.keys().copied().collect();
-    columns.sort_by_key(|id| std::cmp::Reverse(gravest[id]));
-    let summary = |id: &str| {
-        rules
-            .iter()
-            .find(|rule| rule.id == id)
-            .map_or("", |rule| rule.summary)
-    };
-    let heads = columns.iter().map(|id| {
-        tag(
-            "th",
-            &[("class", "rule"), ("title", summary(id))],
-            tag("span", &[], text(id)),
-        )
-    });
-    let head = tag(
-        "tr",
-        &[],
-        all([
-            tag("th", &[], text("Input")),
-            tag("th", &[], text("Verdict")),
-            heads.collect(),
-        ]),
-    );
-    let row = |(index, report): (usize, &Report)| {
-        let cell = |id: &&str| {
-            let found: Vec<&Finding> = report
-                .findings
-                .iter()
-                .filter(|finding| finding.rule == *id)
-                .collect();
-            let Some(first) = found.first() else {
-                return tag("td", &[], Html::default());
-            };
-            // A letter as well as a colour, for print and for readers who do not see the colour.
-            let (severity, number) = (
-                first.severity.to_string(),
-                if found.len() > 1 {
-                    found.len().to_string()
-                } else {
-                    String::new()
-                },
-            );
-            tag(
-                "td",
-                &[
-                    ("class", &format!("hit {severity}")),
-                    ("title", &first.message),
-                ],
-                text(&(severity[..1].to_uppercase() + &number)),
-            )
-        };
-        let name = tag(
-            "a",
-            &[("href", &format!("#input-{index}"))],
-            text(&report.input),
-        );
-        tag(
-            "tr",
-            &[],
-            all([
-                tag("td", &[], name),
-                tag("td", &[], badge(report)),
-                columns.iter().map(cell).collect(),
-            ]),
-        )
-    };
-    let table = tag(
-        "table",
-        &[("class", "matrix")],
-        all([head, reports.iter().enumerate().map(row).collect()]),
-    );
-    all([
-        tag("div", &[("class", "wide")], table),
-        tag(
-            "p",
-            &[("class", "quiet")],
-            text("E error, W warning, N note, with a count where there are several."),
-        ),
-    ])
 }
 
-fn section(index: usize, report: &Report) -> Html {
-    let item = |line: &String| tag("li", &[], prose(line));
-    let changes = report.changes.iter().map(|change| {
-        item(&format!(
-            "{} ({})",
-            change.description,
-            change.rule.as_deref().unwrap_or("requested")
-        ))
-    });
-    let output = report.output.iter().flat_map(|output| {
-        [format!("output: {}", output.path)]
-            .into_iter()
-            .chain(output.notes.clone())
-    });
-    let commands = report.run.iter().flat_map(|run| {
-        run.commands
-            .iter()
-            .cloned()
-            .chain(run.notes.iter().map(|note| format!("# {note}")))
-    });
-    let identity = [
-        Some(report.identity()),
-        report.digest.clone(),
-        report.error.clone(),
-    ]
-    .into_iter()
-    .flatten()
-    .filter(|line| !line.is_empty());
-    let parts = [
-        tag(
-            "h2",
-            &[],
-            all([text(&format!("{} ", report.input)), badge(report)]),
-        ),
-        tag(
-            "p",
-            &[("class", "quiet")],
-            text(&identity.collect::<Vec<_>>().join(" · ")),
-        ),
-        part(
-            "Findings",
-            "div",
-            report.findings.iter().map(finding).collect(),
-        ),
-        part(
-            "Repairs made",
-            "ul",
-            changes.chain(output.map(|line| item(&line))).collect(),
-        ),
-        part("Inventory", "div", inventory(report)),
-        part(
-            "To run it",
-            "pre",
-            commands
-                .map(|line| all([text(&line), Html("\n".into())]))
-                .collect(),
-        ),
-    ];
-    tag("section", &[("id", &format!("input-{index}"))], all(parts))
+/// The ids of the rules that found something, by their most severe finding and then by name.
+fn rules_by_severity(reports: &[Report]) -> Vec<&str> {
+    let mut worst: BTreeMap<&str, Severity> = BTreeMap::new();
+    for finding in reports.iter().flat_map(|report| &report.findings) {
+        let so_far = worst.entry(&finding.rule).or_insert(finding.severity);
+        *so_far = finding.severity.max(*so_far);
+    }
+    let mut ids: Vec<&str> = worst.keys().copied().collect();
+    ids.sort_by_key(|id| Reverse(worst[id]));
+    ids
 }
 
-fn finding(finding: &Finding) -> Html {
-    let severity = finding.severity.to_string();
-    let heading = all([
-        tag("b", &[], text(&format!("{severity} "))),
-        tag(
-            "span",
-            &[("class", "quiet")],
-            text(&format!("{} ", finding.rule)),
-        ),
-        prose(&finding.message),
-    ]);
-    let lines = explanation(finding)
-        .into_iter()
-        .map(|(label, line)| all([tag("dt", &[], text(label)), tag("dd", &[], prose(&line))]));
-    let class = format!("finding {severity}");
-    let attributes = [("class", class.as_str()), ("open", "")];
-    tag(
-        "details",
-        &attributes[..if finding.severity == Severity::Note {
-            1
-        } else {
-            2
-        }],
-        all([
-            tag("summary", &[], heading),
-            tag("dl", &[], lines.collect()),
-        ]),
-    )
+/// Empty for an id that no rule has, which a batch's stored report may hold.
+fn rule_summary(rules: &[RulePage], id: &str) -> &'static str {
+    let rule = rules.iter().find(|rule| rule.id == id);
+    rule.map_or("", |rule| rule.summary)
 }
 
-fn inventory(report: &Report) -> Html {
-    let row = |cell: &'static str, cells: [String; 6]| {
-        tag(
-            "tr",
-            &[],
-            cells
-                .iter()
-                .map(|content| tag(cell, &[], text(content)))
-                .collect(),
-        )
+fn matrix_cell(report: &Report, rule: &str) -> Markup {
+    let mut findings = report.findings.iter().filter(|found| found.rule == rule);
+    let Some(first) = findings.next() else {
+        return html! { td {} };
     };
-    let rows: Html = (report.inventory.packages.iter())
-        .map(|package| {
-            let lists = [
-                package.needs(),
-                package.outside_libraries.clone(),
-                package.gpu_targets.clone(),
-            ]
-            .map(|items| items.join(", "));
-            let [needs, libraries, targets] = lists;
-            row(
-                "td",
-                [
-                    package.name.clone(),
-                    package.version.clone(),
-                    package.earned_tag.clone().unwrap_or_default(),
-                    needs,
-                    libraries,
-                    targets,
-                ],
-            )
-        })
-        .collect();
-    let head = row(
-        "th",
-        [
-            "Package",
-            "Version",
-            "Earns",
-            "Needs",
-            "Outside libraries",
-            "GPU code",
-        ]
-        .map(str::to_owned),
-    );
-    let overview = Some(report.inventory.overview().join(", "))
-        .filter(|line| !line.is_empty())
-        .map(|line| tag("p", &[], text(&line)));
-    overview
-        .into_iter()
-        .chain((!rows.0.is_empty()).then(|| {
-            tag(
-                "div",
-                &[("class", "wide")],
-                tag("table", &[], all([head, rows])),
-            )
-        }))
-        .collect()
+    let number = 1 + findings.count();
+    // A letter as well as a colour, for print and for readers who do not see the colour.
+    let letter = match first.severity {
+        Severity::Error => "E",
+        Severity::Warning => "W",
+        Severity::Note => "N",
+    };
+    html! {
+        td class={ "hit " (first.severity) } title=(printable(&first.message)) {
+            (letter)
+            @if number > 1 { (number) }
+        }
+    }
+}
+
+fn input_section(index: usize, report: &Report) -> Markup {
+    html! {
+        section id={ "input-" (index) } {
+            h2 { (printable(&report.input)) " " (badge(report.verdict)) }
+            p.quiet { (printable(&subtitle(report))) }
+            @if !report.findings.is_empty() {
+                h3 { "Findings" }
+                div {
+                    @for finding in &report.findings { (finding_details(finding)) }
+                }
+            }
+            (repairs(report))
+            (inventory(&report.inventory))
+            @if let Some(run) = &report.run { (run_commands(run)) }
+        }
+    }
+}
+
+/// What the input is, or why it could not be checked.
+fn subtitle(report: &Report) -> String {
+    let mut parts = vec![report.identity()];
+    parts.extend(report.digest.clone());
+    parts.extend(report.error.clone());
+    parts.retain(|part| !part.is_empty());
+    parts.join(" · ")
+}
+
+/// A note starts closed, and anything more severe open.
+fn finding_details(finding: &Finding) -> Markup {
+    let open = match finding.severity {
+        Severity::Note => None,
+        Severity::Warning | Severity::Error => Some(""),
+    };
+    html! {
+        details class={ "finding " (finding.severity) } open=[open] {
+            summary {
+                b { (finding.severity) " " }
+                span.quiet { (printable(&finding.rule)) " " }
+                (prose(&finding.message))
+            }
+            dl {
+                @for detail in &finding.details {
+                    dt {}
+                    dd { (prose(detail)) }
+                }
+                @for (label, text) in finding.labelled_lines() {
+                    dt { (label) }
+                    dd { (prose(&text)) }
+                }
+            }
+        }
+    }
+}
+
+fn repairs(report: &Report) -> Markup {
+    let mut lines = Vec::new();
+    for change in &report.changes {
+        lines.push(format!("{} ({})", change.description, change.cause()));
+    }
+    if let Some(output) = &report.output {
+        lines.push(format!("output: {}", output.path));
+        lines.extend_from_slice(&output.notes);
+    }
+    html! {
+        @if !lines.is_empty() {
+            h3 { "Repairs made" }
+            ul {
+                @for line in &lines { li { (prose(line)) } }
+            }
+        }
+    }
+}
+
+fn inventory(inventory: &Inventory) -> Markup {
+    let overview = inventory.overview().join(", ");
+    let has_packages = !inventory.packages.is_empty();
+    html! {
+        @if !overview.is_empty() || has_packages {
+            h3 { "Inventory" }
+            div {
+                @if !overview.is_empty() { p { (printable(&overview)) } }
+                @if has_packages { (package_table(&inventory.packages)) }
+            }
+        }
+    }
+}
+
+fn package_table(packages: &[PackageInfo]) -> Markup {
+    html! {
+        div.wide {
+            table {
+                tr {
+                    th { "Package" }
+                    th { "Version" }
+                    th { "Earns" }
+                    th { "Needs" }
+                    th { "Outside libraries" }
+                    th { "GPU code" }
+                }
+                @for package in packages {
+                    tr {
+                        td { (printable(&package.name)) }
+                        td { (printable(&package.version)) }
+                        td { (printable(package.earned_tag.as_deref().unwrap_or_default())) }
+                        td { (printable(&package.needs().join(", "))) }
+                        td { (printable(&package.outside_libraries.join(", "))) }
+                        td { (printable(&package.gpu_targets.join(", "))) }
+                    }
+                }
+            }
+        }
+    }
+}
+
+fn run_commands(run: &RunCommand) -> Markup {
+    html! {
+        h3 { "To run it" }
+        pre {
+            @for command in &run.commands { (printable(command)) "\n" }
+            @for note in &run.notes { "# " (printable(note)) "\n" }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn every_text_of_a_report_stays_text() {
+        let text = "\"><img src=x>\u{1b}\u{202e}";
+        let code = format!("`{text}`");
+        let report = json!({
+            "input": text, "form": text, "image": text, "platform": text, "digest": text,
+            "site": text, "error": text,
+            "findings": [{
+                "rule": text, "severity": "error", "message": text, "subject": text,
+                "details": [text, code], "effect": text, "runtimes": text, "origin": text,
+                "fix": {"description": text, "safe": false}, "advice": text, "waiver": text,
+            }],
+            "inventory": {
+                "libc": text, "pythons": [{"path": text, "version": text}], "gpu_toolkits": [text],
+                "packages": [{
+                    "name": text, "version": text, "earned_tag": text,
+                    "highest_versions": {text: text}, "outside_libraries": [text],
+                    "gpu_targets": [text],
+                }],
+            },
+            "changes": [{"rule": text, "description": text}],
+            "output": {"path": text, "format": "sif", "written": true, "notes": [text]},
+            "run": {"commands": [text], "notes": [text]},
+        });
+        let page = render(&[serde_json::from_value(report).unwrap()], &[]);
+        let escaped = r"&quot;&gt;&lt;img src=x&gt;\u{1b}\u{202e}";
+        assert!(page.contains(escaped));
+        assert_eq!(page.matches("img").count(), page.matches(escaped).count());
+    }
 }

@@ -5,12 +5,17 @@ mod sarif;
 mod terminal;
 mod wording;
 
+use std::ops::RangeInclusive;
+
+use serde_json::{Value, json};
+
 use crate::model::finding::RulePage;
 use crate::model::report::Report;
 
 pub use terminal::summary;
 
 const SCHEMA_VERSION: u32 = 1;
+const DELETE_AND_C1_CONTROLS: RangeInclusive<char> = '\u{7f}'..='\u{9f}';
 
 /// What `--format` chooses.
 #[derive(Clone, Copy, PartialEq)]
@@ -24,28 +29,28 @@ pub enum Format {
 /// Text holds colour codes; the stream that it is printed to strips them where they are not wanted.
 pub fn render(reports: &[Report], format: Format, rules: &[RulePage]) -> String {
     match format {
-        Format::Text { verbose } => reports
-            .iter()
-            .filter(|report| report.error.is_none())
-            .map(|report| terminal::render(report, verbose))
-            .collect::<Vec<_>>()
-            .join("\n"),
-        Format::Json => {
-            json_text(&serde_json::json!({"schema_version": SCHEMA_VERSION, "reports": reports}))
+        Format::Text { verbose } => {
+            let checked = reports.iter().filter(|report| report.error.is_none());
+            let texts: Vec<String> = checked
+                .map(|report| terminal::render(report, verbose))
+                .collect();
+            texts.join("\n")
         }
+        Format::Json => json_text(&json!({"schema_version": SCHEMA_VERSION, "reports": reports})),
         Format::Sarif => json_text(&sarif::document(reports, rules)),
         Format::Html => html::render(reports, rules),
     }
 }
 
 /// JSON escapes only ASCII controls, and a terminal also obeys the ones above them.
-fn json_text(document: &serde_json::Value) -> String {
-    let escape = |c: char| {
-        if ('\u{7f}'..='\u{9f}').contains(&c) {
-            format!("\\u{:04x}", c as u32)
+fn json_text(document: &Value) -> String {
+    let mut text = String::new();
+    for character in format!("{document:#}\n").chars() {
+        if DELETE_AND_C1_CONTROLS.contains(&character) {
+            text += &format!("\\u{:04x}", u32::from(character));
         } else {
-            c.into()
+            text.push(character);
         }
-    };
-    format!("{document:#}\n").chars().map(escape).collect()
+    }
+    text
 }

@@ -2,38 +2,62 @@
 
 use serde_json::{Value, json};
 
-use super::wording::explanation;
 use crate::common::text::percent_encode;
 use crate::model::finding::{Finding, RulePage};
 use crate::model::report::Report;
 
+const SCHEMA: &str =
+    "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json";
+
+/// One run for all inputs. A finding is a result, and an input that could not be checked is a notification.
 pub fn document(reports: &[Report], rules: &[RulePage]) -> Value {
-    let rule = |rule: &RulePage| {
-        json!({
-            "id": rule.id,
-            "shortDescription": {"text": rule.summary},
-            "help": {"text": rule.docs, "markdown": rule.docs},
-            "defaultConfiguration": {"level": rule.severity},
-        })
-    };
-    let failure = |report: &Report| {
-        Some(
-            json!({"level": "error", "message": {"text": report.error.as_ref()?}, "locations": [location(report)]}),
-        )
-    };
-    let failures: Vec<Value> = reports.iter().filter_map(failure).collect();
+    let rules: Vec<Value> = rules.iter().map(rule_descriptor).collect();
+    let failures: Vec<Value> = reports.iter().filter_map(failure_notification).collect();
+    let mut results = Vec::new();
+    for report in reports {
+        for finding in &report.findings {
+            results.push(result(report, finding));
+        }
+    }
     json!({
-        "$schema": "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json",
+        "$schema": SCHEMA,
         "version": "2.1.0",
         "runs": [{
-            "tool": {"driver": {"name": "sifready", "version": env!("CARGO_PKG_VERSION"), "rules": rules.iter().map(rule).collect::<Vec<_>>()}},
-            "invocations": [{"executionSuccessful": failures.is_empty(), "toolExecutionNotifications": failures}],
-            "results": reports.iter().flat_map(|report| report.findings.iter().map(move |finding| result(report, finding))).collect::<Vec<_>>(),
+            "tool": {
+                "driver": {
+                    "name": "sifready",
+                    "version": env!("CARGO_PKG_VERSION"),
+                    "rules": rules,
+                },
+            },
+            "invocations": [{
+                "executionSuccessful": failures.is_empty(),
+                "toolExecutionNotifications": failures,
+            }],
+            "results": results,
         }],
     })
 }
 
-fn location(report: &Report) -> Value {
+fn rule_descriptor(rule: &RulePage) -> Value {
+    json!({
+        "id": rule.id,
+        "shortDescription": {"text": rule.summary},
+        "help": {"text": rule.docs, "markdown": rule.docs},
+        "defaultConfiguration": {"level": rule.severity},
+    })
+}
+
+fn failure_notification(report: &Report) -> Option<Value> {
+    let error = report.error.as_ref()?;
+    Some(json!({
+        "level": "error",
+        "message": {"text": error},
+        "locations": [input_location(report)],
+    }))
+}
+
+fn input_location(report: &Report) -> Value {
     let uri = if report.input.starts_with("docker://") {
         percent_encode(&report.input, "/:@")
     } else {
@@ -43,29 +67,26 @@ fn location(report: &Report) -> Value {
 }
 
 fn result(report: &Report, finding: &Finding) -> Value {
-    let lines = explanation(finding).into_iter().map(|(label, text)| {
-        if label.is_empty() {
-            text
-        } else {
-            format!("{label}: {text}")
-        }
-    });
-    let text = [finding.message.clone()]
-        .into_iter()
-        .chain(lines)
-        .collect::<Vec<_>>()
-        .join("\n");
-    let mut place = location(report);
-    place["logicalLocations"] = json!([{"name": finding.subject}]);
+    let mut location = input_location(report);
+    location["logicalLocations"] = json!([{"name": finding.subject}]);
     let mut result = json!({
         "ruleId": finding.rule,
         "level": finding.severity,
-        // In a SARIF message, square brackets would make text from an image a link.
-        "message": {"text": text.replace("](", "] (")},
-        "locations": [place],
+        "message": {"text": message_text(finding)},
+        "locations": [location],
     });
     if let Some(reason) = &finding.waiver {
         result["suppressions"] = json!([{"kind": "external", "justification": reason}]);
     }
     result
+}
+
+fn message_text(finding: &Finding) -> String {
+    let mut lines = vec![finding.message.clone()];
+    lines.extend_from_slice(&finding.details);
+    for (label, text) in finding.labelled_lines() {
+        lines.push(format!("{label}: {text}"));
+    }
+    // In a SARIF message, square brackets would make text from an image a link.
+    lines.join("\n").replace("](", "] (")
 }

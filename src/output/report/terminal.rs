@@ -2,258 +2,32 @@
 
 use anstyle::{AnsiColor, Style};
 
-use super::wording::explanation;
 use crate::common::text::{count, list, printable, shorten};
 use crate::model::finding::{Finding, Severity};
-use crate::model::inventory::PackageInfo;
-use crate::model::report::{Report, Verdict};
+use crate::model::inventory::{Inventory, PackageInfo};
+use crate::model::output::Output;
+use crate::model::report::{Change, Report, RunCommand, Verdict};
 
+const PLAIN: Style = Style::new();
 const BOLD: Style = Style::new().bold();
 const DIM: Style = Style::new().dimmed();
+const RED: Style = AnsiColor::Red.on_default().bold();
+const YELLOW: Style = AnsiColor::Yellow.on_default().bold();
+const CYAN: Style = AnsiColor::Cyan.on_default().bold();
+const GREEN: Style = AnsiColor::Green.on_default().bold();
+
+const LABEL_WIDTH: usize = 9;
+const VERDICT_WIDTH: usize = 12;
+
+// How much is shown without `--verbose`.
 const LINE_CHARACTERS: usize = 240;
 const DETAILS_SHOWN: usize = 5;
+const NOTES_OF_A_RULE_SHOWN: usize = 2;
 const PACKAGES_SHOWN: usize = 4;
-const LIKE_NOTES_SHOWN: usize = 2;
+const LIST_ITEMS_SHOWN: usize = 4;
 
-fn colour(severity: Severity) -> Style {
-    match severity {
-        Severity::Error => AnsiColor::Red,
-        Severity::Warning => AnsiColor::Yellow,
-        Severity::Note => AnsiColor::Cyan,
-    }
-    .on_default()
-    .bold()
-}
-
-struct Page {
-    text: String,
-    verbose: bool,
-}
-
-impl Page {
-    /// All text goes through here, so nothing from an image reaches the terminal as a control.
-    fn line(&mut self, style: Style, lead: &str, rest: &str) {
-        self.text += &format!("{style}{}{style:#}{}\n", printable(lead), printable(rest));
-    }
-
-    fn brief(&mut self, style: Style, lead: &str, rest: &str) {
-        self.line(
-            style,
-            lead,
-            &if self.verbose {
-                rest.to_owned()
-            } else {
-                shorten(rest, LINE_CHARACTERS)
-            },
-        );
-    }
-
-    fn gap(&mut self) {
-        if !self.text.ends_with("\n\n") {
-            self.text.push('\n');
-        }
-    }
-
-    /// One rule's notes are folded: NVIDIA's wheels alone bring ten. A waived finding is always seen.
-    fn findings(&mut self, findings: &[Finding]) {
-        let is_plain_note =
-            |finding: &Finding| finding.severity == Severity::Note && finding.waiver.is_none();
-        for alike in
-            findings.chunk_by(|a, b| a.rule == b.rule && is_plain_note(a) && is_plain_note(b))
-        {
-            let is_folded = !self.verbose && alike.len() > LIKE_NOTES_SHOWN + 1;
-            let (shown, folded) = alike.split_at(if is_folded {
-                LIKE_NOTES_SHOWN
-            } else {
-                alike.len()
-            });
-            shown.iter().for_each(|finding| self.finding(finding));
-            if is_folded {
-                self.line(
-                    DIM,
-                    &format!("  and {} more of this rule (see --verbose)", folded.len()),
-                    "",
-                );
-            }
-        }
-    }
-
-    fn finding(&mut self, finding: &Finding) {
-        let (lead, is_full) = (
-            format!("{}[{}]", finding.severity, finding.rule),
-            self.verbose || finding.severity != Severity::Note,
-        );
-        let waived = finding
-            .waiver
-            .as_ref()
-            .filter(|_| !is_full)
-            .map_or(String::new(), |reason| format!(" (waived: {reason})"));
-        self.brief(
-            colour(finding.severity),
-            &lead,
-            &format!(": {}{waived}", finding.message),
-        );
-        if !is_full {
-            return;
-        }
-        let mut lines = explanation(finding);
-        if !self.verbose && finding.details.len() > DETAILS_SHOWN + 1 {
-            lines.splice(
-                DETAILS_SHOWN..finding.details.len(),
-                [(
-                    "",
-                    format!(
-                        "and {} more (see --verbose)",
-                        finding.details.len() - DETAILS_SHOWN
-                    ),
-                )],
-            );
-        }
-        for (label, text) in lines {
-            self.brief(
-                DIM,
-                &format!(
-                    "  {:9}",
-                    if label.is_empty() {
-                        String::new()
-                    } else {
-                        format!("{label}:")
-                    }
-                ),
-                &text,
-            );
-        }
-        self.gap();
-    }
-
-    fn inventory(&mut self, report: &Report) {
-        let (mut overview, packages) = (report.inventory.overview(), &report.inventory.packages);
-        overview.extend((!packages.is_empty()).then(|| count(packages.len(), "binary package")));
-        if overview.is_empty() {
-            return;
-        }
-        self.brief(BOLD, "inventory:", &format!(" {}", overview.join(", ")));
-        let is_notable = |package: &&PackageInfo| {
-            package.name.starts_with("jax") || !package.gpu_targets.is_empty()
-        };
-        let shown: Vec<&PackageInfo> = match self.verbose || packages.len() <= PACKAGES_SHOWN {
-            true => packages.iter().collect(),
-            false => packages
-                .iter()
-                .filter(is_notable)
-                .take(PACKAGES_SHOWN)
-                .collect(),
-        };
-        for package in shown {
-            let most = if self.verbose { 99 } else { 4 };
-            let parts = [
-                ("needs", package.needs()),
-                ("links", package.outside_libraries.clone()),
-                ("has code for", package.gpu_targets.clone()),
-            ];
-            let parts: Vec<String> = parts
-                .iter()
-                .filter(|(_, items)| !items.is_empty())
-                .map(|(verb, items)| format!(" {verb} {}", list(items, most)))
-                .collect();
-            self.brief(
-                Style::new(),
-                &format!("  {} {}", package.name, package.version),
-                &parts.join(";"),
-            );
-        }
-    }
-
-    fn changes(&mut self, report: &Report) {
-        let Some(output) = &report.output else { return };
-        for change in &report.changes {
-            let lead = format!(
-                "{}[{}]",
-                if output.written { "fixed" } else { "would fix" },
-                change.rule.as_deref().unwrap_or("requested")
-            );
-            self.brief(
-                AnsiColor::Green.on_default().bold(),
-                &lead,
-                &format!(": {}", change.description),
-            );
-        }
-        self.gap();
-    }
-
-    fn verdict(&mut self, report: &Report) {
-        if let Some(output) = &report.output {
-            self.line(
-                BOLD,
-                if output.written {
-                    "wrote:"
-                } else {
-                    "would write:"
-                },
-                &format!(
-                    " {} ({})",
-                    output.path,
-                    count(report.changes.len(), "change")
-                ),
-            );
-            output
-                .notes
-                .iter()
-                .for_each(|note| self.line(DIM, "  note: ", note));
-        }
-        let serious = || {
-            report
-                .findings
-                .iter()
-                .filter(|finding| finding.severity != Severity::Note)
-        };
-        let repairs = match serious()
-            .filter(|finding| finding.fix.as_ref().is_some_and(|fix| fix.safe))
-            .count()
-        {
-            _ if report.output.is_some() => String::new(),
-            0 => String::new(),
-            all if all == serious().count() => {
-                "; `sifready fix` repairs every error and warning".into()
-            }
-            some => format!(
-                "; `sifready fix` repairs {some} of the {} errors and warnings",
-                serious().count()
-            ),
-        };
-        let place = report.site.as_ref().map_or(String::new(), |site| {
-            format!(
-                " {} {site}",
-                if report.verdict == Verdict::Ready {
-                    "for"
-                } else {
-                    "on"
-                }
-            )
-        });
-        self.line(
-            verdict_style(report),
-            &format!("verdict: {}{place}", report.verdict.words()),
-            &format!(" ({}){repairs}", report.tally()),
-        );
-        let Some(run) = &report.run else { return };
-        self.line(BOLD, "next:", "");
-        run.commands
-            .iter()
-            .for_each(|command| self.line(Style::new(), "  ", command));
-        run.notes
-            .iter()
-            .for_each(|note| self.line(DIM, &format!("  # {note}"), ""));
-    }
-}
-
-fn verdict_style(report: &Report) -> Style {
-    match report.verdict {
-        Verdict::Ready => AnsiColor::Green.on_default().bold(),
-        Verdict::AtRisk => colour(Severity::Warning),
-        Verdict::WillFail | Verdict::NotChecked => colour(Severity::Error),
-    }
-}
+/// Even `--verbose` cuts a package's lists somewhere.
+const LIST_ITEMS_SHOWN_IF_VERBOSE: usize = 99;
 
 pub fn render(report: &Report, verbose: bool) -> String {
     let mut page = Page {
@@ -261,37 +35,257 @@ pub fn render(report: &Report, verbose: bool) -> String {
         verbose,
     };
     page.line(BOLD, &report.input, &format!(" ({})", report.identity()));
-    page.gap();
-    page.changes(report);
+    page.blank_line();
+    if let Some(output) = &report.output {
+        page.changes(&report.changes, output);
+        page.blank_line();
+    }
     page.findings(&report.findings);
-    page.gap();
-    page.inventory(report);
+    page.blank_line();
+    page.inventory(&report.inventory);
+    if let Some(output) = &report.output {
+        page.output(output, &report.changes);
+    }
     page.verdict(report);
+    if let Some(run) = &report.run {
+        page.next_commands(run);
+    }
     page.text
 }
 
 /// One line for an input, for the end of an audit or a batch.
 pub fn summary(report: &Report, remark: &str) -> String {
-    let mut page = Page {
-        text: String::new(),
-        verbose: false,
+    let input = &report.input;
+    let output = match &report.output {
+        Some(output) => format!(" -> {}", output.path),
+        None => String::new(),
     };
-    let outcome = report.error.as_ref().map_or_else(
-        || report.tally(),
-        |error| {
-            error
-                .trim_start_matches(&format!("{}: ", report.input))
-                .to_owned()
-        },
-    );
-    let output = report
-        .output
-        .as_ref()
-        .map_or(String::new(), |output| format!(" -> {}", output.path));
-    page.line(
-        verdict_style(report),
-        &format!("{:12}", report.verdict.words()),
-        &format!("{}{output}: {outcome}{remark}", report.input),
-    );
-    page.text
+    let outcome = match &report.error {
+        Some(error) => error.trim_start_matches(&format!("{input}: ")).to_owned(),
+        None => report.tally(),
+    };
+    let verdict = format!("{:VERDICT_WIDTH$}", report.verdict.words());
+    let rest = format!("{input}{output}: {outcome}{remark}");
+    styled_line(verdict_style(report.verdict), &verdict, &rest)
+}
+
+/// Only the `lead` gets the style. All text goes through here, so nothing from an image reaches the terminal as a
+/// control.
+fn styled_line(style: Style, lead: &str, rest: &str) -> String {
+    format!("{style}{}{style:#}{}\n", printable(lead), printable(rest))
+}
+
+/// The text of one report so far, and how much the reader asked for.
+struct Page {
+    text: String,
+    verbose: bool,
+}
+
+impl Page {
+    fn line(&mut self, style: Style, lead: &str, rest: &str) {
+        self.text += &styled_line(style, lead, rest);
+    }
+
+    /// A line that only `--verbose` shows at any length.
+    fn short_line(&mut self, style: Style, lead: &str, rest: &str) {
+        if self.verbose {
+            self.line(style, lead, rest);
+        } else {
+            self.line(style, lead, &shorten(rest, LINE_CHARACTERS));
+        }
+    }
+
+    /// Never two in a row.
+    fn blank_line(&mut self) {
+        if !self.text.ends_with("\n\n") {
+            self.text.push('\n');
+        }
+    }
+
+    /// Splits items into those to show and those only to count. A count of one would take as much room as the item.
+    fn fold<'a, T>(&self, items: &'a [T], shown: usize) -> (&'a [T], &'a [T]) {
+        if self.verbose || items.len() <= shown + 1 {
+            (items, &[])
+        } else {
+            items.split_at(shown)
+        }
+    }
+
+    fn changes(&mut self, changes: &[Change], output: &Output) {
+        let verb = if output.written { "fixed" } else { "would fix" };
+        for change in changes {
+            let lead = format!("{verb}[{}]", change.cause());
+            self.short_line(GREEN, &lead, &format!(": {}", change.description));
+        }
+    }
+
+    /// One rule's notes are folded: NVIDIA's wheels alone bring ten.
+    fn findings(&mut self, findings: &[Finding]) {
+        for group in findings.chunk_by(|a, b| a.rule == b.rule && may_fold(a) && may_fold(b)) {
+            let (shown, folded) = self.fold(group, NOTES_OF_A_RULE_SHOWN);
+            for finding in shown {
+                self.finding(finding);
+            }
+            if !folded.is_empty() {
+                let more = format!("  and {} more of this rule (see --verbose)", folded.len());
+                self.line(DIM, &more, "");
+            }
+        }
+    }
+
+    fn finding(&mut self, finding: &Finding) {
+        let takes_one_line = finding.severity == Severity::Note && !self.verbose;
+        let lead = format!("{}[{}]", finding.severity, finding.rule);
+        let mut message = format!(": {}", finding.message);
+        if takes_one_line && let Some(reason) = &finding.waiver {
+            message += &format!(" (waived: {reason})");
+        }
+        self.short_line(severity_style(finding.severity), &lead, &message);
+        if !takes_one_line {
+            self.explanation(finding);
+            self.blank_line();
+        }
+    }
+
+    fn explanation(&mut self, finding: &Finding) {
+        let (shown, folded) = self.fold(&finding.details, DETAILS_SHOWN);
+        for detail in shown {
+            self.explanation_line("", detail);
+        }
+        if !folded.is_empty() {
+            self.explanation_line("", &format!("and {} more (see --verbose)", folded.len()));
+        }
+        for (label, text) in finding.labelled_lines() {
+            self.explanation_line(&format!("{label}:"), &text);
+        }
+    }
+
+    fn explanation_line(&mut self, label: &str, text: &str) {
+        self.short_line(DIM, &format!("  {label:LABEL_WIDTH$}"), text);
+    }
+
+    fn inventory(&mut self, inventory: &Inventory) {
+        let packages = &inventory.packages;
+        let mut overview = inventory.overview();
+        if !packages.is_empty() {
+            overview.push(count(packages.len(), "binary package"));
+        }
+        if overview.is_empty() {
+            return;
+        }
+        self.short_line(BOLD, "inventory:", &format!(" {}", overview.join(", ")));
+
+        let mut shown: Vec<&PackageInfo> = packages.iter().collect();
+        if !self.verbose && shown.len() > PACKAGES_SHOWN {
+            shown.retain(|package| is_notable(package));
+            shown.truncate(PACKAGES_SHOWN);
+        }
+        for package in shown {
+            self.package(package);
+        }
+    }
+
+    fn package(&mut self, package: &PackageInfo) {
+        let most = if self.verbose {
+            LIST_ITEMS_SHOWN_IF_VERBOSE
+        } else {
+            LIST_ITEMS_SHOWN
+        };
+        let lists = [
+            ("needs", &package.needs()),
+            ("links", &package.outside_libraries),
+            ("has code for", &package.gpu_targets),
+        ];
+        let mut clauses = Vec::new();
+        for (verb, items) in lists {
+            if !items.is_empty() {
+                clauses.push(format!(" {verb} {}", list(items, most)));
+            }
+        }
+        let lead = format!("  {} {}", package.name, package.version);
+        self.short_line(PLAIN, &lead, &clauses.join(";"));
+    }
+
+    fn output(&mut self, output: &Output, changes: &[Change]) {
+        let lead = if output.written {
+            "wrote:"
+        } else {
+            "would write:"
+        };
+        let changes = count(changes.len(), "change");
+        self.line(BOLD, lead, &format!(" {} ({changes})", output.path));
+        for note in &output.notes {
+            self.line(DIM, "  note: ", note);
+        }
+    }
+
+    fn verdict(&mut self, report: &Report) {
+        let mut lead = format!("verdict: {}", report.verdict.words());
+        if let Some(site) = &report.site {
+            let preposition = match report.verdict {
+                Verdict::Ready => "for",
+                _ => "on",
+            };
+            lead += &format!(" {preposition} {site}");
+        }
+        let mut rest = format!(" ({})", report.tally());
+        if report.output.is_none()
+            && let Some(repaired) = what_fix_repairs(&report.findings)
+        {
+            rest += &format!("; `sifready fix` repairs {repaired}");
+        }
+        self.line(verdict_style(report.verdict), &lead, &rest);
+    }
+
+    fn next_commands(&mut self, run: &RunCommand) {
+        self.line(BOLD, "next:", "");
+        for command in &run.commands {
+            self.line(PLAIN, "  ", command);
+        }
+        for note in &run.notes {
+            self.line(DIM, &format!("  # {note}"), "");
+        }
+    }
+}
+
+/// A waived finding is a note too, but is always seen.
+fn may_fold(finding: &Finding) -> bool {
+    finding.severity == Severity::Note && finding.waiver.is_none()
+}
+
+/// Worth a line even where there are too many packages to show.
+fn is_notable(package: &PackageInfo) -> bool {
+    package.name.starts_with("jax") || !package.gpu_targets.is_empty()
+}
+
+/// How many of the errors and warnings have a safe repair, if any has.
+fn what_fix_repairs(findings: &[Finding]) -> Option<String> {
+    let serious = findings
+        .iter()
+        .filter(|finding| finding.severity != Severity::Note);
+    let total = serious.clone().count();
+    let repaired = serious.filter(|finding| finding.has_safe_fix()).count();
+    if repaired == 0 {
+        None
+    } else if repaired == total {
+        Some("every error and warning".into())
+    } else {
+        Some(format!("{repaired} of the {total} errors and warnings"))
+    }
+}
+
+fn severity_style(severity: Severity) -> Style {
+    match severity {
+        Severity::Error => RED,
+        Severity::Warning => YELLOW,
+        Severity::Note => CYAN,
+    }
+}
+
+fn verdict_style(verdict: Verdict) -> Style {
+    match verdict {
+        Verdict::Ready => GREEN,
+        Verdict::AtRisk => YELLOW,
+        Verdict::WillFail | Verdict::NotChecked => RED,
+    }
 }

@@ -3,42 +3,30 @@
 use crate::common::text::count;
 use crate::model::finding::{Finding, Severity};
 use crate::model::inventory::{Inventory, PackageInfo};
-use crate::model::report::{Report, Verdict};
+use crate::model::report::{Change, Report, Verdict};
 
 impl Report {
     /// "1 error, 2 notes".
     pub(super) fn tally(&self) -> String {
-        let of = |severity: Severity| {
-            (
-                severity,
-                self.findings
-                    .iter()
-                    .filter(|finding| finding.severity == severity)
-                    .count(),
-            )
-        };
-        let present = [Severity::Error, Severity::Warning, Severity::Note]
-            .map(of)
-            .into_iter()
-            .filter(|(_, number)| *number > 0);
-        let words: Vec<String> = present
-            .map(|(severity, number)| count(number, &severity.to_string()))
-            .collect();
-        if words.is_empty() {
-            "no findings".into()
-        } else {
-            words.join(", ")
+        if self.findings.is_empty() {
+            return "no findings".into();
         }
+        let mut counts = Vec::new();
+        for severity in [Severity::Error, Severity::Warning, Severity::Note] {
+            let findings = self.findings.iter();
+            let number = findings.filter(|found| found.severity == severity).count();
+            if number > 0 {
+                counts.push(count(number, &severity.to_string()));
+            }
+        }
+        counts.join(", ")
     }
 
     /// Form, name and platform.
     pub(super) fn identity(&self) -> String {
-        [&self.form, &self.image, &self.platform]
-            .into_iter()
-            .flatten()
-            .cloned()
-            .collect::<Vec<_>>()
-            .join(", ")
+        let parts = [&self.form, &self.image, &self.platform];
+        let known: Vec<&str> = parts.into_iter().filter_map(Option::as_deref).collect();
+        known.join(", ")
     }
 }
 
@@ -53,50 +41,59 @@ impl Verdict {
     }
 }
 
-/// The lines under a finding's message, each with its label.
-pub fn explanation(finding: &Finding) -> Vec<(&'static str, String)> {
-    let fix = finding.fix.as_ref().map(|fix| match fix.safe {
-        true => format!("{} (safe)", fix.description),
-        false => format!("{} (with --apply {})", fix.description, finding.rule),
-    });
-    let labelled = [
-        ("effect", &finding.effect),
-        ("affects", &finding.runtimes),
-        ("from", &finding.origin),
-        ("fix", &fix),
-        ("advice", &finding.advice),
-        ("waived", &finding.waiver),
-    ];
-    let details = finding.details.iter().map(|detail| ("", detail.clone()));
-    details
-        .chain(
-            labelled
-                .into_iter()
-                .filter_map(|(label, text)| Some((label, text.clone()?))),
-        )
-        .collect()
+impl Finding {
+    /// What follows the message and the details: a label and a text for each field that is present.
+    pub(super) fn labelled_lines(&self) -> Vec<(&'static str, String)> {
+        let fields = [
+            ("effect", self.effect.clone()),
+            ("affects", self.runtimes.clone()),
+            ("from", self.origin.clone()),
+            ("fix", self.fix_text()),
+            ("advice", self.advice.clone()),
+            ("waived", self.waiver.clone()),
+        ];
+        let mut lines = Vec::new();
+        for (label, text) in fields {
+            if let Some(text) = text {
+                lines.push((label, text));
+            }
+        }
+        lines
+    }
+
+    fn fix_text(&self) -> Option<String> {
+        let fix = self.fix.as_ref()?;
+        if fix.safe {
+            Some(format!("{} (safe)", fix.description))
+        } else {
+            Some(format!("{} (with --apply {})", fix.description, self.rule))
+        }
+    }
+}
+
+impl Change {
+    /// The rule that called for it, or that the user did.
+    pub(super) fn cause(&self) -> &str {
+        self.rule.as_deref().unwrap_or("requested")
+    }
 }
 
 impl Inventory {
     /// Everything but the packages, in a few words each.
     pub(super) fn overview(&self) -> Vec<String> {
-        let pythons = self.pythons.iter().map(|python| {
-            format!(
-                "Python {} ({})",
-                python.version.as_deref().unwrap_or("?"),
-                python.path
-            )
-        });
-        self.libc
-            .iter()
-            .cloned()
-            .chain(pythons)
-            .chain(self.gpu_toolkits.iter().cloned())
-            .collect()
+        let mut parts = Vec::new();
+        parts.extend(self.libc.clone());
+        for python in &self.pythons {
+            let version = python.version.as_deref().unwrap_or("?");
+            parts.push(format!("Python {version} ({})", python.path));
+        }
+        parts.extend_from_slice(&self.gpu_toolkits);
+        parts
     }
 }
 
 impl PackageInfo {
+    /// Symbol versions, such as `GLIBC_2.27`.
     pub(super) fn needs(&self) -> Vec<String> {
         self.highest_versions
             .iter()
