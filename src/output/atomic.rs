@@ -1,20 +1,14 @@
 //! Makes an output appear whole or not at all: it is written under a hidden name beside its place, then renamed.
 
-use std::fs::{self, File, Permissions, TryLockError};
-use std::io::{self, Write};
+use std::fs::{self, File, Permissions};
+use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
 
-use rustix::process::Pid;
-
-use super::place::{already_exists, folder_of, widest_mode};
+use super::hidden_name;
+use super::place::{GROUP, OTHERS, OWNER, already_exists, folder_of, widest_mode};
 use crate::common::error::{Result, ResultExt};
-
-const PARTIAL_ENDING: &str = ".partial";
-/// Whether another node's process lives cannot be asked, so its hidden file must lie untouched for this long.
-const ABANDONED_AFTER: Duration = Duration::from_secs(24 * 60 * 60);
 
 /// What a signal handler must remove.
 static UNFINISHED: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
@@ -42,6 +36,7 @@ fn remove(path: &Path) {
 /// An output under its hidden name. It is removed unless it is committed.
 pub struct Partial {
     pub file: File,
+    /// The hidden name.
     pub path: PathBuf,
     pub destination: PathBuf,
 }
@@ -49,61 +44,49 @@ pub struct Partial {
 impl Partial {
     /// `mode` is narrowed by the umask, by the file that will be replaced, and by the `inputs`.
     pub fn file(destination: &Path, mode: u32, inputs: &[PathBuf]) -> Result<Self> {
-        Self::create(destination, inputs, |builder, folder| {
-            let file = builder
-                .permissions(Permissions::from_mode(mode))
-                .tempfile_in(folder)?;
-            Ok(file.keep()?)
+        Self::create(destination, inputs, |builder, parent| {
+            builder.permissions(Permissions::from_mode(mode));
+            Ok(builder.tempfile_in(parent)?.keep()?)
         })
     }
 
     pub fn folder(destination: &Path, inputs: &[PathBuf]) -> Result<Self> {
-        Self::create(destination, inputs, |builder, folder| {
-            let path = builder
-                .permissions(Permissions::from_mode(0o777))
-                .tempdir_in(folder)?
-                .keep();
+        Self::create(destination, inputs, |builder, parent| {
+            builder.permissions(Permissions::from_mode(0o777));
+            let path = builder.tempdir_in(parent)?.keep();
             Ok((File::open(&path)?, path))
         })
     }
 
     pub fn with_bytes(destination: &Path, bytes: &[u8], inputs: &[PathBuf]) -> Result<Self> {
         let mut partial = Self::file(destination, 0o666, inputs)?;
-        partial
-            .file
-            .write_all(bytes)
-            .with_context(|| partial.cannot_write())?;
+        let written = partial.file.write_all(bytes);
+        written.with_context(|| partial.cannot_write())?;
         Ok(partial)
     }
 
+    /// `make` creates the file or folder in the given parent, and returns it open and with its path.
     fn create(
         destination: &Path,
         inputs: &[PathBuf],
         make: impl Fn(&mut tempfile::Builder, &Path) -> io::Result<(File, PathBuf)>,
     ) -> Result<Self> {
-        let folder = folder_of(destination);
-        let name = destination
-            .file_name()
-            .unwrap_or_default()
-            .to_string_lossy();
-        let prefix = format!(".{}.sifready-", &name[..name.floor_char_boundary(100)]);
-        remove_leftovers(folder, &prefix);
+        for leftover in hidden_name::leftovers(destination) {
+            remove(&leftover);
+        }
+        let prefix = hidden_name::own_prefix(destination);
+        let mut builder = tempfile::Builder::new();
+        builder.prefix(&prefix).suffix(hidden_name::SUFFIX);
 
-        let own_prefix = format!("{prefix}{}@{}@", node_name(), std::process::id());
         let mut registered = unfinished();
-        let (file, path) = make(
-            tempfile::Builder::new()
-                .prefix(&own_prefix)
-                .suffix(PARTIAL_ENDING),
-            folder,
-        )
-        // The cause alone: the library's own message names the hidden file.
-        .map_err(|cause| io::Error::from(cause.kind()))
-        .with_context(|| format!("cannot write {}", destination.display()))?;
+        let (file, path) = make(&mut builder, folder_of(destination))
+            // The cause alone: the library's own message names the hidden file.
+            .map_err(|cause| io::Error::from(cause.kind()))
+            .with_context(|| format!("cannot write {}", destination.display()))?;
         registered.push(path.clone());
         drop(registered);
 
-        // Speaks for this process where its id cannot be seen, as in another PID namespace.
+        // The lock shows that this process lives where its id cannot be seen, as in another PID namespace.
         let _ = file.try_lock();
         let partial = Self {
             file,
@@ -118,30 +101,25 @@ impl Partial {
 
     fn narrow_mode(&self, inputs: &[PathBuf]) -> io::Result<()> {
         let created = self.file.metadata()?;
-        let mut unwanted = 0o777 & !widest_mode(&self.destination, inputs, created.gid());
+        let mut allowed = widest_mode(&self.destination, inputs, created.gid());
+        // A folder has yet to be filled.
         if created.is_dir() {
-            unwanted &= 0o077;
+            allowed |= OWNER;
         }
+        let unwanted = (OWNER | GROUP | OTHERS) & !allowed;
         if created.mode() & unwanted == 0 {
             return Ok(());
         }
-        match self
-            .file
-            .set_permissions(Permissions::from_mode(created.mode() & !unwanted))
-        {
+        let narrowed = Permissions::from_mode(created.mode() & !unwanted);
+        match self.file.set_permissions(narrowed) {
             // A FAT disk or a Windows share has one mode for all its files.
-            Err(cause)
-                if matches!(
-                    cause.kind(),
-                    io::ErrorKind::PermissionDenied | io::ErrorKind::Unsupported
-                ) =>
-            {
-                Ok(())
-            }
+            Err(cause) if cause.kind() == ErrorKind::PermissionDenied => Ok(()),
+            Err(cause) if cause.kind() == ErrorKind::Unsupported => Ok(()),
             other => other,
         }
     }
 
+    /// What to put in front of an error. It names the destination, which is the name that the user knows.
     pub fn cannot_write(&self) -> String {
         format!("cannot write {}", self.destination.display())
     }
@@ -154,6 +132,7 @@ impl Partial {
         self.file.sync_all().with_context(|| self.cannot_write())
     }
 
+    /// Gives the output its name. Only `force` replaces what is there.
     pub fn commit(self, force: bool) -> Result<()> {
         if self.try_commit(force)? {
             Ok(())
@@ -165,25 +144,24 @@ impl Partial {
     /// Returns false, and keeps the hidden file, where something is in the way.
     pub fn try_commit(&self, force: bool) -> Result<bool> {
         self.flush()?;
-        let from = &self.path;
-        let to = &self.destination;
         let _no_signal_in_between = unfinished();
-        let moved = match (from.is_dir(), force) {
-            (true, true) if to.exists() => replace_folder(from, to),
-            (false, false) => rename_unless_taken(from, to),
-            _ => fs::rename(from, to),
-        };
-        match moved {
+        match self.rename(force) {
             Ok(()) => Ok(true),
-            Err(cause)
-                if matches!(
-                    cause.kind(),
-                    io::ErrorKind::AlreadyExists | io::ErrorKind::DirectoryNotEmpty
-                ) =>
-            {
-                Ok(false)
-            }
+            Err(cause) if cause.kind() == ErrorKind::AlreadyExists => Ok(false),
+            Err(cause) if cause.kind() == ErrorKind::DirectoryNotEmpty => Ok(false),
             Err(cause) => Err(cause).with_context(|| self.cannot_write()),
+        }
+    }
+
+    fn rename(&self, force: bool) -> io::Result<()> {
+        let is_folder = self.path.is_dir();
+        if is_folder && force && self.destination.exists() {
+            replace_folder(&self.path, &self.destination)
+        } else if is_folder || force {
+            // A plain rename replaces any file, but only an empty folder.
+            fs::rename(&self.path, &self.destination)
+        } else {
+            rename_unless_taken(&self.path, &self.destination)
         }
     }
 }
@@ -196,6 +174,7 @@ impl Drop for Partial {
     }
 }
 
+/// Renames a file, or fails with `AlreadyExists`.
 pub fn rename_unless_taken(from: &Path, to: &Path) -> io::Result<()> {
     let mut path = tempfile::TempPath::try_from_path(from)?;
     path.disable_cleanup(true);
@@ -214,51 +193,7 @@ fn replace_folder(new: &Path, place: &Path) -> io::Result<()> {
     Ok(())
 }
 
-fn node_name() -> String {
-    rustix::system::uname()
-        .nodename()
-        .to_string_lossy()
-        .replace(['/', '@'], "_")
-}
-
-/// Removes what `kill -9` left of earlier attempts at one output.
-fn remove_leftovers(folder: &Path, prefix: &str) {
-    for entry in folder.read_dir().into_iter().flatten().flatten() {
-        let name = entry.file_name().to_string_lossy().into_owned();
-        let writer = name
-            .strip_prefix(prefix)
-            .and_then(|rest| rest.strip_suffix(PARTIAL_ENDING));
-        if writer.is_some_and(|writer| is_abandoned(&entry.path(), writer)) {
-            remove(&entry.path());
-        }
-    }
-}
-
-/// `writer` is `NODE@PID@RANDOM`. A lock that can be had proves nothing, since it may hold on one node only.
-fn is_abandoned(path: &Path, writer: &str) -> bool {
-    // NFS grants an exclusive lock only on a file that is open for writing.
-    let Ok(file) = File::options()
-        .write(true)
-        .open(path)
-        .or_else(|_| File::open(path))
-    else {
-        return false;
-    };
-    if matches!(file.try_lock(), Err(TryLockError::WouldBlock)) {
-        return false;
-    }
-    let mut fields = writer.split('@');
-    let is_from_this_node = fields.next() == Some(&node_name());
-    let process = fields
-        .next()
-        .and_then(|id| Pid::from_raw(id.parse::<i32>().ok()?.max(0)));
-    if is_from_this_node && let Some(process) = process {
-        return rustix::process::test_kill_process(process) == Err(rustix::io::Errno::SRCH);
-    }
-    let modified = file.metadata().and_then(|metadata| metadata.modified());
-    modified.is_ok_and(|time| time.elapsed().is_ok_and(|age| age > ABANDONED_AFTER))
-}
-
+/// Writes a small file whole or not at all.
 pub fn write_file(path: &Path, bytes: &[u8], force: bool) -> Result<()> {
     Partial::with_bytes(path, bytes, &[])?.commit(force)
 }

@@ -3,8 +3,8 @@
 pub mod archive;
 pub mod atomic;
 pub mod definition;
+mod hidden_name;
 pub mod place;
-mod repair_layer;
 pub mod report;
 pub mod request;
 pub mod sif;

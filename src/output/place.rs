@@ -7,10 +7,14 @@ use std::path::{Path, PathBuf};
 
 use crate::common::error::{Error, Result, ResultExt, bail};
 
-const OWNER: u32 = 0o700;
-const GROUP: u32 = 0o070;
-const OTHERS: u32 = 0o007;
+pub const OWNER: u32 = 0o700;
+pub const GROUP: u32 = 0o070;
+pub const OTHERS: u32 = 0o007;
+const OWNER_READ_WRITE: u32 = 0o600;
+const GROUP_READ: u32 = 0o040;
+const OTHERS_READ: u32 = 0o004;
 
+/// The parent of a path, which is `.` for a bare name.
 pub fn folder_of(path: &Path) -> &Path {
     match path.parent() {
         Some(folder) if !folder.as_os_str().is_empty() => folder,
@@ -25,16 +29,26 @@ fn location(path: &Path) -> Option<PathBuf> {
 }
 
 /// What all names of one file share.
-fn identity(path: &Path) -> Option<(u64, u64)> {
+#[derive(PartialEq, Eq, Hash)]
+struct FileId {
+    device: u64,
+    inode: u64,
+}
+
+fn file_id(path: &Path) -> Option<FileId> {
     let metadata = path.metadata().ok()?;
-    Some((metadata.dev(), metadata.ino()))
+    Some(FileId {
+        device: metadata.dev(),
+        inode: metadata.ino(),
+    })
 }
 
 /// The files and folders that a job reads. No output may replace one, under any of its names.
+/// Each map leads to the input as it was given.
 #[derive(Default)]
 pub struct Protected {
     by_location: HashMap<PathBuf, PathBuf>,
-    by_identity: HashMap<(u64, u64), PathBuf>,
+    by_file_id: HashMap<FileId, PathBuf>,
     /// The folders that hold an input, at any depth.
     by_ancestor: HashMap<PathBuf, PathBuf>,
 }
@@ -43,27 +57,32 @@ impl Protected {
     pub fn new<'a>(inputs: impl IntoIterator<Item = &'a PathBuf>) -> Self {
         let mut protected = Self::default();
         for input in inputs {
-            if let Some(identity) = identity(input) {
-                protected.by_identity.insert(identity, input.clone());
+            if let Some(id) = file_id(input) {
+                protected.by_file_id.insert(id, input.clone());
             }
-            for real in [location(input), input.canonicalize().ok()]
-                .into_iter()
-                .flatten()
-            {
-                for folder in real.ancestors().skip(1) {
-                    protected
-                        .by_ancestor
-                        .insert(folder.to_owned(), input.clone());
-                }
-                protected.by_location.insert(real, input.clone());
+            // The two differ where the input is a link.
+            if let Some(link) = location(input) {
+                protected.add_location(link, input);
+            }
+            if let Ok(target) = input.canonicalize() {
+                protected.add_location(target, input);
             }
         }
         protected
     }
 
+    fn add_location(&mut self, location: PathBuf, input: &Path) {
+        for folder in location.ancestors().skip(1) {
+            self.by_ancestor.insert(folder.to_owned(), input.to_owned());
+        }
+        self.by_location.insert(location, input.to_owned());
+    }
+
     /// The input that is `output`, lies inside it, or holds it.
     pub fn input_at(&self, output: &Path) -> Option<&PathBuf> {
-        if let Some(input) = identity(output).and_then(|identity| self.by_identity.get(&identity)) {
+        if let Some(id) = file_id(output)
+            && let Some(input) = self.by_file_id.get(&id)
+        {
             return Some(input);
         }
         let real = location(output)?;
@@ -115,25 +134,24 @@ pub fn widest_mode(destination: &Path, inputs: &[PathBuf], group: u32) -> u32 {
     let mut mode = OWNER | GROUP | OTHERS;
     for input in inputs {
         // A pipe's mode says nothing about what flows through it.
-        if let Some(metadata) = input
-            .metadata()
-            .ok()
-            .filter(|found| found.is_file() || found.is_dir())
+        if let Ok(metadata) = input.metadata()
+            && (metadata.is_file() || metadata.is_dir())
         {
             mode &= classes_that_read(&metadata, group);
         }
     }
     if let Ok(replaced) = destination.metadata() {
-        mode &= classes_that_read(&replaced, group) & (replaced.mode() | 0o600);
+        mode &= classes_that_read(&replaced, group);
+        mode &= replaced.mode() | OWNER_READ_WRITE;
     }
     mode
 }
 
 /// All bits of each class of the output's users that may read this file.
 fn classes_that_read(file: &Metadata, output_group: u32) -> u32 {
-    if file.mode() & 0o004 != 0 {
+    if file.mode() & OTHERS_READ != 0 {
         OWNER | GROUP | OTHERS
-    } else if file.mode() & 0o040 != 0 && file.gid() == output_group {
+    } else if file.mode() & GROUP_READ != 0 && file.gid() == output_group {
         OWNER | GROUP
     } else {
         OWNER

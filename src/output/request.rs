@@ -27,12 +27,10 @@ pub struct Staged {
 }
 
 impl OutputRequest<'_> {
+    /// Refuses a path that the output must not take. A dry run replaces nothing, so it needs no `force`.
     pub fn ensure_free(&self) -> Result<()> {
-        place::ensure_free(
-            self.path,
-            self.format == OutputFormat::Oci,
-            self.force || self.dry_run,
-            self.inputs,
-        )
+        let is_folder = self.format == OutputFormat::Oci;
+        let may_exist = self.force || self.dry_run;
+        place::ensure_free(self.path, is_folder, may_exist, self.inputs)
     }
 }
