@@ -11,30 +11,41 @@ use super::status::Status;
 use crate::model::finding::Severity;
 use crate::model::output::{OutputFormat, SifCompression};
 use crate::model::report::Report;
-use crate::output::report::Format;
+use crate::output::report::{self, Format};
 use crate::pipeline::options::{FixOptions, Options};
+use crate::rules::catalogue::pages;
+
+/// Where the folder for `--tmpdir` is looked up, in order.
+const TMPDIR_VARIABLES: [&str; 3] = ["APPTAINER_TMPDIR", "SINGULARITY_TMPDIR", "TMPDIR"];
 
 /// A flag whose values are words for the variants of a type that need not know about clap.
 fn one_of<T: Copy + Send + Sync + 'static, const N: usize>(
     choices: [(&'static str, T); N],
 ) -> impl TypedValueParser<Value = T> {
-    PossibleValuesParser::new(choices.map(|(word, _)| word)).map(move |typed| {
-        choices
-            .iter()
-            .find(|(word, _)| *word == typed)
-            .unwrap_or(&choices[0])
-            .1
-    })
+    let words = PossibleValuesParser::new(choices.map(|(word, _)| word));
+    let values = BTreeMap::from(choices);
+    // clap has refused every other word by then.
+    words.map(move |word| values[word.as_str()])
 }
 
+/// The variables whose name and value are UTF-8.
 pub fn process_environment() -> BTreeMap<String, String> {
     std::env::vars_os()
         .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
         .collect()
 }
 
+fn default_tmpdir(environment: &BTreeMap<String, String>) -> Option<PathBuf> {
+    TMPDIR_VARIABLES
+        .into_iter()
+        .filter_map(|name| environment.get(name))
+        .find(|folder| !folder.is_empty())
+        .map(PathBuf::from)
+}
+
+/// The flags of `check`, `fix` and `batch` that say what to read and what to judge it against.
 #[derive(clap::Args)]
-pub struct Common {
+pub struct CommonArgs {
     /// A built-in site (see `sifready site list`) or a profile's file
     #[arg(long, value_name = "NAME|FILE", help_heading = "Target")]
     site: Option<PathBuf>,
@@ -97,12 +108,9 @@ pub struct Common {
     tmpdir: Option<PathBuf>,
 }
 
-impl Common {
+impl CommonArgs {
     pub fn options(&self, console: &Console) -> Options {
         let environment = process_environment();
-        let named = ["APPTAINER_TMPDIR", "SINGULARITY_TMPDIR", "TMPDIR"]
-            .iter()
-            .find_map(|name| environment.get(*name).filter(|folder| !folder.is_empty()));
         Options {
             image: self.image.clone(),
             platform: self.platform.clone(),
@@ -114,7 +122,7 @@ impl Common {
             ignore: self.ignore.clone(),
             keep_env: self.keep_env.clone(),
             jobs: self.jobs.map(usize::from),
-            tmpdir: self.tmpdir.clone().or(named.map(PathBuf::from)),
+            tmpdir: self.tmpdir.clone().or_else(|| default_tmpdir(&environment)),
             no_https: self.no_https,
             authfile: self.authfile.clone(),
             ca_file: self.ca_file.clone(),
@@ -124,56 +132,90 @@ impl Common {
     }
 }
 
+const REPORT_FORMATS: [(&str, Format); 4] = [
+    ("text", Format::Text { verbose: false }),
+    ("json", Format::Json),
+    ("sarif", Format::Sarif),
+    ("html", Format::Html),
+];
+
+const FAIL_ON_LEVELS: [(&str, FailOn); 3] = [
+    ("error", FailOn::AtLeast(Severity::Error)),
+    ("warning", FailOn::AtLeast(Severity::Warning)),
+    ("never", FailOn::Never),
+];
+
+/// The findings that make the exit status 1.
+#[derive(Clone, Copy)]
+enum FailOn {
+    AtLeast(Severity),
+    Never,
+}
+
+/// The flags that say how reports become output and an exit status.
 #[derive(clap::Args)]
 #[command(next_help_heading = "Report")]
-pub struct Reporting {
+pub struct ReportArgs {
     /// The format of the report on standard output
-    #[arg(long, default_value = "text", value_parser = one_of([("text", Format::Text { verbose: false }), ("json", Format::Json), ("sarif", Format::Sarif), ("html", Format::Html)]))]
+    #[arg(long, default_value = "text", value_parser = one_of(REPORT_FORMATS))]
     format: Format,
     /// The mildest finding that makes the exit status 1
-    #[arg(long, value_name = "LEVEL", default_value = "error", value_parser = one_of([("error", Threshold(Some(Severity::Error))), ("warning", Threshold(Some(Severity::Warning))), ("never", Threshold(None))]))]
-    fail_on: Threshold,
+    #[arg(long, value_name = "LEVEL", default_value = "error", value_parser = one_of(FAIL_ON_LEVELS))]
+    fail_on: FailOn,
     /// Show notes and the inventory in full
     #[arg(long, short)]
     pub verbose: bool,
 }
 
-#[derive(Clone, Copy)]
-struct Threshold(Option<Severity>);
-
-impl Reporting {
-    pub fn format(&self) -> Format {
-        if self.is_text() {
-            Format::Text {
-                verbose: self.verbose,
-            }
-        } else {
-            self.format
-        }
-    }
-
+impl ReportArgs {
+    /// Text is printed as each input is done. The other formats are one document for all inputs.
     pub fn is_text(&self) -> bool {
         matches!(self.format, Format::Text { .. })
     }
 
-    pub(super) fn status(&self, reports: &[Report]) -> Status {
-        let of = |report: &Report| match self.fail_on.0 {
-            _ if report.error.is_some() => Status::Failed,
-            Some(level) if report.worst() >= Some(level) => Status::Findings,
+    pub fn render(&self, reports: &[Report]) -> String {
+        let mut format = self.format;
+        if let Format::Text { verbose } = &mut format {
+            *verbose = self.verbose;
+        }
+        report::render(reports, format, &pages())
+    }
+
+    /// The worst status among the reports.
+    pub fn status(&self, reports: &[Report]) -> Status {
+        if reports.iter().any(|report| report.error.is_some()) {
+            return Status::Failed;
+        }
+        let worst = reports.iter().filter_map(Report::worst).max();
+        match self.fail_on {
+            FailOn::AtLeast(level) if worst >= Some(level) => Status::Findings,
             _ => Status::Clean,
-        };
-        reports.iter().map(of).max().unwrap_or(Status::Clean)
+        }
     }
 }
 
+const OUTPUT_FORMATS: [OutputFormat; 5] = [
+    OutputFormat::Sif,
+    OutputFormat::Def,
+    OutputFormat::DockerArchive,
+    OutputFormat::OciArchive,
+    OutputFormat::Oci,
+];
+
+const COMPRESSIONS: [(&str, SifCompression); 2] = [
+    ("gzip", SifCompression::Gzip),
+    ("zstd", SifCompression::Zstd),
+];
+
+/// The flags that `fix` and `batch` add to those of `check`.
 #[derive(clap::Args)]
 #[command(next_help_heading = "Repairs and output")]
-pub struct Repairs {
+pub struct RepairArgs {
     /// What to write, whatever the output's ending
-    #[arg(long, value_name = "FORMAT", value_parser = one_of([OutputFormat::Sif, OutputFormat::Def, OutputFormat::DockerArchive, OutputFormat::OciArchive, OutputFormat::Oci].map(|format| (format.name(), format))))]
+    #[arg(long, value_name = "FORMAT", value_parser = output_format_parser())]
     to: Option<OutputFormat>,
     /// A SIF's compression; zstd needs Apptainer 1.4 or later
-    #[arg(long, value_name = "CODEC", default_value = "gzip", value_parser = one_of([("gzip", SifCompression::Gzip), ("zstd", SifCompression::Zstd)]))]
+    #[arg(long, value_name = "CODEC", default_value = "gzip", value_parser = one_of(COMPRESSIONS))]
     compression: SifCompression,
     /// Replace an existing output
     #[arg(long)]
@@ -188,20 +230,32 @@ pub struct Repairs {
     #[arg(long, value_name = "GLOB")]
     drop_env: Vec<String>,
     /// Set a variable
-    #[arg(long, value_name = "NAME=VALUE", value_parser = |text: &str| pair(text.split_once('=')))]
+    #[arg(long, value_name = "NAME=VALUE", value_parser = parse_assignment)]
     set_env: Vec<(String, String)>,
     /// Rename a variable
-    #[arg(long, value_name = "OLD=NEW", value_parser = |text: &str| pair(text.rsplit_once('=')))]
+    #[arg(long, value_name = "OLD=NEW", value_parser = parse_rename)]
     rename_env: Vec<(String, String)>,
 }
 
-fn pair(halves: Option<(&str, &str)>) -> Result<(String, String), &'static str> {
-    halves
-        .map(|(left, right)| (left.into(), right.into()))
-        .ok_or("it needs an `=`")
+fn output_format_parser() -> impl TypedValueParser<Value = OutputFormat> {
+    one_of(OUTPUT_FORMATS.map(|format| (format.name(), format)))
 }
 
-impl Repairs {
+const NO_EQUALS_SIGN: &str = "it needs an `=`";
+
+/// Splits at the first `=`, so that the value may hold more.
+fn parse_assignment(text: &str) -> Result<(String, String), &'static str> {
+    let (name, value) = text.split_once('=').ok_or(NO_EQUALS_SIGN)?;
+    Ok((name.into(), value.into()))
+}
+
+/// Splits at the last `=`, since the old name may be an invalid one.
+fn parse_rename(text: &str) -> Result<(String, String), &'static str> {
+    let (old, new) = text.rsplit_once('=').ok_or(NO_EQUALS_SIGN)?;
+    Ok((old.into(), new.into()))
+}
+
+impl RepairArgs {
     pub fn options(&self, common: Options) -> FixOptions {
         FixOptions {
             common,

@@ -1,18 +1,21 @@
 //! `sifready batch`.
 
 use std::path::PathBuf;
+use std::slice;
 
-use super::args::{Common, Repairs, Reporting};
+use super::args::{CommonArgs, RepairArgs, ReportArgs};
 use super::console::Console;
 use super::status::Status;
 use crate::common::error::{Result, ResultExt};
 use crate::common::text;
 use crate::model::output::OutputFormat;
+use crate::model::report::Report;
 use crate::output::report;
+use crate::pipeline::batch::list::{self, Item};
 use crate::pipeline::batch::shard::Shard;
-use crate::pipeline::batch::{Batch, list, made_from};
-use crate::rules::catalogue::pages;
+use crate::pipeline::batch::{Batch, ItemOutcome, made_from};
 
+/// The arguments of `sifready batch`.
 #[derive(clap::Args)]
 pub struct Args {
     /// A file with one input a line, each with an optional output name, or -
@@ -24,84 +27,84 @@ pub struct Args {
     #[arg(long, value_name = "I/N", value_parser = Shard::parse)]
     shard: Option<Shard>,
     #[command(flatten)]
-    repairs: Repairs,
+    repairs: RepairArgs,
     #[command(flatten)]
-    common: Common,
+    common: CommonArgs,
     #[command(flatten)]
-    reporting: Reporting,
+    reporting: ReportArgs,
 }
 
-pub(super) fn run(args: &Args, console: &Console) -> Result<Status> {
+pub fn run(args: &Args, console: &Console) -> Result<Status> {
     let mut options = args.repairs.options(args.common.options(console));
-    let format = *options.format.get_or_insert(OutputFormat::Sif);
-    let items = list::parse(&read_list(args)?, format, |output| {
-        made_from(&args.out_dir, output)
-    })
-    .with_context(|| args.list.display())?;
-    let shard = args.shard.map_or_else(
-        || Shard::of_slurm_task(|name| options.common.environment.get(name)?.parse().ok()),
-        Ok,
-    )?;
+    let format = options.format.unwrap_or(OutputFormat::Sif);
+    options.format = Some(format);
+    let items = read_items(args, format)?;
+    let shard = match args.shard {
+        Some(shard) => shard,
+        None => Shard::of_slurm_task(|name| options.common.environment.get(name)?.parse().ok())?,
+    };
     let batch = Batch::new(&options, &args.out_dir)?;
     batch.ensure_inputs_are_spared(&items, &args.list)?;
-    let (mut reports, mut skipped) = (Vec::new(), 0);
-    for (_, item) in items
-        .iter()
-        .enumerate()
-        .filter(|(position, _)| shard.takes(*position))
-    {
-        let outcome = batch.run(item);
-        outcome
-            .report
-            .error
-            .iter()
-            .for_each(|error| console.error(error));
-        if args.reporting.is_text() {
-            let in_full = if args.reporting.verbose {
-                report::render(
-                    std::slice::from_ref(&outcome.report),
-                    args.reporting.format(),
-                    &pages(),
-                )
-            } else {
-                String::new()
-            };
-            console.print(
-                &(in_full
-                    + &report::summary(
-                        &outcome.report,
-                        if outcome.was_finished {
-                            " (skipped: already finished)"
-                        } else {
-                            ""
-                        },
-                    )),
-            )?;
+
+    let mut reports = Vec::new();
+    let mut skipped = 0;
+    for (position, item) in items.iter().enumerate() {
+        if !shard.takes(position) {
+            continue;
         }
-        skipped += usize::from(outcome.was_finished);
+        let outcome = batch.run(item);
+        if let Some(error) = &outcome.report.error {
+            console.error(error);
+        }
+        if args.reporting.is_text() {
+            console.print(&outcome_text(&outcome, &args.reporting))?;
+        }
+        if outcome.was_skipped {
+            skipped += 1;
+        }
         reports.push(outcome.report);
     }
+
+    if args.reporting.is_text() {
+        console.print(&totals(&reports, skipped, items.len()))?;
+    } else {
+        console.print(&args.reporting.render(&reports))?;
+    }
+    Ok(args.reporting.status(&reports))
+}
+
+fn read_items(args: &Args, format: OutputFormat) -> Result<Vec<Item>> {
+    let text = if args.list.as_os_str() == "-" {
+        text::read_text(std::io::stdin()).with_context(|| "cannot read the list")?
+    } else {
+        text::read_text_file(&args.list)?
+    };
+    list::parse(&text, format, |output| made_from(&args.out_dir, output))
+        .with_context(|| args.list.display())
+}
+
+/// One line, which `--verbose` puts the whole report in front of.
+fn outcome_text(outcome: &ItemOutcome, reporting: &ReportArgs) -> String {
+    let mut text = String::new();
+    if reporting.verbose {
+        text += &reporting.render(slice::from_ref(&outcome.report));
+    }
+    let remark = if outcome.was_skipped {
+        " (skipped: already finished)"
+    } else {
+        ""
+    };
+    text + &report::summary(&outcome.report, remark)
+}
+
+/// `reports` are those of this task's share, and `listed` counts the whole list.
+fn totals(reports: &[Report], skipped: usize, listed: usize) -> String {
+    let taken = reports.len();
     let failed = reports
         .iter()
         .filter(|report| report.error.is_some())
         .count();
-    let totals = format!(
-        "{} of {}: {} written, {skipped} skipped, {failed} failed\n",
-        reports.len(),
-        text::count(items.len(), "input"),
-        reports.len() - skipped - failed
-    );
-    console.print(&if args.reporting.is_text() {
-        totals
-    } else {
-        report::render(&reports, args.reporting.format(), &pages())
-    })?;
-    Ok(args.reporting.status(&reports))
-}
-
-fn read_list(args: &Args) -> Result<String> {
-    if args.list.as_os_str() != "-" {
-        return text::read_text_file(&args.list);
-    }
-    text::read_text(std::io::stdin()).with_context(|| "cannot read the list")
+    let written = taken - skipped - failed;
+    let inputs = text::count(listed, "input");
+    format!("{taken} of {inputs}: {written} written, {skipped} skipped, {failed} failed\n")
 }

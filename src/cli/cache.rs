@@ -8,6 +8,7 @@ use crate::common::text::{count, size};
 use crate::input::registry::cache::Cache;
 use crate::input::registry::settings::Settings;
 
+/// The subcommands of `sifready cache`.
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Show where the cache is and what it holds; SIFREADY_CACHEDIR moves it
@@ -17,24 +18,18 @@ pub enum Command {
 }
 
 pub fn run(command: &Command, console: &Console) -> Result<()> {
-    let cache = Cache::locate(
-        &Settings {
-            environment: process_environment(),
-            ..Settings::default()
-        },
-        &Resources::default(),
-    );
+    let settings = Settings {
+        environment: process_environment(),
+        ..Settings::default()
+    };
+    let cache = Cache::locate(&settings, &Resources::default());
     let (verb, usage) = match command {
         Command::Show => ("holds", cache.usage()),
         Command::Clean => ("removed", cache.clean()?),
     };
-    let (blobs, partial) = (
-        count(usage.blobs, "blob"),
-        count(usage.partial, "partial download"),
-    );
-    console.print(&format!(
-        "{}: {verb} {blobs} and {partial}, {}\n",
-        cache.folder.display(),
-        size(usage.bytes)
-    ))
+    let folder = cache.folder.display();
+    let blobs = count(usage.blobs, "blob");
+    let partial = count(usage.partial, "partial download");
+    let size = size(usage.bytes);
+    console.print(&format!("{folder}: {verb} {blobs} and {partial}, {size}\n"))
 }

@@ -1,6 +1,6 @@
 //! Standard output for results; standard error for progress and errors. A closed stream is never a panic.
 
-use std::io::{ErrorKind, Write};
+use std::io::{self, ErrorKind, IsTerminal, Write};
 use std::time::{Duration, Instant};
 
 use anstyle::AnsiColor;
@@ -14,6 +14,7 @@ use crate::common::text::printable;
 /// Work that is over sooner needs no bar.
 const QUIET_START: Duration = Duration::from_millis(400);
 
+/// All printing goes through this, so that no text lands in the middle of the progress bar.
 #[derive(Clone)]
 pub struct Console {
     bar: ProgressBar,
@@ -26,44 +27,44 @@ impl Console {
         }
     }
 
+    /// Prints a job's warnings and, on a terminal, draws its progress.
     pub fn progress(&self) -> Progress {
-        let (console, began) = (self.clone(), Instant::now());
-        let is_terminal = std::io::IsTerminal::is_terminal(&std::io::stderr());
+        let console = self.clone();
+        let began = Instant::now();
+        let is_terminal = io::stderr().is_terminal();
         Progress::new(move |event| match event {
-            Event::Warning(message) => console.complain("warning", AnsiColor::Yellow, message),
+            Event::Warning(message) => console.diagnostic("warning", AnsiColor::Yellow, message),
             _ if !is_terminal => {}
-            Event::Stage { name, bytes } => {
-                let template = if bytes == 0 {
-                    "{msg} {bytes}"
-                } else {
-                    "{msg:13} [{bar:30}] {bytes}/{total_bytes} {eta}"
-                };
-                console.bar.set_style(
-                    ProgressStyle::with_template(template)
-                        .unwrap_or_else(|_| ProgressStyle::default_bar())
-                        .progress_chars("=> "),
-                );
-                console.bar.set_message(name.to_owned());
-                console.bar.set_length(bytes);
-                console.bar.reset();
-            }
-            Event::Advance(bytes) => {
-                if console.bar.is_hidden() && began.elapsed() > QUIET_START {
-                    console.bar.set_draw_target(ProgressDrawTarget::stderr());
-                }
-                console.bar.inc(bytes);
-            }
+            Event::Stage { name, bytes } => console.begin_stage(name, bytes),
+            Event::Advance(bytes) => console.advance(bytes, began),
         })
+    }
+
+    /// `total_bytes` is 0 where it is unknown.
+    fn begin_stage(&self, name: &str, total_bytes: u64) {
+        let template = if total_bytes == 0 {
+            "{msg} {bytes}"
+        } else {
+            "{msg:13} [{bar:30}] {bytes}/{total_bytes} {eta}"
+        };
+        let style = ProgressStyle::with_template(template).expect("both templates are valid");
+        self.bar.set_style(style.progress_chars("=> "));
+        self.bar.set_message(name.to_owned());
+        self.bar.set_length(total_bytes);
+        self.bar.reset();
+    }
+
+    fn advance(&self, bytes: u64, job_began: Instant) {
+        if self.bar.is_hidden() && job_began.elapsed() > QUIET_START {
+            self.bar.set_draw_target(ProgressDrawTarget::stderr());
+        }
+        self.bar.inc(bytes);
     }
 
     /// Colour reaches only a terminal, and not under `NO_COLOR`. A reader that has gone away is no error.
     pub fn print(&self, text: &str) -> Result<()> {
         self.bar.finish_and_clear();
-        let mut stream = anstream::stdout().lock();
-        match stream
-            .write_all(text.as_bytes())
-            .and_then(|()| stream.flush())
-        {
+        match write_to_stdout(text) {
             Err(cause) if cause.kind() == ErrorKind::BrokenPipe => Ok(()),
             other => other.with_context(|| "cannot write to standard output"),
         }
@@ -71,17 +72,20 @@ impl Console {
 
     pub fn error(&self, message: &str) {
         self.bar.finish_and_clear();
-        self.complain("error", AnsiColor::Red, message);
+        self.diagnostic("error", AnsiColor::Red, message);
     }
 
-    fn complain(&self, kind: &str, colour: AnsiColor, message: &str) {
+    fn diagnostic(&self, kind: &str, colour: AnsiColor, message: &str) {
         let style = colour.on_default().bold();
+        let message = printable(&mask(message));
         self.bar.suspend(|| {
-            drop(writeln!(
-                anstream::stderr(),
-                "{style}{kind}:{style:#} {}",
-                printable(&mask(message))
-            ))
+            let _ = writeln!(anstream::stderr(), "{style}{kind}:{style:#} {message}");
         });
     }
+}
+
+fn write_to_stdout(text: &str) -> io::Result<()> {
+    let mut stream = anstream::stdout().lock();
+    stream.write_all(text.as_bytes())?;
+    stream.flush()
 }

@@ -6,6 +6,7 @@ use crate::rules::catalogue::ALL;
 use crate::rules::engine::matching_rules;
 use crate::rules::rule::{Reads, Rule};
 
+/// The arguments of `sifready explain`.
 #[derive(clap::Args)]
 pub struct Args {
     /// A rule's id, or a family such as `env`
@@ -29,55 +30,54 @@ A selection of only *config* rules fetches no layer from a registry.
 ";
 
 pub fn run(args: &Args, console: &Console) -> Result<()> {
-    let page = |rule: &Rule| {
-        format!(
-            "{} ({})\n{}\n\n{}\n",
-            rule.id, rule.severity, rule.summary, rule.docs
-        )
-    };
-    console.print(&match &args.rule {
-        Some(pattern) => {
-            let ids = matching_rules(std::slice::from_ref(pattern))?;
-            ALL.iter()
-                .filter(|rule| ids.contains(&rule.id))
-                .map(page)
-                .collect::<Vec<_>>()
-                .join("\n")
-        }
+    let text = match &args.rule {
+        Some(pattern) => matching_pages(pattern)?,
         None if args.markdown => markdown(),
-        None => ALL
-            .iter()
-            .map(|rule| format!("{:27} {:8} {}\n", rule.id, rule.severity, rule.summary))
-            .collect(),
-    })
+        None => ALL.iter().map(list_line).collect(),
+    };
+    console.print(&text)
+}
+
+fn list_line(rule: &Rule) -> String {
+    format!("{:27} {:8} {}\n", rule.id, rule.severity, rule.summary)
+}
+
+fn matching_pages(pattern: &str) -> Result<String> {
+    let ids = matching_rules(&[pattern.to_owned()])?;
+    let rules = ALL.iter().filter(|rule| ids.contains(&rule.id));
+    let pages: Vec<String> = rules.map(page).collect();
+    Ok(pages.join("\n"))
+}
+
+fn page(rule: &Rule) -> String {
+    format!(
+        "{} ({})\n{}\n\n{}\n",
+        rule.id, rule.severity, rule.summary, rule.docs
+    )
 }
 
 fn markdown() -> String {
-    let reads = |rule: &Rule| {
-        if matches!(rule.reads, Reads::Config | Reads::Always) {
-            "config"
-        } else {
-            "files"
-        }
+    let mut text = INTRODUCTION.to_owned();
+    text.extend(ALL.iter().map(markdown_row));
+    text.extend(ALL.iter().map(markdown_section));
+    text
+}
+
+fn markdown_row(rule: &Rule) -> String {
+    let reads = match rule.reads {
+        Reads::Config | Reads::Always => "config",
+        Reads::Files | Reads::Packages => "files",
     };
-    let rows = ALL.iter().map(|rule| {
-        format!(
-            "| [{0}](#{0}) | {1} | {2} | {3} |\n",
-            rule.id,
-            rule.severity,
-            reads(rule),
-            rule.summary
-        )
-    });
-    let sections = ALL.iter().map(|rule| {
-        format!(
-            "\n## {}\n\n**{}.**\n\n{}\n",
-            rule.id, rule.summary, rule.docs
-        )
-    });
-    [INTRODUCTION.to_owned()]
-        .into_iter()
-        .chain(rows)
-        .chain(sections)
-        .collect()
+    let link = format!("[{0}](#{0})", rule.id);
+    format!(
+        "| {link} | {} | {reads} | {} |\n",
+        rule.severity, rule.summary
+    )
+}
+
+fn markdown_section(rule: &Rule) -> String {
+    format!(
+        "\n## {}\n\n**{}.**\n\n{}\n",
+        rule.id, rule.summary, rule.docs
+    )
 }

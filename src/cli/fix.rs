@@ -2,15 +2,13 @@
 
 use std::path::PathBuf;
 
-use super::args::{Common, Repairs, Reporting};
+use super::args::{CommonArgs, RepairArgs, ReportArgs};
 use super::console::Console;
 use super::status::Status;
 use crate::common::error::Result;
-use crate::output::report;
 use crate::pipeline::fix::Fixer;
-use crate::pipeline::options::FixOptions;
-use crate::rules::catalogue::pages;
 
+/// The arguments of `sifready fix`.
 #[derive(clap::Args)]
 pub struct Args {
     /// An image archive or folder, SIF, sandbox, definition file, docker://NAME, or -
@@ -22,19 +20,18 @@ pub struct Args {
     #[arg(long)]
     dry_run: bool,
     #[command(flatten)]
-    repairs: Repairs,
+    repairs: RepairArgs,
     #[command(flatten)]
-    common: Common,
+    common: CommonArgs,
     #[command(flatten)]
-    reporting: Reporting,
+    reporting: ReportArgs,
 }
 
-pub(super) fn run(args: &Args, console: &Console) -> Result<Status> {
-    let options = FixOptions {
-        dry_run: args.dry_run,
-        ..args.repairs.options(args.common.options(console))
-    };
-    let reports = [Fixer::new(&options)?.fix(&args.input, &args.output, options.force)?];
-    console.print(&report::render(&reports, args.reporting.format(), &pages()))?;
+pub fn run(args: &Args, console: &Console) -> Result<Status> {
+    let mut options = args.repairs.options(args.common.options(console));
+    options.dry_run = args.dry_run;
+    let fixer = Fixer::new(&options)?;
+    let reports = [fixer.fix(&args.input, &args.output, options.force)?];
+    console.print(&args.reporting.render(&reports))?;
     Ok(args.reporting.status(&reports))
 }

@@ -7,18 +7,17 @@ mod check;
 mod console;
 mod explain;
 mod fix;
+mod signals;
 mod site;
 mod status;
 
-use std::path::PathBuf;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
-use signal_hook::iterator::Signals;
 
 use crate::common::error::{Result, ResultExt};
-use crate::output::atomic;
 use console::Console;
 use status::Status;
 
@@ -66,19 +65,18 @@ enum Command {
 
 /// Runs the command with the process's arguments.
 pub fn main() -> ExitCode {
-    let (cli, console) = (Cli::parse(), Console::new());
-    remove_partial_outputs_on_signals();
+    let cli = Cli::parse();
+    let console = Console::new();
+    signals::remove_partial_outputs_on_signals();
     // A bug must not look like a verdict: a panic would exit with a status of its own.
-    let status =
-        match std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| run(cli.command, &console)))
-        {
-            Ok(Ok(status)) => status,
-            Ok(Err(error)) => {
-                console.error(&error.to_string());
-                Status::Failed
-            }
-            Err(_) => Status::Failed,
-        };
+    let status = match catch_unwind(AssertUnwindSafe(|| run(cli.command, &console))) {
+        Ok(Ok(status)) => status,
+        Ok(Err(error)) => {
+            console.error(&error.to_string());
+            Status::Failed
+        }
+        Err(_panic) => Status::Failed,
+    };
     ExitCode::from(status as u8)
 }
 
@@ -90,34 +88,19 @@ fn run(command: Command, console: &Console) -> Result<Status> {
         Command::Explain(args) => explain::run(&args, console)?,
         Command::Site(command) => site::run(&command, console)?,
         Command::Cache(command) => cache::run(&command, console)?,
-        Command::Completions { shell } => {
-            let mut script = Vec::new();
-            clap_complete::generate(shell, &mut Cli::command(), "sifready", &mut script);
-            console.print(&String::from_utf8_lossy(&script))?;
-        }
-        Command::Man { folder } => clap_mangen::generate_to(Cli::command(), &folder)
-            .with_context(|| format!("cannot write to {}", folder.display()))?,
+        Command::Completions { shell } => console.print(&completions(shell))?,
+        Command::Man { folder } => write_man_pages(&folder)?,
     }
     Ok(Status::Clean)
 }
 
-fn remove_partial_outputs_on_signals() {
-    // SIGXFSZ is caught only so that a write past a file size limit fails as an error.
-    // SIGHUP is left alone without a terminal, where `nohup` may have asked for it to be ignored.
-    let hangup = std::io::IsTerminal::is_terminal(&std::io::stdout()).then_some(SIGHUP);
-    // The thread comes first: a signal that is caught and that no thread reads would be ignored.
-    let (send_signals, registered) = std::sync::mpsc::channel::<Signals>();
-    let watcher = std::thread::Builder::new().spawn(move || {
-        let Ok(mut signals) = registered.recv() else {
-            return;
-        };
-        for signal in signals.forever().filter(|&signal| signal != SIGXFSZ) {
-            atomic::abandon_all(|| drop(signal_hook::low_level::emulate_default_handler(signal)));
-        }
-    });
-    if watcher.is_ok()
-        && let Ok(signals) = Signals::new([SIGINT, SIGTERM, SIGXFSZ].into_iter().chain(hangup))
-    {
-        let _ = send_signals.send(signals);
-    }
+fn completions(shell: clap_complete::Shell) -> String {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "sifready", &mut script);
+    String::from_utf8_lossy(&script).into_owned()
+}
+
+fn write_man_pages(folder: &Path) -> Result<()> {
+    clap_mangen::generate_to(Cli::command(), folder)
+        .with_context(|| format!("cannot write to {}", folder.display()))
 }

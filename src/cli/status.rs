@@ -1,9 +1,12 @@
 //! The exit status.
 
-/// In the order of gravity, so that the worst of several is their maximum.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+/// What a script or a CI job goes by. A finding is told apart from a job that could not be done.
+#[derive(Clone, Copy)]
 pub enum Status {
+    /// Nothing at the `--fail-on` level.
     Clean = 0,
+    /// Such findings remain.
     Findings = 1,
+    /// The job could not be done, for at least one input.
     Failed = 2,
 }

@@ -36,20 +36,23 @@ pub enum OutputFormat {
 }
 
 impl OutputFormat {
-    pub(crate) fn of_path(path: &Path) -> Option<Self> {
-        let ending = path.extension()?.to_str()?;
+    /// The format that a path's extension stands for, in either case.
+    pub(crate) fn from_extension(path: &Path) -> Option<Self> {
+        let extension = path.extension()?.to_str()?;
         [Self::Sif, Self::Def, Self::DockerArchive]
             .into_iter()
-            .find(|format| format.ending().eq_ignore_ascii_case(ending))
+            .find(|format| format.extension().eq_ignore_ascii_case(extension))
     }
 
-    pub(crate) fn ending(self) -> &'static str {
+    /// Without the dot.
+    pub(crate) fn extension(self) -> &'static str {
         match self {
             Self::DockerArchive | Self::OciArchive => "tar",
             other => other.name(),
         }
     }
 
+    /// As `--to` spells it.
     pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Sif => "sif",

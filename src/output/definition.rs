@@ -9,7 +9,9 @@ use crate::image::Image;
 use crate::image::launcher::{env_script, runscript, setup_block};
 use crate::input::name::base_name;
 
-const WHERE_TO_BUILD: &str = "\
+const HEADING_FOR_A_REGISTRY: &str =
+    "# Written by sifready. Run the build anywhere that reaches the registry.\n";
+const HEADING_FOR_A_FILE: &str = "\
 # Written by sifready. A relative From: is looked up in the working directory, not beside this file,
 # so run the build in the folder where sifready was run.
 ";
@@ -25,21 +27,19 @@ pub fn fits_from_line(path: &str) -> bool {
         && !path.starts_with(['"', '\'', '~'])
 }
 
+/// Whether `%setup` can express the repairs, and has room for them beside the user's own lines.
 pub fn fits_in_setup(image: &Image) -> bool {
-    let own = image.definition.iter().flat_map(Definition::own_lines);
-    let scripts = [
-        env_script::write(image.env.variables(), &image.added_env_lines),
-        runscript::write(&image.command),
-    ];
-    let Some(commands) = setup_block::write(&image.rootfs) else {
+    let Some(mut added) = setup_block::write(&image.rootfs) else {
         return false;
     };
-    let own_bytes: usize = own.map(|line| line.len() + 1).sum();
-    let added_bytes: usize = commands
-        .iter()
-        .chain(&scripts)
-        .map(|text| text.len() + 1)
-        .sum();
+    added.push(env_script::write(
+        image.env.variables(),
+        &image.added_env_lines,
+    ));
+    added.push(runscript::write(&image.command));
+    let added_bytes: usize = added.iter().map(|text| text.len() + 1).sum();
+    let own_lines = image.definition.iter().flat_map(Definition::own_lines);
+    let own_bytes: usize = own_lines.map(|line| line.len() + 1).sum();
     own_bytes + added_bytes < MOST_SECTION_BYTES
 }
 
@@ -55,19 +55,20 @@ pub fn repairs_block(image: &Image, notes: &[String]) -> Result<Vec<String>> {
     Ok(comments.chain(commands).collect())
 }
 
-pub fn bytes(image: &Image, bootstrap: &str, from: &str, block: Option<Vec<String>>) -> Vec<u8> {
-    let own = image.definition.as_ref();
-    let mut definition = own
-        .cloned()
-        .unwrap_or_else(|| Definition::new(bootstrap, from));
+/// The user's own definition file or else a new one, with the given base image and block of repairs.
+pub fn render(image: &Image, bootstrap: &str, from: &str, block: Option<Vec<String>>) -> Vec<u8> {
+    let mut definition = match &image.definition {
+        Some(own) => own.clone(),
+        None => Definition::new(bootstrap, from),
+    };
     definition.set_image(bootstrap, from);
     definition.set_block(block);
-    let heading = if own.is_some() {
+    let heading = if image.definition.is_some() {
         ""
     } else if bootstrap == "docker" {
-        "# Written by sifready. Run the build anywhere that reaches the registry.\n"
+        HEADING_FOR_A_REGISTRY
     } else {
-        WHERE_TO_BUILD
+        HEADING_FOR_A_FILE
     };
     [heading.as_bytes(), &definition.bytes()].concat()
 }

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::job::{Job, WayToSif, title};
+use super::job::{Job, StepsToSif, input_label};
 use super::report::masked;
 use crate::analysis::run_command::build_command;
 use crate::analysis::secrets::{Mask, Secret};
@@ -10,55 +10,51 @@ use crate::common::error::{Result, ResultExt};
 use crate::formats::shell::quote::quote_if_needed;
 use crate::image::Image;
 use crate::input::name::base_name;
+use crate::model::finding::Finding;
 use crate::model::report::Report;
 
+/// Reads one input and reports on it, with its secrets masked.
 pub fn check(job: &Job, input: &Path) -> Result<Report> {
     let opened = job.open(input, job.engine.needs_layers())?;
-    let image = job.read(opened, None).with_context(|| title(input))?;
+    let image = job.read(opened, None).with_context(|| input_label(input))?;
     let context = job.engine.context(&image, None);
     let input = input.to_string_lossy();
     let report = job.report(&context, &input, |report| {
-        way_to_sif(job, &image, &input, report)
+        steps_to_sif(job, &image, &input, report)
     });
     masked(&report, &Mask::new(Secret::all(&context))?)
 }
 
 /// The `fix` that the user would run next.
-fn way_to_sif(job: &Job, image: &Image, input: &str, report: &Report) -> WayToSif {
-    let fix = |output: &str| {
-        format!(
-            "sifready fix {} -o {}{}",
-            quote_if_needed(input),
-            quote_if_needed(output),
-            job.target_flags
-        )
-    };
+fn steps_to_sif(job: &Job, image: &Image, input: &str, report: &Report) -> StepsToSif {
     let name = base_name(input);
     if image.definition.is_some() {
         let definition = format!("{name}-fixed.def");
         let sif = format!("{name}-fixed.sif");
+        let fix = fix_command(job, input, &definition);
         let build = build_command(&job.engine.site, &sif, &definition, true);
-        return WayToSif {
-            commands: vec![fix(&definition), build],
+        return StepsToSif {
+            commands: vec![fix, build],
             sif,
         };
     }
-    let has_repairs = report
-        .findings
-        .iter()
-        .any(|finding| finding.fix.as_ref().is_some_and(|fix| fix.safe));
-    let sif = match (image.source.is_built(), has_repairs) {
-        (true, false) => {
-            return WayToSif {
-                commands: Vec::new(),
-                sif: input.into(),
-            };
-        }
-        (true, true) => format!("{name}-fixed.sif"),
-        (false, _) => format!("{name}.sif"),
+    let is_built = image.source.is_built();
+    if is_built && !report.findings.iter().any(Finding::has_safe_fix) {
+        return StepsToSif::none(input);
+    }
+    let sif = if is_built {
+        format!("{name}-fixed.sif")
+    } else {
+        format!("{name}.sif")
     };
-    WayToSif {
-        commands: vec![fix(&sif)],
+    StepsToSif {
+        commands: vec![fix_command(job, input, &sif)],
         sif,
     }
+}
+
+fn fix_command(job: &Job, input: &str, output: &str) -> String {
+    let input = quote_if_needed(input);
+    let output = quote_if_needed(output);
+    format!("sifready fix {input} -o {output}{}", job.target_flags)
 }

@@ -7,7 +7,6 @@ use crate::analysis::secrets::{Mask, Secret};
 use crate::common::error::{Result, bail};
 use crate::common::text::{list, shorten};
 use crate::formats::compression::Compression;
-use crate::formats::definition::Definition;
 use crate::formats::oci::config::Config;
 use crate::image::Image;
 use crate::image::env::Env;
@@ -18,27 +17,35 @@ use crate::output::request::{OutputRequest, Staged};
 use crate::output::{archive, definition};
 use crate::repair::runtime_files;
 use crate::rules::file::mount_point_dangling;
-use crate::target::runtime::Affects;
+use crate::target::runtime::{Affects, Runtime};
+
+const DROPPED_NAMES_SHOWN: usize = 12;
+const NAME_CHARACTERS_SHOWN: usize = 80;
 
 /// Whether a build from the input as it stands would get as far as `%setup`.
 pub fn can_build_from(context: &Context) -> bool {
     let image = context.image;
     let runtime = context.site.runtime.as_ref();
-    let is_harmless = |quirk: &Quirk| match quirk {
+    from_line_can_name(image)
+        && image.quirks.iter().all(|quirk| is_harmless(quirk, runtime))
+        && (mount_point_dangling::RULE.check)(context).is_empty()
+}
+
+fn from_line_can_name(image: &Image) -> bool {
+    let Some(from) = &image.from else {
+        return false;
+    };
+    let form = image.source.form();
+    form.bootstrap().is_some() && (form == Form::Registry || definition::fits_from_line(from))
+}
+
+fn is_harmless(quirk: &Quirk, runtime: Option<&Runtime>) -> bool {
+    match quirk {
         Quirk::LayerCompression(Compression::Zstd) => Affects::NO_ZSTD_LAYERS.spares(runtime),
         Quirk::IndexEntries(_) => Affects::PREFERS_INDEX.spares(runtime),
         Quirk::NestedIndex => !Affects::NO_NESTED_INDEX.hits(runtime),
         _ => false,
-    };
-    let form = image.source.form();
-    let can_be_named = image
-        .from
-        .as_ref()
-        .is_some_and(|from| form == Form::Registry || definition::fits_from_line(from));
-    form.bootstrap().is_some()
-        && can_be_named
-        && image.quirks.iter().all(is_harmless)
-        && (mount_point_dangling::RULE.check)(context).is_empty()
+    }
 }
 
 /// `original_config` is what a build would embed, or nothing where the input cannot be built from.
@@ -48,67 +55,61 @@ pub fn stage(
     image: &mut Image,
     original_config: Option<Config>,
 ) -> Result<Staged> {
-    let needs_repair = image.env != image.original.0
-        || image.command != image.original.1
-        || !image.rootfs.changed.is_empty()
-        || !image.rootfs.removed.is_empty();
-    match original_config {
-        Some(config) if !needs_repair || definition::fits_in_setup(image) => {
-            if needs_repair {
-                runtime_files::install_env_and_command(image, false)?;
-            }
-            // A build embeds the original, whatever `%setup` does, and the final check must see that.
-            image.config = config;
-            stage_with_block(
-                &job.engine.context(image, Some(request.format)),
-                request,
-                needs_repair,
-            )
+    let Some(original_config) = original_config else {
+        return stage_with_clean_archive(job, request, image);
+    };
+    let has_repairs = has_repairs(image);
+    if has_repairs {
+        if !definition::fits_in_setup(image) {
+            return stage_with_clean_archive(job, request, image);
         }
-        _ => stage_with_clean_archive(job, request, image),
+        runtime_files::install_env_and_command(image, false)?;
     }
+    // A build embeds the original, whatever `%setup` does, and the final check must see that.
+    image.config = original_config;
+    let context = job.engine.context(image, Some(request.format));
+    stage_with_block(&context, request, has_repairs)
 }
 
+fn has_repairs(image: &Image) -> bool {
+    image.env != image.original.0
+        || image.command != image.original.1
+        || !image.rootfs.changed.is_empty()
+        || !image.rootfs.removed.is_empty()
+}
+
+/// A definition file that builds from the input, and repairs it in `%setup`.
 fn stage_with_block(
     context: &Context,
     request: OutputRequest,
-    needs_repair: bool,
+    has_repairs: bool,
 ) -> Result<Staged> {
     let image = context.image;
-    let mut staged = Staged {
-        files: Vec::new(),
-        notes: what_stays(context)?,
-    };
-    let block = if needs_repair {
-        Some(definition::repairs_block(image, &staged.notes)?)
+    let mut notes = notes_on_embedded_config(context)?;
+    let block = if has_repairs {
+        Some(definition::repairs_block(image, &notes)?)
     } else {
         None
     };
-    if let Some(name) = image
-        .definition
-        .as_ref()
-        .and_then(Definition::argument_in_from)
+    if let Some(own) = &image.definition
+        && let Some(name) = own.argument_in_from()
     {
-        staged.notes.push(format!(
+        notes.push(format!(
             "From: now names the image that the repairs are for, so the build argument {name} no longer changes it"
         ));
     }
+    let mut files = Vec::new();
     if !request.dry_run {
         let bootstrap = image.source.form().bootstrap().unwrap_or_default();
-        let bytes = definition::bytes(
-            image,
-            bootstrap,
-            image.from.as_deref().unwrap_or_default(),
-            block,
-        );
-        staged
-            .files
-            .push(Partial::with_bytes(request.path, &bytes, request.inputs)?);
+        let from = image.from.as_deref().unwrap_or_default();
+        let bytes = definition::render(image, bootstrap, from, block);
+        files.push(Partial::with_bytes(request.path, &bytes, request.inputs)?);
     }
-    Ok(staged)
+    Ok(Staged { files, notes })
 }
 
-fn what_stays(context: &Context) -> Result<Vec<String>> {
+/// What stays in a SIF that is built from the input, whatever `%setup` does.
+fn notes_on_embedded_config(context: &Context) -> Result<Vec<String>> {
     let image = context.image;
     let secrets = Secret::all(context);
     let mask = Mask::new(secrets)?;
@@ -118,12 +119,8 @@ fn what_stays(context: &Context) -> Result<Vec<String>> {
 
     let mut notes = Vec::new();
     if !dropped.is_empty() && !image.source.is_built() {
-        let names = list(
-            dropped
-                .iter()
-                .map(|name| format!("`{}`", shorten(&mask.apply(name), 80))),
-            12,
-        );
+        let quoted = dropped.iter().map(|name| quoted_name(name, &mask));
+        let names = list(quoted, DROPPED_NAMES_SHOWN);
         notes.push(format!(
             "a definition file cannot remove anything from the config that a SIF embeds, so it still lists {names}"
         ));
@@ -134,6 +131,11 @@ fn what_stays(context: &Context) -> Result<Vec<String>> {
     Ok(notes)
 }
 
+fn quoted_name(name: &str, mask: &Mask) -> String {
+    format!("`{}`", shorten(&mask.apply(name), NAME_CHARACTERS_SHOWN))
+}
+
+/// A repaired archive, and a definition file that builds from it.
 fn stage_with_clean_archive(
     job: &Job,
     request: OutputRequest,
@@ -142,41 +144,36 @@ fn stage_with_clean_archive(
     if image.source.is_built() {
         bail!("a definition file cannot name or repair this SIF or sandbox; write a .sif");
     }
-    let path = definition::clean_archive_beside(request.path);
-    let beside = OutputRequest {
-        path: &path,
+    let archive_path = definition::clean_archive_beside(request.path);
+    let archive_request = OutputRequest {
+        path: &archive_path,
         format: OutputFormat::DockerArchive,
         ..request
     };
-    beside.ensure_free()?;
+    archive_request.ensure_free()?;
 
-    let mut staged = Staged::default();
-    staged.notes.push(format!(
+    let mut notes = vec![format!(
         "a runtime cannot build from the input, so the definition file names a repaired copy, {}",
-        path.display()
-    ));
-    let mut from = path.to_string_lossy();
-    if path
+        archive_path.display()
+    )];
+    let from = if archive_path
         .to_str()
-        .is_none_or(|path| !definition::fits_from_line(path))
+        .is_some_and(definition::fits_from_line)
     {
-        staged
-            .notes
-            .push("From: cannot spell the output's folder, so run the build inside it".into());
-        from = path.file_name().unwrap_or_default().to_string_lossy();
-    }
+        archive_path.as_os_str()
+    } else {
+        notes.push("From: cannot spell the output's folder, so run the build inside it".into());
+        archive_path.file_name().unwrap_or_default()
+    };
+
+    let mut files = Vec::new();
     if !request.dry_run {
         runtime_files::install_exact_values(image)?;
-        staged.files.push(archive::stage(
-            beside,
-            image,
-            job.reads_zstd_layers(),
-            &job.resources,
-        )?);
-        let bytes = definition::bytes(image, "docker-archive", &from, None);
-        staged
-            .files
-            .push(Partial::with_bytes(request.path, &bytes, request.inputs)?);
+        let keeps_zstd = job.target_reads_zstd_layers();
+        let archive = archive::stage(archive_request, image, keeps_zstd, &job.resources)?;
+        files.push(archive);
+        let bytes = definition::render(image, "docker-archive", &from.to_string_lossy(), None);
+        files.push(Partial::with_bytes(request.path, &bytes, request.inputs)?);
     }
-    Ok(staged)
+    Ok(Staged { files, notes })
 }

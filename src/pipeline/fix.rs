@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use super::definition;
-use super::job::{Job, WayToSif, title};
-use super::options::FixOptions;
+use super::job::{Job, StepsToSif, input_label};
+use super::options::{FixOptions, Options};
 use super::report::masked;
 use crate::analysis::context::RepairSettings;
 use crate::analysis::run_command::build_command;
@@ -40,130 +40,131 @@ pub struct Fixer {
     pub settings_files: Vec<PathBuf>,
 }
 
+/// A `fix` that is done, except that its files still have their hidden names.
+pub struct StagedFix {
+    /// Masked already.
+    pub report: Report,
+    /// In the order in which they must appear.
+    pub files: Vec<Partial>,
+}
+
+/// What was done to an image in memory.
+struct Repairs {
+    changes: Vec<Change>,
+    /// On requests that came to nothing.
+    notes: Vec<String>,
+}
+
 impl Fixer {
     pub fn new(options: &FixOptions) -> Result<Self> {
-        let common = &options.common;
         let requests = EnvRequests {
             rename: options.rename_env.clone(),
             drop: Globs::parse(&options.drop_env)?,
             set: options.set_env.clone(),
         };
         requests.validate()?;
-        let mut job = Job::new(common)?;
-        job.engine.repairs = RepairSettings {
-            keep_env: Globs::parse(common.keep_env.iter().chain(requests.names_to_keep()))?,
-            unsafe_fixes: options.unsafe_fixes,
-            apply: matching_rules(&options.apply)?
-                .into_iter()
-                .map(str::to_owned)
-                .collect(),
-        };
-        if options.compression == SifCompression::Zstd
-            && let Some(runtime) = &job.engine.site.runtime
-            && !runtime.reads_zstd_sif()
-        {
-            bail!(
-                "--compression zstd needs Apptainer 1.4 or later, and the target's runtime is {runtime}"
-            );
-        }
-        let named_files = [&common.site, &common.authfile, &common.ca_file]
-            .into_iter()
-            .flatten();
-        let settings_files = named_files.filter(|path| path.is_file()).cloned().collect();
+        let mut job = Job::new(&options.common)?;
+        job.engine.repairs = repair_settings(options, &requests)?;
+        ensure_target_reads(options.compression, &job.engine.site)?;
         Ok(Self {
             job,
             requests,
             format: options.format,
             compression: options.compression,
             dry_run: options.dry_run,
-            settings_files,
+            settings_files: settings_files(&options.common),
         })
     }
 
-    pub fn fix(&self, input: &Path, path: &Path, force: bool) -> Result<Report> {
-        let (report, files) = self.stage(input, path, force)?;
-        for file in files {
+    pub fn fix(&self, input: &Path, output: &Path, force: bool) -> Result<Report> {
+        let staged = self.stage(input, output, force)?;
+        for file in staged.files {
             file.commit(force)?;
         }
-        Ok(report)
+        Ok(staged.report)
     }
 
     /// Does everything but give the written files their names.
-    pub fn stage(&self, input: &Path, path: &Path, force: bool) -> Result<(Report, Vec<Partial>)> {
-        let job = &self.job;
-        let format = self.format_for(path)?;
-        // Before the input is opened, which may mean a long download.
-        let protected = [local_paths(input), self.settings_files.clone()].concat();
-        let request = OutputRequest {
-            path,
+    pub fn stage(&self, input: &Path, output: &Path, force: bool) -> Result<StagedFix> {
+        let format = self.format_for(output)?;
+        let named_inputs = [local_paths(input), self.settings_files.clone()].concat();
+        let mut request = OutputRequest {
+            path: output,
             format,
             compression: self.compression,
             force,
             dry_run: self.dry_run,
-            inputs: &protected,
+            inputs: &named_inputs,
         };
+        // Before the input is opened, which may mean a long download.
         request.ensure_free()?;
 
-        let opened = job.open(input, true)?;
-        ensure_convertible(&opened, format).with_context(|| title(input))?;
-        let inputs = opened.paths.clone();
-        let request = OutputRequest {
-            inputs: &inputs,
-            ..request
-        };
+        let opened = self.job.open(input, true)?;
+        ensure_convertible(&opened, format).with_context(|| input_label(input))?;
+        // Again, since an input can lead to further files, as a definition file does to its image.
+        let opened_inputs = opened.paths.clone();
+        request.inputs = &opened_inputs;
         request.ensure_free()?;
-        let stamps_before = unverified_stamps(&opened.source, &inputs);
+
+        self.convert(opened, request, input)
+    }
+
+    /// Reads, repairs, writes and checks the result.
+    fn convert(&self, opened: Opened, request: OutputRequest, input: &Path) -> Result<StagedFix> {
+        let job = &self.job;
+        let format = request.format;
+        let input_name = input.to_string_lossy();
+        let stamps_before = unverified_stamps(&opened.source, request.inputs);
         let (mut image, sif_writer) = self.read(opened, request, input)?;
 
         let as_read = job.engine.context(&image, None);
         let mut secrets = Secret::all(&as_read).to_vec();
-        let is_base_of_a_build =
-            format == OutputFormat::Def && definition::can_build_from(&as_read);
-        let original_config = is_base_of_a_build.then(|| image.config.clone());
-        let name = input.to_string_lossy();
-        let (changes, mut notes) = self.repair(&mut image, format, &name)?;
+        let mut original_config = None;
+        if format == OutputFormat::Def && definition::can_build_from(&as_read) {
+            original_config = Some(image.config.clone());
+        }
+        let repairs = self.repair(&mut image, format, &input_name)?;
 
         let staged = match format {
             OutputFormat::Sif => {
                 runtime_files::install_everything(&mut image)?;
-                provenance::record(&mut image, &changes)?;
+                provenance::record(&mut image, &repairs.changes)?;
                 sif::finish(sif_writer, request, &image, &job.resources)?
             }
             OutputFormat::Def => definition::stage(job, request, &mut image, original_config)?,
             OutputFormat::DockerArchive | OutputFormat::OciArchive | OutputFormat::Oci => {
                 runtime_files::install_exact_values(&mut image)?;
-                archive::write(request, &image, job.reads_zstd_layers(), &job.resources)?
+                let keeps_zstd = job.target_reads_zstd_layers();
+                archive::write(request, &image, keeps_zstd, &job.resources)?
             }
         };
-        if unverified_stamps(&image.source, &inputs) != stamps_before {
+        if unverified_stamps(&image.source, request.inputs) != stamps_before {
             bail!(
                 "{}: the input changed while it was read; run again when nothing writes to it",
-                title(input)
+                input_label(input)
             );
         }
 
         let as_written = job.engine.context(&image, Some(format));
         secrets.extend_from_slice(Secret::all(&as_written));
-        notes.extend(staged.notes);
-        let output = Output {
-            path: path.to_string_lossy().into(),
+        let mut report = job.report(&as_written, &input_name, |_| {
+            steps_to_sif(&job.engine.site, request.path, format)
+        });
+        report.changes = repairs.changes;
+        report.output = Some(Output {
+            path: request.path.to_string_lossy().into(),
             format,
             written: !self.dry_run,
-            notes,
-        };
-        let report = job.report(&as_written, &name, |_| {
-            way_to_sif(&job.engine.site, path, format)
+            notes: [repairs.notes, staged.notes].concat(),
         });
-        let report = Report {
-            changes,
-            output: Some(output),
-            ..report
-        };
-        Ok((masked(&report, &Mask::new(&secrets)?)?, staged.files))
+        Ok(StagedFix {
+            report: masked(&report, &Mask::new(&secrets)?)?,
+            files: staged.files,
+        })
     }
 
     fn format_for(&self, path: &Path) -> Result<OutputFormat> {
-        let Some(format) = self.format.or_else(|| OutputFormat::of_path(path)) else {
+        let Some(format) = self.format.or_else(|| OutputFormat::from_extension(path)) else {
             bail!(
                 "cannot tell what to write to {}: end it in .sif, .def or .tar, or pass --to",
                 path.display()
@@ -194,39 +195,66 @@ impl Fixer {
         if let Some(error) = writer.as_mut().and_then(SifWriter::failure) {
             return Err(error);
         }
-        let image = image.with_context(|| title(input))?;
+        let image = image.with_context(|| input_label(input))?;
         if let Some((path, cause)) = image.rootfs.unreadable.first() {
             bail!(
                 "{}: {} would be lost, because it cannot be read: {cause}",
-                title(input),
+                input_label(input),
                 path.display()
             );
         }
         Ok((image, writer))
     }
 
-    /// Returns the changes, and notes on requests that came to nothing.
-    fn repair(
-        &self,
-        image: &mut Image,
-        format: OutputFormat,
-        input: &str,
-    ) -> Result<(Vec<Change>, Vec<String>)> {
+    /// Makes the user's own edits, and then the repairs that the rules offer.
+    fn repair(&self, image: &mut Image, format: OutputFormat, input: &str) -> Result<Repairs> {
         let engine = &self.job.engine;
         let (mut changes, mut notes) = self.requests.apply(image, &engine.repairs.keep_env)?;
-        changes.extend(plan::repair(image, |image| {
-            engine.offers(&engine.context(image, Some(format)), input)
-        })?);
-        for (name, script) in &Environment::of(&engine.context(image, Some(format))).set_by_scripts
-        {
-            if self.requests.drop.matches(name)
-                || self.requests.names_to_keep().any(|kept| kept == name)
-            {
+        let offers = |image: &Image| engine.offers(&engine.context(image, Some(format)), input);
+        changes.extend(plan::repair(image, offers)?);
+
+        let repaired = engine.context(image, Some(format));
+        for (name, script) in &Environment::of(&repaired).set_by_scripts {
+            if self.is_named_in_a_request(name) {
                 notes.push(format!("{} still sets {name}, after Env", script.display()));
             }
         }
-        Ok((changes, notes))
+        Ok(Repairs { changes, notes })
     }
+
+    fn is_named_in_a_request(&self, variable: &str) -> bool {
+        self.requests.drop.matches(variable)
+            || self.requests.names_to_keep().any(|kept| kept == variable)
+    }
+}
+
+fn repair_settings(options: &FixOptions, requests: &EnvRequests) -> Result<RepairSettings> {
+    let kept_by_flag = options.common.keep_env.iter();
+    let keep_env = Globs::parse(kept_by_flag.chain(requests.names_to_keep()))?;
+    let opted_in = matching_rules(&options.apply)?;
+    Ok(RepairSettings {
+        keep_env,
+        unsafe_fixes: options.unsafe_fixes,
+        apply: opted_in.into_iter().map(str::to_owned).collect(),
+    })
+}
+
+fn ensure_target_reads(compression: SifCompression, site: &Site) -> Result<()> {
+    if compression == SifCompression::Zstd
+        && let Some(runtime) = &site.runtime
+        && !runtime.reads_zstd_sif()
+    {
+        bail!(
+            "--compression zstd needs Apptainer 1.4 or later, and the target's runtime is {runtime}"
+        );
+    }
+    Ok(())
+}
+
+fn settings_files(options: &Options) -> Vec<PathBuf> {
+    let named = [&options.site, &options.authfile, &options.ca_file];
+    let paths = named.into_iter().flatten();
+    paths.filter(|path| path.is_file()).cloned().collect()
 }
 
 /// Where no digest vouches for an input, only its times can show that a file was torn by a write.
@@ -258,21 +286,20 @@ fn ensure_convertible(opened: &Opened, format: OutputFormat) -> Result<()> {
 }
 
 /// The commands that turn an output into a SIF.
-fn way_to_sif(site: &Site, path: &Path, format: OutputFormat) -> WayToSif {
-    let output = path.to_string_lossy().into_owned();
+fn steps_to_sif(site: &Site, path: &Path, format: OutputFormat) -> StepsToSif {
+    let output = path.to_string_lossy();
+    if format == OutputFormat::Sif {
+        return StepsToSif::none(&output);
+    }
     let sif = path.with_extension("sif").to_string_lossy().into_owned();
-    let build = match format {
-        OutputFormat::Sif => {
-            return WayToSif {
-                commands: Vec::new(),
-                sif: output,
-            };
-        }
-        OutputFormat::Def => build_command(site, &sif, &output, true),
-        _ => build_command(site, &sif, &format!("{}:{output}", format.name()), false),
+    let is_definition = format == OutputFormat::Def;
+    let from = if is_definition {
+        output.into_owned()
+    } else {
+        format!("{}:{output}", format.name())
     };
-    WayToSif {
-        commands: vec![build],
+    StepsToSif {
+        commands: vec![build_command(site, &sif, &from, is_definition)],
         sif,
     }
 }

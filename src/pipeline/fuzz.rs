@@ -6,11 +6,10 @@ use std::path::Path;
 use crate::analysis::context::RepairSettings;
 use crate::analysis::{INTERESTS, secrets};
 use crate::common::blob::Blob;
-use crate::common::error::Error;
+use crate::common::error::{Result, bail};
 use crate::common::resources::Resources;
 use crate::formats::definition::Definition;
-use crate::formats::entry::Entry;
-use crate::formats::entry::EntryKind;
+use crate::formats::entry::{Entry, EntryKind};
 use crate::formats::shell::parse;
 use crate::image::Image;
 use crate::image::launcher::{env_script, runscript, setup_block};
@@ -18,14 +17,15 @@ use crate::image::rootfs::tree::Rootfs;
 use crate::input::inspect::inspector::Inspector;
 use crate::input::open::open_uncompressed;
 use crate::input::select::Selection;
-use crate::input::source::Opened;
-use crate::input::source::Source;
+use crate::input::source::{Opened, Source};
 use crate::repair::plan;
 use crate::rules::engine::Engine;
 use crate::target::site::Site;
 
 /// Sizes come cheap in a sparse file, and reading zeros finds nothing.
 const MOST_BYTES: u64 = 4 << 20;
+/// What an entry counts for apart from its content: one tar header.
+const ENTRY_BYTES: u64 = 512;
 
 type Parser = fn(&[u8]);
 
@@ -35,66 +35,57 @@ pub const TARGETS: [(&str, Parser); 6] = [
     ("elf", elf),
     ("loader_cache", loader_cache),
     ("sif", sif),
-    ("env_script", script),
+    ("env_script", shell_script),
     ("definition", definition),
 ];
 
 /// Reads, checks and repairs, so that whatever a parser lets through also meets the rules.
-fn whole_job(opened: Opened) {
-    let (resources, mut total) = (
-        Resources {
-            jobs: 1,
-            ..Resources::default()
-        },
-        0,
-    );
-    let mut measure = |entry: Entry, _: &mut dyn io::Read| {
-        total += if let EntryKind::File { size } = entry.kind {
-            size + 512
-        } else {
-            512
-        };
-        if total > MOST_BYTES {
-            Err(Error::new("too large to be worth it"))
-        } else {
-            Ok(())
-        }
+fn whole_job(opened: Opened) -> Result<()> {
+    let resources = Resources {
+        jobs: 1,
+        ..Resources::default()
     };
-    if opened
-        .source
-        .layers()
-        .iter()
-        .all(|layer| layer.walk(&resources, &mut measure).is_ok())
-        && let Ok(mut image) = Image::read(opened, INTERESTS, &resources, None)
-        && let Ok(engine) = Engine::new(
-            Site::default(),
-            RepairSettings {
-                unsafe_fixes: true,
-                ..RepairSettings::default()
-            },
-            &[],
-            &[],
-        )
-    {
-        let _ = plan::repair(&mut image, |image| {
-            engine.offers(&engine.context(image, None), "")
-        });
+    ensure_small(&opened.source, &resources)?;
+    let mut image = Image::read(opened, INTERESTS, &resources, None)?;
+    let repairs = RepairSettings {
+        unsafe_fixes: true,
+        ..RepairSettings::default()
+    };
+    let engine = Engine::new(Site::default(), repairs, &[], &[])?;
+    plan::repair(&mut image, |image| {
+        engine.offers(&engine.context(image, None), "")
+    })?;
+    Ok(())
+}
+
+fn ensure_small(source: &Source, resources: &Resources) -> Result<()> {
+    let mut total = 0;
+    let mut measure = |entry: Entry, _: &mut dyn io::Read| {
+        total += ENTRY_BYTES;
+        if let EntryKind::File { size } = entry.kind {
+            total += size;
+        }
+        if total > MOST_BYTES {
+            bail!("too large to be worth it");
+        }
+        Ok(())
+    };
+    for layer in source.layers() {
+        layer.walk(resources, &mut measure)?;
     }
+    Ok(())
 }
 
 fn tar(bytes: &[u8]) {
     let blob = Blob::of_bytes(bytes);
     let _ = open_uncompressed(blob.clone(), &Selection::default());
-    whole_job(Opened::without_config(Source::flat(blob)));
+    let _ = whole_job(Opened::without_config(Source::flat(blob)));
 }
 
-fn elf(bytes: &[u8]) {
-    let _ = Inspector::new(&[], &Resources::default()).inspect(
-        Path::new("/libc.so.6"),
-        bytes.len() as u64,
-        &mut &*bytes,
-        None,
-    );
+fn elf(mut bytes: &[u8]) {
+    let path = Path::new("/libc.so.6");
+    let size = bytes.len() as u64;
+    let _ = Inspector::new(&[], &Resources::default()).inspect(path, size, &mut bytes, None);
 }
 
 fn loader_cache(bytes: &[u8]) {
@@ -102,30 +93,27 @@ fn loader_cache(bytes: &[u8]) {
 }
 
 fn sif(bytes: &[u8]) {
-    let _ = open_uncompressed(Blob::of_bytes(bytes), &Selection::default()).map(whole_job);
+    if let Ok(opened) = open_uncompressed(Blob::of_bytes(bytes), &Selection::default()) {
+        let _ = whole_job(opened);
+    }
 }
 
-fn script(bytes: &[u8]) {
+fn shell_script(bytes: &[u8]) {
     let text = String::from_utf8_lossy(bytes);
-    let _ = (
-        runscript::read(&text),
-        secrets::mask(&text),
-        env_script::read(&text, true),
-    );
-    for word in parse::statements(&text)
-        .iter()
-        .flatten()
-        .flat_map(|statement| &statement.words)
-    {
-        let _ = (word.expand(&|name| Some(name.into())), word.commands());
+    let _ = runscript::read(&text);
+    let _ = secrets::mask(&text);
+    let _ = env_script::read(&text, true);
+    for statement in parse::statements(&text).iter().flatten() {
+        for word in &statement.words {
+            let _ = word.expand(&|name| Some(name.into()));
+            let _ = word.commands();
+        }
     }
+    // Whatever was read must come back the same from a script that sifready writes.
     let env = env_script::read(&text, false).env;
-    assert_eq!(
-        env_script::read(&env_script::write(env.variables(), ""), false)
-            .env
-            .variables(),
-        env.variables()
-    );
+    let written = env_script::write(env.variables(), "");
+    let read_back = env_script::read(&written, false).env;
+    assert_eq!(read_back.variables(), env.variables());
 }
 
 fn definition(bytes: &[u8]) {
@@ -133,138 +121,213 @@ fn definition(bytes: &[u8]) {
     let Ok(mut definition) = Definition::parse(bytes) else {
         return;
     };
+    let _ = definition.image();
     let mut rootfs = Rootfs::new(&[]);
-    let _ = (
-        definition.image(),
-        definition
-            .block()
-            .map(|block| setup_block::replay(&block, &mut rootfs)),
-    );
+    if let Some(block) = definition.block() {
+        let _ = setup_block::replay(&block, &mut rootfs);
+    }
     definition.set_image("docker-archive", "image.tar");
     definition.set_block(setup_block::write(&rootfs));
 }
 
 #[cfg(test)]
 mod tests {
+    use std::fs;
+
     use super::*;
     use crate::pipeline::options::FixOptions;
     use crate::testing::{ElfFile, Tar, compressed_bundle, fatbin, hip_bundle, images, sample};
 
+    const MUTATIONS_OF_A_SEED: usize = 24;
+
     /// The project's own samples for each target.
     fn seeds(target: &str) -> Vec<Vec<u8>> {
+        match target {
+            "tar" => tar_seeds(),
+            "elf" => elf_seeds(),
+            "loader_cache" => vec![
+                crate::testing::loader_cache(&["/lib/liba.so.1", "/lib/libb.so"]),
+                b"ld.so-1.7.0\0\x01\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0a\0\0\0".into(),
+            ],
+            "sif" => vec![fixed_sample("sample.sif"), uncompressed_squashfs()],
+            "definition" => vec![
+                fixed_sample("sample.def"),
+                b"Bootstrap: docker\nFrom: a:{{ V }}\n%arguments\nV=1\n%post\nx\n".into(),
+            ],
+            _ => script_seeds(),
+        }
+    }
+
+    fn fixed_sample(name: &str) -> Vec<u8> {
         let folder = tempfile::tempdir().unwrap();
-        let fixed = |name: &str| {
-            crate::fix(
-                "testdata/sample.tar",
-                folder.path().join(name),
-                &FixOptions::default(),
-            )
-            .unwrap();
-            std::fs::read(folder.path().join(name)).unwrap()
-        };
+        let output = folder.path().join(name);
+        crate::fix("testdata/sample.tar", &output, &FixOptions::default()).unwrap();
+        fs::read(output).unwrap()
+    }
+
+    fn tar_seeds() -> Vec<Vec<u8>> {
+        let links = Tar::new()
+            .pax(&images::pax_record("SCHILY.xattr.user.a", b"b"))
+            .file("d/a", "x")
+            .hardlink("b", "d/a")
+            .symlink("l", "d")
+            .file("l/.wh.a", "")
+            .program(".singularity.d/env/91-a.sh", "export A=$B");
+        let mut seeds = sample::image().layers;
+        seeds.push(links.bytes());
+        seeds.push(sample::archive());
+        seeds
+    }
+
+    fn elf_seeds() -> Vec<Vec<u8>> {
         let library = ElfFile::library("libx.so")
             .dynamic()
             .needs_version("libm.so.6", "GLIBC_2.29", "exp")
             .defines("X_1")
             .rpath("$ORIGIN");
         let bundle = hip_bundle(&["gfx90a:xnack+"]);
-        let links = Tar::new()
-            .pax(&images::pax_record("SCHILY.xattr.user.a", b"b"))
-            .file("d/a", "x")
-            .hardlink("b", "d/a")
-            .symlink("l", "d")
-            .file("l/.wh.a", "");
-        match target {
-            "tar" => [sample::image().layers, vec![links.program(".singularity.d/env/91-a.sh", "export A=$B").bytes(), sample::archive()]].concat(),
-            "elf" => [compressed_bundle(3, &bundle), bundle, fatbin(&[(2, 80)]), Vec::new()].map(|code| library.clone().payload(&code).bytes()).into(),
-            "loader_cache" => vec![crate::testing::loader_cache(&["/lib/liba.so.1", "/lib/libb.so"]), b"ld.so-1.7.0\0\x01\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0a\0\0\0".into()],
-            "sif" => vec![fixed("sample.sif"), uncompressed_squashfs()],
-            "definition" => vec![fixed("sample.def"), b"Bootstrap: docker\nFrom: a:{{ V }}\n%arguments\nV=1\n%post\nx\n".into()],
-            _ => vec![
-                env_script::write([("A", "it's\n$x")], "if true; then B=\"${A:+$(x `y`)}\"; fi\ncat <<E\nE\n").into(),
-                b"export A=\"${A:-\"a\\\\$b\\u00a0\"}\"\nexport PATH=\"/bin\"\nOCI_CMD='\"a\"'\nOCI_ENTRYPOINT=''\nT=https://a:bcde@f\n".into(),
-            ],
+        let gpu_code = [
+            compressed_bundle(3, &bundle),
+            bundle,
+            fatbin(&[(2, 80)]),
+            Vec::new(),
+        ];
+        gpu_code
+            .iter()
+            .map(|code| library.clone().payload(code).bytes())
+            .collect()
+    }
+
+    fn script_seeds() -> Vec<Vec<u8>> {
+        let added_lines = "if true; then B=\"${A:+$(x `y`)}\"; fi\ncat <<E\nE\n";
+        let ours = env_script::write([("A", "it's\n$x")], added_lines);
+        let a_runtimes = concat!(
+            "export A=\"${A:-\"a\\\\$b\\u00a0\"}\"\n",
+            "export PATH=\"/bin\"\n",
+            "OCI_CMD='\"a\"'\n",
+            "OCI_ENTRYPOINT=''\n",
+            "T=https://a:bcde@f\n",
+        );
+        vec![ours.into(), a_runtimes.into()]
+    }
+
+    /// Little-endian fields, one after another.
+    #[derive(Default)]
+    struct Fields(Vec<u8>);
+
+    impl Fields {
+        fn bytes(mut self, bytes: &[u8]) -> Self {
+            self.0.extend(bytes);
+            self
         }
+
+        fn u16(self, value: u16) -> Self {
+            self.bytes(&value.to_le_bytes())
+        }
+
+        fn u32(self, value: u32) -> Self {
+            self.bytes(&value.to_le_bytes())
+        }
+
+        fn u64(self, value: u64) -> Self {
+            self.bytes(&value.to_le_bytes())
+        }
+    }
+
+    fn plain_metadata_block(content: &[u8]) -> Vec<u8> {
+        let header = content.len() as u16 | 0x8000;
+        Fields::default().u16(header).bytes(content).0
+    }
+
+    fn inode_header(kind: u16, mode: u16, number: u32) -> Fields {
+        Fields::default()
+            .u16(kind)
+            .u16(mode)
+            .u16(0) // owner's index
+            .u16(0) // group's index
+            .u32(0) // time
+            .u32(number)
     }
 
     /// A root with one file, all stored plain: a mutation of a compressed table would only fail its checksum.
     fn uncompressed_squashfs() -> Vec<u8> {
-        let words = |words: &[u32]| {
-            words
-                .iter()
-                .flat_map(|word| word.to_le_bytes())
-                .collect::<Vec<u8>>()
-        };
-        let block =
-            |bytes: Vec<u8>| [(bytes.len() as u16 | 0x8000).to_le_bytes().to_vec(), bytes].concat();
-        let inodes = block(words(&[
-            0x01a4_0002,
-            0,
-            0,
-            1,
-            96,
-            u32::MAX,
-            0,
-            4,
-            0x0100_0004,
-            0x01ed_0001,
-            0,
-            0,
-            2,
-            0,
-            2,
-            24,
-            3,
-        ]));
-        let listing = block([words(&[0, 0, 1, 0, 2]), b"a".to_vec()].concat());
-        let (listing_at, ids_at) = (
-            100 + inodes.len() as u32,
-            100 + (inodes.len() + listing.len()) as u32,
-        );
-        let places = words(&[
-            36,
-            0,
-            ids_at + 14,
-            0,
-            ids_at + 6,
-            0,
-            u32::MAX,
-            u32::MAX,
-            100,
-            0,
-            listing_at,
-            0,
-            ids_at,
-            0,
-            u32::MAX,
-            u32::MAX,
-        ]);
-        [
-            b"hsqs".to_vec(),
-            words(&[2, 0, 4096, 0, 0x000c_0001, 0x0001_0000, 4]),
-            places,
-            b"data".to_vec(),
-            inodes,
-            listing,
-            block(words(&[0])),
-            words(&[ids_at, 0]),
-        ]
-        .concat()
+        const SUPERBLOCK_BYTES: u32 = 96;
+        const DIRECTORY: u16 = 1;
+        const FILE: u16 = 2;
+        const NO_TABLE: u64 = u64::MAX;
+
+        let data = b"data".to_vec();
+        let file = inode_header(FILE, 0o644, 1)
+            .u32(SUPERBLOCK_BYTES) // where its data is
+            .u32(u32::MAX) // no fragment
+            .u32(0) // offset in the fragment
+            .u32(4) // size
+            .u32(0x0100_0004); // one plain block of 4 bytes
+        let root = inode_header(DIRECTORY, 0o755, 2)
+            .u32(0) // the listing's block
+            .u32(2) // links
+            .u16(24) // the listing's size, plus 3
+            .u16(0) // the listing's offset
+            .u32(3); // parent
+        let root_offset = file.0.len() as u64;
+        let inodes = plain_metadata_block(&[file.0, root.0].concat());
+        let entries = Fields::default()
+            .u32(0) // entries, less 1
+            .u32(0) // their inodes' block
+            .u32(1) // the first inode number
+            .u16(0) // the entry's inode offset
+            .u16(0) // its distance from that number
+            .u16(FILE)
+            .u16(0) // its name's length, less 1
+            .bytes(b"a");
+        let listing = plain_metadata_block(&entries.0);
+        let ids = plain_metadata_block(&[0; 4]);
+
+        let inodes_at = u64::from(SUPERBLOCK_BYTES) + data.len() as u64;
+        let listing_at = inodes_at + inodes.len() as u64;
+        let ids_at = listing_at + listing.len() as u64;
+        let id_index_at = ids_at + ids.len() as u64;
+        let id_index = ids_at.to_le_bytes().to_vec();
+        let superblock = Fields::default()
+            .bytes(b"hsqs")
+            .u32(2) // inodes
+            .u32(0) // time
+            .u32(4096) // block size
+            .u32(0) // fragments
+            .u16(1) // gzip
+            .u16(12) // log2 of the block size
+            .u16(0) // flags
+            .u16(1) // ids
+            .u16(4) // major version
+            .u16(0) // minor version
+            .u64(root_offset)
+            .u64(id_index_at + id_index.len() as u64) // bytes used
+            .u64(id_index_at)
+            .u64(NO_TABLE) // xattrs
+            .u64(inodes_at)
+            .u64(listing_at)
+            .u64(ids_at) // the empty fragment table
+            .u64(NO_TABLE); // exports
+        [superblock.0, data, inodes, listing, ids, id_index].concat()
     }
 
     #[test]
     fn the_plain_squashfs_seed_is_valid() {
-        let source = open_uncompressed(
-            Blob::of_bytes(uncompressed_squashfs()),
-            &Selection::default(),
-        )
-        .unwrap();
-        assert!(
-            Image::read(source, &[], &Resources::default(), None)
-                .unwrap()
-                .rootfs
-                .is_file("/a")
-        );
+        let blob = Blob::of_bytes(uncompressed_squashfs());
+        let opened = open_uncompressed(blob, &Selection::default()).unwrap();
+        let image = Image::read(opened, &[], &Resources::default(), None).unwrap();
+        assert!(image.rootfs.is_file("/a"));
+    }
+
+    /// Four random bytes choose a position, the byte to put there, and, one time in four, to cut the seed there.
+    fn mutated(seed: &[u8], random: &[u8]) -> Vec<u8> {
+        let position = usize::from(u16::from_le_bytes([random[0], random[1]])) % seed.len();
+        let mut bytes = seed.to_vec();
+        bytes[position] = random[2];
+        if random[3] < 64 {
+            bytes.truncate(position);
+        }
+        bytes
     }
 
     /// With `SIFREADY_FUZZ_CORPUS` set, also writes the seeds there.
@@ -272,20 +335,13 @@ mod tests {
     fn damaged_seeds_do_not_panic() {
         for (target, run) in TARGETS {
             for (number, seed) in seeds(target).iter().enumerate() {
-                if let Some(corpus) = std::env::var_os("SIFREADY_FUZZ_CORPUS")
-                    .map(|corpus| Path::new(&corpus).join(target))
-                {
-                    std::fs::create_dir_all(&corpus)
-                        .and_then(|()| std::fs::write(corpus.join(format!("seed-{number}")), seed))
-                        .unwrap();
+                if let Some(corpus) = std::env::var_os("SIFREADY_FUZZ_CORPUS") {
+                    let folder = Path::new(&corpus).join(target);
+                    fs::create_dir_all(&folder).unwrap();
+                    fs::write(folder.join(format!("seed-{number}")), seed).unwrap();
                 }
-                for selection in images::noise(number as u64, 4 * 24).chunks(4) {
-                    let (mut damaged, at) = (
-                        seed.clone(),
-                        usize::from(u16::from_le_bytes([selection[0], selection[1]])) % seed.len(),
-                    );
-                    damaged[at] = selection[2];
-                    run(&damaged[..if selection[3] < 64 { at } else { seed.len() }]);
+                for random in images::noise(number as u64, 4 * MUTATIONS_OF_A_SEED).chunks(4) {
+                    run(&mutated(seed, random));
                 }
             }
         }

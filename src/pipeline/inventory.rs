@@ -10,35 +10,36 @@ use crate::formats::wheel::Tag;
 use crate::model::inventory::{Inventory, PackageInfo, PythonInfo};
 use crate::target::gpu::Vendor;
 
-pub fn of(context: &Context) -> Inventory {
+pub fn inventory(context: &Context) -> Inventory {
     let pythons = Python::all(context)
         .iter()
         .filter(|python| python.interpreter.is_some());
-    let named = |vendor: Vendor| {
-        Some(format!(
-            "{} {}",
-            vendor.toolkit(),
-            Toolkit::of(context, vendor)?.version
-        ))
-    };
+    let binary_packages = Package::all(context)
+        .iter()
+        .filter(|package| !package.binaries.is_empty());
     Inventory {
         libc: image_libc(context).map(ToString::to_string),
-        pythons: pythons
-            .map(|python| PythonInfo {
-                path: python.command.display().to_string(),
-                version: python.version_text(),
-            })
-            .collect(),
-        gpu_toolkits: [Vendor::Amd, Vendor::Nvidia]
-            .into_iter()
-            .filter_map(named)
-            .collect(),
-        packages: Package::all(context)
-            .iter()
-            .filter(|package| !package.binaries.is_empty())
-            .map(package_info)
-            .collect(),
+        pythons: pythons.map(python_info).collect(),
+        gpu_toolkits: gpu_toolkits(context),
+        packages: binary_packages.map(package_info).collect(),
     }
+}
+
+fn python_info(python: &Python) -> PythonInfo {
+    PythonInfo {
+        path: python.command.display().to_string(),
+        version: python.version_text(),
+    }
+}
+
+fn gpu_toolkits(context: &Context) -> Vec<String> {
+    let mut toolkits = Vec::new();
+    for vendor in Vendor::ALL {
+        if let Some(Toolkit { version, .. }) = Toolkit::of(context, vendor) {
+            toolkits.push(format!("{} {version}", vendor.toolkit()));
+        }
+    }
+    toolkits
 }
 
 fn package_info(package: &Package) -> PackageInfo {

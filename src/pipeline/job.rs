@@ -1,12 +1,12 @@
 //! What `check` and `fix` share: options that have been resolved, and the steps at either end.
 
-use crate::analysis::run_command::run_command;
 use std::path::Path;
 
 use super::options::Options;
-use super::report::of_findings;
+use super::report::findings_report;
 use crate::analysis::INTERESTS;
 use crate::analysis::context::{Context, RepairSettings};
+use crate::analysis::run_command::run_command;
 use crate::analysis::secrets::mask;
 use crate::common::error::{Result, ResultExt};
 use crate::common::globs::Globs;
@@ -32,95 +32,37 @@ pub struct Job {
     pub resources: Resources,
     pub registry: Settings,
     selection: Selection,
-    /// The flags that name the target, for a command that is suggested.
+    /// The flags that name the target, for a command that is suggested. Each has a space in front.
     pub target_flags: String,
 }
 
 /// The commands that lead up to a SIF, and that SIF's name.
-pub struct WayToSif {
+pub struct StepsToSif {
     pub commands: Vec<String>,
     pub sif: String,
 }
 
-/// The site's profile, with single facts in place of its own.
-fn target(options: &Options) -> Result<Site> {
-    let mut site = match &options.site {
-        Some(name_or_file) => load_checked_site(name_or_file)?,
-        None => Site::default(),
-    };
-    if let Some(glibc) = &options.glibc {
-        site.glibc = Some(parse_glibc(glibc)?);
-    }
-    if let Some(runtime) = &options.runtime {
-        site.runtime = Some(Runtime::parse(runtime)?);
-    }
-    if !options.gpus.is_empty() {
-        site.gpus = Some(
-            options
-                .gpus
-                .iter()
-                .map(|gpu| Gpu::parse(gpu))
-                .collect::<Result<_>>()?,
-        );
-    }
-    Ok(site)
-}
-
-fn target_flags(options: &Options) -> String {
-    let site = options
-        .site
-        .as_ref()
-        .map(|site| site.to_string_lossy().into_owned());
-    let gpus = (!options.gpus.is_empty()).then(|| options.gpus.join(","));
-    let values = [
-        ("image", &options.image),
-        ("platform", &options.platform),
-        ("site", &site),
-        ("glibc", &options.glibc),
-        ("gpu", &gpus),
-        ("runtime", &options.runtime),
-    ];
-    let mut flags = String::new();
-    for (flag, value) in values {
-        if let Some(value) = value {
-            flags += &format!(" --{flag} {}", quote_if_needed(value));
+impl StepsToSif {
+    /// For a SIF that can be run as it is.
+    pub fn none(sif: &str) -> Self {
+        Self {
+            commands: Vec::new(),
+            sif: sif.to_owned(),
         }
     }
-    if options.no_https {
-        flags += " --no-https";
-    }
-    flags
 }
 
 impl Job {
     pub fn new(options: &Options) -> Result<Self> {
-        let site = target(options)?;
-        let selection = Selection {
-            image: options.image.clone(),
-            platform: options
-                .platform
-                .as_deref()
-                .map(Platform::parse)
-                .transpose()?,
-            site_platform: site
-                .architecture
-                .map(|architecture| Platform::linux(architecture.oci)),
-        };
+        let site = target_site(options)?;
+        let selection = selection(options, &site)?;
         let repairs = RepairSettings {
             keep_env: Globs::parse(&options.keep_env)?,
             ..RepairSettings::default()
         };
-        let defaults = Resources::default();
         Ok(Self {
             engine: Engine::new(site, repairs, &options.select, &options.ignore)?,
-            resources: Resources {
-                jobs: options
-                    .jobs
-                    .unwrap_or(defaults.jobs)
-                    .clamp(1, process_limits::most_jobs()),
-                tmpdir: options.tmpdir.clone().unwrap_or(defaults.tmpdir),
-                progress: options.progress.clone(),
-            },
+            resources: resources(options),
             registry: Settings {
                 no_https: options.no_https,
                 authfile: options.authfile.clone(),
@@ -132,6 +74,7 @@ impl Job {
         })
     }
 
+    /// Finds the image in an input. Without `wants_layers`, a registry is asked only for its config.
     pub fn open(&self, input: &Path, wants_layers: bool) -> Result<Opened> {
         let opener = Opener {
             selection: self.selection.clone(),
@@ -139,7 +82,7 @@ impl Job {
             resources: &self.resources,
             wants_layers,
         };
-        opener.open(input).with_context(|| title(input))
+        opener.open(input).with_context(|| input_label(input))
     }
 
     /// Scans and merges the layers. A `sink` gets the files' bytes on the way.
@@ -147,12 +90,10 @@ impl Job {
         Image::read(opened, INTERESTS, &self.resources, sink)
     }
 
-    pub fn reads_zstd_layers(&self) -> bool {
-        self.engine
-            .site
-            .runtime
-            .as_ref()
-            .is_some_and(Runtime::reads_zstd_layers)
+    /// False where the target's runtime is unknown.
+    pub fn target_reads_zstd_layers(&self) -> bool {
+        let runtime = self.engine.site.runtime.as_ref();
+        runtime.is_some_and(Runtime::reads_zstd_layers)
     }
 
     /// Runs the rules. The report is not masked yet.
@@ -160,7 +101,7 @@ impl Job {
         &self,
         context: &Context,
         input: &str,
-        way_to_sif: impl FnOnce(&Report) -> WayToSif,
+        steps_to_sif: impl FnOnce(&Report) -> StepsToSif,
     ) -> Report {
         let findings = self
             .engine
@@ -168,19 +109,87 @@ impl Job {
             .into_iter()
             .map(|(finding, _)| finding)
             .collect();
-        let mut report = of_findings(context, input, findings);
+        let mut report = findings_report(context, input, findings);
         if !context.image.is_wheels() && !context.image.source.is_config_only() {
-            let way = way_to_sif(&report);
-            let mut run = run_command(context, &way.sif);
-            run.commands.splice(0..0, way.commands);
+            let steps = steps_to_sif(&report);
+            let mut run = run_command(context, &steps.sif);
+            run.commands = [steps.commands, run.commands].concat();
             report.run = Some(run);
         }
         report
     }
 }
 
+/// The site's profile, with single facts in place of its own.
+fn target_site(options: &Options) -> Result<Site> {
+    let mut site = match &options.site {
+        Some(name_or_file) => load_checked_site(name_or_file)?,
+        None => Site::default(),
+    };
+    if let Some(glibc) = &options.glibc {
+        site.glibc = Some(parse_glibc(glibc)?);
+    }
+    if let Some(runtime) = &options.runtime {
+        site.runtime = Some(Runtime::parse(runtime)?);
+    }
+    if !options.gpus.is_empty() {
+        let gpus = options.gpus.iter().map(|gpu| Gpu::parse(gpu));
+        site.gpus = Some(gpus.collect::<Result<_>>()?);
+    }
+    Ok(site)
+}
+
+fn selection(options: &Options, site: &Site) -> Result<Selection> {
+    let platform = options.platform.as_deref().map(Platform::parse);
+    Ok(Selection {
+        image: options.image.clone(),
+        platform: platform.transpose()?,
+        site_platform: site.architecture.map(|known| Platform::linux(known.oci)),
+    })
+}
+
+fn resources(options: &Options) -> Resources {
+    let defaults = Resources::default();
+    let jobs = options.jobs.unwrap_or(defaults.jobs);
+    Resources {
+        jobs: jobs.clamp(1, process_limits::most_jobs()),
+        tmpdir: options.tmpdir.clone().unwrap_or(defaults.tmpdir),
+        progress: options.progress.clone(),
+    }
+}
+
+fn target_flags(options: &Options) -> String {
+    let mut flags = String::new();
+    if let Some(image) = &options.image {
+        flags += &flag("image", image);
+    }
+    if let Some(platform) = &options.platform {
+        flags += &flag("platform", platform);
+    }
+    if let Some(site) = &options.site {
+        flags += &flag("site", &site.to_string_lossy());
+    }
+    if let Some(glibc) = &options.glibc {
+        flags += &flag("glibc", glibc);
+    }
+    if !options.gpus.is_empty() {
+        flags += &flag("gpu", &options.gpus.join(","));
+    }
+    if let Some(runtime) = &options.runtime {
+        flags += &flag("runtime", runtime);
+    }
+    if options.no_https {
+        flags += " --no-https";
+    }
+    flags
+}
+
+fn flag(name: &str, value: &str) -> String {
+    format!(" --{name} {}", quote_if_needed(value))
+}
+
 /// What to call an input in an error. A mistyped reference may hold a password.
-pub fn title(input: &Path) -> String {
+pub fn input_label(input: &Path) -> String {
     if input == Path::new("-") {
         "standard input".into()
     } else {

@@ -4,11 +4,13 @@ use std::cmp::Reverse;
 
 use serde_json::Value;
 
+use super::inventory::inventory;
 use crate::analysis::context::Context;
 use crate::analysis::secrets::{Mask, mask};
 use crate::common::error::{Error, Result, ResultExt};
 use crate::common::text::shorten;
 use crate::formats::oci::digest::Digest;
+use crate::image::Image;
 use crate::model::finding::{Finding, Severity};
 use crate::model::report::{Report, Verdict};
 
@@ -17,7 +19,8 @@ const LONGEST_TEXT: usize = 2000;
 /// Fields that hold one of a few fixed words, which must reach scripts as they are.
 const KEYWORD_FIELDS: [&str; 5] = ["rule", "severity", "verdict", "format", "form"];
 
-pub fn of_findings(context: &Context, input: &str, mut findings: Vec<Finding>) -> Report {
+/// The report on an image that was read, with the most severe findings first.
+pub fn findings_report(context: &Context, input: &str, mut findings: Vec<Finding>) -> Report {
     let image = context.image;
     findings.sort_by_key(|finding| Reverse(finding.severity));
     let verdict = match findings.first().map(|finding| finding.severity) {
@@ -25,25 +28,34 @@ pub fn of_findings(context: &Context, input: &str, mut findings: Vec<Finding>) -
         Some(Severity::Warning) => Verdict::AtRisk,
         _ => Verdict::Ready,
     };
-    let mut platform = image.config.platform();
-    if let Some(architecture) = image.architecture() {
-        platform.architecture = architecture.oci.into();
-    }
     Report {
         input: input.into(),
         form: Some(image.source.form().name().into()),
         image: image.source.name().map(str::to_owned),
-        platform: (!platform.architecture.is_empty()).then(|| platform.to_string()),
+        platform: platform_name(image),
         digest: image.source.digest().map(Digest::to_string),
         site: context.site.name.clone(),
         verdict,
         findings,
-        inventory: super::inventory::of(context),
+        inventory: inventory(context),
         ..Report::default()
     }
 }
 
-pub fn of_failure(input: &str, error: &Error) -> Report {
+/// Nothing where neither the config nor the programs show an architecture.
+fn platform_name(image: &Image) -> Option<String> {
+    let mut platform = image.config.platform();
+    if let Some(architecture) = image.architecture() {
+        platform.architecture = architecture.oci.into();
+    }
+    if platform.architecture.is_empty() {
+        return None;
+    }
+    Some(platform.to_string())
+}
+
+/// The report on an input that could not be read. It is masked already.
+pub fn failure_report(input: &str, error: &Error) -> Report {
     let masked = |text: &str| shorten(&mask(text), LONGEST_TEXT);
     Report {
         input: masked(input),
@@ -52,7 +64,7 @@ pub fn of_failure(input: &str, error: &Error) -> Report {
     }
 }
 
-/// Goes through the serialised form, so that no field can be forgotten.
+/// Masks the secrets in every text. Goes through the serialised form, so that no field can be forgotten.
 pub fn masked(report: &Report, mask: &Mask) -> Result<Report> {
     let cannot_mask = || "the report cannot be masked";
     let mut document = serde_json::to_value(report).with_context(cannot_mask)?;

@@ -8,11 +8,24 @@ use crate::formats::oci::digest::Digest;
 use crate::input::name::base_name;
 use crate::model::output::OutputFormat;
 
+/// How much of a digest of the input tells two outputs of one name apart.
+const SUFFIX_DIGITS: usize = 12;
+const ZERO_WIDTH_SPACE: char = '\u{200b}';
+const BYTE_ORDER_MARK: char = '\u{feff}';
+
+/// One input of a batch, and the name of its output in the output folder.
 #[derive(Debug, PartialEq)]
 pub struct Item {
     pub input: String,
-    /// A file name with its ending, different from every other item's.
+    /// A file name with its extension, different from every other item's.
     pub output: String,
+}
+
+/// A line that names an input, and perhaps its output.
+struct Line {
+    number: usize,
+    input: String,
+    output: Option<String>,
 }
 
 /// `made_from` gives the input that an output already belongs to, so that a longer list renames nothing.
@@ -21,129 +34,182 @@ pub fn parse(
     format: OutputFormat,
     made_from: impl Fn(&str) -> Option<String>,
 ) -> Result<Vec<Item>> {
-    let mut lines: Vec<(usize, String, Option<String>)> = Vec::new();
-    for (number, line) in (1..).zip(text.lines()) {
-        let Some((input, name)) = fields(line, format).with_context(|| format!("line {number}"))?
-        else {
-            continue;
-        };
-        if !lines
-            .iter()
-            .any(|(_, known, known_name)| (known, known_name) == (&input, &name))
-        {
-            lines.push((number, input, name));
-        }
-    }
-    // Compared in lower case, as a Mac's file system does.
-    let mut taken: HashMap<String, usize> = HashMap::new();
-    for (number, _, name) in &lines {
-        if let Some((name, first)) = name
-            .as_ref()
-            .and_then(|name| Some((name, taken.insert(name.to_lowercase(), *number)?)))
-        {
-            bail!("lines {first} and {number} both name the output {name}");
-        }
-    }
-    for (number, input, _) in lines.iter().filter(|(.., name)| name.is_none()) {
-        let plain = format!("{}.{}", base_name(input), format.ending());
-        if made_from(&plain).as_ref() == Some(input) {
-            taken.entry(plain.to_lowercase()).or_insert(*number);
-        }
-    }
-    let item = |(number, input, name): (usize, String, Option<String>)| {
-        let (stem, ending) = (base_name(&input), format.ending());
-        let output = name.unwrap_or_else(|| match format!("{stem}.{ending}") {
-            plain
-                if taken
-                    .get(&plain.to_lowercase())
-                    .is_none_or(|&first| first == number) =>
-            {
-                plain
-            }
-            _ => format!(
-                "{stem}-{}.{ending}",
-                &Digest::of(input.as_bytes()).hex[..12]
-            ),
-        });
-        match *taken.entry(output.to_lowercase()).or_insert(number) {
-            first if first != number => {
-                bail!("lines {first} and {number} both name the output {output}")
-            }
-            _ => Ok(Item { input, output }),
-        }
-    };
-    let items: Vec<Item> = lines.into_iter().map(item).collect::<Result<_>>()?;
-    if items.is_empty() {
+    let lines = distinct_lines(text, format)?;
+    if lines.is_empty() {
         bail!("it lists no input");
+    }
+    // Stated names go first, then those of earlier runs, and then the rest in the list's order.
+    let mut owners = NameOwners::default();
+    for line in &lines {
+        if let Some(output) = &line.output {
+            owners.claim(output, line.number)?;
+        }
+    }
+    for line in lines.iter().filter(|line| line.output.is_none()) {
+        let plain = plain_name(&line.input, format);
+        if made_from(&plain).as_ref() == Some(&line.input) {
+            owners.try_claim(&plain, line.number);
+        }
+    }
+    let mut items = Vec::new();
+    for line in lines {
+        let output = match line.output {
+            Some(stated) => stated,
+            None => claim_default_name(&mut owners, &line, format)?,
+        };
+        items.push(Item {
+            input: line.input,
+            output,
+        });
     }
     Ok(items)
 }
 
-fn fields(line: &str, format: OutputFormat) -> Result<Option<(String, Option<String>)>> {
-    let line = line.trim_matches(|c: char| c.is_whitespace() || c == '\u{200b}' || c == '\u{feff}');
+/// The number of the line that each output name belongs to.
+#[derive(Default)]
+struct NameOwners(HashMap<String, usize>);
+
+impl NameOwners {
+    /// Gives a free name to `line`, and returns the line that has the name now.
+    fn try_claim(&mut self, name: &str, line: usize) -> usize {
+        // Compared in lower case, as a Mac's file system does.
+        *self.0.entry(name.to_lowercase()).or_insert(line)
+    }
+
+    fn claim(&mut self, name: &str, line: usize) -> Result<()> {
+        let owner = self.try_claim(name, line);
+        if owner != line {
+            bail!("lines {owner} and {line} both name the output {name}");
+        }
+        Ok(())
+    }
+}
+
+fn plain_name(input: &str, format: OutputFormat) -> String {
+    format!("{}.{}", base_name(input), format.extension())
+}
+
+/// The plain name or, where another line has that, one with a digest of the input in it.
+fn claim_default_name(
+    owners: &mut NameOwners,
+    line: &Line,
+    format: OutputFormat,
+) -> Result<String> {
+    let plain = plain_name(&line.input, format);
+    if owners.try_claim(&plain, line.number) == line.number {
+        return Ok(plain);
+    }
+    let digest = Digest::of(line.input.as_bytes());
+    let suffix = &digest.hex[..SUFFIX_DIGITS];
+    let name = format!("{}-{suffix}.{}", base_name(&line.input), format.extension());
+    owners.claim(&name, line.number)?;
+    Ok(name)
+}
+
+/// A line that repeats an earlier one is left out.
+fn distinct_lines(text: &str, format: OutputFormat) -> Result<Vec<Line>> {
+    let mut lines: Vec<Line> = Vec::new();
+    for (number, text) in (1..).zip(text.lines()) {
+        let parsed = parse_line(number, text, format).with_context(|| format!("line {number}"))?;
+        let Some(line) = parsed else {
+            continue;
+        };
+        let is_repeated = lines
+            .iter()
+            .any(|earlier| earlier.input == line.input && earlier.output == line.output);
+        if !is_repeated {
+            lines.push(line);
+        }
+    }
+    Ok(lines)
+}
+
+/// Nothing for an empty line or a comment.
+fn parse_line(number: usize, text: &str, format: OutputFormat) -> Result<Option<Line>> {
+    let text = text.trim_matches(is_invisible);
     // A path with spaces needs no quotes when it stands alone.
-    let words = if !line.starts_with('#') && Path::new(line).exists() {
-        vec![line.to_owned()]
+    let fields = if !text.starts_with('#') && Path::new(text).exists() {
+        vec![text]
     } else {
-        words(line)?
+        split_fields(text)?
     };
-    match &words[..] {
-        [] => Ok(None),
-        [input, ..] if input == "-" => bail!("standard input cannot be an input of a batch"),
-        [input] => Ok(Some((input.clone(), None))),
-        [input, name] => Ok(Some((input.clone(), Some(output_name(name, format)?)))),
+    let Some((&input, others)) = fields.split_first() else {
+        return Ok(None);
+    };
+    if input == "-" {
+        bail!("standard input cannot be an input of a batch");
+    }
+    let output = match others {
+        [] => None,
+        [name] => Some(output_name(name, format)?),
         _ => {
             bail!("it has more than an input and an output name; put a path with spaces in quotes")
         }
-    }
+    };
+    Ok(Some(Line {
+        number,
+        input: input.to_owned(),
+        output,
+    }))
+}
+
+fn is_invisible(character: char) -> bool {
+    character.is_whitespace() || matches!(character, ZERO_WIDTH_SPACE | BYTE_ORDER_MARK)
 }
 
 /// Fields end at white space, or at the commas and semicolons of a spreadsheet's export.
-fn words(line: &str) -> Result<Vec<String>> {
-    let is_separator = |c: char| c.is_whitespace() || c == ',' || c == ';';
-    let (mut words, mut rest) = (Vec::new(), line);
-    loop {
-        rest = rest.trim_start_matches(is_separator);
-        let word;
-        (word, rest) = match rest.chars().next() {
-            None | Some('#') => return Ok(words),
-            Some(open @ ('"' | '\'' | '“' | '‘')) => {
-                let close = [('“', '”'), ('‘', '’')]
-                    .iter()
-                    .find(|pair| pair.0 == open)
-                    .map_or(open, |pair| pair.1);
-                rest[open.len_utf8()..]
-                    .split_once(close)
-                    .ok_or_else(|| Error::new("a quote is never closed"))?
-            }
-            // Between tabs, a space is part of the field.
-            Some(_)
-                if line.contains('\t')
-                    && Path::new(rest.split('\t').next().unwrap_or(rest)).exists() =>
-            {
-                rest.split_once('\t').unwrap_or((rest, ""))
-            }
-            Some(_) => rest.split_once(is_separator).unwrap_or((rest, "")),
-        };
-        words.extend((!word.is_empty()).then(|| word.to_owned()));
-    }
+fn is_separator(character: char) -> bool {
+    character.is_whitespace() || matches!(character, ',' | ';')
 }
 
+/// The fields that are not empty, up to a comment.
+fn split_fields(line: &str) -> Result<Vec<&str>> {
+    let line_has_tabs = line.contains('\t');
+    let mut fields = Vec::new();
+    let mut rest = line.trim_start_matches(is_separator);
+    while !rest.is_empty() && !rest.starts_with('#') {
+        let (field, after) = split_first_field(rest, line_has_tabs)?;
+        if !field.is_empty() {
+            fields.push(field);
+        }
+        rest = after.trim_start_matches(is_separator);
+    }
+    Ok(fields)
+}
+
+/// The field without its quotes, and what follows it.
+fn split_first_field(text: &str, line_has_tabs: bool) -> Result<(&str, &str)> {
+    for (open, close) in [('"', '"'), ('\'', '\''), ('“', '”'), ('‘', '’')] {
+        if let Some(quoted) = text.strip_prefix(open) {
+            let split = quoted.split_once(close);
+            return split.ok_or_else(|| Error::new("a quote is never closed"));
+        }
+    }
+    // Between tabs, a space is part of the field.
+    let (up_to_tab, after_tab) = text.split_once('\t').unwrap_or((text, ""));
+    if line_has_tabs && Path::new(up_to_tab).exists() {
+        return Ok((up_to_tab, after_tab));
+    }
+    Ok(text.split_once(is_separator).unwrap_or((text, "")))
+}
+
+/// A stated name, with the format's extension added where it has none.
 fn output_name(name: &str, format: OutputFormat) -> Result<String> {
     if name.contains('/') || name.starts_with('.') || name.contains(char::is_control) {
         bail!("`{name}` is not a plain file name for the output");
     }
-    match OutputFormat::of_path(Path::new(name)) {
-        Some(named) if named.ending() != format.ending() => {
+    let extension = format.extension();
+    match OutputFormat::from_extension(Path::new(name)) {
+        Some(named) if named.extension() != extension => {
             bail!(
                 "`{name}` ends in .{}, and the batch writes {}; see --to",
-                named.ending(),
+                named.extension(),
                 format.name()
             )
         }
         Some(_) => Ok(name.to_owned()),
-        None if name.ends_with(&format!(".{}", format.ending())) => Ok(name.to_owned()),
-        None => Ok(format!("{name}.{}", format.ending())),
+        None if name.ends_with(&format!(".{extension}")) => Ok(name.to_owned()),
+        None => Ok(format!("{name}.{extension}")),
     }
 }
 
@@ -151,18 +217,18 @@ fn output_name(name: &str, format: OutputFormat) -> Result<String> {
 mod tests {
     use super::*;
 
+    /// `INPUT>OUTPUT` for each item, or the error. An earlier run made `made.sif` from `y/made.tar`.
     fn outputs(text: &str) -> String {
-        let describe = |items: Vec<Item>| {
-            items
-                .iter()
-                .map(|item| format!("{}>{}", item.input, item.output))
-                .collect::<Vec<_>>()
-                .join(" ")
+        let made_from = |output: &str| (output == "made.sif").then(|| "y/made.tar".into());
+        let items = match parse(text, OutputFormat::Sif, made_from) {
+            Ok(items) => items,
+            Err(error) => return error.to_string(),
         };
-        parse(text, OutputFormat::Sif, |output| {
-            (output == "made.sif").then(|| "y/made.tar".into())
-        })
-        .map_or_else(|error| error.to_string(), describe)
+        let pairs: Vec<String> = items
+            .iter()
+            .map(|item| format!("{}>{}", item.input, item.output))
+            .collect();
+        pairs.join(" ")
     }
 
     #[test]

@@ -16,6 +16,8 @@ use crate::output::atomic::Partial;
 const FOLDER: &str = ".sifready";
 const RECEIPTS: &str = "written";
 pub const FORMAT_VERSION: u32 = 1;
+const LOCK_RETRY_INTERVAL: Duration = Duration::from_millis(50);
+/// A shorter wait for a lock is not worth a warning.
 const QUIET_WAIT: Duration = Duration::from_secs(2);
 /// The task that holds an output may be suspended. After this long its work is repeated.
 const LONGEST_WAIT: Duration = Duration::from_secs(30 * 60);
@@ -25,7 +27,9 @@ const LONGEST_WAIT: Duration = Duration::from_secs(30 * 60);
 pub struct Record {
     pub format_version: u32,
     pub input: String,
+    /// What the input was then; it differs once the input has changed.
     pub input_version: String,
+    /// The digest of the options.
     pub options: String,
     /// The stamp of the finished output. Older states also hold records of failed attempts, which have none.
     pub output: Option<String>,
@@ -38,13 +42,13 @@ pub struct State {
 }
 
 impl State {
-    pub fn of(out_dir: &Path) -> Self {
+    pub fn new(out_dir: &Path) -> Self {
         Self {
             folder: out_dir.join(FOLDER),
         }
     }
 
-    pub fn prepare(&self) -> io::Result<()> {
+    pub fn create_folders(&self) -> io::Result<()> {
         fs::create_dir_all(self.folder.join(RECEIPTS))
     }
 
@@ -61,19 +65,17 @@ impl State {
             .open(path)
             .with_context(|| self.cannot_write())?;
         let began = Instant::now();
-        let mut has_told = false;
-        while matches!(lock.try_lock(), Err(TryLockError::WouldBlock))
-            && began.elapsed() < LONGEST_WAIT
-        {
-            if !has_told && began.elapsed() > QUIET_WAIT {
+        let mut has_warned = false;
+        while !try_to_take(&lock) && began.elapsed() < LONGEST_WAIT {
+            if !has_warned && began.elapsed() > QUIET_WAIT {
                 let minutes = LONGEST_WAIT.as_secs() / 60;
                 let message = format!(
                     "waiting up to {minutes} minutes for another task that is making {output}"
                 );
                 progress.tell(Event::Warning(&message));
-                has_told = true;
+                has_warned = true;
             }
-            std::thread::sleep(Duration::from_millis(50));
+            std::thread::sleep(LOCK_RETRY_INTERVAL);
         }
         Ok(lock)
     }
@@ -82,6 +84,7 @@ impl State {
         self.folder.join(format!("{output}.json"))
     }
 
+    /// Nothing where no run has recorded this output.
     pub fn record(&self, output: &str) -> Result<Option<Record>> {
         let path = self.record_path(output);
         let bytes = match fs::read(&path) {
@@ -102,18 +105,24 @@ impl State {
         Partial::with_bytes(&self.record_path(output), &bytes, inputs)?.commit(true)
     }
 
-    fn receipt_path(&self, file_name: &str, stamp: &str) -> PathBuf {
-        let name = Digest::of(format!("{file_name} {stamp}").as_bytes()).hex;
-        self.folder.join(RECEIPTS).join(name)
+    fn receipt_path(&self, output: &Path, stamp: &str) -> PathBuf {
+        let file_name = output.file_name().unwrap_or_default().to_string_lossy();
+        let digest = Digest::of(format!("{file_name} {stamp}").as_bytes());
+        self.folder.join(RECEIPTS).join(digest.hex)
     }
 
     /// A receipt is an empty file, written before the output appears. It proves that a batch wrote exactly that
     /// file, whenever the task was killed and whichever of two tasks came last.
-    pub fn write_receipt(&self, file_name: &str, stamp: &str) -> Result<()> {
-        fs::write(self.receipt_path(file_name, stamp), "").with_context(|| self.cannot_write())
+    pub fn write_receipt(&self, output: &Path, stamp: &str) -> Result<()> {
+        fs::write(self.receipt_path(output, stamp), "").with_context(|| self.cannot_write())
     }
 
-    pub fn has_receipt(&self, file_name: &str, stamp: &str) -> bool {
-        self.receipt_path(file_name, stamp).exists()
+    pub fn has_receipt(&self, output: &Path, stamp: &str) -> bool {
+        self.receipt_path(output, stamp).exists()
     }
+}
+
+/// False only while another task holds the lock. Where the file system has no locks, the work goes on without one.
+fn try_to_take(lock: &File) -> bool {
+    !matches!(lock.try_lock(), Err(TryLockError::WouldBlock))
 }

@@ -1,0 +1,38 @@
+//! One digest for the options that bear on an output or its report. A batch redoes an output when it changes.
+
+use serde_json::json;
+
+use crate::common::error::Result;
+use crate::formats::oci::digest::Digest;
+use crate::model::output::{OutputFormat, SifCompression};
+use crate::pipeline::options::FixOptions;
+use crate::target::built_in::profile_text;
+
+/// The order, nesting and spelling here are part of the state's format.
+pub fn options_digest(options: &FixOptions) -> Result<String> {
+    let common = &options.common;
+    let profile = common.site.as_deref().map(profile_text).transpose()?;
+    let format = options.format.map_or("", OutputFormat::name);
+    let is_zstd = options.compression == SifCompression::Zstd;
+    let document = json!([
+        [
+            &common.image,
+            &common.platform,
+            &profile,
+            &common.glibc,
+            &common.runtime
+        ],
+        [
+            &common.gpus,
+            &common.select,
+            &common.ignore,
+            &common.keep_env,
+            &options.apply,
+            &options.drop_env
+        ],
+        [&options.set_env, &options.rename_env],
+        [format],
+        [options.unsafe_fixes, is_zstd],
+    ]);
+    Ok(Digest::of(document.to_string().as_bytes()).to_string())
+}
