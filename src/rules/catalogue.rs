@@ -77,6 +77,7 @@ pub fn ids() -> Vec<&'static str> {
     ALL.iter().map(|rule| rule.id).collect()
 }
 
+/// What the reports say about each rule.
 pub fn pages() -> Vec<RulePage> {
     ALL.iter()
         .map(|rule| RulePage {

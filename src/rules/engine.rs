@@ -1,13 +1,14 @@
 //! Runs the rules, and applies selection, severity, policy and waivers, so that no rule can forget them.
 
-use crate::target::built_in::load_site;
 use std::path::Path;
 
+use jiff::Timestamp;
 use jiff::civil::Date;
+use jiff::tz::Offset;
 
 use super::catalogue;
 use super::fault::{Fault, Origin};
-use super::rule::{Reads, Rule};
+use super::rule::Rule;
 use crate::analysis::context::{Capabilities, Context, RepairSettings};
 use crate::analysis::history::History;
 use crate::common::error::{Result, bail};
@@ -17,29 +18,35 @@ use crate::image::Image;
 use crate::model::finding::{Finding, Fix, Severity};
 use crate::model::output::OutputFormat;
 use crate::repair::plan::Repair;
+use crate::target::built_in::load_site;
 use crate::target::runtime::Affects;
 use crate::target::site::Site;
 
+/// The rules that are on for one job, with what is needed to turn their faults into findings and repairs.
 pub struct Engine {
     pub site: Site,
     pub repairs: RepairSettings,
     rules: Vec<&'static Rule>,
+    /// In UTC. Waivers expire by it.
     today: Date,
 }
 
 /// The ids that patterns name. `env` and `env-*` both name a family.
 pub fn matching_rules(patterns: &[String]) -> Result<Vec<&'static str>> {
     let mut ids = Vec::new();
-    for pattern in patterns.iter().map(|pattern| pattern.trim()) {
-        let globs = Globs::parse([pattern, &format!("{}-*", pattern.trim_end_matches('-'))])?;
-        let before = ids.len();
-        ids.extend(catalogue::ids().into_iter().filter(|id| globs.matches(id)));
-        if ids.len() == before {
+    for pattern in patterns {
+        let pattern = pattern.trim();
+        let family = format!("{}-*", pattern.trim_end_matches('-'));
+        let globs = Globs::parse([pattern, &family])?;
+        let mut matching = catalogue::ids();
+        matching.retain(|id| globs.matches(id));
+        if matching.is_empty() {
             bail!(
                 "there is no rule `{pattern}`{}",
                 suggestion(pattern, catalogue::ids())
             );
         }
+        ids.extend(matching);
     }
     Ok(ids)
 }
@@ -61,72 +68,66 @@ pub fn load_checked_site(name_or_file: &Path) -> Result<Site> {
 }
 
 impl Engine {
+    /// With nothing in `select`, every rule is on that the site's policy does not turn off. `ignore` wins over both.
     pub fn new(
         site: Site,
         repairs: RepairSettings,
         select: &[String],
         ignore: &[String],
     ) -> Result<Self> {
-        let (selected, ignored) = (matching_rules(select)?, matching_rules(ignore)?);
-        let is_on = |rule: &&Rule| {
+        let selected = matching_rules(select)?;
+        let ignored = matching_rules(ignore)?;
+        let mut rules = Vec::new();
+        for rule in catalogue::ALL {
+            let is_off_by_policy = site.policy.severities.get(rule.id) == Some(&None);
             let is_chosen = if selected.is_empty() {
-                site.policy.severities.get(rule.id) != Some(&None)
+                !is_off_by_policy
             } else {
                 selected.contains(&rule.id)
             };
-            is_chosen && !ignored.contains(&rule.id)
-        };
-        let today = jiff::tz::Offset::UTC
-            .to_datetime(jiff::Timestamp::now())
-            .date();
+            if is_chosen && !ignored.contains(&rule.id) {
+                rules.push(rule);
+            }
+        }
         Ok(Self {
-            rules: catalogue::ALL.iter().filter(is_on).collect(),
             site,
             repairs,
-            today,
+            rules,
+            today: Offset::UTC.to_datetime(Timestamp::now()).date(),
         })
     }
 
     pub fn needs_layers(&self) -> bool {
-        self.rules
-            .iter()
-            .any(|rule| matches!(rule.reads, Reads::Files | Reads::Packages))
+        self.rules.iter().any(|rule| rule.reads.needs_layers())
     }
 
     /// `format` is the output's, or nothing for an input that is judged as it stands.
     pub fn context<'a>(&'a self, image: &'a Image, format: Option<OutputFormat>) -> Context<'a> {
-        Context::new(
-            image,
-            &self.site,
-            &self.repairs,
-            Capabilities::of(image, format),
-        )
+        let output = Capabilities::of(image, format);
+        Context::new(image, &self.site, &self.repairs, output)
     }
 
     /// The repairs that are safe or were asked for.
     pub fn offers(&self, context: &Context, input: &str) -> Vec<Repair> {
-        let repairs = self
-            .run(context, input)
+        self.run(context, input)
             .into_iter()
-            .filter_map(|(_, repair)| repair);
-        repairs
+            .filter_map(|(_, repair)| repair)
             .filter(|repair| repair.offer.is_safe || self.repairs.opts_into(repair.rule))
             .collect()
     }
 
-    /// In the order of the rules. A waived finding comes without its repair.
+    /// The findings, in the order of the rules. A waived finding comes without its repair.
     pub fn run(&self, context: &Context, input: &str) -> Vec<(Finding, Option<Repair>)> {
-        let applies = |rule: &&&Rule| {
-            !context.image.is_wheels() || matches!(rule.reads, Reads::Packages | Reads::Always)
-        };
-        let faults = self.rules.iter().filter(applies).flat_map(|rule| {
-            (rule.check)(context)
-                .into_iter()
-                .map(move |fault| (*rule, fault))
-        });
-        faults
-            .map(|(rule, fault)| self.judge(context, input, rule, fault))
-            .collect()
+        let mut judged = Vec::new();
+        for rule in &self.rules {
+            if context.image.is_wheels() && !rule.reads.applies_to_loose_wheels() {
+                continue;
+            }
+            for fault in (rule.check)(context) {
+                judged.push(self.judge(context, input, rule, fault));
+            }
+        }
+        judged
     }
 
     fn judge(
@@ -134,79 +135,90 @@ impl Engine {
         context: &Context,
         input: &str,
         rule: &Rule,
-        mut fault: Fault,
+        fault: Fault,
     ) -> (Finding, Option<Repair>) {
-        if context.image.source.is_built()
-            && fault.affects.is_some_and(Affects::is_decided_by_the_build)
-        {
-            fault.affects = Some(Affects::ALL);
-        }
-        let is_spared = fault
-            .affects
-            .is_some_and(|affects| affects.spares(self.site.runtime.as_ref()));
-        let own = if is_spared {
-            Severity::Note
-        } else {
-            fault.severity.unwrap_or(rule.severity)
-        };
-        let severity = self
-            .site
-            .policy
-            .severities
-            .get(rule.id)
-            .copied()
-            .flatten()
-            .unwrap_or(own);
-        let waivers = self
-            .site
-            .policy
-            .waivers
-            .iter()
-            .filter(|waiver| waiver.covers(rule.id, input, &fault.subject));
-        let latest = waivers.max_by_key(|waiver| waiver.expires);
-        let in_force = latest.filter(|waiver| waiver.expires >= self.today);
-        fault.details.extend(
-            latest
-                .filter(|_| in_force.is_none())
-                .map(|waiver| format!("its waiver expired on {}", waiver.expires)),
-        );
-        let offer = fault.repair.filter(|_| in_force.is_none());
-        let finding = Finding {
+        let affects = affected_runtimes(context.image, &fault);
+        let mut finding = Finding {
             rule: rule.id.into(),
-            severity: if in_force.is_some() {
-                Severity::Note
-            } else {
-                severity
-            },
+            severity: self.severity(rule, &fault, affects),
             message: fault.message,
             subject: fault.subject,
             effect: fault.effect,
             details: fault.details,
-            runtimes: fault.affects.map(|affects| affects.description.into()),
+            runtimes: affects.map(|affects| affects.description.into()),
             origin: fault.origin.and_then(|origin| build_step(context, &origin)),
-            fix: offer.as_ref().map(|offer| Fix {
-                description: offer.description.clone(),
-                safe: offer.is_safe,
-            }),
+            fix: None,
             advice: fault.advice,
-            waiver: in_force.map(|waiver| format!("{} (until {})", waiver.reason, waiver.expires)),
+            waiver: None,
         };
-        (
-            finding,
-            offer.map(|offer| Repair {
-                rule: rule.id,
-                phase: rule.phase,
-                offer,
-            }),
-        )
+
+        self.apply_waiver(input, &mut finding);
+        if finding.waiver.is_some() {
+            return (finding, None);
+        }
+
+        let Some(offer) = fault.repair else {
+            return (finding, None);
+        };
+        finding.fix = Some(Fix {
+            description: offer.description.clone(),
+            safe: offer.is_safe,
+        });
+        let repair = Repair {
+            rule: rule.id,
+            phase: rule.phase,
+            offer,
+        };
+        (finding, Some(repair))
+    }
+
+    /// The site's policy counts first, then its runtime, then what the rule said.
+    fn severity(&self, rule: &Rule, fault: &Fault, affects: Option<Affects>) -> Severity {
+        if let Some(&Some(severity)) = self.site.policy.severities.get(rule.id) {
+            return severity;
+        }
+        if affects.is_some_and(|affects| affects.spares(self.site.runtime.as_ref())) {
+            return Severity::Note;
+        }
+        fault.severity.unwrap_or(rule.severity)
+    }
+
+    /// Of the waivers that cover a finding, the one that expires last counts.
+    fn apply_waiver(&self, input: &str, finding: &mut Finding) {
+        let waivers = self.site.policy.waivers.iter();
+        let covering =
+            waivers.filter(|waiver| waiver.covers(&finding.rule, input, &finding.subject));
+        let Some(waiver) = covering.max_by_key(|waiver| waiver.expires) else {
+            return;
+        };
+        let expires = waiver.expires;
+        if expires >= self.today {
+            finding.severity = Severity::Note;
+            finding.waiver = Some(format!("{} (until {expires})", waiver.reason));
+        } else {
+            finding
+                .details
+                .push(format!("its waiver expired on {expires}"));
+        }
     }
 }
 
+/// What a build has decided stays in the built image, whichever runtime starts it.
+fn affected_runtimes(image: &Image, fault: &Fault) -> Option<Affects> {
+    let affects = fault.affects?;
+    if image.source.is_built() && affects.is_decided_by_the_build() {
+        return Some(Affects::ALL);
+    }
+    Some(affects)
+}
+
 fn build_step(context: &Context, origin: &Origin) -> Option<String> {
+    let history = History::of(context);
     let step = match origin {
-        Origin::Variable(name) => History::of(context).step_of_variable(name)?,
+        Origin::Variable(name) => history.step_of_variable(name)?,
         Origin::File(path) => {
-            History::of(context).step_of_layer(context.rootfs.get_link(path)?.layer?)?
+            let layer = context.rootfs.get_link(path)?.layer?;
+            history.step_of_layer(layer)?
         }
     };
     Some(step.to_owned())
@@ -233,15 +245,12 @@ mod tests {
             )))
         };
         let current = waived("expires = 2999-01-01\nsubject = 'a.*'");
-        assert_eq!(
-            (current.severity, current.waiver.as_deref(), current.fix),
-            (Note, Some("known (until 2999-01-01)"), None)
-        );
+        assert_eq!(current.severity, Note);
+        assert_eq!(current.waiver.as_deref(), Some("known (until 2999-01-01)"));
+        assert_eq!(current.fix, None);
         let expired = waived("expires = 2020-01-01");
-        assert_eq!(
-            (expired.severity, &*expired.details[0]),
-            (Error, "its waiver expired on 2020-01-01")
-        );
+        assert_eq!(expired.severity, Error);
+        assert_eq!(expired.details[0], "its waiver expired on 2020-01-01");
         assert_eq!(
             waived("expires = 2999-01-01\nimage = 'other.tar'").severity,
             Error
@@ -255,10 +264,8 @@ mod tests {
                 .site("policy.severity.env-invalid-name = 'warning'")
                 .history(&["/bin/sh -c #(nop)  ENV x=1 a.b=1", "ENV a.bc=2"]),
         );
-        assert_eq!(
-            (finding.severity, finding.origin.as_deref()),
-            (Warning, Some("ENV x=1 a.b=1"))
-        );
+        assert_eq!(finding.severity, Warning);
+        assert_eq!(finding.origin.as_deref(), Some("ENV x=1 a.b=1"));
     }
 
     #[test]

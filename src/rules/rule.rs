@@ -27,7 +27,18 @@ pub enum Reads {
     Files,
     /// Python packages, in an image or loose.
     Packages,
+    /// Whatever there is. It applies to every input, and no layer is fetched for it.
     Always,
+}
+
+impl Reads {
+    pub fn needs_layers(self) -> bool {
+        matches!(self, Self::Files | Self::Packages)
+    }
+
+    pub fn applies_to_loose_wheels(self) -> bool {
+        matches!(self, Self::Packages | Self::Always)
+    }
 }
 
 impl Rule {
@@ -36,7 +47,7 @@ impl Rule {
         self.id
     }
 
-    /// The usual severity of its findings. A particular one may be milder or graver.
+    /// The usual severity of its findings. A particular one may be more or less severe.
     pub fn severity(&self) -> Severity {
         self.severity
     }
