@@ -1,115 +1,18 @@
 //! Files that hold credentials. Only the kind is kept, never the content.
 
 use std::path::PathBuf;
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, OnceLock};
 
-use regex::bytes::RegexSet;
+use regex::bytes::Regex;
+use serde::Deserialize;
 
 use crate::input::inspect::facts::Fact;
-use crate::input::inspect::interest::{Interest, Keep};
-
-#[derive(PartialEq)]
-pub struct CredentialKind {
-    pub what: &'static str,
-    endings: &'static [&'static str],
-    /// What shows that the file really holds one, rather than settings or a placeholder.
-    content: &'static str,
-}
-
-static KINDS: [CredentialKind; 10] = [
-    CredentialKind {
-        what: "a password",
-        endings: &["/.pgpass"],
-        content: r"(?m)^[^#:\n]+:[^:\n]*:[^:\n]*:[^:\n]*:.",
-    },
-    CredentialKind {
-        what: "a token or password",
-        endings: &["/.env"],
-        content: r#"(?m)^[A-Za-z_ ]*(TOKEN|SECRET|PASSWORD|API_KEY|ACCESS_KEY)=["']?[^\s$<"']{8}"#,
-    },
-    CredentialKind {
-        what: "a password",
-        endings: &["/.netrc"],
-        content: r"password\s+[^\s$<]",
-    },
-    CredentialKind {
-        what: "a password",
-        endings: &["/.pypirc"],
-        content: r"(?m)^password\s*[=:][ \t]*[^\s$<]",
-    },
-    CredentialKind {
-        what: "a password in a URL",
-        endings: &[
-            "/.git-credentials",
-            "/.git/config",
-            "/.gitconfig",
-            "/pip.conf",
-            "/.condarc",
-        ],
-        content: r"://[^/\s:@]+:[^/\s@$]+@",
-    },
-    CredentialKind {
-        what: "an AWS key",
-        endings: &["/.aws/credentials"],
-        content: r"aws_secret_access_key\s*=[ \t]*[^\s$<]",
-    },
-    CredentialKind {
-        what: "a registry login",
-        endings: &[
-            "/.docker/config.json",
-            "/containers/auth.json",
-            "/docker-config.json",
-        ],
-        content: r#""(auth|identitytoken)"\s*:\s*"[^"]"#,
-    },
-    CredentialKind {
-        what: "an access token",
-        endings: &[
-            "/.npmrc",
-            "/.kube/config",
-            "/huggingface/token",
-            "/.huggingface/token",
-            "/gh/hosts.yml",
-        ],
-        content: r"(?m)(_authToken=|token:[ \t]*|client-key-data:[ \t]*|^hf_)[^\s$<]",
-    },
-    CredentialKind {
-        what: "a private key",
-        endings: &[
-            "/id_rsa",
-            "/id_dsa",
-            "/id_ecdsa",
-            "/id_ed25519",
-            "_key",
-            ".key",
-            ".pem",
-        ],
-        content: r"(?m)^-----BEGIN [A-Z ]*PRIVATE KEY-----",
-    },
-    CredentialKind {
-        what: "a cloud key",
-        endings: &["/application_default_credentials.json"],
-        content: r#""(private_key|refresh_token)""#,
-    },
-];
-
-/// Libraries ship throwaway keys for their tests and examples.
-const NOT_REAL: [&str; 10] = [
-    "/site-packages/",
-    "/dist-packages/",
-    "/node_modules/",
-    "/lib/python",
-    "/test/",
-    "/tests/",
-    "/testdata/",
-    "/examples/",
-    "/share/doc/",
-    "snakeoil",
-];
+use crate::input::inspect::interest::{Interest, Keep, PassingFile};
 
 /// A file that holds a credential, and where its layer put it.
 #[derive(Debug)]
 pub struct Credential {
+    /// Such as "a private key".
     pub what: &'static str,
     pub path: PathBuf,
 }
@@ -121,37 +24,102 @@ impl Fact for Credential {
 }
 
 pub const CREDENTIALS: Interest = Interest {
-    wants: |file| CredentialKind::of(file.path, file.name).is_some(),
-    keep: Keep::FromStart(|file, bytes| {
-        let kind = CredentialKind::of(file.path, file.name).filter(|kind| kind.is_in(bytes))?;
-        Some(Arc::new(Credential {
-            what: kind.what,
-            path: file.path.into(),
-        }))
-    }),
+    wants: |file| kind_of(file).is_some(),
+    keep: Keep::FromStart(read_credential),
 };
 
+#[derive(Deserialize)]
+struct Table {
+    kind: Vec<CredentialKind>,
+    not_real: Vec<NotReal>,
+}
+
+/// Where one kind of credential is kept, and what it looks like.
+#[derive(Deserialize)]
+struct CredentialKind {
+    what: String,
+    endings: Vec<String>,
+    /// A file directly in one of these may have any name.
+    #[serde(default)]
+    folders: Vec<String>,
+    /// A regex that shows that the file really holds one, rather than settings or a placeholder.
+    content: String,
+    #[serde(skip)]
+    compiled: OnceLock<Regex>,
+}
+
+/// Places where a key is a throwaway one.
+#[derive(Deserialize)]
+struct NotReal {
+    parts: Vec<String>,
+}
+
+static TABLE: LazyLock<Table> = LazyLock::new(|| {
+    toml::from_str(include_str!("../../data/credential_files.toml"))
+        .expect("the built-in table is valid")
+});
+
 impl CredentialKind {
-    pub fn of(path: &str, name: &str) -> Option<&'static Self> {
-        let by_name = |kind: &&Self| kind.endings.iter().any(|end| path.ends_with(end));
-        let in_ssh_folder = path[..path.len() - name.len()].ends_with("/.ssh/");
-        let kind = KINDS
+    fn matches_path(&self, file: &PassingFile) -> bool {
+        let folder = &file.path[..file.path.len() - file.name.len()];
+        self.endings
             .iter()
-            .find(|kind| by_name(kind) || (in_ssh_folder && kind.what == "a private key"))?;
-        // A user may be called `test`.
-        let below_home = path
-            .strip_prefix("/home/")
-            .and_then(|rest| rest.get(rest.find('/')?..))
-            .unwrap_or(path);
-        (!NOT_REAL.iter().any(|part| below_home.contains(part))).then_some(kind)
+            .any(|ending| file.path.ends_with(ending))
+            || self.folders.iter().any(|known| folder.ends_with(known))
     }
 
-    pub fn is_in(&self, bytes: &[u8]) -> bool {
-        static CONTENTS: LazyLock<RegexSet> =
-            LazyLock::new(|| RegexSet::new(KINDS.iter().map(|kind| kind.content)).expect("valid"));
-        CONTENTS
-            .matches(bytes)
-            .iter()
-            .any(|index| KINDS[index] == *self)
+    fn matches_content(&self, bytes: &[u8]) -> bool {
+        self.compiled
+            .get_or_init(|| Regex::new(&self.content).expect("the built-in patterns are valid"))
+            .is_match(bytes)
+    }
+}
+
+fn read_credential(file: &PassingFile, bytes: &[u8]) -> Option<Arc<dyn Fact>> {
+    let kind = kind_of(file)?;
+    if !kind.matches_content(bytes) {
+        return None;
+    }
+    Some(Arc::new(Credential {
+        what: &kind.what,
+        path: file.path.into(),
+    }))
+}
+
+/// What a file may hold, going by its path alone.
+fn kind_of(file: &PassingFile) -> Option<&'static CredentialKind> {
+    let kind = TABLE.kind.iter().find(|kind| kind.matches_path(file))?;
+    if is_throwaway(file.path) {
+        return None;
+    }
+    Some(kind)
+}
+
+fn is_throwaway(path: &str) -> bool {
+    // A user may be called `test`.
+    let path = without_home(path);
+    let mut parts = TABLE.not_real.iter().flat_map(|group| &group.parts);
+    parts.any(|part| path.contains(part))
+}
+
+/// `/x` for `/home/user/x`. Any other path stays as it is.
+fn without_home(path: &str) -> &str {
+    if let Some(rest) = path.strip_prefix("/home/")
+        && let Some(end_of_user) = rest.find('/')
+    {
+        return &rest[end_of_user..];
+    }
+    path
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_pattern_compiles_and_spares_an_empty_file() {
+        for kind in &TABLE.kind {
+            assert!(!kind.matches_content(b""), "{}", kind.content);
+        }
     }
 }

@@ -1,51 +1,17 @@
 //! Tells a secret in a text, by its shape or by the name that it stands under.
 
 use std::collections::BTreeMap;
-use std::sync::{LazyLock, OnceLock};
+use std::sync::LazyLock;
 
 use regex::{Regex, RegexSet};
-use serde::Deserialize;
+
+use super::names::{SecretKind, kind_by_name};
+use super::table::{Shape, TABLE};
+use super::values::is_placeholder;
 
 /// How far a harmless value is searched for another pair, as in `OPTS=-Ddb.password=x`.
 const NESTED_PAIR_BYTES: usize = 4096;
 const LONGEST_LEAD: usize = 32;
-
-#[derive(Deserialize)]
-struct Table {
-    names: Names,
-    shape: Vec<Shape>,
-}
-
-#[derive(Deserialize)]
-struct Names {
-    password: Vec<String>,
-    short_password: Vec<String>,
-    token: Vec<String>,
-    key: Vec<String>,
-    qualifiers: Vec<String>,
-    switches: Vec<String>,
-    public: Vec<String>,
-}
-
-#[derive(Deserialize)]
-struct Shape {
-    what: String,
-    regex: String,
-    /// Few images hold any secret, so most shapes are never compiled on their own.
-    #[serde(skip)]
-    compiled: OnceLock<Regex>,
-}
-
-static TABLE: LazyLock<Table> = LazyLock::new(|| {
-    toml::from_str(include_str!("../../data/secrets.toml")).expect("the table is valid")
-});
-
-impl Shape {
-    /// A Unicode word boundary would keep the regex engine off its fast path.
-    fn pattern(&self) -> String {
-        self.regex.replace(r"\b", r"(?-u:\b)")
-    }
-}
 
 /// A secret in a text.
 #[derive(Clone, Debug, PartialEq)]
@@ -59,196 +25,10 @@ pub struct Match {
     pub is_guess: bool,
 }
 
-impl Match {
-    /// Too unusual to be there by chance, unlike a password such as `postgres1`.
-    pub fn is_distinctive(&self) -> bool {
-        self.value.len() >= 16 || (self.value.len() >= 8 && is_mixed(&self.value))
-    }
-}
-
-fn is_mixed(value: &str) -> bool {
-    let has = |class: fn(&u8) -> bool| value.as_bytes().iter().any(class);
-    has(u8::is_ascii_digit) && has(u8::is_ascii_lowercase) && has(u8::is_ascii_uppercase)
-}
-
-fn looks_issued(value: &str) -> bool {
-    let has_digit = value.bytes().any(|byte| byte.is_ascii_digit());
-    value.len() >= 7 && !value.contains(' ') && (value.len() >= 20 || has_digit)
-}
-
-/// Random text keeps changing between digits and letters of either case, and words do not.
-fn looks_random(value: &str) -> bool {
-    let class = |byte: u8| (byte.is_ascii_digit(), byte.is_ascii_uppercase());
-    let changes = value
-        .as_bytes()
-        .windows(2)
-        .filter(|pair| class(pair[0]) != class(pair[1]))
-        .count();
-    let is_one_word = value
-        .bytes()
-        .all(|byte| byte.is_ascii_alphanumeric() || b"+/=_-".contains(&byte));
-    let has_digit = value.bytes().any(|byte| byte.is_ascii_digit());
-    let is_gpg_fingerprint = value
-        .bytes()
-        .all(|byte| matches!(byte, b'0'..=b'9' | b'A'..=b'F'))
-        && matches!(value.len(), 16 | 40);
-    value.len() >= 16
-        && is_one_word
-        && has_digit
-        && 4 * changes >= value.len()
-        && !is_gpg_fingerprint
-}
-
-fn is_placeholder(value: &str) -> bool {
-    static REFERENCE: LazyLock<Regex> = LazyLock::new(|| {
-        let variable =
-            r"\$\{.*|\$\(.*|\$[A-Z_][A-Z0-9_]*|\$[a-z_]+|%[A-Za-z_]+%|%s|<.*>.?|\{.*\}|\[.*\].?";
-        let path_or_flag =
-            r"(~|\.{1,2})?(/[A-Za-z0-9_.-]{1,24})+/?|--?[a-z][a-z-]*|(file|https?):.*";
-        let word =
-            "(?i:your.*|true|false|none|null|yes|no|on|off|unset|changeme|dummy|placeholder)";
-        Regex::new(&format!("^(?:{variable}|{path_or_flag}|{word})$")).expect("valid")
-    });
-    // An AWS key has this length, and may begin with a slash.
-    let is_base64_key = value.len() == 40 && is_mixed(value) && !value.contains(['.', '_', '-']);
-    let is_one_character = value
-        .bytes()
-        .all(|byte| value.starts_with(char::from(byte)));
-    !is_base64_key && (is_one_character || REFERENCE.is_match(value))
-}
-
-/// What a name says about its value.
-#[derive(PartialEq)]
-enum Named {
-    Password,
-    Token,
-}
-
-fn by_name(name: &str, value: &str) -> Option<Named> {
-    let names = &TABLE.names;
-    let upper = name.to_uppercase();
-    let words: Vec<&str> = upper.split(|c: char| !c.is_ascii_alphanumeric()).collect();
-    let is_in = |list: &[String], word: &str| list.iter().any(|known| known == word);
-    let ends_in = |list: &[String], word: &str| list.iter().any(|known| word.ends_with(known));
-    if words.iter().any(|word| is_in(&names.switches, word)) {
-        return None;
-    }
-
-    let is_qualifier = |word: &str| {
-        is_in(&names.qualifiers, word) || word.bytes().all(|byte| byte.is_ascii_digit())
-    };
-    let meaningful = &words[..words.iter().rposition(|word| !is_qualifier(word))? + 1];
-    let last = meaningful[meaningful.len() - 1];
-    let last_two = meaningful[meaningful.len().saturating_sub(2)..].concat();
-    let is_secret_word = |word: &&str| {
-        is_in(&names.key, word) || is_in(&names.token, word) || ends_in(&names.password, word)
-    };
-    let is_password = (ends_in(&names.password, last) && value.len() >= 4)
-        || (meaningful.len() > 1 && is_in(&names.short_password, last) && looks_issued(value));
-    let is_token = ends_in(&names.token, &last_two) && looks_issued(value);
-    let is_key = words.iter().any(is_secret_word)
-        && !words.iter().any(|word| is_in(&names.public, word))
-        && looks_random(value);
-    if !(is_password || is_token || is_key) || is_placeholder(value) {
-        return None;
-    }
-    Some(if is_password {
-        Named::Password
-    } else {
-        Named::Token
-    })
-}
-
 /// Matches by where their values start.
 type Matches = BTreeMap<usize, Match>;
 
-fn found_in(
-    text: &str,
-    name: &str,
-    lead_start: usize,
-    value: regex::Match,
-    is_guess: bool,
-) -> Match {
-    let lead_start =
-        text.ceil_char_boundary(lead_start.max(value.start().saturating_sub(LONGEST_LEAD)));
-    Match {
-        name: name.into(),
-        value: value.as_str().into(),
-        lead: text[lead_start..value.start()].into(),
-        is_guess,
-    }
-}
-
-/// `NAME=value`, `--name value`, `ENV NAME value`, `Bearer value` and JSON's `"name": "value"`.
-fn pairs(text: &str) -> Matches {
-    static PAIR: LazyLock<Regex> = LazyLock::new(|| {
-        let name = r#"([A-Za-z_][A-Za-z0-9_.-]*)=|--([a-z-]+) +|(?:ENV|ARG) ([A-Za-z0-9_]+) +|(Bearer) +|"([A-Za-z0-9_.-]+)": *"#;
-        let value = r#""([^"]*)"|'([^']*)'|([^[:space:]"']*[^[:space:]"';&])"#;
-        Regex::new(&format!("(?:{name})(?:{value})")).expect("valid")
-    });
-    let mut matches = Matches::new();
-    let mut from = 0;
-    while let Some(found) = PAIR.captures_at(text, from) {
-        let mut groups = found.iter().skip(1).flatten();
-        let (Some(name), Some(value)) = (groups.next(), groups.next()) else {
-            break;
-        };
-        match by_name(name.as_str(), value.as_str()) {
-            Some(named) => {
-                matches.insert(
-                    value.start(),
-                    found_in(
-                        text,
-                        name.as_str(),
-                        name.start(),
-                        value,
-                        named == Named::Token,
-                    ),
-                );
-                from = value.end();
-            }
-            None => {
-                from = text.ceil_char_boundary(
-                    value
-                        .start()
-                        .max(value.end().saturating_sub(NESTED_PAIR_BYTES)),
-                )
-            }
-        }
-    }
-    matches
-}
-
-fn add_shapes(text: &str, matches: &mut Matches) {
-    static ANY: LazyLock<RegexSet> =
-        LazyLock::new(|| RegexSet::new(TABLE.shape.iter().map(Shape::pattern)).expect("valid"));
-    for index in ANY.matches(text) {
-        let shape = &TABLE.shape[index];
-        let regex = shape
-            .compiled
-            .get_or_init(|| Regex::new(&shape.pattern()).expect("valid"));
-        for found in regex.captures_iter(text) {
-            let Some(value) = found
-                .iter()
-                .flatten()
-                .last()
-                .filter(|value| !is_placeholder(value.as_str()))
-            else {
-                continue;
-            };
-            match matches.range_mut(..=value.start()).next_back() {
-                Some((start, known)) if start + known.value.len() >= value.end() => {
-                    known.is_guess = false
-                }
-                _ => drop(matches.insert(
-                    value.start(),
-                    found_in(text, &shape.what, found.get_match().start(), value, false),
-                )),
-            }
-        }
-    }
-}
-
+/// The secrets in any text, in their order.
 pub fn in_text(text: &str) -> Vec<Match> {
     let mut matches = pairs(text);
     add_shapes(text, &mut matches);
@@ -258,28 +38,110 @@ pub fn in_text(text: &str) -> Vec<Match> {
 /// For a variable or label, whose value is known to end where the text does.
 pub fn in_pair(name: &str, value: &str) -> Vec<Match> {
     let mut inside = in_text(value);
-    if let Some(named) = by_name(name, value) {
-        let is_guess = named == Named::Token && inside.iter().all(|found| found.is_guess);
-        inside = vec![Match {
-            name: String::new(),
+    if let Some(kind) = kind_by_name(name, value) {
+        return vec![Match {
+            name: name.into(),
             value: value.into(),
             lead: format!("{name}="),
-            is_guess,
+            is_guess: kind == SecretKind::Token && inside.iter().all(|found| found.is_guess),
         }];
     }
+    for found in &mut inside {
+        found.name = name.into();
+    }
     inside
-        .into_iter()
-        .map(|found| Match {
-            name: name.into(),
-            ..found
-        })
-        .collect()
 }
 
+/// `https://host/x` for `https://user:password@host/x`.
 pub fn without_url_logins(value: &str) -> String {
     static LOGIN: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r#"://[^/[:space:]'"]+@"#).expect("valid"));
     LOGIN.replace_all(value, "://").into_owned()
+}
+
+/// Every alternative has one group, so the first group that matched is the name and the second is the value.
+static PAIR: LazyLock<Regex> = LazyLock::new(|| {
+    let name = [
+        r"([A-Za-z_][A-Za-z0-9_.-]*)=",
+        r"--([a-z-]+) +",
+        r"(?:ENV|ARG) ([A-Za-z0-9_]+) +",
+        r"(Bearer) +",
+        r#""([A-Za-z0-9_.-]+)": *"#,
+    ];
+    let value = [
+        r#""([^"]*)""#,
+        r"'([^']*)'",
+        r#"([^[:space:]"']*[^[:space:]"';&])"#,
+    ];
+    Regex::new(&format!("(?:{})(?:{})", name.join("|"), value.join("|"))).expect("valid")
+});
+
+/// The secrets in `NAME=value`, `--name value`, `ENV NAME value`, `Bearer value` and JSON's `"name": "value"`.
+fn pairs(text: &str) -> Matches {
+    let mut matches = Matches::new();
+    let mut position = 0;
+    while let Some(captures) = PAIR.captures_at(text, position) {
+        let mut groups = captures.iter().skip(1).flatten();
+        let (Some(name), Some(value)) = (groups.next(), groups.next()) else {
+            break;
+        };
+        let Some(kind) = kind_by_name(name.as_str(), value.as_str()) else {
+            position = start_of_tail(text, value.start(), value.end(), NESTED_PAIR_BYTES);
+            continue;
+        };
+        let found = Match {
+            name: name.as_str().into(),
+            value: value.as_str().into(),
+            lead: lead(text, name.start(), value.start()),
+            is_guess: kind == SecretKind::Token,
+        };
+        matches.insert(value.start(), found);
+        position = value.end();
+    }
+    matches
+}
+
+fn add_shapes(text: &str, matches: &mut Matches) {
+    static ANY_SHAPE: LazyLock<RegexSet> =
+        LazyLock::new(|| RegexSet::new(TABLE.shapes.iter().map(Shape::pattern)).expect("valid"));
+    for index in ANY_SHAPE.matches(text) {
+        add_shape(text, &TABLE.shapes[index], matches);
+    }
+}
+
+fn add_shape(text: &str, shape: &Shape, matches: &mut Matches) {
+    for captures in shape.compiled().captures_iter(text) {
+        // The secret is the last group that matched, or else the whole match.
+        let whole = captures.get_match();
+        let value = captures.iter().flatten().last().unwrap_or(whole);
+        if is_placeholder(value.as_str()) {
+            continue;
+        }
+        // A shape inside a known secret only confirms it.
+        if let Some((start, known)) = matches.range_mut(..=value.start()).next_back()
+            && start + known.value.len() >= value.end()
+        {
+            known.is_guess = false;
+            continue;
+        }
+        let found = Match {
+            name: shape.what.clone(),
+            value: value.as_str().into(),
+            lead: lead(text, whole.start(), value.start()),
+            is_guess: false,
+        };
+        matches.insert(value.start(), found);
+    }
+}
+
+fn lead(text: &str, match_start: usize, value_start: usize) -> String {
+    let start = start_of_tail(text, match_start, value_start, LONGEST_LEAD);
+    text[start..value_start].into()
+}
+
+/// Where the last whole characters of `text[start..end]` begin, if they are to take at most so many bytes.
+fn start_of_tail(text: &str, start: usize, end: usize, most_bytes: usize) -> usize {
+    text.ceil_char_boundary(start.max(end.saturating_sub(most_bytes)))
 }
 
 #[cfg(test)]
@@ -288,25 +150,23 @@ mod tests {
 
     const RANDOM: &str = "Zq8xT3vLp9Wm4Kd7aB1cE5fG6hJ2nM0rS8tU4wX7yZ3bC9dF1gH5kL2mN6pQ0sV4xY";
 
+    /// A text of the table, with each `<N>` replaced by that many random letters and digits.
+    fn filled(text: &toml::Value) -> String {
+        let random = |found: &regex::Captures| &RANDOM[..found[1].parse().unwrap()];
+        let gap = Regex::new(r"<(\d+)>").unwrap();
+        gap.replace_all(text.as_str().unwrap(), random).into_owned()
+    }
+
     #[test]
     fn every_shape_has_a_hit_and_a_near_miss() {
         let table: toml::Table = include_str!("../../data/secrets.toml").parse().unwrap();
-        let filled = |text: &toml::Value| {
-            let random = |found: &regex::Captures| &RANDOM[..found[1].parse().unwrap()];
-            Regex::new(r"<(\d+)>")
-                .unwrap()
-                .replace_all(text.as_str().unwrap(), random)
-                .into_owned()
-        };
-        for (row, shape) in table["shape"].as_array().unwrap().iter().zip(&TABLE.shape) {
+        for (row, shape) in table["shape"].as_array().unwrap().iter().zip(&TABLE.shapes) {
             let hit = filled(&row["hit"]);
-            assert!(
-                Regex::new(&shape.pattern()).unwrap().is_match(&hit),
-                "{hit}"
-            );
-            let rest = in_text(&hit)
-                .iter()
-                .fold(hit.clone(), |rest, found| rest.replace(&found.value, ""));
+            assert!(shape.compiled().is_match(&hit), "{hit}");
+            let mut rest = hit.clone();
+            for found in in_text(&hit) {
+                rest = rest.replace(&found.value, "");
+            }
             assert!(
                 rest != hit && !rest.contains(&RANDOM[..6]),
                 "{hit} leaves {rest}"
@@ -326,14 +186,9 @@ mod tests {
             ("DB_PASSWORD_PROD_2", "sunshine", false),
             ("PGPASSWORD", "sunshine", false),
         ] {
-            assert_eq!(
-                in_pair(name, value)
-                    .iter()
-                    .map(|found| found.is_guess)
-                    .collect::<Vec<_>>(),
-                [is_guess],
-                "{name}"
-            );
+            let found = in_pair(name, value);
+            assert_eq!(found.len(), 1, "{name}");
+            assert_eq!(found[0].is_guess, is_guess, "{name}");
         }
         for (name, value) in [
             ("CACHE_KEY", hex),

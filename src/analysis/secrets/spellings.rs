@@ -1,43 +1,54 @@
 //! Finds and replaces known secrets, in one pass over a text however many there are.
 
-use aho_corasick::{AhoCorasick, MatchKind};
+use aho_corasick::{AhoCorasick, AhoCorasickKind, MatchKind};
 
 use super::recognise::Match;
+use super::values::is_distinctive;
 use crate::common::error::{Result, ResultExt};
 
+/// What may stand between a secret's name and its value.
 const SEPARATORS: [&str; 7] = ["=", ":", " ", "=\"", "='", " \"", " '"];
 
 /// One way in which a secret stands in a text.
 struct Spelling {
+    /// The secret's index.
     secret: usize,
     before: String,
     after: &'static str,
 }
 
+/// The text that may stand before and after a secret, for each of its spellings.
+fn surroundings(secret: &Match) -> Vec<(String, &'static str)> {
+    // Distinctive secrets get all of these too, so that the longer wins where one secret begins with another.
+    let mut surroundings = Vec::new();
+    for separator in SEPARATORS {
+        surroundings.push((format!("{}{separator}", secret.name), ""));
+    }
+    // As in `user:password@host`.
+    surroundings.push((":".into(), "@"));
+    if !secret.lead.is_empty() {
+        surroundings.push((secret.lead.clone(), ""));
+    }
+    if is_distinctive(&secret.value) {
+        surroundings.push((String::new(), ""));
+    }
+    surroundings
+}
+
 /// A distinctive secret counts anywhere. A weak one counts only where the text around it says that it is the secret.
 pub struct Spellings {
     searcher: AhoCorasick,
+    /// In the order of the searcher's patterns.
     spellings: Vec<Spelling>,
 }
 
 impl Spellings {
     pub fn of<'a>(secrets: impl IntoIterator<Item = &'a Match>) -> Result<Self> {
         let mut spellings = Vec::new();
-        let mut texts = Vec::new();
+        let mut patterns = Vec::new();
         for (index, secret) in secrets.into_iter().enumerate() {
-            // Distinctive secrets get these too, so that the longer wins where one secret begins with another.
-            let mut surroundings = SEPARATORS
-                .map(|separator| (format!("{}{separator}", secret.name), ""))
-                .to_vec();
-            surroundings.push((":".into(), "@"));
-            if !secret.lead.is_empty() {
-                surroundings.push((secret.lead.clone(), ""));
-            }
-            if secret.is_distinctive() {
-                surroundings.push((String::new(), ""));
-            }
-            for (before, after) in surroundings {
-                texts.push(format!("{before}{}{after}", secret.value));
+            for (before, after) in surroundings(secret) {
+                patterns.push(format!("{before}{}{after}", secret.value));
                 spellings.push(Spelling {
                     secret: index,
                     before,
@@ -47,8 +58,8 @@ impl Spellings {
         }
         let searcher = AhoCorasick::builder()
             .match_kind(MatchKind::LeftmostLongest)
-            .kind(Some(aho_corasick::AhoCorasickKind::NoncontiguousNFA))
-            .build(texts)
+            .kind(Some(AhoCorasickKind::NoncontiguousNFA))
+            .build(patterns)
             .with_context(|| "the image's secrets cannot be masked")?;
         Ok(Self {
             searcher,
@@ -63,6 +74,7 @@ impl Spellings {
             .map(|found| self.spellings[found.pattern()].secret)
     }
 
+    /// The text with each secret replaced. What stands around a secret stays.
     pub fn replaced(&self, text: &str, replacement: &str) -> String {
         let mut result = String::new();
         self.searcher

@@ -1,79 +1,17 @@
 //! The texts of an image's metadata in which a secret may stand.
 
 use std::collections::HashSet;
-use std::fmt;
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
+use super::place::Place;
 use crate::formats::shell::name::is_valid_name;
 use crate::formats::shell::parse;
 use crate::formats::sif;
 use crate::image::Image;
 use crate::image::launcher::paths::{APPS, EXACT_ENV, FOLDER, IMAGE_ENV, LABELS};
 use crate::image::rootfs::tree::Id;
-
-/// Where a text is, which decides what removing a secret from it would do.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Place {
-    Variable(String),
-    /// An assignment in a script that is sourced at every start.
-    Export {
-        script: PathBuf,
-        name: String,
-    },
-    Command,
-    /// Any other code in a script that runs.
-    Code(PathBuf),
-    Label,
-    History,
-    Config,
-    /// A comment, help text or recipe in a built image.
-    Notes(PathBuf),
-    SifDefinition,
-    LowerLayer,
-    OwnDefinition,
-}
-
-impl Place {
-    /// False for the user's own definition file and for a layer that stays.
-    pub fn is_removable(&self) -> bool {
-        !matches!(self, Self::LowerLayer | Self::OwnDefinition)
-    }
-
-    /// Whether it is a record of the build, which no program reads.
-    pub fn is_record(&self) -> bool {
-        matches!(
-            self,
-            Self::History | Self::Config | Self::Notes(_) | Self::SifDefinition
-        )
-    }
-
-    pub fn variable(&self) -> Option<&str> {
-        match self {
-            Self::Variable(name) | Self::Export { name, .. } => Some(name),
-            _ => None,
-        }
-    }
-}
-
-impl fmt::Display for Place {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.write_str(match self {
-            Self::Export { script: path, .. } | Self::Code(path) | Self::Notes(path) => {
-                return path.display().fmt(formatter);
-            }
-            Self::Variable(_) => "Env",
-            Self::Command => "the command",
-            Self::Label => "a label",
-            Self::History => "the build history",
-            Self::Config => "the config",
-            Self::SifDefinition => "the SIF's definition file",
-            Self::LowerLayer => "a script in a lower layer",
-            Self::OwnDefinition => "your definition file",
-        })
-    }
-}
 
 /// A text with its place, and the name that it stands under if it is a variable's or label's value.
 pub struct Text {
@@ -100,42 +38,16 @@ impl Text {
     }
 }
 
-/// `keeps_layers` says whether the scripts that a later layer replaced can still be read.
-pub fn of(image: &Image, keeps_layers: bool) -> Vec<Text> {
+/// Env's come first. `keeps_layers` says whether the scripts that a later layer replaced can still be read.
+pub fn metadata_texts(image: &Image, keeps_layers: bool) -> Vec<Text> {
     let mut texts = Vec::new();
-    for entry in image.env.entries() {
-        // `NAME:value` and `NAME value` have their value in their name.
-        let (name, value) = match &entry.value {
-            Some(value) => (entry.name.as_str(), value.as_str()),
-            None => entry
-                .name
-                .split_once([':', ' '])
-                .unwrap_or(("Env", &entry.name)),
-        };
-        texts.push(Text::named(
-            Place::Variable(entry.name.clone()),
-            name,
-            value,
-        ));
-        if entry.value.is_some() && !is_valid_name(name) {
-            texts.push(Text::plain(
-                Place::Variable(entry.name.clone()),
-                entry.raw(),
-            ));
-        }
-    }
-    for (name, value) in image.env.exact() {
-        texts.push(Text::named(Place::Variable(name.into()), name, value));
-    }
+    add_env(image, &mut texts);
     texts.push(Text::plain(Place::Command, image.command.words().join(" ")));
     for (name, value) in image.labels() {
-        texts.push(Text::named(
-            Place::Label,
-            &name,
-            value.as_str().unwrap_or_default(),
-        ));
+        let value = value.as_str().unwrap_or_default();
+        texts.push(Text::named(Place::Label, &name, value));
     }
-    add_config(&image.config.document, "", &Place::Config, &mut texts);
+    add_json("", &image.config.document, &Place::Config, &mut texts);
     for (path, text) in launcher_texts(image) {
         add_launcher_file(&path, text, &mut texts);
     }
@@ -145,37 +57,55 @@ pub fn of(image: &Image, keeps_layers: bool) -> Vec<Text> {
     if keeps_layers {
         add_replaced_scripts(image, &mut texts);
     }
-    for line in image
-        .definition
-        .iter()
-        .flat_map(|definition| definition.own_lines())
-    {
-        texts.push(Text::plain(Place::OwnDefinition, line));
+    if let Some(definition) = &image.definition {
+        for line in definition.own_lines() {
+            texts.push(Text::plain(Place::OwnDefinition, line));
+        }
     }
     texts
 }
 
-fn add_config(value: &Value, key: &str, place: &Place, texts: &mut Vec<Text>) {
+fn add_env(image: &Image, texts: &mut Vec<Text>) {
+    for entry in image.env.entries() {
+        let place = Place::Variable(entry.name.clone());
+        let Some(value) = &entry.value else {
+            // `NAME:value` and `NAME value` have their value in their name.
+            let parts = entry.name.split_once([':', ' ']);
+            let (name, value) = parts.unwrap_or(("Env", &entry.name));
+            texts.push(Text::named(place, name, value));
+            continue;
+        };
+        texts.push(Text::named(place.clone(), &entry.name, value));
+        if !is_valid_name(&entry.name) {
+            texts.push(Text::plain(place, entry.raw()));
+        }
+    }
+    for (name, value) in image.env.exact() {
+        texts.push(Text::named(Place::Variable(name.into()), name, value));
+    }
+}
+
+/// Adds every string in a part of a config. `key` is what that part stands under.
+fn add_json(key: &str, value: &Value, place: &Place, texts: &mut Vec<Text>) {
     match value {
-        Value::Object(map) => {
-            for (inner_key, item) in map {
-                match item.as_str() {
-                    Some(label) if key == "Labels" => {
-                        texts.push(Text::named(place.clone(), inner_key, label))
-                    }
-                    _ if inner_key == "history" => {
-                        add_config(item, inner_key, &Place::History, texts)
-                    }
-                    _ => add_config(item, inner_key, place, texts),
+        Value::Object(members) => {
+            for (name, member) in members {
+                if key == "Labels"
+                    && let Some(label) = member.as_str()
+                {
+                    texts.push(Text::named(place.clone(), name, label));
+                } else if name == "history" {
+                    add_json(name, member, &Place::History, texts);
+                } else {
+                    add_json(name, member, place, texts);
                 }
             }
         }
-        Value::Array(items) if key == "Env" => {
-            for (name, value) in items
-                .iter()
-                .filter_map(|item| item.as_str()?.split_once('='))
-            {
-                texts.push(Text::named(place.clone(), name, value));
+        Value::Array(entries) if key == "Env" => {
+            for entry in entries.iter().filter_map(Value::as_str) {
+                if let Some((name, value)) = entry.split_once('=') {
+                    texts.push(Text::named(place.clone(), name, value));
+                }
             }
         }
         // The words of a command, such as a health check.
@@ -183,9 +113,11 @@ fn add_config(value: &Value, key: &str, place: &Place, texts: &mut Vec<Text>) {
             let words: Vec<&str> = items.iter().filter_map(Value::as_str).collect();
             texts.push(Text::plain(place.clone(), words.join(" ")));
         }
-        Value::Array(items) => items
-            .iter()
-            .for_each(|item| add_config(item, key, place, texts)),
+        Value::Array(items) => {
+            for item in items {
+                add_json(key, item, place, texts);
+            }
+        }
         Value::String(text) => texts.push(Text::plain(place.clone(), text)),
         _ => {}
     }
@@ -196,63 +128,67 @@ fn add_launcher_file(path: &Path, text: String, texts: &mut Vec<Text>) {
     let is_started = ["runscript", "startscript", "test"]
         .iter()
         .any(|name| path.ends_with(name));
-    if path == Path::new(LABELS) && serde_json::from_str::<Value>(&text).is_ok() {
-        return add_config(
-            &serde_json::from_str(&text).unwrap_or_default(),
-            "Labels",
-            &Place::Notes(path.into()),
-            texts,
-        );
+    if path == Path::new(LABELS)
+        && let Ok(labels) = serde_json::from_str(&text)
+    {
+        add_json("Labels", &labels, &Place::Notes(path.into()), texts);
+    } else if is_sourced {
+        let rest = add_assignments(path, &text, texts);
+        add_comments_and_code(path, &rest, texts);
+    } else if is_started {
+        add_comments_and_code(path, &text, texts);
+    } else {
+        texts.push(Text::plain(Place::Notes(path.into()), text));
     }
-    if !is_sourced && !is_started {
-        return texts.push(Text::plain(Place::Notes(path.into()), text));
-    }
+}
 
-    // Each assignment is a text of its own, and leaves a gap in the rest.
+/// Adds each assignment as a text of its own, and returns the script without them.
+fn add_assignments(path: &Path, script: &str, texts: &mut Vec<Text>) -> String {
     let mut rest = String::new();
     let mut position = 0;
-    let statements = if is_sourced {
-        parse::statements(&text).unwrap_or_default()
-    } else {
-        Vec::new()
-    };
+    let statements = parse::statements(script).unwrap_or_default();
     for assignment in statements.iter().flat_map(parse::Statement::assignments) {
-        let source = &text[assignment.span.clone()];
-        let typed_value = source.split_once('=').map_or("", |(_, value)| value);
-        let value = assignment
-            .value
-            .literal()
-            .unwrap_or_else(|| typed_value.trim_matches('"').to_owned());
         let place = Place::Export {
             script: path.into(),
             name: assignment.name.clone(),
         };
+        let value = assigned_value(script, &assignment);
         texts.push(Text::named(place, &assignment.name, &value));
-        rest += &text[position..assignment.span.start];
+        rest += &script[position..assignment.span.start];
         position = assignment.span.end;
     }
-    rest += &text[position..];
-    let (comments, code): (Vec<&str>, Vec<&str>) = rest
+    rest + &script[position..]
+}
+
+/// A value that needs expanding is taken as it is written.
+fn assigned_value(script: &str, assignment: &parse::Assignment) -> String {
+    if let Some(literal) = assignment.value.literal() {
+        return literal;
+    }
+    let written = &script[assignment.span.clone()];
+    let (_, value) = written.split_once('=').unwrap_or_default();
+    value.trim_matches('"').to_owned()
+}
+
+fn add_comments_and_code(path: &Path, script: &str, texts: &mut Vec<Text>) {
+    let (comments, code): (Vec<&str>, Vec<&str>) = script
         .lines()
         .partition(|line| line.trim_start().starts_with('#'));
     texts.push(Text::plain(Place::Notes(path.into()), comments.join("\n")));
     texts.push(Text::plain(Place::Code(path.into()), code.join("\n")));
 }
 
+/// Adds the files that were kept whole as their layer passed, and are not among the launcher's files now.
 fn add_replaced_scripts(image: &Image, texts: &mut Vec<Text>) {
-    let named: HashSet<Id> = launcher_files(image)
-        .into_iter()
-        .map(|(_, id)| id)
-        .collect();
+    let current: HashSet<Id> = launcher_files(image).iter().map(|&(_, id)| id).collect();
     for (id, inode) in image.rootfs.all_inodes() {
-        if inode.layer.is_some()
-            && !named.contains(&id)
-            && let Some(bytes @ [_, ..]) = inode.bytes()
-        {
-            texts.push(Text::plain(
-                Place::LowerLayer,
-                String::from_utf8_lossy(bytes),
-            ));
+        if inode.layer.is_none() || current.contains(&id) {
+            continue;
+        }
+        let bytes = inode.bytes().unwrap_or_default();
+        if !bytes.is_empty() {
+            let text = String::from_utf8_lossy(bytes);
+            texts.push(Text::plain(Place::LowerLayer, text));
         }
     }
 }
@@ -272,7 +208,7 @@ fn launcher_files(image: &Image) -> Vec<(PathBuf, Id)> {
     files
 }
 
-/// Those of them that are text, without what is already read as Env or as the command.
+/// The text of each of the launcher's files, without what is already read as Env or as the command.
 pub fn launcher_texts(image: &Image) -> Vec<(PathBuf, String)> {
     let mut texts = Vec::new();
     if !image.added_env_lines.is_empty() {
@@ -289,9 +225,11 @@ pub fn launcher_texts(image: &Image) -> Vec<(PathBuf, String)> {
     texts
 }
 
+/// The definition file that an object of a SIF holds. Nothing for any other object.
 pub fn recipe_of(object: &sif::SifObject) -> Option<String> {
     if object.kind != sif::DEFINITION {
         return None;
     }
-    Some(String::from_utf8_lossy(&object.data.document().ok()?).into_owned())
+    let bytes = object.data.document().ok()?;
+    Some(String::from_utf8_lossy(&bytes).into_owned())
 }

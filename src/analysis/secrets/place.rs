@@ -1,0 +1,71 @@
+//! The places in an image's metadata where a secret can stand.
+
+use std::fmt;
+use std::path::PathBuf;
+
+/// Where a text is, which decides what removing a secret from it would do.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Place {
+    /// An entry of Env, by its name.
+    Variable(String),
+    /// An assignment in a script that is sourced at every start.
+    Export {
+        script: PathBuf,
+        name: String,
+    },
+    Command,
+    /// Any other code in a script that runs.
+    Code(PathBuf),
+    Label,
+    History,
+    Config,
+    /// A comment, help text or recipe in a built image.
+    Notes(PathBuf),
+    SifDefinition,
+    /// A script that a later layer replaced or deleted.
+    LowerLayer,
+    /// The user's own definition file, which named the image.
+    OwnDefinition,
+}
+
+impl Place {
+    /// False for the user's own definition file and for a layer that stays.
+    pub fn is_removable(&self) -> bool {
+        !matches!(self, Self::LowerLayer | Self::OwnDefinition)
+    }
+
+    /// Whether it is a record of the build, which no program reads.
+    pub fn is_record(&self) -> bool {
+        matches!(
+            self,
+            Self::History | Self::Config | Self::Notes(_) | Self::SifDefinition
+        )
+    }
+
+    /// The name of the variable whose value it is.
+    pub fn variable(&self) -> Option<&str> {
+        match self {
+            Self::Variable(name) | Self::Export { name, .. } => Some(name),
+            _ => None,
+        }
+    }
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        let name = match self {
+            Self::Export { script: path, .. } | Self::Code(path) | Self::Notes(path) => {
+                return path.display().fmt(formatter);
+            }
+            Self::Variable(_) => "Env",
+            Self::Command => "the command",
+            Self::Label => "a label",
+            Self::History => "the build history",
+            Self::Config => "the config",
+            Self::SifDefinition => "the SIF's definition file",
+            Self::LowerLayer => "a script in a lower layer",
+            Self::OwnDefinition => "your definition file",
+        };
+        formatter.write_str(name)
+    }
+}

@@ -1,0 +1,100 @@
+//! The secrets in an image's metadata, each with everywhere that it stands.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::place::Place;
+use super::recognise::{self, Match};
+use super::spellings::Spellings;
+use super::texts::{Text, metadata_texts};
+use crate::analysis::context::Context;
+
+/// One secret value, with everywhere that it stands.
+#[derive(Clone, Debug, Default)]
+pub struct Secret {
+    /// Each way in which it was recognised, Env's first. Never empty.
+    pub matches: Vec<Match>,
+    /// Where it was recognised.
+    pub places: BTreeSet<Place>,
+    /// Where the same value stands with nothing to say that it is a secret.
+    pub copies: BTreeSet<Place>,
+}
+
+impl Secret {
+    /// In the order of their values.
+    pub fn all<'c>(context: &'c Context) -> &'c [Self] {
+        context.remember(find).as_slice()
+    }
+
+    pub fn name(&self) -> &str {
+        &self.matches[0].name
+    }
+
+    pub fn value(&self) -> &str {
+        &self.matches[0].value
+    }
+
+    /// Whether nothing but a name such as `DB_SECRET` suggests it.
+    pub fn is_guess(&self) -> bool {
+        self.matches.iter().all(|found| found.is_guess)
+    }
+
+    /// Whether it was recognised only in the login of a URL.
+    pub fn is_url_login(&self) -> bool {
+        self.matches
+            .iter()
+            .all(|found| found.lead.starts_with("://"))
+    }
+
+    /// Its places and its copies.
+    pub fn everywhere(&self) -> impl Iterator<Item = &Place> {
+        self.places.union(&self.copies)
+    }
+
+    /// The names of the variables that hold it, in Env or in a script.
+    pub fn variables(&self) -> impl Iterator<Item = &str> {
+        self.everywhere().filter_map(Place::variable)
+    }
+}
+
+fn find(context: &Context) -> Vec<Secret> {
+    let texts = metadata_texts(context.image, context.output.keeps_layers);
+    let mut secrets = recognised_in(&texts);
+    add_copies(&mut secrets, &texts);
+    secrets
+}
+
+fn recognised_in(texts: &[Text]) -> Vec<Secret> {
+    let mut by_value: BTreeMap<String, Secret> = BTreeMap::new();
+    let mut seen = BTreeSet::new();
+    for text in texts {
+        let matches = match &text.name {
+            Some(name) => recognise::in_pair(name, &text.text),
+            None => recognise::in_text(&text.text),
+        };
+        for found in matches {
+            let secret = by_value.entry(found.value.clone()).or_default();
+            secret.places.insert(text.place.clone());
+            let is_new = seen.insert((found.value.clone(), found.name.clone(), found.lead.clone()));
+            if is_new {
+                secret.matches.push(found);
+            }
+        }
+    }
+    by_value.into_values().collect()
+}
+
+fn add_copies(secrets: &mut [Secret], texts: &[Text]) {
+    let first_matches = secrets.iter().map(|secret| &secret.matches[0]);
+    // A failure here comes again when the report is masked, and ends the job there.
+    let Ok(spellings) = Spellings::of(first_matches) else {
+        return;
+    };
+    for text in texts {
+        for index in spellings.found_in(&text.text) {
+            let secret = &mut secrets[index];
+            if !secret.places.contains(&text.place) {
+                secret.copies.insert(text.place.clone());
+            }
+        }
+    }
+}
