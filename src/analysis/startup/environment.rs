@@ -10,36 +10,61 @@ use crate::image::Image;
 use crate::image::launcher::paths::{
     DEFAULT_PATH, EXACT_ENV, IMAGE_ENV, STOCK_SCRIPTS, USER_ENV, env_scripts,
 };
+use crate::image::rootfs::tree::Rootfs;
 
+/// Beyond this many variables, what scripts assign is not followed. It leaves as much room as Env itself may take.
+pub(super) const MOST_VARIABLES: usize = 2 * limits::ENV_ENTRIES;
+
+/// A script that is sourced at every start.
+pub struct EnvScript {
+    /// For a definition file's section, which is not in the image yet, this is `%environment`.
+    pub path: PathBuf,
+    pub text: String,
+}
+
+impl EnvScript {
+    pub fn read(rootfs: &Rootfs, path: PathBuf) -> Option<Self> {
+        let text = rootfs.text(&path)?.into_owned();
+        Some(Self { path, text })
+    }
+}
+
+/// The scripts that a person wrote and that run at every start, in the order in which they are followed.
+pub fn own_scripts(image: &Image) -> Vec<EnvScript> {
+    let mut scripts = vec![EnvScript {
+        path: IMAGE_ENV.into(),
+        text: image.added_env_lines.clone(),
+    }];
+    for path in env_scripts(&image.rootfs) {
+        // A build replaces the script of `%environment`.
+        let is_replaced = path == Path::new(USER_ENV) && !image.source.is_built();
+        if !is_replaced && !is_generated(&path) {
+            scripts.extend(EnvScript::read(&image.rootfs, path));
+        }
+    }
+    if let Some(definition) = &image.definition {
+        scripts.push(EnvScript {
+            path: "%environment".into(),
+            text: definition.section("environment").join("\n"),
+        });
+    }
+    scripts
+}
+
+/// Whether a runtime or sifready wrote the script.
+fn is_generated(script: &Path) -> bool {
+    script == Path::new(IMAGE_ENV)
+        || script == Path::new(EXACT_ENV)
+        || STOCK_SCRIPTS.iter().any(|name| script.ends_with(name))
+}
+
+/// The variables as a process sees them. Rules that ask what a program will find read these, and not Env.
+#[derive(Default)]
 pub struct Environment {
+    /// PATH is always among them.
     values: BTreeMap<String, String>,
     /// The variables that a script sets after Env, each with the script.
     pub set_by_scripts: BTreeMap<String, PathBuf>,
-}
-
-/// The scripts that a person wrote and that run at every start, each with its text.
-pub fn own_scripts(image: &Image) -> Vec<(PathBuf, String)> {
-    let is_own = |path: &PathBuf| {
-        // A build replaces the script of `%environment`.
-        let is_replaced = path == Path::new(USER_ENV) && !image.source.is_built();
-        !is_replaced
-            && ![IMAGE_ENV, EXACT_ENV]
-                .iter()
-                .chain(&STOCK_SCRIPTS)
-                .any(|known| path.ends_with(known))
-    };
-    let files = env_scripts(&image.rootfs).into_iter().filter(is_own);
-    let mut scripts = vec![(PathBuf::from(IMAGE_ENV), image.added_env_lines.clone())];
-    scripts.extend(
-        files.filter_map(|path| Some((path.clone(), image.rootfs.text(path)?.into_owned()))),
-    );
-    scripts.extend(image.definition.iter().map(|definition| {
-        (
-            "%environment".into(),
-            definition.section("environment").join("\n"),
-        )
-    }));
-    scripts
 }
 
 impl Environment {
@@ -48,43 +73,56 @@ impl Environment {
     }
 
     fn evaluate(context: &Context) -> Self {
-        let image = context.image;
-        let mut values: BTreeMap<String, String> = image
-            .env
-            .variables()
-            .into_iter()
-            .map(|(name, value)| (name.into(), value.into()))
-            .collect();
-        let path = values.entry("PATH".into()).or_default();
+        let mut environment = Self::default();
+        for (name, value) in context.image.env.variables() {
+            environment.values.insert(name.into(), value.into());
+        }
+        environment.append_default_path();
+        for script in own_scripts(context.image) {
+            environment.source(&script);
+        }
+        environment
+    }
+
+    /// The runtimes append the default folders that PATH lacks.
+    fn append_default_path(&mut self) {
+        let path = self.values.entry("PATH".into()).or_default();
         for folder in DEFAULT_PATH.split(':') {
-            if !path.split(':').any(|known| known == folder) {
-                path.extend([if path.is_empty() { "" } else { ":" }, folder]);
+            if path.split(':').any(|known| known == folder) {
+                continue;
+            }
+            if !path.is_empty() {
+                path.push(':');
+            }
+            path.push_str(folder);
+        }
+    }
+
+    /// Follows the assignments at a script's top level. Those that are nested may never run.
+    fn source(&mut self, script: &EnvScript) {
+        for statement in parse::statements(&script.text).unwrap_or_default() {
+            if statement.is_nested {
+                continue;
+            }
+            for assignment in statement.assignments() {
+                self.assign(assignment, &script.path);
             }
         }
-        let mut set_by_scripts = BTreeMap::new();
-        for (script, text) in own_scripts(image) {
-            let statements = parse::statements(&text).unwrap_or_default();
-            for parse::Assignment {
-                name, value: word, ..
-            } in statements
-                .iter()
-                .filter(|statement| !statement.is_nested)
-                .flat_map(parse::Statement::assignments)
-            {
-                let Some(value) = word.expand(&|name| values.get(name).cloned()) else {
-                    continue;
-                };
-                if values.len() < 2 * limits::ENV_ENTRIES
-                    && values.insert(name.clone(), value.clone()) != Some(value)
-                {
-                    set_by_scripts.insert(name, script.clone());
-                }
-            }
+    }
+
+    fn assign(&mut self, assignment: parse::Assignment, script: &Path) {
+        let name = assignment.name;
+        let Some(value) = assignment
+            .value
+            .expand(&|name| self.values.get(name).cloned())
+        else {
+            return;
+        };
+        if self.values.len() >= MOST_VARIABLES || self.values.get(&name) == Some(&value) {
+            return;
         }
-        Self {
-            values,
-            set_by_scripts,
-        }
+        self.values.insert(name.clone(), value);
+        self.set_by_scripts.insert(name, script.into());
     }
 
     pub fn get(&self, name: &str) -> Option<&str> {
@@ -106,28 +144,35 @@ impl Environment {
             .map(Path::new)
     }
 
-    /// The libraries that variables name for loading, each with its variable.
+    /// The libraries that variables name for loading, each as the variable's name and an absolute path.
     pub fn named_libraries(&self) -> Vec<(&str, &str)> {
         let mut named = Vec::new();
         for (name, value) in self.iter() {
-            let paths: Vec<&str> = match name {
-                "PJRT_NAMES_AND_LIBRARY_PATHS" => value
-                    .split(',')
-                    .filter_map(|pair| Some(pair.split_once(':')?.1))
-                    .collect(),
-                "LD_PRELOAD" | "LD_AUDIT" => value.split([':', ' ']).collect(),
-                _ if value.contains([':', ' ']) => Vec::new(),
-                _ => Vec::from_iter(
-                    (value.ends_with(".so") || value.contains(".so.")).then_some(value),
-                ),
-            };
-            named.extend(
-                paths
-                    .into_iter()
-                    .filter(|path| path.starts_with('/') && !path.contains('$'))
-                    .map(|path| (name, path)),
-            );
+            for path in libraries_in(name, value) {
+                if path.starts_with('/') && !path.contains('$') {
+                    named.push((name, path));
+                }
+            }
         }
         named
     }
+}
+
+fn libraries_in<'a>(name: &str, value: &'a str) -> Vec<&'a str> {
+    match name {
+        // Its form is `name:path,name:path`.
+        "PJRT_NAMES_AND_LIBRARY_PATHS" => value
+            .split(',')
+            .filter_map(|pair| pair.split_once(':'))
+            .map(|(_, path)| path)
+            .collect(),
+        "LD_PRELOAD" | "LD_AUDIT" => value.split([':', ' ']).collect(),
+        _ if is_one_library(value) => vec![value],
+        _ => Vec::new(),
+    }
+}
+
+fn is_one_library(value: &str) -> bool {
+    let is_list = value.contains([':', ' ']);
+    !is_list && (value.ends_with(".so") || value.contains(".so."))
 }

@@ -1,7 +1,9 @@
 //! What happens between the start of a container and its program.
 
+mod command_line;
 pub mod env_damage;
 pub mod environment;
+mod lookup;
 pub mod references;
 pub mod script;
 pub mod trace;

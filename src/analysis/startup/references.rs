@@ -23,62 +23,66 @@ impl References {
         for word in image.command.words() {
             references.add(word);
         }
-        for line in image
-            .definition
-            .iter()
-            .flat_map(|definition| definition.own_lines())
-        {
-            references.add(line);
+        if let Some(definition) = &image.definition {
+            for line in definition.own_lines() {
+                references.add(line);
+            }
         }
         if image.has_own_runscript {
             references.add(&context.rootfs.text(RUNSCRIPT).unwrap_or_default());
         }
-        for (_, text) in own_scripts(image) {
-            references.add(&text);
+        for script in own_scripts(image) {
+            references.add(&script.text);
         }
         for (name, value) in image.env.variables() {
+            // A value that refers to its own variable is no reason to keep it.
             if value.contains('$') {
                 references.add(&value.replace(name, ""));
             }
         }
         let startup = Startup::of(context);
-        for script in startup
-            .files
-            .iter()
-            .chain(&startup.profiles)
-            .filter_map(|path| script_at(context, path))
-        {
-            references.add(&script.names);
+        for path in startup.files.iter().chain(&startup.profiles) {
+            if let Some(script) = script_at(context, path) {
+                references.add(&script.names);
+            }
         }
         references
     }
 
     fn add(&mut self, text: &str) {
-        let is_in_name = |c: char| c.is_ascii_alphanumeric() || c == '_';
-        for line in text
-            .lines()
-            .filter(|line| !line.trim_start().starts_with('#'))
-        {
-            // `export NAME` passes a variable on, and `NAME=` sets it. Neither reads it.
-            if line
-                .trim()
-                .strip_prefix("export ")
-                .is_some_and(|rest| !rest.contains(['=', '$', ';']))
-            {
-                continue;
+        for line in text.lines() {
+            let is_comment = line.trim_start().starts_with('#');
+            if !is_comment && !only_exports(line) {
+                self.add_words(line);
             }
-            let mut follows_dollar = false;
-            for word in line.split_inclusive(|c| !is_in_name(c)) {
-                if follows_dollar || !word.ends_with('=') {
-                    self.0
-                        .insert(word.trim_end_matches(|c| !is_in_name(c)).to_owned());
-                }
-                follows_dollar = word.ends_with('$');
+        }
+    }
+
+    fn add_words(&mut self, line: &str) {
+        let mut follows_dollar = false;
+        // Each piece is a word with the one character that ends it.
+        for piece in line.split_inclusive(ends_a_name) {
+            // `NAME=` sets a variable, and does not read it.
+            let is_assigned = piece.ends_with('=') && !follows_dollar;
+            if !is_assigned {
+                self.0
+                    .insert(piece.trim_end_matches(ends_a_name).to_owned());
             }
+            follows_dollar = piece.ends_with('$');
         }
     }
 
     pub fn contains(&self, name: &str) -> bool {
         self.0.contains(name)
     }
+}
+
+/// `export NAME` passes a variable on, and does not read it.
+fn only_exports(line: &str) -> bool {
+    let names = line.trim().strip_prefix("export ");
+    names.is_some_and(|names| !names.contains(['=', '$', ';']))
+}
+
+fn ends_a_name(character: char) -> bool {
+    !character.is_ascii_alphanumeric() && character != '_'
 }

@@ -1,6 +1,7 @@
 //! A digest of a script: enough to follow a container's start-up without keeping every script's text.
 
 use std::collections::BTreeSet;
+use std::ops::RangeInclusive;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -9,7 +10,9 @@ use crate::formats::shell::name::is_valid_name;
 use crate::input::inspect::facts::Fact;
 use crate::input::inspect::interest::{Interest, Keep};
 
+/// A file with one of these endings is a script even without a `#!` line.
 const EXTENSIONS: [&str; 8] = [".sh", ".bash", ".py", ".pl", ".rb", ".js", ".jl", ".R"];
+/// Files that a shell sources, which have neither such an ending nor a `#!` line.
 const SHELL_FILES: [&str; 8] = [
     ".bashrc",
     ".profile",
@@ -20,8 +23,24 @@ const SHELL_FILES: [&str; 8] = [
     "shinit_v2",
     "activate",
 ];
-const KEPT_LINE_BYTES: usize = 8 << 10;
+/// Installed packages have too many source files to read them all, so there only a `#!` line makes a script.
+const LIBRARY_FOLDERS: [&str; 4] = [
+    "/lib/python",
+    "/lib64/python",
+    "/site-packages/",
+    "/node_modules/",
+];
+/// A line that holds one of these may change a search path or the folder, or start another file.
+const STARTUP_WORDS: [&str; 8] = [
+    "PATH=", "source ", " . ", "activate", "exec ", "cd ", ".sh", ".py",
+];
 
+/// The most that is kept of one script's lines, all together.
+const KEPT_LINE_BYTES: usize = 8 << 10;
+const KEPT_SHEBANG_CHARACTERS: usize = 256;
+const VARIABLE_NAME_LENGTHS: RangeInclusive<usize> = 3..=64;
+
+/// What is kept of a script as its layer passes.
 #[derive(Debug)]
 pub struct Script {
     /// What follows `#!`, with any carriage return.
@@ -43,68 +62,84 @@ pub const SCRIPTS: Interest = Interest {
     keep: Keep::FromStart(|file, bytes| Some(Arc::new(Script::read(Path::new(file.path), bytes)))),
 };
 
+/// Nothing where the path does not lead to a script.
 pub fn script_at<'a>(context: &Context<'a>, path: &Path) -> Option<&'a Script> {
     context.rootfs.get(path)?.fact()
 }
 
 fn is_script(path: &str, name: &str, head: &[u8]) -> bool {
-    let is_library_code = || {
-        [
-            "/lib/python",
-            "/lib64/python",
-            "/site-packages/",
-            "/node_modules/",
-        ]
-        .iter()
-        .any(|part| path.contains(part))
-    };
+    if head.starts_with(b"#!") {
+        return true;
+    }
     let has_script_name =
-        SHELL_FILES.contains(&name) || EXTENSIONS.iter().any(|end| name.ends_with(end));
-    head.starts_with(b"#!") || (has_script_name && !is_library_code())
+        SHELL_FILES.contains(&name) || EXTENSIONS.iter().any(|ending| name.ends_with(ending));
+    has_script_name && !LIBRARY_FOLDERS.iter().any(|part| path.contains(part))
 }
 
 impl Script {
     pub fn read(path: &Path, bytes: &[u8]) -> Self {
         let text = String::from_utf8_lossy(bytes);
-        let first_line = text.split('\n').next().unwrap_or_default();
-        let shebang = first_line.strip_prefix("#!").map(|line| {
-            line.trim_matches([' ', '\t'])
-                .chars()
-                .take(256)
-                .collect::<String>()
-        });
-        let code = || {
-            text.lines()
-                .map(str::trim)
-                .filter(|line| !line.starts_with('#'))
+        let shebang = shebang(&text);
+        let lines = if is_shell_script(path, shebang.as_deref()) {
+            startup_lines(&text)
+        } else {
+            String::new()
         };
-        let words =
-            code().flat_map(|line| line.split(|c: char| !c.is_ascii_alphanumeric() && c != '_'));
-        let names: BTreeSet<&str> = words.filter(|word| looks_like_a_variable(word)).collect();
-        let is_shell = match &shebang {
-            Some(line) => line.split_whitespace().any(|word| word.ends_with("sh")),
-            None => path
-                .extension()
-                .is_none_or(|extension| extension == "sh" || extension == "bash"),
-        };
-        let mut lines = String::new();
-        for line in code().filter(|line| is_shell && matters_at_start(line)) {
-            if lines.len() + line.len() < KEPT_LINE_BYTES {
-                lines.extend([line, "\n"]);
-            }
-        }
         Self {
             shebang,
-            names: names.into_iter().collect::<Vec<_>>().join(" "),
+            names: variable_names(&text),
             lines,
         }
     }
 }
 
+fn shebang(text: &str) -> Option<String> {
+    // Not `lines`, which would drop the carriage return that the kernel takes for part of the name.
+    let first_line = text.split('\n').next()?;
+    let command = first_line.strip_prefix("#!")?.trim_matches([' ', '\t']);
+    Some(command.chars().take(KEPT_SHEBANG_CHARACTERS).collect())
+}
+
+fn is_shell_script(path: &Path, shebang: Option<&str>) -> bool {
+    match shebang {
+        Some(line) => line.split_whitespace().any(|word| word.ends_with("sh")),
+        None => path
+            .extension()
+            .is_none_or(|extension| extension == "sh" || extension == "bash"),
+    }
+}
+
+/// The lines that are not comments, trimmed.
+fn code_lines(text: &str) -> impl Iterator<Item = &str> {
+    text.lines()
+        .map(str::trim)
+        .filter(|line| !line.starts_with('#'))
+}
+
+/// Each once, in order, separated by spaces.
+fn variable_names(text: &str) -> String {
+    let names: BTreeSet<&str> = code_lines(text)
+        .flat_map(|line| line.split(|c: char| !c.is_ascii_alphanumeric() && c != '_'))
+        .filter(|word| looks_like_a_variable(word))
+        .collect();
+    Vec::from_iter(names).join(" ")
+}
+
 fn looks_like_a_variable(word: &str) -> bool {
     let is_upper_case = word.starts_with(|c: char| c.is_ascii_uppercase() || c == '_')
         && !word.bytes().any(|byte| byte.is_ascii_lowercase());
-    (3..=64).contains(&word.len()) && (is_upper_case || word.ends_with("_proxy"))
+    VARIABLE_NAME_LENGTHS.contains(&word.len()) && (is_upper_case || word.ends_with("_proxy"))
+}
+
+fn startup_lines(text: &str) -> String {
+    let mut kept = String::new();
+    for line in code_lines(text) {
+        if matters_at_start(line) && kept.len() + line.len() < KEPT_LINE_BYTES {
+            kept.push_str(line);
+            kept.push('\n');
+        }
+    }
+    kept
 }
 
 fn matters_at_start(line: &str) -> bool {
@@ -112,11 +147,7 @@ fn matters_at_start(line: &str) -> bool {
         .trim_start_matches("export ")
         .split_once('=')
         .is_some_and(|(name, _)| is_valid_name(name));
-    (is_assignment && line.contains('/'))
-        || line.starts_with(['/', '.', '$', '"'])
-        || [
-            "PATH=", "source ", " . ", "activate", "exec ", "cd ", ".sh", ".py",
-        ]
-        .iter()
-        .any(|word| line.contains(word))
+    let assigns_a_path = is_assignment && line.contains('/');
+    let may_start_a_file = line.starts_with(['/', '.', '$', '"']);
+    assigns_a_path || may_start_a_file || STARTUP_WORDS.iter().any(|word| line.contains(word))
 }

@@ -3,18 +3,27 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use super::environment::Environment;
+use super::command_line::CommandLine;
+use super::environment::{Environment, MOST_VARIABLES};
+use super::lookup;
 use super::script::script_at;
 use crate::analysis::context::Context;
-use crate::analysis::index::Index;
-use crate::common::limits;
-use crate::formats::shell::parse::{self, Statement};
+use crate::formats::shell::parse::{self, Statement, Word};
 use crate::image::launcher::paths::RUNSCRIPT;
 
-const MOST_FILES: usize = 256;
-/// They start the command that follows them.
-const WRAPPERS: [&str; 7] = ["exec", "env", "tini", "dumb-init", "nohup", "time", "--"];
+pub use super::lookup::{find_program, home_of_user};
 
+/// How many files are followed from the command, and how many from the profiles.
+const MOST_FILES: usize = 256;
+/// Each names a file that a shell sources as it starts.
+const HOOK_VARIABLES: [&str; 2] = ["BASH_ENV", "ENV"];
+/// The entrypoints of common base images run every file in these.
+const HOOK_FOLDERS: [&str; 2] = ["/opt/nvidia/entrypoint.d", "/docker-entrypoint.d"];
+const PROFILES_IN_HOME: [&str; 3] = [".bashrc", ".profile", ".bash_profile"];
+const SYSTEM_PROFILE_FOLDER: &str = "/etc/profile.d";
+const SYSTEM_PROFILES: [&str; 2] = ["/etc/bash.bashrc", "/etc/bashrc"];
+
+/// What the start of a container would do, worked out by reading its command and scripts. Nothing is run.
 #[derive(Default)]
 pub struct Startup {
     /// What is executed: the command, its interpreter, and what wrappers and scripts hand over to.
@@ -31,20 +40,12 @@ pub struct Startup {
     pub library_path: String,
 }
 
+/// A folder that is on PATH only once a script has run, so that `exec` goes without it.
 pub struct PathAddition {
     pub folder: PathBuf,
+    /// For shell text in ENTRYPOINT or CMD, which has no file, this is the words "the command".
     pub script: PathBuf,
     pub is_from_profile: bool,
-}
-
-struct Tracer<'a> {
-    context: &'a Context<'a>,
-    startup: Startup,
-    variables: BTreeMap<String, String>,
-    /// Where relative names are looked up, and whether a script went there by itself.
-    folder: PathBuf,
-    has_changed_folder: bool,
-    in_profile: bool,
 }
 
 impl Startup {
@@ -53,323 +54,297 @@ impl Startup {
     }
 
     fn trace(context: &Context) -> Self {
-        let (image, environment) = (context.image, Environment::of(context));
-        let mut variables: BTreeMap<String, String> = environment
-            .iter()
-            .map(|(name, value)| (name.into(), value.into()))
-            .collect();
-        let home = variables
-            .entry("HOME".into())
-            .or_insert_with(|| home_of_user(context))
-            .clone();
-        let folder = image.working_directory();
-        let mut tracer = Tracer {
-            context,
-            startup: Self::default(),
-            variables,
-            folder,
-            has_changed_folder: false,
-            in_profile: false,
-        };
-        let command = Path::new("the command");
-        if image.has_own_runscript {
-            let written = image
-                .definition
-                .as_ref()
-                .filter(|definition| definition.has("runscript"));
-            let text = written
-                .map(|definition| definition.section("runscript").join("\n").into())
-                .or_else(|| context.rootfs.text(RUNSCRIPT));
-            tracer.script_text(Path::new(RUNSCRIPT), &text.unwrap_or_default(), false);
-            tracer.startup.relative_word = None;
+        let mut tracer = Tracer::new(context);
+        // Read now, since a script may set HOME.
+        let home = PathBuf::from(tracer.variable("HOME"));
+        if context.image.has_own_runscript {
+            tracer.follow_runscript();
         } else {
-            tracer.command(command, &image.command.words(), true);
-            // An entrypoint script usually ends by starting CMD.
-            tracer.command(
-                command,
-                &image
-                    .command
-                    .cmd
-                    .iter()
-                    .map(String::as_str)
-                    .collect::<Vec<_>>(),
-                true,
-            );
+            tracer.follow_entrypoint_and_cmd();
         }
-        let in_folder = |folder: &'static str| {
-            context
-                .rootfs
-                .names_in(folder)
-                .map(move |name| Path::new(folder).join(&*name))
-        };
-        let named = ["BASH_ENV", "ENV"]
-            .into_iter()
-            .filter_map(|name| environment.get(name))
-            .map(PathBuf::from);
-        for file in named
-            .chain(in_folder("/opt/nvidia/entrypoint.d"))
-            .chain(in_folder("/docker-entrypoint.d"))
-        {
-            tracer.file(&file);
-        }
-        tracer.startup.library_path = tracer
-            .variables
-            .get("LD_LIBRARY_PATH")
-            .cloned()
-            .unwrap_or_default();
-        tracer.in_profile = true;
-        let in_home =
-            [".bashrc", ".profile", ".bash_profile"].map(|name| Path::new(&home).join(name));
-        for file in in_home
-            .into_iter()
-            .chain(in_folder("/etc/profile.d"))
-            .chain(["/etc/bash.bashrc".into(), "/etc/bashrc".into()])
-        {
-            tracer.file(&file);
-        }
+        tracer.follow_hooks();
+        tracer.startup.library_path = tracer.variable("LD_LIBRARY_PATH").to_owned();
+        tracer.follow_profiles(&home);
         tracer.startup
     }
 }
 
-/// As a shell finds a command, with the image's WORKDIR as the current folder.
-pub fn find_program(context: &Context, word: &str) -> Option<PathBuf> {
-    search(
-        context,
-        word,
-        Environment::of(context).get("PATH")?,
-        &context.image.working_directory(),
-    )
+/// Where the words that are being followed stand.
+#[derive(Clone, Copy)]
+struct Origin<'a> {
+    script: &'a Path,
+    /// Whether a relative name among them means that WORKDIR is needed.
+    relies_on_workdir: bool,
 }
 
-fn search(context: &Context, word: &str, path: &str, folder: &Path) -> Option<PathBuf> {
-    let is_there = |path: &PathBuf| context.rootfs.is_file(path);
-    if word.contains('/') {
-        return Some(folder.join(word)).filter(is_there);
-    }
-    path.split(':')
-        .filter(|folder| folder.starts_with('/'))
-        .map(|folder| Path::new(folder).join(word))
-        .find(is_there)
+/// The state of the shell that is being followed, and what has been found so far.
+struct Tracer<'a> {
+    context: &'a Context<'a>,
+    startup: Startup,
+    variables: BTreeMap<String, String>,
+    /// Where relative names are looked up.
+    current_folder: PathBuf,
+    /// Whether a script went there by itself.
+    has_changed_folder: bool,
+    in_profile: bool,
 }
 
-pub fn home_of_user(context: &Context) -> String {
-    let user = context
-        .image
-        .config
-        .text("User")
-        .split(':')
-        .next()
-        .unwrap_or_default();
-    let passwd = context.rootfs.text("/etc/passwd").unwrap_or_default();
-    let mut accounts = passwd
-        .lines()
-        .map(|line| line.split(':').collect::<Vec<_>>())
-        .filter(|fields| fields.len() > 5);
-    accounts
-        .find(|fields| !user.is_empty() && (fields[0] == user || fields[2] == user))
-        .map_or("/root".into(), |fields| fields[5].into())
-}
-
-impl Tracer<'_> {
-    /// `is_direct` is true where a relative name means that WORKDIR is needed.
-    fn command(&mut self, origin: &Path, words: &[&str], is_direct: bool) {
-        let is_wrapper = |word: &&&str| {
-            WRAPPERS.contains(&word.rsplit('/').next().unwrap_or(word))
-                || word.starts_with('-')
-                || word.contains('=')
-        };
-        let wrappers = words.iter().take_while(is_wrapper).count();
-        for (position, word) in words.iter().enumerate() {
-            let before = position.checked_sub(1).map_or("", |before| words[before]);
-            let is_shell_text = before.starts_with('-')
-                && !before.starts_with("--")
-                && before.ends_with('c')
-                && words[..position].iter().any(|word| word.ends_with("sh"));
-            let is_program = position == wrappers || position == 0;
-            if is_shell_text {
-                // The next word is `$0`, by which the WORKDIR repair passes its folder.
-                self.variables.insert(
-                    "0".into(),
-                    words.get(position + 1).copied().unwrap_or_default().into(),
-                );
-                self.script_text(origin, word, is_direct);
-            } else if is_program
-                && let Some(program) =
-                    search(self.context, word, &self.variables["PATH"], &self.folder)
-            {
-                self.note_relative(word, word.contains('/') && is_direct);
-                self.program(program);
-            } else if let Some(file) = self.argument_file(word, before) {
-                self.note_relative(word, is_direct && !is_program);
-                self.file(&file);
-            }
-            if matches!(before, "activate" | "-n" | "--name")
-                && words.iter().any(|word| {
-                    word.ends_with("conda") || word.ends_with("mamba") || *word == "source"
-                })
-            {
-                self.conda_environment(origin, word);
-            }
-        }
-    }
-
-    fn argument_file(&self, word: &str, before: &str) -> Option<PathBuf> {
-        let rootfs = self.context.rootfs;
-        let direct = self.folder.join(
-            word.split_once('=')
-                .filter(|_| word.starts_with("--"))
-                .map_or(word, |(_, value)| value),
-        );
-        if rootfs.is_file(&direct) {
-            return Some(direct);
-        }
-        // `python -m pkg.mod` and `gunicorn mod:app` import from the current folder, unless it is installed.
-        let module = if before == "-m" {
-            word
-        } else {
-            word.split_once(':')?.0
-        }
-        .replace('.', "/");
-        let top = module.split('/').next()?;
-        let is_on_path = Environment::of(self.context)
-            .folders("PYTHONPATH")
-            .any(|folder| folder == self.folder);
-        let is_installed = Index::of(self.context)
-            .sites
+impl<'a> Tracer<'a> {
+    fn new(context: &'a Context<'a>) -> Self {
+        let mut variables: BTreeMap<String, String> = Environment::of(context)
             .iter()
-            .any(|site| rootfs.exists(site.join(top)));
-        let files = [
-            format!("{module}.py"),
-            format!("{module}/__main__.py"),
-            format!("{module}/__init__.py"),
-        ];
-        files
-            .into_iter()
-            .map(|file| self.folder.join(file))
-            .find(|file| !is_on_path && !is_installed && rootfs.is_file(file))
-    }
-
-    fn note_relative(&mut self, word: &str, counts: bool) {
-        if counts
-            && !self.has_changed_folder
-            && !word.rsplit('=').next().unwrap_or(word).starts_with('/')
-        {
-            self.startup
-                .relative_word
-                .get_or_insert_with(|| word.to_owned());
+            .map(|(name, value)| (name.into(), value.into()))
+            .collect();
+        variables
+            .entry("HOME".into())
+            .or_insert_with(|| home_of_user(context));
+        Self {
+            context,
+            startup: Startup::default(),
+            variables,
+            current_folder: context.image.working_directory(),
+            has_changed_folder: false,
+            in_profile: false,
         }
     }
 
-    fn program(&mut self, path: PathBuf) {
-        if self.in_profile || !self.startup.programs.insert(path.clone()) {
+    /// Empty where it is not set.
+    fn variable(&self, name: &str) -> &str {
+        self.variables.get(name).map_or("", String::as_str)
+    }
+
+    fn expand(&self, word: &Word) -> Option<String> {
+        word.expand(&|name| self.variables.get(name).cloned())
+    }
+
+    fn follow_runscript(&mut self) {
+        let context = self.context;
+        let text = match &context.image.definition {
+            Some(definition) if definition.has("runscript") => {
+                definition.section("runscript").join("\n")
+            }
+            _ => context
+                .rootfs
+                .text(RUNSCRIPT)
+                .unwrap_or_default()
+                .into_owned(),
+        };
+        let origin = Origin {
+            script: Path::new(RUNSCRIPT),
+            relies_on_workdir: false,
+        };
+        self.follow_shell_text(origin, &text);
+        // Nor do the scripts that it starts rely on WORKDIR.
+        self.startup.relative_word = None;
+    }
+
+    fn follow_entrypoint_and_cmd(&mut self) {
+        let command = &self.context.image.command;
+        let origin = Origin {
+            script: Path::new("the command"),
+            relies_on_workdir: true,
+        };
+        self.follow_command(origin, &command.words());
+        // An entrypoint script usually ends by starting CMD.
+        let cmd: Vec<&str> = command.cmd.iter().map(String::as_str).collect();
+        self.follow_command(origin, &cmd);
+    }
+
+    /// Follows the files that run at the start although no command names them.
+    fn follow_hooks(&mut self) {
+        let environment = Environment::of(self.context);
+        for variable in HOOK_VARIABLES {
+            if let Some(file) = environment.get(variable) {
+                self.follow_file(Path::new(file));
+            }
+        }
+        for folder in HOOK_FOLDERS {
+            self.follow_files_in(Path::new(folder));
+        }
+    }
+
+    fn follow_profiles(&mut self, home: &Path) {
+        self.in_profile = true;
+        for name in PROFILES_IN_HOME {
+            self.follow_file(&home.join(name));
+        }
+        self.follow_files_in(Path::new(SYSTEM_PROFILE_FOLDER));
+        for file in SYSTEM_PROFILES {
+            self.follow_file(Path::new(file));
+        }
+    }
+
+    fn follow_files_in(&mut self, folder: &Path) {
+        for name in self.context.rootfs.names_in(folder) {
+            self.follow_file(&folder.join(&*name));
+        }
+    }
+
+    fn follow_command(&mut self, origin: Origin, words: &[&str]) {
+        let line = CommandLine::new(words);
+        for (position, &word) in words.iter().enumerate() {
+            let is_program = line.is_program(position);
+            if line.is_shell_text(position) {
+                // The next word is `$0`, by which the WORKDIR repair passes its folder.
+                let next = words.get(position + 1).copied().unwrap_or_default();
+                self.variables.insert("0".into(), next.into());
+                self.follow_shell_text(origin, word);
+            } else if is_program && let Some(program) = self.program_named(word) {
+                // A name without a slash was found on PATH.
+                if word.contains('/') {
+                    self.note_if_relative(origin, word);
+                }
+                self.follow_program(program);
+            } else if let Some(file) = self.file_named(word, line.python_module(position)) {
+                if !is_program {
+                    self.note_if_relative(origin, word);
+                }
+                self.follow_file(&file);
+            }
+
+            if line.is_conda_environment(position)
+                && let Some(prefix) = lookup::conda_prefix(self.context, word)
+            {
+                self.add_to_path(origin.script, &prefix.join("bin"));
+            }
+        }
+    }
+
+    fn program_named(&self, word: &str) -> Option<PathBuf> {
+        let search_path = self.variable("PATH");
+        lookup::program(self.context.rootfs, word, search_path, &self.current_folder)
+    }
+
+    /// `python -m pkg.mod` and `gunicorn mod:app` import from the current folder, unless the module is installed.
+    fn file_named(&self, word: &str, python_module: Option<&str>) -> Option<PathBuf> {
+        let folder = &self.current_folder;
+        if let Some(file) = lookup::argument_file(self.context.rootfs, word, folder) {
+            return Some(file);
+        }
+        lookup::local_python_module(self.context, python_module?, folder)
+    }
+
+    /// Keeps the first word that finds its file only because the container starts in WORKDIR.
+    fn note_if_relative(&mut self, origin: Origin, word: &str) {
+        if !origin.relies_on_workdir || self.in_profile || self.has_changed_folder {
             return;
         }
-        if let Some(shebang) =
-            script_at(self.context, &path).and_then(|script| script.shebang.as_ref())
-        {
-            self.command(
-                &path,
-                &shebang
-                    .split(' ')
-                    .filter(|word| !word.is_empty())
-                    .collect::<Vec<_>>(),
-                false,
-            );
+        let path = word.rsplit('=').next().unwrap_or(word);
+        if !path.starts_with('/') && self.startup.relative_word.is_none() {
+            self.startup.relative_word = Some(word.to_owned());
         }
-        self.file(&path);
     }
 
-    fn file(&mut self, path: &Path) {
-        let files = if self.in_profile {
+    fn follow_program(&mut self, path: PathBuf) {
+        if self.in_profile {
+            return;
+        }
+        let is_new = self.startup.programs.insert(path.clone());
+        if !is_new {
+            return;
+        }
+        if let Some(script) = script_at(self.context, &path)
+            && let Some(shebang) = &script.shebang
+        {
+            let origin = Origin {
+                script: &path,
+                relies_on_workdir: false,
+            };
+            let words: Vec<&str> = shebang.split(' ').filter(|word| !word.is_empty()).collect();
+            self.follow_command(origin, &words);
+        }
+        self.follow_file(&path);
+    }
+
+    fn follow_file(&mut self, path: &Path) {
+        let followed = if self.in_profile {
             &mut self.startup.profiles
         } else {
             &mut self.startup.files
         };
-        if files.len() >= MOST_FILES
-            || !self.context.rootfs.is_file(path)
-            || !files.insert(path.into())
-        {
+        if followed.len() >= MOST_FILES || !self.context.rootfs.is_file(path) {
             return;
         }
-        if path.ends_with("bin/activate") {
-            return self.add_to_path(path, path.parent().unwrap_or(path));
+        let is_new = followed.insert(path.into());
+        if !is_new {
+            return;
         }
+        // A venv's script puts its own folder on PATH.
+        if path.ends_with("bin/activate") {
+            self.add_to_path(path, path.parent().unwrap_or(path));
+            return;
+        }
+        let Some(script) = script_at(self.context, path) else {
+            return;
+        };
+        let origin = Origin {
+            script: path,
+            relies_on_workdir: true,
+        };
         // Line by line, since the kept lines are not a whole script.
-        let lines = script_at(self.context, path).map_or("", |script| &script.lines);
-        lines
-            .lines()
-            .for_each(|line| self.script_text(path, line, true));
+        for line in script.lines.lines() {
+            self.follow_shell_text(origin, line);
+        }
     }
 
-    fn script_text(&mut self, origin: &Path, text: &str, is_direct: bool) {
+    fn follow_shell_text(&mut self, origin: Origin, text: &str) {
         let text = text.replace("~/", "$HOME/");
-        parse::statements(&text)
-            .unwrap_or_default()
-            .iter()
-            .for_each(|statement| self.statement(origin, statement, is_direct && !self.in_profile));
+        for statement in parse::statements(&text).unwrap_or_default() {
+            self.follow_statement(origin, &statement);
+        }
     }
 
-    fn statement(&mut self, origin: &Path, statement: &Statement, is_direct: bool) {
-        for parse::Assignment {
-            name, value: word, ..
-        } in statement.assignments()
-        {
-            let Some(value) = word.expand(&|name| self.variables.get(name).cloned()) else {
-                continue;
-            };
-            if name == "PATH" {
-                value
-                    .split(':')
-                    .rev()
-                    .for_each(|folder| self.add_to_path(origin, Path::new(folder)));
-            } else if self.variables.len() < 2 * limits::ENV_ENTRIES {
-                self.variables.insert(name, value);
+    fn follow_statement(&mut self, origin: Origin, statement: &Statement) {
+        for assignment in statement.assignments() {
+            if let Some(value) = self.expand(&assignment.value) {
+                self.assign(origin.script, assignment.name, value);
             }
         }
-        let words: Vec<String> = statement
+        let expanded: Vec<String> = statement
             .words
             .iter()
-            .map(|word| {
-                word.expand(&|name| self.variables.get(name).cloned())
-                    .unwrap_or_default()
-            })
+            .map(|word| self.expand(word).unwrap_or_default())
             .collect();
-        match *words.iter().map(String::as_str).collect::<Vec<_>>() {
+        let words: Vec<&str> = expanded.iter().map(String::as_str).collect();
+        match words[..] {
             ["cd", .., folder] => {
-                (self.folder, self.has_changed_folder) = (self.folder.join(folder), true)
+                self.current_folder.push(folder);
+                self.has_changed_folder = true;
             }
+            // These start nothing, whatever files they name.
             ["export" | "echo" | "[" | "[[" | "test", ..] => {}
-            ref words => self.command(origin, words, is_direct),
+            _ => self.follow_command(origin, &words),
         }
     }
 
-    fn conda_environment(&mut self, origin: &Path, name: &str) {
-        let prefixes = Index::of(self.context)
-            .interpreters
-            .iter()
-            .filter_map(|python| python.parent()?.parent());
-        let is_it = |prefix: &&Path| match name {
-            "base" => self.context.rootfs.exists(prefix.join("condabin")),
-            _ => prefix.ends_with(Path::new("envs").join(name)),
-        };
-        if let Some(prefix) = prefixes.into_iter().find(is_it) {
-            self.add_to_path(origin, &prefix.join("bin"));
+    fn assign(&mut self, script: &Path, name: String, value: String) {
+        if name == "PATH" {
+            // From the back, since each new folder goes in front.
+            for folder in value.split(':').rev() {
+                self.add_to_path(script, Path::new(folder));
+            }
+        } else if self.variables.len() < MOST_VARIABLES {
+            self.variables.insert(name, value);
         }
     }
 
+    /// Puts a folder first on PATH, unless it is relative, empty, missing, or there already under any name.
     fn add_to_path(&mut self, script: &Path, folder: &Path) {
-        let (rootfs, path) = (self.context.rootfs, &self.variables["PATH"]);
-        let is_new = !path
-            .split(':')
-            .any(|known| rootfs.find(known) == rootfs.find(folder));
-        if folder.is_absolute() && is_new && rootfs.names_in(folder).next().is_some() {
-            self.variables
-                .insert("PATH".into(), format!("{}:{path}", folder.display()));
-            self.startup.path_additions.push(PathAddition {
-                folder: folder.into(),
-                script: script.into(),
-                is_from_profile: self.in_profile,
-            });
+        let rootfs = self.context.rootfs;
+        if !folder.is_absolute() || rootfs.names_in(folder).next().is_none() {
+            return;
         }
+        let id = rootfs.find(folder);
+        let old_path = self.variable("PATH");
+        if old_path.split(':').any(|known| rootfs.find(known) == id) {
+            return;
+        }
+        let new_path = format!("{}:{old_path}", folder.display());
+        self.variables.insert("PATH".into(), new_path);
+        self.startup.path_additions.push(PathAddition {
+            folder: folder.into(),
+            script: script.into(),
+            is_from_profile: self.in_profile,
+        });
     }
 }

@@ -1,7 +1,5 @@
-use std::path::PathBuf;
-
 use crate::analysis::context::Context;
-use crate::analysis::startup::environment::own_scripts;
+use crate::analysis::startup::environment::{EnvScript, own_scripts};
 use crate::formats::shell::name::is_valid_name;
 use crate::formats::shell::parse::{self, Unclosed};
 use crate::model::finding::Severity;
@@ -23,40 +21,54 @@ line and leaves it. The script that carries a Docker image's Env is repaired by 
     check,
 };
 
+/// Why a script fails, and on which line.
+struct Problem {
+    line: usize,
+    description: String,
+}
+
 fn check(context: &Context) -> Vec<Fault> {
-    let fault = |(path, text): (PathBuf, String)| {
-        let (line, problem) = match parse::statements(&text) {
-            Err(Unclosed(line)) => (
-                line,
-                "opens a quote or bracket that is never closed".to_owned(),
-            ),
-            Ok(statements) => statements.iter().find_map(|statement| {
-                let name = statement
-                    .assignments()
-                    .into_iter()
-                    .map(|found| found.name)
-                    .find(|name| !is_valid_name(name.split(['+', '[']).next().unwrap_or(name)))?;
-                Some((
-                    statement.line,
-                    format!("exports `{name}`, which is not a variable name"),
-                ))
-            })?,
+    let mut faults = Vec::new();
+    for EnvScript { path, text } in own_scripts(context.image) {
+        let Some(Problem { line, description }) = first_problem(&text) else {
+            continue;
         };
-        let fault = Fault::in_file(
-            &path,
-            format!("line {line} of {} {problem}", path.display()),
-        )
-        .affects(Affects::ALL);
-        Some(
-            fault
-                .effect("every start prints an error, and nothing that the script sets is set")
-                .advice("mend the line and build again"),
-        )
+        let message = format!("line {line} of {} {description}", path.display());
+        let fault = Fault::in_file(path, message)
+            .affects(Affects::ALL)
+            .effect("every start prints an error, and nothing that the script sets is set")
+            .advice("mend the line and build again");
+        faults.push(fault);
+    }
+    faults
+}
+
+fn first_problem(script: &str) -> Option<Problem> {
+    let statements = match parse::statements(script) {
+        Ok(statements) => statements,
+        Err(Unclosed(line)) => {
+            let description = "opens a quote or bracket that is never closed".to_owned();
+            return Some(Problem { line, description });
+        }
     };
-    own_scripts(context.image)
-        .into_iter()
-        .filter_map(fault)
-        .collect()
+    for statement in statements {
+        for assignment in statement.assignments() {
+            let name = assignment.name;
+            if !is_assignable(&name) {
+                return Some(Problem {
+                    line: statement.line,
+                    description: format!("exports `{name}`, which is not a variable name"),
+                });
+            }
+        }
+    }
+    None
+}
+
+/// `A+=x` and `A[0]=x` assign to `A`.
+fn is_assignable(target: &str) -> bool {
+    let name = target.split(['+', '[']).next().unwrap_or(target);
+    is_valid_name(name)
 }
 
 #[cfg(test)]

@@ -1,7 +1,7 @@
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use crate::analysis::context::Context;
-use crate::analysis::startup::environment::own_scripts;
+use crate::analysis::startup::environment::{EnvScript, own_scripts};
 use crate::common::text::list;
 use crate::formats::shell::parse;
 use crate::image::launcher::paths::{ENV_FOLDER, STOCK_SCRIPTS};
@@ -24,32 +24,35 @@ value, so checks that depend on it go without.",
 };
 
 fn check(context: &Context) -> Vec<Fault> {
-    // The runtimes' own scripts have no substitution, so one there was added.
-    let stock = STOCK_SCRIPTS
+    let mut scripts = own_scripts(context.image);
+    if context.image.source.is_built() {
+        // The runtimes' own scripts have no substitution, so one there was added.
+        for name in STOCK_SCRIPTS {
+            let path = Path::new(ENV_FOLDER).join(name);
+            scripts.extend(EnvScript::read(context.rootfs, path));
+        }
+    }
+
+    let mut faults = Vec::new();
+    for EnvScript { path, text } in scripts {
+        let commands = command_substitutions(&text);
+        if !commands.is_empty() {
+            let commands = list(commands, 3);
+            let message = format!("{} runs {commands} at every start", path.display());
+            faults.push(Fault::in_file(path, message));
+        }
+    }
+    faults
+}
+
+/// Each as a message shows it. A script that cannot be parsed has none.
+fn command_substitutions(script: &str) -> Vec<String> {
+    let statements = parse::statements(script).unwrap_or_default();
+    statements
         .iter()
-        .map(|name| Path::new(ENV_FOLDER).join(name))
-        .filter(|_| context.image.source.is_built());
-    let stock =
-        stock.filter_map(|path| Some((path.clone(), context.rootfs.text(path)?.into_owned())));
-    let fault = |(path, text): (PathBuf, String)| {
-        let statements = parse::statements(&text).ok()?;
-        let commands: Vec<&str> = statements
-            .iter()
-            .flat_map(|statement| &statement.words)
-            .flat_map(parse::Word::commands)
-            .collect();
-        let shown = list(commands.iter().map(|command| format!("`$({command})`")), 3);
-        (!commands.is_empty()).then(|| {
-            Fault::in_file(
-                &path,
-                format!("{} runs {shown} at every start", path.display()),
-            )
-        })
-    };
-    own_scripts(context.image)
-        .into_iter()
-        .chain(stock)
-        .filter_map(fault)
+        .flat_map(|statement| &statement.words)
+        .flat_map(parse::Word::commands)
+        .map(|command| format!("`$({command})`"))
         .collect()
 }
 

@@ -1,7 +1,7 @@
-use std::path::PathBuf;
+use std::path::Path;
 
 use crate::analysis::context::Context;
-use crate::analysis::startup::environment::own_scripts;
+use crate::analysis::startup::environment::{EnvScript, own_scripts};
 use crate::formats::shell::parse;
 use crate::image::launcher::paths::ENV_FOLDER;
 use crate::model::finding::Severity;
@@ -23,7 +23,8 @@ unless you ask for its removal. A script that only sets variables is a note.",
     check,
 };
 
-const FROM_A_DEFINITION: [&str; 4] = [
+/// The scripts that a runtime writes from Env and from a definition file.
+const WRITTEN_BY_A_BUILD: [&str; 4] = [
     "10-docker2singularity.sh",
     "10-docker.sh",
     "90-environment.sh",
@@ -31,30 +32,37 @@ const FROM_A_DEFINITION: [&str; 4] = [
 ];
 
 fn check(context: &Context) -> Vec<Fault> {
-    let is_foreign = |(path, _): &(PathBuf, String)| {
-        path.starts_with(ENV_FOLDER) && !FROM_A_DEFINITION.iter().any(|name| path.ends_with(name))
+    if !context.image.source.is_built() {
+        return Vec::new();
+    }
+    let mut faults = Vec::new();
+    for EnvScript { path, text } in own_scripts(context.image) {
+        if !is_foreign(&path) {
+            continue;
+        }
+        let shown = path.display();
+        let message = format!("{shown} is sourced at every start, and no runtime wrote it");
+        let mut fault = Fault::in_file(&path, message)
+            .opt_in_fix(format!("remove {shown}"), [Edit::Remove(path.clone())]);
+        if only_sets_variables(&text) {
+            fault = fault.severity(Severity::Note);
+        }
+        faults.push(fault);
+    }
+    faults
+}
+
+fn is_foreign(path: &Path) -> bool {
+    path.starts_with(ENV_FOLDER) && !WRITTEN_BY_A_BUILD.iter().any(|name| path.ends_with(name))
+}
+
+fn only_sets_variables(script: &str) -> bool {
+    let Ok(statements) = parse::statements(script) else {
+        return false;
     };
-    let fault = |(path, text): (PathBuf, String)| {
-        let only_sets = parse::statements(&text).is_ok_and(|all| {
-            all.iter()
-                .all(|statement| !statement.assignments().is_empty())
-        });
-        let fault = Fault::in_file(
-            &path,
-            format!(
-                "{} is sourced at every start, and no runtime wrote it",
-                path.display()
-            ),
-        );
-        fault
-            .only(Severity::Note, only_sets)
-            .opt_in_fix(format!("remove {}", path.display()), [Edit::Remove(path)])
-    };
-    own_scripts(context.image)
-        .into_iter()
-        .filter(|script| context.image.source.is_built() && is_foreign(script))
-        .map(fault)
-        .collect()
+    statements
+        .iter()
+        .all(|statement| !statement.assignments().is_empty())
 }
 
 #[cfg(test)]

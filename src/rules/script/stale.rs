@@ -1,7 +1,7 @@
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use crate::analysis::context::Context;
-use crate::analysis::startup::environment::{Environment, own_scripts};
+use crate::analysis::startup::environment::{EnvScript, Environment, own_scripts};
 use crate::common::text::list;
 use crate::formats::shell::parse;
 use crate::image::launcher::paths::{ENV_FOLDER, IMAGE_ENV};
@@ -29,39 +29,39 @@ fn check(context: &Context) -> Vec<Fault> {
     if context.image.source.is_built() {
         return Vec::new();
     }
-    let does_something =
-        |text: &str| !parse::statements(text).is_ok_and(|statements| statements.is_empty());
-    let is_stale = |(path, text): &(PathBuf, String)| {
-        path.starts_with(ENV_FOLDER) && path != Path::new(IMAGE_ENV) && does_something(text)
-    };
-    let fault = |(path, _): (PathBuf, String)| {
-        let sets = Environment::of(context)
-            .set_by_scripts
-            .iter()
-            .filter(|(_, script)| **script == path)
-            .map(|(name, _)| name);
-        let effect = Some(list(sets, 5))
-            .filter(|names| !names.is_empty())
-            .map_or("it runs at every start".into(), |names| {
-                format!("it runs at every start, and sets {names}")
-            });
-        let fault = Fault::in_file(
-            &path,
-            format!(
-                "{} is left from an earlier Singularity image",
-                path.display()
-            ),
-        )
-        .affects(Affects::ALL);
-        fault
-            .effect(effect)
-            .opt_in_fix(format!("remove {}", path.display()), [Edit::Remove(path)])
-    };
-    own_scripts(context.image)
-        .into_iter()
-        .filter(is_stale)
-        .map(fault)
-        .collect()
+    let mut faults = Vec::new();
+    for EnvScript { path, text } in own_scripts(context.image) {
+        let survives_a_build = path.starts_with(ENV_FOLDER) && path != Path::new(IMAGE_ENV);
+        if !survives_a_build || does_nothing(&text) {
+            continue;
+        }
+        let shown = path.display();
+        let message = format!("{shown} is left from an earlier Singularity image");
+        let fault = Fault::in_file(&path, message)
+            .affects(Affects::ALL)
+            .effect(effect(context, &path))
+            .opt_in_fix(format!("remove {shown}"), [Edit::Remove(path.clone())]);
+        faults.push(fault);
+    }
+    faults
+}
+
+fn does_nothing(script: &str) -> bool {
+    parse::statements(script).is_ok_and(|statements| statements.is_empty())
+}
+
+fn effect(context: &Context, script: &Path) -> String {
+    let mut variables = Vec::new();
+    for (name, set_by) in &Environment::of(context).set_by_scripts {
+        if set_by == script {
+            variables.push(name);
+        }
+    }
+    let names = list(variables, 5);
+    if names.is_empty() {
+        return "it runs at every start".into();
+    }
+    format!("it runs at every start, and sets {names}")
 }
 
 #[cfg(test)]
