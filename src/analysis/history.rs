@@ -9,13 +9,15 @@ use super::secrets::credential::Credential;
 use crate::image::Image;
 
 /// The config's history, indexed once so that any number of findings can look their step up.
+#[derive(Default)]
 pub struct History {
     steps: Vec<String>,
     /// Each layer's step. Empty where the history does not agree with the number of layers.
-    of_layer: Vec<usize>,
-    of_variable: HashMap<String, usize>,
+    layer_steps: Vec<usize>,
+    /// The last `ENV` step that names each variable.
+    variable_steps: HashMap<String, usize>,
     /// The commands that wrote a credential file, each with that file. They may spell out its content.
-    pub with_credentials: BTreeMap<usize, PathBuf>,
+    pub credential_steps: BTreeMap<usize, PathBuf>,
 }
 
 impl History {
@@ -25,80 +27,89 @@ impl History {
 
     fn index(context: &Context) -> Self {
         let image = context.image;
-        let mut history = Self {
-            steps: Vec::new(),
-            of_layer: Vec::new(),
-            of_variable: HashMap::new(),
-            with_credentials: BTreeMap::new(),
-        };
-        for (index, (step, has_layer)) in image.config.history().into_iter().enumerate() {
-            history.steps.push(step.into());
-            if has_layer {
-                history.of_layer.push(index);
-            }
-            if let Some((_, pairs)) = step.split_once("ENV ") {
-                for pair in pairs.split(' ') {
-                    history
-                        .of_variable
-                        .insert(pair.split('=').next().unwrap_or(pair).into(), index);
-                }
-            }
+        let mut history = Self::default();
+        for (step, has_layer) in image.config.history() {
+            history.add_step(step, has_layer);
         }
-        if history.of_layer.len() != image.source.layers().len() {
-            history.of_layer.clear();
+        if history.layer_steps.len() != image.source.layers().len() {
+            history.layer_steps.clear();
         }
-        history.find_credential_steps(image);
+        history.credential_steps = history.find_credential_steps(image);
         history
     }
 
-    fn find_credential_steps(&mut self, image: &Image) {
-        let mut by_name = BTreeMap::new();
+    fn add_step(&mut self, step: &str, has_layer: bool) {
+        let index = self.steps.len();
+        self.steps.push(step.into());
+        if has_layer {
+            self.layer_steps.push(index);
+        }
+        if let Some((_, pairs)) = step.split_once("ENV ") {
+            for pair in pairs.split(' ') {
+                let name = pair.split('=').next().unwrap_or(pair);
+                self.variable_steps.insert(name.into(), index);
+            }
+        }
+    }
+
+    fn find_credential_steps(&self, image: &Image) -> BTreeMap<usize, PathBuf> {
+        let mut writers = BTreeMap::new();
+        let mut unplaced_by_name = BTreeMap::new();
         for (_, inode) in image.rootfs.all_inodes() {
             let Some(Credential { path, .. }) = inode.fact() else {
                 continue;
             };
-            match inode
-                .layer
-                .and_then(|layer| self.of_layer.get(layer as usize))
-            {
-                Some(&step) => drop(self.with_credentials.insert(step, path.clone())),
-                None => drop(
-                    by_name.insert(path.file_name().unwrap_or_default().to_string_lossy(), path),
-                ),
+            if let Some(index) = inode.layer.and_then(|layer| self.index_of_layer(layer)) {
+                writers.insert(index, path.clone());
+            } else {
+                let name = path.file_name().unwrap_or_default().to_string_lossy();
+                unplaced_by_name.insert(name, path);
             }
         }
         // Where layers cannot be told apart, a step that names the file is taken for its writer.
         for (index, step) in self.steps.iter().enumerate() {
             let mut words = step.split([' ', '/', '>', '"', '\'', ';']);
-            if let Some(path) = words.find_map(|word| by_name.get(word)) {
-                self.with_credentials.insert(index, path.to_path_buf());
+            if let Some(&path) = words.find_map(|word| unplaced_by_name.get(word)) {
+                writers.insert(index, path.clone());
             }
         }
-        let steps = &self.steps;
-        self.with_credentials.retain(|&index, _| {
-            let step = as_typed(&steps[index]);
-            !["", REMOVED].contains(&step)
-                && !step.starts_with("COPY ")
-                && !step.starts_with("ADD ")
-        });
+        writers.retain(|&index, _| may_spell_out_content(&self.steps[index]));
+        writers
     }
 
+    /// The step that set a variable, if a report may quote it.
     pub fn step_of_variable(&self, name: &str) -> Option<&str> {
-        self.quotable(*self.of_variable.get(name)?)
+        self.quotable(*self.variable_steps.get(name)?)
     }
 
+    /// The step that made a layer, if a report may quote it.
     pub fn step_of_layer(&self, layer: u32) -> Option<&str> {
-        self.quotable(*self.of_layer.get(layer as usize)?)
+        self.quotable(self.index_of_layer(layer)?)
+    }
+
+    fn index_of_layer(&self, layer: u32) -> Option<usize> {
+        self.layer_steps.get(layer as usize).copied()
     }
 
     fn quotable(&self, index: usize) -> Option<&str> {
-        let step = as_typed(&self.steps[index]);
-        (!step.is_empty() && !self.with_credentials.contains_key(&index)).then_some(step)
+        let step = dockerfile_line(&self.steps[index]);
+        if step.is_empty() || self.credential_steps.contains_key(&index) {
+            return None;
+        }
+        Some(step)
     }
 }
 
-/// Without what the builders add to a Dockerfile's line.
-fn as_typed(step: &str) -> &str {
+/// A step that only copies files does not, and neither does one that a repair has blanked.
+fn may_spell_out_content(step: &str) -> bool {
+    let line = dockerfile_line(step);
+    let is_blank = line.is_empty() || line == REMOVED;
+    let only_copies = line.starts_with("COPY ") || line.starts_with("ADD ");
+    !is_blank && !only_copies
+}
+
+/// A step without what the builders add to a Dockerfile's line.
+fn dockerfile_line(step: &str) -> &str {
     step.trim_start_matches("/bin/sh -c #(nop)")
         .trim_end_matches("# buildkit")
         .trim()

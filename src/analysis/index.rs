@@ -2,22 +2,17 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
+use serde::Deserialize;
+
+use super::access::mode;
 use super::context::Context;
 use super::secrets::credential::Credential;
 use crate::formats::elf::file::Elf;
 use crate::image::rootfs::tree::{Id, Rootfs};
 use crate::input::inspect::facts::{Facts, Unreadable};
 use crate::input::inspect::wheel::Wheel;
-
-/// Package managers keep unpacked copies here that nothing imports.
-const CACHES: [&str; 4] = [
-    "/.cache/uv/",
-    "/.cache/pip/",
-    "/.cache/bazel/",
-    "/.cache/rattler/",
-];
 
 /// An ELF file under one of its names.
 #[derive(Clone, Debug)]
@@ -29,6 +24,7 @@ pub struct Binary {
 }
 
 impl Binary {
+    /// Nothing where the path does not lead to an ELF file.
     pub fn at(rootfs: &Rootfs, path: &Path) -> Option<Self> {
         let id = rootfs.find(path)?;
         Some(Self {
@@ -39,6 +35,8 @@ impl Binary {
     }
 }
 
+/// The files that rules look for, so that none has to walk the tree itself.
+///
 /// Every list is in the order of the walk, which is the order of `Path`.
 #[derive(Default)]
 pub struct Index {
@@ -48,26 +46,13 @@ pub struct Index {
     by_soname: HashMap<String, Vec<Binary>>,
     /// Folders of installed Python packages.
     pub sites: BTreeSet<PathBuf>,
+    /// Files and links in a `bin` folder whose name is a Python's.
     pub interpreters: Vec<PathBuf>,
     /// Wheels, credentials and files that could not be analysed.
     pub notable: Vec<(PathBuf, Id)>,
-    /// Setuid and setgid files.
-    pub privileged: Vec<(PathBuf, Id)>,
+    pub setuid_or_setgid: Vec<(PathBuf, Id)>,
     /// What an ordinary user may not read, enter or run.
-    pub private: Vec<(PathBuf, Id)>,
-}
-
-fn is_in_a_cache(rootfs: &Rootfs, path: &Path) -> bool {
-    let is_condas = |folder: &Path| {
-        folder.ends_with("pkgs")
-            && (rootfs.exists(folder.join("urls.txt"))
-                || rootfs.exists(folder.join("urls"))
-                || rootfs.exists(folder.with_file_name("conda-meta")))
-    };
-    CACHES
-        .iter()
-        .any(|cache| path.to_string_lossy().contains(cache))
-        || path.ancestors().any(is_condas)
+    pub closed: Vec<(PathBuf, Id)>,
 }
 
 impl Index {
@@ -79,105 +64,153 @@ impl Index {
         let rootfs = context.rootfs;
         let mut index = Self::default();
         rootfs.walk_all(|path, id| {
-            let (inode, name) = (
-                &rootfs[id],
-                path.file_name().unwrap_or_default().to_string_lossy(),
-            );
-            let in_use = || !is_in_a_cache(rootfs, path);
-            if let Some(elf) = inode.facts().and_then(Facts::shared) {
-                index.add_binary(Binary {
-                    path: path.into(),
-                    id,
-                    elf,
-                });
-            }
-            if (inode.has::<Wheel>() && in_use())
-                || inode.has::<Unreadable>()
-                || inode.has::<Credential>()
-            {
-                index.notable.push((path.into(), id));
-            }
-            if inode.is_directory() {
-                let site = if name.ends_with(".dist-info") {
-                    path.parent()
-                } else {
-                    name.ends_with("-packages").then_some(path)
-                };
-                // Packages vendor others, with their metadata.
-                let is_outermost = |site: &&Path| {
-                    !site
-                        .ancestors()
-                        .skip(1)
-                        .any(|above| above.to_string_lossy().ends_with("-packages"))
-                };
-                let is_named_site = name.ends_with(".dist-info")
-                    || matches!(&*name, "site-packages" | "dist-packages");
-                index.sites.extend(
-                    site.filter(|site| is_named_site && is_outermost(site) && in_use())
-                        .map(Path::to_owned),
-                );
-            } else if name.contains(".so") && name.starts_with("l") && in_use() {
-                index
-                    .libraries
-                    .entry(name.into_owned())
-                    .or_default()
-                    .push(path.into());
-            } else if is_interpreter_name(&name)
-                && path.parent().is_some_and(|folder| folder.ends_with("bin"))
-                && in_use()
-            {
-                index.interpreters.push(path.into());
-            }
-            if inode.file_size().is_some() && inode.meta.mode & 0o6000 != 0 {
-                index.privileged.push((path.into(), id));
-            }
-            if inode.missing_access() != 0 {
-                index.private.push((path.into(), id));
-            }
+            index.add_by_content(rootfs, path, id);
+            index.add_by_name(rootfs, path, id);
+            index.add_by_mode(rootfs, path, id);
         });
         index
+    }
+
+    fn add_by_content(&mut self, rootfs: &Rootfs, path: &Path, id: Id) {
+        let inode = &rootfs[id];
+        if let Some(elf) = inode.facts().and_then(Facts::shared) {
+            let path = path.into();
+            self.add_binary(Binary { path, id, elf });
+        }
+        let is_wheel_in_use = inode.has::<Wheel>() && !is_in_a_cache(rootfs, path);
+        if is_wheel_in_use || inode.has::<Unreadable>() || inode.has::<Credential>() {
+            self.notable.push((path.into(), id));
+        }
+    }
+
+    fn add_binary(&mut self, binary: Binary) {
+        if let Some(soname) = &binary.elf.soname {
+            let copies = self.by_soname.entry(soname.clone()).or_default();
+            copies.push(binary.clone());
+        }
+        self.binaries.push(binary);
+    }
+
+    fn add_by_name(&mut self, rootfs: &Rootfs, path: &Path, id: Id) {
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        if rootfs[id].is_directory() {
+            if let Some(site) = site_shown_by(path, &name)
+                && !is_vendored(site)
+                && !is_in_a_cache(rootfs, path)
+            {
+                self.sites.insert(site.into());
+            }
+        } else if is_library_name(&name) && !is_in_a_cache(rootfs, path) {
+            let copies = self.libraries.entry(name.into_owned()).or_default();
+            copies.push(path.into());
+        } else if is_interpreter_name(&name) && is_in_bin(path) && !is_in_a_cache(rootfs, path) {
+            self.interpreters.push(path.into());
+        }
+    }
+
+    fn add_by_mode(&mut self, rootfs: &Rootfs, path: &Path, id: Id) {
+        let inode = &rootfs[id];
+        if inode.file_size().is_some() && inode.meta.mode & mode::SETUID_OR_SETGID != 0 {
+            self.setuid_or_setgid.push((path.into(), id));
+        }
+        if inode.missing_access() != 0 {
+            self.closed.push((path.into(), id));
+        }
     }
 
     pub fn binaries_under(&self, folder: &Path) -> &[Binary] {
         under(&self.binaries, |binary| &binary.path, folder)
     }
 
-    fn add_binary(&mut self, binary: Binary) {
-        if let Some(soname) = &binary.elf.soname {
-            self.by_soname
-                .entry(soname.clone())
-                .or_default()
-                .push(binary.clone());
-        }
-        self.binaries.push(binary);
-    }
-
     pub fn with_soname_under(&self, soname: &str, folder: &Path) -> &[Binary] {
-        under(
-            self.by_soname.get(soname).map_or(&[], Vec::as_slice),
-            |binary| &binary.path,
-            folder,
-        )
+        match self.by_soname.get(soname) {
+            Some(copies) => under(copies, |binary| &binary.path, folder),
+            None => &[],
+        }
     }
 
-    pub fn private_under(&self, folder: &Path) -> &[(PathBuf, Id)] {
-        under(&self.private, |(path, _)| path, folder)
+    /// The folder itself comes first, if it is closed.
+    pub fn closed_under(&self, folder: &Path) -> &[(PathBuf, Id)] {
+        under(&self.closed, |(path, _)| path, folder)
     }
 
+    /// Every file or link that has this library's name.
     pub fn copies_of(&self, library: &str) -> &[PathBuf] {
         self.libraries.get(library).map_or(&[], Vec::as_slice)
     }
 }
 
+/// The items at or below a folder. In a list that is sorted by path, they stand together.
 fn under<'a, T>(sorted: &'a [T], path_of: impl Fn(&T) -> &PathBuf, folder: &Path) -> &'a [T] {
-    let from = &sorted[sorted.partition_point(|item| path_of(item).as_path() < folder)..];
-    &from[..from.partition_point(|item| path_of(item).starts_with(folder))]
+    let start = sorted.partition_point(|item| path_of(item).as_path() < folder);
+    let length = sorted[start..].partition_point(|item| path_of(item).starts_with(folder));
+    &sorted[start..start + length]
 }
 
+/// The folder of installed packages that this folder is, or that it lies in as a package's metadata.
+fn site_shown_by<'a>(folder: &'a Path, name: &str) -> Option<&'a Path> {
+    match name {
+        "site-packages" | "dist-packages" => Some(folder),
+        _ if name.ends_with(".dist-info") => folder.parent(),
+        _ => None,
+    }
+}
+
+/// Packages vendor others, with their metadata.
+fn is_vendored(site: &Path) -> bool {
+    let mut above = site.ancestors().skip(1);
+    above.any(|folder| folder.to_string_lossy().ends_with("-packages"))
+}
+
+/// Such as `libm.so.6`, or a loader's name such as `ld-linux-x86-64.so.2`.
+fn is_library_name(name: &str) -> bool {
+    name.starts_with('l') && name.contains(".so")
+}
+
+/// Such as `python`, `python3.12` or the free-threaded `python3.13t`.
 pub fn is_interpreter_name(name: &str) -> bool {
-    name.strip_prefix("python").is_some_and(|rest| {
-        rest.trim_end_matches('t')
-            .bytes()
-            .all(|byte| byte.is_ascii_digit() || byte == b'.')
-    })
+    let Some(suffix) = name.strip_prefix("python") else {
+        return false;
+    };
+    let version = suffix.trim_end_matches('t');
+    version
+        .bytes()
+        .all(|byte| byte.is_ascii_digit() || byte == b'.')
+}
+
+fn is_in_bin(path: &Path) -> bool {
+    path.parent().is_some_and(|folder| folder.ends_with("bin"))
+}
+
+#[derive(Deserialize)]
+struct CacheTable {
+    cache: Vec<Cache>,
+}
+
+/// Where a package manager keeps unpacked copies that nothing imports.
+#[derive(Deserialize)]
+struct Cache {
+    part: String,
+}
+
+static CACHES: LazyLock<CacheTable> = LazyLock::new(|| {
+    toml::from_str(include_str!("../data/package_caches.toml"))
+        .expect("the built-in table is valid")
+});
+
+fn is_in_a_cache(rootfs: &Rootfs, path: &Path) -> bool {
+    let text = path.to_string_lossy();
+    CACHES.cache.iter().any(|cache| text.contains(&cache.part))
+        || path
+            .ancestors()
+            .any(|folder| is_conda_cache(rootfs, folder))
+}
+
+fn is_conda_cache(rootfs: &Rootfs, folder: &Path) -> bool {
+    if !folder.ends_with("pkgs") {
+        return false;
+    }
+    rootfs.exists(folder.join("urls.txt"))
+        || rootfs.exists(folder.join("urls"))
+        || rootfs.exists(folder.with_file_name("conda-meta"))
 }

@@ -2,6 +2,9 @@
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+
+use serde::Deserialize;
 
 use super::context::Context;
 use super::loading::Loading;
@@ -10,27 +13,21 @@ use super::startup::environment::Environment;
 use super::startup::trace::Startup;
 use crate::image::rootfs::tree::Rootfs;
 
-/// A distribution closes some of its own files on purpose, so only the folder itself counts as needed.
-const SYSTEM_FOLDERS: [&str; 18] = [
-    "/",
-    "/bin",
-    "/sbin",
-    "/lib",
-    "/lib64",
-    "/usr",
-    "/usr/bin",
-    "/usr/sbin",
-    "/usr/lib",
-    "/usr/lib64",
-    "/usr/local",
-    "/usr/share",
-    "/etc",
-    "/home",
-    "/opt",
-    "/run",
-    "/tmp",
-    "/var",
-];
+#[derive(Deserialize)]
+struct Table {
+    group: Vec<Group>,
+}
+
+/// Folders of which only the folder itself counts as needed, all for one reason.
+#[derive(Deserialize)]
+struct Group {
+    folders: Vec<PathBuf>,
+}
+
+static SYSTEM_FOLDERS: LazyLock<Table> = LazyLock::new(|| {
+    toml::from_str(include_str!("../data/system_folders.toml"))
+        .expect("the built-in table is valid")
+});
 
 /// How much of what lies below a needed path is needed too.
 #[derive(Clone, Copy, PartialEq)]
@@ -49,6 +46,7 @@ pub struct Need {
     /// As the image spells it, links and all.
     pub path: PathBuf,
     pub extent: Extent,
+    /// What needs it, as a message says after "needed by". For a mention, it is the variable's name.
     pub reason: String,
     /// `run` cannot start without it.
     pub is_vital: bool,
@@ -72,6 +70,7 @@ impl Need {
     }
 }
 
+/// Gathers the needs in the order in which findings name them.
 struct Collector<'a> {
     context: &'a Context<'a>,
     needs: Vec<Need>,
@@ -90,14 +89,13 @@ fn collect(context: &Context) -> Vec<Need> {
     collector.needs
 }
 
-fn is_system_folder(path: &Path) -> bool {
-    SYSTEM_FOLDERS
-        .iter()
-        .any(|folder| path == Path::new(folder))
-}
-
 impl Collector<'_> {
-    fn add(&mut self, mut need: Need) {
+    fn add(&mut self, path: &Path, extent: Extent, reason: &str) {
+        self.add_need(Need::new(path, extent, reason));
+    }
+
+    /// Leaves out what is missing or an empty folder, and narrows the need of a folder that holds much else.
+    fn add_need(&mut self, mut need: Need) {
         let rootfs = self.context.rootfs;
         let Some(real) = rootfs.canonical(&need.path) else {
             return;
@@ -108,7 +106,7 @@ impl Collector<'_> {
         // A home on a search path holds much besides software.
         let is_home = real == Path::new("/root") || real.parent() == Some(Path::new("/home"));
         if is_home && need.extent == Extent::Tree && !need.is_mention {
-            for module in modules_in(rootfs, &need.path) {
+            for module in python_modules_in(rootfs, &need.path) {
                 self.needs
                     .push(Need::new(&module, Extent::Tree, &need.reason));
             }
@@ -122,23 +120,22 @@ impl Collector<'_> {
     fn add_command(&mut self) {
         let startup = Startup::of(self.context);
         for file in &startup.files {
-            self.add(Need {
+            self.add_need(Need {
                 is_vital: startup.programs.contains(file),
                 ..Need::new(file, Extent::Itself, "the command")
             });
             // A Python script imports the files beside it.
-            if file.extension().is_some_and(|end| end == "py")
+            if file.extension().is_some_and(|ending| ending == "py")
                 && let Some(folder) = file.parent()
             {
-                for module in modules_in(self.context.rootfs, folder) {
-                    self.add(Need::new(&module, Extent::Tree, "the command"));
+                for module in python_modules_in(self.context.rootfs, folder) {
+                    self.add(&module, Extent::Tree, "the command");
                 }
             }
         }
     }
 
     fn add_search_paths(&mut self) {
-        let rootfs = self.context.rootfs;
         let environment = Environment::of(self.context);
         for (variable, extent) in [
             ("PATH", Extent::Children),
@@ -146,87 +143,76 @@ impl Collector<'_> {
             ("PYTHONPATH", Extent::Tree),
         ] {
             for folder in environment.folders(variable) {
-                self.add(Need::new(folder, extent, variable));
+                self.add(folder, extent, variable);
             }
         }
-        // A program on PATH is often a link to somewhere else.
-        for folder in environment
-            .folders("PATH")
-            .filter(|folder| !is_system_folder(folder))
-        {
-            for path in rootfs.names_in(folder).map(|name| folder.join(&*name)) {
-                let is_link = rootfs
-                    .get_link(&path)
-                    .is_some_and(|inode| inode.file_size().is_none());
-                if is_link && rootfs.is_file(&path) {
-                    self.add(Need::new(&path, Extent::Itself, "PATH"));
-                }
+        for folder in environment.folders("PATH") {
+            if !is_system_folder(folder) {
+                self.add_linked_programs(folder);
             }
         }
         for addition in &Startup::of(self.context).path_additions {
             if !addition.is_from_profile {
-                self.add(Need::new(
-                    &addition.folder,
-                    Extent::Children,
-                    "the entrypoint's PATH",
-                ));
+                self.add(&addition.folder, Extent::Children, "the entrypoint's PATH");
+            }
+        }
+    }
+
+    /// A program on PATH is often a link to somewhere else.
+    fn add_linked_programs(&mut self, folder: &Path) {
+        let rootfs = self.context.rootfs;
+        for name in rootfs.names_in(folder) {
+            let path = folder.join(&*name);
+            let is_link = rootfs
+                .get_link(&path)
+                .is_some_and(|inode| inode.file_size().is_none());
+            if is_link && rootfs.is_file(&path) {
+                self.add(&path, Extent::Itself, "PATH");
             }
         }
     }
 
     fn add_pythons(&mut self) {
-        for python in Python::all(self.context)
-            .iter()
-            .filter(|python| python.is_used)
-        {
-            self.add(Need::new(&python.command, Extent::Itself, "Python"));
-            self.add(Need::new(
-                &python.prefix.join("pyvenv.cfg"),
-                Extent::Itself,
-                "Python",
-            ));
-            if let Some(folder) = python.standard_library(self.context.rootfs) {
-                self.add(Need::new(&folder, Extent::Software, "Python"));
+        for python in Python::all(self.context) {
+            if python.is_used {
+                self.add_python(python);
             }
-            for site in &python.sites {
-                let is_installers = site.to_string_lossy().ends_with("-packages");
-                self.add(Need::new(
-                    site,
-                    if is_installers {
-                        Extent::Software
-                    } else {
-                        Extent::Tree
-                    },
-                    "Python",
-                ));
-            }
-            for (folder, file) in &python.linked {
-                self.add(Need::new(
-                    folder,
-                    Extent::Tree,
-                    &file.file_name().unwrap_or_default().to_string_lossy(),
-                ));
-            }
+        }
+    }
+
+    fn add_python(&mut self, python: &Python) {
+        self.add(&python.command, Extent::Itself, "Python");
+        self.add(&python.prefix.join("pyvenv.cfg"), Extent::Itself, "Python");
+        if let Some(folder) = python.standard_library(self.context.rootfs) {
+            self.add(&folder, Extent::Software, "Python");
+        }
+        for site in &python.sites {
+            let extent = if site.to_string_lossy().ends_with("-packages") {
+                Extent::Software
+            } else {
+                Extent::Tree
+            };
+            self.add(site, extent, "Python");
+        }
+        for (folder, linked_by) in &python.linked {
+            let file_name = linked_by.file_name().unwrap_or_default();
+            self.add(folder, Extent::Tree, &file_name.to_string_lossy());
         }
     }
 
     fn add_libraries(&mut self) {
         let context = self.context;
         for (variable, library) in Environment::of(context).named_libraries() {
-            self.add(Need::new(Path::new(library), Extent::Itself, variable));
+            self.add(Path::new(library), Extent::Itself, variable);
         }
-        let unused = Python::all(context)
-            .iter()
-            .filter(|python| !python.is_used && python.prefix.iter().count() > 2);
-        let unused_prefixes: HashSet<&Path> =
-            unused.map(|python| python.prefix.as_path()).collect();
+        let unused = prefixes_of_unused_pythons(context);
         for (binary, _) in Loading::of(context).loaded.values() {
-            if !binary
+            let is_unused = binary
                 .path
                 .ancestors()
-                .any(|folder| unused_prefixes.contains(folder))
-            {
-                self.add(Need::new(&binary.path, Extent::Itself, "the loader"));
+                .any(|folder| unused.contains(folder));
+            if !is_unused {
+                self.add(&binary.path, Extent::Itself, "the loader");
             }
         }
     }
@@ -238,7 +224,7 @@ impl Collector<'_> {
                 matches!(name, "HOME" | "PWD" | "OLDPWD") || path == Path::new("/root");
             let is_settings_folder = path.ends_with(".cache") || path.ends_with(".config");
             if path.is_absolute() && !is_whole_home && !is_settings_folder {
-                self.add(Need {
+                self.add_need(Need {
                     is_mention: true,
                     ..Need::new(path, Extent::Tree, name)
                 });
@@ -247,15 +233,31 @@ impl Collector<'_> {
     }
 }
 
-fn modules_in(rootfs: &Rootfs, folder: &Path) -> Vec<PathBuf> {
-    let is_module = |path: &PathBuf| {
-        path.extension()
-            .is_some_and(|end| end == "py" || end == "so")
-            || rootfs.exists(path.join("__init__.py"))
-    };
-    rootfs
-        .names_in(folder)
-        .map(|name| folder.join(&*name))
-        .filter(is_module)
+fn is_system_folder(path: &Path) -> bool {
+    let mut folders = SYSTEM_FOLDERS.group.iter().flat_map(|group| &group.folders);
+    folders.any(|folder| folder == path)
+}
+
+/// Without `/` and a folder directly in it, such as `/usr`, which hold other programs' libraries too.
+fn prefixes_of_unused_pythons<'c>(context: &'c Context) -> HashSet<&'c Path> {
+    Python::all(context)
+        .iter()
+        .filter(|python| !python.is_used && python.prefix.iter().count() > 2)
+        .map(|python| python.prefix.as_path())
         .collect()
+}
+
+/// The modules and packages that Python could import from a folder.
+fn python_modules_in(rootfs: &Rootfs, folder: &Path) -> Vec<PathBuf> {
+    let mut modules = Vec::new();
+    for name in rootfs.names_in(folder) {
+        let path = folder.join(&*name);
+        let is_module = path
+            .extension()
+            .is_some_and(|ending| ending == "py" || ending == "so");
+        if is_module || rootfs.exists(path.join("__init__.py")) {
+            modules.push(path);
+        }
+    }
+    modules
 }

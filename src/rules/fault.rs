@@ -16,16 +16,21 @@ pub enum Origin {
     File(PathBuf),
 }
 
+/// One thing that a rule found, before the site's runtime, policy and waivers have been applied to it.
 pub struct Fault {
     /// Nothing for the rule's own severity.
     pub severity: Option<Severity>,
+    /// The variable, path or package that it is about. Waivers match this.
     pub subject: String,
     pub message: String,
+    /// What the user would have seen.
     pub effect: Option<String>,
     pub details: Vec<String>,
+    /// The runtimes that it affects, where the fault is a runtime's.
     pub affects: Option<Affects>,
     pub origin: Option<Origin>,
     pub repair: Option<Offer>,
+    /// What the user can do.
     pub advice: Option<String>,
 }
 
@@ -44,18 +49,22 @@ impl Fault {
         }
     }
 
+    /// A fault in one of Env's variables. It affects every runtime unless the rule says otherwise.
     pub fn in_variable(name: &str, message: impl Display) -> Self {
         Self {
+            affects: Some(Affects::ALL),
             origin: Some(Origin::Variable(name.into())),
-            ..Self::new(name, message).affects(Affects::ALL)
+            ..Self::new(name, message)
         }
     }
 
+    /// A fault whose subject is a file of the image.
     pub fn in_file(path: impl Into<PathBuf>, message: impl Display) -> Self {
         let path = path.into();
         Self::new(path.display(), message).brought_by(path)
     }
 
+    /// Makes the finding quote the build step that wrote this file.
     pub fn brought_by(self, file: impl Into<PathBuf>) -> Self {
         Self {
             origin: Some(Origin::File(file.into())),
@@ -70,7 +79,7 @@ impl Fault {
         }
     }
 
-    /// Lowers the severity where the condition holds.
+    /// Sets the severity only where the condition holds.
     pub fn only(self, severity: Severity, when: bool) -> Self {
         if when { self.severity(severity) } else { self }
     }
@@ -82,10 +91,13 @@ impl Fault {
         }
     }
 
-    pub fn details<T: Display>(mut self, details: impl IntoIterator<Item = T>) -> Self {
-        self.details
-            .extend(details.into_iter().map(|detail| detail.to_string()));
+    pub fn detail(mut self, detail: impl Display) -> Self {
+        self.details.push(detail.to_string());
         self
+    }
+
+    pub fn details<T: Display>(self, details: impl IntoIterator<Item = T>) -> Self {
+        details.into_iter().fold(self, Self::detail)
     }
 
     pub fn affects(self, affects: Affects) -> Self {
@@ -102,20 +114,31 @@ impl Fault {
         }
     }
 
-    /// With no edits there is no repair.
-    pub fn fix(self, description: impl Display, edits: impl IntoIterator<Item = Edit>) -> Self {
-        self.repair(description, true, edits)
+    /// Offers a repair that is made by default. With no edits there is no repair.
+    pub fn fix(mut self, description: impl Display, edits: impl IntoIterator<Item = Edit>) -> Self {
+        let edits: Vec<Edit> = edits.into_iter().collect();
+        self.repair = if edits.is_empty() {
+            None
+        } else {
+            Some(Offer {
+                description: description.to_string(),
+                is_safe: true,
+                edits,
+            })
+        };
+        self
     }
 
-    /// For a repair that changes how a working program starts.
+    /// Offers a repair that waits for a request, because it changes how a working program starts.
     pub fn opt_in_fix(
         self,
         description: impl Display,
         edits: impl IntoIterator<Item = Edit>,
     ) -> Self {
-        self.repair(description, false, edits)
+        self.fix(description, edits).on_request(true)
     }
 
+    /// Offers to drop the variable that is the subject.
     pub fn drop_variable(self) -> Self {
         let name = self.subject.clone();
         self.fix(format!("drop `{name}`"), [Edit::DropVariable(name)])
@@ -129,7 +152,7 @@ impl Fault {
         self
     }
 
-    /// Offers to append the folders that are not there yet.
+    /// Offers to append to LD_LIBRARY_PATH, on request, the folders that are not on it yet.
     pub fn add_to_library_path<'a>(
         self,
         context: &Context,
@@ -145,20 +168,5 @@ impl Fault {
             folder: folder.to_string(),
         });
         self.opt_in_fix(format!("add {} to LD_LIBRARY_PATH", list(&new, 3)), edits)
-    }
-
-    pub fn repair(
-        self,
-        description: impl Display,
-        is_safe: bool,
-        edits: impl IntoIterator<Item = Edit>,
-    ) -> Self {
-        let edits: Vec<Edit> = edits.into_iter().collect();
-        let repair = (!edits.is_empty()).then(|| Offer {
-            description: description.to_string(),
-            is_safe,
-            edits,
-        });
-        Self { repair, ..self }
     }
 }

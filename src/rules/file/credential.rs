@@ -33,81 +33,87 @@ blanks it.",
 /// The credential files that any layer put at one path.
 struct Copies<'a> {
     what: &'a str,
+    /// The names that they have in the image now.
     names: Vec<&'a PathBuf>,
-    /// The layers that hold one which no longer has a name.
-    buried_in: Vec<u32>,
+    /// The layers, counted from 1, that hold a copy which no longer has a name.
+    lower_layers: Vec<u32>,
 }
 
 fn check(context: &Context) -> Vec<Fault> {
-    let mut names_by_inode: BTreeMap<Id, Vec<&PathBuf>> = BTreeMap::new();
-    for (path, id) in &Index::of(context).notable {
-        names_by_inode.entry(*id).or_default().push(path);
+    let mut faults = Vec::new();
+    for (path, copies) in copies_by_path(context) {
+        faults.extend(readable_credential(path, &copies));
     }
-    let mut by_path: BTreeMap<&Path, Copies> = BTreeMap::new();
-    for (id, inode) in context.rootfs.all_inodes() {
-        if let Some(Credential { what, path }) = inode.fact() {
-            let names = names_by_inode.remove(&id).unwrap_or_default();
-            let copies = by_path.entry(path).or_insert(Copies {
-                what,
-                names: Vec::new(),
-                buried_in: Vec::new(),
-            });
-            copies.buried_in.extend(
-                inode
-                    .layer
-                    .filter(|_| names.is_empty() && context.output.keeps_layers)
-                    .map(|layer| layer + 1),
-            );
-            copies.names.extend(names);
-        }
-    }
-    let mut faults: Vec<Fault> = by_path
-        .into_iter()
-        .filter_map(|(path, copies)| fault(path, copies))
-        .collect();
-    for (&step, path) in &History::of(context).with_credentials {
-        let shown = path.display();
-        let fault = Fault::new(
-            &shown,
-            format!("the build step that wrote {shown} may spell out its content"),
-        )
-        .severity(Severity::Note)
-        .fix(
-            format!("blank step {} of the build history", step + 1),
-            [Edit::BlankStep(step)],
-        );
-        faults.push(fault);
+    for (&step, path) in &History::of(context).credential_steps {
+        faults.push(revealing_step(step, path));
     }
     faults
 }
 
-fn fault(
-    path: &Path,
-    Copies {
-        what,
-        names,
-        buried_in,
-    }: Copies,
-) -> Option<Fault> {
-    let (shown, layers) = (path.display(), list(&buried_in, 4));
-    let present =
-        |detail: String| Fault::in_file(path, format!("{shown} holds {what}")).details([detail]);
-    let fault = match (names.is_empty(), buried_in.is_empty()) {
-        (true, true) => return None,
-        (true, false) => Fault::new(
-            &shown,
-            format!("{shown} is gone, but lower layer {layers} still holds {what} in it"),
-        ),
-        (false, true) => present("no lower layer holds another copy".into()),
-        (false, false) => present(format!("lower layer {layers} still holds an earlier copy")),
+fn copies_by_path<'c>(context: &'c Context) -> BTreeMap<&'c Path, Copies<'c>> {
+    let mut names_by_inode: BTreeMap<Id, Vec<&PathBuf>> = BTreeMap::new();
+    for (path, id) in &Index::of(context).notable {
+        names_by_inode.entry(*id).or_default().push(path);
+    }
+
+    let mut by_path: BTreeMap<&Path, Copies> = BTreeMap::new();
+    for (id, inode) in context.rootfs.all_inodes() {
+        let Some(Credential { what, path }) = inode.fact() else {
+            continue;
+        };
+        let copies = by_path.entry(path).or_insert(Copies {
+            what,
+            names: Vec::new(),
+            lower_layers: Vec::new(),
+        });
+        if let Some(names) = names_by_inode.remove(&id) {
+            copies.names.extend(names);
+        } else if context.output.keeps_layers
+            && let Some(layer) = inode.layer
+        {
+            copies.lower_layers.push(layer + 1);
+        }
+    }
+    by_path
+}
+
+/// Nothing where no copy can be read any more.
+fn readable_credential(path: &Path, copies: &Copies) -> Option<Fault> {
+    let shown = path.display();
+    let what = copies.what;
+    let layers = list(&copies.lower_layers, 4);
+    let is_present = !copies.names.is_empty();
+    let is_in_a_lower_layer = !copies.lower_layers.is_empty();
+
+    let fault = if is_present {
+        let fault = Fault::in_file(path, format!("{shown} holds {what}"));
+        if is_in_a_lower_layer {
+            fault.detail(format!("lower layer {layers} still holds an earlier copy"))
+        } else {
+            fault.detail("no lower layer holds another copy")
+        }
+    } else if is_in_a_lower_layer {
+        let message = format!("{shown} is gone, but lower layer {layers} still holds {what} in it");
+        Fault::new(&shown, message)
+    } else {
+        return None;
     };
+
+    let edits = copies.names.iter().map(|&name| Edit::Remove(name.clone()));
     let fault = fault
         .effect("everyone who can read the image has it, whatever the file's mode")
-        .advice("revoke it; a SIF from `sifready fix` leaves deleted files out");
-    Some(fault.opt_in_fix(
-        format!("remove {shown}"),
-        names.into_iter().map(|name| Edit::Remove(name.clone())),
-    ))
+        .advice("revoke it; a SIF from `sifready fix` leaves deleted files out")
+        .opt_in_fix(format!("remove {shown}"), edits);
+    Some(fault)
+}
+
+fn revealing_step(step: usize, path: &Path) -> Fault {
+    let shown = path.display();
+    let message = format!("the build step that wrote {shown} may spell out its content");
+    let description = format!("blank step {} of the build history", step + 1);
+    Fault::new(shown, message)
+        .severity(Severity::Note)
+        .fix(description, [Edit::BlankStep(step)])
 }
 
 #[cfg(test)]

@@ -23,52 +23,72 @@ Software under `/home` is hidden where the site binds `/home` or the user has th
     check,
 };
 
+/// Software that the image needs, under one of its paths.
+struct Software<'a> {
+    path: PathBuf,
+    needed_by: &'a str,
+}
+
 fn check(context: &Context) -> Vec<Fault> {
-    let needs = Need::all(context).iter().filter(|need| !need.is_mention);
-    let paths: Vec<(PathBuf, &str)> = needs
-        .flat_map(|need| {
-            context
-                .rootfs
-                .canonical(&need.path)
-                .into_iter()
-                .chain([need.path.clone()])
-                .map(|path| (path, need.reason.as_str()))
-        })
-        .collect();
-    let bound: BTreeSet<&str> = ALWAYS_BOUND
-        .into_iter()
-        .chain(context.site.binds.iter().map(String::as_str))
-        .collect();
-    let fault = |folder: &str| {
-        let (path, reason) = paths.iter().find(|(path, _)| path.starts_with(folder))?;
-        let fault = |when: &str| {
-            Fault::new(
-                folder,
-                format!("{}, needed by {reason}, is hidden {when}", path.display()),
-            )
-            .brought_by(path)
-            .affects(Affects::ALL)
-        };
-        Some(match folder {
-            _ if ALWAYS_BOUND.contains(&folder) => fault(&format!("by the host's {folder}"))
-                .advice("install it elsewhere, or run with --no-mount tmp"),
-            _ if bound.contains(folder) => {
-                fault(&format!("because {} binds {folder}", context.site.title()))
-                    .advice("install it elsewhere, such as /opt")
-            }
-            "/home" => fault("where a site binds /home, or for a user of the same name")
-                .severity(Severity::Note),
-            _ => fault("under --fakeroot").severity(Severity::Note),
-        })
-    };
-    bound
-        .iter()
-        .copied()
-        .chain(["/home", "/root"])
-        .collect::<BTreeSet<_>>()
-        .into_iter()
-        .filter_map(fault)
-        .collect()
+    let mut folders = BTreeSet::from(["/home", "/root"]);
+    folders.extend(ALWAYS_BOUND);
+    folders.extend(context.site.binds.iter().map(String::as_str));
+
+    let needed = needed_software(context);
+    let mut faults = Vec::new();
+    for folder in folders {
+        if let Some(hidden) = needed
+            .iter()
+            .find(|software| software.path.starts_with(folder))
+        {
+            faults.push(fault(context, folder, hidden));
+        }
+    }
+    faults
+}
+
+/// A mount can hide a link as well as its target, so each need counts under its real path and as it is spelled.
+fn needed_software<'c>(context: &'c Context) -> Vec<Software<'c>> {
+    let mut software = Vec::new();
+    for need in Need::all(context) {
+        if need.is_mention {
+            continue;
+        }
+        let needed_by = need.reason.as_str();
+        if let Some(path) = context.rootfs.canonical(&need.path) {
+            software.push(Software { path, needed_by });
+        }
+        let path = need.path.clone();
+        software.push(Software { path, needed_by });
+    }
+    software
+}
+
+fn fault(context: &Context, folder: &str, software: &Software) -> Fault {
+    let site = context.site;
+    if ALWAYS_BOUND.contains(&folder) {
+        hidden(folder, software, &format!("by the host's {folder}"))
+            .advice("install it elsewhere, or run with --no-mount tmp")
+    } else if site.binds.iter().any(|bind| bind == folder) {
+        let when = format!("because {} binds {folder}", site.title());
+        hidden(folder, software, &when).advice("install it elsewhere, such as /opt")
+    } else if folder == "/home" {
+        let when = "where a site binds /home, or for a user of the same name";
+        hidden(folder, software, when).severity(Severity::Note)
+    } else {
+        hidden(folder, software, "under --fakeroot").severity(Severity::Note)
+    }
+}
+
+fn hidden(folder: &str, software: &Software, when: &str) -> Fault {
+    let Software { path, needed_by } = software;
+    let message = format!(
+        "{}, needed by {needed_by}, is hidden {when}",
+        path.display()
+    );
+    Fault::new(folder, message)
+        .brought_by(path)
+        .affects(Affects::ALL)
 }
 
 #[cfg(test)]

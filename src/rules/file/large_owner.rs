@@ -16,27 +16,25 @@ and a SIF from sifready, are not affected.",
     check,
 };
 
-const HIGHEST_MAPPED: u32 = 65_535;
+const HIGHEST_MAPPED_ID: u32 = 65_535;
 
 fn check(context: &Context) -> Vec<Fault> {
+    if !context.output.keeps_layers {
+        return Vec::new();
+    }
     let highest = context
         .rootfs
         .all_inodes()
         .map(|(_, inode)| inode.meta.uid.max(inode.meta.gid))
-        .max();
-    let fault = |id| {
-        Fault::new(
-            "owner",
-            format!(
-                "files are owned by id {id}, which stops a --fakeroot build under SingularityCE"
-            ),
-        )
-    };
-    highest
-        .filter(|&id| id > HIGHEST_MAPPED && context.output.keeps_layers)
-        .map(fault)
-        .into_iter()
-        .collect()
+        .max()
+        .unwrap_or_default();
+    if highest <= HIGHEST_MAPPED_ID {
+        return Vec::new();
+    }
+    let message = format!(
+        "files are owned by id {highest}, which stops a --fakeroot build under SingularityCE"
+    );
+    vec![Fault::new("owner", message)]
 }
 
 #[cfg(test)]

@@ -1,8 +1,10 @@
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
+use crate::analysis::access::mode;
 use crate::analysis::context::Context;
 use crate::analysis::index::Index;
 use crate::common::text::list;
+use crate::image::rootfs::tree::Inode;
 use crate::model::finding::Severity;
 use crate::repair::edit::Edit;
 use crate::repair::plan::Phase;
@@ -24,42 +26,55 @@ The shadow files, which some distributions keep at mode 000 on purpose, are left
 };
 
 fn check(context: &Context) -> Vec<Fault> {
-    let rootfs = context.rootfs;
-    let is_shadow_file = |path: &Path| {
-        ["/etc/shadow", "/etc/gshadow"]
-            .iter()
-            .any(|name| path.to_string_lossy().trim_end_matches('-') == *name)
-    };
-    let lacking = |(path, id): &(PathBuf, _)| {
-        let inode = &rootfs[*id];
-        let bits = if inode.is_directory() { 0o500 } else { 0o400 } & !inode.meta.mode;
-        // sudo is shipped as 4111, and setuid has no effect in a container anyway.
-        (bits != 0
-            && inode.file_size() != Some(0)
-            && inode.meta.mode & 0o4000 == 0
-            && !is_shadow_file(path))
-        .then(|| (path.clone(), bits))
-    };
-    let closed: Vec<(PathBuf, u16)> = Index::of(context)
-        .private
-        .iter()
-        .filter_map(lacking)
-        .collect();
-    let Some((first, _)) = closed.first().filter(|_| !context.image.source.is_built()) else {
+    if context.image.source.is_built() {
+        return Vec::new();
+    }
+    let mut paths = Vec::new();
+    let mut edits = Vec::new();
+    for (path, id) in &Index::of(context).closed {
+        let inode = &context.rootfs[*id];
+        let bits = bits_the_owner_lacks(inode);
+        if bits == 0 || is_spared(path, inode) {
+            continue;
+        }
+        paths.push(path);
+        edits.push(Edit::GrantMode {
+            path: path.clone(),
+            bits,
+        });
+    }
+
+    let Some(first) = paths.first() else {
         return Vec::new();
     };
-    let names = list(closed.iter().map(|(path, _)| path.display()), 3);
-    let fault =
-        Fault::in_file(first, format!("not even the owner may read {names}")).affects(Affects::ALL);
-    let edits = closed.iter().map(|(path, bits)| Edit::GrantMode {
-        path: path.clone(),
-        bits: *bits,
-    });
-    vec![
-        fault
-            .effect("an unprivileged build silently leaves the content out")
-            .fix(format!("let the owner read {names}"), edits),
-    ]
+    let names = list(paths.iter().map(|path| path.display()), 3);
+    let fault = Fault::in_file(first, format!("not even the owner may read {names}"))
+        .affects(Affects::ALL)
+        .effect("an unprivileged build silently leaves the content out")
+        .fix(format!("let the owner read {names}"), edits);
+    vec![fault]
+}
+
+fn bits_the_owner_lacks(inode: &Inode) -> u16 {
+    let needed = if inode.is_directory() {
+        mode::OWNER_READ | mode::OWNER_EXECUTE
+    } else {
+        mode::OWNER_READ
+    };
+    needed & !inode.meta.mode
+}
+
+fn is_spared(path: &Path, inode: &Inode) -> bool {
+    let is_empty = inode.file_size() == Some(0);
+    // sudo is shipped as 4111, and setuid has no effect in a container anyway.
+    let is_setuid = inode.meta.mode & mode::SETUID != 0;
+    is_empty || is_setuid || is_shadow_file(path)
+}
+
+/// The backups, whose names end in `-`, count too.
+fn is_shadow_file(path: &Path) -> bool {
+    let path = path.to_string_lossy();
+    matches!(path.trim_end_matches('-'), "/etc/shadow" | "/etc/gshadow")
 }
 
 #[cfg(test)]

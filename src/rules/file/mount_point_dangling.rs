@@ -1,4 +1,4 @@
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use crate::analysis::context::Context;
 use crate::image::launcher::paths::{FOLDER, LINKS, MOUNT_FILES, MOUNT_FOLDERS};
@@ -25,113 +25,117 @@ follow it on the build host. `fix` puts a real folder or an empty file there, an
 };
 
 fn check(context: &Context) -> Vec<Fault> {
-    let rootfs = context.rootfs;
-    let is_built = context.image.source.is_built();
-    let obstacle = |path: &str| {
-        let is_folder = !MOUNT_FILES.contains(&path);
-        if rootfs
-            .get(path)
-            .is_some_and(|inode| inode.is_directory() != is_folder)
-        {
-            return Some(Fault::in_file(
-                path,
-                format!(
-                    "{path} must be a {}",
-                    if is_folder { "folder" } else { "file" }
-                ),
-            ));
-        }
-        let Kind::Symlink(target) = &rootfs.get_link(path)?.kind else {
-            return None;
-        };
-
-        let is_bad =
-            !rootfs.exists(path) || (target.is_absolute() && !is_built) || path.starts_with(FOLDER);
-        is_bad.then(|| {
-            Fault::in_file(
-                path,
-                format!(
-                    "{path} is a link to {}, which dangles during a build",
-                    target.display()
-                ),
-            )
-        })
-    };
     let mut faults = Vec::new();
     for (path, mode) in MOUNT_FOLDERS {
-        // Its content must stay reachable, so a link that works inside the image is only made relative.
-        let relative = rootfs
-            .canonical(path)
-            .filter(|real| rootfs.names_in(real).next().is_some() && !path.starts_with(FOLDER));
-        faults.extend(obstacle(path).map(|fault| match relative {
-            Some(real) => made_relative(fault, path, real),
-            None => fault.fix(
-                format!("make {path} a folder"),
-                [Edit::MakeFolder {
-                    path: path.into(),
-                    mode,
-                }],
-            ),
-        }));
+        faults.extend(check_folder(context, path, mode));
     }
     for path in MOUNT_FILES {
-        faults.extend(obstacle(path).map(|fault| {
-            match rootfs.canonical(path).filter(|real| rootfs.is_file(real)) {
-                Some(real) => made_relative(fault, path, real),
-                None => fault.fix(
-                    format!("make {path} an empty file"),
-                    [Edit::WriteFile {
-                        path: path.into(),
-                        text: "",
-                    }],
-                ),
-            }
-        }));
+        faults.extend(check_file(context, path));
     }
     for (path, _) in LINKS {
-        let Some(Kind::Symlink(target)) = rootfs.get_link(path).map(|inode| &inode.kind) else {
-            continue;
-        };
-        let dangles = (target.is_absolute() || !rootfs.exists(path)) && !is_built;
-        let fault = || {
-            let fault = Fault::in_file(
-                path,
-                format!("{path} is a link that dangles during a build"),
-            );
-            match rootfs
-                .canonical(path)
-                .filter(|real| !real.starts_with(FOLDER))
-            {
-                Some(real) => made_relative(fault, path, real),
-                None => fault.fix(format!("remove {path}"), [Edit::Remove(path.into())]),
-            }
-        };
-        faults.extend(dangles.then(fault));
+        faults.extend(check_launcher_link(context, path));
     }
-    let effect = if is_built {
-        "the runtime cannot mount the host's over it"
-    } else {
-        "`apptainer build` stops with \"failed to make environment\""
-    };
     faults
         .into_iter()
-        .map(|fault| {
-            fault
-                .effect(effect)
-                .affects(Affects::ALL)
-                .only(Severity::Warning, is_built)
-        })
+        .map(|fault| with_effect(context, fault))
         .collect()
 }
 
+fn check_folder(context: &Context, path: &str, mode: u16) -> Option<Fault> {
+    let rootfs = context.rootfs;
+    let fault = if rootfs.get(path).is_some_and(|inode| !inode.is_directory()) {
+        Fault::in_file(path, format!("{path} must be a folder"))
+    } else {
+        dangling_mount_point(context, path)?
+    };
+    // Its content must stay reachable, so a link that works inside the image is only made relative.
+    if let Some(target) = rootfs.canonical(path)
+        && rootfs.names_in(&target).next().is_some()
+        && !path.starts_with(FOLDER)
+    {
+        return Some(made_relative(fault, path, target));
+    }
+    let edit = Edit::MakeFolder {
+        path: path.into(),
+        mode,
+    };
+    Some(fault.fix(format!("make {path} a folder"), [edit]))
+}
+
+fn check_file(context: &Context, path: &str) -> Option<Fault> {
+    let rootfs = context.rootfs;
+    let fault = if rootfs.get(path).is_some_and(|inode| inode.is_directory()) {
+        Fault::in_file(path, format!("{path} must be a file"))
+    } else {
+        dangling_mount_point(context, path)?
+    };
+    if let Some(target) = rootfs.canonical(path)
+        && rootfs.is_file(&target)
+    {
+        return Some(made_relative(fault, path, target));
+    }
+    let edit = Edit::WriteFile {
+        path: path.into(),
+        text: "",
+    };
+    Some(fault.fix(format!("make {path} an empty file"), [edit]))
+}
+
+/// For `/singularity` and the other links that a build makes into the runtime's folder.
+fn check_launcher_link(context: &Context, path: &str) -> Option<Fault> {
+    let rootfs = context.rootfs;
+    let dangles = link_target(context, path)?.is_absolute() || !rootfs.exists(path);
+    if !dangles || context.image.source.is_built() {
+        return None;
+    }
+    let message = format!("{path} is a link that dangles during a build");
+    let fault = Fault::in_file(path, message);
+    if let Some(target) = rootfs.canonical(path)
+        && !target.starts_with(FOLDER)
+    {
+        return Some(made_relative(fault, path, target));
+    }
+    Some(fault.fix(format!("remove {path}"), [Edit::Remove(path.into())]))
+}
+
+/// Nothing where the mount point is no link, or a link that the runtime can follow.
+fn dangling_mount_point(context: &Context, path: &str) -> Option<Fault> {
+    let target = link_target(context, path)?;
+    let leads_nowhere = !context.rootfs.exists(path);
+    let is_followed_on_the_host = target.is_absolute() && !context.image.source.is_built();
+    let is_the_runtimes_own = path.starts_with(FOLDER);
+    if !(leads_nowhere || is_followed_on_the_host || is_the_runtimes_own) {
+        return None;
+    }
+    let target = target.display();
+    let message = format!("{path} is a link to {target}, which dangles during a build");
+    Some(Fault::in_file(path, message))
+}
+
+fn link_target<'a>(context: &Context<'a>, path: &str) -> Option<&'a Path> {
+    match &context.rootfs.get_link(path)?.kind {
+        Kind::Symlink(target) => Some(target),
+        _ => None,
+    }
+}
+
 fn made_relative(fault: Fault, link: &str, target: PathBuf) -> Fault {
-    fault.fix(
-        format!("make the link {link} relative"),
-        [Edit::MakeRelativeLink {
-            path: link.into(),
-            to: target,
-        }],
-    )
+    let edit = Edit::MakeRelativeLink {
+        path: link.into(),
+        to: target,
+    };
+    fault.fix(format!("make the link {link} relative"), [edit])
+}
+
+fn with_effect(context: &Context, fault: Fault) -> Fault {
+    let fault = fault.affects(Affects::ALL);
+    if context.image.source.is_built() {
+        fault
+            .severity(Severity::Warning)
+            .effect("the runtime cannot mount the host's over it")
+    } else {
+        fault.effect("`apptainer build` stops with \"failed to make environment\"")
+    }
 }
 
 #[cfg(test)]

@@ -21,31 +21,41 @@ runtimes from adding the caller, which is a note.",
 };
 
 fn check(context: &Context) -> Vec<Fault> {
-    let missing: Vec<_> = ACCOUNT_FILES
-        .into_iter()
-        .filter(|(path, _)| !context.rootfs.exists(path))
-        .collect();
-    let names = list(missing.iter().map(|(path, _)| path), 2);
-    let edits = missing.iter().map(|&(path, text)| Edit::WriteFile {
-        path: path.into(),
-        text,
-    });
-    let absent = Fault::new("/etc/passwd", format!("the image lacks {names}"))
-        .effect("every start prints warnings, and the user has no name");
-    let has_comment = context
-        .rootfs
-        .text("/etc/passwd")
-        .is_some_and(|text| text.lines().any(|line| line.starts_with('#')));
-    let commented = Fault::in_file(
-        "/etc/passwd",
-        "/etc/passwd has a comment line, so newer runtimes do not add the caller to it",
-    )
-    .severity(Severity::Note);
-    (!missing.is_empty())
-        .then(|| absent.fix(format!("add {names}"), edits))
-        .into_iter()
-        .chain(has_comment.then_some(commented))
-        .collect()
+    let mut faults = Vec::new();
+    faults.extend(missing_account_files(context));
+    faults.extend(comment_in_passwd(context));
+    faults
+}
+
+fn missing_account_files(context: &Context) -> Option<Fault> {
+    let mut missing = Vec::new();
+    let mut edits = Vec::new();
+    for (path, text) in ACCOUNT_FILES {
+        if !context.rootfs.exists(path) {
+            missing.push(path);
+            edits.push(Edit::WriteFile {
+                path: path.into(),
+                text,
+            });
+        }
+    }
+    if missing.is_empty() {
+        return None;
+    }
+    let names = list(missing, 2);
+    let fault = Fault::new("/etc/passwd", format!("the image lacks {names}"))
+        .effect("every start prints warnings, and the user has no name")
+        .fix(format!("add {names}"), edits);
+    Some(fault)
+}
+
+fn comment_in_passwd(context: &Context) -> Option<Fault> {
+    let passwd = context.rootfs.text("/etc/passwd")?;
+    if !passwd.lines().any(|line| line.starts_with('#')) {
+        return None;
+    }
+    let message = "/etc/passwd has a comment line, so newer runtimes do not add the caller to it";
+    Some(Fault::in_file("/etc/passwd", message).severity(Severity::Note))
 }
 
 #[cfg(test)]

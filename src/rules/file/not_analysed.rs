@@ -21,45 +21,39 @@ listed here rather than passed. `fix` refuses an input with content that it coul
 };
 
 fn check(context: &Context) -> Vec<Fault> {
-    let mut unread: Vec<String> = context
-        .rootfs
-        .unreadable
-        .iter()
-        .map(|(path, cause)| format!("{}: {cause}", path.display()))
-        .collect();
+    let lines = unanalysed_parts(context);
+    let Some(first) = lines.first() else {
+        return Vec::new();
+    };
+    let subject = first.split(": ").next().unwrap_or_default();
+    let message = format!("{} could not be analysed", count(lines.len(), "file"));
+    vec![Fault::new(subject, message).details(&lines)]
+}
+
+/// A line for each, in the form "what: why".
+fn unanalysed_parts(context: &Context) -> Vec<String> {
+    let mut lines = Vec::new();
+    for (path, cause) in &context.rootfs.unreadable {
+        lines.push(format!("{}: {cause}", path.display()));
+    }
     for (path, id) in &Index::of(context).notable {
         let inode = &context.rootfs[*id];
+        let path = path.display();
         if let Some(Unreadable(cause)) = inode.fact() {
-            unread.push(format!("{}: {cause}", path.display()));
+            lines.push(format!("{path}: {cause}"));
         }
-        for (member, cause) in inode
-            .fact::<Wheel>()
-            .iter()
-            .flat_map(|wheel| &wheel.unreadable)
-        {
-            unread.push(format!(
-                "{} in {}: {cause}",
-                member.display(),
-                path.display()
-            ));
+        if let Some(wheel) = inode.fact::<Wheel>() {
+            for (member, cause) in &wheel.unreadable {
+                lines.push(format!("{} in {path}: {cause}", member.display()));
+            }
         }
     }
-    let overlays = context
-        .image
-        .source
-        .sif_objects()
-        .iter()
-        .filter(|object| object.is_overlay());
-    unread
-        .extend(overlays.map(|_| "the SIF's overlay partition: it may change any file".to_owned()));
-    let fault = |first: &String| {
-        Fault::new(
-            first.split(": ").next().unwrap_or_default(),
-            format!("{} could not be analysed", count(unread.len(), "file")),
-        )
-        .details(&unread)
-    };
-    unread.first().map(fault).into_iter().collect()
+    for object in context.image.source.sif_objects() {
+        if object.is_overlay() {
+            lines.push("the SIF's overlay partition: it may change any file".to_owned());
+        }
+    }
+    lines
 }
 
 #[cfg(test)]

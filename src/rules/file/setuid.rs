@@ -19,20 +19,18 @@ sifready leaves them as they are.",
 };
 
 fn check(context: &Context) -> Vec<Fault> {
-    let files = &Index::of(context).privileged;
+    let files = &Index::of(context).setuid_or_setgid;
     if files.is_empty() {
         return Vec::new();
     }
-    let message = format!(
-        "{}: {}",
-        count(files.len(), "setuid or setgid file"),
-        list(files.iter().map(|(path, _)| path.display()), 2)
-    );
-    vec![Fault::new("setuid", message).details(
-        files.iter().map(|(path, id)| {
-            format!("{} ({:04o})", path.display(), context.rootfs[*id].meta.mode)
-        }),
-    )]
+    let number = count(files.len(), "setuid or setgid file");
+    let names = list(files.iter().map(|(path, _)| path.display()), 2);
+    let mut fault = Fault::new("setuid", format!("{number}: {names}"));
+    for (path, id) in files {
+        let mode = context.rootfs[*id].meta.mode;
+        fault = fault.detail(format!("{} ({mode:04o})", path.display()));
+    }
+    vec![fault]
 }
 
 #[cfg(test)]

@@ -1,11 +1,11 @@
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use crate::analysis::access::{Opening, obstacles, shielded_by};
+use crate::analysis::access::{Obstacle, Opening, mode, obstacles, shielded_by};
 use crate::analysis::context::Context;
 use crate::analysis::needs::Need;
 use crate::common::text::list;
-use crate::image::rootfs::tree::Id;
+use crate::image::rootfs::tree::{Id, Rootfs};
 use crate::model::finding::Severity;
 use crate::repair::edit::Edit;
 use crate::repair::plan::Phase;
@@ -37,128 +37,152 @@ credentials among them are closed.",
     check,
 };
 
-/// The closed files and folders that have one cause and can be opened on the same terms.
+/// The closed files and folders that have one cause and can be opened on the same terms. Each is one finding.
 #[derive(Default)]
 struct Barrier<'a> {
     closed: BTreeMap<PathBuf, Id>,
     needs: Vec<&'a Need>,
 }
 
-fn check(context: &Context) -> Vec<Fault> {
-    let mut barriers: BTreeMap<(PathBuf, Opening), Barrier> = BTreeMap::new();
-    let mut openings: BTreeMap<Id, Opening> = BTreeMap::new();
-    for need in Need::all(context) {
-        let obstacles = obstacles(context, need);
-        let Some(first) = obstacles.first() else {
-            continue;
-        };
-        // Scattered files of one tree are one cause.
-        let real = context.rootfs.canonical(&need.path).unwrap_or_default();
-        let cause = if first.path.starts_with(&real) {
-            real
-        } else {
-            first.path.clone()
-        };
-        for obstacle in obstacles {
-            // A folder that another need has opened is no obstacle for long.
-            if openings
-                .get(&obstacle.id)
-                .is_some_and(|known| *known < obstacle.opening)
-            {
-                continue;
-            }
-            let key = (cause.clone(), obstacle.opening);
-            let is_new = openings.insert(obstacle.id, obstacle.opening) != Some(obstacle.opening);
-            if !is_new && !barriers.contains_key(&key) {
-                continue;
-            }
-            let barrier = barriers.entry(key).or_default();
-            if is_new {
-                barrier.closed.insert(obstacle.path, obstacle.id);
-            }
-            if !barrier
-                .needs
-                .last()
-                .is_some_and(|last| std::ptr::eq(*last, need))
-            {
-                barrier.needs.push(need);
-            }
-        }
-    }
-    barriers
-        .iter()
-        .filter_map(|((_, opening), barrier)| fault(context, barrier, *opening))
-        .collect()
+/// Groups the obstacles of all needs, which often share them, into barriers.
+#[derive(Default)]
+struct Barriers<'a> {
+    /// By the path that is their cause, and the terms on which they can be opened.
+    by_cause: BTreeMap<(PathBuf, Opening), Barrier<'a>>,
+    /// The easiest terms on which each inode is part of a barrier so far.
+    openings: BTreeMap<Id, Opening>,
 }
 
-fn fault(context: &Context, barrier: &Barrier, opening: Opening) -> Option<Fault> {
-    let rootfs = context.rootfs;
-    let (first, &first_id) = barrier.closed.first_key_value()?;
-    let needed = barrier.needs.first()?.path.display();
-    let mode = rootfs[first_id].meta.mode;
-    let reasons: BTreeSet<&str> = barrier
-        .needs
-        .iter()
-        .map(|need| need.reason.as_str())
-        .collect();
-    let is_vital = barrier.needs.iter().any(|need| need.is_vital);
-    // A large tree that a variable merely names nearly always has a few private files.
-    let is_incidental = opening == Opening::OnRequest
-        && barrier
+impl<'a> Barriers<'a> {
+    fn add(&mut self, cause: &Path, need: &'a Need, obstacle: Obstacle) {
+        let Obstacle { path, id, opening } = obstacle;
+        let known = self.openings.get(&id).copied();
+        // A folder that another need opens on easier terms is no obstacle for long.
+        if known.is_some_and(|known| known < opening) {
+            return;
+        }
+        let key = (cause.to_owned(), opening);
+        if known != Some(opening) {
+            self.openings.insert(id, opening);
+            let barrier = self.by_cause.entry(key.clone()).or_default();
+            barrier.closed.insert(path, id);
+        }
+        // An obstacle that is already reported under another cause starts no second barrier.
+        let Some(barrier) = self.by_cause.get_mut(&key) else {
+            return;
+        };
+        let is_listed = barrier
             .needs
-            .iter()
-            .all(|need| need.is_mention && rootfs.is_directory(&need.path))
-        && barrier
-            .closed
-            .values()
-            .all(|&id| !rootfs[id].is_directory());
-    let message = if barrier.needs[0].path == *first || first.starts_with(&barrier.needs[0].path) {
-        format!(
-            "{} has mode {mode:04o}, which keeps an ordinary user from it",
-            first.display()
-        )
-    } else {
-        format!(
-            "{} has mode {mode:04o}, which keeps an ordinary user from {needed}",
-            first.display()
-        )
-    };
-    let fault = Fault::in_file(first, message)
-        .effect(format!(
-            "\"Permission denied\" on the cluster, for what is needed by {}",
-            list(reasons, 3)
-        ))
-        .only(Severity::Note, is_incidental)
-        .only(Severity::Error, is_vital);
-    if opening == Opening::Never {
-        return Some(fault.advice(
-            "sifready opens no credential or setuid file: bind your own copy, or change the image",
-        ));
+            .last()
+            .is_some_and(|&last| std::ptr::eq(last, need));
+        if !is_listed {
+            barrier.needs.push(need);
+        }
+    }
+}
+
+fn check(context: &Context) -> Vec<Fault> {
+    let mut barriers = Barriers::default();
+    for need in Need::all(context) {
+        let obstacles = obstacles(context, need);
+        let Some(outermost) = obstacles.first() else {
+            continue;
+        };
+        let cause = cause(context.rootfs, need, outermost);
+        for obstacle in obstacles {
+            barriers.add(&cause, need, obstacle);
+        }
     }
 
+    let mut faults = Vec::new();
+    for ((_, opening), barrier) in &barriers.by_cause {
+        faults.extend(fault(context.rootfs, barrier, *opening));
+    }
+    faults
+}
+
+/// A closed folder on the way is the cause. Without one it is the needed tree, so that its scattered files are one.
+fn cause(rootfs: &Rootfs, need: &Need, outermost: &Obstacle) -> PathBuf {
+    let needed = rootfs.canonical(&need.path).unwrap_or_default();
+    if outermost.path.starts_with(&needed) {
+        needed
+    } else {
+        outermost.path.clone()
+    }
+}
+
+fn fault(rootfs: &Rootfs, barrier: &Barrier, opening: Opening) -> Option<Fault> {
+    let (first, &id) = barrier.closed.first_key_value()?;
+    let needed = &barrier.needs.first()?.path;
+    let out_of_reach = if first.starts_with(needed) {
+        "it".to_owned()
+    } else {
+        needed.display().to_string()
+    };
+    let message = format!(
+        "{} has mode {:04o}, which keeps an ordinary user from {out_of_reach}",
+        first.display(),
+        rootfs[id].meta.mode
+    );
+    let reasons: BTreeSet<_> = barrier.needs.iter().map(|need| &need.reason).collect();
+    let mut fault = Fault::in_file(first, message).effect(format!(
+        "\"Permission denied\" on the cluster, for what is needed by {}",
+        list(reasons, 3)
+    ));
+
+    if barrier.needs.iter().any(|need| need.is_vital) {
+        fault = fault.severity(Severity::Error);
+    } else if opening == Opening::OnRequest && is_incidental(rootfs, barrier) {
+        fault = fault.severity(Severity::Note);
+    }
+
+    Some(match opening {
+        Opening::ByDefault => offer_to_open(rootfs, barrier, fault),
+        Opening::OnRequest => offer_to_open(rootfs, barrier, fault).on_request(true),
+        Opening::Never => fault.advice(
+            "sifready opens no credential or setuid file: bind your own copy, or change the image",
+        ),
+    })
+}
+
+/// A large tree that a variable merely names nearly always has a few private files.
+fn is_incidental(rootfs: &Rootfs, barrier: &Barrier) -> bool {
+    let is_mentioned_folder = |need: &&Need| need.is_mention && rootfs.is_directory(&need.path);
+    let has_closed_folder = barrier.closed.values().any(|&id| rootfs[id].is_directory());
+    barrier.needs.iter().all(is_mentioned_folder) && !has_closed_folder
+}
+
+fn offer_to_open(rootfs: &Rootfs, barrier: &Barrier, fault: Fault) -> Fault {
+    let opened = list(barrier.closed.keys().map(|path| path.display()), 3);
+    let mut description = format!("let everyone read {opened}");
     let mut edits = Vec::new();
-    let mut exposed = BTreeSet::new();
     for (path, &id) in &barrier.closed {
         edits.push(Edit::GrantMode {
             path: path.clone(),
             bits: rootfs[id].missing_access(),
         });
-        if rootfs[id].meta.mode & 0o001 == 0 {
+    }
+
+    let exposed = exposed_by_opening(rootfs, barrier);
+    if !exposed.is_empty() {
+        let names = list(exposed.iter().map(|path| path.display()), 3);
+        description += &format!(", and close {names}");
+        edits.extend(exposed.into_iter().map(Edit::MakePrivate));
+    }
+    fault.fix(description, edits)
+}
+
+/// The credentials that everyone could read once the barrier's folders are open.
+fn exposed_by_opening(rootfs: &Rootfs, barrier: &Barrier) -> BTreeSet<PathBuf> {
+    let mut exposed = BTreeSet::new();
+    for (path, &id) in &barrier.closed {
+        if rootfs[id].meta.mode & mode::OTHERS_EXECUTE == 0 {
             exposed.extend(shielded_by(rootfs, path, id));
         }
     }
     // What was asked for by name is not closed again.
     exposed.retain(|path| !barrier.closed.contains_key(path));
-    let opened = list(barrier.closed.keys().map(|path| path.display()), 3);
-    let mut description = format!("let everyone read {opened}");
-    if !exposed.is_empty() {
-        description += &format!(
-            ", and close {}",
-            list(exposed.iter().map(|path| path.display()), 3)
-        );
-    }
-    edits.extend(exposed.into_iter().map(Edit::MakePrivate));
-    Some(fault.repair(description, opening == Opening::ByDefault, edits))
+    exposed
 }
 
 #[cfg(test)]
@@ -211,10 +235,8 @@ mod tests {
                 (Warning, "KEY_FILE"),
             ],
         );
-        assert_eq!(
-            [0, 1].map(|index| found[index].fix.as_ref().unwrap().safe),
-            [true, false]
-        );
+        assert!(found[0].fix.as_ref().unwrap().safe);
+        assert!(!found[1].fix.as_ref().unwrap().safe);
         assert_snapshot(&RULE);
     }
 

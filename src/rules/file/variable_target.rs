@@ -24,54 +24,55 @@ have. Paths under a folder that the site binds are not judged.",
 };
 
 fn check(context: &Context) -> Vec<Fault> {
-    let is_bound = |path: &str| {
-        context
-            .site
-            .binds
-            .iter()
-            .map(String::as_str)
-            .chain([HOST_LIBRARIES])
-            .any(|folder| Path::new(path).starts_with(folder))
-    };
-    let fault = |(name, path): (&str, &str)| {
-        let leads_to = context
-            .rootfs
-            .resolve(path)
-            .map(|found| found.path)
-            .filter(|real| real != Path::new(path));
-        let fault = Fault::in_variable(
-            name,
-            format!("{name} names {path}, which is not in the image"),
-        )
-        .details(leads_to.map(|real| format!("its links lead to {}", real.display())))
-        .advice("copy the file into the image, or drop the variable with --drop-env");
-        match name {
-            "PJRT_NAMES_AND_LIBRARY_PATHS" => fault
-                .severity(Severity::Error)
-                .effect("JAX cannot open that plugin"),
-            _ => fault.effect("whatever reads the variable fails to load it"),
-        }
-    };
     let environment = Environment::of(context);
-    let home = environment
-        .get("PYTHONHOME")
-        .and_then(|value| value.split(':').next())
-        .filter(|path| path.starts_with('/'))
-        .map(|path| ("PYTHONHOME", path));
-    let absent = environment
-        .named_libraries()
-        .into_iter()
-        .chain(home)
-        .filter(|(_, path)| !context.rootfs.exists(path) && !is_bound(path));
-    let by_name = environment
-        .get("LD_PRELOAD")
-        .unwrap_or_default()
-        .split([':', ' '])
-        .filter(|name| name.starts_with("lib") && Index::of(context).copies_of(name).is_empty());
-    absent
-        .chain(by_name.map(|name| ("LD_PRELOAD", name)))
-        .map(fault)
-        .collect()
+    let mut named = environment.named_libraries();
+    if let Some(prefix) = python_home(environment) {
+        named.push(("PYTHONHOME", prefix));
+    }
+
+    let mut faults = Vec::new();
+    for (variable, path) in named {
+        if !context.rootfs.exists(path) && !comes_from_the_host(context, path) {
+            faults.push(fault(context, variable, path));
+        }
+    }
+    // LD_PRELOAD also takes bare names, which the loader searches for.
+    let preloaded = environment.get("LD_PRELOAD").unwrap_or_default();
+    for name in preloaded.split([':', ' ']) {
+        if name.starts_with("lib") && Index::of(context).copies_of(name).is_empty() {
+            faults.push(fault(context, "LD_PRELOAD", name));
+        }
+    }
+    faults
+}
+
+/// The prefix that PYTHONHOME names, if it is absolute. The value is `prefix` or `prefix:exec_prefix`.
+fn python_home(environment: &Environment) -> Option<&str> {
+    let prefix = environment.get("PYTHONHOME")?.split(':').next()?;
+    prefix.starts_with('/').then_some(prefix)
+}
+
+fn comes_from_the_host(context: &Context, path: &str) -> bool {
+    let path = Path::new(path);
+    let binds = &context.site.binds;
+    path.starts_with(HOST_LIBRARIES) || binds.iter().any(|folder| path.starts_with(folder))
+}
+
+fn fault(context: &Context, variable: &str, path: &str) -> Fault {
+    let message = format!("{variable} names {path}, which is not in the image");
+    let mut fault = Fault::in_variable(variable, message)
+        .advice("copy the file into the image, or drop the variable with --drop-env");
+    if let Some(resolved) = context.rootfs.resolve(path)
+        && resolved.path != Path::new(path)
+    {
+        fault = fault.detail(format!("its links lead to {}", resolved.path.display()));
+    }
+    match variable {
+        "PJRT_NAMES_AND_LIBRARY_PATHS" => fault
+            .severity(Severity::Error)
+            .effect("JAX cannot open that plugin"),
+        _ => fault.effect("whatever reads the variable fails to load it"),
+    }
 }
 
 #[cfg(test)]
