@@ -1,4 +1,3 @@
-use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use serde::Deserialize;
@@ -30,10 +29,11 @@ Most are harmless. A build proxy is a warning, because it replaces the cluster's
 };
 
 #[derive(Deserialize)]
-struct List {
+struct Table {
     group: Vec<Group>,
 }
 
+/// Variables that serve only a build, all for one reason.
 #[derive(Deserialize)]
 struct Group {
     names: Vec<String>,
@@ -42,67 +42,85 @@ struct Group {
     overrides_host: bool,
 }
 
+/// Each group, with its names as patterns.
 static GROUPS: LazyLock<Vec<(Globs, Group)>> = LazyLock::new(|| {
-    let list: List = toml::from_str(include_str!("../../data/build_only.toml"))
-        .expect("the built-in list is valid");
-    list.group
-        .into_iter()
-        .map(|group| {
-            (
-                Globs::parse(&group.names).expect("the built-in patterns are valid"),
-                group,
-            )
-        })
-        .collect()
+    let table: Table = toml::from_str(include_str!("../../data/build_only.toml"))
+        .expect("the built-in table is valid");
+    let mut groups = Vec::new();
+    for group in table.group {
+        let patterns = Globs::parse(&group.names).expect("the built-in patterns are valid");
+        groups.push((patterns, group));
+    }
+    groups
 });
 
+/// A limit for `list` that leaves no name out.
+const EVERY_NAME: usize = usize::MAX - 1;
+
+/// A variable of the image that the table or the site's policy lists.
+struct Listed<'a> {
+    name: &'a str,
+    reason: &'static str,
+    overrides_host: bool,
+}
+
 fn check(context: &Context) -> Vec<Fault> {
-    let mut by_weight: BTreeMap<bool, Vec<(&str, &str)>> = BTreeMap::new();
+    let mut harmless = Vec::new();
+    let mut proxies = Vec::new();
     for (name, _) in context.droppable_variables() {
-        let listed = GROUPS
-            .iter()
-            .find(|(names, _)| names.matches(name))
-            .map(|(_, group)| (group.overrides_host, group.reason.as_str()));
-        let by_policy = context
-            .site
-            .policy
-            .build_only_env
-            .matches(name)
-            .then_some((false, "the site's policy lists it"));
-        if let Some((overrides_host, reason)) = listed
-            .or(by_policy)
-            .filter(|_| !References::of(context).contains(name))
-        {
-            by_weight
-                .entry(overrides_host)
-                .or_default()
-                .push((name, reason));
+        let Some(listed) = look_up(context, name) else {
+            continue;
+        };
+        if References::of(context).contains(name) {
+            continue;
+        }
+        if listed.overrides_host {
+            proxies.push(listed);
+        } else {
+            harmless.push(listed);
         }
     }
-    let fault = |(overrides_host, found): (bool, Vec<(&str, &str)>)| {
-        let names = || found.iter().map(|(name, _)| *name);
-        let fault = Fault::in_variable(
-            found[0].0,
-            format!("{} served only the build", list(names(), 4)),
-        )
-        .details(
-            found
-                .iter()
-                .map(|(name, reason)| format!("{name}: {reason}")),
-        )
-        .fix(
-            format!("drop {}", list(names(), usize::MAX - 1)),
-            names().map(|name| Edit::DropVariable(name.into())),
-        );
-        if overrides_host {
-            fault
-                .severity(Severity::Warning)
-                .effect("the builder's proxy replaces the cluster's")
-        } else {
-            fault
-        }
-    };
-    by_weight.into_iter().map(fault).collect()
+
+    let mut faults = Vec::new();
+    faults.extend(fault(&harmless));
+    if let Some(fault) = fault(&proxies) {
+        let effect = "the builder's proxy replaces the cluster's";
+        faults.push(fault.severity(Severity::Warning).effect(effect));
+    }
+    faults
+}
+
+fn look_up<'a>(context: &Context, name: &'a str) -> Option<Listed<'a>> {
+    if let Some((_, group)) = GROUPS.iter().find(|(patterns, _)| patterns.matches(name)) {
+        return Some(Listed {
+            name,
+            reason: &group.reason,
+            overrides_host: group.overrides_host,
+        });
+    }
+    if context.site.policy.build_only_env.matches(name) {
+        return Some(Listed {
+            name,
+            reason: "the site's policy lists it",
+            overrides_host: false,
+        });
+    }
+    None
+}
+
+/// One fault for all the variables, or nothing where there are none.
+fn fault(variables: &[Listed]) -> Option<Fault> {
+    let names: Vec<&str> = variables.iter().map(|variable| variable.name).collect();
+    let first = names.first()?;
+    let message = format!("{} served only the build", list(&names, 4));
+    let reasons = variables
+        .iter()
+        .map(|variable| format!("{}: {}", variable.name, variable.reason));
+    let edits = names.iter().map(|&name| Edit::DropVariable(name.into()));
+    let fault = Fault::in_variable(first, message)
+        .details(reasons)
+        .fix(format!("drop {}", list(&names, EVERY_NAME)), edits);
+    Some(fault)
 }
 
 #[cfg(test)]

@@ -16,21 +16,15 @@ The variable matches `denied_env` in the site's profile. `fix` drops it.",
 };
 
 fn check(context: &Context) -> Vec<Fault> {
-    let denied = context
-        .image
-        .env
-        .names()
-        .into_iter()
-        .filter(|name| context.site.policy.denied_env.matches(name));
-    denied
-        .map(|name| {
-            Fault::in_variable(
-                name,
-                format!("the policy of {} forbids `{name}`", context.site.title()),
-            )
-            .drop_variable()
-        })
-        .collect()
+    let site = context.site;
+    let mut faults = Vec::new();
+    for name in context.image.env.names() {
+        if site.policy.denied_env.matches(name) {
+            let message = format!("the policy of {} forbids `{name}`", site.title());
+            faults.push(Fault::in_variable(name, message).drop_variable());
+        }
+    }
+    faults
 }
 
 #[cfg(test)]

@@ -20,39 +20,44 @@ for PATH. `fix` keeps the last.",
 
 fn check(context: &Context) -> Vec<Fault> {
     let env = &context.image.env;
-    let fault = |(name, last): (&str, &str)| {
+    let mut faults = Vec::new();
+    for (name, last) in env.variables() {
         let values: Vec<&str> = env
             .entries_named(name)
             .map(|entry| entry.value.as_deref().unwrap_or_default())
             .collect();
-        let earlier = values.split_last()?.1;
-        let first_wins = name != "PATH"
-            && earlier
-                .iter()
-                .find(|value| !value.is_empty())
-                .is_some_and(|first| *first != last);
-        // An earlier value is written into the script even where it loses.
-        let breaks_script = earlier.iter().any(|value| {
-            matches!(
-                damage(name, value),
-                Some(Damage::Fatal(_) | Damage::Executed)
-            )
-        });
-        let fault = Fault::in_variable(name, format!("`{name}` is set {} times", values.len()))
-            .only(Severity::Note, !first_wins && !breaks_script);
-        let fault = if first_wins {
-            fault.effect("the process gets the first value, where Docker gives it the last")
-        } else {
-            fault
-        };
-        (!earlier.is_empty()).then(|| {
-            fault.fix(
-                format!("keep the last value of `{name}`"),
-                [Edit::SetVariable(name.into(), last.into())],
-            )
-        })
-    };
-    env.variables().into_iter().filter_map(fault).collect()
+        if values.len() < 2 {
+            continue;
+        }
+        let earlier = &values[..values.len() - 1];
+
+        let message = format!("`{name}` is set {} times", values.len());
+        let mut fault = Fault::in_variable(name, message).fix(
+            format!("keep the last value of `{name}`"),
+            [Edit::SetVariable(name.into(), last.into())],
+        );
+        if another_value_wins(name, earlier, last) {
+            fault =
+                fault.effect("the process gets the first value, where Docker gives it the last");
+        } else if !breaks_the_script(name, earlier) {
+            fault = fault.severity(Severity::Note);
+        }
+        faults.push(fault);
+    }
+    faults
+}
+
+fn another_value_wins(name: &str, earlier: &[&str], last: &str) -> bool {
+    let first = earlier.iter().find(|value| !value.is_empty());
+    name != "PATH" && first.is_some_and(|&first| first != last)
+}
+
+/// An earlier value is written into the script even where it loses.
+fn breaks_the_script(name: &str, earlier: &[&str]) -> bool {
+    earlier
+        .iter()
+        .filter_map(|value| damage(name, value))
+        .any(|damage| matches!(damage, Damage::Fatal(_) | Damage::Executed))
 }
 
 #[cfg(test)]

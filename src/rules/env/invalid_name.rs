@@ -31,9 +31,14 @@ fn check(context: &Context) -> Vec<Fault> {
     let is_dropped_quietly = !context.image.source.is_built()
         && Affects::KEEPS_INVALID_NAMES.spares(context.site.runtime.as_ref());
     let variables = count(env.variables().len(), "variable");
-    let fault = |name: &str| {
-        let fault =
-            Fault::in_variable(name, format!("`{name}` is not a variable name")).drop_variable();
+
+    let mut faults = Vec::new();
+    for name in env.names() {
+        if is_valid_name(name) {
+            continue;
+        }
+        let message = format!("`{name}` is not a variable name");
+        let fault = Fault::in_variable(name, message).drop_variable();
         let fault = if is_dropped_quietly {
             fault
                 .severity(Severity::Warning)
@@ -48,45 +53,46 @@ fn check(context: &Context) -> Vec<Fault> {
             );
             fault.affects(Affects::KEEPS_INVALID_NAMES).effect(effect)
         };
-        let raw = env
-            .entries_named(name)
-            .next_back()
-            .map(|entry| entry.raw())
-            .unwrap_or_default();
-        match raw
-            .split_once(':')
-            .filter(|(meant, _)| is_valid_name(meant) && !env.has(meant))
-        {
-            Some((meant, value)) if context.repairs.opts_into(RULE.id) => {
-                let edits = [
-                    Edit::DropVariable(name.into()),
-                    Edit::SetVariable(meant.into(), value.trim_start().into()),
-                ];
-                fault.opt_in_fix(format!("rewrite `{name}` to set {meant}"), edits)
-            }
-            Some((meant, _)) => fault.advice(format!(
-                "to set {meant} to that value instead, pass --apply {}",
-                RULE.id
-            )),
-            None => fault,
-        }
-    };
-    env.names()
-        .into_iter()
-        .filter(|name| !is_valid_name(name))
-        .map(fault)
-        .collect()
+        faults.push(offer_rewrite(context, name, fault));
+    }
+    faults
 }
 
 /// `CXX+=` and `A[0]=` parse, so they cost only themselves.
 fn is_assignment_syntax(name: &str) -> bool {
-    let indexed = name
-        .strip_suffix(']')
-        .and_then(|rest| rest.split_once('['))
-        .filter(|(_, index)| index.parse::<u32>().is_ok());
-    name.strip_suffix('+')
-        .or(indexed.map(|(array, _)| array))
-        .is_some_and(is_valid_name)
+    if let Some(appended_to) = name.strip_suffix('+') {
+        return is_valid_name(appended_to);
+    }
+    let Some((array, index)) = name.strip_suffix(']').and_then(|rest| rest.split_once('[')) else {
+        return false;
+    };
+    is_valid_name(array) && index.parse::<u32>().is_ok()
+}
+
+/// An entry `NAME:value` can become `NAME=value` if that name is free. On request, that replaces the dropping.
+fn offer_rewrite(context: &Context, name: &str, fault: Fault) -> Fault {
+    let env = &context.image.env;
+    let Some(entry) = env.entries_named(name).next_back() else {
+        return fault;
+    };
+    let raw = entry.raw();
+    let Some((meant, value)) = raw.split_once(':') else {
+        return fault;
+    };
+    if !is_valid_name(meant) || env.has(meant) {
+        return fault;
+    }
+    if !context.repairs.opts_into(RULE.id) {
+        return fault.advice(format!(
+            "to set {meant} to that value instead, pass --apply {}",
+            RULE.id
+        ));
+    }
+    let edits = [
+        Edit::DropVariable(name.into()),
+        Edit::SetVariable(meant.into(), value.trim_start().into()),
+    ];
+    fault.opt_in_fix(format!("rewrite `{name}` to set {meant}"), edits)
 }
 
 #[cfg(test)]
@@ -121,13 +127,8 @@ mod tests {
     #[test]
     fn rewrites_only_a_free_name() {
         let fixed = Case::new().env(&["A:/x=y", "B:1", "B=2"]).fixed(&RULE);
-        assert_eq!(
-            (
-                fixed.env.get("A"),
-                fixed.env.get("B"),
-                fixed.env.names().len()
-            ),
-            (Some("/x=y"), Some("2"), 3)
-        );
+        assert_eq!(fixed.env.get("A"), Some("/x=y"));
+        assert_eq!(fixed.env.get("B"), Some("2"));
+        assert_eq!(fixed.env.names().len(), 3);
     }
 }

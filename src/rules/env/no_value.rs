@@ -19,16 +19,16 @@ variable of that name.",
 
 fn check(context: &Context) -> Vec<Fault> {
     let env = &context.image.env;
-    let fault = |name: &str| {
-        Fault::in_variable(name, format!("the entry `{name}` has no `=`"))
-            .effect("it is set and empty, where Docker leaves it unset")
-            .drop_variable()
-    };
-    env.names()
-        .into_iter()
-        .filter(|name| is_valid_name(name) && env.get(name).is_none())
-        .map(fault)
-        .collect()
+    let mut faults = Vec::new();
+    for name in env.names() {
+        if is_valid_name(name) && env.get(name).is_none() {
+            let fault = Fault::in_variable(name, format!("the entry `{name}` has no `=`"))
+                .effect("it is set and empty, where Docker leaves it unset")
+                .drop_variable();
+            faults.push(fault);
+        }
+    }
+    faults
 }
 
 #[cfg(test)]

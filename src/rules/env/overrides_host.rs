@@ -1,3 +1,7 @@
+use std::sync::LazyLock;
+
+use serde::Deserialize;
+
 use crate::analysis::context::Context;
 use crate::common::text::list;
 use crate::model::finding::Severity;
@@ -17,32 +21,43 @@ wins over both. A variable that the image sets to the empty string ends up unset
     check,
 };
 
-const HOSTS: [&str; 6] = [
-    "OMP_NUM_THREADS",
-    "MKL_NUM_THREADS",
-    "OPENBLAS_NUM_THREADS",
-    "TMPDIR",
-    "USER",
-    "LOGNAME",
-];
+#[derive(Deserialize)]
+struct Table {
+    group: Vec<Group>,
+}
+
+/// Variables that users set on the host, all for one reason.
+#[derive(Deserialize)]
+struct Group {
+    names: Vec<String>,
+}
+
+static TABLE: LazyLock<Table> = LazyLock::new(|| {
+    toml::from_str(include_str!("../../data/host_variables.toml"))
+        .expect("the built-in table is valid")
+});
 
 fn check(context: &Context) -> Vec<Fault> {
-    let variables = context.droppable_variables();
-    let names: Vec<&str> = variables
-        .iter()
-        .filter(|(name, value)| HOSTS.contains(name) || (value.is_empty() && *name != "PATH"))
-        .map(|(name, _)| *name)
-        .collect();
-    let fault = |first| {
-        Fault::in_variable(
-            first,
-            format!(
-                "the host's values of {} will not reach the container; use --env",
-                list(&names, 4)
-            ),
-        )
+    let mut names = Vec::new();
+    for (name, value) in context.droppable_variables() {
+        let unsets_the_hosts = value.is_empty() && name != "PATH";
+        if is_host_variable(name) || unsets_the_hosts {
+            names.push(name);
+        }
+    }
+    let Some(first) = names.first() else {
+        return Vec::new();
     };
-    names.first().copied().map(fault).into_iter().collect()
+    let message = format!(
+        "the host's values of {} will not reach the container; use --env",
+        list(&names, 4)
+    );
+    vec![Fault::in_variable(first, message)]
+}
+
+fn is_host_variable(name: &str) -> bool {
+    let mut names = TABLE.group.iter().flat_map(|group| &group.names);
+    names.any(|listed| listed == name)
 }
 
 #[cfg(test)]

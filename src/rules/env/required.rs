@@ -20,36 +20,32 @@ value is prescribed; only then can `fix` add it, on request.",
 };
 
 fn check(context: &Context) -> Vec<Fault> {
-    let fault = |required: &String| {
-        let EnvEntry { name, value } = EnvEntry::parse(required);
-        if Environment::of(context)
-            .get(&name)
-            .is_some_and(|found| value.as_deref().is_none_or(|value| value == found))
-        {
-            return None;
+    let site = context.site;
+    let mut faults = Vec::new();
+    for required in &site.policy.required_env {
+        let entry = EnvEntry::parse(required);
+        if is_met(context, &entry) {
+            continue;
         }
-        let fault = Fault::new(
-            &name,
-            format!(
-                "the policy of {} requires `{required}`",
-                context.site.title()
-            ),
-        );
-        Some(match value {
+        let EnvEntry { name, value } = entry;
+        let message = format!("the policy of {} requires `{required}`", site.title());
+        let fault = Fault::new(&name, message);
+        faults.push(match value {
             Some(value) => fault.opt_in_fix(
                 format!("set `{required}`"),
                 [Edit::SetVariable(name, value)],
             ),
             None => fault.advice(format!("pass --set-env {name}=VALUE to `sifready fix`")),
-        })
+        });
+    }
+    faults
+}
+
+fn is_met(context: &Context, required: &EnvEntry) -> bool {
+    let Some(found) = Environment::of(context).get(&required.name) else {
+        return false;
     };
-    context
-        .site
-        .policy
-        .required_env
-        .iter()
-        .filter_map(fault)
-        .collect()
+    required.value.as_deref().is_none_or(|value| value == found)
 }
 
 #[cfg(test)]

@@ -1,3 +1,7 @@
+use std::sync::LazyLock;
+
+use serde::Deserialize;
+
 use crate::analysis::context::Context;
 use crate::common::text::list;
 use crate::model::finding::Severity;
@@ -22,90 +26,87 @@ fine.",
     check,
 };
 
-const READ_ONLY: [&str; 7] = [
-    "UID",
-    "GID",
-    "EUID",
-    "APPTAINER_NAME",
-    "APPTAINER_CONTAINER",
-    "SINGULARITY_NAME",
-    "SINGULARITY_CONTAINER",
-];
-const REPLACED: [&str; 6] = ["PPID", "LINENO", "OPTIND", "DIRSTACK", "IFS", "PWD"];
-/// What `useradd` or a base image leaves in a home folder.
-const SKELETON: [&str; 8] = [
-    ".bashrc",
-    ".profile",
-    ".bash_profile",
-    ".bash_logout",
-    ".cshrc",
-    ".tcshrc",
-    ".wget-hsts",
-    ".cache",
-];
-
-fn check(context: &Context) -> Vec<Fault> {
-    let fault = |(name, value): (&str, &str)| {
-        let fault = Fault::in_variable(name, format!("the runtime owns the variable `{name}`"));
-        Some(match name {
-            "SINGULARITY_APPNAME"
-                if value.is_empty()
-                    || context.rootfs.is_directory(format!("/scif/apps/{value}")) =>
-            {
-                return None;
-            }
-            "SINGULARITY_APPNAME" => fault
-                .severity(Severity::Error)
-                .effect("every start fails with \"Could not locate the container application\"")
-                .drop_variable(),
-            _ if READ_ONLY.contains(&name) => fault
-                .effect("every start prints \"readonly variable\", and the value is lost")
-                .drop_variable(),
-            _ if REPLACED.contains(&name) => fault
-                .effect("the value is silently replaced or lost")
-                .drop_variable(),
-            "PS1" => fault
-                .severity(Severity::Note)
-                .effect("older runtimes replace it")
-                .drop_variable()
-                .on_request(true),
-            "PROMPT_COMMAND" => fault
-                .severity(Severity::Note)
-                .effect("the runtime appends its own text"),
-            "e" | "key" => fault
-                .effect("the launcher overwrites it")
-                .advice(format!("give it another name with --rename-env {name}=NEW")),
-            "HOME" => home(context, value),
-            _ => return None,
-        })
-    };
-    context
-        .image
-        .env
-        .variables()
-        .into_iter()
-        .filter_map(fault)
-        .collect()
+/// The names that are treated alike. The others have an arm each in `fault`.
+#[derive(Deserialize)]
+struct Table {
+    read_only: Group,
+    replaced: Group,
+    home_skeleton: Group,
 }
 
-fn home(context: &Context, folder: &str) -> Fault {
-    let files: Vec<_> = context
+#[derive(Deserialize)]
+struct Group {
+    names: Vec<String>,
+}
+
+impl Group {
+    fn contains(&self, name: &str) -> bool {
+        self.names.iter().any(|listed| listed == name)
+    }
+}
+
+static TABLE: LazyLock<Table> = LazyLock::new(|| {
+    toml::from_str(include_str!("../../data/reserved_variables.toml"))
+        .expect("the built-in table is valid")
+});
+
+fn check(context: &Context) -> Vec<Fault> {
+    let mut faults = Vec::new();
+    for (name, value) in context.image.env.variables() {
+        faults.extend(fault(context, name, value));
+    }
+    faults
+}
+
+fn fault(context: &Context, name: &str, value: &str) -> Option<Fault> {
+    let reserved = Fault::in_variable(name, format!("the runtime owns the variable `{name}`"));
+    let fault = match name {
+        "SINGULARITY_APPNAME" if is_missing_app(context, value) => reserved
+            .severity(Severity::Error)
+            .effect("every start fails with \"Could not locate the container application\"")
+            .drop_variable(),
+        _ if TABLE.read_only.contains(name) => reserved
+            .effect("every start prints \"readonly variable\", and the value is lost")
+            .drop_variable(),
+        _ if TABLE.replaced.contains(name) => reserved
+            .effect("the value is silently replaced or lost")
+            .drop_variable(),
+        "PS1" => reserved
+            .severity(Severity::Note)
+            .effect("older runtimes replace it")
+            .drop_variable()
+            .on_request(true),
+        "PROMPT_COMMAND" => reserved
+            .severity(Severity::Note)
+            .effect("the runtime appends its own text"),
+        "e" | "key" => reserved
+            .effect("the launcher overwrites it")
+            .advice(format!("give it another name with --rename-env {name}=NEW")),
+        "HOME" => ignored_home(context, value),
+        _ => return None,
+    };
+    Some(fault)
+}
+
+fn is_missing_app(context: &Context, app: &str) -> bool {
+    !app.is_empty() && !context.rootfs.is_directory(format!("/scif/apps/{app}"))
+}
+
+/// It is a note unless the image keeps files of its own in that home.
+fn ignored_home(context: &Context, home: &str) -> Fault {
+    let message = format!("HOME={home} is ignored: the container gets the caller's home");
+    let fault = Fault::in_variable("HOME", message);
+    let own_files: Vec<_> = context
         .rootfs
-        .names_in(folder)
-        .filter(|name| !SKELETON.contains(&&**name))
+        .names_in(home)
+        .filter(|name| !TABLE.home_skeleton.contains(name))
         .collect();
-    let fault = Fault::in_variable(
-        "HOME",
-        format!("HOME={folder} is ignored: the container gets the caller's home"),
-    );
-    if files.is_empty() || folder == "/" {
+    if own_files.is_empty() || home == "/" {
         return fault.severity(Severity::Note);
     }
+    let own_files = list(own_files, 3);
     fault
-        .effect(format!(
-            "programs will not find {} through `~`",
-            list(files, 3)
-        ))
+        .effect(format!("programs will not find {own_files} through `~`"))
         .advice("name those files by a variable of their own")
 }
 

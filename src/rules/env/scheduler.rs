@@ -1,3 +1,8 @@
+use std::path::Path;
+use std::sync::LazyLock;
+
+use serde::Deserialize;
+
 use crate::analysis::context::Context;
 use crate::analysis::startup::environment::Environment;
 use crate::analysis::startup::references::References;
@@ -21,69 +26,66 @@ is left alone.
     check,
 };
 
-const NAMES: [&str; 7] = [
-    "CUDA_VISIBLE_DEVICES",
-    "ROCR_VISIBLE_DEVICES",
-    "HIP_VISIBLE_DEVICES",
-    "GPU_DEVICE_ORDINAL",
-    "ZE_AFFINITY_MASK",
-    "PMI_RANK",
-    "PMIX_RANK",
-];
-/// `SLURM_VERSION` and `SLURM_CONF` describe an installation, not a job.
-const PREFIXES: [&str; 13] = [
-    "SLURM_JOB",
-    "SLURM_ARRAY_",
-    "SLURM_STEP",
-    "SLURM_PROCID",
-    "SLURM_LOCALID",
-    "SLURM_NTASKS",
-    "SLURM_NNODES",
-    "SLURM_NODE",
-    "SLURM_CPUS_",
-    "SLURM_GPUS",
-    "PBS_JOB",
-    "LSB_JOB",
-    "OMPI_COMM_WORLD_",
-];
+#[derive(Deserialize)]
+struct Table {
+    group: Vec<Group>,
+}
+
+/// Variables that a job is given, by their whole names or by how their names begin.
+#[derive(Deserialize)]
+struct Group {
+    #[serde(default)]
+    names: Vec<String>,
+    #[serde(default)]
+    prefixes: Vec<String>,
+}
+
+impl Group {
+    fn contains(&self, name: &str) -> bool {
+        self.names.iter().any(|listed| listed == name)
+            || self.prefixes.iter().any(|prefix| name.starts_with(prefix))
+    }
+}
+
+static TABLE: LazyLock<Table> = LazyLock::new(|| {
+    toml::from_str(include_str!("../../data/scheduler_variables.toml"))
+        .expect("the built-in table is valid")
+});
 
 fn check(context: &Context) -> Vec<Fault> {
-    let is_schedulers = |name: &str| {
-        NAMES.contains(&name) || PREFIXES.iter().any(|prefix| name.starts_with(prefix))
-    };
-    let fault = |(name, value): (&str, &str)| {
-        let fault = Fault::in_variable(
-            name,
-            format!("`{name}={value}` overrides what the scheduler sets"),
-        );
-        // These values hide every GPU, which is done on purpose.
-        let is_meant = matches!(value, "" | "-1") || References::of(context).contains(name);
-        fault
-            .effect("the job ignores the GPUs or ranks that it was given")
-            .drop_variable()
-            .on_request(is_meant)
-    };
-    let in_scripts = Environment::of(context)
-        .set_by_scripts
-        .iter()
-        .filter(|(name, _)| is_schedulers(name) && !context.repairs.keep_env.matches(name));
-    let in_scripts = in_scripts.map(|(name, script)| {
-        Fault::new(
-            name,
-            format!(
-                "{} sets `{name}`, which overrides the scheduler's",
-                script.display()
-            ),
-        )
-        .advice("remove that line")
-    });
-    context
-        .droppable_variables()
-        .into_iter()
-        .filter(|(name, _)| is_schedulers(name))
-        .map(fault)
-        .chain(in_scripts)
-        .collect()
+    let mut faults = Vec::new();
+    for (name, value) in context.droppable_variables() {
+        if is_scheduler_variable(name) {
+            faults.push(set_in_env(context, name, value));
+        }
+    }
+    for (name, script) in &Environment::of(context).set_by_scripts {
+        if is_scheduler_variable(name) && !context.repairs.keep_env.matches(name) {
+            faults.push(set_by_script(name, script));
+        }
+    }
+    faults
+}
+
+fn is_scheduler_variable(name: &str) -> bool {
+    TABLE.group.iter().any(|group| group.contains(name))
+}
+
+fn set_in_env(context: &Context, name: &str, value: &str) -> Fault {
+    // Nobody hides every GPU by accident.
+    let hides_every_gpu = matches!(value, "" | "-1");
+    let is_meant = hides_every_gpu || References::of(context).contains(name);
+    let message = format!("`{name}={value}` overrides what the scheduler sets");
+    Fault::in_variable(name, message)
+        .effect("the job ignores the GPUs or ranks that it was given")
+        .drop_variable()
+        .on_request(is_meant)
+}
+
+fn set_by_script(name: &str, script: &Path) -> Fault {
+    let script = script.display();
+    let message = format!("{script} sets `{name}`, which overrides the scheduler's");
+    Fault::new(name, message).advice("remove that line")
 }
 
 #[cfg(test)]

@@ -1,5 +1,8 @@
 use std::collections::BTreeSet;
 use std::path::Path;
+use std::sync::LazyLock;
+
+use serde::Deserialize;
 
 use crate::analysis::context::Context;
 use crate::common::text::list;
@@ -27,117 +30,83 @@ not exist is harmless, and `$ORIGIN` in LD_LIBRARY_PATH is the loader's own.",
     check,
 };
 
-const SEARCH_PATHS: [&str; 11] = [
-    "PATH",
-    "LD_LIBRARY_PATH",
-    "PYTHONPATH",
-    "LIBRARY_PATH",
-    "CPATH",
-    "C_INCLUDE_PATH",
-    "CPLUS_INCLUDE_PATH",
-    "PKG_CONFIG_PATH",
-    "CMAKE_PREFIX_PATH",
-    "PERL5LIB",
-    "NODE_PATH",
-];
-
-fn check(context: &Context) -> Vec<Fault> {
-    let is_search_path =
-        |(name, value): &(&str, &str)| SEARCH_PATHS.contains(name) && !value.is_empty();
-    context
-        .image
-        .env
-        .variables()
-        .into_iter()
-        .filter(is_search_path)
-        .filter_map(|(name, value)| fault(context, name, value))
-        .collect()
+#[derive(Deserialize)]
+struct Table {
+    group: Vec<Group>,
 }
 
-/// What is wrong with one element, and what should stand in its place.
+/// The search paths of one kind of program.
+#[derive(Deserialize)]
+struct Group {
+    names: Vec<String>,
+}
+
+static TABLE: LazyLock<Table> = LazyLock::new(|| {
+    toml::from_str(include_str!("../../data/search_paths.toml"))
+        .expect("the built-in table is valid")
+});
+
+/// One element of a search path, with what is wrong with it.
+struct Element<'a> {
+    text: &'a str,
+    problem: Option<Problem>,
+}
+
 struct Problem {
     description: String,
-    replacement: Option<String>,
-    /// It works from some folders, and nothing can stand in for it.
-    may_be_meant: bool,
+    remedy: Remedy,
 }
 
-fn is_loader_token(part: &str) -> bool {
-    part.strip_prefix('$')
-        .is_some_and(|name| matches!(name.trim_matches(['{', '}']), "ORIGIN" | "LIB" | "PLATFORM"))
+/// What the repair does with a bad element.
+#[derive(PartialEq)]
+enum Remedy {
+    Remove,
+    /// It may be meant: it works from some folders, and nothing can stand in for it.
+    RemoveOnRequest,
+    ReplaceWith(String),
 }
 
-fn problem(context: &Context, name: &str, element: &str) -> Option<Problem> {
-    let rootfs = context.rootfs;
-    let is_for_the_loader = name == "LD_LIBRARY_PATH" && element.split('/').any(is_loader_token);
-    if is_for_the_loader
-        || (element.starts_with('/') && (!element.contains('$') || rootfs.exists(element)))
-    {
-        return None;
+fn check(context: &Context) -> Vec<Fault> {
+    let mut faults = Vec::new();
+    for (name, value) in context.image.env.variables() {
+        if is_search_path(name) && !value.is_empty() {
+            faults.extend(fault(context, name, value));
+        }
     }
-    let working = context.image.working_directory();
-    let in_workdir = clean_path(&working.join(element));
-    let absolute = (working != Path::new("/") && rootfs.is_directory(&in_workdir))
-        .then(|| in_workdir.display().to_string());
-    if element.is_empty() {
-        // Under Docker it made WORKDIR importable, and a program may count on that.
-        let is_module = |name: &str| {
-            name.ends_with(".py") || rootfs.exists(working.join(name).join("__init__.py"))
-        };
-        let is_relied_on =
-            name == "PYTHONPATH" && rootfs.names_in(&working).any(|name| is_module(&name));
-        let replacement = if is_relied_on { absolute } else { None };
-        return Some(Problem {
-            description: "an empty element".into(),
-            replacement,
-            may_be_meant: false,
-        });
-    }
-    if element.contains('$') || element.starts_with('~') {
-        let description = format!("the unexpanded element `{element}`");
-        // bash does expand a tilde in PATH.
-        return Some(Problem {
-            description,
-            replacement: None,
-            may_be_meant: name == "PATH" && element.starts_with('~'),
-        });
-    }
-    let description = format!("the relative element `{element}`");
-    Some(Problem {
-        description,
-        may_be_meant: absolute.is_none(),
-        replacement: absolute,
-    })
+    faults
+}
+
+fn is_search_path(name: &str) -> bool {
+    let mut names = TABLE.group.iter().flat_map(|group| &group.names);
+    names.any(|listed| listed == name)
 }
 
 fn fault(context: &Context, name: &str, value: &str) -> Option<Fault> {
-    let elements: Vec<(&str, Option<Problem>)> = value
-        .split(':')
-        .map(|element| (element, problem(context, name, element)))
+    let mut elements = Vec::new();
+    for text in value.split(':') {
+        let problem = problem(context, name, text);
+        elements.push(Element { text, problem });
+    }
+    let problems: Vec<&Problem> = elements
+        .iter()
+        .flat_map(|element| &element.problem)
         .collect();
-    let problems = || elements.iter().filter_map(|(_, problem)| problem.as_ref());
-    problems().next()?;
-    // The harmless part of the repair comes first, and what is left then waits for a request.
-    let has_harmless_part = problems().any(|problem| !problem.may_be_meant);
-    let mut kept: Vec<&str> = Vec::new();
-    for (element, problem) in &elements {
-        match problem {
-            None => kept.push(element),
-            Some(problem) if problem.may_be_meant && has_harmless_part => kept.push(element),
-            Some(Problem {
-                replacement: Some(folder),
-                ..
-            }) if !kept.contains(&folder.as_str()) => kept.push(folder),
-            Some(_) => {}
-        }
+    if problems.is_empty() {
+        return None;
     }
 
-    let descriptions: BTreeSet<&str> = problems()
-        .map(|problem| problem.description.as_str())
+    let descriptions: BTreeSet<_> = problems
+        .iter()
+        .map(|problem| &problem.description)
         .collect();
     let fault = Fault::in_variable(name, format!("{name} has {}", list(descriptions, 3)))
         .effect("the search includes the host's current folder");
-    let cleaned = kept.join(":");
+
+    // The harmless part of the repair comes first, and what is left then waits for a request.
+    let needs_request = problems
+        .iter()
+        .all(|problem| problem.remedy == Remedy::RemoveOnRequest);
+    let cleaned = cleaned_value(&elements, needs_request);
     let fault = if cleaned.is_empty() {
         fault.drop_variable()
     } else {
@@ -146,7 +115,103 @@ fn fault(context: &Context, name: &str, value: &str) -> Option<Fault> {
             [Edit::SetVariable(name.into(), cleaned)],
         )
     };
-    Some(fault.on_request(!has_harmless_part))
+    Some(fault.on_request(needs_request))
+}
+
+fn cleaned_value(elements: &[Element], is_on_request: bool) -> String {
+    let mut kept: Vec<&str> = Vec::new();
+    for element in elements {
+        let Some(problem) = &element.problem else {
+            kept.push(element.text);
+            continue;
+        };
+        match &problem.remedy {
+            Remedy::RemoveOnRequest if !is_on_request => kept.push(element.text),
+            Remedy::ReplaceWith(folder) if !kept.contains(&folder.as_str()) => kept.push(folder),
+            _ => {}
+        }
+    }
+    kept.join(":")
+}
+
+fn problem(context: &Context, name: &str, element: &str) -> Option<Problem> {
+    if name == "LD_LIBRARY_PATH" && element.split('/').any(is_loader_token) {
+        return None;
+    }
+    let is_unexpanded = element.contains('$') || element.starts_with('~');
+    if element.starts_with('/') && (!is_unexpanded || context.rootfs.exists(element)) {
+        return None;
+    }
+    if element.is_empty() {
+        Some(empty_element(context, name))
+    } else if is_unexpanded {
+        Some(unexpanded_element(name, element))
+    } else {
+        Some(relative_element(context, element))
+    }
+}
+
+/// `$ORIGIN`, `${LIB}` and the like, which the loader expands itself.
+fn is_loader_token(component: &str) -> bool {
+    let Some(name) = component.strip_prefix('$') else {
+        return false;
+    };
+    matches!(name.trim_matches(['{', '}']), "ORIGIN" | "LIB" | "PLATFORM")
+}
+
+fn empty_element(context: &Context, name: &str) -> Problem {
+    // Under Docker it made WORKDIR importable, and a program may count on that.
+    let is_relied_on = name == "PYTHONPATH" && workdir_has_python_modules(context);
+    let remedy = match folder_in_workdir(context, "") {
+        Some(workdir) if is_relied_on => Remedy::ReplaceWith(workdir),
+        _ => Remedy::Remove,
+    };
+    Problem {
+        description: "an empty element".into(),
+        remedy,
+    }
+}
+
+fn unexpanded_element(name: &str, element: &str) -> Problem {
+    // bash does expand a tilde in PATH.
+    let remedy = if name == "PATH" && element.starts_with('~') {
+        Remedy::RemoveOnRequest
+    } else {
+        Remedy::Remove
+    };
+    Problem {
+        description: format!("the unexpanded element `{element}`"),
+        remedy,
+    }
+}
+
+fn relative_element(context: &Context, element: &str) -> Problem {
+    let remedy = match folder_in_workdir(context, element) {
+        Some(folder) => Remedy::ReplaceWith(folder),
+        None => Remedy::RemoveOnRequest,
+    };
+    Problem {
+        description: format!("the relative element `{element}`"),
+        remedy,
+    }
+}
+
+/// The absolute path of the folder that an element names in WORKDIR, where the image has a WORKDIR and that folder.
+fn folder_in_workdir(context: &Context, element: &str) -> Option<String> {
+    let workdir = context.image.working_directory();
+    let folder = clean_path(&workdir.join(element));
+    if workdir == Path::new("/") || !context.rootfs.is_directory(&folder) {
+        return None;
+    }
+    Some(folder.display().to_string())
+}
+
+fn workdir_has_python_modules(context: &Context) -> bool {
+    let rootfs = context.rootfs;
+    let workdir = context.image.working_directory();
+    rootfs.names_in(&workdir).any(|name| {
+        name.ends_with(".py") || rootfs.exists(workdir.join(&*name).join("__init__.py"))
+    })
 }
 
 #[cfg(test)]

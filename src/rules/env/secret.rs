@@ -33,86 +33,72 @@ name, so other values that hold it are not touched by default.",
 };
 
 fn check(context: &Context) -> Vec<Fault> {
-    let is_kept = |secret: &Secret| {
-        secret
-            .everywhere()
-            .filter_map(Place::variable)
-            .any(|name| context.repairs.keep_env.matches(name))
-    };
-    Secret::all(context)
-        .iter()
-        .filter(|secret| !is_kept(secret))
-        .map(|secret| fault(context, secret))
-        .collect()
+    let keep_env = &context.repairs.keep_env;
+    let mut faults = Vec::new();
+    for secret in Secret::all(context) {
+        let is_kept = secret.variables().any(|name| keep_env.matches(name));
+        if !is_kept {
+            faults.push(fault(context, secret));
+        }
+    }
+    faults
 }
 
 fn fault(context: &Context, secret: &Secret) -> Fault {
     let name = secret.name();
-    let mut places: BTreeSet<String> = secret.everywhere().map(Place::to_string).collect();
-    // Env, the command and the labels are copies of the config's, and need not be named twice.
-    if secret
-        .everywhere()
-        .any(|place| matches!(place, Place::Variable(_) | Place::Command | Place::Label))
-    {
-        places.remove(&Place::Config.to_string());
-    }
-    let fault = Fault::in_variable(
-        name,
-        format!("`{name}` is a secret, readable in {}", list(places, 4)),
-    )
-    .effect("everyone who can read the image or its SIF has it")
-    .advice("revoke it, and pass it at run time with --env");
+    let places = list(place_names(secret), 4);
+    let fault = Fault::in_variable(name, format!("`{name}` is a secret, readable in {places}"))
+        .effect("everyone who can read the image or its SIF has it")
+        .advice("revoke it, and pass it at run time with --env");
 
+    let removal = format!("remove the secret `{name}`");
     let edits = edits(context, secret);
-    let remove = format!("remove the secret `{name}`");
-    let is_read = |place: &Place| {
-        place
-            .variable()
-            .is_some_and(|name| References::of(context).contains(name))
-    };
-    if secret
-        .everywhere()
-        .any(|place| matches!(place, Place::Command | Place::Code(_)))
-    {
+    if is_in_code(secret) {
+        let consequence = format!("the command then uses the known text {REMOVED} in its place");
+        fault.opt_in_fix(format!("{removal}; {consequence}"), edits)
+    } else if is_read_at_startup(context, secret) {
+        let consequence = "start-up then reads it as empty unless you pass it";
+        fault.opt_in_fix(format!("{removal}; {consequence}"), edits)
+    } else if secret.is_guess() && !secret.copies.iter().all(Place::is_record) {
         fault.opt_in_fix(
-            format!("{remove}; the command then uses the known text {REMOVED} in its place"),
-            edits,
-        )
-    } else if secret.everywhere().any(is_read) {
-        fault.opt_in_fix(
-            format!("{remove}; start-up then reads it as empty unless you pass it"),
-            edits,
-        )
-    } else if secret.is_guess() && secret.copies.iter().any(|place| !place.is_record()) {
-        fault.opt_in_fix(
-            format!("{remove}, and the other values that hold it"),
+            format!("{removal}, and the other values that hold it"),
             edits,
         )
     } else {
-        fault.fix(remove, edits)
+        fault.fix(removal, edits)
     }
+}
+
+fn place_names(secret: &Secret) -> BTreeSet<String> {
+    let mut names: BTreeSet<String> = secret.everywhere().map(Place::to_string).collect();
+    // Env, the command and the labels are copies of the config's, and need not be named twice.
+    let is_in_a_copy = secret
+        .everywhere()
+        .any(|place| matches!(place, Place::Variable(_) | Place::Command | Place::Label));
+    if is_in_a_copy {
+        names.remove(&Place::Config.to_string());
+    }
+    names
+}
+
+fn is_in_code(secret: &Secret) -> bool {
+    secret
+        .everywhere()
+        .any(|place| matches!(place, Place::Command | Place::Code(_)))
+}
+
+fn is_read_at_startup(context: &Context, secret: &Secret) -> bool {
+    secret
+        .variables()
+        .any(|name| References::of(context).contains(name))
 }
 
 fn edits(context: &Context, secret: &Secret) -> Vec<Edit> {
     let mut edits = Vec::new();
-    for place in secret.everywhere() {
-        match place.clone() {
-            Place::Variable(name) => {
-                edits.push(match context.image.env.get(&name).map(without_url_logins) {
-                    Some(rest)
-                        if !rest.contains(secret.value()) && !name.contains(secret.value()) =>
-                    {
-                        Edit::SetVariable(name, rest)
-                    }
-                    _ => Edit::DropVariable(name),
-                })
-            }
-            Place::Export { script, name }
-                if secret
-                    .matches
-                    .iter()
-                    .all(|found| found.lead.starts_with("://")) =>
-            {
+    for place in secret.everywhere().cloned() {
+        match place {
+            Place::Variable(name) => edits.push(edit_of_variable(context, secret, name)),
+            Place::Export { script, name } if secret.is_url_login() => {
                 edits.push(Edit::DropUrlLogins { script, name });
             }
             Place::Export { script, name } => edits.push(Edit::DropExport { script, name }),
@@ -123,6 +109,17 @@ fn edits(context: &Context, secret: &Secret) -> Vec<Edit> {
         edits.push(Edit::Redact(secret.matches.clone()));
     }
     edits
+}
+
+/// The variable stays if taking the logins out of its URLs is enough to be rid of the secret.
+fn edit_of_variable(context: &Context, secret: &Secret, name: String) -> Edit {
+    if let Some(value) = context.image.env.get(&name) {
+        let cleaned = without_url_logins(value);
+        if !cleaned.contains(secret.value()) && !name.contains(secret.value()) {
+            return Edit::SetVariable(name, cleaned);
+        }
+    }
+    Edit::DropVariable(name)
 }
 
 #[cfg(test)]
@@ -179,56 +176,51 @@ mod tests {
             .spares(&RULE);
     }
 
+    /// Neither a finding nor the repaired config may hold this part of a secret from Env or a build step.
+    #[track_caller]
+    fn assert_gone(part: &str, env: &[&str], step: &str) {
+        let case = Case::new().env(env).history(&[step]);
+        let config = String::from_utf8(case.fixed(&RULE).config.bytes()).unwrap();
+        assert!(!config.contains(part), "{config}");
+        let findings = format!("{:?}", case.findings());
+        assert!(!findings.contains(part), "{findings}");
+    }
+
     #[test]
     fn no_part_of_a_secret_stays_in_a_report_or_the_config() {
-        let aws = format!("AWS_SECRET_ACCESS_KEY=/{}", "Zq8xT3vLp9Wm/".repeat(3));
-        let cases: [(&[&str], &str, &str); 9] = [
-            (
-                &["DB_PASSWORD=Zq8xT3vLp9Wm", "DSN=host=db pw Zq8xT3vLp9Wm"],
-                "",
-                "T3vL",
-            ),
-            (
-                &["DB_PASSWORD=Zq8x;T3vLp9Wm"],
-                "ENV DB_PASSWORD=Zq8x;T3vLp9Wm",
-                "T3vL",
-            ),
-            (
-                &["A_TOKEN=abc12345", "B_TOKEN_2=abc12345T3vLp9Wm"],
-                "ENV A_TOKEN=abc12345 B_TOKEN_2=abc12345T3vLp9Wm",
-                "T3vL",
-            ),
-            (
-                &["DB_PASSWORD=sunshine"],
-                "ENV DB_PASSWORD sunshine",
-                "sunshine",
-            ),
-            (&["HF_TOKEN abcZq8xT3vLp9Wm"], "", "T3vL"),
-            (&[&aws], "", "T3vL"),
-            (
-                &["INDEX=https://me@corp.example:T3vL@host/simple"],
-                "",
-                "T3vL",
-            ),
-            (&[r#"CONF={"password": "T3vL"}"#], "", "T3vL"),
-            (&[], "RUN curl -f -u bob:T3vL https://host", "T3vL"),
-        ];
-        for (env, step, part) in cases {
-            let case = Case::new().env(env).history(&[step]);
-            let config = String::from_utf8(case.fixed(&RULE).config.bytes()).unwrap();
-            assert!(
-                !config.contains(part) && !format!("{:?}", case.findings()).contains(part),
-                "{config}"
-            );
-        }
-        assert_eq!(
-            Case::new()
-                .config("Cmd", json!(["sh", "--password", "T3vL"]))
-                .fixed(&RULE)
-                .command
-                .cmd[2],
-            "[removed]"
+        assert_gone(
+            "T3vL",
+            &["DB_PASSWORD=Zq8xT3vLp9Wm", "DSN=host=db pw Zq8xT3vLp9Wm"],
+            "",
         );
+        assert_gone(
+            "T3vL",
+            &["DB_PASSWORD=Zq8x;T3vLp9Wm"],
+            "ENV DB_PASSWORD=Zq8x;T3vLp9Wm",
+        );
+        assert_gone(
+            "T3vL",
+            &["A_TOKEN=abc12345", "B_TOKEN_2=abc12345T3vLp9Wm"],
+            "ENV A_TOKEN=abc12345 B_TOKEN_2=abc12345T3vLp9Wm",
+        );
+        assert_gone(
+            "sunshine",
+            &["DB_PASSWORD=sunshine"],
+            "ENV DB_PASSWORD sunshine",
+        );
+        assert_gone("T3vL", &["HF_TOKEN abcZq8xT3vLp9Wm"], "");
+        let aws = format!("AWS_SECRET_ACCESS_KEY=/{}", "Zq8xT3vLp9Wm/".repeat(3));
+        assert_gone("T3vL", &[&aws], "");
+        assert_gone(
+            "T3vL",
+            &["INDEX=https://me@corp.example:T3vL@host/simple"],
+            "",
+        );
+        assert_gone("T3vL", &[r#"CONF={"password": "T3vL"}"#], "");
+        assert_gone("T3vL", &[], "RUN curl -f -u bob:T3vL https://host");
+
+        let in_command = Case::new().config("Cmd", json!(["sh", "--password", "T3vL"]));
+        assert_eq!(in_command.fixed(&RULE).command.cmd[2], "[removed]");
     }
 
     #[test]

@@ -25,47 +25,49 @@ script also leaves Env, so under Docker the repaired archive lacks it.",
 
 fn check(context: &Context) -> Vec<Fault> {
     let env = &context.image.env;
-    let fault = |(name, value): (&str, &str)| {
-        let exact = env.exact_value(name);
-        if exact.is_some_and(|exact| exact != value) {
-            let fault = Fault::in_variable(
-                name,
-                format!("a script from an earlier repair overrides the new value of `{name}`"),
-            );
-            return Some(fault.fix(
-                format!("take `{name}` out of that script"),
-                [Edit::SetVariable(name.into(), value.into())],
-            ));
+    let mut faults = Vec::new();
+    for (name, value) in env.variables() {
+        if !env.is_in_config(name) {
+            continue;
         }
-        let (cause, effect, leave_config) = match damage(name, value)? {
-            Damage::Fatal(cause) => (
-                cause,
-                "the container may start with none of its variables, PATH included",
-                true,
-            ),
-            Damage::Altered(cause) if exact.is_none() => (
-                cause,
-                "the process gets another value than under Docker",
-                false,
-            ),
-            _ => return None,
-        };
-        let fault = Fault::in_variable(name, format!("the value of `{name}` holds {cause}"))
-            .affects(Affects::ESCAPES_TWICE)
-            .effect(effect);
-        Some(fault.fix(
-            format!("set `{name}` byte for byte from a script"),
-            [Edit::KeepExact {
-                name: name.into(),
-                leave_config,
-            }],
-        ))
+        let exact_value = env.exact_value(name);
+        if exact_value.is_some_and(|exact| exact != value) {
+            faults.push(overridden_by_earlier_repair(name, value));
+            continue;
+        }
+        match damage(name, value) {
+            Some(Damage::Fatal(cause)) => {
+                let effect = "the container may start with none of its variables, PATH included";
+                let leave_config = true;
+                faults.push(damaged(name, cause, leave_config).effect(effect));
+            }
+            Some(Damage::Altered(cause)) if exact_value.is_none() => {
+                let effect = "the process gets another value than under Docker";
+                let leave_config = false;
+                faults.push(damaged(name, cause, leave_config).effect(effect));
+            }
+            _ => {}
+        }
+    }
+    faults
+}
+
+fn overridden_by_earlier_repair(name: &str, value: &str) -> Fault {
+    let message = format!("a script from an earlier repair overrides the new value of `{name}`");
+    Fault::in_variable(name, message).fix(
+        format!("take `{name}` out of that script"),
+        [Edit::SetVariable(name.into(), value.into())],
+    )
+}
+
+fn damaged(name: &str, cause: &str, leave_config: bool) -> Fault {
+    let edit = Edit::KeepExact {
+        name: name.into(),
+        leave_config,
     };
-    env.variables()
-        .into_iter()
-        .filter(|(name, _)| env.is_in_config(name))
-        .filter_map(fault)
-        .collect()
+    Fault::in_variable(name, format!("the value of `{name}` holds {cause}"))
+        .affects(Affects::ESCAPES_TWICE)
+        .fix(format!("set `{name}` byte for byte from a script"), [edit])
 }
 
 #[cfg(test)]
@@ -94,9 +96,8 @@ mod tests {
     #[test]
     fn only_a_fatal_value_leaves_the_config() {
         let env = Case::new().env(&["A=$x", "B=`"]).fixed(&RULE).env;
-        assert_eq!(
-            (env.entries().count(), env.exact().count(), env.get("B")),
-            (2, 2, Some("`"))
-        );
+        assert_eq!(env.entries().count(), 2);
+        assert_eq!(env.exact().count(), 2);
+        assert_eq!(env.get("B"), Some("`"));
     }
 }

@@ -24,29 +24,25 @@ so under Docker the repaired archive lacks the variable.",
 
 fn check(context: &Context) -> Vec<Fault> {
     let env = &context.image.env;
-    let is_executed = |(name, value): &(&str, &str)| {
-        env.is_in_config(name) && damage(name, value) == Some(Damage::Executed)
+    let mut faults = Vec::new();
+    for (name, value) in env.variables() {
+        if env.is_in_config(name) && damage(name, value) == Some(Damage::Executed) {
+            faults.push(fault(name, value));
+        }
+    }
+    faults
+}
+
+fn fault(name: &str, value: &str) -> Fault {
+    let message = format!("the value of `{name}` holds a command: {value}");
+    let edit = Edit::KeepExact {
+        name: name.into(),
+        leave_config: true,
     };
-    let fault = |(name, value): (&str, &str)| {
-        Fault::in_variable(
-            name,
-            format!("the value of `{name}` holds a command: {value}"),
-        )
+    Fault::in_variable(name, message)
         .affects(Affects::ESCAPES_TWICE)
         .effect("the command runs at every start, and the process gets its output")
-        .fix(
-            format!("set `{name}` byte for byte from a script"),
-            [Edit::KeepExact {
-                name: name.into(),
-                leave_config: true,
-            }],
-        )
-    };
-    env.variables()
-        .into_iter()
-        .filter(is_executed)
-        .map(fault)
-        .collect()
+        .fix(format!("set `{name}` byte for byte from a script"), [edit])
 }
 
 #[cfg(test)]

@@ -21,29 +21,23 @@ starts, under any runtime. Only you can say whether the variable can go, so drop
 const MOST_BYTES: usize = 128 << 10;
 
 fn check(context: &Context) -> Vec<Fault> {
-    let fault = |(name, value): (&str, &str)| {
-        let problem = match name.len() + value.len() + 2 {
-            _ if value.contains('\0') => "holds a NUL byte".to_owned(),
-            length if length > MOST_BYTES => {
-                format!("is {length} bytes long, and the kernel takes {MOST_BYTES}")
-            }
-            _ => return None,
+    let mut faults = Vec::new();
+    for (name, value) in context.image.env.variables() {
+        let length = name.len() + "=".len() + value.len() + "\0".len();
+        let message = if value.contains('\0') {
+            format!("`{name}` holds a NUL byte")
+        } else if length > MOST_BYTES {
+            format!("`{name}` is {length} bytes long, and the kernel takes {MOST_BYTES}")
+        } else {
+            continue;
         };
-        let fault = Fault::in_variable(name, format!("`{name}` {problem}"))
-            .effect("every start fails, with \"argument list too long\" or \"invalid argument\"");
-        Some(
-            fault
-                .opt_in_fix(format!("drop `{name}`"), [Edit::DropVariable(name.into())])
-                .advice("keep the content in a file"),
-        )
-    };
-    context
-        .image
-        .env
-        .variables()
-        .into_iter()
-        .filter_map(fault)
-        .collect()
+        let fault = Fault::in_variable(name, message)
+            .effect("every start fails, with \"argument list too long\" or \"invalid argument\"")
+            .opt_in_fix(format!("drop `{name}`"), [Edit::DropVariable(name.into())])
+            .advice("keep the content in a file");
+        faults.push(fault);
+    }
+    faults
 }
 
 #[cfg(test)]
