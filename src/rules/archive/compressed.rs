@@ -20,28 +20,24 @@ or bzip2, and no runtime builds from a compressed OCI archive. Compress the laye
 };
 
 fn check(context: &Context) -> Vec<Fault> {
-    let source = &context.image.source;
-    let fault = |quirk: &Quirk| {
-        let Quirk::Compressed(compression) = quirk else {
-            return None;
-        };
-        let affects = match source.form() {
-            Form::DockerArchive => Affects::STRICT_DOCKER_ARCHIVE,
-            Form::OciArchive | Form::Sif => Affects::ALL,
-            _ => return None,
-        };
-        let fault = Fault::new(
-            "archive",
-            format!("the file is compressed with {}", compression.name()),
-        )
-        .affects(affects);
-        Some(
-            fault
-                .effect("`apptainer build` stops with \"invalid header\"")
-                .fix("write it uncompressed", [Edit::Repack]),
-        )
+    let affects = match context.image.source.form() {
+        Form::DockerArchive => Affects::STRICT_DOCKER_ARCHIVE,
+        Form::OciArchive | Form::Sif => Affects::ALL,
+        _ => return Vec::new(),
     };
-    context.image.quirks.iter().filter_map(fault).collect()
+    let mut faults = Vec::new();
+    for quirk in &context.image.quirks {
+        let Quirk::Compressed(compression) = quirk else {
+            continue;
+        };
+        let message = format!("the file is compressed with {}", compression.name());
+        let fault = Fault::new("archive", message)
+            .affects(affects)
+            .effect("`apptainer build` stops with \"invalid header\"")
+            .fix("write it uncompressed", [Edit::Repack]);
+        faults.push(fault);
+    }
+    faults
 }
 
 #[cfg(test)]

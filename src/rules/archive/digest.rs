@@ -25,18 +25,16 @@ fn check(context: &Context) -> Vec<Fault> {
     let mut faults = Vec::new();
     for quirk in &context.image.quirks {
         let fault = match quirk {
-            Quirk::EditedConfig => Fault::new(
-                "config",
-                "the config does not have the digest that it is named by",
-            )
-            .advice("unless you edited it, the archive is damaged: save it again"),
-            Quirk::WrongDiffId { layer } => Fault::new(
-                "layers",
-                format!(
-                    "zstd layer {} has its digest, but not its diff id",
-                    layer + 1
-                ),
-            ),
+            Quirk::EditedConfig => {
+                let message = "the config does not have the digest that it is named by";
+                Fault::new("config", message)
+                    .advice("unless you edited it, the archive is damaged: save it again")
+            }
+            Quirk::WrongDiffId { layer } => {
+                let number = layer + 1;
+                let message = format!("zstd layer {number} has its digest, but not its diff id");
+                Fault::new("layers", message)
+            }
             _ => continue,
         };
         faults.push(fault.fix("write the right digests", [Edit::Repack]));

@@ -22,25 +22,26 @@ alone when the target runtime is known to read them.",
 };
 
 fn check(context: &Context) -> Vec<Fault> {
-    let fault = |quirk: &Quirk| {
+    let mut faults = Vec::new();
+    for quirk in &context.image.quirks {
         let Quirk::LayerCompression(compression) = quirk else {
-            return None;
+            continue;
         };
-        let affects = if *compression == Compression::Zstd {
-            Affects::NO_ZSTD_LAYERS
-        } else {
-            Affects::ALL
+        let affects = match compression {
+            Compression::Zstd => Affects::NO_ZSTD_LAYERS,
+            _ => Affects::ALL,
         };
-        let fault = Fault::new(
-            "layers",
-            format!("layers are compressed with {}", compression.name()),
-        )
-        .affects(affects);
-        let fault = fault.effect("`apptainer build` stops with \"blob is not correct mediatype\"");
-        (!affects.spares(context.site.runtime.as_ref()))
-            .then(|| fault.fix("recompress the layers", [Edit::Repack]))
-    };
-    context.image.quirks.iter().filter_map(fault).collect()
+        if affects.spares(context.site.runtime.as_ref()) {
+            continue;
+        }
+        let message = format!("layers are compressed with {}", compression.name());
+        let fault = Fault::new("layers", message)
+            .affects(affects)
+            .effect("`apptainer build` stops with \"blob is not correct mediatype\"")
+            .fix("recompress the layers", [Edit::Repack]);
+        faults.push(fault);
+    }
+    faults
 }
 
 #[cfg(test)]

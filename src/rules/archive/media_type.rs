@@ -19,28 +19,28 @@ fail to unpack it. sifready goes by the bytes, and writes the right type.",
 };
 
 fn check(context: &Context) -> Vec<Fault> {
-    let describe = |quirk: &Quirk| {
-        let Quirk::WrongMediaType {
+    let mut mismatches = Vec::new();
+    for quirk in &context.image.quirks {
+        if let Quirk::WrongMediaType {
             layer,
             stated,
             found,
         } = quirk
-        else {
-            return None;
-        };
-        Some(format!(
-            "layer {} is called {stated}, but its compression is {}",
-            layer + 1,
-            found.name()
-        ))
+        {
+            mismatches.push(format!(
+                "layer {} is called {stated}, but its compression is {}",
+                layer + 1,
+                found.name()
+            ));
+        }
+    }
+    let Some((first, others)) = mismatches.split_first() else {
+        return Vec::new();
     };
-    let wrong: Vec<String> = context.image.quirks.iter().filter_map(describe).collect();
-    let fault = |first| {
-        Fault::new("layers", first)
-            .details(&wrong[1..])
-            .fix("state the right media types", [Edit::Repack])
-    };
-    wrong.first().map(fault).into_iter().collect()
+    let fault = Fault::new("layers", first)
+        .details(others)
+        .fix("state the right media types", [Edit::Repack]);
+    vec![fault]
 }
 
 #[cfg(test)]

@@ -23,15 +23,11 @@ fn check(context: &Context) -> Vec<Fault> {
     if image.source.form() != Form::Flat || !image.env.names().is_empty() {
         return Vec::new();
     }
-    let fault = Fault::new(
-        "archive",
-        "it is a flat root file system with no manifest, so it has no Env and no command",
-    );
-    vec![
-        fault
-            .effect("only its files were checked")
-            .advice("use `docker save` in place of `docker export`, or pass --set-env"),
-    ]
+    let message = "it is a flat root file system with no manifest, so it has no Env and no command";
+    let fault = Fault::new("archive", message)
+        .effect("only its files were checked")
+        .advice("use `docker save` in place of `docker export`, or pass --set-env");
+    vec![fault]
 }
 
 #[cfg(test)]

@@ -21,10 +21,11 @@ and `blobs/sha256/`, although skopeo reads it without them.",
 };
 
 fn check(context: &Context) -> Vec<Fault> {
-    let source = &context.image.source;
-    let fault = |quirk: &Quirk| {
+    let is_docker_archive = context.image.source.form() == Form::DockerArchive;
+    let mut faults = Vec::new();
+    for quirk in &context.image.quirks {
         let (message, affects) = match quirk {
-            Quirk::DotEntry if source.form() == Form::DockerArchive => (
+            Quirk::DotEntry if is_docker_archive => (
                 "its members are under `./` or another folder",
                 Affects::STRICT_DOCKER_ARCHIVE,
             ),
@@ -33,14 +34,15 @@ fn check(context: &Context) -> Vec<Fault> {
                 Affects::ALL,
             ),
             Quirk::NoFolderEntries => ("it has no entries for its folders", Affects::ALL),
-            _ => return None,
+            _ => continue,
         };
         let fault = Fault::new("archive", message)
             .affects(affects)
-            .effect("`apptainer build` cannot extract it");
-        Some(fault.fix("pack it afresh", [Edit::Repack]))
-    };
-    context.image.quirks.iter().filter_map(fault).collect()
+            .effect("`apptainer build` cannot extract it")
+            .fix("pack it afresh", [Edit::Repack]);
+        faults.push(fault);
+    }
+    faults
 }
 
 #[cfg(test)]

@@ -3,6 +3,7 @@ use crate::analysis::gpu::software::vendors;
 use crate::analysis::image_libc::image_libc;
 use crate::analysis::python::interpreters::Python;
 use crate::analysis::python::packages::Package;
+use crate::image::Image;
 use crate::model::finding::Severity;
 use crate::repair::plan::Phase;
 use crate::rules::fault::Fault;
@@ -22,66 +23,79 @@ MPI is never checked.",
 };
 
 fn check(context: &Context) -> Vec<Fault> {
-    let (site, source, packages) = (context.site, &context.image.source, Package::all(context));
-    let has_gpu_software = !vendors(context).is_empty();
-    let has_binaries = |installed: bool| {
-        packages
-            .iter()
-            .any(|package| !package.binaries.is_empty() && package.python().is_some() == installed)
-    };
-    let is_orphan = |python: &Python| python.interpreter.is_none();
-    let skipped = [
-        (
-            source.is_config_only(),
-            "files and scripts (no layer was fetched)",
-        ),
-        (
-            source.layers().iter().any(|layer| layer.diff_id.is_none())
-                && source.digest().is_some(),
-            "the layers' diff ids (the config lists none)",
-        ),
-        (
-            context
-                .image
-                .definition
-                .as_ref()
-                .is_some_and(|definition| definition.has("post") || definition.has("files")),
-            "what %post and %files add",
-        ),
-        (
-            site.name.is_some() && site.architecture.is_none(),
-            "the architecture (unknown for the site)",
-        ),
-        (
-            site.glibc.is_none() && has_binaries(false),
-            "wheel files against the host's glibc (unknown; see --glibc)",
-        ),
-        (
-            site.glibc.is_none() && has_gpu_software && !context.image.is_wheels(),
-            "host libraries against the image's glibc (the host's is unknown; see --glibc)",
-        ),
-        (
-            site.gpus.is_none() && has_gpu_software,
-            "GPU code (the GPUs are unknown; see --gpu)",
-        ),
-        (
-            site.driver.is_none() && has_gpu_software,
-            "ROCm or CUDA against the driver (unknown)",
-        ),
-        (
-            has_binaries(true) && image_libc(context).is_none(),
-            "the loading of packages (the image has no libc)",
-        ),
-        (
-            has_binaries(true) && Python::all(context).iter().all(is_orphan),
-            "requirements (the image has no Python)",
-        ),
-    ];
+    let mut skipped = skipped_for_the_input(context.image);
+    skipped.extend(skipped_for_the_site(context));
+    skipped.extend(skipped_for_installed_packages(context));
     skipped
         .iter()
-        .filter(|(is_skipped, _)| *is_skipped)
-        .map(|(_, what)| Fault::new("skipped", format!("not checked: {what}")))
+        .map(|what| Fault::new("skipped", format!("not checked: {what}")))
         .collect()
+}
+
+/// The checks of what was not read, or is not in the input.
+fn skipped_for_the_input(image: &Image) -> Vec<&'static str> {
+    let source = &image.source;
+    let mut skipped = Vec::new();
+    if source.is_config_only() {
+        skipped.push("files and scripts (no layer was fetched)");
+    }
+    let lacks_diff_ids = source.layers().iter().any(|layer| layer.diff_id.is_none());
+    if lacks_diff_ids && source.digest().is_some() {
+        skipped.push("the layers' diff ids (the config lists none)");
+    }
+    if let Some(definition) = &image.definition
+        && (definition.has("post") || definition.has("files"))
+    {
+        skipped.push("what %post and %files add");
+    }
+    skipped
+}
+
+/// The checks that need a fact which the target does not give.
+fn skipped_for_the_site(context: &Context) -> Vec<&'static str> {
+    let site = context.site;
+    let has_gpu_software = !vendors(context).is_empty();
+    let has_binary_wheel_files = binary_packages(context).any(|package| package.python().is_none());
+    let mut skipped = Vec::new();
+    if site.name.is_some() && site.architecture.is_none() {
+        skipped.push("the architecture (unknown for the site)");
+    }
+    if site.glibc.is_none() && has_binary_wheel_files {
+        skipped.push("wheel files against the host's glibc (unknown; see --glibc)");
+    }
+    if site.glibc.is_none() && has_gpu_software && !context.image.is_wheels() {
+        skipped
+            .push("host libraries against the image's glibc (the host's is unknown; see --glibc)");
+    }
+    if site.gpus.is_none() && has_gpu_software {
+        skipped.push("GPU code (the GPUs are unknown; see --gpu)");
+    }
+    if site.driver.is_none() && has_gpu_software {
+        skipped.push("ROCm or CUDA against the driver (unknown)");
+    }
+    skipped
+}
+
+/// The checks of installed binary packages that need a C library or Python which the image does not have.
+fn skipped_for_installed_packages(context: &Context) -> Vec<&'static str> {
+    if !binary_packages(context).any(|package| package.python().is_some()) {
+        return Vec::new();
+    }
+    let mut skipped = Vec::new();
+    if image_libc(context).is_none() {
+        skipped.push("the loading of packages (the image has no libc)");
+    }
+    let pythons = Python::all(context);
+    if pythons.iter().all(|python| python.interpreter.is_none()) {
+        skipped.push("requirements (the image has no Python)");
+    }
+    skipped
+}
+
+fn binary_packages<'c>(context: &'c Context) -> impl Iterator<Item = &'c Package> {
+    Package::all(context)
+        .iter()
+        .filter(|package| !package.binaries.is_empty())
 }
 
 #[cfg(test)]

@@ -1,4 +1,5 @@
 use crate::analysis::context::Context;
+use crate::formats::oci::platform::Architecture;
 use crate::model::finding::Severity;
 use crate::repair::plan::Phase;
 use crate::rules::fault::Fault;
@@ -17,43 +18,43 @@ a warning, and it then fails on the cluster. Both the config and the image's own
 };
 
 fn check(context: &Context) -> Vec<Fault> {
-    let Some(stated) = context.image.architecture() else {
+    let Some(of_config) = context.image.architecture() else {
         return Vec::new();
     };
-    let real = context
+    // Nothing where the programs agree with the config.
+    let of_programs = context
         .image
         .architecture_of_programs()
-        .filter(|real| real.elf_machine != stated.elf_machine);
-    let runs_32_bit = |found: &str, site: &str| (found, site) == ("386", "amd64");
-    let wrong = context.site.architecture.and_then(|site| {
-        Some((
-            site,
-            real.into_iter()
-                .chain([stated])
-                .find(|found| found.oci != site.oci && !runs_32_bit(found.oci, site.oci))?,
-        ))
-    });
-    let fault = match (wrong, real) {
-        (Some((site, found)), _) => Fault::new(
-            "architecture",
-            format!(
-                "the image is for {found}, and {} is {site}",
-                context.site.title()
-            ),
-        )
+        .filter(|of_programs| of_programs.elf_machine != of_config.elf_machine);
+
+    if let Some(of_site) = context.site.architecture {
+        for of_image in of_programs.into_iter().chain([of_config]) {
+            if !runs_on(of_image, of_site) {
+                return vec![wrong_for_the_site(context, of_image, of_site)];
+            }
+        }
+    }
+
+    let Some(of_programs) = of_programs else {
+        return Vec::new();
+    };
+    let message = format!("the config says {of_config}, but the programs are for {of_programs}");
+    vec![Fault::new("architecture", message).severity(Severity::Warning)]
+}
+
+fn runs_on(image: &Architecture, site: &Architecture) -> bool {
+    image.oci == site.oci || (image.oci == "386" && site.oci == "amd64")
+}
+
+fn wrong_for_the_site(context: &Context, of_image: &Architecture, of_site: &Architecture) -> Fault {
+    let site = context.site.title();
+    let message = format!("the image is for {of_image}, and {site} is {of_site}");
+    Fault::new("architecture", message)
         .effect("the runtime refuses the SIF, or its programs fail with \"exec format error\"")
         .advice(format!(
             "build it again with `docker build --platform linux/{}`",
-            site.oci
-        )),
-        (None, Some(real)) => Fault::new(
-            "architecture",
-            format!("the config says {stated}, but the programs are for {real}"),
-        )
-        .severity(Severity::Warning),
-        (None, None) => return Vec::new(),
-    };
-    vec![fault]
+            of_site.oci
+        ))
 }
 
 #[cfg(test)]

@@ -20,27 +20,24 @@ sets `SINGULARITY_NO_EVAL=1`, which Apptainer honours and SingularityCE 3.9 does
     check,
 };
 
+const NO_EVAL: &str = "SINGULARITY_NO_EVAL";
+
 fn check(context: &Context) -> Vec<Fault> {
     let image = context.image;
-    let is_off = Environment::of(context)
-        .get("SINGULARITY_NO_EVAL")
-        .is_some_and(|value| !value.is_empty());
-    if is_off
-        || context.has_exact_runscript()
-        || image.has_own_runscript
-        || image.command.words().is_empty()
-    {
+    let has_generated_runscript = !context.has_exact_runscript() && !image.has_own_runscript;
+    if !has_generated_runscript || image.command.words().is_empty() {
         return Vec::new();
     }
-    let fault = Fault::new(
-        "arguments",
-        "`run` evaluates its arguments in a shell; `exec` does not",
-    )
-    .affects(Affects::ALL);
-    vec![fault.opt_in_fix(
-        "set SINGULARITY_NO_EVAL=1",
-        [Edit::SetVariable("SINGULARITY_NO_EVAL".into(), "1".into())],
-    )]
+    let no_eval = Environment::of(context).get(NO_EVAL).unwrap_or_default();
+    if !no_eval.is_empty() {
+        return Vec::new();
+    }
+    let message = "`run` evaluates its arguments in a shell; `exec` does not";
+    let edit = Edit::SetVariable(NO_EVAL.into(), "1".into());
+    let fault = Fault::new("arguments", message)
+        .affects(Affects::ALL)
+        .opt_in_fix(format!("set {NO_EVAL}=1"), [edit]);
+    vec![fault]
 }
 
 #[cfg(test)]

@@ -1,5 +1,6 @@
 use std::path::Path;
 
+use crate::analysis::access::mode;
 use crate::analysis::context::Context;
 use crate::analysis::startup::script::script_at;
 use crate::analysis::startup::trace::find_program;
@@ -22,54 +23,52 @@ works.",
 };
 
 fn check(context: &Context) -> Vec<Fault> {
-    let words = context.image.command.words();
     // A definition file may install the program.
-    let Some(word) = words.first().filter(|_| {
-        !context
-            .image
-            .definition
-            .as_ref()
-            .is_some_and(|recipe| recipe.has("post") || recipe.has("files"))
-    }) else {
+    if let Some(definition) = &context.image.definition
+        && (definition.has("post") || definition.has("files"))
+    {
+        return Vec::new();
+    }
+    let words = context.image.command.words();
+    let Some(command) = words.first() else {
         return Vec::new();
     };
-    let interpreter = |path: &Path| {
-        let mut words = script_at(context, path)?
-            .shebang
-            .as_ref()?
-            .split([' ', '\t'])
-            .filter(|word| !word.is_empty() && !word.starts_with('-'));
-        let first = words.next()?;
-        Some(
-            if first.ends_with("/env") && context.rootfs.exists(first) {
-                words.next()?
-            } else {
-                first
-            }
-            .to_owned(),
-        )
+    let Some(problem) = problem(context, command) else {
+        return Vec::new();
     };
-    let problem = match find_program(context, word) {
-        None => "is not in the image, or not on PATH".to_owned(),
-        Some(path)
-            if context
-                .rootfs
-                .get(&path)
-                .is_some_and(|inode| inode.meta.mode & 0o111 == 0) =>
-        {
-            "is not executable".to_owned()
-        }
-        Some(path) => match interpreter(&path)
-            .filter(|interpreter| find_program(context, interpreter).is_none())
-        {
-            Some(interpreter) if interpreter.ends_with('\r') => {
-                "has Windows line endings".to_owned()
-            }
-            Some(interpreter) => format!("needs {interpreter}, which is not in the image"),
-            None => return Vec::new(),
-        },
+    let message = format!("the command `{command}` {problem}");
+    vec![Fault::new(command, message).effect("`run` fails at once")]
+}
+
+/// Why the command cannot be started, or nothing if it can.
+fn problem(context: &Context, command: &str) -> Option<String> {
+    let Some(path) = find_program(context, command) else {
+        return Some("is not in the image, or not on PATH".into());
     };
-    vec![Fault::new(word, format!("the command `{word}` {problem}")).effect("`run` fails at once")]
+    if context.rootfs.get(&path)?.meta.mode & mode::ANY_EXECUTE == 0 {
+        return Some("is not executable".into());
+    }
+    let interpreter = interpreter(context, &path)?;
+    if find_program(context, interpreter).is_some() {
+        return None;
+    }
+    if interpreter.ends_with('\r') {
+        return Some("has Windows line endings".into());
+    }
+    Some(format!("needs {interpreter}, which is not in the image"))
+}
+
+/// The program that a script's `#!` line names. Where that is an `env` which the image has, it is what `env` starts.
+fn interpreter<'a>(context: &Context<'a>, script: &Path) -> Option<&'a str> {
+    let shebang = script_at(context, script)?.shebang.as_ref()?;
+    let mut words = shebang
+        .split([' ', '\t'])
+        .filter(|word| !word.is_empty() && !word.starts_with('-'));
+    let first = words.next()?;
+    if first.ends_with("/env") && context.rootfs.exists(first) {
+        return words.next();
+    }
+    Some(first)
 }
 
 #[cfg(test)]

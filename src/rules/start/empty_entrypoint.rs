@@ -20,6 +20,9 @@ sets it to nothing.",
 
 fn check(context: &Context) -> Vec<Fault> {
     let command = &context.image.command;
+    if !command.has_empty_entrypoint() {
+        return Vec::new();
+    }
     let rest = command
         .entrypoint
         .iter()
@@ -28,12 +31,9 @@ fn check(context: &Context) -> Vec<Fault> {
         .collect();
     let fault = Fault::new("Entrypoint", "ENTRYPOINT is the empty string")
         .affects(Affects::ALL)
-        .effect("`run` fails with \"\\\"\\\": executable file not found\"");
-    Vec::from_iter(
-        command
-            .has_empty_entrypoint()
-            .then(|| fault.fix("clear ENTRYPOINT", [Edit::SetEntrypoint(rest)])),
-    )
+        .effect("`run` fails with \"\\\"\\\": executable file not found\"")
+        .fix("clear ENTRYPOINT", [Edit::SetEntrypoint(rest)]);
+    vec![fault]
 }
 
 #[cfg(test)]

@@ -20,21 +20,18 @@ from sifready prints a message and exits 1 instead. `exec` and `shell` are not a
 
 fn check(context: &Context) -> Vec<Fault> {
     let image = context.image;
-    if image.has_own_runscript
-        || image.source.form() == Form::Flat
-        || !image.command.words().is_empty()
-    {
+    let has_command = image.has_own_runscript || !image.command.words().is_empty();
+    // A flat file system has no config at all, which `archive-no-config` reports.
+    if has_command || image.source.form() == Form::Flat {
         return Vec::new();
     }
     let fault = Fault::new("Cmd", "the image has no ENTRYPOINT or CMD")
         .advice("use `exec` or `shell`, or give `run` a command");
-    vec![if context.has_exact_runscript() {
-        fault.severity(Severity::Note)
-    } else {
-        fault
-            .affects(Affects::ALL)
-            .effect("`run` prints every variable and exits 0")
-    }]
+    if context.has_exact_runscript() {
+        return vec![fault.severity(Severity::Note)];
+    }
+    let effect = "`run` prints every variable and exits 0";
+    vec![fault.affects(Affects::ALL).effect(effect)]
 }
 
 #[cfg(test)]

@@ -1,6 +1,8 @@
+use std::path::Path;
+
 use crate::analysis::context::Context;
 use crate::analysis::startup::environment::Environment;
-use crate::analysis::startup::trace::Startup;
+use crate::analysis::startup::trace::{PathAddition, Startup};
 use crate::common::text::list;
 use crate::image::launcher::paths::DEFAULT_PATH;
 use crate::model::finding::Severity;
@@ -24,76 +26,75 @@ activated there is then not on PATH: commands are not found, or the system's Pyt
 };
 
 fn check(context: &Context) -> Vec<Fault> {
-    programs(context)
-        .into_iter()
-        .chain(libraries(context))
-        .collect()
+    let mut faults = Vec::new();
+    faults.extend(check_path(context));
+    faults.extend(check_library_path(context));
+    faults
 }
 
-fn libraries(context: &Context) -> Option<Fault> {
-    let is_new = |folder: &&str| {
-        folder.starts_with('/')
-            && context.rootfs.names_in(folder).next().is_some()
-            && !Environment::of(context)
-                .folders("LD_LIBRARY_PATH")
-                .any(|known| known == std::path::Path::new(folder))
-    };
-    let added: Vec<&str> = Startup::of(context)
-        .library_path
-        .split(':')
-        .filter(is_new)
-        .collect();
-    let fault = Fault::new(
-        "LD_LIBRARY_PATH",
-        format!(
-            "only the entrypoint puts {} on LD_LIBRARY_PATH",
-            list(&added, 3)
-        ),
-    )
-    .affects(Affects::ALL);
-    (!added.is_empty()).then(|| {
-        fault
-            .effect("`run` finds the libraries there, and `exec` does not")
-            .add_to_library_path(context, added)
-    })
-}
-
-fn programs(context: &Context) -> Option<Fault> {
+fn check_path(context: &Context) -> Option<Fault> {
     let additions = &Startup::of(context).path_additions;
     let first = additions.first()?;
-    let folders: Vec<String> = additions
+    // Each addition goes in front of those before it.
+    let folders: Vec<_> = additions
         .iter()
         .rev()
-        .map(|addition| addition.folder.to_string_lossy().into_owned())
+        .map(|addition| addition.folder.to_string_lossy())
         .collect();
-    let path = format!(
-        "{}:{}",
-        folders.join(":"),
-        context
-            .image
-            .env
-            .get("PATH")
-            .filter(|path| !path.is_empty())
-            .unwrap_or(DEFAULT_PATH)
-    );
-    let (names, script) = (list(&folders, 3), first.script.display());
+    let old_path = match context.image.env.get("PATH") {
+        None | Some("") => DEFAULT_PATH,
+        Some(path) => path,
+    };
+    let new_path = format!("{}:{old_path}", folders.join(":"));
+
+    let names = list(&folders, 3);
+    let message = format!("only {} puts {names} on PATH", first.script.display());
     let effect = if first.is_from_profile {
         "neither `run` nor `exec` finds the programs there"
     } else {
         "`run` finds the programs there, and `exec` does not"
     };
-    let fault = Fault::new("PATH", format!("only {script} puts {names} on PATH"))
+    let edit = Edit::SetVariable("PATH".into(), new_path);
+    let mut fault = Fault::new("PATH", message)
         .brought_by(&first.script)
         .affects(Affects::ALL)
-        .effect(effect);
-    // A distribution's own profiles add conveniences, not the image's software.
-    let is_incidental = additions
-        .iter()
-        .all(|addition| addition.script.starts_with("/etc") && addition.is_from_profile);
-    Some(fault.only(Severity::Note, is_incidental).opt_in_fix(
-        format!("put {names} first on PATH"),
-        [Edit::SetVariable("PATH".into(), path)],
-    ))
+        .effect(effect)
+        .opt_in_fix(format!("put {names} first on PATH"), [edit]);
+    if additions.iter().all(is_from_a_system_profile) {
+        fault = fault.severity(Severity::Note);
+    }
+    Some(fault)
+}
+
+/// A distribution's own profiles add conveniences, not the image's software.
+fn is_from_a_system_profile(addition: &PathAddition) -> bool {
+    addition.is_from_profile && addition.script.starts_with("/etc")
+}
+
+fn check_library_path(context: &Context) -> Option<Fault> {
+    let mut added = Vec::new();
+    for folder in Startup::of(context).library_path.split(':') {
+        let has_files = folder.starts_with('/') && context.rootfs.names_in(folder).next().is_some();
+        if has_files && !is_on_library_path(context, Path::new(folder)) {
+            added.push(folder);
+        }
+    }
+    if added.is_empty() {
+        return None;
+    }
+    let names = list(&added, 3);
+    let message = format!("only the entrypoint puts {names} on LD_LIBRARY_PATH");
+    let fault = Fault::new("LD_LIBRARY_PATH", message)
+        .affects(Affects::ALL)
+        .effect("`run` finds the libraries there, and `exec` does not")
+        .add_to_library_path(context, added);
+    Some(fault)
+}
+
+fn is_on_library_path(context: &Context, folder: &Path) -> bool {
+    Environment::of(context)
+        .folders("LD_LIBRARY_PATH")
+        .any(|known| known == folder)
 }
 
 #[cfg(test)]

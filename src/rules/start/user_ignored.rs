@@ -19,14 +19,12 @@ account's name.",
 
 fn check(context: &Context) -> Vec<Fault> {
     let user = context.image.config.text("User");
-    let is_root = matches!(user.split(':').next(), Some("" | "root" | "0"));
-    Vec::from_iter((!is_root).then(|| {
-        Fault::new(
-            "User",
-            format!("USER {user} is ignored: the container runs as the caller"),
-        )
-        .affects(Affects::ALL)
-    }))
+    let without_group = user.split(':').next().unwrap_or_default();
+    if matches!(without_group, "" | "root" | "0") {
+        return Vec::new();
+    }
+    let message = format!("USER {user} is ignored: the container runs as the caller");
+    vec![Fault::new("User", message).affects(Affects::ALL)]
 }
 
 #[cfg(test)]

@@ -20,15 +20,12 @@ run with `--writable-tmpfs` to throw it away.",
 
 fn check(context: &Context) -> Vec<Fault> {
     let volumes = context.image.config.map("Volumes");
-    let message = format!(
-        "VOLUME {} is read-only without --bind or --writable-tmpfs",
-        list(volumes.iter().map(|(path, _)| path), 3)
-    );
-    Vec::from_iter(
-        volumes
-            .first()
-            .map(|(first, _)| Fault::new(first, message).affects(Affects::ALL)),
-    )
+    let Some((first, _)) = volumes.first() else {
+        return Vec::new();
+    };
+    let paths = list(volumes.iter().map(|(path, _)| path), 3);
+    let message = format!("VOLUME {paths} is read-only without --bind or --writable-tmpfs");
+    vec![Fault::new(first, message).affects(Affects::ALL)]
 }
 
 #[cfg(test)]

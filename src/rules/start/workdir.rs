@@ -20,43 +20,33 @@ paths then point into the read-only image.",
     check,
 };
 
+const SHELL: &str = "/bin/sh";
+
 fn check(context: &Context) -> Vec<Fault> {
     let Some(word) = &Startup::of(context).relative_word else {
         return Vec::new();
     };
-    let folder = context
-        .image
-        .working_directory()
-        .to_string_lossy()
-        .into_owned();
-    let wrapper = ["/bin/sh", "-c", "cd \"$0\" && exec \"$@\"", &folder].map(str::to_owned);
-    let entrypoint = wrapper
-        .into_iter()
-        .chain(
-            context
-                .image
-                .command
-                .entrypoint
-                .iter()
-                .skip_while(|word| word.is_empty())
-                .cloned(),
-        )
-        .collect();
-    let fault = Fault::new(
-        "WorkingDir",
-        format!("the command finds `{word}` only in {folder}, and WORKDIR is ignored"),
-    )
-    .affects(Affects::ALL)
-    .effect("`run` fails with \"can't open\" or \"No such file\"")
-    .opt_in_fix(
-        format!("make the entrypoint change to {folder}"),
-        context
-            .rootfs
-            .is_file("/bin/sh")
-            .then_some(Edit::SetEntrypoint(entrypoint)),
-    )
-    .advice(format!("run with --pwd {folder}"));
+    let workdir = context.image.working_directory().display().to_string();
+    let message = format!("the command finds `{word}` only in {workdir}, and WORKDIR is ignored");
+    let mut fault = Fault::new("WorkingDir", message)
+        .affects(Affects::ALL)
+        .effect("`run` fails with \"can't open\" or \"No such file\"")
+        .advice(format!("run with --pwd {workdir}"));
+    if context.rootfs.is_file(SHELL) {
+        let entrypoint = wrapped_in_cd(&context.image.command.entrypoint, &workdir);
+        fault = fault.opt_in_fix(
+            format!("make the entrypoint change to {workdir}"),
+            [Edit::SetEntrypoint(entrypoint)],
+        );
+    }
     vec![fault]
+}
+
+/// The folder is passed as `$0`, so it needs no quoting.
+fn wrapped_in_cd(entrypoint: &[String], folder: &str) -> Vec<String> {
+    let wrapper = [SHELL, "-c", "cd \"$0\" && exec \"$@\"", folder].map(str::to_owned);
+    let words = entrypoint.iter().skip_while(|word| word.is_empty());
+    wrapper.iter().chain(words).cloned().collect()
 }
 
 #[cfg(test)]

@@ -1,8 +1,10 @@
 use crate::analysis::context::Context;
+use crate::analysis::index::Binary;
 use crate::analysis::linker::libc::Flavour;
 use crate::analysis::python::manylinux::{PlatformTag, earned_tag, highest_of_each, needs_beyond};
 use crate::analysis::python::packages::Package;
 use crate::common::text::list;
+use crate::formats::elf::parse::VersionNeed;
 use crate::formats::oci::platform::Architecture;
 use crate::model::finding::Severity;
 use crate::repair::plan::Phase;
@@ -24,48 +26,58 @@ works in this image.",
 };
 
 fn check(context: &Context) -> Vec<Fault> {
-    let fault = |package: &Package| {
-        let tag = PlatformTag::lowest_of(package)?;
-        let beyond = if tag.flavour == Flavour::Glibc {
-            needs_beyond(package, &tag.version)
-        } else {
-            Vec::new()
-        };
-        let reason =
-            if let Some(flavour) = package.flavour().filter(|flavour| *flavour != tag.flavour) {
-                format!("is built for {}", flavour.name())
-            } else if Architecture::named(tag.machine)
-                .is_some_and(|tagged| !package.is_built_for(tagged.elf_machine))
-            {
-                "is built for another processor".to_owned()
-            } else {
-                Some(highest_of_each(&beyond))
-                    .filter(|names| !names.is_empty())
-                    .map(|names| format!("needs {}", list(names, 4)))?
-            };
-        let earned = earned_tag(package).unwrap_or_else(|| "no tag".into());
-        let fault = Fault::new(
-            &package.name,
-            format!(
-                "{} is tagged {} but {reason}; it earns {earned}",
-                package.title(),
-                tag.text
-            ),
-        )
-        .details(beyond.last().map(|(binary, need)| {
-            format!(
-                "file: {}, for {}",
-                package.short_path(&binary.path),
-                need.symbols.join(", ")
-            )
-        }));
-        Some(
-            fault
-                .effect("pip installs it on systems where it cannot load")
-                .only(Severity::Note, package.python().is_some()),
-        )
-    };
     Package::all(context).iter().filter_map(fault).collect()
+}
+
+fn fault(package: &Package) -> Option<Fault> {
+    let tag = PlatformTag::lowest_of(package)?;
+    let too_new = if tag.flavour == Flavour::Glibc {
+        needs_beyond(package, &tag.version)
+    } else {
+        Vec::new()
+    };
+    let violation = violation(package, &tag, &too_new)?;
+
+    let earned = earned_tag(package).unwrap_or_else(|| "no tag".into());
+    let message = format!(
+        "{} is tagged {} but {violation}; it earns {earned}",
+        package.title(),
+        tag.text
+    );
+    let mut fault = Fault::new(&package.name, message)
+        .effect("pip installs it on systems where it cannot load");
+    if let Some((binary, highest)) = too_new.last() {
+        let file = package.short_path(&binary.path);
+        let symbols = highest.symbols.join(", ");
+        fault = fault.detail(format!("file: {file}, for {symbols}"));
+    }
+    let is_installed = package.python().is_some();
+    if is_installed {
+        fault = fault.severity(Severity::Note);
+    }
+    Some(fault)
+}
+
+/// How the binaries break the tag's promise, or nothing if they keep it.
+fn violation(
+    package: &Package,
+    tag: &PlatformTag,
+    too_new: &[(&Binary, &VersionNeed)],
+) -> Option<String> {
+    if let Some(flavour) = package.flavour()
+        && flavour != tag.flavour
+    {
+        return Some(format!("is built for {}", flavour.name()));
+    }
+    if let Some(tagged) = Architecture::named(tag.machine)
+        && !package.is_built_for(tagged.elf_machine)
+    {
+        return Some("is built for another processor".into());
+    }
+    if too_new.is_empty() {
+        return None;
+    }
+    Some(format!("needs {}", list(highest_of_each(too_new), 4)))
 }
 
 #[cfg(test)]

@@ -7,6 +7,7 @@ use crate::analysis::python::manylinux::{
 };
 use crate::analysis::python::packages::Package;
 use crate::common::text::{count, list};
+use crate::common::version::Version;
 use crate::model::finding::Severity;
 use crate::repair::plan::Phase;
 use crate::rules::fault::Fault;
@@ -28,94 +29,109 @@ could be used outside the container; inside, the host's glibc is irrelevant.",
     check,
 };
 
+/// How many installed packages the note's message lists. `list` names one more rather than say "1 more".
+const LISTED_PACKAGES: usize = 3;
+
 fn check(context: &Context) -> Vec<Fault> {
     let Some(glibc) = &context.site.glibc else {
         return Vec::new();
     };
-    let binary_packages = Package::all(context)
-        .iter()
-        .filter(|package| !package.binaries.is_empty() && package.flavour() != Some(Flavour::Musl));
-    let (installed, files): (Vec<&Package>, Vec<&Package>) =
-        binary_packages.partition(|package| package.python().is_some());
-    files
-        .into_iter()
-        .filter_map(|package| wheel_file(context, package, glibc))
-        .chain(outside_the_container(&installed, glibc))
-        .collect()
+    let mut faults = Vec::new();
+    let mut installed = Vec::new();
+    for package in Package::all(context) {
+        if package.binaries.is_empty() || package.flavour() == Some(Flavour::Musl) {
+            continue;
+        }
+        if package.python().is_some() {
+            installed.push(package);
+        } else {
+            faults.extend(check_wheel_file(context, package, glibc));
+        }
+    }
+    if !installed.is_empty() {
+        faults.push(outside_the_container(&installed, glibc));
+    }
+    faults
 }
 
-fn wheel_file(
-    context: &Context,
-    package: &Package,
-    glibc: &crate::common::version::Version,
-) -> Option<Fault> {
-    let (title, site, beyond) = (
-        package.title(),
-        context.site.title(),
-        needs_beyond(package, glibc),
-    );
-    let Some((binary, need)) = beyond.last() else {
-        let tag = PlatformTag::lowest_of(package).filter(|tag| tag.version > *glibc)?;
-        let message = format!(
-            "{title} would load with glibc {glibc}, but pip refuses its tag {} there",
-            tag.text
-        );
-        return Some(Fault::new(&package.name, message).severity(Severity::Note));
+fn check_wheel_file(context: &Context, package: &Package, glibc: &Version) -> Option<Fault> {
+    let too_new = needs_beyond(package, glibc);
+    let Some((binary, need)) = too_new.last() else {
+        return refused_by_pip(package, glibc);
     };
-    let files: BTreeSet<_> = beyond.iter().map(|(binary, _)| &binary.path).collect();
-    let fault = Fault::new(
-        &package.name,
-        format!(
-            "{title} needs {} from {}, and {site} has glibc {glibc}",
-            need.version, need.library
-        ),
-    )
-    .brought_by(package.location())
-    .effect(format!(
+
+    let message = format!(
+        "{} needs {} from {}, and {} has glibc {glibc}",
+        package.title(),
+        need.version,
+        need.library,
+        context.site.title()
+    );
+    let effect = format!(
         "outside a container, the import fails with \"version `{}' not found\"",
         need.version
-    ))
-    .details([format!(
+    );
+    let mut fault = Fault::new(&package.name, message)
+        .brought_by(package.location())
+        .effect(effect)
+        .advice("run it in a container with a newer base image, or find an older build");
+
+    let files: BTreeSet<_> = too_new.iter().map(|(binary, _)| &binary.path).collect();
+    fault = fault.detail(format!(
         "file: {} (worst of {}) in {}",
         binary.path.display(),
         count(files.len(), "file"),
         package.location().file_name()?.display()
-    )])
-    .details((!need.symbols.is_empty()).then(|| format!("symbols: {}", need.symbols.join(", "))))
-    .details([format!("needs: {}", highest_of_each(&beyond).join(", "))])
-    .advice("run it in a container with a newer base image, or find an older build");
-    Some(fault.only(
-        Severity::Warning,
-        glibc_needed(need).is_none() || !context.image.is_wheels(),
-    ))
+    ));
+    if !need.symbols.is_empty() {
+        fault = fault.detail(format!("symbols: {}", need.symbols.join(", ")));
+    }
+    fault = fault.detail(format!("needs: {}", highest_of_each(&too_new).join(", ")));
+
+    let may_come_from_a_compiler_module = glibc_needed(need).is_none();
+    let lies_in_an_image = !context.image.is_wheels();
+    if may_come_from_a_compiler_module || lies_in_an_image {
+        fault = fault.severity(Severity::Warning);
+    }
+    Some(fault)
 }
 
-fn outside_the_container(
-    installed: &[&Package],
-    glibc: &crate::common::version::Version,
-) -> Option<Fault> {
-    let describe = |package: &&Package| {
-        Some(format!(
-            "{} ({})",
-            package.title(),
-            needs_beyond(package, glibc).last()?.1.version
-        ))
-    };
-    let too_new: Vec<String> = installed.iter().filter_map(describe).collect();
-    let message = match too_new.is_empty() {
-        true => format!(
+/// For a wheel whose binaries would load, but whose tag may ask for more than they need.
+fn refused_by_pip(package: &Package, glibc: &Version) -> Option<Fault> {
+    let tag = PlatformTag::lowest_of(package)?;
+    if tag.version <= *glibc {
+        return None;
+    }
+    let message = format!(
+        "{} would load with glibc {glibc}, but pip refuses its tag {} there",
+        package.title(),
+        tag.text
+    );
+    Some(Fault::new(&package.name, message).severity(Severity::Note))
+}
+
+/// The note that says whether the installed packages could be used on the host.
+fn outside_the_container(installed: &[&Package], glibc: &Version) -> Fault {
+    let mut too_new = Vec::new();
+    for package in installed {
+        if let Some((_, highest)) = needs_beyond(package, glibc).last() {
+            too_new.push(format!("{} ({})", package.title(), highest.version));
+        }
+    }
+    let message = if too_new.is_empty() {
+        format!(
             "the installed binary packages would also load outside the container, with glibc {glibc}"
-        ),
-        false => format!(
-            "usable in the container only, not with the host's glibc {glibc}: {}",
-            list(&too_new, 3)
-        ),
+        )
+    } else {
+        let names = list(&too_new, LISTED_PACKAGES);
+        format!("usable in the container only, not with the host's glibc {glibc}: {names}")
     };
-    (!installed.is_empty()).then(|| {
-        Fault::new("glibc", message)
-            .severity(Severity::Note)
-            .details(too_new.iter().filter(|_| too_new.len() > 4))
-    })
+    let mut fault = Fault::new("glibc", message).severity(Severity::Note);
+    let message_leaves_some_out = too_new.len() > LISTED_PACKAGES + 1;
+    if message_leaves_some_out {
+        fault = fault.details(too_new);
+    }
+    fault
 }
 
 #[cfg(test)]

@@ -2,7 +2,7 @@ use std::collections::BTreeSet;
 
 use crate::analysis::context::Context;
 use crate::analysis::linker::libc::highest_defined;
-use crate::analysis::loading::{LoadOutcome, Loading, Owner, UnmetVersion};
+use crate::analysis::loading::{Loading, Owner, UnmetVersion};
 use crate::analysis::python::packages::Package;
 use crate::common::text::{count, list};
 use crate::model::finding::Severity;
@@ -24,64 +24,73 @@ warning where only a library that nothing is known to load is affected.",
 };
 
 fn check(context: &Context) -> Vec<Fault> {
-    let fault = |outcome: &LoadOutcome| {
+    let mut faults = Vec::new();
+    for outcome in &Loading::of(context).outcomes {
         let Owner::Package(index) = outcome.owner else {
-            return None;
+            continue;
         };
-        let package = &Package::all(context)[index];
-        let unmet: Vec<&UnmetVersion> = outcome
+        let too_new: Vec<&UnmetVersion> = outcome
             .unmet
             .iter()
             .filter(|unmet| unmet.is_runtime_too_old(context))
             .collect();
-        let worst = unmet
-            .iter()
-            .max_by_key(|unmet| (unmet.is_certain, unmet.rank()))?;
-        let (need, family) = (worst.need(), worst.family());
-        let present = highest_defined(&worst.version.provider.elf, family)
-            .map_or("does not define it".into(), |version| {
-                format!("stops at {family}_{version}")
-            });
-        let files: BTreeSet<_> = unmet
-            .iter()
-            .map(|unmet| &unmet.version.needed_by.path)
-            .collect();
-        let others: BTreeSet<_> = unmet
-            .iter()
-            .map(|unmet| &unmet.need().version)
-            .filter(|version| **version != need.version)
-            .collect();
-        let fault = Fault::new(
-            &package.name,
-            format!(
-                "{} needs {}, and the image's {} {present}",
-                package.title(),
-                need.version,
-                need.library
-            ),
-        )
-        .brought_by(&worst.version.needed_by.path)
-        .effect(format!(
-            "the import fails with \"version `{}' not found\"",
-            need.version
-        ))
-        .details([format!(
-            "file: {} (worst of {})",
-            package.short_path(&worst.version.needed_by.path),
-            count(files.len(), "file")
-        )])
-        .details(
-            (!need.symbols.is_empty()).then(|| format!("symbols: {}", need.symbols.join(", "))),
-        )
-        .details((!others.is_empty()).then(|| format!("also missing: {}", list(&others, 6))))
-        .advice("use a newer base image, or a wheel built for an older one");
-        Some(fault.only(Severity::Warning, !worst.is_certain))
-    };
-    Loading::of(context)
-        .outcomes
+        faults.extend(fault(&Package::all(context)[index], &too_new));
+    }
+    faults
+}
+
+/// One fault for the worst of a package's needs, or nothing where there are none.
+fn fault(package: &Package, too_new: &[&UnmetVersion]) -> Option<Fault> {
+    let worst = too_new
         .iter()
-        .filter_map(fault)
-        .collect()
+        .max_by_key(|unmet| (unmet.is_certain, unmet.rank()))?;
+    let need = worst.need();
+    let family = worst.family();
+    let shortfall = match highest_defined(&worst.version.provider.elf, family) {
+        Some(highest) => format!("stops at {family}_{highest}"),
+        None => "does not define it".into(),
+    };
+    let message = format!(
+        "{} needs {}, and the image's {} {shortfall}",
+        package.title(),
+        need.version,
+        need.library
+    );
+    let effect = format!(
+        "the import fails with \"version `{}' not found\"",
+        need.version
+    );
+    let mut fault = Fault::new(&package.name, message)
+        .brought_by(&worst.version.needed_by.path)
+        .effect(effect)
+        .details(details(package, worst, too_new))
+        .advice("use a newer base image, or a wheel built for an older one");
+    if !worst.is_certain {
+        fault = fault.severity(Severity::Warning);
+    }
+    Some(fault)
+}
+
+fn details(package: &Package, worst: &UnmetVersion, too_new: &[&UnmetVersion]) -> Vec<String> {
+    let need = worst.need();
+    let mut files = BTreeSet::new();
+    let mut other_versions = BTreeSet::new();
+    for unmet in too_new {
+        files.insert(&unmet.version.needed_by.path);
+        other_versions.insert(&unmet.need().version);
+    }
+    other_versions.remove(&need.version);
+
+    let file = package.short_path(&worst.version.needed_by.path);
+    let files = count(files.len(), "file");
+    let mut details = vec![format!("file: {file} (worst of {files})")];
+    if !need.symbols.is_empty() {
+        details.push(format!("symbols: {}", need.symbols.join(", ")));
+    }
+    if !other_versions.is_empty() {
+        details.push(format!("also missing: {}", list(other_versions, 6)));
+    }
+    details
 }
 
 #[cfg(test)]

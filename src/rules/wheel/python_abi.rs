@@ -1,4 +1,5 @@
 use std::collections::BTreeSet;
+use std::path::Path;
 
 use crate::analysis::context::Context;
 use crate::analysis::python::interpreters::Python;
@@ -20,65 +21,89 @@ packages are copied from another build stage. `abi3` and pure wheels fit any lat
     check,
 };
 
+/// An ABI of CPython 3 that extension modules are built for.
+struct Abi {
+    minor: u32,
+    /// Under the stable ABI, `abi3`, later versions fit too.
+    is_stable: bool,
+}
+
+impl Abi {
+    fn fits(&self, minor: u32) -> bool {
+        minor == self.minor || (self.is_stable && minor > self.minor)
+    }
+}
+
 fn check(context: &Context) -> Vec<Fault> {
-    let fault = |package: &Package| {
-        let readers = &Packages::of(context).sites.get(package.location())?.readers;
-        let versions: BTreeSet<(u32, u32)> = readers
-            .iter()
-            .filter_map(|&reader| Python::all(context)[reader].version)
-            .collect();
-        let (&(major, minor), built_for) = (versions.first()?, built_for(package));
-        let fits = |(wanted, or_later): &(u32, bool)| {
-            versions
-                .iter()
-                .any(|&(_, minor)| minor == *wanted || (*or_later && minor > *wanted))
-        };
-        let (wanted, _) = built_for.first().filter(|_| !built_for.iter().any(fits))?;
-        let fault = Fault::new(
-            &package.name,
-            format!(
-                "{} is built for Python 3.{wanted} (cp3{wanted}), and installed for Python {major}.{minor}",
-                package.title()
-            ),
-        );
-        let fault = fault
-            .brought_by(&package.binaries.first()?.path)
-            .effect("the import fails with ModuleNotFoundError or an undefined symbol");
-        Some(fault.advice("install it with the image's own pip"))
-    };
     Package::all(context)
         .iter()
         .filter(|package| package.python().is_some())
-        .filter_map(fault)
+        .filter_map(|package| fault(context, package))
         .collect()
 }
 
-/// Minor versions of Python 3, and whether later ones fit too. The modules' names count before the wheel's tags.
-fn built_for(package: &Package) -> Vec<(u32, bool)> {
-    let minor = |text: &str| {
-        text.strip_prefix('3')?
-            .split(|c: char| !c.is_ascii_digit())
-            .next()?
-            .parse()
-            .ok()
-    };
-    let modules = package.entry_points();
-    let names = modules
+fn fault(context: &Context, package: &Package) -> Option<Fault> {
+    let site = Packages::of(context).sites.get(package.location())?;
+    let versions: BTreeSet<(u32, u32)> = site
+        .readers
         .iter()
-        .filter_map(|binary| binary.path.file_name()?.to_str());
-    let named: Vec<_> = names
-        .filter_map(|name| Some((minor(name.split_once(".cpython-")?.1)?, false)))
+        .filter_map(|&reader| Python::all(context)[reader].version)
         .collect();
-    let tagged = package
-        .tags
-        .iter()
-        .filter(|tag| tag.has_abi())
-        .filter_map(|tag| Some((minor(tag.python.strip_prefix("cp")?)?, tag.is_stable_abi())));
-    if named.is_empty() {
-        tagged.collect()
-    } else {
-        named
+    let abis = abis(package);
+    for &(_, minor) in &versions {
+        if abis.iter().any(|abi| abi.fits(minor)) {
+            return None;
+        }
     }
+
+    let (major, minor) = versions.first()?;
+    let wanted = abis.first()?.minor;
+    let message = format!(
+        "{} is built for Python 3.{wanted} (cp3{wanted}), and installed for Python {major}.{minor}",
+        package.title()
+    );
+    let fault = Fault::new(&package.name, message)
+        .brought_by(&package.binaries.first()?.path)
+        .effect("the import fails with ModuleNotFoundError or an undefined symbol")
+        .advice("install it with the image's own pip");
+    Some(fault)
+}
+
+/// What the package is built for. The modules' names count before the wheel's tags.
+fn abis(package: &Package) -> Vec<Abi> {
+    let mut abis = Vec::new();
+    for module in package.entry_points() {
+        abis.extend(abi_of_module(&module.path));
+    }
+    if !abis.is_empty() {
+        return abis;
+    }
+    for tag in &package.tags {
+        if tag.has_abi()
+            && let Some(minor) = tag.python.strip_prefix("cp").and_then(minor_version)
+        {
+            let is_stable = tag.is_stable_abi();
+            abis.push(Abi { minor, is_stable });
+        }
+    }
+    abis
+}
+
+/// From a name such as `a.cpython-312-x86_64-linux-gnu.so`.
+fn abi_of_module(path: &Path) -> Option<Abi> {
+    let name = path.file_name()?.to_str()?;
+    let (_, suffix) = name.split_once(".cpython-")?;
+    Some(Abi {
+        minor: minor_version(suffix)?,
+        is_stable: false,
+    })
+}
+
+/// 12 for a text that begins with `312`. Nothing for another major version.
+fn minor_version(text: &str) -> Option<u32> {
+    let rest = text.strip_prefix('3')?;
+    let digits = rest.split(|c: char| !c.is_ascii_digit()).next()?;
+    digits.parse().ok()
 }
 
 #[cfg(test)]

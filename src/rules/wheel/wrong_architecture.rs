@@ -1,6 +1,5 @@
 use crate::analysis::context::Context;
-use crate::analysis::image_libc::image_libc;
-use crate::analysis::image_libc::libc_of;
+use crate::analysis::image_libc::{image_libc, libc_of};
 use crate::analysis::python::interpreters::Python;
 use crate::analysis::python::packages::Package;
 use crate::formats::oci::platform::Architecture;
@@ -22,43 +21,50 @@ headers decide, not the tag. Helper files for other machines, which debuggers sh
 };
 
 fn check(context: &Context) -> Vec<Fault> {
-    let fault = |package: &Package| {
-        let in_image = || {
-            let libc = package.python().map_or_else(
-                || image_libc(context).cloned(),
-                |python| libc_of(context, &Python::all(context)[python]),
-            );
-            libc.and_then(|libc| Architecture::of_elf(libc.library.elf.machine))
-                .or(context.image.architecture())
-        };
-        let (place, wanted) = if context.image.is_wheels() {
-            (context.site.title(), context.site.architecture?)
-        } else {
-            ("the image", in_image()?)
-        };
-        let binary = *package
-            .main_binaries()
-            .first()
-            .filter(|_| !package.is_built_for(wanted.elf_machine))?;
-        let message = format!(
-            "{} is built for {}, and {place} is {wanted}",
-            package.title(),
-            Architecture::of_elf(binary.elf.machine)?
-        );
-        let fault = Fault::new(&package.name, message)
-            .brought_by(&binary.path)
-            .details([format!("file: {}", package.short_path(&binary.path))]);
-        let fault = fault.only(
-            Severity::Warning,
-            package.python().is_none() && !context.image.is_wheels(),
-        );
-        Some(
-            fault
-                .effect("the import fails as if the file did not exist")
-                .advice(format!("install the wheel for {}", wanted.machine)),
-        )
+    Package::all(context)
+        .iter()
+        .filter_map(|package| fault(context, package))
+        .collect()
+}
+
+fn fault(context: &Context, package: &Package) -> Option<Fault> {
+    let is_loose_wheel = context.image.is_wheels();
+    let (place, wanted) = if is_loose_wheel {
+        (context.site.title(), context.site.architecture?)
+    } else {
+        ("the image", architecture_in_the_image(context, package)?)
     };
-    Package::all(context).iter().filter_map(fault).collect()
+    if package.is_built_for(wanted.elf_machine) {
+        return None;
+    }
+
+    let binary = *package.main_binaries().first()?;
+    let built_for = Architecture::of_elf(binary.elf.machine)?;
+    let title = package.title();
+    let message = format!("{title} is built for {built_for}, and {place} is {wanted}");
+    let mut fault = Fault::new(&package.name, message)
+        .brought_by(&binary.path)
+        .detail(format!("file: {}", package.short_path(&binary.path)))
+        .effect("the import fails as if the file did not exist")
+        .advice(format!("install the wheel for {}", wanted.machine));
+    let lies_in_an_image = package.python().is_none() && !is_loose_wheel;
+    if lies_in_an_image {
+        fault = fault.severity(Severity::Warning);
+    }
+    Some(fault)
+}
+
+/// That of the C library which the package would run against, or else what the config says.
+fn architecture_in_the_image(
+    context: &Context,
+    package: &Package,
+) -> Option<&'static Architecture> {
+    let libc = match package.python() {
+        Some(python) => libc_of(context, &Python::all(context)[python]),
+        None => image_libc(context).cloned(),
+    };
+    let of_libc = libc.and_then(|libc| Architecture::of_elf(libc.library.elf.machine));
+    of_libc.or(context.image.architecture())
 }
 
 #[cfg(test)]
@@ -68,7 +74,8 @@ mod tests {
 
     #[test]
     fn a_foreign_helper_is_not_the_package() {
-        let (native, arm) = (ElfFile::module(), ElfFile::module().machine(183));
+        let native = ElfFile::module();
+        let arm = ElfFile::module().machine(183);
         Case::new()
             .python()
             .package(Dist::new("np", "1").binary("np/a.so", &arm))

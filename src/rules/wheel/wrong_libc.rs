@@ -23,44 +23,52 @@ may, and the finding is a warning.",
 };
 
 fn check(context: &Context) -> Vec<Fault> {
-    let fault = |package: &Package| {
-        let (place, present) = match package.python() {
-            Some(python) => (
-                "the image",
-                libc_of(context, &Python::all(context)[python])?.flavour,
-            ),
-            None => (
-                context.site.title(),
-                context.site.glibc.as_ref().map(|_| Flavour::Glibc)?,
-            ),
-        };
-        let needed = package.flavour().filter(|needed| *needed != present)?;
-        let may_work =
-            needed == Flavour::Glibc && !Index::of(context).copies_of("libgcompat.so.0").is_empty();
-        let binary = *package.main_binaries().first()?;
-        let fault = Fault::new(
-            &package.name,
-            format!(
-                "{} is built for {}, and {place} has {}",
-                package.title(),
-                needed.name(),
-                present.name()
-            ),
-        )
-        .brought_by(&binary.path)
-        .details([format!("file: {}", package.short_path(&binary.path))])
-        .effect("the import fails with a missing library or symbol");
-        let advice = if needed == Flavour::Musl {
-            "install the manylinux wheel"
-        } else {
-            "install the musllinux wheel, or use a glibc base image"
-        };
-        Some(fault.advice(advice).only(
-            Severity::Warning,
-            may_work || (package.python().is_none() && !context.image.is_wheels()),
-        ))
+    Package::all(context)
+        .iter()
+        .filter_map(|package| fault(context, package))
+        .collect()
+}
+
+fn fault(context: &Context, package: &Package) -> Option<Fault> {
+    // An installed package meets its Python's C library, and a wheel file the site's.
+    let (place, present) = match package.python() {
+        Some(python) => {
+            let libc = libc_of(context, &Python::all(context)[python])?;
+            ("the image", libc.flavour)
+        }
+        None if context.site.glibc.is_some() => (context.site.title(), Flavour::Glibc),
+        None => return None,
     };
-    Package::all(context).iter().filter_map(fault).collect()
+    let needed = package.flavour()?;
+    if needed == present {
+        return None;
+    }
+
+    let binary = *package.main_binaries().first()?;
+    let message = format!(
+        "{} is built for {}, and {place} has {}",
+        package.title(),
+        needed.name(),
+        present.name()
+    );
+    let advice = if needed == Flavour::Musl {
+        "install the manylinux wheel"
+    } else {
+        "install the musllinux wheel, or use a glibc base image"
+    };
+    let mut fault = Fault::new(&package.name, message)
+        .brought_by(&binary.path)
+        .detail(format!("file: {}", package.short_path(&binary.path)))
+        .effect("the import fails with a missing library or symbol")
+        .advice(advice);
+
+    let has_gcompat = !Index::of(context).copies_of("libgcompat.so.0").is_empty();
+    let may_work = needed == Flavour::Glibc && has_gcompat;
+    let lies_in_an_image = package.python().is_none() && !context.image.is_wheels();
+    if may_work || lies_in_an_image {
+        fault = fault.severity(Severity::Warning);
+    }
+    Some(fault)
 }
 
 #[cfg(test)]
