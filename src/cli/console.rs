@@ -8,7 +8,7 @@ use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
 use crate::analysis::secrets::mask;
 use crate::common::error::{Result, ResultExt};
-use crate::common::resources::{Event, Progress};
+use crate::common::progress::{Event, Progress};
 use crate::common::text::printable;
 
 /// Work that is over sooner needs no bar.

@@ -6,7 +6,7 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
 
-pub use super::bytes::{c_string, is_all_zeros, little_endian, read_fully};
+use super::bytes::read_fully;
 use super::error::{Result, ResultExt, bail};
 use super::resources::Resources;
 use super::{limits, text};

@@ -16,16 +16,6 @@ pub fn read_fully(stream: &mut (impl Read + ?Sized), buffer: &mut [u8]) -> io::R
     Ok(filled)
 }
 
-/// A little-endian number of `width` bytes, or nothing where the bytes run out.
-pub fn little_endian(bytes: &[u8], offset: usize, width: usize) -> Option<u64> {
-    let field = bytes.get(offset..offset.checked_add(width)?)?;
-    let mut number = 0;
-    for &byte in field.iter().rev() {
-        number = number << 8 | u64::from(byte);
-    }
-    Some(number)
-}
-
 /// The text before the first NUL.
 pub fn c_string(bytes: &[u8]) -> String {
     let end = memchr::memchr(0, bytes).unwrap_or(bytes.len());

@@ -1,8 +1,8 @@
 //! What every part uses: errors, limits, text, byte ranges and threads. Nothing here knows about images.
 
 pub mod blob;
-mod deserialize;
 pub mod bytes;
+mod deserialize;
 pub mod error;
 pub mod globs;
 pub mod limits;

@@ -53,12 +53,12 @@ impl fmt::Debug for Progress {
 }
 
 /// A reader that tells the progress bar about the bytes that pass.
-pub struct Reported<'a, R> {
+pub struct ProgressReader<'a, R> {
     pub inner: R,
     pub progress: &'a Progress,
 }
 
-impl<R: Read> Read for Reported<'_, R> {
+impl<R: Read> Read for ProgressReader<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let length = self.inner.read(buffer)?;
         self.progress.advance(length as u64);

@@ -4,8 +4,7 @@ use std::fs::File;
 use std::path::PathBuf;
 
 use super::error::{Result, ResultExt};
-pub use super::parallel::in_parallel;
-pub use super::progress::{Event, Progress};
+use super::progress::Progress;
 
 /// What the caller allows a job to use. It is passed down to everything that starts threads or needs scratch space.
 #[derive(Clone, Debug)]

@@ -8,7 +8,7 @@ use std::fmt;
 pub struct Version(Vec<u32>);
 
 impl Version {
-    pub fn of(parts: &[u32]) -> Self {
+    pub fn from_parts(parts: &[u32]) -> Self {
         Self(parts.to_vec())
     }
 

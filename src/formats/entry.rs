@@ -7,6 +7,9 @@ use std::path::{Component, Path, PathBuf};
 
 use crate::common::error::Result;
 
+/// In a layer, a name that starts so deletes the name that follows.
+pub const WHITEOUT_PREFIX: &str = ".wh.";
+
 /// The part of a mode that does not give the type: permission, setuid, setgid and sticky bits.
 pub const PERMISSION_BITS: u16 = 0o7777;
 

@@ -3,7 +3,7 @@
 use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
-use crate::common::blob::c_string;
+use crate::common::bytes::c_string;
 use crate::common::limits;
 
 const OLD_MAGIC: &[u8] = b"ld.so-1.7.0";

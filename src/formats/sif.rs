@@ -7,7 +7,8 @@ use std::mem::offset_of;
 use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
-use crate::common::blob::{Blob, c_string};
+use crate::common::blob::Blob;
+use crate::common::bytes::c_string;
 use crate::common::error::{Error, Result, bail};
 
 pub const LAUNCH_SCRIPT: &[u8] = b"#!/usr/bin/env run-singularity\n";

@@ -12,7 +12,8 @@ use serde_json::{Map, Value};
 use crate::common::blob::Blob;
 use crate::common::error::{Result, ResultExt, bail};
 use crate::common::limits;
-use crate::common::resources::{Resources, in_parallel};
+use crate::common::parallel::in_parallel;
+use crate::common::resources::Resources;
 use crate::common::version::Version;
 use crate::formats::definition::Definition;
 use crate::formats::entry::clean_path;
@@ -53,7 +54,8 @@ pub struct Image {
     /// `run` goes through sifready's runscript, which never evaluates arguments.
     pub has_exact_runscript: bool,
     /// Env and command as they were read, to tell what repairs have changed.
-    pub original: (Env, Command),
+    pub original_env: Env,
+    pub original_command: Command,
 }
 
 impl Image {
@@ -81,7 +83,8 @@ impl Image {
                 limits::ENV_ENTRIES
             );
         }
-        image.original = (image.env.clone(), image.command.clone());
+        image.original_env = image.env.clone();
+        image.original_command = image.command.clone();
         Ok(image)
     }
 
@@ -105,7 +108,8 @@ impl Image {
             command,
             has_own_runscript: false,
             has_exact_runscript: false,
-            original: Default::default(),
+            original_env: Env::default(),
+            original_command: Command::default(),
         }
     }
 
@@ -167,7 +171,7 @@ impl Image {
             self.command = command.unwrap_or_default();
         }
         if let Some(definition) = &self.definition
-            && definition.has("runscript")
+            && definition.has_section("runscript")
         {
             self.has_own_runscript = true;
             self.command = Command::default();

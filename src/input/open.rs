@@ -15,7 +15,7 @@ use super::{registry, saved, sif};
 use crate::common::blob::Blob;
 use crate::common::error::{Result, ResultExt, bail};
 use crate::common::limits;
-use crate::common::progress::Reported;
+use crate::common::progress::ProgressReader;
 use crate::common::resources::Resources;
 use crate::formats::compression::Compression;
 use crate::formats::definition::Definition;
@@ -121,7 +121,7 @@ impl Opener<'_> {
     fn spool(&self, stream: &mut dyn Read) -> Result<Blob> {
         let progress = &self.resources.progress;
         progress.begin_stage("receiving", 0);
-        let mut reported = Reported {
+        let mut reported = ProgressReader {
             inner: stream,
             progress,
         };
@@ -148,7 +148,7 @@ impl Opener<'_> {
     fn decompress(&self, blob: &Blob, compression: Compression) -> Result<Blob> {
         let progress = &self.resources.progress;
         progress.begin_stage("decompressing", blob.size);
-        let reported = Reported {
+        let reported = ProgressReader {
             inner: blob.reader(),
             progress,
         };

@@ -72,8 +72,8 @@ pub fn stage(
 }
 
 fn has_repairs(image: &Image) -> bool {
-    image.env != image.original.0
-        || image.command != image.original.1
+    image.env != image.original_env
+        || image.command != image.original_command
         || !image.rootfs.changed.is_empty()
         || !image.rootfs.removed.is_empty()
 }

@@ -8,7 +8,7 @@ use crate::analysis::python::manylinux::{earned_tag, is_system_library};
 use crate::analysis::python::packages::Package;
 use crate::formats::wheel::Tag;
 use crate::model::inventory::{Inventory, PackageInfo, PythonInfo};
-use crate::target::gpu::Vendor;
+use crate::target::vendor::Vendor;
 
 pub fn inventory(context: &Context) -> Inventory {
     let pythons = Python::all(context)

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use crate::common::resources::Progress;
+use crate::common::progress::Progress;
 use crate::model::output::{OutputFormat, SifCompression};
 
 /// How to read an input and what to judge it against. Start from `Options::default()`.

@@ -37,7 +37,7 @@ pub enum Edit {
     /// Carries the value in the script of exact values, and perhaps takes it out of the config.
     KeepExact {
         name: String,
-        leave_config: bool,
+        remove_from_config: bool,
     },
     SetEntrypoint(Vec<String>),
     /// Replaces these secrets in everything but variables.
@@ -111,7 +111,10 @@ impl Edit {
                     Rewrite::Replace(secrets::without_url_logins(assignment))
                 })?
             }
-            Self::KeepExact { name, leave_config } => image.env.keep_exact(name, *leave_config),
+            Self::KeepExact {
+                name,
+                remove_from_config,
+            } => image.env.keep_exact(name, *remove_from_config),
             Self::SetEntrypoint(words) => {
                 let differs = image.command.entrypoint != *words;
                 image.command.entrypoint.clone_from(words);

@@ -45,7 +45,7 @@ pub fn install_exact_values(image: &mut Image) -> Result<()> {
         image.rootfs.remove(EXACT_ENV);
         return Ok(());
     }
-    let original: Vec<(&str, &str)> = image.original.0.exact().collect();
+    let original: Vec<(&str, &str)> = image.original_env.exact().collect();
     if exact != original {
         let script = env_script::write(exact, "");
         image.rootfs.put_file(EXACT_ENV, 0o755, script)?;
@@ -62,7 +62,7 @@ pub fn install_env_and_command(image: &mut Image, always_writes_runscript: bool)
     if image.has_own_runscript {
         return Ok(());
     }
-    let has_new_command = image.command != image.original.1;
+    let has_new_command = image.command != image.original_command;
     if always_writes_runscript || image.has_exact_runscript || has_new_command {
         let script = runscript::write(&image.command);
         image.rootfs.put_file(RUNSCRIPT, 0o755, script)?;

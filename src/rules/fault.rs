@@ -80,7 +80,7 @@ impl Fault {
     }
 
     /// Sets the severity only where the condition holds.
-    pub fn only(self, severity: Severity, when: bool) -> Self {
+    pub fn severity_if(self, severity: Severity, when: bool) -> Self {
         if when { self.severity(severity) } else { self }
     }
 
@@ -135,7 +135,7 @@ impl Fault {
         description: impl Display,
         edits: impl IntoIterator<Item = Edit>,
     ) -> Self {
-        self.fix(description, edits).on_request(true)
+        self.fix(description, edits).opt_in_if(true)
     }
 
     /// Offers to drop the variable that is the subject.
@@ -145,7 +145,7 @@ impl Fault {
     }
 
     /// Makes the repair wait for a request, where it could change what a working image does.
-    pub fn on_request(mut self, when: bool) -> Self {
+    pub fn opt_in_if(mut self, when: bool) -> Self {
         if when && let Some(repair) = &mut self.repair {
             repair.is_safe = false;
         }

@@ -7,8 +7,7 @@ use std::sync::LazyLock;
 
 use serde::Deserialize;
 
-pub use super::driver::Support;
-pub use super::vendor::Vendor;
+use super::vendor::Vendor;
 use crate::common::error::{Result, bail};
 
 /// The numbers that are taken for an NVIDIA compute capability: 3.0 to 19.9.

@@ -1,7 +1,7 @@
 //! The cluster that an image is meant for: its hardware, runtime, advice and policy.
 
 pub mod built_in;
-mod driver;
+pub mod driver;
 pub mod gpu;
 mod policy;
 pub mod probe;
@@ -9,4 +9,4 @@ mod profile;
 pub mod runtime;
 pub mod site;
 mod toml_reader;
-mod vendor;
+pub mod vendor;

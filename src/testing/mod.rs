@@ -192,7 +192,7 @@ impl Case {
     pub fn hits_all(&self, rule: &Rule, expected: &[(Severity, &str)]) -> Vec<Finding> {
         let job = self.job(Some(rule));
         let found = check(&job, &self.write()).unwrap().findings;
-        let texts: Vec<String> = found.iter().map(|finding| Self::text_of(finding)).collect();
+        let texts: Vec<String> = found.iter().map(Self::text_of).collect();
         assert_eq!(found.len(), expected.len(), "{}", texts.concat());
         for ((finding, text), (severity, words)) in found.iter().zip(&texts).zip(expected) {
             assert!(

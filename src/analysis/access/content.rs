@@ -8,7 +8,7 @@ use serde::Deserialize;
 
 use crate::analysis::secrets::credential::Credential;
 use crate::analysis::startup::script::Script;
-use crate::formats::elf::parse::Elf;
+use crate::formats::elf::file::Elf;
 use crate::image::rootfs::tree::Inode;
 
 #[derive(Deserialize)]

@@ -6,7 +6,7 @@ use serde::Deserialize;
 
 use crate::common::globs::Globs;
 use crate::formats::elf::file::library_stem;
-use crate::target::gpu::Vendor;
+use crate::target::vendor::Vendor;
 
 #[derive(Deserialize)]
 struct Lists {

@@ -6,7 +6,7 @@ use super::toolkit::Toolkit;
 use crate::analysis::context::Context;
 use crate::analysis::python::packages::Package;
 use crate::analysis::startup::trace::Startup;
-use crate::target::gpu::Vendor;
+use crate::target::vendor::Vendor;
 
 /// By its GPU code. JAX's plugins may have none, since they compile it as they run.
 pub fn vendors_of(package: &Package) -> BTreeSet<Vendor> {

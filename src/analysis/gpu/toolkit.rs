@@ -8,7 +8,7 @@ use crate::analysis::python::packages::Package;
 use crate::analysis::startup::environment::Environment;
 use crate::common::version::Version;
 use crate::input::inspect::interest::{Interest, Keep};
-use crate::target::gpu::Vendor;
+use crate::target::vendor::Vendor;
 
 pub const ROCM_VERSION: Interest = Interest {
     wants: |file| file.path.ends_with("/.info/version"),

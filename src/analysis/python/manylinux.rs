@@ -78,7 +78,7 @@ impl<'a> PlatformTag<'a> {
                 return Some(Self {
                     text,
                     flavour,
-                    version: Version::of(&[2, minor]),
+                    version: Version::from_parts(&[2, minor]),
                     machine,
                 });
             }
@@ -89,7 +89,7 @@ impl<'a> PlatformTag<'a> {
         Some(Self {
             text,
             flavour,
-            version: Version::of(&[major, minor]),
+            version: Version::from_parts(&[major, minor]),
             machine: parts.next()?,
         })
     }
@@ -108,7 +108,7 @@ impl<'a> PlatformTag<'a> {
 pub fn glibc_needed(need: &VersionNeed) -> Option<Version> {
     match split_symbol_version(&need.version) {
         Some(("GLIBC", version)) => Some(version),
-        _ => (need.version == "GLIBC_ABI_DT_RELR").then(|| Version::of(&[2, 36])),
+        _ => (need.version == "GLIBC_ABI_DT_RELR").then(|| Version::from_parts(&[2, 36])),
     }
 }
 
@@ -130,7 +130,7 @@ fn allows(glibc: &Version, machine: u16, need: &VersionNeed) -> bool {
         return needed <= *glibc || is_excepted;
     }
     let policy = if is_aarch64 && glibc.part(1) == 26 {
-        policy_for(&Version::of(&[2, 27]))
+        policy_for(&Version::from_parts(&[2, 27]))
     } else {
         policy_for(glibc)
     };
@@ -188,7 +188,7 @@ pub fn earned_tag(package: &Package) -> Option<String> {
         .collect();
     minors.extend(minors.last()? + 1..60);
     for minor in minors.into_iter().filter(|&minor| minor >= oldest) {
-        let glibc = Version::of(&[2, minor]);
+        let glibc = Version::from_parts(&[2, minor]);
         if needs
             .iter()
             .all(|(binary, need)| allows(&glibc, binary.elf.machine, need))

@@ -8,6 +8,7 @@ use serde_json::Value;
 use super::place::Place;
 use crate::formats::shell::name::is_valid_name;
 use crate::formats::shell::parse;
+use crate::formats::shell::statement::{Assignment, Statement};
 use crate::formats::sif;
 use crate::image::Image;
 use crate::image::launcher::paths::{APPS, EXACT_ENV, FOLDER, IMAGE_ENV, LABELS};
@@ -147,7 +148,7 @@ fn add_assignments(path: &Path, script: &str, texts: &mut Vec<Text>) -> String {
     let mut rest = String::new();
     let mut position = 0;
     let statements = parse::statements(script).unwrap_or_default();
-    for assignment in statements.iter().flat_map(parse::Statement::assignments) {
+    for assignment in statements.iter().flat_map(Statement::assignments) {
         let place = Place::Export {
             script: path.into(),
             name: assignment.name.clone(),
@@ -161,7 +162,7 @@ fn add_assignments(path: &Path, script: &str, texts: &mut Vec<Text>) -> String {
 }
 
 /// A value that needs expanding is taken as it is written.
-fn assigned_value(script: &str, assignment: &parse::Assignment) -> String {
+fn assigned_value(script: &str, assignment: &Assignment) -> String {
     if let Some(literal) = assignment.value.literal() {
         return literal;
     }

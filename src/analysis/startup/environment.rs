@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use crate::analysis::context::Context;
 use crate::common::limits;
 use crate::formats::shell::parse;
+use crate::formats::shell::statement::Assignment;
 use crate::image::Image;
 use crate::image::launcher::paths::{
     DEFAULT_PATH, EXACT_ENV, IMAGE_ENV, STOCK_SCRIPTS, USER_ENV, env_scripts,
@@ -110,7 +111,7 @@ impl Environment {
         }
     }
 
-    fn assign(&mut self, assignment: parse::Assignment, script: &Path) {
+    fn assign(&mut self, assignment: Assignment, script: &Path) {
         let name = assignment.name;
         let Some(value) = assignment
             .value

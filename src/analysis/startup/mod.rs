@@ -3,7 +3,7 @@
 mod command_line;
 pub mod env_damage;
 pub mod environment;
-mod lookup;
+pub mod lookup;
 pub mod references;
 pub mod script;
 pub mod trace;

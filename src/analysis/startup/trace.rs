@@ -5,13 +5,13 @@ use std::path::{Path, PathBuf};
 
 use super::command_line::CommandLine;
 use super::environment::{Environment, MOST_VARIABLES};
-use super::lookup;
+use super::lookup::{self, home_of_user};
 use super::script::script_at;
 use crate::analysis::context::Context;
-use crate::formats::shell::parse::{self, Statement, Word};
+use crate::formats::shell::parse;
+use crate::formats::shell::statement::Statement;
+use crate::formats::shell::word::Word;
 use crate::image::launcher::paths::RUNSCRIPT;
-
-pub use super::lookup::{find_program, home_of_user};
 
 /// How many files are followed from the command, and how many from the profiles.
 const MOST_FILES: usize = 256;
@@ -120,7 +120,7 @@ impl<'a> Tracer<'a> {
     fn follow_runscript(&mut self) {
         let context = self.context;
         let text = match &context.image.definition {
-            Some(definition) if definition.has("runscript") => {
+            Some(definition) if definition.has_section("runscript") => {
                 definition.section("runscript").join("\n")
             }
             _ => context

@@ -122,7 +122,7 @@ impl Definition {
     }
 
     /// Whether a section holds more than comments.
-    pub fn has(&self, name: &str) -> bool {
+    pub fn has_section(&self, name: &str) -> bool {
         self.section(name)
             .iter()
             .map(|line| line.trim())

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use zerocopy::little_endian::{U16, U32, U64};
 use zerocopy::{FromBytes, Unaligned};
 
-use crate::common::blob::read_fully;
+use crate::common::bytes::read_fully;
 
 pub const PAGE: usize = 4096;
 const PLAIN_MAGIC: &[u8] = b"__CLANG_OFFLOAD_BUNDLE__";

@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use super::parse::{self, Statement};
+use super::parse;
+use super::statement::Statement;
 
 /// What becomes of one assignment.
 pub enum Rewrite {

@@ -5,5 +5,5 @@ pub mod name;
 pub mod parse;
 pub mod quote;
 mod scanner;
-mod statement;
-mod word;
+pub mod statement;
+pub mod word;

@@ -4,9 +4,8 @@ use std::ops::Range;
 
 use super::name::is_name_character;
 use super::scanner::Scanner;
-pub use super::statement::{Assignment, Statement};
-pub use super::word::Word;
-use super::word::{Operator, Part};
+use super::statement::Statement;
+use super::word::{Operator, Part, Word};
 
 /// How deep quotes and expansions may nest. It bounds the parser's recursion.
 const MOST_NESTING: usize = 32;

@@ -6,7 +6,7 @@ use super::layout::{
     COMPRESSOR_GZIP, COMPRESSOR_LZ4, COMPRESSOR_LZMA, COMPRESSOR_LZO, COMPRESSOR_XZ,
     COMPRESSOR_ZSTD,
 };
-use crate::common::blob::read_fully;
+use crate::common::bytes::read_fully;
 use crate::common::error::{Result, bail};
 
 const LZMA_MEMORY_KIB: u32 = 64 << 10;

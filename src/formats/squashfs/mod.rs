@@ -6,4 +6,4 @@ mod inode;
 pub mod layout;
 mod volume;
 pub mod walk;
-mod xattrs;
+pub mod xattrs;

@@ -14,7 +14,7 @@ use super::layout::{
 use crate::common::blob::Blob;
 use crate::common::error::{Result, bail};
 use crate::common::limits;
-use crate::common::resources::{Event, Progress};
+use crate::common::progress::{Event, Progress};
 
 const CACHED_METADATA_BLOCKS: usize = 2048;
 

@@ -11,7 +11,7 @@ use super::volume::Volume;
 use crate::common::blob::Blob;
 use crate::common::error::{Result, bail};
 use crate::common::limits;
-use crate::common::resources::Progress;
+use crate::common::progress::Progress;
 use crate::formats::entry::{Entry, EntryKind, Meta, Visit, path_of};
 
 /// Visits whatever has no data first, then the files, and last the further names of inodes as hard links.

@@ -7,7 +7,7 @@ use std::path::Path;
 use tar_core::EntryType;
 use tar_core::parse::{Limits, ParseEvent, ParsedEntry, Parser};
 
-use crate::common::blob::{is_all_zeros, read_fully};
+use crate::common::bytes::{is_all_zeros, read_fully};
 use crate::common::error::{Result, ResultExt, bail};
 use crate::common::text;
 use crate::formats::entry::{

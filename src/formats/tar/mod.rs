@@ -6,12 +6,14 @@ mod header;
 use std::io::{Read, Seek, SeekFrom};
 
 use super::entry::{EntryKind, Visit, path_of};
-use crate::common::blob::{Blob, is_all_zeros, read_fully};
+use crate::common::blob::Blob;
+use crate::common::bytes::{is_all_zeros, read_fully};
 use crate::common::error::{Result, bail};
 use crate::common::{limits, text};
 use body::{Body, SparseBody};
-pub use header::is_tar;
 use header::{BLOCK_BYTES, Header, Next, next_header};
+
+pub use header::is_tar;
 
 /// The record size of tar's default blocking factor.
 const USUAL_RECORD_BYTES: u64 = 20 * BLOCK_BYTES;

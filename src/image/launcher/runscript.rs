@@ -1,7 +1,9 @@
 //! The script that `run` starts: Docker's ENTRYPOINT and CMD rules, with no argument ever evaluated.
 
-use crate::formats::shell::parse::{self, Statement, Word};
+use crate::formats::shell::parse;
 use crate::formats::shell::quote::quote;
+use crate::formats::shell::statement::Statement;
+use crate::formats::shell::word::Word;
 
 const HEADER: &str =
     "#!/bin/sh\n# ENTRYPOINT, then the arguments or else CMD. Written by sifready.\n";

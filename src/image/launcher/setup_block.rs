@@ -6,10 +6,10 @@
 use std::path::Path;
 
 use crate::common::error::{Result, bail};
+use crate::formats::entry::WHITEOUT_PREFIX;
 use crate::formats::shell::parse;
 use crate::formats::shell::quote::quote_portably;
 use crate::image::rootfs::tree::{Inode, Kind, Rootfs};
-use crate::image::rootfs::whiteout::WHITEOUT_PREFIX;
 
 const ROOT_LINE: &str = r#"SIFREADY_ROOT="${APPTAINER_ROOTFS:-${SINGULARITY_ROOTFS:?}}""#;
 const HEREDOC_END: &str = "END_SIFREADY";
@@ -41,10 +41,10 @@ pub fn write(rootfs: &Rootfs) -> Option<Vec<String>> {
 /// A path in the image as one quoted word for the build host. Nothing where that would not be safe.
 fn host_path(path: &Path) -> Option<String> {
     // Extractors differ on what they leave under whiteout names, so a link could stand there unseen.
-    if path
-        .iter()
-        .any(|name| name.as_encoded_bytes().starts_with(WHITEOUT_PREFIX))
-    {
+    if path.iter().any(|name| {
+        name.as_encoded_bytes()
+            .starts_with(WHITEOUT_PREFIX.as_bytes())
+    }) {
         return None;
     }
     let quoted = quote_portably(path.as_os_str())?;

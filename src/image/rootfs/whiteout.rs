@@ -5,10 +5,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use super::tree::{Id, Rootfs};
-use crate::formats::entry::EntryKind;
+use crate::formats::entry::{EntryKind, WHITEOUT_PREFIX};
 use crate::input::layer::Dialect;
 
-pub const WHITEOUT_PREFIX: &[u8] = b".wh.";
 const OPAQUE_MARKER: &str = ".wh..wh..opq";
 const AUFS_PREFIX: &[u8] = b"/.wh..wh.";
 const ESTARGZ_FILES: [&str; 3] = [
@@ -45,7 +44,7 @@ impl<'a> Role<'a> {
         if is_aufs || is_estargz {
             return Self::Bookkeeping;
         }
-        match name.as_bytes().strip_prefix(WHITEOUT_PREFIX) {
+        match name.as_bytes().strip_prefix(WHITEOUT_PREFIX.as_bytes()) {
             Some(hidden) => Self::Whiteout(OsStr::from_bytes(hidden)),
             None => Self::Content,
         }

@@ -5,7 +5,8 @@ use std::io::Read;
 use std::os::unix::fs::FileExt;
 
 use super::facts::Unreadable;
-use crate::common::blob::{Blob, is_all_zeros, read_fully};
+use crate::common::blob::Blob;
+use crate::common::bytes::{is_all_zeros, read_fully};
 use crate::common::error::{Result, ResultExt, bail};
 use crate::common::resources::Resources;
 use crate::common::{limits, text};

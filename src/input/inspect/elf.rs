@@ -14,7 +14,7 @@ use crate::formats::elf::window::Window;
 
 /// What came of reading one file.
 pub enum ElfReading {
-    Loadable(Elf),
+    Loadable(Box<Elf>),
     /// No CPU loads it: an object file, a core dump or a GPU kernel.
     NotLoadable,
     Unreadable(Unreadable),
@@ -62,7 +62,7 @@ impl<'a> ElfReader<'a> {
         }
         let parsed = parse(&bytes, path);
         Ok(match parsed {
-            Ok(Some(elf)) => ElfReading::Loadable(elf.with_gpu_code(gpu_code.finish())),
+            Ok(Some(elf)) => ElfReading::Loadable(Box::new(elf.with_gpu_code(gpu_code.finish()))),
             Ok(None) => ElfReading::NotLoadable,
             Err(ElfError::NotKept) => ElfReading::NeedsSpooling,
             Err(ElfError::Corrupt(cause)) => {

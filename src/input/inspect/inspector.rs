@@ -72,7 +72,7 @@ impl<'a> Inspector<'a> {
         let name = path.file_name().unwrap_or_default().to_string_lossy();
         let inspection = if blocks.current().starts_with(MAGIC) {
             match self.elf.read(path, &mut blocks, self.spools_elf)? {
-                ElfReading::Loadable(elf) => Inspection::of(elf),
+                ElfReading::Loadable(elf) => Inspection::of(*elf),
                 ElfReading::Unreadable(cause) => Inspection::of(cause),
                 ElfReading::NotLoadable => Inspection::default(),
                 ElfReading::NeedsSpooling => Inspection {

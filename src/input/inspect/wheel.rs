@@ -85,7 +85,7 @@ impl MemberReader<'_> {
             return Ok(true);
         }
         match self.elf.read(Path::new(name), &mut blocks, spools)? {
-            ElfReading::Loadable(elf) => self.wheel.binaries.push((name.into(), Arc::new(elf))),
+            ElfReading::Loadable(elf) => self.wheel.binaries.push((name.into(), elf.into())),
             ElfReading::Unreadable(Unreadable(cause)) => {
                 self.wheel.unreadable.push((name.into(), cause))
             }

@@ -5,11 +5,10 @@ use std::path::Path;
 
 use crate::common::error::{Result, ResultExt, bail};
 use crate::common::{limits, text};
-use crate::formats::entry::{Entry, EntryKind};
+use crate::formats::entry::{Entry, EntryKind, WHITEOUT_PREFIX};
 
 /// How many characters of a path a message shows.
 const LONGEST_SHOWN_PATH: usize = 120;
-const WHITEOUT_PREFIX: &[u8] = b".wh.";
 
 /// Checks each entry of one layer, and the sum of their sizes.
 #[derive(Default)]
@@ -53,7 +52,9 @@ fn check_path(path: &Path) -> Result<()> {
     for name in path {
         // The longest name can have a whiteout too.
         let name = name.as_bytes();
-        let name = name.strip_prefix(WHITEOUT_PREFIX).unwrap_or(name);
+        let name = name
+            .strip_prefix(WHITEOUT_PREFIX.as_bytes())
+            .unwrap_or(name);
         if name.len() > limits::NAME_BYTES {
             bail!(
                 "a name is longer than the limit of {} bytes",

@@ -10,7 +10,6 @@ use std::path::PathBuf;
 
 use crate::common::blob::Blob;
 use crate::common::error::Result;
-pub use crate::common::progress::Reported;
 use crate::common::resources::Resources;
 use crate::formats::entry::{Entry, Visit};
 use crate::formats::oci::digest::Digest;

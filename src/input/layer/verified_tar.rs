@@ -5,7 +5,7 @@ use std::io::{self, BufReader, Read};
 use super::read_ahead;
 use crate::common::blob::Blob;
 use crate::common::error::Result;
-use crate::common::progress::Reported;
+use crate::common::progress::ProgressReader;
 use crate::common::resources::Resources;
 use crate::formats::compression::Compression;
 use crate::formats::entry::Visit;
@@ -59,7 +59,7 @@ pub fn walk(
         stated.diff_id
     };
 
-    let reported = Reported {
+    let reported = ProgressReader {
         inner: blob.reader(),
         progress: &resources.progress,
     };

@@ -6,13 +6,16 @@ use std::sync::Arc;
 
 use libdeflater::{CompressionLvl, Compressor};
 
-use crate::common::blob::{Blob, read_fully};
+use crate::common::blob::Blob;
+use crate::common::bytes::read_fully;
 use crate::common::error::{Result, ResultExt};
-use crate::common::resources::{Event, Resources, in_parallel};
+use crate::common::parallel::in_parallel;
+use crate::common::progress::{Event, ProgressReader};
+use crate::common::resources::Resources;
 use crate::formats::compression::Compression;
 use crate::formats::oci::digest::{Hasher, Hashing, digest_of_stream};
 use crate::image::Image;
-use crate::input::layer::{Reported, Storage, Verified};
+use crate::input::layer::{Storage, Verified};
 
 /// Each piece becomes a gzip member of its own, so that all cores can share one layer.
 const GZIP_PIECE_BYTES: usize = 2 << 20;
@@ -95,7 +98,7 @@ fn recompress_as_gzip(
         name: "recompressing",
         bytes: blob.size,
     });
-    let reported = Reported {
+    let reported = ProgressReader {
         inner: blob.reader(),
         progress: &resources.progress,
     };

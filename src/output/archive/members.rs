@@ -10,9 +10,9 @@ use tar::EntryType;
 use super::tar_header::tar_header;
 use crate::common::blob::Blob;
 use crate::common::error::{Result, ResultExt};
+use crate::common::progress::ProgressReader;
 use crate::common::resources::Resources;
 use crate::formats::oci::digest::{Digest, Hasher, Hashing};
-use crate::input::layer::Reported;
 
 const BUFFER_BYTES: usize = 1 << 20;
 /// The folders of a layout, each after its parent.
@@ -35,7 +35,7 @@ impl Member {
         resources: &Resources,
         write: impl FnOnce(&mut dyn Read) -> io::Result<()>,
     ) -> Result<()> {
-        let reported = Reported {
+        let reported = ProgressReader {
             inner: self.blob.reader(),
             progress: &resources.progress,
         };

@@ -9,14 +9,15 @@ mod tar_header;
 use super::atomic::Partial;
 use super::request::{OutputRequest, Staged};
 use crate::common::error::{Result, ResultExt, bail};
-use crate::common::resources::{Event, Resources};
+use crate::common::progress::Event;
+use crate::common::resources::Resources;
 use crate::common::text::list;
+use crate::formats::entry::WHITEOUT_PREFIX;
 use crate::image::Image;
 use crate::image::launcher::paths::FOLDER;
 use crate::input::source::Form;
 use crate::model::output::OutputFormat;
 use layout::Layout;
-use repair_layer::WHITEOUT_PREFIX;
 
 const VARIABLES_IN_A_NOTE: usize = 8;
 const PATHS_IN_A_NOTE: usize = 4;

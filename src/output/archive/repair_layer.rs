@@ -12,13 +12,10 @@ use super::tar_header::tar_header;
 use crate::common::blob::Blob;
 use crate::common::error::{Result, ResultExt};
 use crate::common::resources::Resources;
-use crate::formats::entry::Meta;
+use crate::formats::entry::{Meta, WHITEOUT_PREFIX};
 use crate::image::Image;
 use crate::image::rootfs::tree::{Content, Id, Kind, Rootfs};
 use crate::input::scan::reread;
-
-/// In a layer, the entry `.wh.NAME` deletes `NAME` from the layers below.
-pub const WHITEOUT_PREFIX: &str = ".wh.";
 
 /// Nothing where no file changed.
 pub fn write(image: &Image, resources: &Resources) -> Result<Option<Blob>> {

@@ -9,7 +9,7 @@ use std::hash::{DefaultHasher, Hasher};
 use std::io::Read;
 use std::path::Path;
 
-use crate::common::blob::read_fully;
+use crate::common::bytes::read_fully;
 use crate::common::error::{Error, Result, bail};
 use crate::common::resources::Resources;
 use crate::formats::entry::{Entry, EntryKind};

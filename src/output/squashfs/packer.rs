@@ -10,7 +10,7 @@ use super::appender::{Appender, Item, stopped};
 use super::destination::Destination;
 use super::location::{DataLayout, Fingerprint, Location};
 use super::pool::{Pool, queue_length};
-use crate::common::blob::is_all_zeros;
+use crate::common::bytes::is_all_zeros;
 use crate::common::error::{Error, Result};
 use crate::formats::squashfs::layout::BLOCK_BYTES;
 

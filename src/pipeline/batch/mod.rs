@@ -12,7 +12,7 @@ use super::fix::Fixer;
 use super::options::FixOptions;
 use super::report::failure_report;
 use crate::common::error::{Result, ResultExt, bail};
-use crate::common::resources::{Event, Progress};
+use crate::common::progress::{Event, Progress};
 use crate::input::name::local_paths;
 use crate::input::stamp::{input_version, stamp};
 use crate::model::output::OutputFormat;

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::state::{Record, State};
 use crate::common::error::{Result, bail};
-use crate::common::resources::{Event, Progress};
+use crate::common::progress::{Event, Progress};
 use crate::input::stamp::stamp;
 use crate::output::atomic::{Partial, rename_unless_taken};
 

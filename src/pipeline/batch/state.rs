@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use serde::{Deserialize, Serialize};
 
 use crate::common::error::{Result, ResultExt, bail};
-use crate::common::resources::{Event, Progress};
+use crate::common::progress::{Event, Progress};
 use crate::formats::oci::digest::Digest;
 use crate::model::report::Report;
 use crate::output::atomic::Partial;

@@ -44,7 +44,7 @@ fn skipped_for_the_input(image: &Image) -> Vec<&'static str> {
         skipped.push("the layers' diff ids (the config lists none)");
     }
     if let Some(definition) = &image.definition
-        && (definition.has("post") || definition.has("files"))
+        && (definition.has_section("post") || definition.has_section("files"))
     {
         skipped.push("what %post and %files add");
     }

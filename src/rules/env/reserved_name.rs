@@ -75,7 +75,7 @@ fn fault(context: &Context, name: &str, value: &str) -> Option<Fault> {
             .severity(Severity::Note)
             .effect("older runtimes replace it")
             .drop_variable()
-            .on_request(true),
+            .opt_in_if(true),
         "PROMPT_COMMAND" => reserved
             .severity(Severity::Note)
             .effect("the runtime appends its own text"),

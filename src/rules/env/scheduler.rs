@@ -79,7 +79,7 @@ fn set_in_env(context: &Context, name: &str, value: &str) -> Fault {
     Fault::in_variable(name, message)
         .effect("the job ignores the GPUs or ranks that it was given")
         .drop_variable()
-        .on_request(is_meant)
+        .opt_in_if(is_meant)
 }
 
 fn set_by_script(name: &str, script: &Path) -> Fault {

@@ -115,7 +115,7 @@ fn fault(context: &Context, name: &str, value: &str) -> Option<Fault> {
             [Edit::SetVariable(name.into(), cleaned)],
         )
     };
-    Some(fault.on_request(needs_request))
+    Some(fault.opt_in_if(needs_request))
 }
 
 fn cleaned_value(elements: &[Element], is_on_request: bool) -> String {

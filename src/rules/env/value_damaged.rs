@@ -38,13 +38,13 @@ fn check(context: &Context) -> Vec<Fault> {
         match damage(name, value) {
             Some(Damage::Fatal(cause)) => {
                 let effect = "the container may start with none of its variables, PATH included";
-                let leave_config = true;
-                faults.push(damaged(name, cause, leave_config).effect(effect));
+                let remove_from_config = true;
+                faults.push(damaged(name, cause, remove_from_config).effect(effect));
             }
             Some(Damage::Altered(cause)) if exact_value.is_none() => {
                 let effect = "the process gets another value than under Docker";
-                let leave_config = false;
-                faults.push(damaged(name, cause, leave_config).effect(effect));
+                let remove_from_config = false;
+                faults.push(damaged(name, cause, remove_from_config).effect(effect));
             }
             _ => {}
         }
@@ -60,10 +60,10 @@ fn overridden_by_earlier_repair(name: &str, value: &str) -> Fault {
     )
 }
 
-fn damaged(name: &str, cause: &str, leave_config: bool) -> Fault {
+fn damaged(name: &str, cause: &str, remove_from_config: bool) -> Fault {
     let edit = Edit::KeepExact {
         name: name.into(),
-        leave_config,
+        remove_from_config,
     };
     Fault::in_variable(name, format!("the value of `{name}` holds {cause}"))
         .affects(Affects::ESCAPES_TWICE)

@@ -37,7 +37,7 @@ fn fault(name: &str, value: &str) -> Fault {
     let message = format!("the value of `{name}` holds a command: {value}");
     let edit = Edit::KeepExact {
         name: name.into(),
-        leave_config: true,
+        remove_from_config: true,
     };
     Fault::in_variable(name, message)
         .affects(Affects::ESCAPES_TWICE)

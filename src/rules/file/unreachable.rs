@@ -138,7 +138,7 @@ fn fault(rootfs: &Rootfs, barrier: &Barrier, opening: Opening) -> Option<Fault> 
 
     Some(match opening {
         Opening::ByDefault => offer_to_open(rootfs, barrier, fault),
-        Opening::OnRequest => offer_to_open(rootfs, barrier, fault).on_request(true),
+        Opening::OnRequest => offer_to_open(rootfs, barrier, fault).opt_in_if(true),
         Opening::Never => fault.advice(
             "sifready opens no credential or setuid file: bind your own copy, or change the image",
         ),

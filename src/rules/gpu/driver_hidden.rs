@@ -11,8 +11,8 @@ use crate::repair::edit::Edit;
 use crate::repair::plan::Phase;
 use crate::rules::fault::Fault;
 use crate::rules::rule::{Reads, Rule};
-use crate::target::gpu::Vendor;
 use crate::target::runtime::Affects;
+use crate::target::vendor::Vendor;
 
 pub const RULE: Rule = Rule {
     id: "gpu-driver-hidden",
@@ -69,7 +69,7 @@ fn check(context: &Context) -> Vec<Fault> {
     let is_moot = context.site.gpus.is_some() && !site_has_driver(context);
     faults
         .into_iter()
-        .map(|fault| fault.only(Severity::Note, is_moot))
+        .map(|fault| fault.severity_if(Severity::Note, is_moot))
         .collect()
 }
 
@@ -146,7 +146,7 @@ fn stubs_on_the_path(context: &Context, folder: &Path, stub: &Path) -> Fault {
             format!("take {} off LD_LIBRARY_PATH", folder.display()),
             [edit],
         )
-        .on_request(is_relied_on(context, folder))
+        .opt_in_if(is_relied_on(context, folder))
 }
 
 /// A stub lets a program start on a node with no GPU.

@@ -5,7 +5,8 @@ use crate::model::finding::Severity;
 use crate::repair::plan::Phase;
 use crate::rules::fault::Fault;
 use crate::rules::rule::{Reads, Rule};
-use crate::target::gpu::{Support, Vendor};
+use crate::target::driver::Support;
+use crate::target::vendor::Vendor;
 
 pub const RULE: Rule = Rule {
     id: "gpu-driver-window",
@@ -43,7 +44,7 @@ fn check(context: &Context) -> Vec<Fault> {
                 format!("{name} {version} does not suit {site}'s driver {driver}: {window}"),
             )
             .effect("the GPUs may not be found, or kernels may fail")
-            .only(Severity::Error, is_certain)
+            .severity_if(Severity::Error, is_certain)
             .advice(format!(
                 "use an image with a {name} release that the driver supports"
             ))

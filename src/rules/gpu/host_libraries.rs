@@ -13,8 +13,8 @@ use crate::model::finding::Severity;
 use crate::repair::plan::Phase;
 use crate::rules::fault::Fault;
 use crate::rules::rule::{Reads, Rule};
-use crate::target::gpu::Vendor;
 use crate::target::runtime::Affects;
+use crate::target::vendor::Vendor;
 
 pub const RULE: Rule = Rule {
     id: "gpu-host-libraries",

@@ -10,7 +10,8 @@ use crate::model::finding::Severity;
 use crate::repair::plan::Phase;
 use crate::rules::fault::Fault;
 use crate::rules::rule::{Reads, Rule};
-use crate::target::gpu::{Gpu, Vendor};
+use crate::target::gpu::Gpu;
+use crate::target::vendor::Vendor;
 
 pub const RULE: Rule = Rule {
     id: "gpu-no-code",
@@ -140,8 +141,8 @@ fn fault(context: &Context, unit: &Unit, gpus: &[Gpu], is_served: bool) -> Optio
         .advice("use a build that includes that architecture");
     Some(
         fault
-            .only(Severity::Warning, has_some_code)
-            .only(Severity::Note, is_bystander),
+            .severity_if(Severity::Warning, has_some_code)
+            .severity_if(Severity::Note, is_bystander),
     )
 }
 

@@ -63,7 +63,7 @@ fn against_jaxlib(context: &Context, jax: &Jax, plugin: &Package) -> Option<Faul
         .rootfs
         .text(jaxlib.folder.join("plugin_support.py"))
         .is_some_and(|source| source.contains("jax_cuda12_plugin") && !source.contains(&module));
-    let is_exempt = family.starts_with("jax-rocm") && *present >= Version::of(&[0, 9, 1]);
+    let is_exempt = family.starts_with("jax-rocm") && *present >= Version::from_parts(&[0, 9, 1]);
     let problem = match Version::leading(&plugin.version)? {
         _ if is_unknown => format!("is not a plugin that jaxlib {present} looks for"),
         own if own != *present && !is_exempt => format!("does not match jaxlib {present}"),

@@ -201,14 +201,14 @@ fn fault(context: &Context, outcome: &LoadOutcome, missing: Vec<&Missing>) -> Op
     );
     // `%post` may install it.
     Some(
-        fault.only(
+        fault.severity_if(
             Severity::Warning,
             is_minor
                 || context
                     .image
                     .definition
                     .as_ref()
-                    .is_some_and(|definition| definition.has("post")),
+                    .is_some_and(|definition| definition.has_section("post")),
         ),
     )
 }

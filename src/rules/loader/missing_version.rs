@@ -66,7 +66,7 @@ fn check(context: &Context) -> Vec<Fault> {
                 .map(|path| format!("{} has it, but is not found first", path.display())),
         )
         .advice(format!("upgrade or remove that copy of {}", need.library));
-        Some(fault.only(Severity::Warning, !worst.is_certain))
+        Some(fault.severity_if(Severity::Warning, !worst.is_certain))
     };
     Loading::of(context)
         .outcomes

@@ -1,7 +1,7 @@
 use crate::analysis::context::Context;
 use crate::analysis::python::interpreters::Python;
 use crate::analysis::startup::environment::Environment;
-use crate::analysis::startup::trace::home_of_user;
+use crate::analysis::startup::lookup::home_of_user;
 use crate::model::finding::Severity;
 use crate::repair::edit::Edit;
 use crate::repair::plan::Phase;

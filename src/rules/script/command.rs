@@ -4,6 +4,7 @@ use crate::analysis::context::Context;
 use crate::analysis::startup::environment::{EnvScript, own_scripts};
 use crate::common::text::list;
 use crate::formats::shell::parse;
+use crate::formats::shell::word::Word;
 use crate::image::launcher::paths::{ENV_FOLDER, STOCK_SCRIPTS};
 use crate::model::finding::Severity;
 use crate::repair::plan::Phase;
@@ -51,7 +52,7 @@ fn command_substitutions(script: &str) -> Vec<String> {
     statements
         .iter()
         .flat_map(|statement| &statement.words)
-        .flat_map(parse::Word::commands)
+        .flat_map(Word::commands)
         .map(|command| format!("`$({command})`"))
         .collect()
 }

@@ -2,8 +2,8 @@ use std::path::Path;
 
 use crate::analysis::access::mode;
 use crate::analysis::context::Context;
+use crate::analysis::startup::lookup::find_program;
 use crate::analysis::startup::script::script_at;
-use crate::analysis::startup::trace::find_program;
 use crate::model::finding::Severity;
 use crate::repair::plan::Phase;
 use crate::rules::fault::Fault;
@@ -25,7 +25,7 @@ works.",
 fn check(context: &Context) -> Vec<Fault> {
     // A definition file may install the program.
     if let Some(definition) = &context.image.definition
-        && (definition.has("post") || definition.has("files"))
+        && (definition.has_section("post") || definition.has_section("files"))
     {
         return Vec::new();
     }

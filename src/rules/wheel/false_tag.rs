@@ -4,7 +4,7 @@ use crate::analysis::linker::libc::Flavour;
 use crate::analysis::python::manylinux::{PlatformTag, earned_tag, highest_of_each, needs_beyond};
 use crate::analysis::python::packages::Package;
 use crate::common::text::list;
-use crate::formats::elf::parse::VersionNeed;
+use crate::formats::elf::file::VersionNeed;
 use crate::formats::oci::platform::Architecture;
 use crate::model::finding::Severity;
 use crate::repair::plan::Phase;
