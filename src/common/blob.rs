@@ -6,6 +6,7 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
 
+use super::arrival::{Arrival, Delivery};
 use super::bytes::read_fully;
 use super::error::{Result, ResultExt, bail};
 use super::resources::Resources;
@@ -20,6 +21,8 @@ enum Backing {
     /// A file that each reader opens for itself.
     Closed(Arc<Path>),
     Memory(Arc<[u8]>),
+    /// A download, which so far is a shorter blob. Reading waits for the bytes.
+    Arriving(Arc<Arrival<Blob>>),
 }
 
 /// Bytes of a known size: a file, a member of an archive, or memory. Cloning or slicing one copies none of them.
@@ -72,6 +75,38 @@ impl Blob {
             offset: 0,
             backing: Backing::Memory(bytes),
         }
+    }
+
+    /// A blob that can be read while it arrives. Whoever delivers it checks its digest before finishing.
+    pub fn arriving(size: u64) -> (Self, Delivery<Self>) {
+        let (arrival, delivery) = Arrival::expect();
+        let blob = Self {
+            backing: Backing::Arriving(arrival),
+            offset: 0,
+            size,
+        };
+        (blob, delivery)
+    }
+
+    /// The first `size` bytes of a file that may still grow.
+    pub fn of_start(file: Arc<File>, size: u64) -> Self {
+        Self {
+            backing: Backing::File(file),
+            offset: 0,
+            size,
+        }
+    }
+
+    pub fn is_checked_on_arrival(&self) -> bool {
+        matches!(self.backing, Backing::Arriving(_))
+    }
+
+    /// What has been read of an arriving blob counts only once this has succeeded.
+    pub fn wait_until_checked(&self) -> Result<()> {
+        if let Backing::Arriving(arrival) = &self.backing {
+            arrival.wait_until(|_| false)?;
+        }
+        Ok(())
     }
 
     /// Copies a stream to a nameless temporary file.
@@ -170,6 +205,12 @@ impl Read for BlobReader {
                 length
             }
             Backing::Memory(bytes) => (&bytes[offset as usize..]).read(buffer)?,
+            Backing::Arriving(arrival) => {
+                let so_far = arrival.wait_until(|so_far| so_far.size > offset);
+                let mut reader = so_far.map_err(io::Error::other)?.reader();
+                reader.position = offset;
+                reader.read(buffer)?
+            }
         };
         if length == 0 {
             return Err(io::Error::other(

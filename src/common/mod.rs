@@ -1,5 +1,6 @@
 //! What every part uses: errors, limits, text, byte ranges and threads. Nothing here knows about images.
 
+pub mod arrival;
 pub mod blob;
 pub mod bytes;
 mod deserialize;

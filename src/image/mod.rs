@@ -23,6 +23,7 @@ use crate::input::inspect::facts::{Facts, Unreadable};
 use crate::input::inspect::interest::Interest;
 use crate::input::inspect::wheel::Wheel;
 use crate::input::layer::{Layer, Verified};
+use crate::input::oci::add_compression_quirks;
 use crate::input::scan::{self, Sink};
 use crate::input::source::{Opened, Quirk, Source};
 use crate::target::runtime::{Affects, Runtime};
@@ -123,6 +124,9 @@ impl Image {
         let scans = scan::scan(layers, interests, resources, sink)?;
         for (index, (scan, layer)) in scans.into_iter().zip(layers).enumerate() {
             if let Some(verified) = scan.verified {
+                if layer.is_downloaded() {
+                    add_compression_quirks(&mut self.quirks, index, layer, verified.compression);
+                }
                 if has_wrong_diff_id(layer, &verified) {
                     self.quirks.push(Quirk::WrongDiffId { layer: index });
                 }

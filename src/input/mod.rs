@@ -3,7 +3,7 @@
 pub mod inspect;
 pub mod layer;
 pub mod name;
-mod oci;
+pub mod oci;
 pub mod open;
 pub mod registry;
 mod saved;

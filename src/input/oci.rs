@@ -69,29 +69,43 @@ pub fn layers_of(
     let mut quirks = Vec::new();
     for (index, (descriptor, blob)) in descriptors.iter().zip(blobs).enumerate() {
         let blob = whole_blob(index, descriptor, blob)?;
-        let found = sniff_compression(&blob)?;
-        if let Some(stated) = &descriptor.media_type
-            && !describes(stated, found)
-        {
-            quirks.push(Quirk::WrongMediaType {
-                layer: index,
-                stated: stated.clone(),
-                found,
-            });
-        }
-        let is_usual = matches!(found, Compression::None | Compression::Gzip);
-        if !is_usual && !quirks.contains(&Quirk::LayerCompression(found)) {
-            quirks.push(Quirk::LayerCompression(found));
-        }
-        layers.push(Layer {
-            content: Storage::Tar(blob),
+        let layer = Layer {
+            content: Storage::Tar(blob.clone()),
             digest: Some(descriptor.digest()?),
             diff_id: None,
+            media_type: descriptor.media_type.clone(),
             dialect: dialect_of(descriptor),
-        });
+        };
+        // The first bytes of a download may be a long way off. The scan will tell its compression.
+        if !layer.is_downloaded() {
+            add_compression_quirks(&mut quirks, index, &layer, sniff_compression(&blob)?);
+        }
+        layers.push(layer);
     }
     set_diff_ids(&mut layers, config)?;
     Ok((layers, quirks))
+}
+
+/// Notes a compression that is unusual, or is not the one that the manifest states.
+pub fn add_compression_quirks(
+    quirks: &mut Vec<Quirk>,
+    index: usize,
+    layer: &Layer,
+    found: Compression,
+) {
+    if let Some(stated) = &layer.media_type
+        && !describes(stated, found)
+    {
+        quirks.push(Quirk::WrongMediaType {
+            layer: index,
+            stated: stated.clone(),
+            found,
+        });
+    }
+    let is_usual = matches!(found, Compression::None | Compression::Gzip);
+    if !is_usual && !quirks.contains(&Quirk::LayerCompression(found)) {
+        quirks.push(Quirk::LayerCompression(found));
+    }
 }
 
 /// Fails unless the layer's blob is there and has the stated size.

@@ -153,8 +153,10 @@ impl Scanner<'_> {
 
     fn scan_in_parallel(&self) -> Result<Vec<LayerScan>> {
         let mut order: Vec<usize> = (0..self.layers.len()).rev().collect();
-        // The largest first, so that it does not run alone at the end.
-        order.sort_by_key(|&index| Reverse(self.layers[index].stored_size()));
+        // The largest first, so that it does not run alone at the end. But downloads arrive newest first.
+        if !self.layers.iter().any(Layer::is_downloaded) {
+            order.sort_by_key(|&index| Reverse(self.layers[index].stored_size()));
+        }
         let threads = self.resources.jobs.min(MOST_SCANNING_THREADS);
         let mut scans = in_parallel(&order, threads, |&index| {
             let scan = self.scan_layer(index, None);

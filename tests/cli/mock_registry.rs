@@ -61,6 +61,17 @@ impl Mock {
         images: &[&Image],
         spoil: impl Fn(&Request, Vec<u8>) -> Vec<u8> + Send + 'static,
     ) -> Self {
+        Self::serve_with(address, images, move |request, answer, stream| {
+            let _ = stream.write_all(&spoil(request, answer));
+        })
+    }
+
+    /// `send` gets each request, the honest answer, and the connection to write to.
+    pub fn serve_with(
+        address: &str,
+        images: &[&Image],
+        send: impl Fn(&Request, Vec<u8>, &mut TcpStream) + Send + 'static,
+    ) -> Self {
         let mut blobs = Blobs::default();
         let manifests: Vec<_> = images
             .iter()
@@ -131,7 +142,7 @@ impl Mock {
                     (Some(bytes), None) => response(200, &[], bytes),
                     (None, _) => response(404, &[], b""),
                 };
-                let _ = stream.write_all(&spoil(&request, honest));
+                send(&request, honest, &mut stream);
             }
         });
         mock

@@ -1,9 +1,11 @@
 //! `docker://` against a mock on loopback. The second tier uses a real registry.
 
+use std::io::Write;
 use std::process::Stdio;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use std::time::Duration;
+use std::sync::mpsc;
+use std::time::{Duration, Instant};
 
 use serde_json::json;
 
@@ -316,6 +318,9 @@ fn wrong_bytes_never_enter_the_cache() {
     });
     work.run(&format!("check {}", mock.input()))
         .refuses("corrupt");
+    work.run(&format!("fix {} -o out.sif", mock.input()))
+        .refuses("corrupt");
+    assert_eq!(work.names(""), ["home"]);
     assert!(
         work.names("home/.cache/sifready/v1/blobs/sha256")
             .iter()
@@ -566,4 +571,80 @@ fn a_batch_asks_only_for_the_digest_of_a_finished_image() {
     work.run("batch list --out-dir out --no-https")
         .prints("1 skipped");
     assert!(matches!(&mock.requests("")[before..], [only] if only.text.starts_with("HEAD")));
+}
+
+#[test]
+fn a_busy_registry_is_asked_again_with_head() {
+    let mock = Mock::serve(&[&image()], |request, answer| {
+        if request.text.starts_with("HEAD") && request.earlier == 0 {
+            response(503, &["Retry-After: 0".into()], b"")
+        } else {
+            answer
+        }
+    });
+    let work = Workspace::new();
+    work.write("list", format!("docker://{}/team/app:1", mock.host));
+    work.run("batch list --out-dir out --no-https")
+        .prints("1 written");
+    assert!(mock.requests("/manifests/1")[1].text.starts_with("HEAD"));
+}
+
+#[test]
+fn a_layer_is_converted_while_it_downloads() {
+    let image = quiet_image().with_layer(Tar::new().file("big", noise(1, 6_000_000)));
+    let layer = sha256(&gzip(&image.layers[1]));
+    let (release, released) = mpsc::channel::<()>();
+    let mock = Mock::serve_with("127.0.0.1:0", &[&image], move |request, answer, stream| {
+        let (most, end) = answer.split_at(answer.len().saturating_sub(1000));
+        let _ = stream.write_all(most);
+        if request.target.ends_with(&layer) {
+            let _ = released.recv();
+        }
+        let _ = stream.write_all(end);
+    });
+    let work = Workspace::new();
+    work.write("out/.keep", "");
+    let mut command = work.command(&format!("fix {} -o out/first.sif", mock.input()));
+    let mut child = command.stdout(Stdio::null()).spawn().unwrap();
+    let has_data =
+        |name: &String| work.path(&format!("out/{name}")).metadata().unwrap().len() > 3_000_000;
+    let began = Instant::now();
+    while !work.names("out").iter().any(has_data) {
+        assert!(began.elapsed().as_secs() < 50, "nothing was converted");
+        std::thread::sleep(Duration::from_millis(20));
+    }
+    assert!(!work.path("out/first.sif").exists());
+    drop(release);
+    assert!(child.wait().unwrap().success());
+
+    work.run(&format!("fix {} -o out/cached.sif", mock.input()))
+        .exits(0);
+    assert!(work.read("out/first.sif") == work.read("out/cached.sif"));
+}
+
+#[test]
+fn a_missing_layer_is_named_and_a_damaged_start_is_fetched_again() {
+    let layer = big_layer();
+    let lacking = Mock::serve(&[&image()], move |request, answer| {
+        if request.target.ends_with(&layer) {
+            response(404, &[], b"")
+        } else {
+            answer
+        }
+    });
+    let work = Workspace::new();
+    work.run(&format!("fix {} -o out.sif", lacking.input()))
+        .refuses(&format!(
+            "layer 2 of 2: its blob {} is missing",
+            &big_layer()[..12]
+        ));
+
+    let partial = format!(
+        "home/.cache/sifready/v1/blobs/sha256/{}.partial",
+        big_layer()
+    );
+    work.write(&partial, noise(9, 5000));
+    let mock = honest();
+    work.run(&format!("fix {} -o out.sif", mock.input()))
+        .exits(0);
 }

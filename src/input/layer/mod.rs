@@ -35,6 +35,8 @@ pub struct Layer {
     pub digest: Option<Digest>,
     /// What the decompressed tar must hash to.
     pub diff_id: Option<Digest>,
+    /// What a manifest calls it.
+    pub media_type: Option<String>,
     pub dialect: Dialect,
 }
 
@@ -56,12 +58,18 @@ impl Layer {
             content,
             digest: None,
             diff_id: None,
+            media_type: None,
             dialect: Dialect::Literal,
         }
     }
 
     pub fn has_digest(&self) -> bool {
         self.digest.is_some() || self.diff_id.is_some()
+    }
+
+    /// Whether it comes from a registry, and so may still be arriving.
+    pub fn is_downloaded(&self) -> bool {
+        matches!(&self.content, Storage::Tar(blob) if blob.is_checked_on_arrival())
     }
 
     pub fn stored_size(&self) -> u64 {

@@ -44,6 +44,18 @@ pub fn walk(
     resources: &Resources,
     visit: &mut Visit,
 ) -> Result<Verified> {
+    let result = decode_and_hash(blob, stated, resources, visit);
+    // Also after a failure, whose cause may be that wrong bytes were sent.
+    blob.wait_until_checked()?;
+    result
+}
+
+fn decode_and_hash(
+    blob: &Blob,
+    stated: StatedDigests,
+    resources: &Resources,
+    visit: &mut Visit,
+) -> Result<Verified> {
     let compression = sniff_compression(blob)?;
     let is_plain = compression == Compression::None;
     // A plain tar is hashed only once, because its stored and decompressed bytes are the same.
@@ -63,7 +75,16 @@ pub fn walk(
         inner: blob.reader(),
         progress: &resources.progress,
     };
-    let mut stored = hashing(reported, expected_digest);
+    let mut stored = match expected_digest {
+        Some(digest)
+            if blob.is_checked_on_arrival()
+                && stated.digest == expected_digest
+                && digest.algorithm == "sha256" =>
+        {
+            StoredBytes::Checked(reported, digest)
+        }
+        _ => StoredBytes::Unchecked(hashing(reported, expected_digest)),
+    };
     let buffered = BufReader::with_capacity(READ_BUFFER_BYTES, &mut stored);
     let mut decoded = compression.decoder(buffered, blob.size)?;
     let mut diff_id = None;
@@ -82,8 +103,7 @@ pub fn walk(
 
     // The digest also covers what the decoder left unread.
     drop(decoded);
-    io::copy(&mut stored, &mut io::sink())?;
-    let digest = stored.hasher.finish()?;
+    let digest = stored.finish()?;
     // A plain tar whose digest differs from its diff id takes a second pass to check both.
     if stated.digest.is_some() && stated.digest != expected_digest {
         digest_of_stream(blob.reader(), stated.digest)?;
@@ -93,6 +113,32 @@ pub fn walk(
         digest,
         compression,
     })
+}
+
+/// A layer as it is stored, read for its SHA-256.
+enum StoredBytes<'a, R> {
+    Unchecked(Hashing<R>),
+    /// The download hashes it, so that is not done again.
+    Checked(R, &'a Digest),
+}
+
+impl<R: Read> StoredBytes<'_, R> {
+    fn finish(mut self) -> Result<Digest> {
+        io::copy(&mut self, &mut io::sink())?;
+        match self {
+            Self::Unchecked(stream) => stream.hasher.finish(),
+            Self::Checked(_, digest) => Ok(digest.clone()),
+        }
+    }
+}
+
+impl<R: Read> Read for StoredBytes<'_, R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        match self {
+            Self::Unchecked(stream) => stream.read(buffer),
+            Self::Checked(stream, _) => stream.read(buffer),
+        }
+    }
 }
 
 fn hashing<R: Read>(inner: R, expected: Option<&Digest>) -> Hashing<R> {

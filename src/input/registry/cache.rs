@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use super::download::blob_name;
+use super::intake::Intake;
 use super::settings::Settings;
 use crate::common::blob::Blob;
 use crate::common::error::{Result, ResultExt};
@@ -57,15 +58,22 @@ impl Cache {
         self.folder.join(LAYOUT).join(digest.layout_path())
     }
 
+    /// Whether the blob is there, or the start of it.
+    pub fn has_some_of(&self, digest: &Digest) -> bool {
+        let path = self.path_of(digest);
+        let partial = path.with_extension(PARTIAL_ENDING);
+        path.exists() || partial.metadata().is_ok_and(|metadata| metadata.len() > 0)
+    }
+
     /// Returns a verified blob, from the cache if it is there. `download` continues a file, and returns false where
     /// there is no such blob.
     pub fn fetch(
         &self,
         digest: &Digest,
-        download: impl Fn(&File) -> Result<bool>,
+        mut download: impl FnMut(&mut Intake) -> Result<bool>,
         progress: &Progress,
     ) -> Result<Option<Blob>> {
-        if let Some(blob) = self.verified_blob(digest, progress) {
+        if let Some(blob) = self.verified_blob(digest) {
             return Ok(Some(blob));
         }
         let path = self.path_of(digest);
@@ -78,19 +86,22 @@ impl Cache {
                 )
             })?;
             partial.wait_for_other_download(digest, progress);
-            if let Some(blob) = self.verified_blob(digest, progress) {
+            if let Some(blob) = self.verified_blob(digest) {
                 partial.remove();
                 return Ok(Some(blob));
             }
-            let is_resumed = partial.file.metadata()?.len() > 0;
-            if !download(&partial.file)? {
+            let mut intake = Intake::open(partial.file.try_clone()?, digest)?;
+            let is_resumed = intake.is_resumed;
+            if !download(&mut intake)? {
                 partial.remove();
                 return Ok(None);
             }
-            let blob = Blob::of_file(partial.file.try_clone()?)?;
-            let Err(error) = digest_of_stream(blob.reader(), Some(digest)) else {
-                partial.publish(&path);
-                return Ok(Some(blob));
+            let error = match intake.verify() {
+                Ok(blob) => {
+                    partial.publish(&path);
+                    return Ok(Some(blob));
+                }
+                Err(error) => error,
             };
             partial.remove();
             // What an earlier process left may have been the bad part.
@@ -102,10 +113,10 @@ impl Cache {
     }
 
     /// Nothing where the blob is absent or corrupt.
-    fn verified_blob(&self, digest: &Digest, progress: &Progress) -> Option<Blob> {
+    fn verified_blob(&self, digest: &Digest) -> Option<Blob> {
         let blob = Blob::open(&self.path_of(digest)).ok()?;
         digest_of_stream(blob.reader(), Some(digest)).ok()?;
-        progress.advance(blob.size);
+
         Some(blob)
     }
 

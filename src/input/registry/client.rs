@@ -1,7 +1,6 @@
 //! The distribution protocol for one repository: manifests, and blobs that resume.
 
 use std::collections::HashSet;
-use std::fs::File;
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
 use serde_json::Value;
@@ -19,7 +18,6 @@ use crate::common::error::{Error, Result};
 use crate::common::progress::Progress;
 use crate::common::text;
 use crate::formats::oci::digest::Digest;
-use crate::formats::oci::manifest::Descriptor;
 
 /// How many characters of the registry's own words a message shows.
 const LONGEST_QUOTE: usize = 300;
@@ -32,24 +30,24 @@ const ACCEPT_MANIFESTS: (&str, &str) = (
 );
 
 /// Speaks to one endpoint, from any number of threads.
-pub struct Client<'a> {
+pub struct Client {
     endpoint: Endpoint,
-    transport: Transport<'a>,
-    settings: &'a Settings,
-    progress: &'a Progress,
+    transport: Transport,
+    settings: Settings,
+    progress: Progress,
     /// Looked up only when the registry asks, since a helper may prompt.
     login: OnceLock<Result<Option<Login>>>,
     authorization: Mutex<Option<Authorization>>,
     warnings_told: Mutex<HashSet<String>>,
 }
 
-impl<'a> Client<'a> {
-    pub fn new(endpoint: Endpoint, settings: &'a Settings, progress: &'a Progress) -> Result<Self> {
+impl Client {
+    pub fn new(endpoint: Endpoint, settings: &Settings, progress: &Progress) -> Result<Self> {
         Ok(Self {
             transport: Transport::new(&endpoint.host, endpoint.is_plain_http, settings)?,
             endpoint,
-            settings,
-            progress,
+            settings: settings.clone(),
+            progress: progress.clone(),
             login: OnceLock::new(),
             authorization: Mutex::default(),
             warnings_told: Mutex::default(),
@@ -59,7 +57,7 @@ impl<'a> Client<'a> {
     /// The bytes of a manifest or index, not yet verified.
     pub fn manifest(&self, tag_or_digest: &str) -> Result<Vec<u8>> {
         let path = format!("manifests/{tag_or_digest}");
-        with_retries("the manifest", self.progress, || {
+        with_retries("the manifest", &self.progress, || {
             let answer = self.request(Wanted::Document, &path, &[ACCEPT_MANIFESTS])?;
             if answer.status() == StatusCode::NOT_FOUND {
                 let repository = &self.endpoint.repository;
@@ -74,8 +72,13 @@ impl<'a> Client<'a> {
     /// Asks with HEAD first, which Docker Hub does not count as a pull.
     pub fn manifest_digest(&self, tag: &str) -> Result<Digest> {
         let path = format!("manifests/{tag}");
-        let answer = with_retries("the manifest", self.progress, || {
-            self.request(Wanted::Headers, &path, &[ACCEPT_MANIFESTS])
+        let answer = with_retries("the manifest", &self.progress, || {
+            let answer = self.request(Wanted::Headers, &path, &[ACCEPT_MANIFESTS])?;
+            // Any other failure is left to the GET, since some registries refuse HEAD.
+            if is_transient(answer.status()) {
+                return self.ensure_success(answer);
+            }
+            Ok(answer)
         })?;
         if let Some(digest) = stated_digest(answer) {
             return Ok(digest);
@@ -83,20 +86,12 @@ impl<'a> Client<'a> {
         Ok(Digest::of(&self.manifest(tag)?))
     }
 
-    /// Continues from where `file` ends. Returns false where the registry does not have the blob.
-    pub fn download(&self, descriptor: &Descriptor, file: &File) -> Result<bool> {
-        let mut download = Download {
-            digest: descriptor.digest()?,
-            size: descriptor.size,
-            file,
-            position: file.metadata()?.len(),
-        };
-        self.progress.advance(download.position);
-        let mut furthest = download.position;
-        with_retries(&blob_name(&download.digest), self.progress, || {
+    /// Continues from where the intake ends. Returns false where the registry does not have the blob.
+    pub fn download(&self, mut download: Download) -> Result<bool> {
+        with_retries(&blob_name(&download.digest), &self.progress, || {
+            let before = download.intake.length();
             let result = self.download_rest(&mut download);
-            let has_made_headway = download.position >= furthest + HEADWAY_BYTES;
-            furthest = furthest.max(download.position);
+            let has_made_headway = download.intake.length() >= before + HEADWAY_BYTES;
             let may_resume_at_once = matches!(
                 result,
                 Err(Failure::Transient {
@@ -113,7 +108,7 @@ impl<'a> Client<'a> {
 
     /// One try. It starts from the beginning where the registry does not honour the range.
     fn download_rest(&self, download: &mut Download) -> Result<bool, Failure> {
-        let start = download.position;
+        let start = download.intake.length();
         if download.size.is_some_and(|size| start >= size) {
             return Ok(true);
         }
@@ -133,10 +128,7 @@ impl<'a> Client<'a> {
             return Ok(false);
         }
         let body = self.ensure_success(answer)?.into_reader();
-        if !continues {
-            download.position = 0;
-        }
-        download.receive(body, self.progress)?;
+        download.receive(body, if continues { start } else { 0 })?;
         Ok(true)
     }
 
@@ -173,7 +165,7 @@ impl<'a> Client<'a> {
     fn login(&self) -> Result<Option<&Login>> {
         let login = self
             .login
-            .get_or_init(|| credentials::find(&self.endpoint, self.settings, self.progress));
+            .get_or_init(|| credentials::find(&self.endpoint, &self.settings, &self.progress));
         login.as_ref().map(Option::as_ref).map_err(Error::clone)
     }
 

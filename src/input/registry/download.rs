@@ -1,14 +1,12 @@
 //! Writes the bytes of one blob to a file, over any number of connections.
 
-use std::fs::File;
 use std::io::Read;
-use std::os::unix::fs::FileExt;
 use std::time::{Duration, Instant};
 
+use super::intake::Intake;
 use super::retry::Failure;
-use crate::common::error::{Result, ResultExt, bail};
+use crate::common::error::{Result, bail};
 use crate::common::limits;
-use crate::common::progress::Progress;
 use crate::formats::oci::digest::Digest;
 
 /// A connection that brings less than this in all, or in `STALL_TIME`, counts as a failed try.
@@ -22,54 +20,62 @@ pub fn blob_name(digest: &Digest) -> String {
     format!("blob {}", &digest.hex[..SHORT_DIGEST_DIGITS])
 }
 
-/// How far one blob has come. Other processes may write the same bytes to the same places of the file.
-pub struct Download<'a> {
+/// Is told each time that a blob has grown. It may hold the download up, or end it with an error.
+pub type Watcher<'a> = dyn FnMut(&Intake) -> Result<()> + 'a;
+
+/// One blob on its way from the registry.
+pub struct Download<'a, 'w> {
     pub digest: Digest,
     /// Nothing where the manifest does not say.
     pub size: Option<u64>,
-    pub file: &'a File,
-    pub position: u64,
+    pub intake: &'a mut Intake,
+    pub watcher: &'a mut Watcher<'w>,
 }
 
-impl Download<'_> {
-    /// Writes the body of a response from the current position on.
-    pub fn receive(&mut self, mut body: impl Read, progress: &Progress) -> Result<(), Failure> {
+impl Download<'_, '_> {
+    /// Takes a body that holds the blob from `position` on. Bytes that are there already stay, since they may have
+    /// been used.
+    pub fn receive(&mut self, mut body: impl Read, mut position: u64) -> Result<(), Failure> {
         let mut buffer = vec![0; BUFFER_BYTES];
-        let mut last_headway_time = Instant::now();
-        let mut last_headway_position = self.position;
+        let mut last_headway = position;
+        // Only the wait for the registry counts, and not a pause that the watcher makes.
+        let mut waited = Duration::ZERO;
         loop {
+            let began = Instant::now();
             let length = body
                 .read(&mut buffer)
                 .map_err(|cause| Failure::transient(format!("the download broke off: {cause}")))?;
+            waited += began.elapsed();
             if length == 0 {
                 break;
             }
-            self.write(&buffer[..length])?;
-            progress.advance(length as u64);
+            let known = self
+                .intake
+                .length()
+                .saturating_sub(position)
+                .min(length as u64);
+            self.append(&buffer[known as usize..length])?;
+            position += length as u64;
 
-            if self.position >= last_headway_position + HEADWAY_BYTES {
-                last_headway_time = Instant::now();
-                last_headway_position = self.position;
-            } else if last_headway_time.elapsed() > STALL_TIME {
+            if position >= last_headway + HEADWAY_BYTES {
+                last_headway = position;
+                waited = Duration::ZERO;
+            } else if waited > STALL_TIME {
                 return Err(Failure::transient("the download has stalled"));
             }
         }
-        if self.size.is_some_and(|size| self.position < size) {
+        if self.size.is_some_and(|size| position < size) {
             return Err(Failure::transient("the download broke off"));
         }
         Ok(())
     }
 
-    fn write(&mut self, bytes: &[u8]) -> Result<()> {
+    fn append(&mut self, bytes: &[u8]) -> Result<()> {
         let most_bytes = self.size.unwrap_or(limits::DECOMPRESSED_BYTES);
-        let end = self.position + bytes.len() as u64;
-        if end > most_bytes {
+        if self.intake.length() + bytes.len() as u64 > most_bytes {
             bail!("the registry sent more than the {most_bytes} bytes of a blob");
         }
-        self.file
-            .write_all_at(bytes, self.position)
-            .with_context(|| "cannot write to the cache")?;
-        self.position = end;
-        Ok(())
+        self.intake.append(bytes)?;
+        (self.watcher)(self.intake)
     }
 }

@@ -3,12 +3,11 @@
 use super::cache::Cache;
 use super::client::Client;
 use super::endpoint::Endpoint;
+use super::fetcher::BlobFetcher;
 use super::mirrors;
 use super::reference::ImageReference;
 use super::settings::Settings;
-use crate::common::blob::Blob;
 use crate::common::error::{Result, ResultExt, bail};
-use crate::common::parallel::in_parallel;
 use crate::common::progress::Progress;
 use crate::common::resources::Resources;
 use crate::common::{limits, process_limits, text};
@@ -18,8 +17,6 @@ use crate::formats::oci::manifest::{Descriptor, Manifest};
 use crate::input::oci;
 use crate::input::select::{Candidate, Selection, choose};
 use crate::input::source::{Form, LayeredImage, Opened, Source};
-
-const PARALLEL_DOWNLOADS: usize = 4;
 
 /// The digest that a reference has now.
 pub fn resolve(reference: &str, settings: &Settings, resources: &Resources) -> Result<Digest> {
@@ -34,7 +31,7 @@ pub fn resolve(reference: &str, settings: &Settings, resources: &Resources) -> R
     Ok(digest)
 }
 
-/// Fetches an image's manifest and config, and its layers if they are wanted.
+/// Fetches an image's manifest and config, and begins to fetch its layers if they are wanted.
 pub fn open(
     reference: &str,
     selection: &Selection,
@@ -57,10 +54,10 @@ pub fn open(
     let fetcher = BlobFetcher {
         client,
         cache: Cache::locate(settings, resources),
-        progress: &resources.progress,
+        progress: resources.progress.clone(),
         keeps_blobs_open: process_limits::can_hold_open(layer_descriptors.len()),
     };
-    let config = fetcher.fetch_config(&config_descriptor)?;
+    let config = fetch_config(&fetcher, &config_descriptor)?;
     ensure_platform(&config, selection)?;
     let (layers, quirks) = if wants_layers {
         let blobs = fetcher.fetch_layers(&layer_descriptors)?;
@@ -86,12 +83,12 @@ pub fn open(
 }
 
 /// Asks each mirror and then the registry itself, and returns the one that answered.
-fn ask_first_that_answers<'a, T>(
+fn ask_first_that_answers<T>(
     reference: &ImageReference,
-    settings: &'a Settings,
-    progress: &'a Progress,
+    settings: &Settings,
+    progress: &Progress,
     ask: impl Fn(&Client) -> Result<T>,
-) -> Result<(Client<'a>, T)> {
+) -> Result<(Client, T)> {
     let ask_at = |endpoint: Endpoint| {
         let client = Client::new(endpoint, settings, progress)?;
         let answer = ask(&client)?;
@@ -189,57 +186,19 @@ fn ensure_platform(config: &Config, selection: &Selection) -> Result<()> {
     Ok(())
 }
 
-/// Gets the blobs of one image from the cache, which downloads those that it lacks.
-struct BlobFetcher<'a> {
-    client: Client<'a>,
-    cache: Cache,
-    progress: &'a Progress,
-    /// An open blob outlives `cache clean`, but there may be more layers than file descriptors.
-    keeps_blobs_open: bool,
-}
-
-impl BlobFetcher<'_> {
-    fn fetch_config(&self, descriptor: &Descriptor) -> Result<Config> {
-        if descriptor
-            .size
-            .is_some_and(|size| size > limits::JSON_BYTES)
-        {
-            bail!(
-                "its config is larger than the limit of {}",
-                text::size(limits::JSON_BYTES)
-            );
-        }
-        let Some(blob) = self.fetch(descriptor)? else {
-            bail!("the registry does not have its config")
-        };
-        let bytes = oci::verified_document(descriptor, &blob)?;
-        Config::parse(bytes).with_context(|| "its config")
+fn fetch_config(fetcher: &BlobFetcher, descriptor: &Descriptor) -> Result<Config> {
+    if descriptor
+        .size
+        .is_some_and(|size| size > limits::JSON_BYTES)
+    {
+        bail!(
+            "its config is larger than the limit of {}",
+            text::size(limits::JSON_BYTES)
+        );
     }
-
-    fn fetch_layers(&self, descriptors: &[Descriptor]) -> Result<Vec<Option<Blob>>> {
-        let sizes = descriptors.iter().filter_map(|layer| layer.size);
-        self.progress
-            .begin_stage("downloading", sizes.fold(0, u64::saturating_add));
-        let threads = PARALLEL_DOWNLOADS.min(process_limits::most_jobs());
-        in_parallel(descriptors, threads, |descriptor| self.fetch(descriptor))
-    }
-
-    /// Nothing where the registry does not have the blob.
-    fn fetch(&self, descriptor: &Descriptor) -> Result<Option<Blob>> {
-        if let Some(blob) = oci::inline_data(descriptor)? {
-            return Ok(Some(blob));
-        }
-        let digest = descriptor.digest()?;
-        let blob = self.cache.fetch(
-            &digest,
-            |file| self.client.download(descriptor, file),
-            self.progress,
-        )?;
-        if !self.keeps_blobs_open
-            && let Ok(closed) = Blob::closed(&self.cache.path_of(&digest))
-        {
-            return Ok(Some(closed));
-        }
-        Ok(blob)
-    }
+    let Some(blob) = fetcher.fetch(descriptor)? else {
+        bail!("the registry does not have its config")
+    };
+    let bytes = oci::verified_document(descriptor, &blob)?;
+    Config::parse(bytes).with_context(|| "its config")
 }

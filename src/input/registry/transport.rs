@@ -91,16 +91,16 @@ impl Answer {
 }
 
 /// The connections for one registry, and for the hosts that it redirects to.
-pub struct Transport<'a> {
+pub struct Transport {
     agent: Agent,
-    settings: &'a Settings,
+    settings: Settings,
     allows_http: bool,
     /// A refused connection is a mistyped address at first, and an outage once there has been an answer.
     has_had_an_answer: AtomicBool,
 }
 
-impl<'a> Transport<'a> {
-    pub fn new(host: &str, allows_http: bool, settings: &'a Settings) -> Result<Self> {
+impl Transport {
+    pub fn new(host: &str, allows_http: bool, settings: &Settings) -> Result<Self> {
         let config = Agent::config_builder()
             .http_status_as_error(false)
             .max_redirects(0)
@@ -117,7 +117,7 @@ impl<'a> Transport<'a> {
         let agent = Agent::with_parts(config, connector, DefaultResolver::default());
         Ok(Self {
             agent,
-            settings,
+            settings: settings.clone(),
             allows_http,
             has_had_an_answer: AtomicBool::new(false),
         })
@@ -170,7 +170,7 @@ impl<'a> Transport<'a> {
         };
         let mut request = request
             .config()
-            .proxy(proxy::for_request(uri, self.settings)?)
+            .proxy(proxy::for_request(uri, &self.settings)?)
             .timeout_recv_body(body_time)
             .build();
         for &(name, value) in headers {
@@ -184,7 +184,7 @@ impl<'a> Transport<'a> {
     /// Follows no redirect.
     pub fn post_form(&self, url: &str, fields: &[(&str, &str)]) -> Result<Answer, Failure> {
         let uri = self.permitted(url)?;
-        let proxy = proxy::for_request(&uri, self.settings)?;
+        let proxy = proxy::for_request(&uri, &self.settings)?;
         let request = self
             .agent
             .post(&uri)

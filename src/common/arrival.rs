@@ -1,0 +1,86 @@
+//! Something that one thread is still making while others use the part that exists.
+
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, Weak};
+
+use super::error::{Error, Result};
+
+/// The users' end. Once the last user has dropped it, the maker learns that it can stop.
+#[derive(Debug)]
+pub struct Arrival<T> {
+    state: Mutex<State<T>>,
+    changed: Condvar,
+}
+
+#[derive(Debug)]
+enum State<T> {
+    NotBegun,
+    Partial(T),
+    Finished(Result<T>),
+}
+
+/// The maker's end. Dropping it unfinished is a failure, so that no user waits for ever.
+pub struct Delivery<T>(Weak<Arrival<T>>);
+
+impl<T: Clone> Arrival<T> {
+    pub fn expect() -> (Arc<Self>, Delivery<T>) {
+        let arrival = Arc::new(Self {
+            state: Mutex::new(State::NotBegun),
+            changed: Condvar::new(),
+        });
+        let delivery = Delivery(Arc::downgrade(&arrival));
+        (arrival, delivery)
+    }
+
+    /// Returns the part that exists as soon as it is enough, or else the end result.
+    pub fn wait_until(&self, is_enough: impl Fn(&T) -> bool) -> Result<T> {
+        let mut state = self.lock();
+        loop {
+            match &*state {
+                State::Finished(result) => return result.clone(),
+                State::Partial(part) if is_enough(part) => return Ok(part.clone()),
+                _ => {}
+            }
+            state = self
+                .changed
+                .wait(state)
+                .unwrap_or_else(PoisonError::into_inner);
+        }
+    }
+}
+
+impl<T> Arrival<T> {
+    fn lock(&self) -> MutexGuard<'_, State<T>> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl<T> Delivery<T> {
+    pub fn is_awaited(&self) -> bool {
+        self.0.strong_count() > 0
+    }
+
+    pub fn show_part(&self, part: T) {
+        self.set(State::Partial(part));
+    }
+
+    pub fn finish(&self, result: Result<T>) {
+        self.set(State::Finished(result));
+    }
+
+    fn set(&self, new: State<T>) {
+        let Some(arrival) = self.0.upgrade() else {
+            return;
+        };
+        let mut state = arrival.lock();
+        if !matches!(*state, State::Finished(_)) {
+            *state = new;
+            arrival.changed.notify_all();
+        }
+    }
+}
+
+impl<T> Drop for Delivery<T> {
+    fn drop(&mut self) {
+        self.finish(Err(Error::new("it stopped arriving")));
+    }
+}
