@@ -3,6 +3,7 @@
 use std::any::Any;
 use std::cell::OnceCell;
 
+use super::workload::Workload;
 use crate::common::globs::Globs;
 use crate::image::Image;
 use crate::image::rootfs::tree::Rootfs;
@@ -49,6 +50,7 @@ pub struct Context<'a> {
     pub image: &'a Image,
     pub rootfs: &'a Rootfs,
     pub site: &'a Site,
+    pub workload: &'a Workload,
     pub repairs: &'a RepairSettings,
     pub output: Capabilities,
     answers: OnceCell<Box<Answer>>,
@@ -64,6 +66,7 @@ impl<'a> Context<'a> {
     pub fn new(
         image: &'a Image,
         site: &'a Site,
+        workload: &'a Workload,
         repairs: &'a RepairSettings,
         output: Capabilities,
     ) -> Self {
@@ -71,6 +74,7 @@ impl<'a> Context<'a> {
             image,
             rootfs: &image.rootfs,
             site,
+            workload,
             repairs,
             output,
             answers: OnceCell::new(),

@@ -48,6 +48,8 @@ pub struct Index {
     pub sites: BTreeSet<PathBuf>,
     /// Files and links in a `bin` folder whose name is a Python's.
     pub interpreters: Vec<PathBuf>,
+    /// The folders that have a `conda-meta`.
+    pub conda_prefixes: Vec<PathBuf>,
     /// Wheels, credentials and files that could not be analysed.
     pub notable: Vec<(PathBuf, Id)>,
     pub setuid_or_setgid: Vec<(PathBuf, Id)>,
@@ -99,6 +101,10 @@ impl Index {
                 && !is_in_a_cache(rootfs, path)
             {
                 self.sites.insert(site.into());
+            }
+            if name == "conda-meta" {
+                self.conda_prefixes
+                    .extend(path.parent().map(Path::to_owned));
             }
         } else if is_library_name(&name) && !is_in_a_cache(rootfs, path) {
             let copies = self.libraries.entry(name.into_owned()).or_default();

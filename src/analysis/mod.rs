@@ -13,6 +13,7 @@ pub mod python;
 pub mod run_command;
 pub mod secrets;
 pub mod startup;
+pub mod workload;
 
 use crate::image::launcher::paths::LAUNCHER_FILES;
 use crate::input::inspect::interest::Interest;

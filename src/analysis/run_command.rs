@@ -35,7 +35,14 @@ pub fn run_command(context: &Context, sif: &str) -> RunCommand {
     let site = context.site;
     let flags = choose_flags(context);
     let has_command = image.has_own_runscript || !image.command.words().is_empty();
-    let action = if has_command { "run" } else { "shell" };
+    let job = &context.workload.commands;
+    let action = if job.is_empty() {
+        if has_command { "run" } else { "shell" }
+    } else if Startup::of(context).job_needs_entrypoint {
+        "run"
+    } else {
+        "exec"
+    };
 
     let mut words = vec![runtime_command(site).to_owned(), action.to_owned()];
     words.extend(flags.words);
@@ -45,7 +52,16 @@ pub fn run_command(context: &Context, sif: &str) -> RunCommand {
     for template in &site.advice.before {
         commands.push(fill_in_image(template, sif));
     }
-    commands.push(words.join(" "));
+    let start = words.join(" ");
+    for command in job {
+        commands.push(format!(
+            "{start} {}",
+            command.for_the_runtime(context.rootfs)
+        ));
+    }
+    if job.is_empty() {
+        commands.push(start);
+    }
 
     let mut notes = flags.reasons;
     notes.extend_from_slice(&site.advice.notes);

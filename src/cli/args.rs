@@ -64,6 +64,10 @@ pub struct CommonArgs {
     #[arg(long, value_name = "NAME-VERSION", help_heading = "Target")]
     runtime: Option<String>,
 
+    /// What the job will run; it is judged as CMD is, and goes into the printed command
+    #[arg(long = "command", value_name = "LINE", help_heading = "The job")]
+    commands: Vec<String>,
+
     /// The image to take where a file holds several
     #[arg(long, value_name = "NAME", help_heading = "Input")]
     image: Option<String>,
@@ -118,6 +122,7 @@ impl CommonArgs {
             glibc: self.glibc.clone(),
             gpus: self.gpu.clone(),
             runtime: self.runtime.clone(),
+            commands: self.commands.clone(),
             select: self.select.clone(),
             ignore: self.ignore.clone(),
             keep_env: self.keep_env.clone(),

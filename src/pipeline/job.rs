@@ -8,6 +8,7 @@ use crate::analysis::INTERESTS;
 use crate::analysis::context::{Context, RepairSettings};
 use crate::analysis::run_command::run_command;
 use crate::analysis::secrets::mask;
+use crate::analysis::workload::{JobCommand, Workload};
 use crate::common::error::{Result, ResultExt};
 use crate::common::globs::Globs;
 use crate::common::process_limits;
@@ -60,8 +61,10 @@ impl Job {
             keep_env: Globs::parse(&options.keep_env)?,
             ..RepairSettings::default()
         };
+        let mut engine = Engine::new(site, repairs, &options.select, &options.ignore)?;
+        engine.workload = workload(options)?;
         Ok(Self {
-            engine: Engine::new(site, repairs, &options.select, &options.ignore)?,
+            engine,
             resources: resources(options),
             registry: Settings {
                 no_https: options.no_https,
@@ -139,6 +142,13 @@ fn target_site(options: &Options) -> Result<Site> {
     Ok(site)
 }
 
+fn workload(options: &Options) -> Result<Workload> {
+    let commands = options.commands.iter().map(|line| JobCommand::parse(line));
+    Ok(Workload {
+        commands: commands.collect::<Result<_>>()?,
+    })
+}
+
 fn selection(options: &Options, site: &Site) -> Result<Selection> {
     let platform = options.platform.as_deref().map(Platform::parse);
     Ok(Selection {
@@ -177,6 +187,9 @@ fn target_flags(options: &Options) -> String {
     }
     if let Some(runtime) = &options.runtime {
         flags += &flag("runtime", runtime);
+    }
+    for line in &options.commands {
+        flags += &flag("command", line);
     }
     if options.no_https {
         flags += " --no-https";

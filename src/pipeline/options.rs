@@ -22,6 +22,8 @@ pub struct Options {
     pub gpus: Vec<String>,
     /// The cluster's runtime, such as `apptainer-1.3.6`.
     pub runtime: Option<String>,
+    /// The lines that the job will run, as a shell reads them. They are judged as the image's own command is.
+    pub commands: Vec<String>,
     /// Rule ids, prefixes or globs to run. Empty means all.
     pub select: Vec<String>,
     /// Rule ids, prefixes or globs to leave out.

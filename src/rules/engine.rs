@@ -11,6 +11,7 @@ use super::fault::{Fault, Origin};
 use super::rule::Rule;
 use crate::analysis::context::{Capabilities, Context, RepairSettings};
 use crate::analysis::history::History;
+use crate::analysis::workload::Workload;
 use crate::common::error::{Result, bail};
 use crate::common::globs::Globs;
 use crate::common::text::suggestion;
@@ -25,6 +26,7 @@ use crate::target::site::Site;
 /// The rules that are on for one job, with what is needed to turn their faults into findings and repairs.
 pub struct Engine {
     pub site: Site,
+    pub workload: Workload,
     pub repairs: RepairSettings,
     rules: Vec<&'static Rule>,
     /// In UTC. Waivers expire by it.
@@ -91,6 +93,7 @@ impl Engine {
         }
         Ok(Self {
             site,
+            workload: Workload::default(),
             repairs,
             rules,
             today: Offset::UTC.to_datetime(Timestamp::now()).date(),
@@ -104,7 +107,7 @@ impl Engine {
     /// `format` is the output's, or nothing for an input that is judged as it stands.
     pub fn context<'a>(&'a self, image: &'a Image, format: Option<OutputFormat>) -> Context<'a> {
         let output = Capabilities::of(image, format);
-        Context::new(image, &self.site, &self.repairs, output)
+        Context::new(image, &self.site, &self.workload, &self.repairs, output)
     }
 
     /// The repairs that are safe or were asked for.

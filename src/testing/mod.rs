@@ -49,6 +49,7 @@ pub struct Case {
     image: ImageBuilder,
     packing: Packing,
     profile: Option<String>,
+    commands: Vec<String>,
     folder: tempfile::TempDir,
 }
 
@@ -67,6 +68,7 @@ impl Case {
             image: support::quiet_image(),
             packing: Packing::Archive(ImageBuilder::docker_archive),
             profile: None,
+            commands: Vec::new(),
             folder: tempfile::tempdir().unwrap(),
         }
     }
@@ -138,6 +140,12 @@ impl Case {
         self.files(dist.installed())
     }
 
+    /// A `--command`.
+    pub fn command(mut self, line: &str) -> Self {
+        self.commands.push(line.into());
+        self
+    }
+
     /// The lines of a profile.
     pub fn site(self, profile: &str) -> Self {
         Self {
@@ -170,6 +178,7 @@ impl Case {
         });
         Job::new(&Options {
             site,
+            commands: self.commands.clone(),
             select: rule.iter().map(|rule| rule.id.into()).collect(),
             ..Options::default()
         })

@@ -1,65 +1,116 @@
-//! What each word of a command is, as far as the words alone can tell.
+//! What the words of a command are, as far as the words alone can tell.
 
-/// They start the command that follows them.
-const WRAPPERS: [&str; 7] = ["exec", "env", "tini", "dumb-init", "nohup", "time", "--"];
+use std::collections::HashSet;
+use std::sync::LazyLock;
 
-/// The words of one command, already expanded.
-pub struct CommandLine<'a> {
-    words: &'a [&'a str],
-    /// Where the program stands that any wrappers hand over to.
-    wrapped_program: usize,
+use serde::Deserialize;
+
+use crate::formats::shell::name::is_valid_name;
+
+#[derive(Deserialize)]
+struct Table {
+    shells: Group,
+    builtins: Group,
+    inert: Group,
+    launchers: Group,
+    environment_managers: Group,
 }
 
-impl<'a> CommandLine<'a> {
-    pub fn new(words: &'a [&'a str]) -> Self {
-        let wrapper_words = words.iter().take_while(|word| belongs_to_a_wrapper(word));
-        Self {
-            words,
-            wrapped_program: wrapper_words.count(),
+#[derive(Deserialize)]
+struct Group {
+    names: HashSet<String>,
+}
+
+static TABLE: LazyLock<Table> = LazyLock::new(|| {
+    toml::from_str(include_str!("../../data/commands.toml")).expect("the built-in table is valid")
+});
+
+/// `env` of `/usr/bin/env`.
+pub fn base_name(word: &str) -> &str {
+    word.rsplit('/').next().unwrap_or(word)
+}
+
+pub fn is_shell(word: &str) -> bool {
+    TABLE.shells.names.contains(base_name(word))
+}
+
+/// A shell runs it itself, so no file of that name is needed.
+pub fn is_builtin(word: &str) -> bool {
+    TABLE.builtins.names.contains(word) || is_inert(word)
+}
+
+/// It starts nothing, whatever files it names.
+pub fn is_inert(word: &str) -> bool {
+    TABLE.inert.names.contains(word)
+}
+
+pub fn is_environment_manager(word: &str) -> bool {
+    TABLE.environment_managers.names.contains(base_name(word))
+}
+
+/// For a command that starts another, the position from which that one is looked for.
+pub fn launcher_length(words: &[&str]) -> Option<usize> {
+    let first = words.first()?;
+    if TABLE.launchers.names.contains(base_name(first)) {
+        return Some(1);
+    }
+    if is_environment_manager(first) {
+        return Some(words.iter().position(|word| *word == "run")? + 1);
+    }
+    None
+}
+
+/// Splits `NAME=value`.
+pub fn assignment(word: &str) -> Option<(&str, &str)> {
+    word.split_once('=').filter(|(name, _)| is_valid_name(name))
+}
+
+/// The value of the first of these options, as `--name VALUE` or `--name=VALUE`.
+pub fn option_value<'a>(words: &[&'a str], names: &[&str]) -> Option<&'a str> {
+    for (position, word) in words.iter().enumerate() {
+        match word.split_once('=') {
+            Some((name, value)) if names.contains(&name) => return Some(value),
+            None if names.contains(word) => return words.get(position + 1).copied(),
+            _ => {}
         }
     }
-
-    /// The first word is executed, and so is the first one after the wrappers.
-    pub fn is_program(&self, position: usize) -> bool {
-        position == 0 || position == self.wrapped_program
-    }
-
-    /// The text in `sh -c TEXT` or `bash -lc TEXT`.
-    pub fn is_shell_text(&self, position: usize) -> bool {
-        let flag = self.word_before(position);
-        let is_short_flag = flag.starts_with('-') && !flag.starts_with("--");
-        let earlier = &self.words[..position];
-        is_short_flag && flag.ends_with('c') && earlier.iter().any(|word| word.ends_with("sh"))
-    }
-
-    /// The module in `python -m MODULE`, or in `gunicorn MODULE:app`.
-    pub fn python_module(&self, position: usize) -> Option<&'a str> {
-        let word = self.words[position];
-        if self.word_before(position) == "-m" {
-            return Some(word);
-        }
-        let (module, _) = word.split_once(':')?;
-        Some(module)
-    }
-
-    /// The name in `conda activate NAME`, `source activate NAME` or `mamba run -n NAME`.
-    pub fn is_conda_environment(&self, position: usize) -> bool {
-        matches!(self.word_before(position), "activate" | "-n" | "--name")
-            && self.words.iter().any(|word| may_activate_conda(word))
-    }
-
-    /// Empty for the first word.
-    fn word_before(&self, position: usize) -> &'a str {
-        self.words[..position].last().copied().unwrap_or_default()
-    }
+    None
 }
 
-/// A wrapper, one of its flags, or a variable that is set for the command.
-fn belongs_to_a_wrapper(word: &str) -> bool {
-    let name = word.rsplit('/').next().unwrap_or(word);
-    WRAPPERS.contains(&name) || word.starts_with('-') || word.contains('=')
+/// What a shell is asked to run.
+pub enum ShellInput<'a> {
+    /// With `$0` and the other parameters.
+    Text(&'a str, &'a [&'a str]),
+    /// The script's name, and then its arguments.
+    Script(&'a [&'a str]),
 }
 
-fn may_activate_conda(word: &str) -> bool {
-    word.ends_with("conda") || word.ends_with("mamba") || word == "source"
+/// Nothing for a shell that reads standard input.
+pub fn shell_input<'a>(arguments: &'a [&'a str]) -> Option<ShellInput<'a>> {
+    let mut is_text = false;
+    let mut position = 0;
+    while let Some(flag) = arguments.get(position)?.strip_prefix('-') {
+        let is_short = !flag.starts_with('-');
+        is_text |= is_short && flag.contains('c');
+        // As in `-euo pipefail`.
+        let takes_a_value = is_short && flag.ends_with('o');
+        position += if takes_a_value { 2 } else { 1 };
+    }
+    if is_text {
+        return Some(ShellInput::Text(
+            arguments[position],
+            &arguments[position + 1..],
+        ));
+    }
+    Some(ShellInput::Script(&arguments[position..]))
+}
+
+/// The module in `python -m MODULE`, or in `gunicorn MODULE:app`.
+pub fn python_module<'a>(arguments: &[&'a str], position: usize) -> Option<&'a str> {
+    let word = arguments[position];
+    if arguments[..position].last() == Some(&"-m") {
+        return Some(word);
+    }
+    let (module, _) = word.split_once(':')?;
+    Some(module)
 }

@@ -62,17 +62,6 @@ pub fn local_python_module(
         .find(|file| rootfs.is_file(file))
 }
 
-/// The prefix of the conda environment with this name, if it has a Python.
-pub fn conda_prefix<'c>(context: &'c Context, name: &str) -> Option<&'c Path> {
-    let interpreters = Index::of(context).interpreters.iter();
-    let mut prefixes = interpreters.filter_map(|python| python.parent()?.parent());
-    if name == "base" {
-        return prefixes.find(|prefix| context.rootfs.exists(prefix.join("condabin")));
-    }
-    let ending = Path::new("envs").join(name);
-    prefixes.find(|prefix| prefix.ends_with(&ending))
-}
-
 /// The home that `/etc/passwd` gives the image's USER, or else root's.
 pub fn home_of_user(context: &Context) -> String {
     let user_and_group = context.image.config.text("User");

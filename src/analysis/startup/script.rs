@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 use std::path::Path;
 use std::sync::Arc;
 
+use super::command_line::is_shell;
 use crate::analysis::context::Context;
 use crate::formats::shell::name::is_valid_name;
 use crate::input::inspect::facts::Fact;
@@ -35,7 +36,9 @@ const STARTUP_WORDS: [&str; 8] = [
     "PATH=", "source ", " . ", "activate", "exec ", "cd ", ".sh", ".py",
 ];
 
-/// The most that is kept of one script's lines, all together.
+/// A shell script with no more code than this is kept whole.
+const WHOLE_SCRIPT_BYTES: usize = 16 << 10;
+/// The most that is kept of a longer script's lines, all together.
 const KEPT_LINE_BYTES: usize = 8 << 10;
 const KEPT_SHEBANG_CHARACTERS: usize = 256;
 const VARIABLE_NAME_LENGTHS: RangeInclusive<usize> = 3..=64;
@@ -47,8 +50,9 @@ pub struct Script {
     pub shebang: Option<String>,
     /// Words that look like variable names, separated by spaces.
     pub names: String,
-    /// The lines of a shell script that set search paths or start other files.
+    /// A shell script's code or, of a long one, the lines that set search paths or start other files.
     pub lines: String,
+    pub is_whole: bool,
 }
 
 impl Fact for Script {
@@ -80,15 +84,19 @@ impl Script {
     pub fn read(path: &Path, bytes: &[u8]) -> Self {
         let text = String::from_utf8_lossy(bytes);
         let shebang = shebang(&text);
-        let lines = if is_shell_script(path, shebang.as_deref()) {
-            startup_lines(&text)
-        } else {
-            String::new()
-        };
+        let mut lines = String::new();
+        if is_shell_script(path, shebang.as_deref()) {
+            lines = Vec::from_iter(code_lines(&text)).join("\n");
+        }
+        let is_whole = lines.len() <= WHOLE_SCRIPT_BYTES;
+        if !is_whole {
+            lines = startup_lines(&text);
+        }
         Self {
             shebang,
             names: variable_names(&text),
             lines,
+            is_whole,
         }
     }
 }
@@ -102,7 +110,7 @@ fn shebang(text: &str) -> Option<String> {
 
 fn is_shell_script(path: &Path, shebang: Option<&str>) -> bool {
     match shebang {
-        Some(line) => line.split_whitespace().any(|word| word.ends_with("sh")),
+        Some(line) => line.split_whitespace().any(is_shell),
         None => path
             .extension()
             .is_none_or(|extension| extension == "sh" || extension == "bash"),

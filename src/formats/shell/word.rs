@@ -67,6 +67,15 @@ impl Word {
 
     /// Nothing where the value depends on a command, or on an operator that is not modelled.
     pub fn expand(&self, value_of: &impl Fn(&str) -> Option<String>) -> Option<String> {
+        self.expand_with_commands(value_of, &|_| None)
+    }
+
+    /// As `expand`, for a caller that can tell what some commands print.
+    pub fn expand_with_commands(
+        &self,
+        value_of: &impl Fn(&str) -> Option<String>,
+        output_of: &impl Fn(&str) -> Option<String>,
+    ) -> Option<String> {
         let mut expanded = String::new();
         for part in &self.0 {
             match part {
@@ -78,7 +87,8 @@ impl Word {
                 } => {
                     expanded += &expand_variable(name, *operator, word, value_of)?;
                 }
-                Part::Command(_) | Part::Arithmetic(_) => return None,
+                Part::Command(text) => expanded += &output_of(text)?,
+                Part::Arithmetic(_) => return None,
             }
             if expanded.len() > MOST_VALUE_BYTES {
                 return None;

@@ -14,25 +14,29 @@ pub fn options_digest(options: &FixOptions) -> Result<String> {
     let profile = common.site.as_deref().map(profile_text).transpose()?;
     let format = options.format.map_or("", OutputFormat::name);
     let is_zstd = options.compression == SifCompression::Zstd;
-    let document = json!([
-        [
+    let mut document = vec![
+        json!([
             &common.image,
             &common.platform,
             &profile,
             &common.glibc,
             &common.runtime
-        ],
-        [
+        ]),
+        json!([
             &common.gpus,
             &common.select,
             &common.ignore,
             &common.keep_env,
             &options.apply,
             &options.drop_env
-        ],
-        [&options.set_env, &options.rename_env],
-        [format],
-        [options.unsafe_fixes, is_zstd],
-    ]);
-    Ok(Digest::of(document.to_string().as_bytes()).to_string())
+        ]),
+        json!([&options.set_env, &options.rename_env]),
+        json!([format]),
+        json!([options.unsafe_fixes, is_zstd]),
+    ];
+    // Later options count only where they are given, so that an older state stays valid.
+    if !common.commands.is_empty() {
+        document.push(json!({"commands": &common.commands}));
+    }
+    Ok(Digest::of(json!(document).to_string().as_bytes()).to_string())
 }

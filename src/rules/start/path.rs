@@ -2,7 +2,8 @@ use std::path::Path;
 
 use crate::analysis::context::Context;
 use crate::analysis::startup::environment::Environment;
-use crate::analysis::startup::trace::{PathAddition, Startup};
+use crate::analysis::startup::invocation::PathAddition;
+use crate::analysis::startup::trace::Startup;
 use crate::common::text::list;
 use crate::image::launcher::paths::DEFAULT_PATH;
 use crate::model::finding::Severity;
