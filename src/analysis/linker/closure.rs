@@ -1,7 +1,7 @@
 //! A set of libraries that are loaded together, and what goes wrong among them.
 
 use std::collections::HashMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::search::Via;
 use crate::analysis::index::Binary;
@@ -21,6 +21,19 @@ pub struct MissingLibrary {
     pub name: String,
     /// The file that was found, where it is not a library.
     pub unusable: Option<PathBuf>,
+    /// The host will supply it, so nothing fails.
+    pub is_from_host: bool,
+}
+
+impl MissingLibrary {
+    pub fn new(name: &str, needed_by: &Path) -> Self {
+        Self {
+            needed_by: needed_by.into(),
+            name: name.into(),
+            unusable: None,
+            is_from_host: false,
+        }
+    }
 }
 
 /// A symbol version that the library which was found does not define.
@@ -45,6 +58,10 @@ pub struct Problems {
 }
 
 impl Problems {
+    pub(super) fn are_fatal(&self) -> bool {
+        self.libraries.iter().any(|library| !library.is_from_host) || !self.versions.is_empty()
+    }
+
     /// glibc only warns about a library that defines no versions at all.
     pub(super) fn check_versions<'a>(
         &mut self,

@@ -3,6 +3,7 @@
 
 pub mod cache;
 mod closure;
+mod host;
 pub mod libc;
 mod search;
 
@@ -12,11 +13,13 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use super::context::Context;
+use super::image_libc::image_libc;
 use super::index::{Binary, Index};
 use super::startup::environment::Environment;
 use super::startup::trace::Startup;
 use crate::image::rootfs::tree::Id;
-use libc::Libc;
+use host::is_supplied_by_host;
+use libc::{Flavour, Libc};
 use search::{Folder, Found, OwnPaths, Search};
 
 pub use closure::{Closure, LoadedObject, MissingLibrary, MissingVersion, Problems};
@@ -34,11 +37,21 @@ const PARTS_OF_MUSL: [&str; 7] = [
 ];
 
 /// What happens when one file is started or opened.
+#[derive(Default)]
 pub struct Load {
+    /// The file itself. Nothing where it was asked for by a name that is not found.
+    pub opened: Option<Binary>,
     /// What is wrong with the file's own needs.
     pub own: Problems,
     /// The libraries that it brings in, with what is wrong with theirs.
     pub closure: Rc<Closure>,
+}
+
+impl Load {
+    /// Whether the start or the `dlopen` really fails.
+    pub fn fails(&self) -> bool {
+        self.own.are_fatal() || self.closure.problems.are_fatal()
+    }
 }
 
 /// A closure depends only on the libraries that it begins with, and on the folders that they inherit.
@@ -65,7 +78,12 @@ pub struct Process<'a> {
 impl<'a> Process<'a> {
     /// A process with nothing in it yet but the loader and LD_PRELOAD. `program` may stand for any program that has
     /// the same loader, unless LD_LIBRARY_PATH uses `$ORIGIN`.
-    pub fn new(context: &'a Context<'a>, libc: Libc, program: Option<&Binary>) -> Self {
+    fn new(
+        context: &'a Context<'a>,
+        libc: Libc,
+        program: Option<&Binary>,
+        library_path: &str,
+    ) -> Self {
         let rootfs = context.rootfs;
         let mut first = Closure::default();
         let loader = program.and_then(|program| program.elf.interpreter.as_deref());
@@ -89,7 +107,7 @@ impl<'a> Process<'a> {
         let origin = program.map_or(Path::new("/"), |program| &program.path);
         Self {
             context,
-            search: Search::new(rootfs, libc, &Startup::of(context).library_path, origin),
+            search: Search::new(rootfs, libc, library_path, origin),
             loaded: vec![Rc::new(first)],
             inherited: Vec::new(),
             preloadable: Vec::new(),
@@ -97,13 +115,38 @@ impl<'a> Process<'a> {
         }
     }
 
-    /// Makes this the process of `program`, so that libraries are then opened as it would open them.
-    pub fn start(&mut self, program: &Binary) -> Load {
-        let load = self.open(program);
-        self.loaded.push(load.closure.clone());
-        self.inherited = self.search.own_paths(program, &[]).inherited;
-        self.closures.take();
-        load
+    /// Starts a program, given by its canonical path. A static one, or one that lacks its loader, gives no process.
+    pub fn start(
+        context: &'a Context<'a>,
+        program: &Binary,
+        library_path: &str,
+    ) -> (Option<Self>, Load) {
+        let Some(libc) = Libc::of_program(context.rootfs, &program.elf) else {
+            return (None, without_libc(context, program));
+        };
+        let mut process = Self::new(context, libc, Some(program), library_path);
+        let load = process.open(program);
+        process.loaded.push(load.closure.clone());
+        process.inherited = process.search.own_paths(program, &[]).inherited;
+        process.closures.take();
+        (Some(process), load)
+    }
+
+    /// A program's process once it runs, in which libraries are opened as it would open them. Without a program
+    /// that has one, it is a process with only the image's C library.
+    pub fn running(context: &'a Context<'a>, program: Option<&Binary>) -> Option<Self> {
+        let library_path = library_path_of(context, program);
+        if let Some(program) = program
+            && let (Some(process), _) = Self::start(context, program, library_path)
+        {
+            return Some(process);
+        }
+        Some(Self::new(
+            context,
+            image_libc(context)?.clone(),
+            None,
+            library_path,
+        ))
     }
 
     /// PyTorch and others load the libraries of sibling packages by hand, before their extensions ask for them.
@@ -111,8 +154,23 @@ impl<'a> Process<'a> {
         self.preloadable = folders.to_vec();
     }
 
-    pub fn libc(&self) -> &Libc {
-        &self.search.libc
+    /// False for a file that is built for another processor or C library. Packages ship such files beside their own.
+    pub fn is_native(&self, binary: &Binary) -> bool {
+        let libc = &self.search.libc;
+        binary.elf.can_load(&libc.library.elf)
+            && Flavour::of(&binary.elf).is_none_or(|own| own == libc.flavour)
+    }
+
+    /// `dlopen` with a bare name or an absolute path, called from the code in `requester`.
+    pub fn open_by_name(&self, name: &str, requester: &Binary) -> Load {
+        let mut load = Load::default();
+        let nothing = Closure::default();
+        let paths = self.search.own_paths(requester, &self.inherited);
+        match self.resolve(name, requester, &paths, &nothing, &mut load.own) {
+            Some(object) => return self.open(&object.binary),
+            None => load.opened = self.provider(name, &nothing).cloned(),
+        }
+        load
     }
 
     /// Loads a file and all that it needs.
@@ -143,7 +201,11 @@ impl<'a> Process<'a> {
             .or_insert_with(|| Rc::new(self.complete(direct, &paths)))
             .clone();
         self.check_versions(binary, &closure, &mut own);
-        Load { own, closure }
+        Load {
+            opened: Some(binary.clone()),
+            own,
+            closure,
+        }
     }
 
     /// Adds what the libraries need in turn, breadth first.
@@ -205,6 +267,7 @@ impl<'a> Process<'a> {
             needed_by: requester.path.clone(),
             name: name.into(),
             unusable,
+            is_from_host: is_supplied_by_host(self.context, name),
         });
         None
     }
@@ -237,4 +300,34 @@ impl<'a> Process<'a> {
             problems.check_versions(binary, |name| self.provider(name, closure));
         }
     }
+}
+
+/// What the job sets for this program where it starts it, and else what the entrypoint leaves.
+pub fn library_path_of<'c>(context: &'c Context, program: Option<&Binary>) -> &'c str {
+    let startup = Startup::of(context);
+    let id = program.map(|program| program.id);
+    let mut of_the_job = startup.invocations.iter().filter(|start| start.is_job);
+    match of_the_job.rfind(|start| context.rootfs.find(&start.program) == id) {
+        Some(start) => &start.library_path,
+        None => &startup.library_path,
+    }
+}
+
+/// The start of a program for which no C library is found.
+fn without_libc(context: &Context, program: &Binary) -> Load {
+    let mut load = Load {
+        opened: Some(program.clone()),
+        ..Load::default()
+    };
+    if let Some(loader) = &program.elf.interpreter {
+        let name = if context.rootfs.exists(loader) {
+            "libc.so.6"
+        } else {
+            loader
+        };
+        load.own
+            .libraries
+            .push(MissingLibrary::new(name, &program.path));
+    }
+    load
 }

@@ -4,26 +4,28 @@ mod outcome;
 mod providers;
 mod unit;
 
-pub use outcome::{LoadOutcome, Missing, UnmetVersion};
-pub use unit::Owner;
+pub use outcome::{LoadOutcome, UnmetVersion, Victim};
+pub use unit::{Demand, Owner};
 
-use std::collections::{BTreeMap, HashSet};
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::PathBuf;
 use std::rc::Rc;
 
 use super::context::Context;
-use super::image_libc::image_libc;
 use super::index::Binary;
-use super::linker::libc::{Flavour, Libc};
 use super::linker::{Closure, Load, MissingLibrary, Problems, Process, Via};
-use providers::PROVIDERS;
-use unit::{Launch, Unit};
+use crate::image::rootfs::tree::Id;
+use unit::{EntryPoint, Launch, Stake, Unit};
 
+/// What came of starting every program and opening every library that something is known to open.
 #[derive(Default)]
 pub struct Loading {
     pub outcomes: Vec<LoadOutcome>,
-    /// Each library that an entry point loads, by canonical path.
+    /// Each entry point and each library that one loads, by canonical path.
     pub loaded: BTreeMap<PathBuf, (Binary, Via)>,
+    /// The most that any entry point needs each of those.
+    demands: HashMap<Id, Demand>,
 }
 
 impl Loading {
@@ -35,154 +37,126 @@ impl Loading {
         let mut session = Session {
             context,
             loading: Self::default(),
-            started: HashSet::new(),
-            recorded: Vec::new(),
-            is_recorded: HashSet::new(),
+            started: HashMap::new(),
         };
-        for launch in PROVIDERS.iter().flat_map(|provide| provide(context)) {
-            session.launch(&launch);
+        for launch in providers::launches(context) {
+            match launch {
+                Launch::Start {
+                    program,
+                    library_path,
+                } => session.start(&program, library_path),
+                Launch::Open { process, units } => session.open_all(&process, &units),
+            }
         }
         session.loading
     }
 }
 
+/// The closures of one process whose libraries are recorded, each with the demand under which they were.
+///
+/// The process keeps them alive, so no address is used twice.
+type Recorded = HashSet<(*const Closure, Demand)>;
+
 struct Session<'a> {
     context: &'a Context<'a>,
-    /// The programs that have an outcome already.
-    started: HashSet<PathBuf>,
     loading: Loading,
-    /// Kept alive, so that no later closure gets the address of one in `is_recorded`.
-    recorded: Vec<Rc<Closure>>,
-    is_recorded: HashSet<*const Closure>,
+    /// The programs that have an outcome already, each with its LD_LIBRARY_PATH.
+    started: HashMap<(Id, String), Demand>,
 }
 
-impl<'a> Session<'a> {
-    /// Returns the process as it is once the program has started.
-    fn program(&mut self, program: &Binary) -> Option<Process<'a>> {
-        let rootfs = self.context.rootfs;
-        let mut process = Libc::of_program(rootfs, &program.elf)
-            .map(|libc| Process::new(self.context, libc, Some(program)));
-        let mut load = Load {
-            own: Problems::default(),
-            closure: Rc::default(),
-        };
-        if let Some(process) = &mut process {
-            load = process.start(program);
-        } else if let Some(loader) = &program.elf.interpreter {
-            let name = if rootfs.exists(loader) {
-                "libc.so.6".into()
-            } else {
-                loader.clone()
-            };
-            load.own.libraries.push(MissingLibrary {
-                needed_by: program.path.clone(),
-                name,
-                unusable: None,
-            });
-        }
-        if self.started.insert(program.path.clone()) {
-            let outcome = self.outcome(
-                Owner::Program,
-                program.path.display().to_string(),
-                &[(program, load)],
-            );
-            self.loading.outcomes.push(outcome);
-        }
-        process
-    }
-
-    fn launch(&mut self, launch: &Launch) {
-        let context = self.context;
-        let started = launch
-            .program
-            .as_ref()
-            .and_then(|program| self.program(program));
-        let bare = || Some(Process::new(context, image_libc(context)?.clone(), None));
-        let Some(mut process) = started.or_else(bare) else {
+impl Session<'_> {
+    fn start(&mut self, program: &EntryPoint, library_path: String) {
+        let binary = &program.binary;
+        let key = (binary.id, library_path);
+        if self.started.get(&key) >= Some(&program.stake.demand) {
             return;
-        };
-        process.allow_preloading_from(&launch.preloadable);
-        for unit in &launch.units {
-            self.open(&process, unit);
         }
-    }
-
-    fn open(&mut self, process: &Process, unit: &Unit) {
-        let Unit {
-            owner,
-            title,
-            entry_points: modules,
-            others,
-        } = unit;
-        let libc = process.libc();
-        let is_native = |binary: &&Binary| {
-            binary.elf.can_load(&libc.library.elf)
-                && Flavour::of(&binary.elf).is_none_or(|own| own == libc.flavour)
-        };
-        let loads: Vec<_> = modules
-            .iter()
-            .filter(is_native)
-            .map(|module| (module, process.open(module)))
-            .collect();
-        let mut outcome = self.outcome(*owner, title.clone(), &loads);
-        outcome.entry_points = modules.len();
-        let mut seen = HashSet::new();
-        for other in others
-            .iter()
-            .filter(is_native)
-            .filter(|other| !self.loading.loaded.contains_key(&other.path))
-        {
-            let load = process.open(other);
-            let mut versions = load.own.versions;
-            if seen.insert(Rc::as_ptr(&load.closure)) {
-                versions.extend(load.closure.problems.versions.iter().cloned());
-            }
-            outcome
-                .unmet
-                .extend(versions.into_iter().map(|version| UnmetVersion {
-                    version,
-                    is_certain: modules.is_empty(),
-                }));
-        }
+        let (_, load) = Process::start(self.context, binary, &key.1);
+        self.started.insert(key, program.stake.demand);
+        let mut outcome = LoadOutcome::new(Owner::Program, binary.path.display().to_string());
+        self.add_loads(&mut outcome, vec![(program, load)], &mut Recorded::new());
         self.loading.outcomes.push(outcome);
     }
 
-    fn outcome(&mut self, owner: Owner, title: String, loads: &[(&Binary, Load)]) -> LoadOutcome {
-        let mut outcome = LoadOutcome {
-            owner,
-            title,
-            entry_points: loads.len(),
-            missing: Vec::new(),
-            unmet: Vec::new(),
-            needs_preloading: false,
-        };
-        let mut users: Vec<(&Rc<Closure>, Vec<PathBuf>)> = Vec::new();
-        let mut positions = std::collections::HashMap::new();
-        for (entry_point, load) in loads {
-            self.record(entry_point, Via::Opened);
-            outcome.add(&load.own, vec![entry_point.path.clone()]);
-            let position = *positions
-                .entry(Rc::as_ptr(&load.closure))
-                .or_insert(users.len());
-            if position == users.len() {
-                users.push((&load.closure, Vec::new()));
+    fn open_all(&mut self, process: &Process, units: &[Unit]) {
+        let mut recorded = Recorded::new();
+        for unit in units {
+            let mut outcome = LoadOutcome::new(unit.owner, unit.title.clone());
+            let mut loads = Vec::new();
+            for entry_point in &unit.entry_points {
+                if process.is_native(&entry_point.binary) {
+                    loads.push((entry_point, process.open(&entry_point.binary)));
+                }
             }
-            users[position].1.push(entry_point.path.clone());
+            self.add_loads(&mut outcome, loads, &mut recorded);
+            for absent in &unit.absent {
+                let problems = Problems {
+                    libraries: vec![MissingLibrary::new(&absent.name, &absent.opened_by)],
+                    ..Problems::default()
+                };
+                outcome.add(&problems, &absent.opened_by, &absent.stake);
+            }
+            self.add_versions_of_others(&mut outcome, process, unit);
+            self.loading.outcomes.push(outcome);
         }
-        for (closure, entry_points) in users {
-            outcome.add(&closure.problems, entry_points);
-            outcome.needs_preloading |= closure.needs_preloading;
-            if self.is_recorded.insert(Rc::as_ptr(closure)) {
-                self.recorded.push(closure.clone());
-                for object in &closure.objects {
-                    self.record(&object.binary, object.via);
+    }
+
+    /// The problems of a closure are listed once, for the entry point that is needed most.
+    fn add_loads(
+        &mut self,
+        outcome: &mut LoadOutcome,
+        mut loads: Vec<(&EntryPoint, Load)>,
+        recorded: &mut Recorded,
+    ) {
+        loads.sort_by_key(|(entry_point, _)| Reverse(entry_point.stake.demand));
+        let mut listed = HashSet::new();
+        for (EntryPoint { binary, stake }, load) in &loads {
+            self.record(binary, Via::Opened, stake.demand);
+            outcome.add(&load.own, &binary.path, stake);
+            let closure = Rc::as_ptr(&load.closure);
+            if listed.insert(closure) {
+                outcome.add(&load.closure.problems, &binary.path, stake);
+                outcome.needs_preloading |= load.closure.needs_preloading;
+            }
+            if recorded.insert((closure, stake.demand)) {
+                for object in &load.closure.objects {
+                    self.record(&object.binary, object.via, stake.demand);
                 }
             }
         }
-        outcome
     }
 
-    fn record(&mut self, binary: &Binary, via: Via) {
+    /// Whoever opens such a file may have loaded its libraries by hand, but cannot give them a version.
+    fn add_versions_of_others(&self, outcome: &mut LoadOutcome, process: &Process, unit: &Unit) {
+        let is_all_there_is = unit.entry_points.is_empty();
+        let demand = if is_all_there_is {
+            Demand::Certain
+        } else {
+            Demand::Likely
+        };
+        let stake = Stake::new(demand, "loading fails");
+        let mut listed = HashSet::new();
+        for other in &unit.others {
+            if !process.is_native(other) || self.loading.loaded.contains_key(&other.path) {
+                continue;
+            }
+            let load = process.open(other);
+            let mut problems = Problems {
+                versions: load.own.versions,
+                ..Problems::default()
+            };
+            if listed.insert(Rc::as_ptr(&load.closure)) {
+                problems
+                    .versions
+                    .extend_from_slice(&load.closure.problems.versions);
+            }
+            outcome.add(&problems, &other.path, &stake);
+        }
+    }
+
+    fn record(&mut self, binary: &Binary, via: Via, demand: Demand) {
+        let most = self.loading.demands.entry(binary.id).or_insert(demand);
+        *most = demand.max(*most);
         let real = self
             .context
             .rootfs

@@ -1,12 +1,13 @@
 //! What came of loading one unit.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use super::unit::Owner;
+use super::unit::{Demand, Owner, Stake};
 use crate::analysis::context::Context;
 use crate::analysis::index::{Binary, Index};
 use crate::analysis::linker::{MissingLibrary, MissingVersion, Problems};
+use crate::analysis::python::packages::Package;
 use crate::common::version::{Version, split_symbol_version};
 use crate::formats::elf::file::VersionNeed;
 
@@ -14,27 +15,35 @@ use crate::formats::elf::file::VersionNeed;
 pub struct LoadOutcome {
     pub owner: Owner,
     pub title: String,
-    pub entry_points: usize,
     pub missing: Vec<Missing>,
     pub unmet: Vec<UnmetVersion>,
     /// Whether it loads only if something else has loaded a library first.
     pub needs_preloading: bool,
 }
 
-/// A library that is not found, with the entry points that fail for want of it.
+/// The entry point that a problem hits hardest, among those of one unit.
+pub struct Victim {
+    pub path: PathBuf,
+    pub stake: Stake,
+}
+
+/// A library that is not found.
 pub struct Missing {
-    pub entry_points: Rc<Vec<PathBuf>>,
     pub library: MissingLibrary,
+    pub victim: Rc<Victim>,
 }
 
 /// A version that the library which was found does not define.
 pub struct UnmetVersion {
     pub version: MissingVersion,
-    /// False for a library that only dlopen reaches, which may never happen.
-    pub is_certain: bool,
+    pub victim: Rc<Victim>,
 }
 
 impl UnmetVersion {
+    pub fn demand(&self) -> Demand {
+        self.victim.stake.demand
+    }
+
     pub fn need(&self) -> &VersionNeed {
         self.version.need()
     }
@@ -78,18 +87,39 @@ impl UnmetVersion {
 }
 
 impl LoadOutcome {
-    pub(super) fn add(&mut self, problems: &Problems, entry_points: Vec<PathBuf>) {
-        let entry_points = Rc::new(entry_points);
+    pub(super) fn new(owner: Owner, title: String) -> Self {
+        Self {
+            owner,
+            title,
+            missing: Vec::new(),
+            unmet: Vec::new(),
+            needs_preloading: false,
+        }
+    }
+
+    /// What waivers match: a package's name, or else the title.
+    pub fn subject<'a>(&'a self, context: &'a Context) -> &'a str {
+        match self.owner {
+            Owner::Package(index) => &Package::all(context)[index].name,
+            _ => &self.title,
+        }
+    }
+
+    pub(super) fn add(&mut self, problems: &Problems, path: &Path, stake: &Stake) {
+        let victim = Rc::new(Victim {
+            path: path.into(),
+            stake: stake.clone(),
+        });
         for library in &problems.libraries {
             self.missing.push(Missing {
-                entry_points: entry_points.clone(),
                 library: library.clone(),
+                victim: victim.clone(),
             });
         }
         for version in &problems.versions {
             self.unmet.push(UnmetVersion {
                 version: version.clone(),
-                is_certain: true,
+                victim: victim.clone(),
             });
         }
     }

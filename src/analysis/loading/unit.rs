@@ -3,6 +3,8 @@
 use std::path::PathBuf;
 
 use crate::analysis::index::Binary;
+use crate::analysis::linker::Process;
+use crate::model::finding::Severity;
 
 /// What a unit stands for in a finding.
 #[derive(Clone, Copy, PartialEq)]
@@ -13,22 +15,92 @@ pub enum Owner {
     StandardLibrary,
 }
 
-/// A program, and the libraries that it opens once it runs.
-#[derive(Default)]
-pub struct Launch {
-    /// Nothing for packages that no program in the image reads. They are judged against the image's C library.
-    pub program: Option<Binary>,
-    /// Folders whose libraries the program may have loaded by hand.
-    pub preloadable: Vec<PathBuf>,
-    pub units: Vec<Unit>,
+/// How much it matters that a file loads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Demand {
+    /// Only an optional part needs it, or a use that nobody named.
+    Optional,
+    /// Something that users start needs it, or the command probably does.
+    Likely,
+    /// The command, a `--command` or the plain import of a package fails without it.
+    Certain,
 }
 
-/// Libraries that are reported together, such as those of one package.
+impl Demand {
+    pub fn severity(self) -> Severity {
+        match self {
+            Self::Optional => Severity::Note,
+            Self::Likely => Severity::Warning,
+            Self::Certain => Severity::Error,
+        }
+    }
+}
+
+/// What is lost if a file does not load.
+#[derive(Clone)]
+pub struct Stake {
+    pub demand: Demand,
+    /// A clause, such as "`import cv2` fails". The loader's own words are put after it.
+    pub effect: String,
+}
+
+impl Stake {
+    pub fn new(demand: Demand, effect: impl Into<String>) -> Self {
+        Self {
+            demand,
+            effect: effect.into(),
+        }
+    }
+}
+
+/// A file that is started or opened.
+#[derive(Clone)]
+pub struct EntryPoint {
+    pub binary: Binary,
+    pub stake: Stake,
+}
+
+/// A library that is opened by a literal name, such as `ctypes.CDLL("libmagic.so.1")`, and is not found.
+pub struct AbsentLibrary {
+    pub name: String,
+    /// The source file or binary that names it.
+    pub opened_by: PathBuf,
+    pub stake: Stake,
+}
+
+/// Files that are reported together, such as those of one package.
 pub struct Unit {
     pub owner: Owner,
     pub title: String,
     /// What the program itself opens.
-    pub entry_points: Vec<Binary>,
-    /// What is loaded through those, by dlopen, or never.
+    pub entry_points: Vec<EntryPoint>,
+    pub absent: Vec<AbsentLibrary>,
+    /// What is loaded through the entry points, by dlopen, or never. Only their versions are checked.
     pub others: Vec<Binary>,
+}
+
+impl Unit {
+    pub fn new(owner: Owner, title: String, entry_points: Vec<EntryPoint>) -> Self {
+        Self {
+            owner,
+            title,
+            entry_points,
+            absent: Vec::new(),
+            others: Vec::new(),
+        }
+    }
+}
+
+/// One thing for the loader to do.
+pub enum Launch<'a> {
+    /// The program is given by its canonical path.
+    Start {
+        program: EntryPoint,
+        library_path: String,
+    },
+    /// The libraries that a running program opens.
+    Open {
+        process: Box<Process<'a>>,
+        units: Vec<Unit>,
+    },
 }

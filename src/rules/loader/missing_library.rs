@@ -1,15 +1,13 @@
 use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
-use std::rc::Rc;
+use std::path::PathBuf;
 
+use super::causes::{Cause, Hit, group};
 use crate::analysis::context::Context;
-use crate::analysis::gpu::host_libraries::{is_bound_from_host, is_nvidia_driver};
-use crate::analysis::gpu::software::flag_in_use;
 use crate::analysis::image_libc::image_libc;
 use crate::analysis::index::Index;
-use crate::analysis::loading::{LoadOutcome, Loading, Missing, Owner};
-use crate::analysis::python::packages::Package;
-use crate::common::text::{count, list};
+use crate::analysis::linker::MissingLibrary;
+use crate::analysis::loading::{Demand, Loading};
+use crate::common::text::list;
 use crate::model::finding::Severity;
 use crate::repair::plan::Phase;
 use crate::rules::fault::Fault;
@@ -33,184 +31,105 @@ where most of a package's modules still load. What is opened only by `dlopen` is
     check,
 };
 
-/// Packages probe for these and do without.
-const OPTIONAL: [&str; 27] = [
-    "libmpi",
-    "libmpich",
-    "libpmi",
-    "libucp",
-    "libucs",
-    "libfabric",
-    "libibverbs",
-    "librdmacm",
-    "libmlx5",
-    "libQt",
-    "libtk",
-    "libtcl",
-    "libBLT",
-    "libtbb",
-    "libavcodec",
-    "libavformat",
-    "libavutil",
-    "libavfilter",
-    "libavdevice",
-    "libswscale",
-    "libswresample",
-    "libsox",
-    "libnvinfer",
-    "libcufile",
-    "libtorch_xpu",
-    "libjvm",
-    "libtensorflow_framework",
-];
-
 fn check(context: &Context) -> Vec<Fault> {
-    let flag = flag_in_use(context);
-    let from_host = |name: &str| {
-        is_nvidia_driver(name) || flag.is_some_and(|vendor| is_bound_from_host(vendor, name))
-    };
-    let (mut faults, mut optional, mut preloaded) = (Vec::new(), BTreeSet::new(), BTreeSet::new());
-    for outcome in &Loading::of(context).outcomes {
-        let missing: Vec<&Missing> = outcome
-            .missing
-            .iter()
-            .filter(|missing| !from_host(&missing.library.name))
-            .collect();
-        // A module that lacks an optional back end is itself optional, whatever else it lacks.
-        let is_back_end = |missing: &&&Missing| {
-            let names = [
-                &*missing.library.name,
-                missing
-                    .library
-                    .needed_by
-                    .file_name()
-                    .and_then(|name| name.to_str())
-                    .unwrap_or_default(),
-            ];
-            outcome.owner != Owner::Program
-                && OPTIONAL
-                    .iter()
-                    .any(|start| names.iter().any(|name| name.starts_with(start)))
-        };
-        let optional_modules: BTreeSet<&Path> = missing
-            .iter()
-            .filter(is_back_end)
-            .flat_map(|missing| missing.entry_points.iter().map(PathBuf::as_path))
-            .collect();
-        optional.extend(
-            missing
-                .iter()
-                .filter(is_back_end)
-                .map(|missing| format!("{} for {}", missing.library.name, outcome.title)),
-        );
-        preloaded.extend(outcome.needs_preloading.then_some(&outcome.title));
-        faults.extend(fault(
-            context,
-            outcome,
-            missing
-                .iter()
-                .filter(|missing| {
-                    missing
-                        .entry_points
-                        .iter()
-                        .any(|path| !optional_modules.contains(path.as_path()))
-                })
-                .copied()
-                .collect(),
-        ));
+    let outcomes = &Loading::of(context).outcomes;
+    let mut hits = Vec::new();
+    for outcome in outcomes {
+        for missing in &outcome.missing {
+            if !missing.library.is_from_host {
+                hits.push(Hit {
+                    key: missing.library.name.clone(),
+                    problem: &missing.library,
+                    outcome,
+                    victim: &missing.victim,
+                });
+            }
+        }
     }
-    let note = |subject, message| Fault::new(subject, message).severity(Severity::Note);
-    faults.extend((!optional.is_empty()).then(|| {
-        note(
-            "optional",
-            format!("optional back ends are absent: {}", list(&optional, 2)),
-        )
-        .details(&optional)
-    }));
-    faults.extend((!preloaded.is_empty()).then(|| {
-        note(
-            "preloaded",
-            format!(
-                "libraries of other packages must be loaded first for {}",
-                list(&preloaded, 3)
-            ),
-        )
-    }));
+    let (optional, needed): (Vec<_>, Vec<_>) = group(hits)
+        .into_iter()
+        .partition(|cause| cause.demand() == Demand::Optional);
+    let mut faults: Vec<Fault> = needed.iter().map(|cause| fault(context, cause)).collect();
+    faults.extend(optional_note(&optional));
+    faults.extend(preloading_note(context));
     faults
 }
 
-fn fault(context: &Context, outcome: &LoadOutcome, missing: Vec<&Missing>) -> Option<Fault> {
-    let first = *missing.first()?;
-    let names: BTreeSet<&str> = missing
+fn fault(context: &Context, cause: &Cause<MissingLibrary>) -> Fault {
+    let names: BTreeSet<&str> = cause
+        .problems
         .iter()
-        .map(|missing| missing.library.name.as_str())
+        .map(|library| library.name.as_str())
         .collect();
-    let failing: BTreeSet<&Path> = missing
-        .chunk_by(|a, b| Rc::ptr_eq(&a.entry_points, &b.entry_points))
-        .flat_map(|alike| alike[0].entry_points.iter().map(PathBuf::as_path))
-        .collect();
-    let package = if let Owner::Package(index) = outcome.owner {
-        Some(&Package::all(context)[index])
-    } else {
-        None
-    };
-    let is_accelerator = package.is_some_and(|package| package.name.starts_with("jax"));
-    let is_minor = !is_accelerator
-        && (2 * failing.len() < outcome.entry_points || outcome.owner == Owner::StandardLibrary);
-    let folders: BTreeSet<String> = names
-        .iter()
-        .filter_map(|name| {
-            Some(
-                usable_copy(context, name)?
-                    .parent()?
-                    .to_string_lossy()
-                    .into_owned(),
-            )
-        })
-        .collect();
-    let fault = Fault::new(
-        package.map_or(&outcome.title, |package| &package.name),
-        format!(
-            "{} needs {}, which the loader will not find",
-            outcome.title,
-            list(&names, 6)
-        ),
-    )
-    .brought_by(&first.entry_points[0])
-    .effect(format!(
-        "\"cannot open shared object file\", for {} of its {}",
-        failing.len(),
-        count(outcome.entry_points, "binary")
-    ))
-    .details([format!(
-        "{} is needed by {}",
-        first.library.name,
-        first.library.needed_by.display()
-    )])
-    .details(missing.iter().find_map(|missing| {
-        Some(format!(
-            "{} is found first, and is not a library",
-            missing.library.unusable.as_ref()?.display()
-        ))
-    }))
-    .details(names.iter().filter_map(|name| nearest(context, name)))
-    .details((names.len() > 7).then(|| format!("all missing: {}", list(&names, 64))))
-    .add_to_library_path(context, folders.iter().map(String::as_str))
-    .advice(
-        "install the library in the image, or a build of the package that matches what is there",
+    let message = format!(
+        "{} {}, which the loader will not find",
+        cause.who_needs(),
+        list(&names, 6)
     );
-    // `%post` may install it.
-    Some(
-        fault.severity_if(
-            Severity::Warning,
-            is_minor
-                || context
-                    .image
-                    .definition
-                    .as_ref()
-                    .is_some_and(|definition| definition.has_section("post")),
-        ),
+    let first = cause.problems[0];
+    let mut fault = cause
+        .fault(context, message, "cannot open shared object file")
+        .detail(format!(
+            "{} is needed by {}",
+            first.name,
+            first.needed_by.display()
+        ));
+    for unusable in cause
+        .problems
+        .iter()
+        .filter_map(|library| library.unusable.as_ref())
+    {
+        fault = fault.detail(format!(
+            "{} is found first, and is not a library",
+            unusable.display()
+        ));
+    }
+    fault = fault.details(names.iter().filter_map(|name| nearest(context, name)));
+    if names.len() > 7 {
+        fault = fault.detail(format!("all missing: {}", list(&names, 64)));
+    }
+    let folders: BTreeSet<&str> = names
+        .iter()
+        .filter_map(|name| usable_copy(context, name)?.parent()?.to_str())
+        .collect();
+    fault.add_to_library_path(context, folders).advice(
+        "install the library in the image, or a build of the package that matches what is there",
     )
+}
+
+/// One note for all that only optional parts need.
+fn optional_note(causes: &[Cause<MissingLibrary>]) -> Option<Fault> {
+    let mut lines = BTreeSet::new();
+    for cause in causes {
+        for library in &cause.problems {
+            lines.insert(format!("{} for {}", library.name, cause.outcome.title));
+        }
+    }
+    if lines.is_empty() {
+        return None;
+    }
+    let message = format!("optional parts lack libraries: {}", list(&lines, 2));
+    Some(
+        Fault::new("optional", message)
+            .severity(Severity::Note)
+            .details(&lines),
+    )
+}
+
+fn preloading_note(context: &Context) -> Option<Fault> {
+    let outcomes = Loading::of(context).outcomes.iter();
+    let titles: BTreeSet<&String> = outcomes
+        .filter(|outcome| outcome.needs_preloading)
+        .map(|outcome| &outcome.title)
+        .collect();
+    if titles.is_empty() {
+        return None;
+    }
+    let message = format!(
+        "libraries of other packages must be loaded first for {}",
+        list(&titles, 3)
+    );
+    Some(Fault::new("preloaded", message).severity(Severity::Note))
 }
 
 fn usable_copy<'a>(context: &'a Context, name: &str) -> Option<&'a PathBuf> {
@@ -375,5 +294,19 @@ mod tests {
         with_sibling("b/liba.so.1", "liba.so.2").hits(&RULE, Error, "liba.so.1");
         with_sibling("b/liba-1.2.so", "liba.so.1").hits(&RULE, Note, "loaded first");
         assert_snapshot(&RULE);
+    }
+
+    #[test]
+    fn the_jobs_command_is_judged_as_cmd_is() {
+        let tool = ElfFile::program().dynamic().needs("liba.so");
+        let case = |line| {
+            let files = library("opt/l/liba.so", ElfFile::library("liba.so"))
+                .program("opt/t/run", tool.bytes());
+            Case::new().python().files(files).command(line)
+        };
+        case("/opt/t/run -i x").hits(&RULE, Error, "`/opt/t/run -i x` fails");
+        case("cd /opt && mpirun -np 2 t/run").hits(&RULE, Error, "liba.so");
+        case("test -e x && /opt/t/run").hits(&RULE, Warning, "may fail");
+        case("LD_LIBRARY_PATH=/opt/l /opt/t/run").spares(&RULE);
     }
 }

@@ -33,7 +33,7 @@ fn check(context: &Context) -> Vec<Fault> {
             .collect();
         let worst = unmet
             .iter()
-            .max_by_key(|unmet| (unmet.is_certain, unmet.rank()))?;
+            .max_by_key(|unmet| (unmet.demand(), unmet.rank()))?;
         let (need, provider) = (
             worst.need(),
             context
@@ -66,7 +66,7 @@ fn check(context: &Context) -> Vec<Fault> {
                 .map(|path| format!("{} has it, but is not found first", path.display())),
         )
         .advice(format!("upgrade or remove that copy of {}", need.library));
-        Some(fault.severity_if(Severity::Warning, !worst.is_certain))
+        Some(fault.severity(worst.demand().severity()))
     };
     Loading::of(context)
         .outcomes

@@ -1,4 +1,5 @@
 //! What the dynamic loader will not find.
 
+mod causes;
 pub mod missing_library;
 pub mod missing_version;

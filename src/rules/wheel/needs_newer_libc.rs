@@ -43,7 +43,7 @@ fn check(context: &Context) -> Vec<Fault> {
 fn fault(package: &Package, too_new: &[&UnmetVersion]) -> Option<Fault> {
     let worst = too_new
         .iter()
-        .max_by_key(|unmet| (unmet.is_certain, unmet.rank()))?;
+        .max_by_key(|unmet| (unmet.demand(), unmet.rank()))?;
     let need = worst.need();
     let family = worst.family();
     let shortfall = match highest_defined(&worst.version.provider.elf, family) {
@@ -57,18 +57,15 @@ fn fault(package: &Package, too_new: &[&UnmetVersion]) -> Option<Fault> {
         need.library
     );
     let effect = format!(
-        "the import fails with \"version `{}' not found\"",
-        need.version
+        "{} with \"version `{}' not found\"",
+        worst.victim.stake.effect, need.version
     );
-    let mut fault = Fault::new(&package.name, message)
+    let fault = Fault::new(&package.name, message)
         .brought_by(&worst.version.needed_by.path)
         .effect(effect)
         .details(details(package, worst, too_new))
         .advice("use a newer base image, or a wheel built for an older one");
-    if !worst.is_certain {
-        fault = fault.severity(Severity::Warning);
-    }
-    Some(fault)
+    Some(fault.severity(worst.demand().severity()))
 }
 
 fn details(package: &Package, worst: &UnmetVersion, too_new: &[&UnmetVersion]) -> Vec<String> {

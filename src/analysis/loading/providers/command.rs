@@ -1,0 +1,39 @@
+//! The programs that the image's command and the job's commands start.
+
+use crate::analysis::context::Context;
+use crate::analysis::index::Binary;
+use crate::analysis::loading::unit::{Demand, EntryPoint, Launch, Stake};
+use crate::analysis::startup::invocation::{Invocation, UNKNOWN};
+use crate::analysis::startup::trace::Startup;
+
+pub fn launches<'a>(context: &Context) -> Vec<Launch<'a>> {
+    let mut launches = Vec::new();
+    for invocation in &Startup::of(context).invocations {
+        let command = &invocation.command;
+        let stake = if invocation.is_certain {
+            Stake::new(Demand::Certain, format!("`{command}` fails"))
+        } else {
+            Stake::new(Demand::Likely, format!("`{command}` may fail"))
+        };
+        launches.extend(launch_of(context, invocation, stake));
+    }
+    launches
+}
+
+/// Nothing for a script.
+pub fn launch_of<'a>(
+    context: &Context,
+    invocation: &Invocation,
+    mut stake: Stake,
+) -> Option<Launch<'a>> {
+    let real = context.rootfs.canonical(&invocation.program)?;
+    let binary = Binary::at(context.rootfs, &real)?;
+    // The folder that is not known may hold whatever is missing.
+    if invocation.library_path.contains(UNKNOWN) {
+        stake.demand = Demand::Optional;
+    }
+    Some(Launch::Start {
+        program: EntryPoint { binary, stake },
+        library_path: invocation.library_path.clone(),
+    })
+}

@@ -1,0 +1,14 @@
+//! Everything in an image that can be started or opened, as launches for the loader.
+
+mod command;
+mod python;
+
+use super::unit::Launch;
+use crate::analysis::context::Context;
+
+/// Each provider knows one way in which programs are started. Of two equal demands, the earlier one is named first.
+pub fn launches<'a>(context: &'a Context<'a>) -> Vec<Launch<'a>> {
+    let mut launches = command::launches(context);
+    launches.extend(python::launches(context));
+    launches
+}

@@ -1,0 +1,112 @@
+//! Makes one finding of one cause, however many programs and packages it breaks.
+
+use std::cmp::Reverse;
+use std::collections::{HashMap, HashSet};
+
+use crate::analysis::context::Context;
+use crate::analysis::loading::{Demand, LoadOutcome, Victim};
+use crate::common::text::list;
+use crate::model::finding::Severity;
+use crate::rules::fault::Fault;
+
+/// One problem in one unit.
+pub struct Hit<'a, Problem> {
+    /// Hits with the same key have the same cause, such as one library.
+    pub key: String,
+    pub problem: &'a Problem,
+    pub outcome: &'a LoadOutcome,
+    pub victim: &'a Victim,
+}
+
+/// The problems that hit one unit hardest, with the other units that they hit as hard.
+pub struct Cause<'a, Problem> {
+    /// One for each key.
+    pub problems: Vec<&'a Problem>,
+    pub outcome: &'a LoadOutcome,
+    victim: &'a Victim,
+    /// Starts with the title of `outcome`.
+    titles: Vec<&'a str>,
+    /// The units that it hits less hard.
+    lesser_titles: Vec<&'a str>,
+}
+
+/// Each key ends up in one cause: that of the first unit which needs it most.
+pub fn group<Problem>(mut hits: Vec<Hit<Problem>>) -> Vec<Cause<Problem>> {
+    hits.sort_by_key(|hit| Reverse(hit.victim.stake.demand));
+    let mut causes: Vec<Cause<Problem>> = Vec::new();
+    let mut by_key = HashMap::new();
+    let mut by_unit = HashMap::new();
+    let mut named = HashSet::new();
+    for hit in hits {
+        let title = hit.outcome.title.as_str();
+        let demand = hit.victim.stake.demand;
+        let position = *by_key.entry(hit.key).or_insert_with(|| {
+            let position = *by_unit.entry((title, demand)).or_insert(causes.len());
+            if position == causes.len() {
+                causes.push(Cause {
+                    problems: Vec::new(),
+                    outcome: hit.outcome,
+                    victim: hit.victim,
+                    titles: Vec::new(),
+                    lesser_titles: Vec::new(),
+                });
+            }
+            causes[position].problems.push(hit.problem);
+            position
+        });
+        let cause = &mut causes[position];
+        if !named.insert((position, title)) {
+            continue;
+        }
+        if demand == cause.demand() {
+            cause.titles.push(title);
+        } else {
+            cause.lesser_titles.push(title);
+        }
+    }
+    causes
+}
+
+impl<Problem> Cause<'_, Problem> {
+    pub fn demand(&self) -> Demand {
+        self.victim.stake.demand
+    }
+
+    /// Such as "a needs", or "a, b and 38 more need".
+    pub fn who_needs(&self) -> String {
+        let verb = if self.titles.len() == 1 {
+            "needs"
+        } else {
+            "need"
+        };
+        format!("{} {verb}", list(&self.titles, 2))
+    }
+
+    /// `loaders_words` are those that the user would search for.
+    pub fn fault(&self, context: &Context, message: String, loaders_words: &str) -> Fault {
+        let mut severity = self.demand().severity();
+        // `%post` may install what is missing.
+        if context
+            .image
+            .definition
+            .as_ref()
+            .is_some_and(|definition| definition.has_section("post"))
+        {
+            severity = severity.min(Severity::Warning);
+        }
+        let mut fault = Fault::new(self.outcome.subject(context), message)
+            .severity(severity)
+            .brought_by(&self.victim.path)
+            .effect(format!(
+                "{} with \"{loaders_words}\"",
+                self.victim.stake.effect
+            ));
+        if self.titles.len() > 3 {
+            fault = fault.detail(format!("all affected: {}", list(&self.titles, 40)));
+        }
+        if !self.lesser_titles.is_empty() {
+            fault = fault.detail(format!("also affected: {}", list(&self.lesser_titles, 8)));
+        }
+        fault
+    }
+}
