@@ -222,6 +222,9 @@ pub struct RepairArgs {
     /// A SIF's compression; zstd needs Apptainer 1.4 or later
     #[arg(long, value_name = "CODEC", default_value = "gzip", value_parser = one_of(COMPRESSIONS))]
     compression: SifCompression,
+    /// Copy unchanged blocks from an earlier SIF, which is faster and gives the same bytes
+    #[arg(long, value_name = "OLD.sif")]
+    reuse: Option<PathBuf>,
     /// Replace an existing output
     #[arg(long)]
     force: bool,
@@ -266,6 +269,7 @@ impl RepairArgs {
             common,
             format: self.to,
             compression: self.compression,
+            reuse: self.reuse.clone(),
             force: self.force,
             dry_run: false,
             unsafe_fixes: self.unsafe_fixes,

@@ -1,5 +1,6 @@
 //! Bytes to values and back. A format that is both read and written has one layout for both.
 
+pub mod block_index;
 pub mod compression;
 pub mod definition;
 pub mod elf;

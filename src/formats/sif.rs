@@ -18,11 +18,15 @@ pub const UNKNOWN_ARCHITECTURE: &str = "00";
 /// The `group_id` of the first group of objects.
 pub const FIRST_GROUP: u32 = 0xf000_0001;
 
+/// A `linked_id` with these bits names a group, and any other an object.
+pub const GROUP_MASK: u32 = 0xf000_0000;
+
 // A descriptor's `data_type`.
 pub const DEFINITION: u32 = 0x4001;
 pub const PARTITION: u32 = 0x4004;
 pub const SIGNATURE: u32 = 0x4005;
 pub const JSON: u32 = 0x4006;
+pub const GENERIC: u32 = 0x4007;
 pub const OCI_ROOT_INDEX: u32 = 0x400a;
 
 // The names of the JSON objects that a build adds.
@@ -109,7 +113,27 @@ pub struct SifObject {
     pub name: String,
     /// Its meaning depends on the kind.
     pub extra: Vec<u8>,
+    pub relations: Relations,
     pub data: Blob,
+}
+
+/// How an object is tied to the others of its SIF.
+#[derive(Clone, Copy, Debug)]
+pub struct Relations {
+    /// What links in the SIF that it was read from call it. 0 for a new object.
+    pub id: u32,
+    pub group_id: u32,
+    pub linked_id: u32,
+}
+
+impl Default for Relations {
+    fn default() -> Self {
+        Self {
+            id: 0,
+            group_id: FIRST_GROUP,
+            linked_id: 0,
+        }
+    }
 }
 
 impl SifObject {
@@ -175,6 +199,11 @@ fn object(blob: &Blob, descriptor: &Descriptor) -> Result<SifObject> {
         kind: descriptor.data_type.get(),
         name: c_string(&descriptor.name),
         extra: descriptor.extra.to_vec(),
+        relations: Relations {
+            id: descriptor.id.get(),
+            group_id: descriptor.group_id.get(),
+            linked_id: descriptor.linked_id.get(),
+        },
         data: data.ok_or_else(truncated)?,
     })
 }

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashMap};
 use std::io::Read;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::inspect::inspector::{Inspection, Inspector};
@@ -14,6 +15,7 @@ use crate::common::progress::Progress;
 use crate::common::resources::Resources;
 use crate::common::{limits, text};
 use crate::formats::entry::{Entry, EntryKind};
+use crate::formats::squashfs::block::{CurrentBlock, DataBlock};
 
 /// Each thread keeps up to 20 MiB of an ELF file, so more would break the promise on memory.
 pub const MOST_SCANNING_THREADS: usize = 4;
@@ -61,8 +63,9 @@ pub struct LayerScan {
 pub trait Sink {
     /// Whether to send the entry's bytes. If so, `block` follows until they are all sent.
     fn begin(&mut self, position: EntryPosition, entry: &Entry, dialect: Dialect) -> bool;
-    fn block(&mut self, bytes: &[u8]) -> Result<()>;
-    fn end_layer(&mut self, layer: u32, records: &[ScannedEntry]);
+    /// `origin` is the block that the bytes were read from, where the layer is a SquashFS.
+    fn block(&mut self, bytes: &[u8], origin: Option<&Arc<DataBlock>>) -> Result<()>;
+    fn end_layer(&mut self, layer: u32, records: &[ScannedEntry]) -> Result<()>;
 }
 
 /// What the records of all layers may take, which is what stays in memory.
@@ -170,7 +173,8 @@ impl Scanner<'_> {
         let layer = &self.layers[index];
         let mut records: Vec<ScannedEntry> = Vec::new();
         let mut inspector = Inspector::new(self.interests, self.resources);
-        let verified = layer.walk(self.resources, &mut |entry, body| {
+        let origin = CurrentBlock::default();
+        let verified = layer.walk_showing_blocks(self.resources, &origin, &mut |entry, body| {
             let position = EntryPosition {
                 layer: index as u32,
                 entry: records.len() as u32,
@@ -178,7 +182,8 @@ impl Scanner<'_> {
             let inspection = if let Some(sink) = &mut sink
                 && sink.begin(position, &entry, layer.dialect)
             {
-                inspect(&mut inspector, &entry, body, Some(*sink))?
+                let mut tee = |bytes: &[u8]| sink.block(bytes, origin.borrow().as_ref());
+                inspect(&mut inspector, &entry, body, Some(&mut tee))?
             } else {
                 inspect(&mut inspector, &entry, body, None)?
             };
@@ -191,31 +196,23 @@ impl Scanner<'_> {
         drop(inspector);
         inspect_again_with_spooling(layer, self.resources, &mut records)?;
         if let Some(sink) = sink {
-            sink.end_layer(index as u32, &records);
+            sink.end_layer(index as u32, &records)?;
         }
         Ok(LayerScan { records, verified })
     }
 }
 
-/// Inspects an entry if it is a file, and sends its bytes to the sink meanwhile.
+/// Inspects an entry if it is a file, and sends its bytes to the tee meanwhile.
 fn inspect(
     inspector: &mut Inspector,
     entry: &Entry,
     body: &mut dyn Read,
-    sink: Option<&mut dyn Sink>,
+    tee: Option<&mut dyn FnMut(&[u8]) -> Result<()>>,
 ) -> Result<Inspection> {
     let EntryKind::File { size } = entry.kind else {
         return Ok(Inspection::default());
     };
-    match sink {
-        Some(sink) => inspector.inspect(
-            &entry.path,
-            size,
-            body,
-            Some(&mut |bytes| sink.block(bytes)),
-        ),
-        None => inspector.inspect(&entry.path, size, body, None),
-    }
+    inspector.inspect(&entry.path, size, body, tee)
 }
 
 /// Walks the layer a second time for the ELF files whose tables the first walk did not keep.

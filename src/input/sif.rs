@@ -34,6 +34,7 @@ pub fn open(blob: &Blob) -> Result<Opened> {
     let config = Config::synthetic(architecture, runtime_section(&objects)?);
     let image = BuiltImage {
         root: Layer::literal(Storage::SquashFs(root.data)),
+        root_relations: root.relations,
         sif: Some(blob.clone()),
         objects,
     };

@@ -10,7 +10,7 @@ use crate::formats::compression::Compression;
 use crate::formats::definition::Definition;
 use crate::formats::oci::config::Config;
 use crate::formats::oci::digest::Digest;
-use crate::formats::sif::SifObject;
+use crate::formats::sif::{Relations, SifObject};
 
 /// An input with its documents read, and its layers ready to be walked.
 pub struct Opened {
@@ -68,6 +68,8 @@ pub struct LayeredImage {
 /// A container as a runtime starts it.
 pub struct BuiltImage {
     pub root: Layer,
+    /// Those of the partition in its SIF.
+    pub root_relations: Relations,
     /// The whole file. Nothing for a sandbox or a bare SquashFS.
     pub sif: Option<Blob>,
     /// What a SIF holds beside its file system.
@@ -91,6 +93,7 @@ impl Source {
     pub fn bare_root(storage: Storage) -> Self {
         Self::Built(BuiltImage {
             root: Layer::literal(storage),
+            root_relations: Relations::default(),
             sif: None,
             objects: Vec::new(),
         })

@@ -13,6 +13,8 @@ pub struct OutputRequest<'a> {
     pub path: &'a Path,
     pub format: OutputFormat,
     pub compression: SifCompression,
+    /// An earlier SIF to copy compressed blocks from.
+    pub reuse: Option<&'a Path>,
     pub force: bool,
     pub dry_run: bool,
     /// What the job reads. The output replaces none of it, and is no more open than any of it.

@@ -35,6 +35,7 @@ pub struct Fixer {
     requests: EnvRequests,
     format: Option<OutputFormat>,
     compression: SifCompression,
+    reuse: Option<PathBuf>,
     dry_run: bool,
     /// The profile, logins and certificates, which an output must not replace either.
     pub settings_files: Vec<PathBuf>,
@@ -71,6 +72,7 @@ impl Fixer {
             requests,
             format: options.format,
             compression: options.compression,
+            reuse: options.reuse.clone(),
             dry_run: options.dry_run,
             settings_files: settings_files(&options.common),
         })
@@ -92,6 +94,7 @@ impl Fixer {
             path: output,
             format,
             compression: self.compression,
+            reuse: self.reuse.as_deref(),
             force,
             dry_run: self.dry_run,
             inputs: &named_inputs,
@@ -176,6 +179,9 @@ impl Fixer {
                 format.name()
             );
         }
+        if self.reuse.is_some() && format != OutputFormat::Sif {
+            bail!("--reuse is for a SIF, and the output is {}", format.name());
+        }
         Ok(format)
     }
 
@@ -188,7 +194,11 @@ impl Fixer {
     ) -> Result<(Image, Option<SifWriter>)> {
         let mut writer = None;
         if request.format == OutputFormat::Sif && !request.dry_run {
-            writer = Some(SifWriter::new(request, &self.job.resources)?);
+            writer = Some(SifWriter::new(
+                request,
+                &opened.source,
+                &self.job.resources,
+            )?);
         }
         let image = self.job.read(opened, writer.as_mut().map(SifWriter::sink));
         // A scan can fail because of the input, or because the SIF could not be written.

@@ -56,6 +56,8 @@ pub struct FixOptions {
     pub format: Option<OutputFormat>,
     /// The compression of a SIF.
     pub compression: SifCompression,
+    /// An earlier SIF from which to copy the compressed blocks that have not changed. The output's bytes stay the same.
+    pub reuse: Option<PathBuf>,
     /// Replace an existing output.
     pub force: bool,
     /// Report the changes and write nothing.

@@ -57,9 +57,7 @@ fn labels(image: &Image, changes: &[Change]) -> Result<Map<String, Value>> {
 
     // A SIF that is fixed again still comes from the same image.
     let keeps_source = image.source.is_built() && labels.contains_key(SOURCE_LABEL);
-    if let Some(digest) = source_digest(image)?
-        && !keeps_source
-    {
+    if !keeps_source && let Some(digest) = source_digest(image)? {
         labels.insert(SOURCE_LABEL.into(), digest.to_string().into());
     }
 

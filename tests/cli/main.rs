@@ -16,5 +16,6 @@ mod no_loss;
 mod pinned;
 mod registry;
 mod reports;
+mod reuse;
 mod sif;
 mod stored;

@@ -174,3 +174,46 @@ fn a_sparse_file_over_4_gib() {
     ))
     .exits(0);
 }
+
+#[test]
+fn blocks_that_mksquashfs_made_are_copied_but_never_reused() {
+    let mut files = Tar::new().file("t/holes", [vec![0; 300_000], b"end".to_vec()].concat());
+    for seed in 0..120 {
+        let letters: Vec<u8> = noise(seed % 100, 3001 << (seed % 8))
+            .iter()
+            .map(|byte| b'a' + byte % 16)
+            .collect();
+        files = files.file(&format!("t/{seed}"), letters);
+    }
+    let work = convert(&[files]);
+    work.shell(UMOCI).exits(0);
+    work.run("fix in -o fresh.sif --select env").exits(0);
+    let wanted = tree(&work.path("wanted"));
+    for (options, is_copied) in [
+        ("", true),
+        ("-tailends", true),
+        ("-no-fragments", true),
+        ("-no-duplicates", true),
+        ("-noD -noF", false),
+        ("-b 64K", false),
+        ("-b 1M", false),
+        ("-comp lz4", false),
+    ] {
+        work.shell(&format!(
+            "rm -rf got; mksquashfs wanted in.sqfs -noappend -quiet -no-progress {options}"
+        ))
+        .exits(0);
+        let fix = work
+            .run("fix in.sqfs -o out.sif --force --select env")
+            .exits(0);
+        assert_eq!(fix.stdout.contains("copied"), is_copied, "{options}");
+        work.shell(UNSQUASH).exits(0);
+        assert!(wanted == tree(&work.path("got")), "{options}");
+        work.run("fix in -o reused.sif --force --select env --reuse out.sif")
+            .exits(0);
+        assert!(
+            work.read("reused.sif") == work.read("fresh.sif"),
+            "{options}"
+        );
+    }
+}

@@ -2,70 +2,69 @@
 
 use std::io::{self, Read};
 use std::ops::Range;
-use std::rc::Rc;
+use std::sync::Arc;
 
-use zerocopy::little_endian::U32;
-
-use super::inode::FileData;
-use super::layout::{DATA_UNCOMPRESSED, NO_INDEX, SPARSE_BLOCK};
-use super::volume::Volume;
+use super::block::{CurrentBlock, DataBlock};
+use super::read_ahead::{BegunFile, ReadAhead};
 use crate::common::error::{Result, bail};
 
-/// A file as a stream, with one block in memory at a time.
-pub struct FileReader<'a, 'v> {
-    volume: &'a mut Volume<'v>,
-    block: Rc<Vec<u8>>,
-    /// The part of `block` that is still to be read.
+/// A file as a stream.
+pub struct FileReader<'a> {
+    ahead: &'a mut ReadAhead,
+    file: BegunFile,
+    /// Nothing in a hole.
+    current: &'a CurrentBlock,
+    /// The part of the current block that is still to be read.
     unread: Range<usize>,
-    /// What is left of the file after `block`.
-    rest: FileData,
+    is_past_first_piece: bool,
 }
 
-impl<'a, 'v> FileReader<'a, 'v> {
-    pub fn new(volume: &'a mut Volume<'v>, data: FileData) -> Self {
+impl<'a> FileReader<'a> {
+    pub fn new(ahead: &'a mut ReadAhead, file: BegunFile, current: &'a CurrentBlock) -> Self {
         Self {
-            volume,
-            block: Rc::default(),
+            ahead,
+            file,
+            current,
             unread: 0..0,
-            rest: data,
+            is_past_first_piece: false,
         }
     }
 
-    fn load_next_block(&mut self) -> Result<()> {
-        let block_size = self.volume.block_size();
-        let length = self.rest.size.min(block_size as u64) as usize;
-        let mut start = 0;
-        if length < block_size && self.rest.fragment_index != NO_INDEX {
-            self.block = self.volume.fragment_block(self.rest.fragment_index)?;
-            start = self.rest.fragment_offset;
-        } else {
-            self.block = Rc::new(self.next_data_block(length)?);
+    fn load_next_piece(&mut self) -> Result<()> {
+        // Whoever wants more than the first block probably wants them all.
+        if self.is_past_first_piece {
+            self.ahead
+                .request_pieces(&mut self.file, self.ahead.depth)?;
         }
-        if start + length > self.block.len() {
-            bail!("a block of file data is shorter than its file says");
+        self.is_past_first_piece = true;
+        let Some(piece) = self.file.pieces.pop_front() else {
+            return Ok(());
+        };
+        let mut block: Option<Arc<DataBlock>> = None;
+        if let Some(requested) = &piece.block {
+            let arrived = Result::clone(requested)?;
+            if piece.range.end > arrived.plain.len() {
+                bail!("a block of file data is shorter than its file says");
+            }
+            block = Some(arrived);
         }
-        self.rest.size -= length as u64;
-        self.unread = start..start + length;
+        self.current.replace(block);
+        self.unread = piece.range;
         Ok(())
     }
-
-    fn next_data_block(&mut self, length: usize) -> Result<Vec<u8>> {
-        let size = self.volume.read::<U32>(&mut self.rest.block_sizes)?.get();
-        if size == SPARSE_BLOCK {
-            return Ok(vec![0; length]);
-        }
-        let block = self.volume.data_block(self.rest.blocks_start, size)?;
-        self.rest.blocks_start += u64::from(size & !DATA_UNCOMPRESSED);
-        Ok(block)
-    }
 }
 
-impl Read for FileReader<'_, '_> {
+impl Read for FileReader<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if self.unread.is_empty() && self.rest.size > 0 {
-            self.load_next_block().map_err(io::Error::other)?;
+        if self.unread.is_empty() {
+            self.load_next_piece().map_err(io::Error::other)?;
         }
-        let length = (&self.block[self.unread.clone()]).read(buffer)?;
+        let length = self.unread.len().min(buffer.len());
+        let range = self.unread.start..self.unread.start + length;
+        match &*self.current.borrow() {
+            Some(block) if length > 0 => buffer[..length].copy_from_slice(&block.plain[range]),
+            _ => buffer[..length].fill(0),
+        }
         self.unread.start += length;
         Ok(length)
     }

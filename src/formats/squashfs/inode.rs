@@ -42,6 +42,13 @@ pub struct FileData {
     pub fragment_offset: usize,
 }
 
+impl FileData {
+    /// Whether its last bytes are in a fragment block.
+    pub fn has_tail(&self, block_size: usize) -> bool {
+        self.fragment_index != NO_INDEX && !self.size.is_multiple_of(block_size as u64)
+    }
+}
+
 /// What follows an inode's header, whichever layout it has.
 struct Body {
     link_count: u32,

@@ -267,7 +267,7 @@ pub struct DirectoryIndex {
 }
 
 /// Where a fragment block is. Such a block holds several small files, or the tails of large ones.
-#[derive(FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
 #[repr(C)]
 pub struct FragmentEntry {
     pub start: U64,

@@ -6,15 +6,15 @@ use std::rc::Rc;
 use zerocopy::little_endian::{U16, U32, U64};
 use zerocopy::{FromBytes, IntoBytes};
 
+use super::block::BlockReader;
 use super::decompress::Decompressor;
 use super::layout::{
-    DATA_UNCOMPRESSED, FragmentEntry, MAGIC, METADATA_BLOCK_BYTES, METADATA_UNCOMPRESSED,
-    MetadataRef, Superblock, VERSION_MAJOR,
+    FragmentEntry, MAGIC, METADATA_BLOCK_BYTES, METADATA_UNCOMPRESSED, MetadataRef, Superblock,
+    VERSION_MAJOR,
 };
 use crate::common::blob::Blob;
 use crate::common::error::{Result, bail};
 use crate::common::limits;
-use crate::common::progress::{Event, Progress};
 
 const CACHED_METADATA_BLOCKS: usize = 2048;
 
@@ -44,10 +44,9 @@ struct MetadataBlock {
     next: u64,
 }
 
-/// An open SquashFS. It keeps recent blocks, because neighbouring inodes and small files share them.
-pub struct Volume<'a> {
-    blob: &'a Blob,
-    progress: &'a Progress,
+/// An open SquashFS. It keeps recent metadata blocks, because neighbouring inodes share them.
+pub struct Volume {
+    blob: Blob,
     decompressor: Decompressor,
     pub superblock: Superblock,
     /// By their position.
@@ -55,15 +54,14 @@ pub struct Volume<'a> {
     /// By their index in the id table.
     ids: HashMap<u16, u32>,
     /// With its index in the fragment table.
-    last_fragment: Option<(u32, Rc<Vec<u8>>)>,
+    last_fragment: Option<(u32, FragmentEntry)>,
 }
 
-impl<'a> Volume<'a> {
-    pub fn open(blob: &'a Blob, progress: &'a Progress) -> Result<Self> {
+impl Volume {
+    pub fn open(blob: &Blob) -> Result<Self> {
         let superblock = read_superblock(blob)?;
         Ok(Self {
-            blob,
-            progress,
+            blob: blob.clone(),
             decompressor: Decompressor::with_id(superblock.compressor.get())?,
             superblock,
             metadata_blocks: HashMap::new(),
@@ -170,32 +168,24 @@ impl<'a> Volume<'a> {
         Ok(id.get())
     }
 
-    /// `size` is as an inode or fragment entry lists it, with its flag.
-    pub fn data_block(&mut self, position: u64, size: u32) -> Result<Vec<u8>> {
-        let block_size = self.block_size();
-        let length = (size & !DATA_UNCOMPRESSED) as usize;
-        if length > block_size {
-            bail!("its SquashFS has a block larger than the block size");
-        }
-        let bytes = self.blob.bytes_at(position, length)?;
-        self.progress.tell(Event::Advance(length as u64));
-        if size & DATA_UNCOMPRESSED == 0 {
-            self.decompressor.decompress(&bytes, block_size)
-        } else {
-            Ok(bytes)
-        }
+    pub fn block_reader(&self) -> Result<BlockReader> {
+        BlockReader::new(
+            self.blob.clone(),
+            self.superblock.compressor.get(),
+            self.block_size(),
+        )
     }
 
-    pub fn fragment_block(&mut self, index: u32) -> Result<Rc<Vec<u8>>> {
-        if let Some((last_index, block)) = &self.last_fragment
-            && *last_index == index
+    /// Where a fragment block is.
+    pub fn fragment(&mut self, index: u32) -> Result<FragmentEntry> {
+        if let Some((last_index, entry)) = self.last_fragment
+            && last_index == index
         {
-            return Ok(block.clone());
+            return Ok(entry);
         }
-        let entry: FragmentEntry = self.look_up(self.superblock.frag_table.get(), index)?;
-        let block = Rc::new(self.data_block(entry.start.get(), entry.size.get())?);
-        self.last_fragment = Some((index, block.clone()));
-        Ok(block)
+        let entry = self.look_up(self.superblock.frag_table.get(), index)?;
+        self.last_fragment = Some((index, entry));
+        Ok(entry)
     }
 }
 

@@ -1,30 +1,43 @@
 //! Walks a SquashFS 4 file system as one layer.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::io;
 use std::path::{Path, PathBuf};
 
+use super::block::CurrentBlock;
 use super::file::FileReader;
-use super::inode::{Content, Inode, Listing};
+use super::inode::{Content, FileData, Inode, Listing};
 use super::layout::{DirectoryEntry, DirectoryHeader, MOST_ENTRIES_PER_HEADER, MetadataRef};
+use super::read_ahead::{BegunFile, ReadAhead};
 use super::volume::Volume;
 use crate::common::blob::Blob;
 use crate::common::error::{Result, bail};
 use crate::common::limits;
-use crate::common::progress::Progress;
+use crate::common::resources::Resources;
 use crate::formats::entry::{Entry, EntryKind, Meta, Visit, path_of};
 
+/// Bounds the files that are begun early, where very many share a block.
+const MOST_FILES_AHEAD: usize = 1024;
+
 /// Visits whatever has no data first, then the files, and last the further names of inodes as hard links.
-pub fn walk_squashfs(blob: &Blob, progress: &Progress, visit: &mut Visit) -> Result<()> {
-    let mut volume = Volume::open(blob, progress)?;
+pub fn walk_squashfs(
+    blob: &Blob,
+    resources: &Resources,
+    current: &CurrentBlock,
+    visit: &mut Visit,
+) -> Result<()> {
+    let mut volume = Volume::open(blob)?;
     let mut walk = Walk::default();
     walk.visit_tree(&mut volume, visit)?;
 
-    // In the order of the data, so that each fragment block is decompressed once.
+    // In the order of the data, so that each fragment block is decompressed once, and a copy keeps that order.
     walk.files.sort();
-    for file in walk.files {
-        visit_file(&mut volume, file, visit)?;
-    }
+    visit_files(
+        ReadAhead::new(volume, resources)?,
+        walk.files,
+        current,
+        visit,
+    )?;
     for hard_link in walk.hard_links {
         visit(hard_link, &mut io::empty())?;
     }
@@ -50,8 +63,9 @@ struct Walk {
 /// Files sort by these fields, in this order.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct PendingFile {
-    fragment_index: u32,
-    blocks_start: u64,
+    /// Of the fragment block that it uses, or else of its own blocks.
+    position: u64,
+    fragment_offset: u32,
     path: PathBuf,
     inode: MetadataRef,
 }
@@ -69,10 +83,10 @@ impl Walk {
             let meta = inode.meta;
             match inode.content {
                 Content::File(data) => self.files.push(PendingFile {
+                    position: position_of(volume, &data)?,
+                    fragment_offset: data.fragment_offset as u32,
                     path,
                     inode: reference,
-                    fragment_index: data.fragment_index,
-                    blocks_start: data.blocks_start,
                 }),
                 Content::Other(kind) => visit(Entry { path, kind, meta }, &mut io::empty())?,
                 Content::Directory(listing) => {
@@ -178,15 +192,64 @@ fn read_listing(
     Ok(())
 }
 
-fn visit_file(volume: &mut Volume, file: PendingFile, visit: &mut Visit) -> Result<()> {
-    let inode = Inode::read(volume, file.inode)?;
-    let Content::File(data) = inode.content else {
-        return Ok(());
+fn position_of(volume: &mut Volume, data: &FileData) -> Result<u64> {
+    if data.has_tail(volume.block_size()) {
+        return Ok(volume.fragment(data.fragment_index)?.start.get());
+    }
+    Ok(data.blocks_start)
+}
+
+/// A file whose first block is being decompressed while earlier files are visited.
+struct UpcomingFile {
+    pending: PendingFile,
+    size: u64,
+    begun: BegunFile,
+    /// 1, or 0 where it shares a fragment block with the file before.
+    requests: usize,
+}
+
+fn visit_files(
+    mut ahead: ReadAhead,
+    files: Vec<PendingFile>,
+    current: &CurrentBlock,
+    visit: &mut Visit,
+) -> Result<()> {
+    let mut files = files.into_iter();
+    let mut upcoming = VecDeque::new();
+    let mut requests = 0;
+    loop {
+        while requests < ahead.depth
+            && upcoming.len() < MOST_FILES_AHEAD
+            && let Some(pending) = files.next()
+        {
+            let file = begin_file(&mut ahead, pending)?;
+            requests += file.requests;
+            upcoming.push_back(file);
+        }
+        let Some(file) = upcoming.pop_front() else {
+            return Ok(());
+        };
+        requests -= file.requests;
+        let entry = Entry {
+            path: file.pending.path,
+            kind: EntryKind::File { size: file.size },
+            meta: Inode::read(&mut ahead.volume, file.pending.inode)?.meta,
+        };
+        visit(entry, &mut FileReader::new(&mut ahead, file.begun, current))?;
+    }
+}
+
+fn begin_file(ahead: &mut ReadAhead, pending: PendingFile) -> Result<UpcomingFile> {
+    let Content::File(data) = Inode::read(&mut ahead.volume, pending.inode)?.content else {
+        bail!("it changed while it was read")
     };
-    let entry = Entry {
-        path: file.path,
-        kind: EntryKind::File { size: data.size },
-        meta: inode.meta,
-    };
-    visit(entry, &mut FileReader::new(volume, data))
+    let size = data.size;
+    let earlier_requests = ahead.request_count;
+    let begun = ahead.begin_file(data)?;
+    Ok(UpcomingFile {
+        pending,
+        size,
+        begun,
+        requests: ahead.request_count - earlier_requests,
+    })
 }

@@ -13,6 +13,7 @@ use crate::common::error::Result;
 use crate::common::resources::Resources;
 use crate::formats::entry::{Entry, Visit};
 use crate::formats::oci::digest::Digest;
+use crate::formats::squashfs::block::CurrentBlock;
 use crate::formats::squashfs::walk::walk_squashfs;
 use entry_limits::EntryLimits;
 use verified_tar::StatedDigests;
@@ -81,6 +82,16 @@ impl Layer {
 
     /// Entries come in the same order on every walk. A tar's digests are checked at its end.
     pub fn walk(&self, resources: &Resources, visit: &mut Visit) -> Result<Option<Verified>> {
+        self.walk_showing_blocks(resources, &CurrentBlock::default(), visit)
+    }
+
+    /// While a file of a SquashFS is read, `current` holds the block that its last bytes came from.
+    pub fn walk_showing_blocks(
+        &self,
+        resources: &Resources,
+        current: &CurrentBlock,
+        visit: &mut Visit,
+    ) -> Result<Option<Verified>> {
         let mut limits = EntryLimits::default();
         let mut visit_within_limits = |entry: Entry, body: &mut dyn Read| {
             limits.admit(&entry)?;
@@ -95,7 +106,7 @@ impl Layer {
                 verified_tar::walk(blob, stated, resources, &mut visit_within_limits).map(Some)
             }
             Storage::SquashFs(blob) => {
-                walk_squashfs(blob, &resources.progress, &mut visit_within_limits)?;
+                walk_squashfs(blob, resources, current, &mut visit_within_limits)?;
                 Ok(None)
             }
             Storage::Folder(root) => {

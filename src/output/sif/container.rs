@@ -9,7 +9,7 @@ use crate::common::blob::Blob;
 use crate::common::error::Result;
 use crate::formats::oci::digest::{Digest, Hasher};
 use crate::formats::oci::platform::Architecture;
-use crate::formats::sif::{self, Descriptor, Header, Partition, SifObject};
+use crate::formats::sif::{self, Descriptor, Header, Partition, Relations, SifObject};
 use crate::output::squashfs::tables::FileSystem;
 
 /// The usual number, which leaves room for signatures.
@@ -27,18 +27,22 @@ pub fn write_container(
     file: &File,
     architecture: Option<&Architecture>,
     root: &FileSystem,
+    root_relations: Relations,
     objects: &[SifObject],
     time: u64,
 ) -> Result<()> {
     let sif_code = architecture.map_or(sif::UNKNOWN_ARCHITECTURE, |known| known.sif_code);
     let arch = padded(sif_code.as_bytes());
+    let partition = root_partition(arch, root_relations);
+    let all_objects = std::iter::once(&partition).chain(objects);
     let mut table = DescriptorTable {
         descriptors: Vec::new(),
+        earlier_ids: all_objects.map(|object| object.relations.id).collect(),
         data_end: DATA_OFFSET,
         time,
     };
     let mut hasher = Hasher::new(None);
-    table.add(&root_partition(arch), root.size);
+    table.add(&partition, root.size);
     for object in objects {
         let offset = table.add(object, object.data.size);
         copy(&object.data, file, offset, &mut hasher)?;
@@ -72,6 +76,8 @@ pub fn write_container(
 /// The descriptors of objects that follow each other in the file.
 struct DescriptorTable {
     descriptors: Vec<Descriptor>,
+    /// For each descriptor that there will be, the id that its object had in the input.
+    earlier_ids: Vec<u32>,
     /// Where the last object ends.
     data_end: u64,
     time: u64,
@@ -89,8 +95,8 @@ impl DescriptorTable {
             data_type: object.kind.into(),
             used: 1,
             id: (self.descriptors.len() as u32 + 1).into(),
-            group_id: sif::FIRST_GROUP.into(),
-            linked_id: 0.into(),
+            group_id: object.relations.group_id.into(),
+            linked_id: self.renumbered(object.relations.linked_id).into(),
             offset: offset.into(),
             size: size.into(),
             size_with_padding: (padding + size).into(),
@@ -104,10 +110,19 @@ impl DescriptorTable {
         self.data_end = offset + size;
         offset
     }
+
+    /// Groups keep their numbers and objects get new ones. A link to an object that was left out is dropped.
+    fn renumbered(&self, linked_id: u32) -> u32 {
+        if linked_id == 0 || linked_id & sif::GROUP_MASK == sif::GROUP_MASK {
+            return linked_id;
+        }
+        let place = self.earlier_ids.iter().position(|&id| id == linked_id);
+        place.map_or(0, |place| place as u32 + 1)
+    }
 }
 
 /// It has no data to copy, because the SquashFS was written in place.
-fn root_partition(arch: [u8; 3]) -> SifObject {
+fn root_partition(arch: [u8; 3], relations: Relations) -> SifObject {
     let partition = Partition {
         fs_type: sif::FS_SQUASHFS.into(),
         part_type: sif::PART_PRIMARY_SYSTEM.into(),
@@ -117,6 +132,7 @@ fn root_partition(arch: [u8; 3]) -> SifObject {
         kind: sif::PARTITION,
         name: String::new(),
         extra: partition.as_bytes().to_vec(),
+        relations,
         data: Blob::of_bytes([]),
     }
 }

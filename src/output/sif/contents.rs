@@ -2,17 +2,19 @@
 //!
 //! Layers come newest first, and a file is stored unless a newer path seems to hide it. That is a guess; the merged
 //! tree decides. A file that was wrongly skipped is read again. One that was wrongly stored could be a deleted
-//! secret, so then everything is written afresh.
+//! secret, so it is swept out at the end.
 
 use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hasher};
 use std::io::Read;
 use std::path::Path;
+use std::sync::Arc;
 
 use crate::common::bytes::read_fully;
 use crate::common::error::{Error, Result, bail};
 use crate::common::resources::Resources;
 use crate::formats::entry::{Entry, EntryKind};
+use crate::formats::squashfs::block::DataBlock;
 use crate::formats::squashfs::layout::BLOCK_BYTES;
 use crate::image::Image;
 use crate::image::launcher::paths::FOLDER;
@@ -23,6 +25,7 @@ use crate::input::scan::{EntryPosition, ScannedEntry, Sink, reread};
 use crate::output::squashfs::destination::Destination;
 use crate::output::squashfs::location::{DataLayout, Location, Locations};
 use crate::output::squashfs::packer::Packer;
+use crate::output::squashfs::pool::EarlierSifs;
 
 /// The files' contents on their way from the scan into the SquashFS.
 pub struct SifContents {
@@ -52,8 +55,8 @@ impl Sink for SifContents {
         is_wanted
     }
 
-    fn block(&mut self, bytes: &[u8]) -> Result<()> {
-        if let Some(location) = self.packer.add_block(bytes)?
+    fn block(&mut self, bytes: &[u8], origin: Option<&Arc<DataBlock>>) -> Result<()> {
+        if let Some(location) = self.packer.add_block(bytes, origin)?
             && let Some(position) = self.current
         {
             self.guessed.push((position, location));
@@ -61,21 +64,22 @@ impl Sink for SifContents {
         Ok(())
     }
 
-    fn end_layer(&mut self, layer: u32, records: &[ScannedEntry]) {
+    fn end_layer(&mut self, layer: u32, records: &[ScannedEntry]) -> Result<()> {
         // The oldest layer has nothing to hide.
-        if layer == 0 {
-            return;
+        if layer > 0 {
+            for record in records {
+                self.newer_paths.add(&record.entry);
+            }
         }
-        for record in records {
-            self.newer_paths.add(&record.entry);
-        }
+        // So that a layer's blocks are the same whatever is above it.
+        self.packer.close_fragment()
     }
 }
 
 impl SifContents {
-    pub fn new(destination: Destination, jobs: usize) -> Result<Self> {
+    pub fn new(destination: Destination, earlier: &EarlierSifs, jobs: usize) -> Result<Self> {
         Ok(Self {
-            packer: Packer::start(&destination, jobs)?,
+            packer: Packer::start(&destination, earlier, jobs)?,
             destination,
             newer_paths: NewerPaths::default(),
             guessed: Vec::new(),
@@ -94,16 +98,7 @@ impl SifContents {
     /// Stores what the guess missed, and returns where each file of the final tree has its bytes.
     pub fn complete(self, image: &Image, resources: &Resources) -> Result<(DataLayout, Locations)> {
         let files = files_with_data(&image.rootfs);
-        let (data, locations) = store_files(self.packer, self.guessed, &files, image, resources)?;
-        if data.holds_only(locations.iter().flatten()) {
-            return Ok((data, locations));
-        }
-        // Something was stored that the final tree does not have.
-        drop(data);
-        drop(locations);
-        self.destination.discard()?;
-        let packer = Packer::start(&self.destination, resources.jobs)?;
-        store_files(packer, Vec::new(), &files, image, resources)
+        store_files(self.packer, self.guessed, &files, image, resources)
     }
 }
 
@@ -196,7 +191,8 @@ fn store_files(
     });
     // If writing failed, that is the cause, and the layer is not at fault.
     result.map_err(|error| packer.failure().unwrap_or(error))?;
-    Ok((packer.finish()?, locations))
+    let data = packer.finish(&mut locations)?;
+    Ok((data, locations))
 }
 
 /// `guessed` is sorted by position.
@@ -222,7 +218,7 @@ fn store(
         if length == 0 {
             bail!("a file is shorter than its stated size");
         }
-        if let Some(location) = packer.add_block(&buffer[..length])? {
+        if let Some(location) = packer.add_block(&buffer[..length], None)? {
             return Ok(location);
         }
     }

@@ -5,7 +5,8 @@ use std::path::Path;
 use serde_json::{Map, Value, json};
 
 use crate::common::blob::Blob;
-use crate::formats::sif::{self, SifObject};
+use crate::formats::block_index;
+use crate::formats::sif::{self, Relations, SifObject};
 use crate::image::Image;
 use crate::image::launcher::paths::{APPS, FOLDER, RECIPE, STOCK_SCRIPTS};
 use crate::image::rootfs::tree::Rootfs;
@@ -33,17 +34,21 @@ pub fn objects(image: &Image) -> Vec<SifObject> {
     for object in image.source.sif_objects() {
         if is_carried_over(object) {
             objects.push(object.clone());
+        } else if object.kind == sif::JSON
+            && let Some(successor) = objects.iter_mut().find(|new| new.name == object.name)
+        {
+            successor.relations = object.relations;
         }
     }
     objects
 }
 
-/// A signature would no longer hold, and the other three are in the list already.
+/// A signature would no longer hold, and the others are made afresh.
 fn is_carried_over(object: &SifObject) -> bool {
     !matches!(object.kind, sif::DEFINITION | sif::SIGNATURE)
         && !matches!(
             object.name.as_str(),
-            sif::INSPECT_METADATA | sif::OCI_CONFIG
+            sif::INSPECT_METADATA | sif::OCI_CONFIG | block_index::OBJECT_NAME
         )
 }
 
@@ -52,6 +57,7 @@ fn text_object(kind: u32, name: &str, text: String) -> SifObject {
         kind,
         name: name.into(),
         extra: Vec::new(),
+        relations: Relations::default(),
         data: Blob::of_bytes(text.into_bytes()),
     }
 }

@@ -3,6 +3,7 @@
 mod container;
 mod contents;
 mod metadata;
+mod reuse;
 
 use super::atomic::Partial;
 use super::request::{OutputRequest, Staged};
@@ -12,11 +13,11 @@ use super::squashfs::xattrs::unsupported_xattrs;
 use crate::common::error::{Error, Result, ResultExt, bail};
 use crate::common::resources::Resources;
 use crate::common::text::count;
-use crate::formats::sif::{self, SifObject};
+use crate::formats::sif::{self, Relations, SifObject};
 use crate::image::Image;
 use crate::input::layer::Dialect;
 use crate::input::scan::Sink;
-use crate::input::source::Form;
+use crate::input::source::{Form, Source};
 use crate::model::output::SifCompression;
 use container::{DESCRIPTOR_COUNT, PARTITION_OFFSET, write_container};
 use contents::SifContents;
@@ -26,10 +27,17 @@ pub struct SifWriter {
     // Before `partial`, so that its threads stop before the file is removed.
     contents: SifContents,
     partial: Partial,
+    is_reusing: bool,
 }
 
 impl SifWriter {
-    pub fn new(request: OutputRequest, resources: &Resources) -> Result<Self> {
+    pub fn new(request: OutputRequest, source: &Source, resources: &Resources) -> Result<Self> {
+        let earlier = reuse::earlier_sifs(
+            source,
+            request.reuse,
+            request.compression,
+            &resources.progress,
+        );
         let partial = Partial::file(request.path, 0o777, request.inputs)?;
         let destination = Destination {
             file: partial.file.try_clone()?.into(),
@@ -38,8 +46,9 @@ impl SifWriter {
             error_context: partial.cannot_write(),
         };
         Ok(Self {
-            contents: SifContents::new(destination, resources.jobs)?,
+            contents: SifContents::new(destination, &earlier, resources.jobs)?,
             partial,
+            is_reusing: earlier.reused.is_some(),
         })
     }
 
@@ -53,21 +62,48 @@ impl SifWriter {
         self.contents.failure()
     }
 
-    fn write(self, image: &Image, objects: &[SifObject], resources: &Resources) -> Result<Partial> {
+    fn write(
+        self,
+        image: &Image,
+        mut objects: Vec<SifObject>,
+        resources: &Resources,
+    ) -> Result<Staged> {
         let time = creation_time(image);
         let destination = self.contents.destination().clone();
         let (data, locations) = self.contents.complete(image, resources)?;
         let file_system = write_tables(&destination, &image.rootfs, &data, &locations, time)?;
+        // The partition takes a descriptor too.
+        if objects.len() + 1 < DESCRIPTOR_COUNT {
+            objects.push(reuse::index_object(&data, destination.compression));
+        }
+        let root_relations = match &image.source {
+            Source::Built(built) => built.root_relations,
+            _ => Relations::default(),
+        };
         let architecture = image.architecture();
         write_container(
             &self.partial.file,
             architecture,
             &file_system,
-            objects,
+            root_relations,
+            &objects,
             time.into(),
         )
         .with_context(|| self.partial.cannot_write())?;
-        Ok(self.partial)
+
+        let mut notes = Vec::new();
+        let blocks = data.block_counts();
+        if blocks.copied > 0 || self.is_reusing {
+            notes.push(format!(
+                "copied {} of its {}",
+                blocks.copied,
+                count(blocks.compressed, "compressed block")
+            ));
+        }
+        Ok(Staged {
+            files: vec![self.partial],
+            notes,
+        })
     }
 }
 
@@ -83,12 +119,12 @@ pub fn finish(
     if objects.len() >= DESCRIPTOR_COUNT {
         bail!("the SIF has more than the {DESCRIPTOR_COUNT} objects that can be written");
     }
-    let mut files = Vec::new();
-    if let Some(writer) = writer {
-        files.push(writer.write(image, &objects, resources)?);
-    }
-    let notes = notes(image, request.compression);
-    Ok(Staged { files, notes })
+    let mut staged = match writer {
+        Some(writer) => writer.write(image, objects, resources)?,
+        None => Staged::default(),
+    };
+    staged.notes.extend(notes(image, request.compression));
+    Ok(staged)
 }
 
 /// The image's own time, so that the same input gives the same bytes. It is 0 where SquashFS cannot hold it.

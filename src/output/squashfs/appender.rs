@@ -4,33 +4,30 @@ use std::collections::HashMap;
 use std::thread::{self, JoinHandle};
 
 use crossbeam_channel::{Sender, bounded};
-use sha2::{Digest, Sha256};
 
 use super::destination::Destination;
-use super::location::{DataLayout, Fingerprint, Run};
-use super::pool::{Packed, Pending};
+use super::flusher::Flusher;
+use super::location::{DATA_START, DataLayout, Fingerprint, RunBuilder};
+use super::pool::Packed;
 use crate::common::error::{Error, Result};
-use crate::formats::squashfs::layout::{FragmentEntry, SPARSE_BLOCK, Superblock};
-
-/// The data area follows the superblock.
-const DATA_START: u64 = size_of::<Superblock>() as u64;
+use crate::common::workers::Pending;
 
 /// The next thing in the file.
 pub enum Item {
     /// The next block of the current file.
-    Block(Pending),
+    Block(Pending<Packed>),
     /// A block of that file that is all zeros.
     Hole,
     EndOfFile,
     /// A block of small files. It never comes between the blocks of a file.
-    Fragment(Pending),
+    Fragment(Pending<Packed>),
 }
 
 /// Takes items on a thread of its own if it can have one, and else on the caller's.
 pub enum Appender {
     Threaded {
         items: Sender<Item>,
-        thread: JoinHandle<Result<DataLayout>>,
+        thread: JoinHandle<Result<DataArea>>,
     },
     Inline(Box<DataArea>),
 }
@@ -43,7 +40,7 @@ impl Appender {
             for item in received {
                 area.append(item)?;
             }
-            Ok(area.finish())
+            Ok(area)
         });
         match thread {
             Ok(thread) => Self::Threaded { items, thread },
@@ -63,9 +60,9 @@ impl Appender {
         match self {
             Self::Threaded { items, thread } => {
                 drop(items);
-                thread.join().map_err(|_| stopped())?
+                thread.join().map_err(|_| stopped())??.finish()
             }
-            Self::Inline(area) => Ok(area.finish()),
+            Self::Inline(area) => area.finish(),
         }
     }
 }
@@ -81,10 +78,8 @@ pub struct DataArea {
     data: DataLayout,
     runs_by_content: HashMap<Fingerprint, u32>,
     /// The file that is being written.
-    run: Run,
-    /// Equal blocks compress alike, so the smaller, compressed bytes are the ones that get hashed.
-    run_hasher: Sha256,
-    area_hasher: Sha256,
+    run: RunBuilder,
+    flusher: Flusher,
 }
 
 impl DataArea {
@@ -96,72 +91,52 @@ impl DataArea {
                 ..DataLayout::default()
             },
             runs_by_content: HashMap::new(),
-            run: Run {
-                start: DATA_START,
-                sizes: Vec::new(),
-            },
-            run_hasher: Sha256::new(),
-            area_hasher: Sha256::new(),
+            run: RunBuilder::default(),
+            flusher: Flusher::start(destination),
         }
     }
 
     fn append(&mut self, item: Item) -> Result<()> {
         match item {
-            Item::Hole => self.run.sizes.push(SPARSE_BLOCK),
-            Item::Block(pending) => {
-                let packed = self.write(pending)?;
-                self.run_hasher.update(&packed.bytes);
-                self.run.sizes.push(packed.size);
-            }
+            Item::Hole => self.run.add_hole(),
+            Item::Block(pending) => self.write(pending)?,
             Item::EndOfFile => self.end_file(),
             Item::Fragment(pending) => {
-                let start = self.data.end;
-                let packed = self.write(pending)?;
-                self.area_hasher.update(&packed.bytes);
-                self.data.fragments.push(FragmentEntry {
-                    start: start.into(),
-                    size: packed.size.into(),
-                    unused: 0.into(),
-                });
-                self.run.start = self.data.end;
+                self.write(pending)?;
+                let fragment = std::mem::take(&mut self.run).finish(self.data.end);
+                self.data.fragments.push(fragment);
             }
         }
         Ok(())
     }
 
-    fn write(&mut self, pending: Pending) -> Result<Packed> {
+    fn write(&mut self, pending: Pending<Packed>) -> Result<()> {
         let packed = pending.wait()?;
         self.destination.write(self.data.end, &packed.bytes)?;
         self.data.end += packed.bytes.len() as u64;
-        Ok(packed)
+        self.flusher.note_written(packed.bytes.len() as u64);
+        self.run.add_block(&packed);
+        Ok(())
     }
 
     /// A duplicate shows only at its end, and is then written over.
     fn end_file(&mut self) {
-        let run = std::mem::take(&mut self.run);
-        for size in &run.sizes {
-            self.run_hasher.update(size.to_le_bytes());
-        }
-        self.run_hasher
-            .update((run.sizes.len() as u32).to_le_bytes());
-        let content: Fingerprint = self.run_hasher.finalize_reset().into();
-        self.area_hasher.update(content);
-
+        let run = std::mem::take(&mut self.run).finish(self.data.end);
         let new_index = self.data.runs.len() as u32;
-        let index = *self.runs_by_content.entry(content).or_insert(new_index);
+        let index = *self
+            .runs_by_content
+            .entry(run.fingerprint)
+            .or_insert(new_index);
         if index == new_index {
             self.data.runs.push(run);
         } else {
             self.data.end = run.start;
         }
         self.data.run_of_file.push(index);
-        self.run.start = self.data.end;
     }
 
-    fn finish(self) -> DataLayout {
-        DataLayout {
-            fingerprint: self.area_hasher.finalize().into(),
-            ..self.data
-        }
+    fn finish(self) -> Result<DataLayout> {
+        self.flusher.finish()?;
+        Ok(self.data)
     }
 }

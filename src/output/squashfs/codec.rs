@@ -3,6 +3,7 @@
 use libdeflater::CompressionLvl;
 
 use crate::common::error::Result;
+use crate::formats::squashfs::layout::{COMPRESSOR_GZIP, COMPRESSOR_ZSTD};
 use crate::model::output::SifCompression;
 
 /// The lowest level that stays within 1% of the size that mksquashfs gets from zlib 9.
@@ -12,6 +13,22 @@ const PROBE_LEVEL: i32 = 1;
 const SAMPLED_BYTES: usize = 1024;
 /// A sample of noise takes 251 different values on average.
 const FEWEST_VALUES_IN_NOISE: usize = 240;
+
+/// What a superblock calls the compressor.
+pub fn compressor_id(compression: SifCompression) -> u16 {
+    match compression {
+        SifCompression::Gzip => COMPRESSOR_GZIP,
+        SifCompression::Zstd => COMPRESSOR_ZSTD,
+    }
+}
+
+/// The library and level that decide a block's bytes.
+pub fn compressor_name(compression: SifCompression) -> String {
+    match compression {
+        SifCompression::Gzip => format!("libdeflate level {DEFLATE_LEVEL}"),
+        SifCompression::Zstd => format!("zstd level {ZSTD_LEVEL}"),
+    }
+}
 
 /// The state that one thread keeps from block to block.
 pub enum Compressor {

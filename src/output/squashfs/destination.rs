@@ -26,8 +26,19 @@ impl Destination {
             .with_context(|| &self.error_context)
     }
 
-    /// Empties the whole file, so that writing can start again.
-    pub fn discard(&self) -> Result<()> {
-        self.file.set_len(0).with_context(|| &self.error_context)
+    /// Reads back what has been written.
+    pub fn read(&self, position: u64, length: u64) -> Result<Vec<u8>> {
+        let mut bytes = vec![0; length as usize];
+        self.file
+            .read_exact_at(&mut bytes, self.offset + position)
+            .with_context(|| &self.error_context)?;
+        Ok(bytes)
+    }
+
+    /// Ends the file at this position of the file system.
+    pub fn truncate(&self, position: u64) -> Result<()> {
+        self.file
+            .set_len(self.offset + position)
+            .with_context(|| &self.error_context)
     }
 }

@@ -3,19 +3,27 @@
 //! Every decision is made in the order of the files, so the bytes do not depend on the number of threads.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use sha2::{Digest, Sha256};
 
 use super::appender::{Appender, Item, stopped};
 use super::destination::Destination;
-use super::location::{DataLayout, Fingerprint, Location};
-use super::pool::{Pool, queue_length};
+use super::location::{DataLayout, Fingerprint, FragmentPart, Location, Locations};
+use super::pool::{EarlierSifs, Pool};
+use super::sweep::sweep;
 use crate::common::bytes::is_all_zeros;
 use crate::common::error::{Error, Result};
+use crate::formats::squashfs::block::DataBlock;
 use crate::formats::squashfs::layout::BLOCK_BYTES;
+
+/// About once in this many bytes, a small file ends its fragment block because of its content. After a file that has
+/// changed, the blocks then soon begin where they did before, which `--reuse` and rsync depend on.
+const BYTES_BETWEEN_ANCHORS: u32 = 8 * BLOCK_BYTES as u32;
 
 /// Takes files block by block, and says where each will be found.
 pub struct Packer {
+    destination: Destination,
     /// Nothing once it has failed or finished.
     appender: Option<Appender>,
     pool: Pool,
@@ -25,23 +33,28 @@ pub struct Packer {
     remaining_bytes: u64,
     large_file_count: u32,
     /// By their content, so that equal files are stored once.
-    small_files: HashMap<Fingerprint, Location>,
+    small_files: HashMap<Fingerprint, FragmentPart>,
     open_fragment: Vec<u8>,
-    fragment_count: u32,
+    /// The input's block that the files of the open fragment come from. If all its files come, it is copied.
+    fragment_origin: Option<Arc<DataBlock>>,
+    fragment_lengths: Vec<u32>,
 }
 
 impl Packer {
-    pub fn start(destination: &Destination, jobs: usize) -> Result<Self> {
+    pub fn start(destination: &Destination, earlier: &EarlierSifs, jobs: usize) -> Result<Self> {
+        let pool = Pool::start(destination.compression, earlier, jobs)?;
         Ok(Self {
-            appender: Some(Appender::start(destination, queue_length(jobs))),
-            pool: Pool::start(destination.compression, jobs)?,
+            destination: destination.clone(),
+            appender: Some(Appender::start(destination, pool.queue_length)),
+            pool,
             failure: None,
             file_size: 0,
             remaining_bytes: 0,
             large_file_count: 0,
             small_files: HashMap::new(),
             open_fragment: Vec::with_capacity(BLOCK_BYTES),
-            fragment_count: 0,
+            fragment_origin: None,
+            fragment_lengths: Vec::new(),
         })
     }
 
@@ -51,14 +64,22 @@ impl Packer {
     }
 
     /// Takes whole blocks, and a shorter last one. Returns the file's location once it is complete.
-    pub fn add_block(&mut self, block: &[u8]) -> Result<Option<Location>> {
+    ///
+    /// `origin` is the block of a SquashFS that the bytes were read from.
+    pub fn add_block(
+        &mut self,
+        block: &[u8],
+        origin: Option<&Arc<DataBlock>>,
+    ) -> Result<Option<Location>> {
+        let origin = origin.filter(|origin| self.pool.can_copy(origin));
         if self.file_size < BLOCK_BYTES as u64 {
-            return self.add_small_file(block).map(Some);
+            let part = self.add_small_file(block, origin)?;
+            return Ok(Some(Location::Fragment(part)));
         }
         let item = if is_all_zeros(block) {
             Item::Hole
         } else {
-            Item::Block(self.pool.compress(block.to_vec()))
+            Item::Block(self.pool.pack(block, origin))
         };
         self.append(item)?;
         self.remaining_bytes = self.remaining_bytes.saturating_sub(block.len() as u64);
@@ -71,27 +92,49 @@ impl Packer {
         Ok(Some(location))
     }
 
-    fn add_small_file(&mut self, bytes: &[u8]) -> Result<Location> {
+    fn add_small_file(
+        &mut self,
+        bytes: &[u8],
+        origin: Option<&Arc<DataBlock>>,
+    ) -> Result<FragmentPart> {
         let fingerprint = Sha256::digest(bytes).into();
         if let Some(&known) = self.small_files.get(&fingerprint) {
             return Ok(known);
         }
-        if self.open_fragment.len() + bytes.len() > BLOCK_BYTES {
+        let has_same_origin =
+            origin.map(Arc::as_ptr) == self.fragment_origin.as_ref().map(Arc::as_ptr);
+        if !has_same_origin || self.open_fragment.len() + bytes.len() > BLOCK_BYTES {
             self.close_fragment()?;
         }
-        let location = Location::Fragment {
-            index: self.fragment_count,
+        let part = FragmentPart {
+            index: self.fragment_lengths.len() as u32,
             offset: self.open_fragment.len() as u32,
+            length: bytes.len() as u32,
         };
         self.open_fragment.extend(bytes);
-        self.small_files.insert(fingerprint, location);
-        Ok(location)
+        self.fragment_origin = origin.cloned();
+        self.small_files.insert(fingerprint, part);
+
+        let is_last = match origin {
+            // At once, so that the block keeps its place among the large files.
+            Some(origin) => self.open_fragment.len() == origin.plain.len(),
+            None => is_anchor(&fingerprint, part.length),
+        };
+        if is_last {
+            self.close_fragment()?;
+        }
+        Ok(part)
     }
 
-    fn close_fragment(&mut self) -> Result<()> {
-        let block = std::mem::replace(&mut self.open_fragment, Vec::with_capacity(BLOCK_BYTES));
-        self.fragment_count += 1;
-        let pending = self.pool.compress(block);
+    /// The next small file begins a new block. Call it only between files.
+    pub fn close_fragment(&mut self) -> Result<()> {
+        if self.open_fragment.is_empty() {
+            return Ok(());
+        }
+        let origin = self.fragment_origin.take();
+        let pending = self.pool.pack(&self.open_fragment, origin.as_ref());
+        self.fragment_lengths.push(self.open_fragment.len() as u32);
+        self.open_fragment.clear();
         self.append(Item::Fragment(pending))
     }
 
@@ -115,14 +158,14 @@ impl Packer {
         self.failure.clone()
     }
 
-    pub fn finish(mut self) -> Result<DataLayout> {
-        if !self.open_fragment.is_empty() {
-            self.close_fragment()?;
-        }
-        Ok(DataLayout {
-            small_file_count: self.small_files.len(),
-            ..self.finish_appending()?
-        })
+    /// Ends the data area, and leaves in it only the files at these locations, which may move.
+    pub fn finish(mut self, locations: &mut Locations) -> Result<DataLayout> {
+        self.close_fragment()?;
+        self.small_files = HashMap::new();
+        let mut data = self.finish_appending()?;
+        data.fragment_lengths = std::mem::take(&mut self.fragment_lengths);
+        sweep(&self.destination, &mut self.pool, &mut data, locations)?;
+        Ok(data)
     }
 }
 
@@ -130,5 +173,99 @@ impl Drop for Packer {
     /// Waits for the thread, so that nothing is written after the file is gone.
     fn drop(&mut self) {
         let _ = self.finish_appending();
+    }
+}
+
+/// True by chance, in proportion to the file's length, and always alike for the same content.
+fn is_anchor(fingerprint: &Fingerprint, length: u32) -> bool {
+    let [a, b, c, d, ..] = *fingerprint;
+    u32::from_le_bytes([a, b, c, d]) % BYTES_BETWEEN_ANCHORS < length
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+    use crate::common::blob::Blob;
+    use crate::formats::squashfs::block::{BlockReader, stored_length};
+    use crate::formats::squashfs::layout::{COMPRESSOR_GZIP, SPARSE_BLOCK};
+    use crate::model::output::SifCompression;
+    use crate::output::squashfs::location::{DATA_START, Run};
+    use crate::testing::images::noise;
+
+    /// Noise, text or zeros. Few seeds and sizes, so that some files are equal.
+    fn content(seed: u64, size: usize) -> Vec<u8> {
+        match seed {
+            0 => vec![0; size],
+            1..4 => noise(seed, size),
+            _ => noise(seed, 50).into_iter().cycle().take(size).collect(),
+        }
+    }
+
+    fn read_run(reader: &mut BlockReader, run: &Run) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        let mut position = run.start;
+        for &size in &run.sizes {
+            match size {
+                SPARSE_BLOCK => bytes.extend([0; BLOCK_BYTES]),
+                _ => bytes.extend(reader.read(position, size).unwrap().plain),
+            }
+            position += stored_length(size);
+        }
+        bytes
+    }
+
+    /// Stores the files, then finishes with only those that are marked. Returns the file too.
+    fn pack(files: &[(Vec<u8>, bool)]) -> (Blob, DataLayout, Locations) {
+        let destination = Destination {
+            file: Arc::new(tempfile::tempfile().unwrap()),
+            offset: 0,
+            compression: SifCompression::Gzip,
+            error_context: String::new(),
+        };
+        let mut packer = Packer::start(&destination, &EarlierSifs::default(), 2).unwrap();
+        let mut locations = Vec::new();
+        for (bytes, is_kept) in files {
+            packer.begin_file(bytes.len() as u64);
+            let mut location = None;
+            for block in bytes.chunks(BLOCK_BYTES) {
+                location = packer.add_block(block, None).unwrap();
+            }
+            locations.push(if *is_kept { location } else { None });
+        }
+        let data = packer.finish(&mut locations).unwrap();
+        (Blob::of_end(destination.file, 0).unwrap(), data, locations)
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 40, rng_seed: RngSeed::Fixed(14), failure_persistence: None, ..ProptestConfig::default() })]
+
+        #[test]
+        fn the_area_holds_the_kept_files_and_nothing_else(
+            plans in prop::collection::vec((0..7_u64, prop::sample::select(vec![9, 30_000, 70_000, BLOCK_BYTES, 2 * BLOCK_BYTES]), any::<bool>()), 0..16),
+        ) {
+            let files: Vec<_> = plans.iter().map(|&(seed, size, is_kept)| (content(seed, size), is_kept)).collect();
+            let (file, data, locations) = pack(&files);
+            let mut reader = BlockReader::new(file.clone(), COMPRESSOR_GZIP, BLOCK_BYTES).unwrap();
+            let mut kept = std::collections::BTreeSet::new();
+            for ((bytes, _), location) in files.iter().zip(locations) {
+                let found = match location {
+                    None => continue,
+                    Some(Location::Blocks(number)) => read_run(&mut reader, data.run(number)),
+                    Some(Location::Fragment(part)) => {
+                        let block = read_run(&mut reader, &data.fragments[part.index as usize]);
+                        block[part.offset as usize..][..part.length as usize].to_vec()
+                    }
+                };
+                prop_assert!(found == *bytes);
+                kept.insert(found);
+            }
+            let all_runs = || data.runs.iter().chain(&data.fragments);
+            let held: usize = all_runs().map(|run| read_run(&mut reader, run).len()).sum();
+            prop_assert_eq!(held, kept.iter().map(Vec::len).sum::<usize>());
+            prop_assert_eq!(file.size, DATA_START + all_runs().map(Run::stored_length).sum::<u64>());
+        }
     }
 }

@@ -1,12 +1,16 @@
-//! Compresses blocks on as many threads as can be had, which may be none.
+//! Turns blocks into their stored form on several threads: by copying where that is possible, else by compressing.
 
-use std::thread;
+use std::sync::Arc;
 
-use crossbeam_channel::{Receiver, Sender, bounded};
+use libdeflater::crc32;
 
-use super::codec::Compressor;
-use crate::common::error::{Error, Result};
-use crate::formats::squashfs::layout::DATA_UNCOMPRESSED;
+use super::codec::{Compressor, compressor_id};
+use super::old_blocks::OldBlocks;
+use crate::common::error::Result;
+use crate::common::workers::{Pending, Workers};
+use crate::formats::squashfs::block::DataBlock;
+use crate::formats::squashfs::decompress::Decompressor;
+use crate::formats::squashfs::layout::{BLOCK_BYTES, DATA_UNCOMPRESSED};
 use crate::model::output::SifCompression;
 
 const MOST_WORKERS: usize = 64;
@@ -20,79 +24,122 @@ pub struct Packed {
     pub bytes: Vec<u8>,
     /// The length of `bytes`, with the flag for a block that did not shrink.
     pub size: u32,
+    /// Only for what this compressor makes of the content. Nothing else may stand in for compressing.
+    pub checksums: Option<Checksums>,
+    pub is_copied: bool,
 }
 
-/// A block that is being compressed.
-pub struct Pending(Receiver<Packed>);
-
-impl Pending {
-    pub fn wait(self) -> Result<Packed> {
-        self.0
-            .recv()
-            .map_err(|_| Error::new("a block could not be compressed"))
-    }
+/// What the index of blocks says about one.
+#[derive(Clone, Copy)]
+pub struct Checksums {
+    pub plain: u32,
+    pub stored: u32,
 }
 
-/// A block for a worker, and where to send it once it is compressed.
-struct Task {
-    plain: Vec<u8>,
-    result: Sender<Packed>,
+/// The SIFs that blocks can come from.
+#[derive(Clone, Default)]
+pub struct EarlierSifs {
+    /// It tells which of the blocks that are copied from the input are this compressor's.
+    pub input: Option<Arc<OldBlocks>>,
+    pub reused: Option<Arc<OldBlocks>>,
 }
 
 /// Workers finish blocks in any order. Each caller keeps its `Pending` blocks in the order that it needs.
 pub struct Pool {
-    tasks: Sender<Task>,
-    /// Serves where no worker could be started.
-    fallback: Option<Compressor>,
-}
-
-/// How many blocks may wait, so that no worker is idle while the oldest block is awaited.
-pub fn queue_length(jobs: usize) -> usize {
-    let workers = jobs.min(MOST_WORKERS);
-    (QUEUED_PER_WORKER * workers + QUEUED_BESIDES).min(MOST_QUEUED)
+    workers: Workers<Worker>,
+    compression: SifCompression,
+    /// How many blocks may wait, so that no worker is idle while the oldest block is awaited.
+    pub queue_length: usize,
 }
 
 impl Pool {
-    pub fn start(compression: SifCompression, jobs: usize) -> Result<Self> {
-        let (tasks, queue) = bounded::<Task>(queue_length(jobs));
-        let mut fallback = Some(Compressor::new(compression)?);
-        for _ in 0..jobs.min(MOST_WORKERS) {
-            let queue = queue.clone();
-            let mut compressor = Compressor::new(compression)?;
-            let worker = thread::Builder::new().spawn(move || {
-                for Task { plain, result } in queue {
-                    let _ = result.send(pack(&mut compressor, plain));
-                }
-            });
-            if worker.is_err() {
-                break;
-            }
-            fallback = None;
-        }
-        Ok(Self { tasks, fallback })
+    pub fn start(compression: SifCompression, earlier: &EarlierSifs, jobs: usize) -> Result<Self> {
+        let threads = jobs.min(MOST_WORKERS);
+        let make_worker = || {
+            Ok(Worker {
+                compressor: Compressor::new(compression)?,
+                decompressor: Decompressor::with_id(compressor_id(compression))?,
+                earlier: earlier.clone(),
+            })
+        };
+        Ok(Self {
+            workers: Workers::start(threads, make_worker)?,
+            compression,
+            queue_length: (QUEUED_PER_WORKER * threads + QUEUED_BESIDES).min(MOST_QUEUED),
+        })
     }
 
-    pub fn compress(&mut self, plain: Vec<u8>) -> Pending {
-        let (result, packed) = bounded(1);
-        // If sending fails, `Pending::wait` reports it.
-        if let Some(compressor) = &mut self.fallback {
-            let _ = result.send(pack(compressor, plain));
-        } else {
-            let _ = self.tasks.send(Task { plain, result });
+    /// Whether a block of the input is stored in a way that suits the output.
+    pub fn can_copy(&self, block: &DataBlock) -> bool {
+        block.compressor == compressor_id(self.compression) && block.block_size == BLOCK_BYTES
+    }
+
+    /// `origin` is a block that can be copied. It is, if it holds exactly these bytes.
+    pub fn pack(&mut self, plain: &[u8], origin: Option<&Arc<DataBlock>>) -> Pending<Packed> {
+        if let Some(origin) = origin
+            && origin.plain == plain
+        {
+            let origin = origin.clone();
+            return self.workers.run(move |worker| worker.copy(&origin));
         }
-        Pending(packed)
+        let plain = plain.to_vec();
+        self.workers.run(move |worker| worker.pack(&plain))
     }
 }
 
-fn pack(compressor: &mut Compressor, plain: Vec<u8>) -> Packed {
-    match compressor.compress(&plain) {
-        Some(bytes) => Packed {
-            size: bytes.len() as u32,
-            bytes,
-        },
-        None => Packed {
-            size: plain.len() as u32 | DATA_UNCOMPRESSED,
-            bytes: plain,
-        },
+/// What one thread keeps from block to block.
+struct Worker {
+    compressor: Compressor,
+    decompressor: Decompressor,
+    earlier: EarlierSifs,
+}
+
+impl Worker {
+    fn copy(&mut self, block: &DataBlock) -> Packed {
+        // The input may have been made without compression.
+        let Some(stored) = &block.compressed else {
+            return self.pack(&block.plain);
+        };
+        let mut packed = compressed_block(stored.clone(), None, true);
+        if let Some(input) = &self.earlier.input {
+            let checksums = Checksums {
+                plain: crc32(&block.plain),
+                stored: crc32(stored),
+            };
+            if input.lists(checksums.plain, checksums.stored) {
+                packed.checksums = Some(checksums);
+            }
+        }
+        packed
+    }
+
+    fn pack(&mut self, plain: &[u8]) -> Packed {
+        let plain_crc = crc32(plain);
+        if let Some(old) = &self.earlier.reused
+            && let Some(stored) = old.find(plain, plain_crc, &mut self.decompressor)
+        {
+            return compressed_block(stored, Some(plain_crc), true);
+        }
+        match self.compressor.compress(plain) {
+            Some(stored) => compressed_block(stored, Some(plain_crc), false),
+            None => Packed {
+                size: plain.len() as u32 | DATA_UNCOMPRESSED,
+                bytes: plain.to_vec(),
+                checksums: None,
+                is_copied: false,
+            },
+        }
+    }
+}
+
+fn compressed_block(bytes: Vec<u8>, plain_crc: Option<u32>, is_copied: bool) -> Packed {
+    Packed {
+        size: bytes.len() as u32,
+        checksums: plain_crc.map(|plain| Checksums {
+            plain,
+            stored: crc32(&bytes),
+        }),
+        bytes,
+        is_copied,
     }
 }

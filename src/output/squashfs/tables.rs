@@ -3,6 +3,7 @@
 use sha2::{Digest, Sha256};
 use zerocopy::IntoBytes;
 
+use super::codec::compressor_id;
 use super::destination::Destination;
 use super::location::{DataLayout, Fingerprint, Locations};
 use super::metadata::MetadataTable;
@@ -10,11 +11,10 @@ use super::tree;
 use super::xattrs::XattrTable;
 use crate::common::error::Result;
 use crate::formats::squashfs::layout::{
-    BLOCK_BYTES, COMPRESSOR_GZIP, COMPRESSOR_ZSTD, FLAG_DEDUPLICATED, FLAG_NO_XATTRS, MAGIC,
-    NO_TABLE, Superblock, VERSION_MAJOR, XattrTableHeader,
+    BLOCK_BYTES, FLAG_DEDUPLICATED, FLAG_NO_XATTRS, MAGIC, NO_TABLE, Superblock, VERSION_MAJOR,
+    XattrTableHeader,
 };
 use crate::image::rootfs::tree::Rootfs;
-use crate::model::output::SifCompression;
 
 /// The file system is padded to whole blocks of the device that it is mounted from.
 const DEVICE_BLOCK_BYTES: u64 = 4096;
@@ -39,11 +39,11 @@ pub fn write_tables(
     let mut writer = TableWriter {
         destination,
         end: data.end,
-        hasher: Sha256::new_with_prefix(data.fingerprint),
+        hasher: Sha256::new_with_prefix(data.fingerprint()),
     };
     let inode_table = writer.append(&tree.inodes.finish().bytes)?;
     let dir_table = writer.append(&tree.directories.finish().bytes)?;
-    let frag_table = writer.append_lookup_table(data.fragments.as_bytes(), &[])?;
+    let frag_table = writer.append_lookup_table(data.fragment_table().as_bytes(), &[])?;
     let id_table = writer.append_lookup_table(tree.ids.ids.as_bytes(), &[])?;
     let mut flags = FLAG_DEDUPLICATED;
     let mut xattr_table = NO_TABLE;
@@ -56,17 +56,13 @@ pub fn write_tables(
     let size = bytes_used.next_multiple_of(DEVICE_BLOCK_BYTES);
     writer.append(&vec![0; (size - bytes_used) as usize])?;
 
-    let compressor = match destination.compression {
-        SifCompression::Gzip => COMPRESSOR_GZIP,
-        SifCompression::Zstd => COMPRESSOR_ZSTD,
-    };
     let superblock = Superblock {
         magic: *MAGIC,
         inode_count: tree.inode_count.into(),
         mod_time: mod_time.into(),
         block_size: (BLOCK_BYTES as u32).into(),
         frag_count: (data.fragments.len() as u32).into(),
-        compressor: compressor.into(),
+        compressor: compressor_id(destination.compression).into(),
         block_log: (BLOCK_BYTES.ilog2() as u16).into(),
         flags: flags.into(),
         id_count: (tree.ids.ids.len() as u16).into(),

@@ -193,9 +193,9 @@ impl Encoder<'_> {
         let mut frag_index = NO_INDEX;
         let mut block_offset = 0;
         match self.locations[id as usize] {
-            Some(Location::Fragment { index, offset }) => {
-                frag_index = index;
-                block_offset = offset;
+            Some(Location::Fragment(part)) => {
+                frag_index = part.index;
+                block_offset = part.offset;
             }
             Some(Location::Blocks(file)) => {
                 let run = self.data.run(file);

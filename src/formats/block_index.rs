@@ -1,0 +1,31 @@
+//! The object in which a SIF lists the blocks that sifready compressed, so that a later conversion can find them.
+//!
+//! It is a header and then one entry for each block. It is only a guide: no block is used on its word alone.
+
+use zerocopy::little_endian::{U32, U64};
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
+
+/// The name of the object in a SIF.
+pub const OBJECT_NAME: &str = "sifready-blocks";
+
+/// Text that names the program, its version and its compressor, padded with NULs.
+pub type Header = [u8; 64];
+
+/// One compressed block of the root file system.
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
+#[repr(C)]
+pub struct IndexEntry {
+    /// From the start of the file system.
+    pub start: U64,
+    pub length: U32,
+    /// The CRC-32 of its content, by which it is looked up.
+    pub plain_crc: U32,
+    /// The CRC-32 of the stored bytes. Damage can leave a block's content as it was.
+    pub stored_crc: U32,
+}
+
+/// Two writers with the same header compress a block to the same bytes.
+pub fn header(compressor: &str) -> Header {
+    let text = format!("sifready {} {compressor}\n", env!("CARGO_PKG_VERSION"));
+    std::array::from_fn(|index| text.as_bytes().get(index).copied().unwrap_or(0))
+}
