@@ -17,6 +17,7 @@ pub mod workload;
 
 use crate::image::launcher::paths::LAUNCHER_FILES;
 use crate::input::inspect::interest::Interest;
+use gpu::side_files::KPACK_TABLES;
 use gpu::toolkit::ROCM_VERSION;
 use linker::cache::{LOADER_CACHE, MUSL_PATH};
 use python::metadata::PYTHON_METADATA;
@@ -29,6 +30,7 @@ pub static INTERESTS: &[Interest] = &[
     LOADER_CACHE,
     MUSL_PATH,
     ROCM_VERSION,
+    KPACK_TABLES,
     PYTHON_METADATA,
     CREDENTIALS,
     SCRIPTS,

@@ -5,6 +5,7 @@ pub mod compression;
 pub mod definition;
 pub mod elf;
 pub mod entry;
+pub mod kpack;
 pub mod loader_cache;
 pub mod oci;
 pub mod shell;

@@ -9,6 +9,7 @@ use serde::Deserialize;
 
 use super::vendor::Vendor;
 use crate::common::error::{Result, bail};
+use crate::common::version::Version;
 
 /// The numbers that are taken for an NVIDIA compute capability: 3.0 to 19.9.
 const COMPUTE_CAPABILITIES: RangeInclusive<u32> = 30..=199;
@@ -21,19 +22,49 @@ const AMD_SPIRV_TARGET: &str = "amdgcnspirv";
 pub struct Gpu(String);
 
 impl Gpu {
-    /// Accepts an architecture, a model such as `MI250X`, or a compute capability such as `8.0`.
+    /// Accepts an architecture, a compute capability such as `8.0`, or a model, alone or within the name that a tool
+    /// prints: `MI250X`, `NVIDIA A100-SXM4-80GB`.
     pub fn parse(text: &str) -> Result<Self> {
         let lower = text.trim().to_lowercase();
-        if let Some(model) = MODELS.iter().find(|model| model.names.contains(&lower)) {
-            return Ok(Self(model.architecture.clone()));
-        }
+
         if AmdTarget::parse(&lower).names_a_processor() {
             return Ok(Self(lower));
         }
         if let Some(capability) = parse_compute_capability(&lower) {
             return Ok(Self(format!("sm_{capability}")));
         }
-        bail!("`{text}` is not a GPU architecture such as gfx90a or sm_80")
+        if let Some(model) = model_named_in(&lower) {
+            return Ok(Self(model.architecture.clone()));
+        }
+        bail!(
+            "`{text}` is not a GPU architecture such as gfx90a or sm_80, nor a model that is known"
+        )
+    }
+
+    /// From `9.0.10`, as ROCm spells a `gfx90a`.
+    pub fn of_gfx_version(text: &str) -> Option<Self> {
+        let version = Version::parse(text.trim())?;
+        let processor = format!(
+            "gfx{}{:x}{:x}",
+            version.part(0),
+            version.part(1),
+            version.part(2)
+        );
+        let is_valid = version.parts() == 3 && AmdTarget::parse(&processor).names_a_processor();
+        is_valid.then_some(Self(processor))
+    }
+
+    /// Whether it is this AMD processor, whatever its features, or belongs to this family: `gfx11xx`, `gfx11` or a
+    /// generic target.
+    pub fn is_one_of(&self, target: &str) -> bool {
+        let own = AmdTarget::parse(&self.0);
+        let name = AmdTarget::parse(target).processor;
+        // The last two digits are the minor version and the stepping.
+        let generation = &own.processor[..own.processor.len().saturating_sub(2)];
+        let mut letters = name.bytes().zip(own.processor.bytes());
+        let fits_pattern = name.len() == own.processor.len()
+            && letters.all(|(wanted, found)| wanted == found || wanted == b'x');
+        fits_pattern || name == generation || own.belongs_to_generic(name)
     }
 
     pub fn vendor(&self) -> Vendor {
@@ -59,7 +90,7 @@ impl fmt::Display for Gpu {
 fn parse_compute_capability(text: &str) -> Option<u32> {
     let number = text.trim_start_matches("sm").trim_start_matches('_');
     let digits = number.trim_end_matches('a').replace('.', "");
-    let capability = digits.parse().ok()?;
+    let capability = Version::parse(&digits)?.part(0);
     COMPUTE_CAPABILITIES
         .contains(&capability)
         .then_some(capability)
@@ -94,12 +125,17 @@ impl<'a> AmdTarget<'a> {
         }
     }
 
-    /// A processor is `gfx` and three or four hexadecimal digits.
+    /// A processor is `gfx` and three or four hexadecimal digits, with any features that exist.
     fn names_a_processor(&self) -> bool {
         let Some(digits) = self.processor.strip_prefix("gfx") else {
             return false;
         };
-        (3..=4).contains(&digits.len()) && u32::from_str_radix(digits, 16).is_ok()
+        let is_feature = |feature: &&str| {
+            feature.ends_with(['+', '-']) && matches!(feature_name(feature), "xnack" | "sramecc")
+        };
+        (3..=4).contains(&digits.len())
+            && digits.bytes().all(|digit| digit.is_ascii_hexdigit())
+            && self.features.iter().all(is_feature)
     }
 
     fn runs(&self, code: &AmdTarget) -> bool {
@@ -150,6 +186,35 @@ static MODELS: LazyLock<Vec<Model>> = LazyLock::new(|| {
         .collect()
 });
 
+/// The model with the longest name that stands in the text as whole words.
+fn model_named_in(text: &str) -> Option<&'static Model> {
+    let words: Vec<&str> = text
+        .split(|character: char| !character.is_ascii_alphanumeric())
+        .filter(|word| !word.is_empty())
+        .collect();
+    let spaced = format!(" {} ", words.join(" "));
+    let mut found = Vec::new();
+    for model in MODELS.iter() {
+        for name in &model.names {
+            if spaced.contains(&format!(" {name} ")) || words.concat() == name.replace(' ', "") {
+                found.push((name.len(), model));
+            }
+        }
+    }
+    let (_, model) = found.into_iter().max_by_key(|(length, _)| *length)?;
+    Some(model)
+}
+
+/// Every AMD processor in the tables. Some come twice.
+pub fn known_amd_processors() -> impl Iterator<Item = &'static str> {
+    let of_models = MODELS.iter().map(|model| &model.architecture);
+    let of_families = GENERIC_TARGETS.iter().flat_map(|row| &row.processors);
+    of_models
+        .chain(of_families)
+        .map(String::as_str)
+        .filter(|name| name.starts_with("gfx"))
+}
+
 /// An AMD target whose code runs on a whole family of processors.
 #[derive(Deserialize)]
 struct GenericTarget {
@@ -186,6 +251,9 @@ mod tests {
             ("sm_120", "compute_90", true),
             ("sm_80", "compute_90", false),
             ("gfx90a", "compute_50", false),
+            ("gfx1250", "gfx12-5-generic", true),
+            ("gfx1170", "gfx11-7-generic", true),
+            ("gfx1170", "gfx11-generic", false),
         ];
         for (gpu, target, runs) in cases {
             assert_eq!(
@@ -194,6 +262,55 @@ mod tests {
                 "{target} on {gpu}"
             );
         }
-        assert!(Gpu::parse("gfx").is_err());
+    }
+
+    #[test]
+    fn reads_names_as_the_tools_print_them() {
+        let cases = [
+            ("NVIDIA A100-SXM4-80GB", "sm_80"),
+            ("Tesla V100-SXM2-32GB", "sm_70"),
+            ("NVIDIA H100 80GB HBM3", "sm_90"),
+            ("NVIDIA GH200 120GB", "sm_90"),
+            ("NVIDIA RTX A4000", "sm_86"),
+            ("NVIDIA RTX 6000 Ada Generation", "sm_89"),
+            ("Quadro RTX 6000", "sm_75"),
+            ("AMD Instinct MI250X/MI250", "gfx90a"),
+            ("rtx4090", "sm_89"),
+            ("b200", "sm_100"),
+            ("a40", "sm_86"),
+            ("a30", "sm_80"),
+            ("Tesla T4", "sm_75"),
+            ("l4", "sm_89"),
+        ];
+        for (name, architecture) in cases {
+            assert_eq!(Gpu::parse(name).unwrap().0, architecture, "{name}");
+        }
+        for wrong in [
+            "gfx",
+            "gfx+90",
+            "+90",
+            "sm_+90",
+            "gfx90a:fast",
+            "NVIDIA A1000x",
+            "",
+        ] {
+            assert!(Gpu::parse(wrong).is_err(), "{wrong}");
+        }
+    }
+
+    #[test]
+    fn families_of_side_files() {
+        let gpu = Gpu::of_gfx_version("11.0.0").unwrap();
+        for family in ["gfx1100", "gfx110x", "gfx11xx", "gfx11", "gfx11-generic"] {
+            assert!(gpu.is_one_of(family), "{family}");
+        }
+        for other in ["gfx1101", "gfx115x", "gfx110", "gfx1", "gfx12"] {
+            assert!(!gpu.is_one_of(other), "{other}");
+        }
+        assert!(
+            Gpu::parse("gfx90a:xnack-")
+                .unwrap()
+                .is_one_of("gfx90a:xnack+")
+        );
     }
 }

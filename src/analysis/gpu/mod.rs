@@ -1,5 +1,8 @@
 //! The image's GPU software.
 
+pub mod carriers;
+pub mod frameworks;
 pub mod host_libraries;
+pub mod side_files;
 pub mod software;
 pub mod toolkit;

@@ -15,13 +15,17 @@ pub fn vendors_of(package: &Package) -> BTreeSet<Vendor> {
         .into_iter()
         .map(Vendor::of_target)
         .collect();
-    if package.name.starts_with("jax-rocm") || package.name.starts_with("jaxlib-rocm") {
-        vendors.insert(Vendor::Amd);
-    }
-    if package.name.starts_with("jax-cuda") {
-        vendors.insert(Vendor::Nvidia);
-    }
+    vendors.extend(plugin_vendor(package));
     vendors
+}
+
+/// Nothing for a package that is no GPU plugin of JAX.
+pub fn plugin_vendor(package: &Package) -> Option<Vendor> {
+    let name = &package.name;
+    if name.starts_with("jax-rocm") || name.starts_with("jaxlib-rocm") {
+        return Some(Vendor::Amd);
+    }
+    name.starts_with("jax-cuda").then_some(Vendor::Nvidia)
 }
 
 /// The GPU vendors that the image has software for.
@@ -60,7 +64,13 @@ pub fn vendor_in_use(context: &Context) -> Option<Vendor> {
 
 /// The vendor whose flag the run command has.
 pub fn flag_in_use(context: &Context) -> Option<Vendor> {
-    if context.site.advice.omit_gpu_flag {
+    let advice = &context.site.advice;
+    for vendor in Vendor::ALL {
+        if advice.flags.iter().any(|flag| flag == vendor.flag()) {
+            return Some(vendor);
+        }
+    }
+    if advice.omit_gpu_flag {
         return None;
     }
     vendor_in_use(context)

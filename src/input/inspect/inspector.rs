@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::blocks::{Blocks, Spool, Tee, too_many_zeros};
 use super::elf::{ElfReader, ElfReading};
 use super::facts::{Fact, Facts, Unreadable};
-use super::interest::{Interest, Keep, PassingFile};
+use super::interest::{Interest, Keep, PassingFile, ReadFact};
 use super::wheel::Wheel;
 use crate::common::error::Result;
 use crate::common::resources::Resources;
@@ -111,6 +111,9 @@ fn inspect_for(interests: &[Interest], path: &str, blocks: &mut Blocks) -> Resul
     if keeps.is_empty() {
         return Ok(Inspection::default());
     }
+    if let [Keep::FromTable { offset, read }, ..] = keeps[..] {
+        return inspect_table(path, blocks, *offset, *read);
+    }
     let wants_whole = keeps.iter().any(|keep| !matches!(keep, Keep::FromStart(_)));
     if wants_whole && blocks.size > limits::KEPT_FILE_BYTES {
         let limit = text::size(limits::KEPT_FILE_BYTES);
@@ -136,11 +139,36 @@ fn inspect_for(interests: &[Interest], path: &str, blocks: &mut Blocks) -> Resul
         match keep {
             Keep::Content => content = Some(bytes.as_slice().into()),
             Keep::FromWhole(read) | Keep::FromStart(read) => facts.extend(read(&file, &bytes)),
+            Keep::FromTable { .. } => {}
         }
     }
     Ok(Inspection {
         facts: Facts::new(facts),
         content,
         needs_spooling: false,
+    })
+}
+
+fn inspect_table(
+    path: &str,
+    blocks: &mut Blocks,
+    offset: fn(&[u8]) -> Option<u64>,
+    read: ReadFact,
+) -> Result<Inspection> {
+    let Some(start) = offset(blocks.current()) else {
+        return Ok(Inspection::default());
+    };
+    let mut table = Vec::new();
+    blocks.visit_all(|position, block| {
+        let skipped = start.saturating_sub(position).min(block.len() as u64);
+        if (table.len() as u64) < limits::SCRIPT_BYTES {
+            table.extend_from_slice(&block[skipped as usize..]);
+        }
+        Ok(())
+    })?;
+    let fact = read(&PassingFile::new(path, &[]), &table);
+    Ok(Inspection {
+        facts: Facts::new(Vec::from_iter(fact)),
+        ..Inspection::default()
     })
 }

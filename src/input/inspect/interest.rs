@@ -31,6 +31,11 @@ pub enum Keep {
     FromWhole(ReadFact),
     /// A fact about the start of the file.
     FromStart(ReadFact),
+    /// A fact about a table far inside a file that may be huge. `offset` finds it from the first block.
+    FromTable {
+        offset: fn(&[u8]) -> Option<u64>,
+        read: ReadFact,
+    },
 }
 
 /// A kind of file that an analysis wants. ELF files and wheels are always read, and nothing else is kept of them.

@@ -1,5 +1,4 @@
 use std::collections::BTreeSet;
-use std::path::PathBuf;
 
 use crate::analysis::context::Context;
 use crate::analysis::gpu::host_libraries::{is_bound_by_old_rocm_flag, is_bound_from_host};
@@ -13,6 +12,7 @@ use crate::model::finding::Severity;
 use crate::repair::plan::Phase;
 use crate::rules::fault::Fault;
 use crate::rules::rule::{Reads, Rule};
+use crate::target::gpu::Gpu;
 use crate::target::runtime::Affects;
 use crate::target::vendor::Vendor;
 
@@ -26,140 +26,107 @@ pub const RULE: Rule = Rule {
 These flags bind ordinary host libraries too, such as `libnuma` and `libGLdispatch`, and the loader prefers them
 to the image's copies. They are built against the host's glibc, so here the risk is reversed: the image is too
 old. It matters only for libraries that something loads. Before Apptainer 1.4, `--rocm` also binds the host's
-rocBLAS, MIOpen and HSA runtime, but not HIP, which mixes two ROCm releases.
+rocBLAS, MIOpen and HSA runtime, but not HIP, which mixes two ROCm releases. Where the printed command has
+neither flag, these are notes.
 
 On request, `fix` puts the image's own folders on LD_LIBRARY_PATH, where they come first.",
     check,
 };
 
 fn check(context: &Context) -> Vec<Fault> {
-    // A site with GPUs gets their flag from most users, whatever the image holds.
-    let at_site = context
-        .site
-        .gpus()
-        .first()
-        .map(|gpu| gpu.vendor())
-        .filter(|_| !context.site.advice.omit_gpu_flag);
-    let Some(vendor) = flag_in_use(context).or(at_site) else {
-        return Vec::new();
+    let in_command = flag_in_use(context);
+    let site = context.site;
+    // Users of a site with GPUs may add the flag whatever the image holds.
+    let usual = site.gpus().first().map(Gpu::vendor);
+    let vendor = match (in_command, usual) {
+        (Some(vendor), _) => vendor,
+        (None, Some(vendor)) if !site.advice.omit_gpu_flag => vendor,
+        _ => return Vec::new(),
     };
-    let (site, flag, mut faults) = (context.site, vendor.flag(), Vec::new());
-    if let Some((host, image)) = site
-        .glibc
-        .as_ref()
-        .zip(image_libc(context).and_then(|libc| libc.glibc_version()))
-        .filter(|(host, image)| host > image)
-    {
-        // From 1.5 the image's default folders come first, unless the image sets a path of its own.
-        let by_runpath = Loading::of(context).loaded.values().any(|(binary, via)| {
-            *via == Via::Runpath
-                && binary
-                    .elf
-                    .soname
-                    .as_ref()
-                    .is_some_and(|name| is_bound_from_host(vendor, name))
-        });
-        let affects = if Startup::of(context).library_path.is_empty() && !by_runpath {
-            Affects::HOST_LIBRARIES_FIRST
-        } else {
-            Affects::ALL
-        };
-        let why = format!("built for its glibc {host}, and the image has {image}");
-        faults.extend(
-            fault(
-                context,
-                flag,
-                &|name| is_bound_from_host(vendor, name),
-                &why,
-            )
-            .map(|fault| {
-                fault
-                    .affects(affects)
-                    .effect("loading may fail with \"version `GLIBC_…' not found\"")
-            }),
-        );
+    let mut faults = Vec::new();
+    faults.extend(built_for_a_newer_glibc(context, vendor));
+    faults.extend(of_another_rocm(context, vendor));
+    if in_command.is_some() {
+        return faults;
     }
-    if vendor == Vendor::Amd
-        && site.runtime.is_some()
-        && !Affects::BINDS_ROCM_LIBRARIES.spares(site.runtime.as_ref())
-    {
-        let mixed = fault(
-            context,
-            flag,
-            &is_bound_by_old_rocm_flag,
-            "which may be of another ROCm release than the image's HIP",
-        );
-        faults.extend(mixed.map(|fault| {
-            fault
-                .affects(Affects::BINDS_ROCM_LIBRARIES)
-                .effect("two ROCm releases get mixed in one process")
-        }));
-    }
-    faults
+    let as_note = |fault: Fault| {
+        let flag = vendor.flag();
+        fault
+            .severity(Severity::Note)
+            .advice(format!("leave out {flag}, as the printed command does"))
+    };
+    faults.into_iter().map(as_note).collect()
 }
 
-fn fault(
+fn built_for_a_newer_glibc(context: &Context, vendor: Vendor) -> Option<Fault> {
+    let host = context.site.glibc.as_ref()?;
+    let image = image_libc(context)?.glibc_version()?;
+    if host <= image {
+        return None;
+    }
+    let is_bound = |name: &str| is_bound_from_host(vendor, name);
+    // From 1.5 the image's default folders come first, unless the image sets a path of its own.
+    let is_found_by_runpath = Loading::of(context).loaded.values().any(|(binary, via)| {
+        *via == Via::Runpath && binary.elf.soname.as_deref().is_some_and(is_bound)
+    });
+    let affects = if Startup::of(context).library_path.is_empty() && !is_found_by_runpath {
+        Affects::HOST_LIBRARIES_FIRST
+    } else {
+        Affects::ALL
+    };
+    let why = format!("built for its glibc {host}, and the image has {image}");
+    let fault = replaced_libraries(context, vendor, &is_bound, &why)?
+        .affects(affects)
+        .effect("loading may fail with \"version `GLIBC_…' not found\"")
+        .advice(format!("use a base image with glibc {host} or later"));
+    Some(fault)
+}
+
+fn of_another_rocm(context: &Context, vendor: Vendor) -> Option<Fault> {
+    let runtime = context.site.runtime.as_ref()?;
+    if vendor != Vendor::Amd || Affects::BINDS_ROCM_LIBRARIES.spares(Some(runtime)) {
+        return None;
+    }
+    let why = "which may be of another ROCm release than the image's HIP";
+    let fault = replaced_libraries(context, vendor, &is_bound_by_old_rocm_flag, why)?
+        .affects(Affects::BINDS_ROCM_LIBRARIES)
+        .effect("two ROCm releases get mixed in one process");
+    Some(fault)
+}
+
+/// Nothing where no library is loaded that `is_bound` picks and that the host's copy would come before.
+fn replaced_libraries(
     context: &Context,
-    flag: &str,
+    vendor: Vendor,
     is_bound: &dyn Fn(&str) -> bool,
     why: &str,
 ) -> Option<Fault> {
     let loading = Loading::of(context);
-    let replaceable = loading
-        .loaded
-        .values()
-        .filter(|(_, via)| matches!(via, Via::Runpath | Via::Cache | Via::DefaultFolder))
-        .map(|(binary, _)| &binary.path);
-    let replaced: Vec<&PathBuf> = replaceable
-        .filter(|path| {
-            path.file_name()
-                .and_then(|name| name.to_str())
-                .is_some_and(is_bound)
-        })
-        .collect();
-    let only_from_host = loading
-        .outcomes
-        .iter()
-        .flat_map(|outcome| &outcome.missing)
-        .map(|missing| missing.library.name.clone())
-        .filter(|name| is_bound_from_host_only(flag, name) && is_bound(name));
-    let names: BTreeSet<String> = replaced
-        .iter()
-        .filter_map(|path| Some(path.file_name()?.to_string_lossy().into_owned()))
-        .chain(only_from_host)
-        .collect();
-    let folders: BTreeSet<String> = replaced
-        .iter()
-        .filter_map(|path| {
-            Some(
-                context
-                    .rootfs
-                    .canonical(path.parent()?)?
-                    .to_string_lossy()
-                    .into_owned(),
-            )
-        })
-        .collect();
-    let fault = Fault::new(
-        names.first()?,
-        format!(
-            "{flag} brings {}'s {}, {why}",
-            context.site.title(),
-            list(&names, 4)
-        ),
-    );
-    Some(
-        fault
-            .add_to_library_path(context, folders.iter().map(String::as_str))
-            .advice(format!("or leave out {flag}, or use a newer base image")),
-    )
-}
-
-/// A missing ROCm library is another rule's finding; these few are expected from the host.
-fn is_bound_from_host_only(flag: &str, name: &str) -> bool {
-    [Vendor::Amd, Vendor::Nvidia]
-        .into_iter()
-        .any(|vendor| vendor.flag() == flag && is_bound_from_host(vendor, name))
+    let mut names = BTreeSet::new();
+    let mut folders = BTreeSet::new();
+    for (binary, via) in loading.loaded.values() {
+        let name = binary
+            .path
+            .file_name()
+            .unwrap_or_default()
+            .to_string_lossy();
+        if matches!(via, Via::Runpath | Via::Cache | Via::DefaultFolder) && is_bound(&name) {
+            names.insert(name.into_owned());
+            folders.extend(context.rootfs.canonical(binary.path.parent()?));
+        }
+    }
+    for missing in loading.outcomes.iter().flat_map(|outcome| &outcome.missing) {
+        let name = &missing.library.name;
+        // A missing ROCm library is another rule's finding; these few are expected from the host.
+        if is_bound(name) && is_bound_from_host(vendor, name) {
+            names.insert(name.clone());
+        }
+    }
+    let flag = vendor.flag();
+    let site = context.site.title();
+    let message = format!("{flag} brings {site}'s {}, {why}", list(&names, 4));
+    let folders = folders.iter().filter_map(|folder| folder.to_str());
+    Some(Fault::new(names.first()?, message).add_to_library_path(context, folders))
 }
 
 #[cfg(test)]
@@ -206,6 +173,19 @@ mod tests {
             "librocblas.so.4",
         );
         case("librocblas.so.4", "runtime = 'apptainer-1.4.5'").spares(&RULE);
+        assert_snapshot(&RULE);
+    }
+
+    #[test]
+    fn only_a_flag_of_the_printed_command_makes_a_warning() {
+        let case = |site: &str| {
+            let user =
+                Dist::new("np", "1").binary("np/a.so", &ElfFile::module().needs("libnuma.so.1"));
+            let site = format!("glibc = '2.34'\ngpus = ['gfx90a']\n{site}");
+            Case::new().python().package(user).site(&site)
+        };
+        case("").hits(&RULE, Note, "as the printed command does");
+        case("advice.flags = ['--rocm']").hits(&RULE, Warning, "libnuma.so.1");
         assert_snapshot(&RULE);
     }
 }

@@ -4,3 +4,4 @@ pub mod driver_hidden;
 pub mod driver_window;
 pub mod host_libraries;
 pub mod no_code;
+mod other_vendor;

@@ -1,0 +1,138 @@
+//! Frameworks that have a build for each vendor's GPUs, and the command that installs the right one.
+
+use std::sync::LazyLock;
+
+use serde::Deserialize;
+
+use crate::analysis::context::Context;
+use crate::analysis::python::packages::Package;
+use crate::common::version::Version;
+use crate::formats::shell::quote::quote_if_needed;
+use crate::target::driver::Support;
+use crate::target::vendor::Vendor;
+
+/// A row of `src/data/gpu_frameworks.toml`.
+#[derive(Deserialize)]
+pub struct Framework {
+    names: Vec<String>,
+    #[serde(default)]
+    companions: Vec<String>,
+    /// A build for GPUs has one of these.
+    #[serde(default)]
+    pub gpu_libraries: Vec<String>,
+    /// What its CUDA build opens by name.
+    #[serde(default)]
+    pub opens: Vec<String>,
+    nvidia_package: String,
+    amd_package: String,
+    /// The address under which each toolkit has a package index.
+    index: Option<String>,
+    #[serde(default)]
+    releases: Vec<Release>,
+}
+
+/// The toolkits that one minor release was built for.
+#[derive(Deserialize)]
+struct Release {
+    version: String,
+    rocm: Vec<String>,
+    cuda: Vec<String>,
+}
+
+#[derive(Deserialize)]
+struct Table {
+    framework: Vec<Framework>,
+}
+
+static TABLE: LazyLock<Table> = LazyLock::new(|| {
+    toml::from_str(include_str!("../../data/gpu_frameworks.toml")).expect("the table is valid")
+});
+
+impl Framework {
+    pub fn of(package: &Package) -> Option<&'static Self> {
+        let mut frameworks = TABLE.framework.iter();
+        frameworks.find(|framework| framework.names.contains(&package.name))
+    }
+
+    /// The shell command that replaces `installed` with a build for this vendor's GPUs.
+    pub fn install_command(
+        &self,
+        context: &Context,
+        installed: &Package,
+        vendor: Vendor,
+    ) -> String {
+        let name = match vendor {
+            Vendor::Amd => &self.amd_package,
+            Vendor::Nvidia => &self.nvidia_package,
+        };
+        let Some(index) = &self.index else {
+            let install = format!("pip install {}", quote_if_needed(name));
+            if name.split('[').next() == Some(&installed.name) {
+                return install;
+            }
+            return format!("pip uninstall -y {} && {install}", installed.name);
+        };
+
+        let own = self.releases.iter().find(|row| row.has(installed));
+        let own_folder = own.and_then(|release| release.index_folder(context, vendor));
+        let mut packages = vec![installed];
+        packages.extend(self.installed_companions(context, installed));
+        let mut requirements = Vec::new();
+        for package in packages {
+            match Version::leading(&package.version) {
+                Some(version) if own_folder.is_some() => {
+                    requirements.push(format!("{}=={version}", package.name));
+                }
+                _ => requirements.push(package.name.clone()),
+            }
+        }
+        let mut releases = self.releases.iter();
+        let folder = own_folder
+            .or_else(|| releases.find_map(|release| release.index_folder(context, vendor)))
+            .unwrap_or_else(|| index_folder(vendor, self.releases[0].toolkits(vendor)[0].as_str()));
+        let requirements = requirements.join(" ");
+        format!("pip install --force-reinstall {requirements} --index-url {index}/{folder}")
+    }
+
+    fn installed_companions<'c>(&self, context: &'c Context, of: &Package) -> Vec<&'c Package> {
+        let is_companion = |package: &&Package| {
+            self.companions.contains(&package.name) && package.location() == of.location()
+        };
+        Package::all(context).iter().filter(is_companion).collect()
+    }
+}
+
+impl Release {
+    fn has(&self, package: &Package) -> bool {
+        package.version.starts_with(&format!("{}.", self.version))
+    }
+
+    fn toolkits(&self, vendor: Vendor) -> &[String] {
+        match vendor {
+            Vendor::Amd => &self.rocm,
+            Vendor::Nvidia => &self.cuda,
+        }
+    }
+
+    /// For the first toolkit that the site's driver is not known to refuse.
+    fn index_folder(&self, context: &Context, vendor: Vendor) -> Option<String> {
+        for toolkit in self.toolkits(vendor) {
+            if let Some(driver) = &context.site.driver
+                && driver.vendor == vendor
+                && let Support::Outside(_) = driver.support(&Version::parse(toolkit)?)
+            {
+                continue;
+            }
+            return Some(index_folder(vendor, toolkit));
+        }
+        None
+    }
+}
+
+/// `rocm6.2.4` or `cu124`.
+fn index_folder(vendor: Vendor, toolkit: &str) -> String {
+    match vendor {
+        Vendor::Amd => format!("rocm{toolkit}"),
+        Vendor::Nvidia => format!("cu{}", toolkit.replace('.', "")),
+    }
+}
