@@ -14,6 +14,7 @@
 #![warn(missing_docs)]
 #![cfg_attr(not(test), warn(clippy::unwrap_used))]
 
+mod additions;
 mod analysis;
 mod cli;
 mod common;
@@ -35,6 +36,7 @@ use std::path::Path;
 #[doc(hidden)]
 pub use cli::main as run_command_line;
 pub use common::error::Error;
+pub use model::addition::{Addition, AdditionKind};
 pub use model::finding::{Finding, Fix, Severity};
 pub use model::inventory::{Inventory, PackageInfo, PythonInfo};
 pub use model::output::{Output, OutputFormat, SifCompression};

@@ -84,6 +84,10 @@ pub struct CommonArgs {
     #[arg(long, value_name = "FILE", help_heading = "Input")]
     ca_file: Option<PathBuf>,
 
+    /// Put a file or folder into the image, as in ./project:/opt/project
+    #[arg(long, value_name = "SRC:DEST", value_parser = parse_copy, help_heading = "Contents")]
+    add: Vec<(PathBuf, PathBuf)>,
+
     /// Run only these rules: ids, families such as `env`, or globs
     #[arg(
         long,
@@ -126,6 +130,7 @@ impl CommonArgs {
             select: self.select.clone(),
             ignore: self.ignore.clone(),
             keep_env: self.keep_env.clone(),
+            add: self.add.clone(),
             jobs: self.jobs.map(usize::from),
             tmpdir: self.tmpdir.clone().or_else(|| default_tmpdir(&environment)),
             no_https: self.no_https,
@@ -134,6 +139,16 @@ impl CommonArgs {
             environment,
             progress: console.progress(),
         }
+    }
+}
+
+/// Splits before the last `:/`, so that either path may hold other colons.
+fn parse_copy(text: &str) -> Result<(PathBuf, PathBuf), &'static str> {
+    match text.rfind(":/") {
+        Some(colon @ 1..) => Ok((text[..colon].into(), text[colon + 1..].into())),
+        _ => Err(
+            "write a path on this machine, a colon, and a path in the image that begins with `/`",
+        ),
     }
 }
 

@@ -26,6 +26,7 @@ use crate::input::layer::{Layer, Verified};
 use crate::input::oci::add_compression_quirks;
 use crate::input::scan::{self, Sink};
 use crate::input::source::{Opened, Quirk, Source};
+use crate::model::addition::Addition;
 use crate::target::runtime::{Affects, Runtime};
 use env::{Env, EnvEntry};
 use launcher::paths::{EXACT_ENV, IMAGE_ENV, LABELS, RUNSCRIPT};
@@ -46,6 +47,8 @@ pub struct Image {
     /// What each tar layer hashed to.
     pub verified: Vec<Verified>,
     pub rootfs: Rootfs,
+    /// The files and packages that the user added, which are the topmost layers.
+    pub added: Vec<Addition>,
     pub env: Env,
     /// Lines that someone added to the script that carries Env.
     pub added_env_lines: String,
@@ -104,6 +107,7 @@ impl Image {
             definition: opened.definition,
             verified: Vec::new(),
             rootfs: Rootfs::new(interests),
+            added: Vec::new(),
             env,
             added_env_lines: String::new(),
             command,
@@ -134,6 +138,36 @@ impl Image {
             }
             self.rootfs
                 .apply_layer(index as u32, scan.records, layer.dialect)?;
+        }
+        Ok(())
+    }
+
+    /// Scans one more layer and merges it on top. `step` is what the build history says of it.
+    pub fn push_layer(
+        &mut self,
+        mut layer: Layer,
+        step: &str,
+        interests: &'static [Interest],
+        resources: &Resources,
+    ) -> Result<()> {
+        let Some(layers) = self.source.layers_mut() else {
+            bail!("files and packages can be added only to an image")
+        };
+        let index = layers.len() as u32;
+        for scan in scan::scan(std::slice::from_ref(&layer), interests, resources, None)? {
+            self.rootfs
+                .apply_layer(index, scan.records, layer.dialect)?;
+            if let Some(verified) = scan.verified {
+                layer.diff_id = Some(verified.diff_id.clone());
+                self.verified.push(verified);
+            }
+        }
+        layers.push(layer);
+        self.config.record_layer(step);
+        // In a built image the scripts decide, and the layer may have replaced one.
+        if self.source.is_built() {
+            self.read_env_scripts();
+            self.read_runscript();
         }
         Ok(())
     }

@@ -33,7 +33,7 @@ pub fn open(blob: &Blob) -> Result<Opened> {
         .map_or("", |known| known.oci);
     let config = Config::synthetic(architecture, runtime_section(&objects)?);
     let image = BuiltImage {
-        root: Layer::literal(Storage::SquashFs(root.data)),
+        layers: vec![Layer::literal(Storage::SquashFs(root.data))],
         root_relations: root.relations,
         sif: Some(blob.clone()),
         objects,

@@ -67,13 +67,21 @@ pub struct LayeredImage {
 
 /// A container as a runtime starts it.
 pub struct BuiltImage {
-    pub root: Layer,
+    /// Its file system, and then what the user adds to it.
+    pub layers: Vec<Layer>,
     /// Those of the partition in its SIF.
     pub root_relations: Relations,
     /// The whole file. Nothing for a sandbox or a bare SquashFS.
     pub sif: Option<Blob>,
     /// What a SIF holds beside its file system.
     pub objects: Vec<SifObject>,
+}
+
+impl BuiltImage {
+    fn is_sandbox(&self) -> bool {
+        let root = self.layers.first();
+        root.is_some_and(|root| matches!(root.content, Storage::Folder(_)))
+    }
 }
 
 impl Source {
@@ -92,7 +100,7 @@ impl Source {
     /// A sandbox, or a SquashFS that is not inside a SIF.
     pub fn bare_root(storage: Storage) -> Self {
         Self::Built(BuiltImage {
-            root: Layer::literal(storage),
+            layers: vec![Layer::literal(storage)],
             root_relations: Relations::default(),
             sif: None,
             objects: Vec::new(),
@@ -102,7 +110,7 @@ impl Source {
     pub fn form(&self) -> Form {
         match self {
             Self::Layered(image) => image.form,
-            Self::Built(image) if matches!(image.root.content, Storage::Folder(_)) => Form::Sandbox,
+            Self::Built(image) if image.is_sandbox() => Form::Sandbox,
             Self::Built(_) => Form::Sif,
             Self::Wheels(_) => Form::Wheels,
         }
@@ -121,8 +129,17 @@ impl Source {
     pub fn layers(&self) -> &[Layer] {
         match self {
             Self::Layered(image) => image.layers.as_deref().unwrap_or_default(),
-            Self::Built(image) => std::slice::from_ref(&image.root),
+            Self::Built(image) => &image.layers,
             Self::Wheels(_) => &[],
+        }
+    }
+
+    /// Nothing where the input has no layers that one could go on top of.
+    pub fn layers_mut(&mut self) -> Option<&mut Vec<Layer>> {
+        match self {
+            Self::Layered(image) => image.layers.as_mut(),
+            Self::Built(image) => Some(&mut image.layers),
+            Self::Wheels(_) => None,
         }
     }
 

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::addition::Addition;
 use super::finding::{Finding, Severity};
 use super::inventory::Inventory;
 use super::output::Output;
@@ -29,6 +30,8 @@ pub struct Report {
     pub findings: Vec<Finding>,
     /// The C library, Pythons and binary packages.
     pub inventory: Inventory,
+    /// The files and packages that the user added. The findings are about the image with them.
+    pub added: Vec<Addition>,
     /// The repairs that `fix` made.
     pub changes: Vec<Change>,
     /// What `fix` wrote.

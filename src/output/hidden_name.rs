@@ -88,3 +88,8 @@ fn time_since_modified(file: &File) -> Option<Duration> {
     let modified = file.metadata().ok()?.modified().ok()?;
     modified.elapsed().ok()
 }
+
+/// Whether `name` is one that some process gives this output while it writes it.
+pub fn is_for(destination: &Path, name: &str) -> bool {
+    name.starts_with(&shared_prefix(destination)) && name.ends_with(SUFFIX)
+}

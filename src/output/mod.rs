@@ -3,7 +3,7 @@
 pub mod archive;
 pub mod atomic;
 pub mod definition;
-mod hidden_name;
+pub mod hidden_name;
 pub mod place;
 pub mod report;
 pub mod request;

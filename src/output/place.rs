@@ -23,7 +23,7 @@ pub fn folder_of(path: &Path) -> &Path {
 }
 
 /// The path with the links in its folder resolved. The file itself need not exist.
-fn location(path: &Path) -> Option<PathBuf> {
+pub fn location(path: &Path) -> Option<PathBuf> {
     let folder = folder_of(path).canonicalize().ok()?;
     Some(folder.join(path.file_name()?))
 }

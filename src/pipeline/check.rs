@@ -4,6 +4,7 @@ use std::path::Path;
 
 use super::job::{Job, StepsToSif, input_label};
 use super::report::masked;
+use crate::additions::plan::AdditionPlan;
 use crate::analysis::run_command::build_command;
 use crate::analysis::secrets::{Mask, Secret};
 use crate::common::error::{Result, ResultExt};
@@ -15,8 +16,13 @@ use crate::model::report::Report;
 
 /// Reads one input and reports on it, with its secrets masked.
 pub fn check(job: &Job, input: &Path) -> Result<Report> {
-    let opened = job.open(input, job.engine.needs_layers())?;
-    let image = job.read(opened, None).with_context(|| input_label(input))?;
+    let additions = AdditionPlan::new(&job.additions, None)?;
+    let wants_layers = job.engine.needs_layers() || !job.additions.is_empty();
+    let opened = job.open(input, wants_layers)?;
+    let mut image = job.read(opened, None).with_context(|| input_label(input))?;
+    additions
+        .apply(&mut image, &job.resources)
+        .with_context(|| input_label(input))?;
     let context = job.engine.context(&image, None);
     let input = input.to_string_lossy();
     let report = job.report(&context, &input, |report| {
@@ -39,7 +45,7 @@ fn steps_to_sif(job: &Job, image: &Image, input: &str, report: &Report) -> Steps
         };
     }
     let is_built = image.source.is_built();
-    if is_built && !report.findings.iter().any(Finding::has_safe_fix) {
+    if is_built && image.added.is_empty() && !report.findings.iter().any(Finding::has_safe_fix) {
         return StepsToSif::none(input);
     }
     let sif = if is_built {

@@ -26,7 +26,8 @@ const NAME_CHARACTERS_SHOWN: usize = 80;
 pub fn can_build_from(context: &Context) -> bool {
     let image = context.image;
     let runtime = context.site.runtime.as_ref();
-    from_line_can_name(image)
+    image.added.is_empty()
+        && from_line_can_name(image)
         && image.quirks.iter().all(|quirk| is_harmless(quirk, runtime))
         && (mount_point_dangling::RULE.check)(context).is_empty()
 }
@@ -142,7 +143,7 @@ fn stage_with_clean_archive(
     image: &mut Image,
 ) -> Result<Staged> {
     if image.source.is_built() {
-        bail!("a definition file cannot name or repair this SIF or sandbox; write a .sif");
+        bail!("a definition file cannot name, repair or add to this SIF or sandbox; write a .sif");
     }
     let archive_path = definition::clean_archive_beside(request.path);
     let archive_request = OutputRequest {
@@ -152,8 +153,13 @@ fn stage_with_clean_archive(
     };
     archive_request.ensure_free()?;
 
+    let cause = if image.added.is_empty() {
+        "a runtime cannot build from the input"
+    } else {
+        "the input lacks the additions"
+    };
     let mut notes = vec![format!(
-        "a runtime cannot build from the input, so the definition file names a repaired copy, {}",
+        "{cause}, so the definition file names a repaired copy, {}",
         archive_path.display()
     )];
     let from = if archive_path

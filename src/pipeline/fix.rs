@@ -6,6 +6,8 @@ use super::definition;
 use super::job::{Job, StepsToSif, input_label};
 use super::options::{FixOptions, Options};
 use super::report::masked;
+use crate::additions::plan::AdditionPlan;
+use crate::additions::sparing::SparingSink;
 use crate::analysis::context::RepairSettings;
 use crate::analysis::run_command::build_command;
 use crate::analysis::secrets::{Mask, Secret};
@@ -16,6 +18,7 @@ use crate::formats::sif::SifObject;
 use crate::image::Image;
 use crate::input::layer::Layer;
 use crate::input::name::local_paths;
+use crate::input::scan::Sink;
 use crate::input::source::{Opened, Source};
 use crate::input::stamp::strict_stamp;
 use crate::model::output::{Output, OutputFormat, SifCompression};
@@ -79,17 +82,29 @@ impl Fixer {
     }
 
     pub fn fix(&self, input: &Path, output: &Path, force: bool) -> Result<Report> {
-        let staged = self.stage(input, output, force)?;
+        let staged = self.stage(input, output, output, force)?;
         for file in staged.files {
             file.commit(force)?;
         }
         Ok(staged.report)
     }
 
-    /// Does everything but give the written files their names.
-    pub fn stage(&self, input: &Path, output: &Path, force: bool) -> Result<StagedFix> {
+    /// Does everything but give the written files their names. `left_out` is no part of any folder that is added.
+    pub fn stage(
+        &self,
+        input: &Path,
+        output: &Path,
+        left_out: &Path,
+        force: bool,
+    ) -> Result<StagedFix> {
         let format = self.format_for(output)?;
-        let named_inputs = [local_paths(input), self.settings_files.clone()].concat();
+        let additions = AdditionPlan::new(&self.job.additions, Some(left_out))?;
+        let named_inputs = [
+            local_paths(input),
+            self.settings_files.clone(),
+            additions.named_files(),
+        ]
+        .concat();
         let mut request = OutputRequest {
             path: output,
             format,
@@ -109,16 +124,25 @@ impl Fixer {
         request.inputs = &opened_inputs;
         request.ensure_free()?;
 
-        self.convert(opened, request, input)
+        self.convert(opened, &additions, request, input)
     }
 
-    /// Reads, repairs, writes and checks the result.
-    fn convert(&self, opened: Opened, request: OutputRequest, input: &Path) -> Result<StagedFix> {
+    /// Reads, adds, repairs, writes and checks the result.
+    fn convert(
+        &self,
+        opened: Opened,
+        additions: &AdditionPlan,
+        request: OutputRequest,
+        input: &Path,
+    ) -> Result<StagedFix> {
         let job = &self.job;
         let format = request.format;
         let input_name = input.to_string_lossy();
         let stamps_before = unverified_stamps(&opened.source, request.inputs);
-        let (mut image, sif_writer) = self.read(opened, request, input)?;
+        let (mut image, sif_writer) = self.read(opened, additions, request, input)?;
+        additions
+            .apply(&mut image, &job.resources)
+            .with_context(|| input_label(input))?;
 
         let as_read = job.engine.context(&image, None);
         let mut secrets = Secret::all(&as_read).to_vec();
@@ -189,6 +213,7 @@ impl Fixer {
     fn read(
         &self,
         opened: Opened,
+        additions: &AdditionPlan,
         request: OutputRequest,
         input: &Path,
     ) -> Result<(Image, Option<SifWriter>)> {
@@ -200,7 +225,13 @@ impl Fixer {
                 &self.job.resources,
             )?);
         }
-        let image = self.job.read(opened, writer.as_mut().map(SifWriter::sink));
+        let mut sink = writer.as_mut().map(|writer| SparingSink {
+            sink: writer.sink(),
+            spared: additions.replaced_paths(),
+        });
+        let image = self
+            .job
+            .read(opened, sink.as_mut().map(|sink| sink as &mut dyn Sink));
         // A scan can fail because of the input, or because the SIF could not be written.
         if let Some(error) = writer.as_mut().and_then(SifWriter::failure) {
             return Err(error);

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use super::options::Options;
 use super::report::findings_report;
+use crate::additions::request::AdditionRequest;
 use crate::analysis::INTERESTS;
 use crate::analysis::context::{Context, RepairSettings};
 use crate::analysis::run_command::run_command;
@@ -32,8 +33,9 @@ pub struct Job {
     pub engine: Engine,
     pub resources: Resources,
     pub registry: Settings,
+    pub additions: AdditionRequest,
     selection: Selection,
-    /// The flags that name the target, for a command that is suggested. Each has a space in front.
+    /// The flags that name the target and the additions, for a command that is suggested. Each has a space in front.
     pub target_flags: String,
 }
 
@@ -72,8 +74,9 @@ impl Job {
                 ca_file: options.ca_file.clone(),
                 environment: options.environment.clone(),
             },
+            additions: addition_request(options)?,
             selection,
-            target_flags: target_flags(options),
+            target_flags: target_flags(options) + &addition_flags(options),
         })
     }
 
@@ -158,6 +161,14 @@ fn selection(options: &Options, site: &Site) -> Result<Selection> {
     })
 }
 
+fn addition_request(options: &Options) -> Result<AdditionRequest> {
+    let request = AdditionRequest {
+        files: options.add.clone(),
+    };
+    request.validate()?;
+    Ok(request)
+}
+
 fn resources(options: &Options) -> Resources {
     let defaults = Resources::default();
     let jobs = options.jobs.unwrap_or(defaults.jobs);
@@ -193,6 +204,17 @@ fn target_flags(options: &Options) -> String {
     }
     if options.no_https {
         flags += " --no-https";
+    }
+    flags
+}
+
+fn addition_flags(options: &Options) -> String {
+    let mut flags = String::new();
+    for (source, destination) in &options.add {
+        flags += &flag(
+            "add",
+            &format!("{}:{}", source.display(), destination.display()),
+        );
     }
     flags
 }

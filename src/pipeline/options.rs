@@ -30,6 +30,8 @@ pub struct Options {
     pub ignore: Vec<String>,
     /// Globs of variables that are neither reported nor dropped as build-only, the scheduler's or secret.
     pub keep_env: Vec<String>,
+    /// Files and folders to add, each with its absolute path in the image.
+    pub add: Vec<(PathBuf, PathBuf)>,
     /// Threads to use. The default is every CPU that the process may use.
     pub jobs: Option<usize>,
     /// Where to spool compressed archives and standard input.

@@ -17,7 +17,7 @@ use crate::model::report::{Report, Verdict};
 /// A value can be 100 kB long. Cutting comes after masking, or part of a secret could be left.
 const LONGEST_TEXT: usize = 2000;
 /// Fields that hold one of a few fixed words, which must reach scripts as they are.
-const KEYWORD_FIELDS: [&str; 5] = ["rule", "severity", "verdict", "format", "form"];
+const KEYWORD_FIELDS: [&str; 6] = ["kind", "rule", "severity", "verdict", "format", "form"];
 
 /// The report on an image that was read, with the most severe findings first.
 pub fn findings_report(context: &Context, input: &str, mut findings: Vec<Finding>) -> Report {
@@ -38,6 +38,7 @@ pub fn findings_report(context: &Context, input: &str, mut findings: Vec<Finding
         verdict,
         findings,
         inventory: inventory(context),
+        added: image.added.clone(),
         ..Report::default()
     }
 }

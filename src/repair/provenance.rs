@@ -10,11 +10,14 @@ use crate::formats::oci::digest::{Digest, digest_of_stream};
 use crate::image::Image;
 use crate::image::launcher::paths::{LABELS, RECIPE};
 use crate::input::source::Source;
+use crate::model::addition::Addition;
 use crate::model::report::Change;
 
 const VERSION_LABEL: &str = "org.sifready.version";
 const SOURCE_LABEL: &str = "org.sifready.source-digest";
 const REPAIRS_LABEL: &str = "org.sifready.repairs";
+/// The path of a file or folder follows, or a package's name.
+const ADDED_LABEL_PREFIX: &str = "org.sifready.added.";
 
 /// The value of the repairs label where there were none.
 const NO_REPAIRS: &str = "none";
@@ -64,7 +67,27 @@ fn labels(image: &Image, changes: &[Change]) -> Result<Map<String, Value>> {
     let earlier = labels.get(REPAIRS_LABEL).and_then(Value::as_str);
     let repairs = list_repairs(earlier.unwrap_or_default(), changes);
     labels.insert(REPAIRS_LABEL.into(), repairs.into());
+
+    for addition in &image.added {
+        let (name, value) = label_of(addition);
+        labels.insert(name, value.into());
+    }
     Ok(labels)
+}
+
+/// Without the path on this machine: the bytes depend on the content alone.
+fn label_of(addition: &Addition) -> (String, String) {
+    let digest = &addition.digest;
+    match &addition.name {
+        Some(name) => (
+            format!("{ADDED_LABEL_PREFIX}{name}"),
+            format!("{} {digest}", addition.source),
+        ),
+        None => (
+            format!("{ADDED_LABEL_PREFIX}{}", addition.path),
+            digest.clone(),
+        ),
+    }
 }
 
 /// The digest of the image, of the SIF file or of the flat tar. A sandbox or a bare SquashFS has none.
@@ -72,10 +95,11 @@ fn source_digest(image: &Image) -> Result<Option<Digest>> {
     if let Some(digest) = image.source.digest() {
         return Ok(Some(digest.clone()));
     }
-    if let Source::Built(built) = &image.source
-        && let Some(file) = &built.sif
-    {
-        return digest_of_stream(file.reader(), None).map(Some);
+    if let Source::Built(built) = &image.source {
+        let file = built.sif.as_ref();
+        return file
+            .map(|file| digest_of_stream(file.reader(), None))
+            .transpose();
     }
     Ok(image.verified.first().map(|layer| layer.digest.clone()))
 }

@@ -8,9 +8,20 @@ use regex::Regex;
 use walkdir::WalkDir;
 
 /// A folder imports only from itself and from those before it.
-const ORDER: [&str; 12] = [
-    "common", "model", "formats", "target", "input", "image", "output", "analysis", "repair",
-    "rules", "pipeline", "cli",
+const ORDER: [&str; 13] = [
+    "common",
+    "model",
+    "formats",
+    "target",
+    "input",
+    "image",
+    "output",
+    "analysis",
+    "additions",
+    "repair",
+    "rules",
+    "pipeline",
+    "cli",
 ];
 
 type Module = Vec<String>;

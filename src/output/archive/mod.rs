@@ -1,5 +1,6 @@
 //! One image as an OCI layout, in a folder or in a tar that is also a Docker archive.
 
+pub mod layer_writer;
 mod layers;
 mod layout;
 mod members;

@@ -169,6 +169,7 @@ fn input_section(index: usize, report: &Report) -> Markup {
                     @for finding in &report.findings { (finding_details(finding)) }
                 }
             }
+            (additions(report))
             (repairs(report))
             (inventory(&report.inventory))
             @if let Some(run) = &report.run { (run_commands(run)) }
@@ -206,6 +207,22 @@ fn finding_details(finding: &Finding) -> Markup {
                 @for (label, text) in finding.labelled_lines() {
                     dt { (label) }
                     dd { (prose(&text)) }
+                }
+            }
+        }
+    }
+}
+
+fn additions(report: &Report) -> Markup {
+    html! {
+        @if !report.added.is_empty() {
+            h3 { "Added" }
+            ul {
+                @for addition in &report.added {
+                    li {
+                        (printable(&addition.description())) " "
+                        span.quiet { (printable(&addition.digest)) }
+                    }
                 }
             }
         }
@@ -308,6 +325,7 @@ mod tests {
                     "gpu_targets": [text],
                 }],
             },
+            "added": [{"kind": "file", "source": text, "path": text, "digest": text}],
             "changes": [{"rule": text, "description": text}],
             "output": {"path": text, "format": "sif", "written": true, "notes": [text]},
             "run": {"commands": [text], "notes": [text]},

@@ -3,6 +3,7 @@
 use anstyle::{AnsiColor, Style};
 
 use crate::common::text::{count, list, printable, shorten};
+use crate::model::addition::Addition;
 use crate::model::finding::{Finding, Severity};
 use crate::model::inventory::{Inventory, PackageInfo};
 use crate::model::output::Output;
@@ -36,10 +37,11 @@ pub fn render(report: &Report, verbose: bool) -> String {
     };
     page.line(BOLD, &report.input, &format!(" ({})", report.identity()));
     page.blank_line();
+    page.additions(report);
     if let Some(output) = &report.output {
         page.changes(&report.changes, output);
-        page.blank_line();
     }
+    page.blank_line();
     page.findings(&report.findings);
     page.blank_line();
     page.inventory(&report.inventory);
@@ -108,6 +110,26 @@ impl Page {
             (items, &[])
         } else {
             items.split_at(shown)
+        }
+    }
+
+    /// The packages that are simply new share one line.
+    fn additions(&mut self, report: &Report) {
+        let is_written = report.output.as_ref().is_some_and(|output| output.written);
+        let lead = if is_written { "added:" } else { "would add:" };
+        let mut new_packages = Vec::new();
+        for addition in &report.added {
+            let mut text = format!(" {}", addition.description());
+            if self.verbose {
+                text += &format!(" ({})", addition.digest);
+            } else if is_new_package(addition) {
+                new_packages.push(addition.title());
+                continue;
+            }
+            self.line(GREEN, lead, &text);
+        }
+        if !new_packages.is_empty() {
+            self.line(GREEN, lead, &format!(" {}", new_packages.join(" ")));
         }
     }
 
@@ -246,6 +268,10 @@ impl Page {
             self.line(DIM, &format!("  # {note}"), "");
         }
     }
+}
+
+fn is_new_package(addition: &Addition) -> bool {
+    addition.name.is_some() && addition.replaces.is_none()
 }
 
 /// A waived finding is a note too, but is always seen.

@@ -1,6 +1,7 @@
 //! The words that several formats share.
 
 use crate::common::text::count;
+use crate::model::addition::Addition;
 use crate::model::finding::{Finding, Severity};
 use crate::model::inventory::{Inventory, PackageInfo};
 use crate::model::report::{Change, Report, Verdict};
@@ -75,6 +76,18 @@ impl Change {
     /// The rule that called for it, or that the user did.
     pub(super) fn cause(&self) -> &str {
         self.rule.as_deref().unwrap_or("requested")
+    }
+}
+
+impl Addition {
+    /// What it is, and where it came from or what it replaces.
+    pub(super) fn description(&self) -> String {
+        let title = self.title();
+        match (&self.name, &self.replaces) {
+            (None, _) => format!("{title}, from {}", self.source),
+            (Some(_), Some(old)) => format!("{title}, in place of {old}"),
+            (Some(_), None) => title,
+        }
     }
 }
 

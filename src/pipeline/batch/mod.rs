@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 use super::fix::Fixer;
 use super::options::FixOptions;
 use super::report::failure_report;
+use crate::additions::plan::AdditionPlan;
 use crate::common::error::{Result, ResultExt, bail};
 use crate::common::progress::{Event, Progress};
 use crate::input::name::local_paths;
@@ -23,6 +24,9 @@ use list::Item;
 use options_digest::options_digest;
 use publish::Publisher;
 use state::{Record, State};
+
+/// In an input's version, this stands between that of the image and that of the files which are added to it.
+const ADDITIONS_MARK: &str = " + ";
 
 /// One set of options and one output folder, for any number of items.
 pub struct Batch<'a> {
@@ -86,6 +90,7 @@ impl<'a> Batch<'a> {
     fn protected_inputs(&self, items: &[Item], list: &Path) -> Result<Protected> {
         let mut inputs = self.fixer.settings_files.clone();
         inputs.push(list.to_owned());
+        inputs.extend(self.additions()?.named_files());
         for item in items {
             inputs.extend(local_paths(Path::new(&item.input)));
         }
@@ -126,7 +131,10 @@ impl<'a> Batch<'a> {
         let finished = earlier
             .as_ref()
             .filter(|record| self.is_finished(record, item));
-        let input_version = self.current_input_version(item, finished)?;
+        let mut input_version = self.current_input_version(item, finished)?;
+        if let Some(stamp) = self.additions()?.stamp()? {
+            input_version += &format!("{ADDITIONS_MARK}{stamp}");
+        }
         if let Some(record) = finished
             && record.input_version == input_version
             && let Some(report) = record.report.clone()
@@ -159,7 +167,7 @@ impl<'a> Batch<'a> {
         };
         publisher.ensure_replaceable(&output)?;
         // With `force`, since the publisher decides what may be replaced.
-        let staged = self.fixer.stage(input, &output, true)?;
+        let staged = self.fixer.stage(input, &output, self.out_dir, true)?;
         // The output itself is the last file.
         let mut output_stamp = None;
         for file in &staged.files {
@@ -198,9 +206,14 @@ impl<'a> Batch<'a> {
         {
             let message = format!("{}: {error}; keeping the finished output", item.input);
             self.progress().tell(Event::Warning(&message));
-            return Ok(record.input_version.clone());
+            let of_image = record.input_version.split(ADDITIONS_MARK).next();
+            return Ok(of_image.unwrap_or_default().to_owned());
         }
         version.with_context(|| &item.input)
+    }
+
+    fn additions(&self) -> Result<AdditionPlan> {
+        AdditionPlan::new(&self.fixer.job.additions, Some(self.out_dir))
     }
 
     fn progress(&self) -> &Progress {

@@ -38,5 +38,8 @@ pub fn options_digest(options: &FixOptions) -> Result<String> {
     if !common.commands.is_empty() {
         document.push(json!({"commands": &common.commands}));
     }
+    if !common.add.is_empty() {
+        document.push(json!({"add": format!("{:?}", common.add)}));
+    }
     Ok(Digest::of(json!(document).to_string().as_bytes()).to_string())
 }

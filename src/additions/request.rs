@@ -1,0 +1,31 @@
+//! What the user asked to add, whatever the input is.
+
+use std::path::PathBuf;
+
+use crate::common::error::{Result, bail};
+
+/// The additions that flags name.
+#[derive(Clone, Default)]
+pub struct AdditionRequest {
+    /// Each file or folder on this machine, with its path in the image.
+    pub files: Vec<(PathBuf, PathBuf)>,
+}
+
+impl AdditionRequest {
+    pub fn is_empty(&self) -> bool {
+        self.files.is_empty()
+    }
+
+    pub fn validate(&self) -> Result<()> {
+        for (source, destination) in &self.files {
+            if !destination.is_absolute() {
+                bail!(
+                    "--add {}: its path in the image must begin with `/`, and {} does not",
+                    source.display(),
+                    destination.display()
+                );
+            }
+        }
+        Ok(())
+    }
+}

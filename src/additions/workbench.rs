@@ -1,0 +1,55 @@
+//! An image while additions are made to it.
+
+use std::fs::File;
+use std::sync::Arc;
+
+use super::layer::NewLayer;
+use crate::analysis::INTERESTS;
+use crate::common::blob::Blob;
+use crate::common::error::Result;
+use crate::common::resources::Resources;
+use crate::image::Image;
+use crate::input::layer::{Dialect, Layer, Storage};
+
+/// Makes one layer after another, each against the tree that the earlier ones left.
+pub struct Workbench<'a> {
+    pub image: &'a mut Image,
+    pub resources: &'a Resources,
+    /// One file for all layers, since a process may have few descriptors. It is made for the first.
+    scratch: Option<Arc<File>>,
+}
+
+impl<'a> Workbench<'a> {
+    pub fn new(image: &'a mut Image, resources: &'a Resources) -> Self {
+        Self {
+            image,
+            resources,
+            scratch: None,
+        }
+    }
+
+    /// Puts what `fill` writes on top of the image. `step` is what the build history says of it.
+    pub fn add_layer<T>(
+        &mut self,
+        step: &str,
+        fill: impl FnOnce(&mut NewLayer) -> Result<T>,
+    ) -> Result<T> {
+        let scratch = match &self.scratch {
+            Some(file) => file.clone(),
+            None => Arc::new(self.resources.scratch_file()?),
+        };
+        self.scratch = Some(scratch.clone());
+        let start = scratch.metadata()?.len();
+        let mut new_layer = NewLayer::new(&self.image.rootfs, &scratch, self.resources);
+        let result = fill(&mut new_layer)?;
+        new_layer.finish()?;
+
+        let layer = Layer {
+            dialect: Dialect::Oci,
+            ..Layer::literal(Storage::Tar(Blob::of_end(scratch, start)?))
+        };
+        self.image
+            .push_layer(layer, step, INTERESTS, self.resources)?;
+        Ok(result)
+    }
+}
