@@ -1,9 +1,11 @@
 //! Content digests, and a reader that computes them.
+//!
+//! They come from `ring`, which has vector code for the processors that lack SHA instructions.
 
 use std::fmt::{self, Write as _};
 use std::io::{self, Read};
 
-use sha2::{Digest as _, Sha256, Sha512};
+use ring::digest::{Context, SHA256, SHA512, digest};
 
 use crate::common::error::{Result, bail};
 
@@ -40,7 +42,7 @@ impl Digest {
     pub fn of(bytes: &[u8]) -> Self {
         Self {
             algorithm: "sha256",
-            hex: hex(&Sha256::digest(bytes)),
+            hex: hex(digest(&SHA256, bytes).as_ref()),
         }
     }
 
@@ -72,19 +74,19 @@ fn hex(bytes: &[u8]) -> String {
 
 /// Always yields SHA-256, the only digest that every runtime reads, and checks the expected one beside it.
 pub struct Hasher {
-    sha256: Sha256,
-    sha512: Option<Sha512>,
+    sha256: Context,
+    sha512: Option<Context>,
     expected: Option<Digest>,
 }
 
 impl Hasher {
     pub fn new(expected: Option<&Digest>) -> Self {
         let sha512 = match expected {
-            Some(digest) if digest.algorithm == "sha512" => Some(Sha512::new()),
+            Some(digest) if digest.algorithm == "sha512" => Some(Context::new(&SHA512)),
             _ => None,
         };
         Self {
-            sha256: Sha256::new(),
+            sha256: Context::new(&SHA256),
             sha512,
             expected: expected.cloned(),
         }
@@ -101,12 +103,12 @@ impl Hasher {
     pub fn finish(self) -> Result<Digest> {
         let sha256 = Digest {
             algorithm: "sha256",
-            hex: hex(&self.sha256.finalize()),
+            hex: hex(self.sha256.finish().as_ref()),
         };
         let found = match self.sha512 {
             Some(sha512) => Digest {
                 algorithm: "sha512",
-                hex: hex(&sha512.finalize()),
+                hex: hex(sha512.finish().as_ref()),
             },
             None => sha256.clone(),
         };
@@ -164,7 +166,7 @@ mod tests {
     fn verifies_sha512() {
         let digest = Digest {
             algorithm: "sha512",
-            hex: hex(&Sha512::digest(b"x")),
+            hex: hex(digest(&SHA512, b"x").as_ref()),
         };
         assert!(digest.verify(b"x").is_ok());
         assert!(digest.verify(b"y").is_err());

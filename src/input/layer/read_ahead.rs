@@ -31,6 +31,7 @@ fn on_two_threads<T>(
     let (send_spent, receive_spent) = bounded(CHUNKS_AHEAD + 2);
     std::thread::scope(|scope| {
         std::thread::Builder::new()
+            .name("read-ahead".into())
             .spawn_scoped(scope, move || {
                 fill_chunks(stream, &receive_spent, &send_full)
             })

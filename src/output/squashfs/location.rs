@@ -1,6 +1,6 @@
 //! Where each file's bytes are in the data area.
 
-use sha2::{Digest, Sha256};
+use blake3::Hasher;
 
 use super::pool::{Checksums, Packed};
 use crate::formats::block_index::IndexEntry;
@@ -12,7 +12,7 @@ use crate::formats::squashfs::layout::{
 /// The data area follows the superblock.
 pub const DATA_START: u64 = size_of::<Superblock>() as u64;
 
-/// A SHA-256 that stands for some bytes.
+/// A BLAKE3 hash that stands for some bytes. No two contents can be made to share one.
 pub type Fingerprint = [u8; 32];
 
 /// Where one file's bytes are, as far as that is known before its blocks have been compressed.
@@ -58,7 +58,7 @@ impl Run {
 pub struct RunBuilder {
     run: Run,
     /// Equal blocks compress alike, so the smaller, compressed bytes are the ones that get hashed.
-    hasher: Sha256,
+    hasher: Hasher,
 }
 
 impl RunBuilder {
@@ -77,10 +77,10 @@ impl RunBuilder {
     /// `end` is the position after its last block.
     pub fn finish(mut self, end: u64) -> Run {
         for size in &self.run.sizes {
-            self.hasher.update(size.to_le_bytes());
+            self.hasher.update(&size.to_le_bytes());
         }
         self.hasher
-            .update((self.run.sizes.len() as u32).to_le_bytes());
+            .update(&(self.run.sizes.len() as u32).to_le_bytes());
         Run {
             start: end - self.run.stored_length(),
             fingerprint: self.hasher.finalize().into(),
@@ -128,9 +128,9 @@ impl DataLayout {
 
     /// Stands for all bytes of the area.
     pub fn fingerprint(&self) -> Fingerprint {
-        let mut hasher = Sha256::new();
+        let mut hasher = Hasher::new();
         for run in self.all_runs() {
-            hasher.update(run.fingerprint);
+            hasher.update(&run.fingerprint);
         }
         hasher.finalize().into()
     }

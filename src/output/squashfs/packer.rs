@@ -5,8 +5,6 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use sha2::{Digest, Sha256};
-
 use super::appender::{Appender, Item, stopped};
 use super::destination::Destination;
 use super::location::{DataLayout, Fingerprint, FragmentPart, Location, Locations};
@@ -97,7 +95,7 @@ impl Packer {
         bytes: &[u8],
         origin: Option<&Arc<DataBlock>>,
     ) -> Result<FragmentPart> {
-        let fingerprint = Sha256::digest(bytes).into();
+        let fingerprint = blake3::hash(bytes).into();
         if let Some(&known) = self.small_files.get(&fingerprint) {
             return Ok(known);
         }

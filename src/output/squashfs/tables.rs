@@ -1,6 +1,6 @@
 //! Completes a file system whose data has been written: its tables, and its superblock.
 
-use sha2::{Digest, Sha256};
+use blake3::Hasher;
 use zerocopy::IntoBytes;
 
 use super::codec::compressor_id;
@@ -39,8 +39,9 @@ pub fn write_tables(
     let mut writer = TableWriter {
         destination,
         end: data.end,
-        hasher: Sha256::new_with_prefix(data.fingerprint()),
+        hasher: Hasher::new(),
     };
+    writer.hasher.update(&data.fingerprint());
     let inode_table = writer.append(&tree.inodes.finish().bytes)?;
     let dir_table = writer.append(&tree.directories.finish().bytes)?;
     let frag_table = writer.append_lookup_table(data.fragment_table().as_bytes(), &[])?;
@@ -88,7 +89,7 @@ pub fn write_tables(
 struct TableWriter<'a> {
     destination: &'a Destination,
     end: u64,
-    hasher: Sha256,
+    hasher: Hasher,
 }
 
 impl TableWriter<'_> {
