@@ -2,9 +2,11 @@
 
 use std::collections::HashSet;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use crate::common::error::Result;
 use crate::formats::entry::Entry;
+use crate::formats::squashfs::block::{CurrentBlock, DataBlock};
 use crate::input::layer::Dialect;
 use crate::input::scan::{EntryPosition, ScannedEntry, Sink};
 
@@ -19,11 +21,11 @@ impl Sink for SparingSink<'_> {
         !self.spared.contains(&entry.path) && self.sink.begin(position, entry, dialect)
     }
 
-    fn block(&mut self, bytes: &[u8]) -> Result<()> {
-        self.sink.block(bytes)
+    fn block(&mut self, bytes: &[u8], origin: Option<&Arc<DataBlock>>) -> Result<()> {
+        self.sink.block(bytes, origin)
     }
 
-    fn end_layer(&mut self, layer: u32, records: &[ScannedEntry]) {
-        self.sink.end_layer(layer, records);
+    fn end_layer(&mut self, layer: u32, records: &[ScannedEntry]) -> Result<()> {
+        self.sink.end_layer(layer, records)
     }
 }
