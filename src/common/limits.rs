@@ -41,6 +41,8 @@ pub const ZIP_MEMBERS: usize = 250_000;
 pub const KEPT_FILE_BYTES: u64 = 16 * MIB;
 /// The start of a file that is not read whole, such as a script.
 pub const SCRIPT_BYTES: u64 = MIB;
+/// A Python file whose imports are followed.
+pub const SOURCE_BYTES: u64 = 2 * MIB;
 /// Folders that paths imply and no entry lists, beyond one for each entry.
 pub const IMPLIED_FOLDERS: u64 = 100_000;
 /// Empty blocks in an ELF file or wheel that is inspected. A sparse file has them for free.

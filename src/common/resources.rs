@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use super::error::{Result, ResultExt};
 use super::progress::Progress;
+use super::stash::Stash;
 
 /// What the caller allows a job to use. It is passed down to everything that starts threads or needs scratch space.
 #[derive(Clone, Debug)]
@@ -13,6 +14,7 @@ pub struct Resources {
     pub jobs: usize,
     pub tmpdir: PathBuf,
     pub progress: Progress,
+    pub stash: Stash,
 }
 
 impl Default for Resources {
@@ -22,6 +24,7 @@ impl Default for Resources {
             jobs,
             tmpdir: std::env::temp_dir(),
             progress: Progress::default(),
+            stash: Stash::default(),
         }
     }
 }

@@ -176,6 +176,7 @@ fn resources(options: &Options) -> Resources {
         jobs: jobs.clamp(1, process_limits::most_jobs()),
         tmpdir: options.tmpdir.clone().unwrap_or(defaults.tmpdir),
         progress: options.progress.clone(),
+        stash: defaults.stash,
     }
 }
 

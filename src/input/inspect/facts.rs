@@ -4,6 +4,7 @@ use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 
+use crate::common::stash::Stashed;
 use crate::formats::elf::file::Elf;
 
 /// Something that an analysis has read from a file.
@@ -60,6 +61,12 @@ pub struct Unreadable(pub String);
 impl Fact for Unreadable {
     fn retained_bytes(&self) -> usize {
         self.0.len()
+    }
+}
+
+impl Fact for Stashed {
+    fn retained_bytes(&self) -> usize {
+        0
     }
 }
 

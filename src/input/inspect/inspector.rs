@@ -83,7 +83,8 @@ impl<'a> Inspector<'a> {
         } else if WheelName::parse(&name).is_some() {
             inspect_wheel(&mut blocks, self.resources)?
         } else {
-            inspect_for(self.interests, &path.to_string_lossy(), &mut blocks)?
+            let path = path.to_string_lossy();
+            inspect_for(self.interests, &path, &mut blocks, self.resources)?
         };
         blocks.finish()?;
         Ok(inspection)
@@ -101,13 +102,21 @@ fn inspect_wheel(blocks: &mut Blocks, resources: &Resources) -> Result<Inspectio
     })
 }
 
-fn inspect_for(interests: &[Interest], path: &str, blocks: &mut Blocks) -> Result<Inspection> {
+fn inspect_for(
+    interests: &[Interest],
+    path: &str,
+    blocks: &mut Blocks,
+    resources: &Resources,
+) -> Result<Inspection> {
     let file = PassingFile::new(path, blocks.current());
-    let keeps: Vec<&Keep> = interests
+    let mut keeps: Vec<&Keep> = interests
         .iter()
         .filter(|interest| (interest.wants)(&file))
         .map(|interest| &interest.keep)
         .collect();
+    if blocks.size > limits::SOURCE_BYTES {
+        keeps.retain(|keep| !matches!(keep, Keep::Stashed));
+    }
     if keeps.is_empty() {
         return Ok(Inspection::default());
     }
@@ -140,6 +149,12 @@ fn inspect_for(interests: &[Interest], path: &str, blocks: &mut Blocks) -> Resul
             Keep::Content => content = Some(bytes.as_slice().into()),
             Keep::FromWhole(read) | Keep::FromStart(read) => facts.extend(read(&file, &bytes)),
             Keep::FromTable { .. } => {}
+            Keep::Stashed => {
+                // Whoever misses the file later reports it as not analysed.
+                if let Ok(stashed) = resources.stash.put(&bytes, &resources.tmpdir) {
+                    facts.push(Arc::new(stashed));
+                }
+            }
         }
     }
     Ok(Inspection {

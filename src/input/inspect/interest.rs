@@ -36,6 +36,8 @@ pub enum Keep {
         offset: fn(&[u8]) -> Option<u64>,
         read: ReadFact,
     },
+    /// Every byte, in the stash: for files that are many, of which few will be read. One that is too large is left out.
+    Stashed,
 }
 
 /// A kind of file that an analysis wants. ELF files and wheels are always read, and nothing else is kept of them.
