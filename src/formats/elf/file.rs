@@ -19,6 +19,8 @@ pub struct Elf {
     pub version_definitions: Vec<String>,
     pub is_python_extension: bool,
     pub is_pjrt_plugin: bool,
+    /// It was compiled against NumPy 1, so NumPy 2 refuses it.
+    pub needs_numpy_1: bool,
     /// The release that a C library states about itself.
     pub libc_release: Option<String>,
     pub gpu: GpuCode,

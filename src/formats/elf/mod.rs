@@ -6,6 +6,7 @@ pub mod error;
 pub mod fatbin;
 pub mod file;
 pub mod gpu_code;
+pub mod numpy_api;
 mod offload_bundle;
 pub mod parse;
 mod segments;

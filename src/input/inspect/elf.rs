@@ -9,6 +9,7 @@ use crate::common::resources::Resources;
 use crate::formats::elf::error::ElfError;
 use crate::formats::elf::file::Elf;
 use crate::formats::elf::gpu_code::Scanner;
+use crate::formats::elf::numpy_api::NumpyScanner;
 use crate::formats::elf::parse::parse;
 use crate::formats::elf::window::Window;
 
@@ -38,6 +39,8 @@ impl<'a> ElfReader<'a> {
 
     pub fn read(&mut self, path: &Path, blocks: &mut Blocks, spools: bool) -> Result<ElfReading> {
         let mut gpu_code = Scanner::default();
+        let mut numpy = NumpyScanner::default();
+        let may_be_module = path.extension().is_some_and(|ending| ending == "so");
         let spool = if spools {
             Some(Spool::new(self.resources)?)
         } else {
@@ -46,6 +49,9 @@ impl<'a> ElfReader<'a> {
         self.window.reset(blocks.size);
         let is_whole = blocks.visit_all(|position, block| {
             gpu_code.feed(block);
+            if may_be_module {
+                numpy.feed(block);
+            }
             self.window.feed(position, block);
             if let Some(spool) = &spool {
                 spool.write(position, block)?;
@@ -62,7 +68,10 @@ impl<'a> ElfReader<'a> {
         }
         let parsed = parse(&bytes, path);
         Ok(match parsed {
-            Ok(Some(elf)) => ElfReading::Loadable(Box::new(elf.with_gpu_code(gpu_code.finish()))),
+            Ok(Some(mut elf)) => {
+                elf.needs_numpy_1 = numpy.needs_numpy_1();
+                ElfReading::Loadable(Box::new(elf.with_gpu_code(gpu_code.finish())))
+            }
             Ok(None) => ElfReading::NotLoadable,
             Err(ElfError::NotKept) => ElfReading::NeedsSpooling,
             Err(ElfError::Corrupt(cause)) => {

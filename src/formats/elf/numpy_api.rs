@@ -1,0 +1,62 @@
+//! Finds out which NumPy an extension module was compiled against.
+//!
+//! NumPy's headers make a module import NumPy's core by name, and that name changed with NumPy 2.
+
+use memchr::memmem;
+
+const IN_NUMPY_1: &[u8] = b"numpy.core._multiarray_umath\0";
+/// Such a module holds the old name as well, since it also runs under NumPy 1.
+const IN_NUMPY_2: &[u8] = b"numpy._core._multiarray_umath\0";
+const SHARED_END: &[u8] = b"core._multiarray_umath\0";
+
+/// Looks for both names as a file streams past.
+#[derive(Default)]
+pub struct NumpyScanner {
+    has_old_name: bool,
+    has_new_name: bool,
+    /// The end of the last block, where a name may have begun.
+    seam: Vec<u8>,
+}
+
+impl NumpyScanner {
+    pub fn feed(&mut self, block: &[u8]) {
+        let overlap = block.len().min(IN_NUMPY_2.len());
+        let mut seam = std::mem::take(&mut self.seam);
+        seam.extend_from_slice(&block[..overlap]);
+        self.search(&seam);
+        self.search(block);
+        self.seam = block[block.len() - overlap..].to_vec();
+    }
+
+    fn search(&mut self, bytes: &[u8]) {
+        for start in memmem::find_iter(bytes, SHARED_END) {
+            let up_to_name = &bytes[..start + SHARED_END.len()];
+            self.has_old_name |= up_to_name.ends_with(IN_NUMPY_1);
+            self.has_new_name |= up_to_name.ends_with(IN_NUMPY_2);
+        }
+    }
+
+    pub fn needs_numpy_1(&self) -> bool {
+        self.has_old_name && !self.has_new_name
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn finds_the_names_across_blocks() {
+        let needs_numpy_1 = |padding: usize, names: &[&[u8]]| {
+            let mut scanner = NumpyScanner::default();
+            let file = [vec![0; padding], names.concat()].concat();
+            file.chunks(64).for_each(|block| scanner.feed(block));
+            scanner.needs_numpy_1()
+        };
+        for padding in 0..64 {
+            assert!(needs_numpy_1(padding, &[IN_NUMPY_1]));
+            assert!(!needs_numpy_1(padding, &[IN_NUMPY_1, IN_NUMPY_2]));
+            assert!(!needs_numpy_1(padding, &[SHARED_END]));
+        }
+    }
+}
