@@ -7,6 +7,7 @@ use super::workload::Workload;
 use crate::common::globs::Globs;
 use crate::image::Image;
 use crate::image::rootfs::tree::Rootfs;
+use crate::model::finding::Severity;
 use crate::model::output::OutputFormat;
 use crate::target::site::Site;
 
@@ -103,6 +104,15 @@ impl<'a> Context<'a> {
                 fresh = Some(Box::new(work_out(self)) as Box<dyn Any>);
             }
         }
+    }
+
+    /// For what is missing from the image. A definition file's `%post` may install it, so it is no error there.
+    pub fn unless_built_further(&self, severity: Severity) -> Severity {
+        let definition = self.image.definition.as_ref();
+        if definition.is_some_and(|definition| definition.has_section("post")) {
+            return severity.min(Severity::Warning);
+        }
+        severity
     }
 
     /// Whether `run` goes through sifready's runscript.

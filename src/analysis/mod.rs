@@ -2,6 +2,7 @@
 
 pub mod access;
 pub mod context;
+pub mod demand;
 pub mod gpu;
 pub mod history;
 pub mod image_libc;
@@ -21,6 +22,7 @@ use gpu::side_files::KPACK_TABLES;
 use gpu::toolkit::ROCM_VERSION;
 use linker::cache::{LOADER_CACHE, MUSL_PATH};
 use python::metadata::PYTHON_METADATA;
+use python::source::PYTHON_SOURCE;
 use secrets::credential::CREDENTIALS;
 use startup::script::SCRIPTS;
 
@@ -32,6 +34,7 @@ pub static INTERESTS: &[Interest] = &[
     ROCM_VERSION,
     KPACK_TABLES,
     PYTHON_METADATA,
+    PYTHON_SOURCE,
     CREDENTIALS,
     SCRIPTS,
 ];

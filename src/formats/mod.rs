@@ -8,6 +8,7 @@ pub mod entry;
 pub mod kpack;
 pub mod loader_cache;
 pub mod oci;
+pub mod python;
 pub mod shell;
 pub mod sif;
 pub mod squashfs;

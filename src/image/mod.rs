@@ -12,6 +12,7 @@ use serde_json::{Map, Value};
 use crate::common::blob::Blob;
 use crate::common::error::{Result, ResultExt, bail};
 use crate::common::limits;
+use crate::common::memo::Memo;
 use crate::common::parallel::in_parallel;
 use crate::common::resources::Resources;
 use crate::common::version::Version;
@@ -60,6 +61,8 @@ pub struct Image {
     /// Env and command as they were read, to tell what repairs have changed.
     pub original_env: Env,
     pub original_command: Command,
+    /// What Python's imports do. Few repairs bear on that, so it is not worked out again for each.
+    pub imports: Memo,
 }
 
 impl Image {
@@ -111,6 +114,7 @@ impl Image {
             env,
             added_env_lines: String::new(),
             command,
+            imports: Memo::default(),
             has_own_runscript: false,
             has_exact_runscript: false,
             original_env: Env::default(),

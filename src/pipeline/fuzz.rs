@@ -30,13 +30,14 @@ const ENTRY_BYTES: u64 = 512;
 type Parser = fn(&[u8]);
 
 /// A parser by the name of its target.
-pub const TARGETS: [(&str, Parser); 6] = [
+pub const TARGETS: [(&str, Parser); 7] = [
     ("tar", tar),
     ("elf", elf),
     ("loader_cache", loader_cache),
     ("sif", sif),
     ("env_script", shell_script),
     ("definition", definition),
+    ("python", python),
 ];
 
 /// Reads, checks and repairs, so that whatever a parser lets through also meets the rules.
@@ -116,6 +117,53 @@ fn shell_script(bytes: &[u8]) {
     assert_eq!(read_back.variables(), env.variables());
 }
 
+/// Each part of the text, up to a form feed, is a module. The walk imports the first.
+fn python(bytes: &[u8]) {
+    let mut archive = tar::Builder::new(Vec::new());
+    let mut add = |path: &str, content: &[u8]| {
+        let mut header = tar::Header::new_gnu();
+        header.set_size(content.len() as u64);
+        header.set_mode(0o755);
+        let _ = archive.append_data(&mut header, path, content);
+    };
+    let mut parts = bytes.split(|&byte| byte == b'\x0c');
+    for name in ["app/__init__", "lib/__init__", "lib/core"] {
+        add(
+            &format!("usr/lib/python3.11/site-packages/{name}.py"),
+            parts.next().unwrap_or_default(),
+        );
+    }
+    add(
+        "usr/lib/python3.11/site-packages/app-1.dist-info/METADATA",
+        b"",
+    );
+    add("usr/lib/python3.11/os.py", b"from posix import *");
+    add("usr/bin/python3.11", &smallest_program());
+    if let Ok(layer) = archive.into_inner() {
+        let _ = whole_job(Opened::without_config(Source::flat(Blob::of_bytes(layer))));
+    }
+}
+
+/// The header of a static x86-64 program, and one loadable segment.
+fn smallest_program() -> Vec<u8> {
+    let mut bytes = vec![0; 120];
+    bytes[..7].copy_from_slice(b"\x7fELF\x02\x01\x01");
+    let fields = [
+        (16, 2),
+        (18, 62),
+        (20, 1),
+        (32, 64),
+        (52, 64),
+        (54, 56),
+        (56, 1),
+        (64, 1),
+    ];
+    for (offset, value) in fields {
+        bytes[offset] = value;
+    }
+    bytes
+}
+
 fn definition(bytes: &[u8]) {
     let _ = Definition::is_in(&Blob::of_bytes(bytes));
     let Ok(mut definition) = Definition::parse(bytes) else {
@@ -145,6 +193,7 @@ mod tests {
         match target {
             "tar" => tar_seeds(),
             "elf" => elf_seeds(),
+            "python" => python_seeds(),
             "loader_cache" => vec![
                 crate::testing::loader_cache(&["/lib/liba.so.1", "/lib/libb.so"]),
                 b"ld.so-1.7.0\0\x01\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0a\0\0\0".into(),
@@ -196,6 +245,16 @@ mod tests {
             .iter()
             .map(|code| library.clone().payload(code).bytes())
             .collect()
+    }
+
+    fn python_seeds() -> Vec<Vec<u8>> {
+        let cases = crate::testing::imports::import_cases();
+        let seed = |case: &crate::testing::imports::ImportCase| {
+            format!("{}\x0c{}", case.app, case.lib)
+                .replace("LIB", "lib")
+                .replace("APP", "app")
+        };
+        cases.iter().map(|case| seed(case).into_bytes()).collect()
     }
 
     fn script_seeds() -> Vec<Vec<u8>> {

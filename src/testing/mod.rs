@@ -20,7 +20,7 @@ pub use serde_json::json;
 pub use support::elf::{ElfFile, compressed_bundle, fatbin, hip_bundle, loader_cache};
 pub use support::images::{Image as ImageBuilder, Tar, gzip, oci_index, zstd};
 pub use support::python::{Dist, SITE, jax, jaxlib, needing};
-pub use support::{elf, images, sample, scripts, seeded};
+pub use support::{elf, images, imports, sample, scripts, seeded};
 
 pub use crate::model::finding::Severity::{Error, Note, Warning};
 

@@ -6,6 +6,7 @@ mod support;
 mod archives;
 mod env;
 mod files;
+mod imports;
 mod loader;
 mod login_node;
 #[path = "../cli/mock_registry.rs"]

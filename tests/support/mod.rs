@@ -4,6 +4,7 @@
 pub mod elf;
 pub mod environments;
 pub mod images;
+pub mod imports;
 pub mod peers;
 pub mod python;
 pub mod sample;

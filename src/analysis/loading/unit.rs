@@ -2,9 +2,9 @@
 
 use std::path::PathBuf;
 
+pub use crate::analysis::demand::Demand;
 use crate::analysis::index::Binary;
 use crate::analysis::linker::Process;
-use crate::model::finding::Severity;
 
 /// What a unit stands for in a finding.
 #[derive(Clone, Copy, PartialEq)]
@@ -13,27 +13,6 @@ pub enum Owner {
     Package(usize),
     Program,
     StandardLibrary,
-}
-
-/// How much it matters that a file loads.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Demand {
-    /// Only an optional part needs it, or a use that nobody named.
-    Optional,
-    /// Something that users start needs it, or the command probably does.
-    Likely,
-    /// The command, a `--command` or the plain import of a package fails without it.
-    Certain,
-}
-
-impl Demand {
-    pub fn severity(self) -> Severity {
-        match self {
-            Self::Optional => Severity::Note,
-            Self::Likely => Severity::Warning,
-            Self::Certain => Severity::Error,
-        }
-    }
 }
 
 /// What is lost if a file does not load.

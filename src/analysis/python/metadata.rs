@@ -42,7 +42,7 @@ impl MetadataFile {
         match name {
             "METADATA" | "PKG-INFO" | "WHEEL" if in_metadata => Some(Self::Headers),
             "RECORD" if in_metadata => Some(Self::Record),
-            "direct_url.json" if in_metadata => Some(Self::Lines),
+            "direct_url.json" | "top_level.txt" if in_metadata => Some(Self::Lines),
             "pyvenv.cfg" => Some(Self::Lines),
             "plugin_support.py" if folder.ends_with("/jaxlib/") => Some(Self::Lines),
             _ if name.ends_with(".egg-info") => Some(Self::Headers),
@@ -66,22 +66,32 @@ impl MetadataFile {
                 .lines()
                 .filter(|line| line.starts_with(|c: char| c.is_alphabetic() || c == '_'))
                 .collect(),
-            // Libraries in full, and of every other file only the top folder.
-            Self::Record => {
-                let paths = text
-                    .lines()
-                    .filter_map(|line| line.rsplitn(3, ',').last())
-                    .map(|path| path.trim_matches('"'));
-                let wanted = paths.filter_map(|path| {
-                    if path.contains(".so") {
-                        Some(path)
-                    } else {
-                        path.split('/').next()
-                    }
-                });
-                wanted.collect::<BTreeSet<_>>().into_iter().collect()
-            }
+            Self::Record => record_excerpt(text).into_iter().collect(),
         };
         lines.join("\n")
     }
+}
+
+/// Libraries and the outermost `__init__.py` files in full, and of every other file only the top folder.
+fn record_excerpt(text: &str) -> BTreeSet<&str> {
+    let paths: BTreeSet<&str> = text
+        .lines()
+        .filter_map(|line| Some(line.rsplitn(3, ',').last()?.trim_matches('"')))
+        .collect();
+    let is_outermost_package = |folder: &str| {
+        let mut above = folder.match_indices('/').map(|(slash, _)| &folder[..slash]);
+        !above.any(|outer| paths.contains(format!("{outer}/__init__.py").as_str()))
+    };
+    let mut kept = BTreeSet::new();
+    for &path in &paths {
+        kept.extend(path.split('/').next());
+        if path.contains(".so")
+            || path
+                .strip_suffix("/__init__.py")
+                .is_some_and(is_outermost_package)
+        {
+            kept.insert(path);
+        }
+    }
+    kept
 }

@@ -1,8 +1,16 @@
-//! Python installations and their packages.
+//! Python installations, their packages, and what importing those does.
 
+mod command;
+pub mod failure;
+mod finder;
+pub mod imports;
 pub mod interpreters;
 pub mod jax;
 pub mod manylinux;
 pub mod metadata;
 pub mod packages;
 pub mod requirements;
+mod site_folders;
+pub mod source;
+pub mod top_levels;
+mod walk;

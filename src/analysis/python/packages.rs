@@ -14,6 +14,7 @@ use crate::formats::wheel::{Tag, WheelName, expand_tag, header_values};
 use crate::image::rootfs::tree::{Id, Rootfs};
 use crate::input::inspect::wheel::Wheel;
 
+/// Where a package is.
 pub enum Home {
     /// `python` indexes the context's Pythons.
     Installed {
@@ -23,6 +24,7 @@ pub enum Home {
     File(PathBuf),
 }
 
+/// A distribution, or files in a site that none accounts for.
 pub struct Package {
     /// Normalised as in PEP 503.
     pub name: String,
@@ -32,6 +34,8 @@ pub struct Package {
     pub requires: Vec<String>,
     pub binaries: Vec<Binary>,
     pub home: Home,
+    /// Its `.dist-info` or `.egg-info`, where it is installed.
+    pub metadata: Option<PathBuf>,
 }
 
 pub fn normalise_name(name: &str) -> String {
@@ -96,49 +100,30 @@ impl Packages {
 
 fn discover(context: &Context) -> Packages {
     let mut packages = Packages::default();
-    let all_sites: HashSet<&Path> = Python::all(context)
+    let pythons = Python::all(context);
+    let all_sites: HashSet<&Path> = pythons
         .iter()
         .flat_map(|python| &python.sites)
         .map(PathBuf::as_path)
         .collect();
-    for (reader, python) in Python::all(context).iter().enumerate() {
+    for (reader, python) in pythons.iter().enumerate() {
         for site in &python.sites {
             if let Some(known) = packages.sites.get_mut(site) {
                 known.readers.push(reader);
                 continue;
             }
-            // A site inside a PYTHONPATH folder keeps its own binaries.
-            let is_own = |binary: &&Binary| {
-                binary
+            let mut installed = SiteReader::read_metadata(context.rootfs, site, reader);
+            for binary in Index::of(context).binaries_under(site) {
+                // A site inside a PYTHONPATH folder keeps its own binaries.
+                let nearest_site = binary
                     .path
                     .ancestors()
-                    .find(|folder| all_sites.contains(folder))
-                    == Some(site)
-            };
-            let binaries = Index::of(context)
-                .binaries_under(site)
-                .iter()
-                .filter(is_own);
-            let start = packages.all.len();
-            packages
-                .all
-                .extend(installed_in(context.rootfs, site, reader, binaries));
-            let range = start..packages.all.len();
-            let with_metadata = range
-                .clone()
-                .rev()
-                .filter(|&index| !packages.all[index].version.is_empty());
-            let by_name = with_metadata
-                .map(|index| (packages.all[index].name.clone(), index))
-                .collect();
-            packages.sites.insert(
-                site.clone(),
-                SitePackages {
-                    range,
-                    by_name,
-                    readers: vec![reader],
-                },
-            );
+                    .find(|folder| all_sites.contains(folder));
+                if nearest_site == Some(site) {
+                    installed.add_binary(binary);
+                }
+            }
+            packages.add_site(site, reader, installed.packages);
         }
     }
     for (path, id) in &Index::of(context).notable {
@@ -149,78 +134,122 @@ fn discover(context: &Context) -> Packages {
     packages
 }
 
-fn installed_in<'a>(
-    rootfs: &Rootfs,
-    site: &Path,
-    python: usize,
-    binaries: impl Iterator<Item = &'a Binary>,
-) -> Vec<Package> {
-    let home = || Home::Installed {
-        site: site.into(),
-        python,
-    };
-    let (mut packages, mut owners) = (Vec::new(), HashMap::new());
-    for name in rootfs
-        .names_in(site)
-        .filter(|name| name.ends_with(".dist-info") || name.ends_with(".egg-info"))
-    {
-        let folder = site.join(&*name);
-        let files = [
-            folder.join("METADATA"),
-            folder.join("PKG-INFO"),
-            folder.join("WHEEL"),
-            folder.clone(),
-        ];
-        let headers = files
-            .iter()
-            .filter_map(|file| rootfs.text(file))
-            .collect::<Vec<_>>()
-            .join("\n");
-        let mut stem = name
-            .rsplit_once('.')
-            .map_or(&*name, |(stem, _)| stem)
-            .split('-');
-        let package = Package::with_headers(
-            &headers,
-            stem.next().unwrap_or_default(),
-            stem.next().unwrap_or_default(),
-            home(),
-        );
-        owners
-            .entry(PathBuf::from(package.name.replace('-', "_")))
-            .or_insert(packages.len());
-        owners.extend(
-            rootfs
-                .text(folder.join("RECORD"))
-                .iter()
-                .flat_map(|record| record.lines())
-                .map(|path| (path.into(), packages.len())),
-        );
-        packages.push(package);
-    }
-    for binary in binaries {
-        let inside = binary.path.strip_prefix(site).unwrap_or(&binary.path);
-        let top = Path::new(inside.iter().next().unwrap_or_default());
-        let known = owners.get(inside).or(owners.get(top)).copied();
-        // PYTHONPATH may name a folder that holds much besides Python.
-        if known.is_none()
-            && !binary.elf.is_python_extension
-            && !site.to_string_lossy().ends_with("-packages")
-        {
-            continue;
+impl Packages {
+    fn add_site(&mut self, site: &Path, reader: usize, installed: Vec<Package>) {
+        let start = self.all.len();
+        let mut by_name = HashMap::new();
+        for package in installed {
+            if !package.version.is_empty() {
+                by_name
+                    .entry(package.name.clone())
+                    .or_insert(self.all.len());
+            }
+            self.all.push(package);
         }
-        let owner = known.unwrap_or_else(|| {
-            let name = normalise_name(top.to_string_lossy().split('.').next().unwrap_or_default());
-            *owners
-                .entry(PathBuf::from(name.replace('-', "_")))
-                .or_insert_with(|| {
-                    packages.push(Package::with_headers("", &name, "", home()));
-                    packages.len() - 1
-                })
-        });
-        packages[owner].binaries.push(binary.clone());
+        let range = start..self.all.len();
+        self.sites.insert(
+            site.into(),
+            SitePackages {
+                range,
+                by_name,
+                readers: vec![reader],
+            },
+        );
     }
-    packages
+}
+
+/// Works out the packages of one site, and which of them each binary belongs to.
+struct SiteReader<'a> {
+    site: &'a Path,
+    python: usize,
+    packages: Vec<Package>,
+    /// By a file or top folder within the site.
+    owners: HashMap<PathBuf, usize>,
+}
+
+impl<'a> SiteReader<'a> {
+    fn read_metadata(rootfs: &Rootfs, site: &'a Path, python: usize) -> Self {
+        let mut reader = Self {
+            site,
+            python,
+            packages: Vec::new(),
+            owners: HashMap::new(),
+        };
+        for name in rootfs.names_in(site) {
+            if let Some(stem) = name
+                .strip_suffix(".dist-info")
+                .or(name.strip_suffix(".egg-info"))
+            {
+                reader.add_distribution(rootfs, stem, site.join(&*name));
+            }
+        }
+        reader
+    }
+
+    fn home(&self) -> Home {
+        Home::Installed {
+            site: self.site.into(),
+            python: self.python,
+        }
+    }
+
+    /// `metadata` is a folder, or for an old install a single file.
+    fn add_distribution(&mut self, rootfs: &Rootfs, stem: &str, metadata: PathBuf) {
+        let files = [
+            metadata.join("METADATA"),
+            metadata.join("PKG-INFO"),
+            metadata.join("WHEEL"),
+            metadata.clone(),
+        ];
+        let headers: Vec<_> = files.iter().filter_map(|file| rootfs.text(file)).collect();
+        let mut parts = stem.split('-');
+        let name = parts.next().unwrap_or_default();
+        let version = parts.next().unwrap_or_default();
+        let mut package = Package::with_headers(&headers.join("\n"), name, version, self.home());
+
+        let index = self.packages.len();
+        self.owners
+            .entry(package.name.replace('-', "_").into())
+            .or_insert(index);
+        for path in rootfs
+            .text(metadata.join("RECORD"))
+            .unwrap_or_default()
+            .lines()
+        {
+            self.owners.insert(path.into(), index);
+        }
+        package.metadata = Some(metadata);
+        self.packages.push(package);
+    }
+
+    fn add_binary(&mut self, binary: &Binary) {
+        let inside = binary.path.strip_prefix(self.site).unwrap_or(&binary.path);
+        let top = Path::new(inside.iter().next().unwrap_or_default());
+        let owner = match self.owners.get(inside).or(self.owners.get(top)) {
+            Some(&owner) => owner,
+            // PYTHONPATH may name a folder that holds much besides Python.
+            None if !binary.elf.is_python_extension
+                && !self.site.to_string_lossy().ends_with("-packages") =>
+            {
+                return;
+            }
+            None => self.owner_without_metadata(top),
+        };
+        self.packages[owner].binaries.push(binary.clone());
+    }
+
+    fn owner_without_metadata(&mut self, top: &Path) -> usize {
+        let name = normalise_name(&top.file_prefix().unwrap_or_default().to_string_lossy());
+        let owner = *self
+            .owners
+            .entry(name.replace('-', "_").into())
+            .or_insert(self.packages.len());
+        if owner == self.packages.len() {
+            self.packages
+                .push(Package::with_headers("", &name, "", self.home()));
+        }
+        owner
+    }
 }
 
 impl Package {
@@ -241,6 +270,7 @@ impl Package {
                 .collect(),
             binaries: Vec::new(),
             home,
+            metadata: None,
         }
     }
 
@@ -274,6 +304,11 @@ impl Package {
             .to_owned()
     }
 
+    /// jax, jaxlib or one of their plugins, under any vendor's name.
+    pub fn is_part_of_jax(&self) -> bool {
+        matches!(self.name.split('-').next(), Some("jax" | "jaxlib"))
+    }
+
     pub fn python(&self) -> Option<usize> {
         if let Home::Installed { python, .. } = self.home {
             Some(python)
@@ -305,9 +340,12 @@ impl Package {
 
     /// The binaries that decide what the package is built for: debuggers ship helpers for other machines.
     pub fn main_binaries(&self) -> Vec<&Binary> {
-        Some(self.entry_points())
-            .filter(|modules| !modules.is_empty())
-            .unwrap_or_else(|| self.binaries.iter().collect())
+        let modules = self.entry_points();
+        if modules.is_empty() {
+            self.binaries.iter().collect()
+        } else {
+            modules
+        }
     }
 
     /// The C library that its binaries agree on.
@@ -354,13 +392,12 @@ impl Package {
 
     /// Every version that it needs from outside libraries, with the binary that asks.
     pub fn outside_needs(&self) -> Vec<(&Binary, &VersionNeed)> {
-        let (bundled, machines) = (
-            self.bundled_names(),
-            self.main_binaries()
-                .iter()
-                .map(|binary| binary.elf.machine)
-                .collect::<BTreeSet<_>>(),
-        );
+        let bundled = self.bundled_names();
+        let machines: BTreeSet<u16> = self
+            .main_binaries()
+            .iter()
+            .map(|binary| binary.elf.machine)
+            .collect();
         let native = self
             .binaries
             .iter()

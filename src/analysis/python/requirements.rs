@@ -1,6 +1,6 @@
 //! Whether the installed packages satisfy one another's `Requires-Dist`.
 
-use pep508_rs::pep440_rs::Version;
+use pep508_rs::pep440_rs::{Operator, Version, VersionSpecifiers};
 use pep508_rs::{
     ExtraName, MarkerEnvironment, MarkerEnvironmentBuilder, Requirement, VersionOrUrl,
 };
@@ -11,111 +11,155 @@ use crate::analysis::context::Context;
 
 /// jax's extras that pin other versions on purpose.
 const TEST_EXTRAS: [&str; 2] = ["ci", "minimum-jaxlib"];
+/// A distribution with one of these endings provides the one without, as opencv-python-headless does.
 const VARIANTS: [&str; 6] = ["headless", "binary", "cpu", "gpu", "rocm", "nightly"];
 /// Longer lines are not requirements that a person wrote, and nesting in them could exhaust the parser's stack.
 const LONGEST_REQUIREMENT: usize = 1024;
 
+/// A requirement that no installed package meets.
 pub struct UnmetRequirement<'a> {
     pub name: String,
+    /// Such as `>=2`. Empty where any version will do.
     pub wanted: String,
+    /// It asks for one release, with `==`.
+    pub is_exact: bool,
+    /// It comes from an extra, so it holds only for a package that is there.
+    pub is_of_an_extra: bool,
     pub installed: Option<&'a Package>,
 }
 
 impl UnmetRequirement<'_> {
     pub fn describe(&self, by: &Package) -> String {
-        let found = self
-            .installed
-            .map_or("which is not installed".into(), |package| {
-                format!("but {} is installed", package.version)
-            });
-        format!(
-            "{} requires {}{}, {found}",
-            by.title(),
-            self.name,
-            self.wanted
-        )
+        let found = match self.installed {
+            Some(package) => format!("but {} is installed", package.version),
+            None => "which is not installed".into(),
+        };
+        format!("{} requires {}, {found}", by.title(), self.text())
+    }
+
+    /// As pip takes it.
+    pub fn text(&self) -> String {
+        format!("{}{}", self.name, self.wanted)
     }
 }
 
-pub fn unmet<'a>(context: &'a Context, package: &Package) -> Vec<UnmetRequirement<'a>> {
-    let Some(python) = package.python().map(|index| &Python::all(context)[index]) else {
-        return Vec::new();
-    };
-    let Some(environment) = python
-        .version_text()
-        .and_then(|version| markers(context, &version))
-    else {
-        return Vec::new();
-    };
-    let installed = |name: &str| Packages::of(context).installed(python, name);
+fn parsed(package: &Package) -> Vec<Requirement> {
     let lines = package
         .requires
         .iter()
         .filter(|line| line.len() < LONGEST_REQUIREMENT);
-    let requirements: Vec<Requirement> = lines.filter_map(|line| line.parse().ok()).collect();
-    let is_met = |requirement: &Requirement, found: &Package| match (
-        &requirement.version_or_url,
-        found.version.parse::<Version>(),
-    ) {
-        (Some(VersionOrUrl::VersionSpecifier(specifiers)), Ok(version)) => {
-            specifiers.contains(&version)
-        }
+    lines.filter_map(|line| line.parse().ok()).collect()
+}
+
+fn specifiers(requirement: &Requirement) -> Option<&VersionSpecifiers> {
+    match &requirement.version_or_url {
+        Some(VersionOrUrl::VersionSpecifier(specifiers)) => Some(specifiers),
+        _ => None,
+    }
+}
+
+fn is_met_by(requirement: &Requirement, package: &Package) -> bool {
+    match (specifiers(requirement), package.version.parse::<Version>()) {
+        (Some(specifiers), Ok(version)) => specifiers.contains(&version),
         _ => true,
+    }
+}
+
+/// The distributions that installing this one brings along.
+pub fn required_names(context: &Context, package: &Package) -> Vec<String> {
+    let Some((_, markers)) = markers(context, package) else {
+        return Vec::new();
     };
-    // An install does not record its extras. jax's name accelerator packages, so one that is present must fit some pin.
-    let extras: Vec<ExtraName> = (package.requires.iter().filter(|_| package.name == "jax"))
-        .filter_map(|line| line.split_once("extra == ")?.1.split(['"', '\'']).nth(1))
-        .filter(|extra| !TEST_EXTRAS.contains(extra))
-        .filter_map(|extra| extra.parse().ok())
-        .collect();
-    let mut unmet: Vec<UnmetRequirement> = Vec::new();
-    for requirement in requirements
+    let plain = package
+        .requires
         .iter()
-        .filter(|requirement| requirement.evaluate_markers(&environment, &extras))
-    {
-        let (name, is_optional) = (
-            requirement.name.to_string(),
-            !requirement.evaluate_markers(&environment, &[]),
-        );
-        let found = installed(&name);
-        let is_satisfied = match found {
-            Some(found) if is_optional => requirements
-                .iter()
-                .any(|other| other.name == requirement.name && is_met(other, found)),
-            Some(found) => is_met(requirement, found),
-            // Another distribution may provide it, as opencv-python-headless does for opencv-python.
-            None => {
-                is_optional
-                    || python
-                        .find_package(context.rootfs, &name.replace('-', "_"))
-                        .is_some()
-                    || VARIANTS
-                        .iter()
-                        .any(|variant| installed(&format!("{name}-{variant}")).is_some())
+        .filter(|line| line.len() < LONGEST_REQUIREMENT && !line.contains("extra"));
+    let requirements = plain.filter_map(|line| line.parse::<Requirement>().ok());
+    requirements
+        .filter(|requirement| requirement.evaluate_markers(&markers, &[]))
+        .map(|requirement| requirement.name.to_string())
+        .collect()
+}
+
+/// An install does not record its extras. Those of JAX's packages name the accelerator libraries that they were built
+/// for, so one that is present must fit some pin.
+fn binding_extras(package: &Package) -> Vec<ExtraName> {
+    let is_plugin = package.is_part_of_jax() && package.name.ends_with("-plugin");
+    if package.name != "jax" && !is_plugin {
+        return Vec::new();
+    }
+    let names = package
+        .requires
+        .iter()
+        .filter_map(|line| line.split_once("extra == ")?.1.split(['"', '\'']).nth(1));
+    names
+        .filter(|name| !TEST_EXTRAS.contains(name))
+        .filter_map(|name| name.parse().ok())
+        .collect()
+}
+
+pub fn unmet<'a>(context: &'a Context, package: &Package) -> Vec<UnmetRequirement<'a>> {
+    let Some((python, markers)) = markers(context, package) else {
+        return Vec::new();
+    };
+    let requirements = parsed(package);
+    let extras = binding_extras(package);
+    let mut unmet: Vec<UnmetRequirement> = Vec::new();
+    for requirement in &requirements {
+        let name = requirement.name.to_string();
+        if !requirement.evaluate_markers(&markers, &extras)
+            || unmet.iter().any(|known| known.name == name)
+        {
+            continue;
+        }
+        let is_of_an_extra = !requirement.evaluate_markers(&markers, &[]);
+        let installed = Packages::of(context).installed(python, &name);
+        let is_met = match installed {
+            Some(found) if is_of_an_extra => {
+                let mut pins = requirements
+                    .iter()
+                    .filter(|other| other.name == requirement.name);
+                pins.any(|pin| is_met_by(pin, found))
             }
+            Some(found) => is_met_by(requirement, found),
+            None => is_of_an_extra || is_provided_otherwise(context, python, &name),
         };
-        if !is_satisfied && !unmet.iter().any(|known| known.name == name) {
-            let wanted = if let Some(VersionOrUrl::VersionSpecifier(specifiers)) =
-                &requirement.version_or_url
-            {
-                specifiers.to_string()
-            } else {
-                String::new()
-            };
+        if !is_met {
+            let specifiers = specifiers(requirement);
             unmet.push(UnmetRequirement {
                 name,
-                wanted,
-                installed: found,
+                wanted: specifiers
+                    .map(|all| all.to_string().replace(' ', ""))
+                    .unwrap_or_default(),
+                is_exact: specifiers
+                    .is_some_and(|all| all.iter().any(|one| *one.operator() == Operator::Equal)),
+                is_of_an_extra,
+                installed,
             });
         }
     }
     unmet
 }
 
-fn markers(context: &Context, python_version: &str) -> Option<MarkerEnvironment> {
+fn is_provided_otherwise(context: &Context, python: &Python, name: &str) -> bool {
+    let is_installed = |variant: &&str| {
+        Packages::of(context)
+            .installed(python, &format!("{name}-{variant}"))
+            .is_some()
+    };
+    python
+        .find_package(context.rootfs, &name.replace('-', "_"))
+        .is_some()
+        || VARIANTS.iter().any(is_installed)
+}
+
+/// The Python that a package is installed for, and the values of the markers there.
+fn markers<'a>(context: &'a Context, package: &Package) -> Option<(&'a Python, MarkerEnvironment)> {
+    let python = &Python::all(context)[package.python()?];
+    let version = python.version_text()?;
     // The patch level is not known; a late one suits markers that exclude early, faulty releases.
-    let full_version = format!("{python_version}.99");
-    MarkerEnvironment::try_from(MarkerEnvironmentBuilder {
+    let full_version = format!("{version}.99");
+    let markers = MarkerEnvironmentBuilder {
         implementation_name: "cpython",
         implementation_version: &full_version,
         os_name: "posix",
@@ -128,8 +172,8 @@ fn markers(context: &Context, python_version: &str) -> Option<MarkerEnvironment>
         platform_system: "Linux",
         platform_version: "",
         python_full_version: &full_version,
-        python_version,
+        python_version: &version,
         sys_platform: "linux",
-    })
-    .ok()
+    };
+    Some((python, markers.try_into().ok()?))
 }

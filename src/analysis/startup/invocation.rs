@@ -7,7 +7,7 @@ use std::path::PathBuf;
 pub const UNKNOWN: &str = "\0";
 
 /// One start of a program. A script gives two: its own, and then its interpreter's, with the script as an argument.
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub struct Invocation {
     /// As it was found, links and all.
     pub program: PathBuf,

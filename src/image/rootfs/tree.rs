@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
+use std::ops::Bound;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -221,6 +222,20 @@ impl Rootfs {
     pub fn children(&self, id: Id) -> impl Iterator<Item = (&OsStr, Id)> {
         let children = self[id].children().into_iter().flatten();
         children.map(|(name, child)| (&**name, child.id))
+    }
+
+    /// The names in a directory that begin so, without a look at the others.
+    pub fn names_starting_with<'a>(
+        &'a self,
+        id: Id,
+        start: &'a str,
+    ) -> impl Iterator<Item = &'a str> {
+        let range = (Bound::Included(OsStr::new(start)), Bound::Unbounded);
+        let children = self[id].children().into_iter();
+        children
+            .flat_map(move |children| children.range::<OsStr, _>(range))
+            .filter_map(|(name, _)| name.to_str())
+            .take_while(move |name| name.starts_with(start))
     }
 
     pub fn child(&self, id: Id, name: &OsStr) -> Option<Id> {

@@ -41,7 +41,7 @@ fn demanded_platform(context: &Context) -> Option<Fault> {
     let has_plugin = found
         .first()?
         .packages()
-        .any(|package| package.name.starts_with("jax") && vendors_of(package).contains(&vendor));
+        .any(|package| package.is_part_of_jax() && vendors_of(package).contains(&vendor));
     let fault = Fault::in_variable(
         "JAX_PLATFORMS",
         format!(
@@ -69,7 +69,7 @@ fn unused_gpus(context: &Context) -> Vec<Fault> {
     let environment = Environment::of(context);
     let has_plugin = names_a_plugin(context)
         || jax.packages().any(|package| {
-            package.name.starts_with("jax")
+            package.is_part_of_jax()
                 && context
                     .site
                     .gpus()

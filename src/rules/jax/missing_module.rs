@@ -19,32 +19,27 @@ passes. It happens when pip walks back through jax releases, for instance for `j
 };
 
 fn check(context: &Context) -> Vec<Fault> {
-    let fault = |found: &Jax| {
-        let (jax, jaxlib, missing) = (
-            found.jax.as_ref()?,
-            found.jaxlib.as_ref()?,
-            found.missing_modules(),
-        );
-        let fault = Fault::new(
-            "jax",
-            format!(
-                "{} imports {}, which {} does not have",
-                jax.title(),
-                list(&missing, 4),
-                jaxlib.title()
-            ),
-        );
-        let fault = fault.effect(format!(
-            "`import jax` fails with \"cannot import name '{}' from 'jaxlib'\"",
-            missing.first()?
-        ));
-        Some(
-            fault
-                .brought_by(&jax.folder)
-                .advice("pin jax and jaxlib to the same version"),
-        )
-    };
     installations(context).iter().filter_map(fault).collect()
+}
+
+fn fault(found: &Jax) -> Option<Fault> {
+    let jax = found.jax.as_ref()?;
+    let jaxlib = found.jaxlib.as_ref()?;
+    let missing = found.missing_modules();
+    let first = missing.first()?;
+    let message = format!(
+        "{} imports {}, which {} does not have",
+        jax.title(),
+        list(&missing, 4),
+        jaxlib.title()
+    );
+    let fault = Fault::new("jax", message)
+        .brought_by(&jax.folder)
+        .effect(format!(
+            "`import jax` fails with \"cannot import name '{first}' from 'jaxlib'\""
+        ))
+        .advice(found.advice_on_versions());
+    Some(fault)
 }
 
 #[cfg(test)]

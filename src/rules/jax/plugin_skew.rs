@@ -3,6 +3,7 @@ use crate::analysis::python::jax::{Jax, installations, plugin_family};
 use crate::analysis::python::packages::Package;
 use crate::analysis::python::requirements::unmet;
 use crate::common::version::Version;
+use crate::formats::shell::quote::quote_if_needed;
 use crate::model::finding::Severity;
 use crate::repair::plan::Phase;
 use crate::rules::fault::Fault;
@@ -17,65 +18,86 @@ pub const RULE: Rule = Rule {
     docs: "\
 A plugin pins its pjrt package exactly, and without it JAX runs on the CPU; that is an error. Neither requires
 jaxlib, so `pip check` misses the rest: jaxlib skips the kernels of a plugin whose version differs from its own,
-and only tries the plugin names that it knows. From jaxlib 0.9.1, ROCm plugins may differ in version.",
+and only tries the plugin names that it knows. From 0.9.1, a ROCm plugin may be a patch release behind.
+
+A plugin from an earlier series than jaxlib is an error. pip leaves a vendor's plugin so when another package makes it
+upgrade jax, and `jax.devices()` can then end in a segmentation fault.",
     check,
 };
 
 fn check(context: &Context) -> Vec<Fault> {
-    let plugins = || {
-        Package::all(context)
-            .iter()
-            .filter(|package| plugin_family(package, "-plugin").is_some())
-    };
-    let against_pjrt = plugins().filter_map(|plugin| {
-        let wrong = unmet(context, plugin)
-            .into_iter()
-            .find(|unmet| unmet.name.ends_with("-pjrt"))?;
-        let fault = Fault::new(&plugin.name, wrong.describe(plugin))
-            .severity(Severity::Error)
-            .effect("JAX falls back to the CPU, or fails in the plugin");
-        Some(fault.advice("install plugin and pjrt of the same version"))
-    });
-    let found = installations(context);
-    against_pjrt
-        .chain(found.iter().flat_map(|jax| {
+    let mut faults = Vec::new();
+    for package in Package::all(context) {
+        if plugin_family(package, "-plugin").is_some() {
+            faults.extend(against_pjrt(context, package));
+        }
+    }
+    for jax in installations(context) {
+        faults.extend(
             jax.packages()
-                .filter_map(|package| against_jaxlib(context, jax, package))
-        }))
-        .collect()
+                .filter_map(|package| against_jaxlib(context, &jax, package)),
+        );
+    }
+    faults
+}
+
+fn against_pjrt(context: &Context, plugin: &Package) -> Option<Fault> {
+    let wrong = unmet(context, plugin)
+        .into_iter()
+        .find(|unmet| unmet.name.ends_with("-pjrt"))?;
+    let fault = Fault::new(&plugin.name, wrong.describe(plugin))
+        .severity(Severity::Error)
+        .effect("JAX falls back to the CPU, or fails in the plugin")
+        .advice(format!("`pip install {}`", quote_if_needed(&wrong.text())));
+    Some(fault)
+}
+
+/// A pjrt package answers for itself only where no plugin pins it.
+fn family_answered_for<'a>(jax: &Jax, package: &'a Package) -> Option<&'a str> {
+    let Some(family) = plugin_family(package, "-pjrt") else {
+        return plugin_family(package, "-plugin");
+    };
+    let is_pinned = jax
+        .packages()
+        .any(|other| plugin_family(other, "-plugin") == Some(family));
+    (!is_pinned).then_some(family)
 }
 
 fn against_jaxlib(context: &Context, jax: &Jax, plugin: &Package) -> Option<Fault> {
-    // A pjrt package answers for itself only where no plugin pins it.
-    let lone_pjrt = plugin_family(plugin, "-pjrt").filter(|family| {
-        jax.packages()
-            .all(|other| plugin_family(other, "-plugin") != Some(family))
-    });
-    let (family, jaxlib) = (
-        plugin_family(plugin, "-plugin").or(lone_pjrt)?,
-        jax.jaxlib.as_ref()?,
-    );
-    let (present, module) = (
-        jaxlib.version.as_ref()?,
-        format!("{family}-plugin").replace('-', "_"),
-    );
-    let is_unknown = context
-        .rootfs
-        .text(jaxlib.folder.join("plugin_support.py"))
+    let family = family_answered_for(jax, plugin)?;
+    let jaxlib = jax.jaxlib.as_ref()?;
+    let present = jaxlib.version.as_ref()?;
+    let own = Version::leading(&plugin.version)?;
+
+    let module = format!("{family}-plugin").replace('-', "_");
+    let known_plugins = context.rootfs.text(jaxlib.folder.join("plugin_support.py"));
+    let is_unknown = known_plugins
         .is_some_and(|source| source.contains("jax_cuda12_plugin") && !source.contains(&module));
-    let is_exempt = family.starts_with("jax-rocm") && *present >= Version::from_parts(&[0, 9, 1]);
-    let problem = match Version::leading(&plugin.version)? {
-        _ if is_unknown => format!("is not a plugin that jaxlib {present} looks for"),
-        own if own != *present && !is_exempt => format!("does not match jaxlib {present}"),
-        _ => return None,
+    let is_left_behind = own.major_minor() < present.major_minor();
+    let may_differ =
+        family.starts_with("jax-rocm") && own >= Version::from_parts(&[0, 9, 1]) && *present > own;
+    let problem = if is_left_behind {
+        format!("was left behind by jaxlib {present}")
+    } else if is_unknown {
+        format!("is not a plugin that jaxlib {present} looks for")
+    } else if own != *present && !may_differ {
+        format!("does not match jaxlib {present}")
+    } else {
+        return None;
     };
     let fault = Fault::new(&plugin.name, format!("{} {problem}", plugin.title()))
-        .brought_by(&jaxlib.folder);
-    Some(
-        fault
-            .effect("its GPU kernels, such as linear algebra, are not loaded")
-            .advice("install jaxlib and the plugin from the same release"),
-    )
+        .brought_by(&jaxlib.folder)
+        .advice(format!(
+            "go back to the plugin's release: `pip install jax=={own} jaxlib=={own}`"
+        ));
+    if is_left_behind {
+        return Some(
+            fault
+                .severity(Severity::Error)
+                .effect("`jax.devices()` crashes, or the GPU's linear algebra is missing"),
+        );
+    }
+    Some(fault.effect("its GPU kernels, such as linear algebra, are not loaded"))
 }
 
 #[cfg(test)]
@@ -111,6 +133,7 @@ mod tests {
             .package(jaxlib("0.4.30"))
             .package(Dist::new("jax_rocm60_pjrt", "0.5.0"))
             .hits(&RULE, Warning, "pjrt 0.5.0 does not match");
+        case("0.10.2", "0.9.1").hits(&RULE, Error, "jax==0.9.1 jaxlib==0.9.1");
         assert_snapshot(&RULE);
     }
 }

@@ -18,27 +18,22 @@ numbers in their `version.py` files. Development and post releases therefore cou
 };
 
 fn check(context: &Context) -> Vec<Fault> {
-    let fault = |found: &Jax| {
-        let (jax, jaxlib) = (found.jax.as_ref()?, found.jaxlib.as_ref()?);
-        let (own, present) = (jax.version.as_ref()?, jaxlib.version.as_ref()?);
-        let problem = match found.minimum_jaxlib() {
-            Some(minimum) if *present < minimum => {
-                format!("needs jaxlib {minimum} or later, not {present}")
-            }
-            _ if present > own => format!("is older than jaxlib {present}"),
-            _ => return None,
-        };
-        let fault = Fault::new("jax", format!("jax {own} {problem}"))
-            .brought_by(&jaxlib.folder)
-            .effect("`import jax` fails");
-        Some(fault.advice("pin jax and jaxlib to the same version"))
-    };
+    installations(context).iter().filter_map(fault).collect()
+}
+
+fn fault(found: &Jax) -> Option<Fault> {
     // A missing module is the same cause, and the more exact finding.
-    installations(context)
-        .iter()
-        .filter(|found| found.missing_modules().is_empty())
-        .filter_map(fault)
-        .collect()
+    if !found.missing_modules().is_empty() {
+        return None;
+    }
+    let problem = found.version_problem()?;
+    let jax = found.jax.as_ref()?;
+    let jaxlib = found.jaxlib.as_ref()?;
+    let fault = Fault::new("jax", format!("{} {problem}", jax.title()))
+        .brought_by(&jaxlib.folder)
+        .effect("`import jax` fails")
+        .advice(found.advice_on_versions());
+    Some(fault)
 }
 
 #[cfg(test)]

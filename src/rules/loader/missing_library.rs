@@ -263,7 +263,7 @@ mod tests {
     #[test]
     fn the_known_false_alarms_are_notes_or_nothing() {
         case(ElfFile::module().needs("libcuda.so.1")).spares(&RULE);
-        case(ElfFile::module().needs("libmpi.so.40")).hits(&RULE, Note, "optional");
+
         let torch =
             Dist::new("torch", "2").binary("torch/lib/libc10.so", &ElfFile::library("libc10.so"));
         case(ElfFile::module().needs("libc10.so"))
@@ -308,5 +308,31 @@ mod tests {
         case("cd /opt && mpirun -np 2 t/run").hits(&RULE, Error, "liba.so");
         case("test -e x && /opt/t/run").hits(&RULE, Warning, "may fail");
         case("LD_LIBRARY_PATH=/opt/l /opt/t/run").spares(&RULE);
+    }
+
+    #[test]
+    fn what_an_import_loads_is_required_and_the_rest_is_optional() {
+        let python = || Case::new().python().files(imports::standard_library());
+        let app = |source: &str| Dist::new("app", "1").text("app/__init__.py", source);
+        let broken = ElfFile::module().needs("libgone.so.1");
+        let case = |source| {
+            python().package(
+                app(source)
+                    .binary("app/_omp.so", &broken)
+                    .binary("app/_core.so", &ElfFile::module()),
+            )
+        };
+        case("from . import _core, _omp").hits(&RULE, Error, "`import app` fails");
+        case("from . import _core").hits(&RULE, Note, "optional");
+        case("try:\n  from . import _omp\nexcept ImportError:\n  pass")
+            .hits(&RULE, Note, "optional");
+
+        let only_broken = |source| python().package(app(source).binary("app/MPI.so", &broken));
+        only_broken("").hits(&RULE, Warning, "compiled modules of app");
+        only_broken("import importlib\nimportlib.import_module(choose())").hits(
+            &RULE,
+            Error,
+            "`import app` fails",
+        );
     }
 }

@@ -1,5 +1,8 @@
 //! Whether Python finds and imports its packages.
 
+pub mod binary_pin;
+pub mod import_fails;
+pub mod numpy_abi;
 pub mod unimportable;
 pub mod unmet_requirement;
 pub mod user_site;

@@ -1,10 +1,13 @@
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
+
+use super::binary_pin::is_about_binaries;
 
 use crate::analysis::context::Context;
 use crate::analysis::python::interpreters::Python;
 use crate::analysis::python::jax::plugin_family;
-use crate::analysis::python::packages::Package;
-use crate::analysis::python::requirements::unmet;
+use crate::analysis::python::packages::{Package, Packages};
+use crate::analysis::python::requirements::{UnmetRequirement, unmet};
+use crate::formats::shell::quote::quote_if_needed;
 use crate::model::finding::Severity;
 use crate::repair::plan::Phase;
 use crate::rules::fault::Fault;
@@ -25,43 +28,57 @@ their own, and the distribution's own packages are left to its package manager."
 };
 
 fn check(context: &Context) -> Vec<Fault> {
-    let mut by_python: BTreeMap<usize, Vec<(&str, String)>> = BTreeMap::new();
-    for package in Package::all(context).iter().filter(|package| {
-        !package.location().starts_with("/usr/lib") && !package.location().starts_with("/usr/lib64")
-    }) {
-        let Some(python) = package
-            .python()
-            .filter(|&python| Python::all(context)[python].interpreter.is_some())
-        else {
-            continue;
-        };
-        let has_own_rule = |name: &str| {
-            (package.name == "jax" && (name == "jaxlib" || name.starts_with("jax-")))
-                || (plugin_family(package, "-plugin").is_some() && name.ends_with("-pjrt"))
-        };
-        for unmet in unmet(context, package)
-            .iter()
-            .filter(|unmet| !has_own_rule(&unmet.name))
-        {
-            by_python
-                .entry(python)
-                .or_default()
-                .push((&package.name, unmet.describe(package)));
+    let mut faults = Vec::new();
+    for (index, python) in Python::all(context).iter().enumerate() {
+        let mut broken = Vec::new();
+        for (_, package) in Packages::judged_for(context, index) {
+            let is_distributions = ["/usr/lib", "/usr/lib64"]
+                .iter()
+                .any(|folder| package.location().starts_with(folder));
+            if python.interpreter.is_none() || is_distributions {
+                continue;
+            }
+            for requirement in unmet(context, package) {
+                if !has_own_rule(package, &requirement) {
+                    broken.push((package, requirement));
+                }
+            }
         }
+        faults.extend(fault(&broken));
     }
-    let fault = |unmet: Vec<(&str, String)>| {
-        let more = if unmet.len() > 1 {
-            format!(" (and {} more)", unmet.len() - 1)
-        } else {
-            String::new()
-        };
-        let fault = Fault::new(unmet[0].0, format!("{}{more}", unmet[0].1))
-            .details(unmet[1..].iter().map(|(_, line)| line));
-        fault
-            .effect("an import may fail")
-            .advice("run `pip check` in the image's build")
-    };
-    by_python.into_values().map(fault).collect()
+    faults
+}
+
+fn has_own_rule(package: &Package, requirement: &UnmetRequirement) -> bool {
+    let name = requirement.name.as_str();
+    let is_part_of_jax = package.name == "jax" && (name == "jaxlib" || name.starts_with("jax-"));
+    let is_pjrt = plugin_family(package, "-plugin").is_some() && name.ends_with("-pjrt");
+    is_part_of_jax || is_pjrt || is_about_binaries(package, requirement)
+}
+
+/// One for all that is broken in one Python.
+fn fault(broken: &[(&Package, UnmetRequirement)]) -> Option<Fault> {
+    let ((package, first), others) = broken.split_first()?;
+    let mut message = first.describe(package);
+    if !others.is_empty() {
+        message += &format!(" (and {} more)", others.len());
+    }
+    let wanted: BTreeSet<String> = broken
+        .iter()
+        .map(|(_, requirement)| quote_if_needed(&requirement.text()).to_string())
+        .collect();
+    let fault = Fault::new(&package.name, message)
+        .details(
+            others
+                .iter()
+                .map(|(package, requirement)| requirement.describe(package)),
+        )
+        .effect("an import may fail")
+        .advice(format!(
+            "`pip install {}`",
+            Vec::from_iter(wanted).join(" ")
+        ));
+    Some(fault)
 }
 
 #[cfg(test)]

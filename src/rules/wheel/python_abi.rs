@@ -26,11 +26,14 @@ struct Abi {
     minor: u32,
     /// Under the stable ABI, `abi3`, later versions fit too.
     is_stable: bool,
+    /// For a build without the GIL, as in `cp313t`.
+    is_free_threaded: bool,
 }
 
 impl Abi {
-    fn fits(&self, minor: u32) -> bool {
-        minor == self.minor || (self.is_stable && minor > self.minor)
+    fn fits(&self, minor: u32, is_free_threaded: bool) -> bool {
+        let is_version_right = minor == self.minor || (self.is_stable && minor > self.minor);
+        is_version_right && is_free_threaded == self.is_free_threaded
     }
 }
 
@@ -44,23 +47,30 @@ fn check(context: &Context) -> Vec<Fault> {
 
 fn fault(context: &Context, package: &Package) -> Option<Fault> {
     let site = Packages::of(context).sites.get(package.location())?;
-    let versions: BTreeSet<(u32, u32)> = site
-        .readers
-        .iter()
-        .filter_map(|&reader| Python::all(context)[reader].version)
-        .collect();
+    let mut readers = BTreeSet::new();
+    for &reader in &site.readers {
+        let python = &Python::all(context)[reader];
+        readers.extend(
+            python
+                .version
+                .map(|version| (version, python.is_free_threaded)),
+        );
+    }
     let abis = abis(package);
-    for &(_, minor) in &versions {
-        if abis.iter().any(|abi| abi.fits(minor)) {
+    for &((_, minor), is_free_threaded) in &readers {
+        if abis.iter().any(|abi| abi.fits(minor, is_free_threaded)) {
             return None;
         }
     }
 
-    let (major, minor) = versions.first()?;
-    let wanted = abis.first()?.minor;
+    let suffix = |is_free_threaded| if is_free_threaded { "t" } else { "" };
+    let &((major, minor), is_free_threaded) = readers.first()?;
+    let abi = abis.first()?;
+    let wanted = format!("{}{}", abi.minor, suffix(abi.is_free_threaded));
     let message = format!(
-        "{} is built for Python 3.{wanted} (cp3{wanted}), and installed for Python {major}.{minor}",
-        package.title()
+        "{} is built for Python 3.{wanted} (cp3{wanted}), and installed for Python {major}.{minor}{}",
+        package.title(),
+        suffix(is_free_threaded)
     );
     let fault = Fault::new(&package.name, message)
         .brought_by(&package.binaries.first()?.path)
@@ -83,7 +93,12 @@ fn abis(package: &Package) -> Vec<Abi> {
             && let Some(minor) = tag.python.strip_prefix("cp").and_then(minor_version)
         {
             let is_stable = tag.is_stable_abi();
-            abis.push(Abi { minor, is_stable });
+            let is_free_threaded = tag.abi.ends_with('t');
+            abis.push(Abi {
+                minor,
+                is_stable,
+                is_free_threaded,
+            });
         }
     }
     abis
@@ -96,6 +111,7 @@ fn abi_of_module(path: &Path) -> Option<Abi> {
     Some(Abi {
         minor: minor_version(suffix)?,
         is_stable: false,
+        is_free_threaded: suffix.split('-').next()?.ends_with('t'),
     })
 }
 
@@ -126,6 +142,7 @@ mod tests {
             "Python 3.12",
         );
         case("np/a.so", "cp39-cp39").hits(&RULE, Error, "cp39");
+        case("np/a.cpython-311t-x86_64-linux-gnu.so", "cp311-cp311t").hits(&RULE, Error, "cp311t");
         case("np/a.abi3.so", "cp38-abi3").spares(&RULE);
         case("np/a.cpython-311-x86_64-linux-gnu.so", "cp311-cp311").spares(&RULE);
         assert_snapshot(&RULE);

@@ -1,50 +1,34 @@
 //! Each Python, with the extension modules of its standard library and of its packages.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
 use crate::analysis::context::Context;
 use crate::analysis::index::{Binary, Index};
-use crate::analysis::linker::{Load, MissingLibrary, Process, library_path_of};
-use crate::analysis::loading::unit::{Demand, EntryPoint, Launch, Owner, Stake, Unit};
+use crate::analysis::linker::{Process, library_path_of};
+use crate::analysis::loading::unit::{
+    AbsentLibrary, Demand, EntryPoint, Launch, Owner, Stake, Unit,
+};
+use crate::analysis::python::failure::Cause;
+use crate::analysis::python::imports::{FailedImport, Imports, Observed, PythonImports};
 use crate::analysis::python::interpreters::Python;
 use crate::analysis::python::packages::{Package, Packages};
 use crate::analysis::startup::environment::Environment;
 
-/// Packages probe for these and do without.
-const OPTIONAL: [&str; 27] = [
-    "libmpi",
-    "libmpich",
-    "libpmi",
-    "libucp",
-    "libucs",
-    "libfabric",
-    "libibverbs",
-    "librdmacm",
-    "libmlx5",
-    "libQt",
-    "libtk",
-    "libtcl",
-    "libBLT",
-    "libtbb",
-    "libavcodec",
-    "libavformat",
-    "libavutil",
-    "libavfilter",
-    "libavdevice",
-    "libswscale",
-    "libswresample",
-    "libsox",
-    "libnvinfer",
-    "libcufile",
-    "libtorch_xpu",
-    "libjvm",
-    "libtensorflow_framework",
-];
+/// A package whose unloadable binaries are smaller than this has them only to be faster.
+const ACCELERATOR_BYTES: u64 = 256 << 10;
 
 pub fn launches<'a>(context: &'a Context<'a>) -> Vec<Launch<'a>> {
     let mut launches = Vec::new();
     let mut standard_libraries = HashSet::new();
+    let imports = Imports::of(context);
+    let mut failures: HashMap<_, Vec<&FailedImport>> = HashMap::new();
+    for failed in &imports.failed {
+        failures
+            .entry((failed.python, failed.package))
+            .or_default()
+            .push(failed);
+    }
     for (index, python) in Python::all(context).iter().enumerate() {
         launches.extend(start_of(context, python));
         let Some(mut process) = Process::running(context, python.interpreter.as_ref()) else {
@@ -55,10 +39,21 @@ pub fn launches<'a>(context: &'a Context<'a>) -> Vec<Launch<'a>> {
         if let Some(folder) = python.standard_library(context.rootfs)
             && standard_libraries.insert(folder.clone())
         {
-            units.push(standard_library(context, &process, python, &folder));
+            units.push(standard_library(context, python, &folder));
         }
         for (number, package) in Packages::judged_for(context, index) {
-            units.push(package_unit(&process, number, package));
+            let mut unit = package_unit(&process, number, package, &imports.pythons[index]);
+            add_failures(
+                context,
+                &mut unit,
+                &failures.remove(&(index, Some(number))).unwrap_or_default(),
+            );
+            units.push(unit);
+        }
+        if let Some(failures) = failures.remove(&(index, None)) {
+            let mut unit = Unit::new(Owner::Program, "the command".into(), Vec::new());
+            add_failures(context, &mut unit, &failures);
+            units.push(unit);
         }
         if index == 0 {
             units.extend(named_libraries(context, &units));
@@ -86,28 +81,74 @@ fn start_of<'a>(context: &Context, python: &Python) -> Option<Launch<'a>> {
     })
 }
 
-/// Decides how much each of a package's binaries is needed. Libraries that it opens by name go in `Unit::absent`.
-fn package_unit(process: &Process, number: usize, package: &Package) -> Unit {
-    let modules = package.entry_points();
-    let loads: Vec<Load> = modules.iter().map(|module| process.open(module)).collect();
-    let failing = loads
-        .iter()
-        .filter(|load| load.fails() && !lacks_a_back_end(load));
-    let is_minor = !package.name.starts_with("jax") && 2 * failing.count() < modules.len();
+/// Makes an entry point of each file that an import certainly fails on, and an absent library of each such name.
+fn add_failures(context: &Context, unit: &mut Unit, failures: &[&FailedImport]) {
+    for failed in failures {
+        let stake = Stake::new(failed.demand, format!("`{}` fails", failed.typed));
+        match &failed.failure.cause {
+            Cause::Unloadable(binary) => {
+                unit.entry_points.push(EntryPoint {
+                    binary: binary.clone(),
+                    stake,
+                });
+            }
+            Cause::NoLibrary(name) => {
+                let interpreter = &Python::all(context)[failed.python].command;
+                let opened_by = failed
+                    .failure
+                    .place
+                    .as_ref()
+                    .map_or(interpreter, |(file, _)| file)
+                    .clone();
+                unit.absent.push(AbsentLibrary {
+                    name: name.clone(),
+                    opened_by,
+                    stake,
+                });
+            }
+            _ => {}
+        }
+    }
+}
+
+fn package_unit(
+    process: &Process,
+    number: usize,
+    package: &Package,
+    imports: &PythonImports,
+) -> Unit {
+    let stake = stake_of_modules(
+        process,
+        package,
+        imports.main_modules.get(&number),
+        &imports.observed,
+    );
     let mut entry_points = Vec::new();
-    for (module, load) in modules.into_iter().zip(&loads) {
-        let lacks_a_library = missing_libraries(load).any(|library| !library.is_from_host);
-        let demand = if lacks_a_back_end(load) {
-            Demand::Optional
-        } else if is_minor && lacks_a_library {
-            Demand::Likely
+    for module in package.entry_points() {
+        let stake = if module.elf.is_pjrt_plugin {
+            Stake::new(
+                Demand::Certain,
+                "JAX cannot load its plugin, and fails or runs on the CPU,",
+            )
         } else {
-            Demand::Certain
+            stake.clone()
         };
         entry_points.push(EntryPoint {
             binary: module.clone(),
-            stake: Stake::new(demand, "the import fails"),
+            stake,
         });
+    }
+    // A package that has no extension opens its libraries by hand.
+    let has_only_libraries = entry_points.is_empty();
+    for library in &package.binaries {
+        let is_needed =
+            has_only_libraries && stake.demand == Demand::Certain && is_library(library);
+        if is_needed && imports.main_modules.contains_key(&number) {
+            entry_points.push(EntryPoint {
+                binary: library.clone(),
+                stake: stake.clone(),
+            });
+        }
     }
     Unit {
         others: package.binaries.clone(),
@@ -115,31 +156,80 @@ fn package_unit(process: &Process, number: usize, package: &Package) -> Unit {
     }
 }
 
-fn missing_libraries(load: &Load) -> impl Iterator<Item = &MissingLibrary> {
-    load.own
-        .libraries
+fn is_library(binary: &Binary) -> bool {
+    binary.elf.interpreter.is_none() && !binary.elf.needed.is_empty()
+}
+
+/// What depends on the modules of a package, beyond those on which the walk saw an import fail.
+fn stake_of_modules(
+    process: &Process,
+    package: &Package,
+    main: Option<&String>,
+    observed: &Observed,
+) -> Stake {
+    let mut modules = package.entry_points();
+    let has_extensions = !modules.is_empty();
+    if !has_extensions {
+        modules = package
+            .binaries
+            .iter()
+            .filter(|binary| is_library(binary))
+            .collect();
+    }
+    modules.retain(|module| process.is_native(module));
+    let (failing, loading): (Vec<&Binary>, Vec<&Binary>) = modules
         .iter()
-        .chain(&load.closure.problems.libraries)
+        .partition(|module| process.open(module).fails());
+    let is_all_failing = loading.is_empty() && !failing.is_empty();
+    let bytes = |binaries: &[&Binary]| {
+        binaries
+            .iter()
+            .map(|binary| binary.elf.file_bytes)
+            .sum::<u64>()
+    };
+
+    let Some(main) = main else {
+        // With no source to follow, its modules are all that there is to import.
+        let demand = if is_all_failing || package.is_part_of_jax() {
+            Demand::Certain
+        } else {
+            Demand::Likely
+        };
+        return Stake::new(demand, "the import fails");
+    };
+    let is_reached = modules
+        .iter()
+        .any(|module| observed.opened.contains(&module.id));
+    if is_all_failing && !is_reached && observed.computed_loads.contains(main) {
+        return Stake::new(Demand::Certain, format!("`import {main}` fails"));
+    }
+    // As mpi4py does, it leaves its real work to a submodule.
+    let is_the_bulk = is_all_failing
+        || bytes(&failing) > bytes(&loading).max(ACCELERATOR_BYTES)
+            && loading.len() < failing.len();
+    if has_extensions && !is_reached && is_the_bulk {
+        return Stake::new(
+            Demand::Likely,
+            format!("the compiled modules of {main} fail"),
+        );
+    }
+    Stake::new(
+        Demand::Optional,
+        format!("an optional part of {main} fails"),
+    )
 }
 
-/// A module that lacks an optional back end is itself optional, whatever else it lacks.
-fn lacks_a_back_end(load: &Load) -> bool {
-    let is_optional = |name: &str| OPTIONAL.iter().any(|start| name.starts_with(start));
-    missing_libraries(load).any(|library| {
-        let needed_by = library.needed_by.file_name().unwrap_or_default();
-        is_optional(&library.name) || is_optional(&needed_by.to_string_lossy())
-    })
-}
-
-fn standard_library(context: &Context, process: &Process, python: &Python, folder: &Path) -> Unit {
+/// A module that some import needs is among that import's failures.
+fn standard_library(context: &Context, python: &Python, folder: &Path) -> Unit {
     let mut entry_points = Vec::new();
     for module in Index::of(context).binaries_under(&folder.join("lib-dynload")) {
-        let demand = if lacks_a_back_end(&process.open(module)) {
+        let name = module.path.file_prefix().unwrap_or_default().display();
+        // Python's own slim images leave out Tk on purpose.
+        let demand = if name.to_string() == "_tkinter" {
             Demand::Optional
         } else {
             Demand::Likely
         };
-        let name = module.path.file_prefix().unwrap_or_default().display();
         entry_points.push(EntryPoint {
             binary: module.clone(),
             stake: Stake::new(demand, format!("`import {name}` fails")),

@@ -1,0 +1,52 @@
+//! Why an import fails.
+
+use std::path::PathBuf;
+
+use crate::analysis::index::Binary;
+
+/// The first cause of an exception, and where a traceback would show it.
+#[derive(Clone, Debug)]
+pub struct Failure {
+    pub cause: Cause,
+    /// The module whose statement failed.
+    pub module: String,
+    /// Its file and line. Nothing for code from the command line.
+    pub place: Option<(PathBuf, usize)>,
+}
+
+/// Modules go by their dotted names.
+#[derive(Clone, Debug)]
+pub enum Cause {
+    NoModule(String),
+    /// A module lacks an attribute.
+    NoName {
+        module: String,
+        name: String,
+    },
+    /// A module lacks a name that is imported from it.
+    NoImportedName {
+        module: String,
+        name: String,
+    },
+    /// A function is called with a keyword that it does not take.
+    NoKeyword {
+        module: String,
+        function: String,
+        keyword: String,
+    },
+    /// `importlib.metadata` is asked about a distribution that is not installed.
+    NoDistribution(String),
+    /// The loader refuses a file.
+    Unloadable(Binary),
+    /// A library is opened by name, and is nowhere.
+    NoLibrary(String),
+    BuiltForNumpy1(Binary),
+    /// Code from an old protoc builds descriptors by hand, which protobuf 4 forbids.
+    OldProtobufCode,
+    Syntax(String),
+    /// The code itself gives up, with this exception.
+    Raised {
+        class: String,
+        message: Option<String>,
+    },
+}

@@ -1,0 +1,250 @@
+//! Imports each installed package, and the command's own code, and says how much each failure matters.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::command::{first_folders, program_of};
+use super::failure::{Cause, Failure};
+use super::interpreters::Python;
+use super::packages::{Package, Packages};
+use super::requirements::required_names;
+use super::top_levels::{main_module, modules_of};
+pub use super::walk::Observed;
+use super::walk::{Program, Walk};
+use crate::analysis::context::Context;
+use crate::analysis::demand::Demand;
+use crate::analysis::gpu::software::flag_in_use;
+use crate::analysis::linker::library_path_of;
+use crate::analysis::startup::environment::Environment;
+use crate::analysis::startup::invocation::Invocation;
+use crate::analysis::startup::trace::Startup;
+use crate::common::stash::Stashed;
+use crate::target::vendor::Vendor;
+
+/// An import or a command that certainly fails.
+pub struct FailedImport {
+    /// Indexes the context's Pythons.
+    pub python: usize,
+    /// Indexes the context's packages. Nothing for the command.
+    pub package: Option<usize>,
+    /// What the user types, such as `import cv2`.
+    pub typed: String,
+    pub demand: Demand,
+    pub failure: Failure,
+}
+
+/// What the imports of one Python do.
+#[derive(Default)]
+pub struct PythonImports {
+    /// For each package whose import was followed, its main module.
+    pub main_modules: HashMap<usize, String>,
+    /// The package of each outermost module.
+    owners: HashMap<String, usize>,
+    pub observed: Observed,
+}
+
+/// What the imports of all Pythons do.
+pub struct Imports {
+    /// Those that matter most come first.
+    pub failed: Vec<FailedImport>,
+    /// In the order of the context's Pythons.
+    pub pythons: Vec<PythonImports>,
+    inputs: Inputs,
+}
+
+/// What the walk depends on and a repair can change, apart from the variables that the code reads.
+#[derive(PartialEq)]
+struct Inputs {
+    /// For each Python: its sites, and its LD_LIBRARY_PATH.
+    search_paths: Vec<(Vec<PathBuf>, String)>,
+    preloads: Option<String>,
+    starts: Vec<Invocation>,
+    gpu_flag: Option<Vendor>,
+    files_with_code: usize,
+    removed_files: BTreeSet<PathBuf>,
+}
+
+impl Inputs {
+    fn of(context: &Context) -> Self {
+        let search_path = |python: &Python| {
+            (
+                python.sites.clone(),
+                library_path_of(context, python.interpreter.as_ref()).into(),
+            )
+        };
+        let inodes = context.rootfs.all_inodes();
+        Self {
+            search_paths: Python::all(context).iter().map(search_path).collect(),
+            preloads: Environment::of(context).get("LD_PRELOAD").map(String::from),
+            starts: python_starts(context)
+                .map(|(_, start)| start.clone())
+                .collect(),
+            gpu_flag: flag_in_use(context),
+            files_with_code: inodes
+                .filter(|(_, file)| file.has::<Stashed>() || file.elf().is_some())
+                .count(),
+            removed_files: context.rootfs.removed.clone(),
+        }
+    }
+}
+
+/// Each start of a Python by the command, with that Python's index.
+fn python_starts<'c>(context: &'c Context) -> impl Iterator<Item = (usize, &'c Invocation)> {
+    let starts = Startup::of(context).invocations.iter();
+    starts.filter_map(|start| Some((Python::position_of(context, &start.program)?, start)))
+}
+
+impl Imports {
+    pub fn of<'c>(context: &'c Context) -> &'c Self {
+        context.remember::<Arc<Self>>(|context| {
+            context.image.imports.get_or_replace(
+                |earlier: &Self| earlier.still_hold(context),
+                || Self::follow(context),
+            )
+        })
+    }
+
+    fn still_hold(&self, context: &Context) -> bool {
+        let environment = Environment::of(context);
+        let mut read = self
+            .pythons
+            .iter()
+            .flat_map(|python| &python.observed.variables);
+        self.inputs == Inputs::of(context)
+            && read.all(|(name, value)| environment.get(name) == value.as_deref())
+    }
+
+    fn follow(context: &Context) -> Self {
+        let mut imports = Self {
+            failed: Vec::new(),
+            pythons: Vec::new(),
+            inputs: Inputs::of(context),
+        };
+        let starts: Vec<_> = python_starts(context).collect();
+        for (index, python) in Python::all(context).iter().enumerate() {
+            let mut found = PythonImports::default();
+            let own_starts: Vec<&Invocation> = starts
+                .iter()
+                .filter(|(own, _)| *own == index)
+                .map(|(_, start)| *start)
+                .collect();
+            let has_work =
+                !own_starts.is_empty() || Packages::judged_for(context, index).next().is_some();
+            if has_work && let Some(mut walk) = Walk::start(context, python) {
+                imports
+                    .failed
+                    .extend(found.import_packages(context, index, &mut walk));
+                imports.failed.extend(
+                    own_starts
+                        .iter()
+                        .filter_map(|start| run_command(context, index, start, &mut walk)),
+                );
+                found.observed = walk.finish();
+            }
+            imports.pythons.push(found);
+        }
+        imports
+            .failed
+            .sort_by_key(|failed| std::cmp::Reverse(failed.demand));
+        imports
+    }
+
+    /// The index of the package that a module belongs to.
+    pub fn owner(&self, python: usize, dotted: &str) -> Option<usize> {
+        let mut names = std::iter::successors(Some(dotted), |name| Some(name.rsplit_once('.')?.0));
+        names
+            .find_map(|name| self.pythons[python].owners.get(name))
+            .copied()
+    }
+}
+
+impl PythonImports {
+    /// Packages that no other requires come first: they are what the user asked for.
+    fn import_packages(
+        &mut self,
+        context: &Context,
+        index: usize,
+        walk: &mut Walk,
+    ) -> Vec<FailedImport> {
+        let python = &Python::all(context)[index];
+        let mut required = HashSet::new();
+        let mut judged = Vec::new();
+        for (number, package) in Packages::of(context).visible_to(python) {
+            required.extend(required_names(context, package));
+            let modules = modules_of(context.rootfs, package);
+            if package.python() == Some(index)
+                && let Some(main) =
+                    main_module(package, &modules).filter(|main| walk.can_find(main))
+            {
+                judged.push((number, package, main.to_owned()));
+            }
+            for module in modules {
+                self.owners.entry(module).or_insert(number);
+            }
+        }
+        judged.sort_by_key(|(_, package, _)| required.contains(&package.name));
+
+        let mut failed = Vec::new();
+        for (number, package, main) in judged {
+            if let Some(failure) = walk.import(&main) {
+                failed.push(FailedImport {
+                    python: index,
+                    package: Some(number),
+                    typed: format!("import {main}"),
+                    demand: demand_of(python, package, required.contains(&package.name), &failure),
+                    failure,
+                });
+            }
+            self.main_modules.insert(number, main);
+        }
+        failed
+    }
+}
+
+fn demand_of(python: &Python, package: &Package, is_dependency: bool, failure: &Failure) -> Demand {
+    // Such a package came along for one feature or platform. What needs it fails too, and is reported then.
+    let is_unused_here = matches!(failure.cause, Cause::NoModule(_) | Cause::Raised { .. });
+    if is_dependency
+        && is_unused_here
+        && failure.module.starts_with(&package.name.replace('-', "_"))
+    {
+        Demand::Optional
+    } else if python.is_used {
+        Demand::Certain
+    } else {
+        Demand::Likely
+    }
+}
+
+fn run_command(
+    context: &Context,
+    python: usize,
+    start: &Invocation,
+    walk: &mut Walk,
+) -> Option<FailedImport> {
+    let program = program_of(context.rootfs, start)?;
+    let failure = walk.run(&program, &first_folders(start, &program))?;
+    let is_in_the_users_folder = match failure.cause {
+        // A program that gives up by itself does so for want of arguments or variables, which the job will have.
+        Cause::Raised { .. } if failure.module == "__main__" => return None,
+        Cause::Raised { ref class, .. } if class == "SystemExit" => return None,
+        // `-m` and `-c` also look in the folder that the container is started from.
+        Cause::NoModule(_) => {
+            !matches!(program, Program::Script(_)) && failure.module == "__main__"
+        }
+        _ => false,
+    };
+    let is_certain = start.is_job && start.is_certain && !is_in_the_users_folder;
+    Some(FailedImport {
+        python,
+        package: None,
+        typed: start.command.clone(),
+        demand: if is_certain {
+            Demand::Certain
+        } else {
+            Demand::Likely
+        },
+        failure,
+    })
+}

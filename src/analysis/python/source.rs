@@ -1,0 +1,125 @@
+//! Python source: which files are kept, and what their text alone shows.
+
+use std::sync::LazyLock;
+
+use memchr::memmem;
+use regex::Regex;
+
+use crate::common::stash::Stashed;
+use crate::image::rootfs::tree::Inode;
+use crate::input::inspect::interest::{Interest, Keep, PassingFile};
+
+pub const PYTHON_SOURCE: Interest = Interest {
+    wants: is_source,
+    keep: Keep::Stashed,
+};
+
+fn is_source(file: &PassingFile) -> bool {
+    if file.name.ends_with(".py") {
+        // Tests are a third of some packages, and no import reaches them.
+        return !(file.name.starts_with("test_") && file.path.contains("/tests/"));
+    }
+    if !file.head.starts_with(b"#!") {
+        return false;
+    }
+    let first_line = file.head.split(|&byte| byte == b'\n').next();
+    memmem::find(first_line.unwrap_or_default(), b"python").is_some()
+}
+
+/// Nothing where the file was not kept. Bytes that are not UTF-8 are replaced: they stand in comments and strings.
+pub fn source_of(file: &Inode) -> Option<String> {
+    if file.file_size() == Some(0) {
+        return Some(String::new());
+    }
+    let bytes = file.fact::<Stashed>()?.read().ok()?;
+    Some(match String::from_utf8(bytes) {
+        Ok(text) => text,
+        Err(error) => String::from_utf8_lossy(error.as_bytes()).into_owned(),
+    })
+}
+
+/// Whether the name stands in the text as a word of its own, in code, a string or a comment.
+pub fn spells(source: &str, name: &str) -> bool {
+    let is_part_of_name = |letter: char| letter.is_alphanumeric() || letter == '_';
+    source.match_indices(name).any(|(start, _)| {
+        let before = &source[..start];
+        let after = &source[start + name.len()..];
+        !before.ends_with(is_part_of_name) && !after.starts_with(is_part_of_name)
+    })
+}
+
+/// What a module's functions could do. Most functions are never followed, so this is read from the text.
+#[derive(Default)]
+pub struct Powers {
+    /// Names that a function may rebind, by `global` or `nonlocal`.
+    pub rebound_names: Vec<String>,
+    /// It may make modules that are no files, by an import hook or through `sys.modules`.
+    pub makes_modules: bool,
+    pub extends_search_path: bool,
+}
+
+static POWERS: LazyLock<Regex> = LazyLock::new(|| {
+    let pattern = r"(?mx-u)
+          global\ [\w,\ ]+ | nonlocal\ [\w,\ ]+
+        | meta_path | path_hooks | \.modules\[[\w.,'\x22%+{}()\ ]+\]\ *=[\ \w] | \.modules\.(?:setdefault|update)
+        | sys\.path(?:\.(?:insert|append|extend)|\ \+?=\ |\[[\d:]+\]\ =\ ) | addsitedir";
+    Regex::new(pattern).expect("the pattern is valid")
+});
+
+impl Powers {
+    pub fn of(source: &str) -> Self {
+        let mut powers = Self::default();
+        for found in POWERS.find_iter(source) {
+            let text = found.as_str();
+            if let Some(names) = text
+                .strip_prefix("global ")
+                .or(text.strip_prefix("nonlocal "))
+            {
+                let before = source[..found.start()].trim_end_matches([' ', '\t']);
+                if before.ends_with(['\n', ':', ';']) {
+                    powers
+                        .rebound_names
+                        .extend(names.split(',').map(|name| name.trim().into()));
+                }
+            } else if text.starts_with("sys.path") || text == "addsitedir" {
+                powers.extends_search_path = true;
+            } else {
+                powers.makes_modules = true;
+            }
+        }
+        powers
+    }
+}
+
+static WRITES_NAMES: LazyLock<Regex> = LazyLock::new(|| {
+    let pattern = r"(?x-u) globals\(\) (?: \[ | \.update | \.setdefault | \r?\n | , ) | exec\( | \.modules\[__name__\]";
+    Regex::new(pattern).expect("the pattern is valid")
+});
+
+/// Whether a function or class with this text may give its module names that are spelled nowhere.
+pub fn writes_names(definition: &str) -> bool {
+    WRITES_NAMES.is_match(definition)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reads_powers_from_statements_and_not_from_prose() {
+        let powers = Powers::of(
+            "def f():\n    global a, b\n    # the global state\n    sys.modules[n] = m\n",
+        );
+        assert_eq!(powers.rebound_names, ["a", "b"]);
+        assert!(powers.makes_modules && !powers.extends_search_path);
+
+        let powers = Powers::of("sys.path.insert(0, x)\nif sys.modules[n] == m: pass\n");
+        assert!(powers.extends_search_path && !powers.makes_modules);
+    }
+
+    #[test]
+    fn a_name_is_spelled_only_as_a_whole_word() {
+        assert!(spells("a = 'tril'", "tril"));
+        assert!(!spells("tril_indices = _tril", "tril"));
+    }
+}

@@ -1,0 +1,208 @@
+//! Attributes, and when a module can be known to lack one.
+
+use super::machine::{Flow, Machine, Stop};
+use super::paths;
+use super::value::{Binding, ModuleId, Value};
+use crate::analysis::python::failure::Cause;
+use crate::analysis::python::source::spells;
+
+/// What a module says when it is asked for a name.
+pub enum Answer {
+    Has(Value),
+    Lacks,
+    Unknown,
+}
+
+impl Machine<'_> {
+    pub fn attribute(&mut self, owner: &Value, name: &str) -> Flow<Value> {
+        match owner {
+            Value::Module(module) => match self.ask(*module, name)? {
+                Answer::Has(value) => Ok(value),
+                Answer::Lacks => {
+                    let module = self.modules[*module].name.to_string();
+                    Err(self.raise(
+                        "AttributeError",
+                        Cause::NoName {
+                            module,
+                            name: name.into(),
+                        },
+                    ))
+                }
+                Answer::Unknown => self.unknown(),
+            },
+            Value::Standard(object) => Ok(self.standard_object(object, name)),
+            _ => {
+                if name == "f_globals" {
+                    self.modules[self.run.module].is_open = true;
+                }
+                match paths::attribute(owner, name).or_else(|| version_field(owner, name)) {
+                    Some(value) => Ok(value),
+                    None => {
+                        // It is a method, which may be called from anywhere.
+                        owner.forget_contents();
+                        self.unknown()
+                    }
+                }
+            }
+        }
+    }
+
+    pub fn bound_in(&self, module: ModuleId, name: &str) -> Option<Binding> {
+        let module = &self.modules[module];
+        let binding = module.scope.get(name)?;
+        if module.is_opaque
+            || module
+                .powers
+                .rebound_names
+                .iter()
+                .any(|rebound| rebound == name)
+        {
+            return Some(Binding {
+                value: Value::Unknown,
+                ..binding
+            });
+        }
+        Some(binding)
+    }
+
+    /// Does what `getattr` does.
+    pub fn ask(&mut self, module: ModuleId, name: &str) -> Flow<Answer> {
+        if name == "__dict__" {
+            return Ok(Answer::Has(Value::Globals(module)));
+        }
+        let binding = self.bound_in(module, name);
+        if self.modules[module].is_standard {
+            return Ok(self.ask_standard(module, name, binding));
+        }
+        if let Some(binding) = binding {
+            if !binding.is_sure {
+                self.may_raise();
+            }
+            return Ok(Answer::Has(binding.value));
+        }
+        if !self.can_lack(module, name) {
+            return Ok(Answer::Unknown);
+        }
+        let is_absent = match self.bound_in(module, "__getattr__") {
+            Some(hook) => return self.ask_hook(module, &hook.value, name),
+            None => self.is_never_bound(module, name),
+        };
+        Ok(if is_absent {
+            Answer::Lacks
+        } else {
+            Answer::Unknown
+        })
+    }
+
+    fn ask_standard(&mut self, module: ModuleId, name: &str, binding: Option<Binding>) -> Answer {
+        let dotted = self.modules[module].name.clone();
+        let value = self.standard_object(&dotted, name);
+        match binding {
+            _ if !matches!(value, Value::Standard(_)) => Answer::Has(value),
+            Some(Binding {
+                value: Value::Module(inner),
+                ..
+            }) if name != "path" => Answer::Has(Value::Module(inner)),
+            Some(Binding { is_sure: true, .. }) => Answer::Has(value),
+            None if self.can_lack(module, name)
+                && self.is_never_bound(module, name)
+                && !self.has_hook_for_other_names(module) =>
+            {
+                Answer::Lacks
+            }
+            _ => {
+                if !self.is_modelled(&dotted, name) {
+                    self.may_raise();
+                }
+                Answer::Has(value)
+            }
+        }
+    }
+
+    /// Most hooks of the standard library spell the names that they serve. That of `collections` serves those of its submodule.
+    fn has_hook_for_other_names(&self, module: ModuleId) -> bool {
+        self.bound_in(module, "__getattr__").is_some()
+            && &*self.modules[module].name == "collections"
+    }
+
+    /// A half-filled module may get the name yet, and native code may add any name to the modules of its own package.
+    fn can_lack(&self, module: ModuleId, name: &str) -> bool {
+        let module = &self.modules[module];
+        let is_own_package = module.top_level() == self.module().top_level();
+        let is_filled_natively = is_own_package && self.world.has_native_code(module.top_level());
+        let is_special = name.starts_with("__") && name != "__version__";
+        !module.is_opaque && !module.is_running() && !is_filled_natively && !is_special
+    }
+
+    /// Whether nothing that the walk passed over could have bound the name.
+    fn is_never_bound(&mut self, module: ModuleId, name: &str) -> bool {
+        // Any import of a submodule, anywhere, makes it an attribute.
+        if self.find_submodule(module, name).is_some() {
+            return false;
+        }
+        let mut sources = vec![module];
+        let mut next = 0;
+        while let Some(&source) = sources.get(next) {
+            next += 1;
+            let found = &self.modules[source];
+            if found.is_opaque || found.is_open || found.is_running() {
+                return false;
+            }
+            for star in &found.stars {
+                if !sources.contains(star) {
+                    sources.push(*star);
+                }
+            }
+            if self.source(source).is_some_and(|text| spells(&text, name)) {
+                return false;
+            }
+        }
+        true
+    }
+
+    /// Runs a module's `__getattr__`. A name that it finds in a table of removed ones is gone, whatever else is unknown.
+    fn ask_hook(&mut self, module: ModuleId, hook: &Value, name: &str) -> Flow<Answer> {
+        if !matches!(hook, Value::Function(_)) || !self.is_certain() {
+            return Ok(Answer::Unknown);
+        }
+        let outer = self.asked_name.replace((name.into(), false));
+        let flow = self.call_positional(hook, vec![Value::text(name)]);
+        let asked = std::mem::replace(&mut self.asked_name, outer);
+        let is_recognised = asked.is_some_and(|(_, is_recognised)| is_recognised);
+        match flow {
+            Ok(Value::Unknown) => Ok(Answer::Unknown),
+            Ok(value) => Ok(Answer::Has(value)),
+            Err(Stop::Raise(_)) if !is_recognised && !self.is_never_bound(module, name) => {
+                Ok(Answer::Unknown)
+            }
+            Err(Stop::Raise(exception)) if exception.class.derives_from("AttributeError") => {
+                Ok(Answer::Lacks)
+            }
+            Err(stop) => Err(stop),
+        }
+    }
+
+    /// `name` is nothing where it is unknown.
+    pub fn set_attribute(&mut self, owner: &Value, name: Option<&str>, value: Value) {
+        match (owner, name) {
+            (Value::Module(module), Some("__class__") | None) => {
+                self.modules[*module].is_open = true
+            }
+            (Value::Module(module), Some(name)) => {
+                // A patch by another package is there only for those who have imported that package.
+                let is_own =
+                    self.modules[*module].top_level() == self.modules[self.run.module].top_level();
+                self.modules[*module]
+                    .scope
+                    .bind(name, value, is_own && self.is_certain());
+            }
+            _ => value.forget_contents(),
+        }
+    }
+}
+
+/// The named fields of `sys.version_info`.
+fn version_field(owner: &Value, name: &str) -> Option<Value> {
+    let index = ["major", "minor"].iter().position(|field| *field == name)?;
+    owner.items()?.get(index).cloned()
+}

@@ -1,0 +1,146 @@
+//! The built-in functions that decide what a module imports and binds.
+
+use super::attributes::Answer;
+use super::machine::{Flow, Machine};
+use super::value::{Dict, Value};
+
+/// Those that cannot change their arguments.
+const FUNCTIONS: [&str; 30] = [
+    "__import__",
+    "all",
+    "any",
+    "bool",
+    "callable",
+    "dict",
+    "dir",
+    "enumerate",
+    "exec",
+    "frozenset",
+    "getattr",
+    "globals",
+    "hasattr",
+    "int",
+    "isinstance",
+    "len",
+    "list",
+    "locals",
+    "object",
+    "open",
+    "print",
+    "range",
+    "repr",
+    "set",
+    "setattr",
+    "sorted",
+    "str",
+    "tuple",
+    "type",
+    "vars",
+];
+
+/// Nothing for a name that is not known to be built in.
+pub fn builtin(name: &str) -> Option<Value> {
+    let is_exception = name.ends_with("Error")
+        || name.ends_with("Exception")
+        || name.ends_with("Warning")
+        || name == "SystemExit";
+    if FUNCTIONS.contains(&name) || (is_exception && name != "WindowsError") {
+        return Some(Value::Standard(format!("builtins.{name}").into()));
+    }
+    None
+}
+
+impl Machine<'_> {
+    pub fn call_builtin(&mut self, name: &str, arguments: &[Value]) -> Flow<Value> {
+        let own_module = self.run.frame.module;
+        let result = match (name, arguments) {
+            ("globals", []) => Some(Value::Globals(own_module)),
+            ("locals" | "vars", []) if self.run.frame.locals.is_none() => {
+                Some(Value::Globals(own_module))
+            }
+            ("vars", [Value::Module(module)]) => Some(Value::Globals(*module)),
+            ("getattr", [owner @ Value::Module(_), Value::Text(name)]) => {
+                Some(self.attribute(owner, name)?)
+            }
+            ("getattr", [Value::Module(module), Value::Text(name), default]) => {
+                Some(match self.ask_whether(*module, name)? {
+                    Answer::Has(value) => value,
+                    Answer::Lacks => default.clone(),
+                    Answer::Unknown => Value::Unknown,
+                })
+            }
+            ("hasattr", [Value::Module(module), Value::Text(name)]) => {
+                Some(match self.ask_whether(*module, name)? {
+                    Answer::Has(_) => Value::Bool(true),
+                    Answer::Lacks => Value::Bool(false),
+                    Answer::Unknown => Value::Unknown,
+                })
+            }
+            ("setattr", [owner, name, value]) => {
+                self.set_attribute(owner, name.as_text(), value.clone());
+                Some(Value::None)
+            }
+            ("exec", _) => {
+                self.modules[own_module].is_open = true;
+                for argument in arguments {
+                    self.give_away(argument);
+                }
+                None
+            }
+            _ => pure_function(name, arguments),
+        };
+        match result {
+            Some(value) => Ok(value),
+            None => self.unknown(),
+        }
+    }
+
+    /// As `ask`, but a name that may not be there is unknown.
+    fn ask_whether(&mut self, module: usize, name: &str) -> Flow<Answer> {
+        let is_sure = self
+            .bound_in(module, name)
+            .is_some_and(|binding| binding.is_sure);
+        Ok(match self.ask(module, name)? {
+            Answer::Has(_) if !is_sure => Answer::Unknown,
+            answer => answer,
+        })
+    }
+}
+
+fn pure_function(name: &str, arguments: &[Value]) -> Option<Value> {
+    match (name, arguments) {
+        ("print" | "isinstance" | "hasattr" | "callable" | "dir" | "repr" | "type", _) => {
+            Some(Value::Unknown)
+        }
+        ("object", []) => Some(Value::Object),
+        ("dict", []) => Some(Value::Dict(Dict::new().into())),
+        ("list", []) => Some(Value::list(Vec::new())),
+        ("list", [items]) => Some(Value::list(items.items()?)),
+        ("tuple", [items]) => Some(Value::tuple(items.items()?)),
+        ("bool", [value]) => Some(Value::from_truth(value.truth())),
+        ("str", [value]) => Some(
+            value
+                .to_text()
+                .map_or(Value::Unknown, |text| Value::text(&text)),
+        ),
+        ("int", [value]) => Some(Value::Int(value.to_text()?.parse().ok()?)),
+        // A list may stand for a set, which has fewer items. An empty one has none either way.
+        ("len", [Value::Sequence(sequence)])
+            if sequence.is_tuple || sequence.items.borrow().len() <= 1 =>
+        {
+            Some(Value::Int(arguments[0].items()?.len() as i64))
+        }
+        ("any", [items]) => find_truth(items, true),
+        ("all", [items]) => find_truth(items, false),
+        _ => None,
+    }
+}
+
+/// `any` looks for a true item, and `all` for a false one.
+fn find_truth(items: &Value, wanted: bool) -> Option<Value> {
+    let truths: Vec<Option<bool>> = items.items()?.iter().map(Value::truth).collect();
+    if truths.contains(&Some(wanted)) {
+        return Some(Value::Bool(wanted));
+    }
+    (!truths.contains(&None)).then_some(Value::Bool(!wanted))
+}

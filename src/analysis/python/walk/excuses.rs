@@ -1,0 +1,99 @@
+//! The ways in which a module that the finder does not find may be imported all the same.
+
+use super::machine::Machine;
+use super::module::top_level;
+use super::value::ModuleId;
+use crate::analysis::python::source::{Powers, spells};
+
+impl Machine<'_> {
+    pub fn note_powers(&mut self, id: ModuleId, powers: Powers) {
+        let module = &mut self.modules[id];
+        if powers.makes_modules && !module.is_standard {
+            self.module_makers.push(id);
+        }
+        if powers.extends_search_path && !module.is_standard {
+            self.path_extenders.push(id);
+        }
+        module.powers = powers;
+    }
+
+    pub fn may_be_made(&mut self, dotted: &str) -> bool {
+        let is_excused = match dotted.rsplit_once('.') {
+            Some((parent, _)) => self.may_have_any_submodule(parent),
+            None => self.world.may_have_any_module(),
+        };
+        if is_excused {
+            return true;
+        }
+        let (makers_seen, extenders_seen) = self.ruled_out.get(dotted).copied().unwrap_or_default();
+        for index in makers_seen..self.module_makers.len() {
+            if self.may_make(self.module_makers[index], dotted) {
+                return true;
+            }
+        }
+        for index in extenders_seen..self.path_extenders.len() {
+            if !dotted.contains('.') && self.may_put_on_path(self.path_extenders[index], dotted) {
+                return true;
+            }
+        }
+        self.ruled_out.insert(
+            dotted.into(),
+            (self.module_makers.len(), self.path_extenders.len()),
+        );
+        false
+    }
+
+    fn may_have_any_submodule(&self, parent: &str) -> bool {
+        let Some(&id) = self.by_name.get(parent) else {
+            return true;
+        };
+        let module = &self.modules[id];
+        let package = top_level(parent);
+        // Native code registers submodules of its own package.
+        let is_filled_natively =
+            package == self.module().top_level() && self.world.has_native_code(package);
+        module.is_opaque
+            || module.powers.makes_modules
+            || *module.name != *parent
+            || is_filled_natively
+            || self.alias_makers.contains(package)
+            || self.search_path_of(id).is_none()
+    }
+
+    /// An import hook, or a list of aliases, spells what it serves.
+    fn may_make(&mut self, maker: ModuleId, dotted: &str) -> bool {
+        let module = &self.modules[maker];
+        // A module that tries an import spells its name too.
+        if maker == self.run.frame.module {
+            return false;
+        }
+        let spelling = match dotted.rsplit_once('.') {
+            Some((_, name)) if top_level(dotted) == module.top_level() => name,
+            _ => dotted,
+        };
+        let as_texts = [format!("'{spelling}'"), format!("\"{spelling}\"")];
+        let source = self.source(maker).unwrap_or_default();
+        let is_named = as_texts.iter().any(|text| source.contains(text));
+        is_named
+            || (spelling != dotted && spells(&source, spelling))
+            || source.contains(&format!("spec_for_{spelling}"))
+    }
+
+    /// A package adds its own folders to the path. A script may add any.
+    fn may_put_on_path(&mut self, extender: ModuleId, name: &str) -> bool {
+        let extender = &self.modules[extender];
+        let is_installed = extender
+            .file
+            .as_ref()
+            .is_some_and(|file| self.world.is_installed_with_python(file));
+        if !is_installed {
+            return extender.top_level() == self.modules[self.run.module].top_level()
+                || &*extender.name == "__main__";
+        }
+        let Some(&package) = self.by_name.get(extender.top_level()) else {
+            return false;
+        };
+        let mut folders = self.modules[package].folders.iter();
+        folders.any(|folder| self.world.holds_module(folder, name))
+    }
+}

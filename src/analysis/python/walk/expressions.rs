@@ -1,0 +1,278 @@
+//! Names, literals, conditions and comprehensions.
+
+use std::rc::Rc;
+
+use ruff_python_ast::{
+    self as ast, BoolOp, Comprehension, Expr, FStringPart, InterpolatedStringElement, Number,
+    UnaryOp,
+};
+
+use super::builtins::builtin;
+use super::machine::{Flow, Machine, Stop};
+use super::stack::with_room;
+use super::value::{Dict, Scope, Value};
+
+impl Machine<'_> {
+    pub fn evaluate(&mut self, expression: &Expr) -> Flow<Value> {
+        self.step()?;
+        Ok(match expression {
+            Expr::Name(name) => self.look_up(&name.id)?,
+            Expr::StringLiteral(text) => Value::text(text.value.to_str()),
+            Expr::NumberLiteral(ast::ExprNumberLiteral {
+                value: Number::Int(number),
+                ..
+            }) => number.as_i64().map_or(Value::Unknown, Value::Int),
+            Expr::BooleanLiteral(truth) => Value::Bool(truth.value),
+            Expr::NoneLiteral(_) => Value::None,
+            Expr::Lambda(_) => Value::Object,
+            _ => with_room(|| self.compound(expression))?,
+        })
+    }
+
+    fn compound(&mut self, expression: &Expr) -> Flow<Value> {
+        match expression {
+            Expr::Attribute(attribute) => {
+                let owner = self.evaluate(&attribute.value)?;
+                self.attribute(&owner, &attribute.attr)
+            }
+            Expr::Subscript(subscript) => self.subscript(subscript),
+            Expr::Call(call) => self.call_expression(call),
+            Expr::Tuple(tuple) => Ok(self
+                .elements(&tuple.elts)?
+                .map_or(Value::Unknown, Value::tuple)),
+            Expr::List(ast::ExprList { elts, .. }) | Expr::Set(ast::ExprSet { elts, .. }) => {
+                Ok(self.elements(elts)?.map_or(Value::Unknown, Value::list))
+            }
+            Expr::Dict(dict) => self.dict(dict),
+            Expr::FString(text) => self.formatted_text(text),
+            Expr::BoolOp(operation) => self.and_or(operation.op, &operation.values),
+            Expr::If(choice) => self.conditional(choice),
+            Expr::Compare(comparison) => self.comparison(comparison),
+            Expr::BinOp(operation) => {
+                let left = self.evaluate(&operation.left)?;
+                let right = self.evaluate(&operation.right)?;
+                self.arithmetic(&left, operation.op, &right)
+            }
+            Expr::UnaryOp(operation) => {
+                Ok(match (operation.op, self.evaluate(&operation.operand)?) {
+                    (UnaryOp::Not, operand) => {
+                        Value::from_truth(operand.truth().map(|truth| !truth))
+                    }
+                    (UnaryOp::USub, Value::Int(number)) => Value::Int(number.saturating_neg()),
+                    _ => Value::Unknown,
+                })
+            }
+            Expr::Named(named) => {
+                let value = self.evaluate(&named.value)?;
+                self.assign(&named.target, value.clone())?;
+                Ok(value)
+            }
+            Expr::ListComp(list) => self.comprehension(&list.generators, &list.elt),
+            Expr::SetComp(set) => self.comprehension(&set.generators, &set.elt),
+            Expr::DictComp(dict) => {
+                self.comprehension(&dict.generators, &dict.value)?;
+                Ok(Value::Unknown)
+            }
+            // Nothing says that it is ever run to its end.
+            Expr::Generator(lazy) => match self.comprehension(&lazy.generators, &lazy.elt) {
+                Err(Stop::Raise(_)) => self.unknown(),
+                flow => flow,
+            },
+            Expr::Yield(ast::ExprYield {
+                value: Some(value), ..
+            }) => self.yield_value(value),
+            Expr::Yield(_) | Expr::YieldFrom(_) => {
+                self.run.frame.yielded = None;
+                self.unknown()
+            }
+            _ => Ok(Value::Unknown),
+        }
+    }
+
+    fn look_up(&mut self, name: &str) -> Flow<Value> {
+        let module = self.module();
+        if module
+            .powers
+            .rebound_names
+            .iter()
+            .any(|rebound| rebound == name)
+        {
+            return Ok(Value::Unknown);
+        }
+        let locals = std::iter::successors(self.run.frame.locals.as_ref(), |scope| {
+            scope.parent.as_ref()
+        });
+        let binding = locals
+            .chain([&module.scope])
+            .find_map(|scope| scope.get(name));
+        if let Some(binding) = binding {
+            if !binding.is_sure {
+                self.may_raise();
+            }
+            return Ok(binding.value);
+        }
+        match builtin(name) {
+            Some(value) => Ok(value),
+            None => self.unknown(),
+        }
+    }
+
+    /// Nothing where a starred element has unknown items.
+    pub fn elements(&mut self, expressions: &[Expr]) -> Flow<Option<Vec<Value>>> {
+        let mut values = Vec::with_capacity(expressions.len());
+        let mut is_complete = true;
+        for expression in expressions {
+            let Expr::Starred(starred) = expression else {
+                values.push(self.evaluate(expression)?);
+                continue;
+            };
+            match self.evaluate(&starred.value)?.items() {
+                Some(items) => {
+                    self.spend(items.len())?;
+                    values.extend(items);
+                }
+                None => is_complete = false,
+            }
+        }
+        if is_complete {
+            return Ok(Some(values));
+        }
+        for value in &values {
+            self.give_away(value);
+        }
+        Ok(None)
+    }
+
+    fn dict(&mut self, literal: &ast::ExprDict) -> Flow<Value> {
+        let dict = Dict::new();
+        for item in &literal.items {
+            let key = match &item.key {
+                Some(key) => self.evaluate(key)?,
+                None => Value::Unknown,
+            };
+            dict.set(&key, self.evaluate(&item.value)?, true);
+        }
+        Ok(Value::Dict(Rc::new(dict)))
+    }
+
+    fn formatted_text(&mut self, literal: &ast::ExprFString) -> Flow<Value> {
+        let mut pieces = Vec::new();
+        for part in &literal.value {
+            let elements = match part {
+                FStringPart::Literal(text) => {
+                    pieces.push(Some(text.value.to_string()));
+                    continue;
+                }
+                FStringPart::FString(formatted) => &formatted.elements,
+            };
+            for element in elements {
+                pieces.push(match element {
+                    InterpolatedStringElement::Literal(text) => Some(text.value.to_string()),
+                    InterpolatedStringElement::Interpolation(field) => {
+                        let value = self.evaluate(&field.expression)?;
+                        let is_plain = field.format_spec.is_none()
+                            && field.debug_text.is_none()
+                            && field.conversion.is_none();
+                        if is_plain { value.to_text() } else { None }
+                    }
+                });
+            }
+        }
+        let text: Option<String> = pieces.into_iter().collect();
+        Ok(text.map_or(Value::Unknown, |text| Value::text(&text)))
+    }
+
+    fn and_or(&mut self, operator: BoolOp, operands: &[Expr]) -> Flow<Value> {
+        let Some((first, rest)) = operands.split_first() else {
+            return Ok(Value::Unknown);
+        };
+        let value = self.evaluate(first)?;
+        match value.truth() {
+            _ if rest.is_empty() => Ok(value),
+            Some(truth) if truth == operator.is_or() => Ok(value),
+            Some(_) => with_room(|| self.and_or(operator, rest)),
+            None => {
+                self.perhaps(|machine| {
+                    with_room(|| machine.and_or(operator, rest))
+                        .map(|other| other.forget_contents())
+                })?;
+                Ok(Value::Unknown)
+            }
+        }
+    }
+
+    fn conditional(&mut self, choice: &ast::ExprIf) -> Flow<Value> {
+        match self.evaluate(&choice.test)?.truth() {
+            Some(true) => self.evaluate(&choice.body),
+            Some(false) => self.evaluate(&choice.orelse),
+            None => {
+                for branch in [&choice.body, &choice.orelse] {
+                    self.perhaps(|machine| {
+                        machine
+                            .evaluate(branch)
+                            .map(|value| value.forget_contents())
+                    })?;
+                }
+                Ok(Value::Unknown)
+            }
+        }
+    }
+
+    fn comprehension(&mut self, clauses: &[Comprehension], element: &Expr) -> Flow<Value> {
+        let outer = self.run.frame.locals.clone();
+        self.run.frame.locals = Some(Scope::inside(outer.clone()));
+        let mut items = Some(Vec::new());
+        let flow = self.comprehend(clauses, element, &mut items);
+        self.run.frame.locals = outer;
+        flow?;
+        Ok(items.map_or(Value::Unknown, Value::list))
+    }
+
+    /// `items` becomes nothing once an element may or may not be among them.
+    fn comprehend(
+        &mut self,
+        clauses: &[Comprehension],
+        element: &Expr,
+        items: &mut Option<Vec<Value>>,
+    ) -> Flow {
+        let Some((clause, inner)) = clauses.split_first() else {
+            let value = self.evaluate(element)?;
+            match items {
+                Some(items) if self.is_certain() => items.push(value),
+                _ => *items = None,
+            }
+            return Ok(());
+        };
+        let iterable = self.evaluate(&clause.iter)?;
+        let round = |machine: &mut Self, item| {
+            machine.assign(&clause.target, item)?;
+            let passes = if clause.ifs.is_empty() {
+                Some(true)
+            } else {
+                machine.and_or(BoolOp::And, &clause.ifs)?.truth()
+            };
+            if passes != Some(true) && !machine.is_certain() {
+                *items = None;
+            }
+            with_room(|| match passes {
+                Some(true) => machine.comprehend(inner, element, items),
+                Some(false) => Ok(()),
+                None => {
+                    *items = None;
+                    machine.perhaps(|machine| machine.comprehend(inner, element, items))
+                }
+            })
+        };
+        self.repeat(&iterable, round, &[])
+    }
+
+    fn yield_value(&mut self, expression: &Expr) -> Flow<Value> {
+        let value = self.evaluate(expression)?;
+        let is_certain = self.is_certain();
+        match &mut self.run.frame.yielded {
+            Some(yielded) if is_certain => yielded.push(value),
+            yielded => *yielded = None,
+        }
+        Ok(Value::Unknown)
+    }
+}

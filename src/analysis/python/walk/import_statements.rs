@@ -1,0 +1,222 @@
+//! `import`, `from … import`, and their equivalents in `importlib`.
+
+use ruff_python_ast as ast;
+
+use super::attributes::Answer;
+use super::machine::{Flow, Machine};
+use super::module::top_level;
+use super::value::{Binding, ModuleId, Value};
+use crate::analysis::python::failure::Cause;
+
+impl Machine<'_> {
+    pub fn import_statement(&mut self, import: &ast::StmtImport) -> Flow {
+        for alias in &import.names {
+            let module = self.import(&alias.name)?;
+            match &alias.asname {
+                Some(name) => {
+                    let value = self.as_attribute_of_parent(&alias.name, module);
+                    self.bind(name, value);
+                }
+                None => {
+                    let name = top_level(&alias.name);
+                    let package = self.import(name)?;
+                    self.bind(name, Value::Module(package));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// `import a.b as c` gives the attribute `a.b`, which the package may have bound to something else.
+    fn as_attribute_of_parent(&self, dotted: &str, module: ModuleId) -> Value {
+        let attribute = dotted
+            .rsplit_once('.')
+            .and_then(|(parent, name)| self.modules[*self.by_name.get(parent)?].scope.get(name));
+        attribute.map_or(Value::Module(module), |binding| binding.value)
+    }
+
+    pub fn from_statement(&mut self, import: &ast::StmtImportFrom) -> Flow {
+        let written = import.module.as_deref().unwrap_or_default();
+        if written == "__future__" {
+            let module = &mut self.modules[self.run.frame.module];
+            module.postpones_annotations |= import
+                .names
+                .iter()
+                .any(|alias| &alias.name == "annotations");
+            return Ok(());
+        }
+        let module = match absolute_name(self.module().package(), import.level as usize, written) {
+            Some(dotted) => self.import(&dotted)?,
+            None => self.add_opaque(written),
+        };
+        for alias in &import.names {
+            if &alias.name == "*" {
+                self.import_all(module)?;
+            } else {
+                let value = self.import_from(module, &alias.name)?;
+                self.bind(alias.asname.as_ref().unwrap_or(&alias.name), value);
+            }
+        }
+        Ok(())
+    }
+
+    fn import_from(&mut self, module: ModuleId, name: &str) -> Flow<Value> {
+        let binding = self.bound_in(module, name);
+        let is_known = binding
+            .as_ref()
+            .is_some_and(|binding| binding.is_sure && !matches!(binding.value, Value::Unknown));
+        let dotted = format!("{}.{name}", self.modules[module].name);
+        if !is_known && self.find_submodule(module, name).is_some() {
+            return self.import_submodule_from(module, &dotted, binding);
+        }
+        match self.ask(module, name)? {
+            Answer::Has(value) => Ok(value),
+            Answer::Lacks if !self.has_submodules(module) || !self.may_be_made(&dotted) => {
+                let module = self.modules[module].name.to_string();
+                Err(self.raise(
+                    "ImportError",
+                    Cause::NoImportedName {
+                        module,
+                        name: name.into(),
+                    },
+                ))
+            }
+            _ => self.unknown(),
+        }
+    }
+
+    fn has_submodules(&self, module: ModuleId) -> bool {
+        !self.modules[module].folders.is_empty()
+    }
+
+    /// The submodule is imported only if the package has no such attribute yet.
+    fn import_submodule_from(
+        &mut self,
+        package: ModuleId,
+        dotted: &str,
+        binding: Option<Binding>,
+    ) -> Flow<Value> {
+        let package = &self.modules[package];
+        let may_have_attribute = match binding {
+            Some(binding) => !matches!(binding.value, Value::Module(_)),
+            None => package.is_opaque || (package.is_open && !package.is_running()),
+        };
+        if !may_have_attribute {
+            return Ok(Value::Module(self.import(dotted)?));
+        }
+        self.perhaps(|machine| machine.import(dotted).map(drop))?;
+        Ok(Value::Unknown)
+    }
+
+    fn import_all(&mut self, source: ModuleId) -> Flow {
+        let importer = self.run.frame.module;
+        self.modules[importer].stars.push(source);
+        let exports = self
+            .bound_in(source, "__all__")
+            .map(|binding| binding.value);
+        let listed = exports.as_ref().and_then(Value::items);
+        if let Some(listed) = &listed {
+            for name in listed.iter().filter_map(Value::as_text) {
+                if self.bound_in(source, name).is_none()
+                    && self.find_submodule(source, name).is_some()
+                {
+                    self.import_from(source, name)?;
+                }
+            }
+        }
+        let is_listed = |name: &str| {
+            listed
+                .as_ref()
+                .map(|listed| listed.iter().any(|item| item.as_text() == Some(name)))
+        };
+        let names: Vec<_> = self.modules[source]
+            .scope
+            .names
+            .borrow()
+            .keys()
+            .cloned()
+            .collect();
+        for name in names {
+            // Where `__all__` is unknown, any public name may come along. Decorators add to one that seems known.
+            let is_exported = match is_listed(&name) {
+                Some(true) => true,
+                _ if name.starts_with('_') => continue,
+                _ if exports.is_none() => true,
+                Some(false) if self.modules[importer].scope.get(&name).is_none() => continue,
+                _ => false,
+            };
+            let Some(binding) = self.bound_in(source, &name) else {
+                continue;
+            };
+            let value = match binding.value {
+                Value::Module(_) => binding.value,
+                _ if self.modules[source].is_standard => {
+                    self.standard_object(&self.modules[source].name, &name)
+                }
+                value => value,
+            };
+            self.modules[importer].scope.bind(
+                &name,
+                value,
+                is_exported && binding.is_sure && self.is_certain(),
+            );
+        }
+        Ok(())
+    }
+
+    /// `importlib.import_module`. An argument is nothing where it is unknown.
+    pub fn import_module(&mut self, name: Option<&str>, package: Option<&str>) -> Flow<Value> {
+        let dotted = name.and_then(|name| {
+            let relative = name.trim_start_matches('.');
+            absolute_name(
+                package.unwrap_or_default(),
+                name.len() - relative.len(),
+                relative,
+            )
+        });
+        // A package that imports itself has put something else in its way first.
+        match dotted.filter(|dotted| **dotted != *self.modules[self.run.module].name) {
+            Some(dotted) => Ok(Value::Module(self.import(&dotted)?)),
+            None => {
+                self.note_computed_load();
+                self.unknown()
+            }
+        }
+    }
+
+    /// `importlib.util.find_spec`, which imports the parent and not the module.
+    pub fn find_spec(&mut self, dotted: &str) -> Flow<Value> {
+        let found = match dotted.rsplit_once('.') {
+            _ if dotted.starts_with('.') => return self.unknown(),
+            Some((parent, name)) => {
+                let parent = self.import(parent)?;
+                self.find_submodule(parent, name)
+            }
+            None => self.world.finder.top_level(dotted),
+        };
+        if found.is_some() {
+            return Ok(Value::Object);
+        }
+        if self.may_be_made(dotted) {
+            return Ok(Value::Unknown);
+        }
+        self.note_setback(Cause::NoModule(dotted.into()));
+        Ok(Value::None)
+    }
+}
+
+/// `level` counts the leading dots. Nothing where they lead out of the package.
+fn absolute_name(package: &str, level: usize, written: &str) -> Option<String> {
+    if level == 0 {
+        return Some(written.into());
+    }
+    let mut base = package;
+    for _ in 1..level {
+        base = base.rsplit_once('.')?.0;
+    }
+    match (base, written) {
+        ("", _) => None,
+        (_, "") => Some(base.into()),
+        _ => Some(format!("{base}.{written}")),
+    }
+}

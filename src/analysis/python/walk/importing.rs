@@ -1,0 +1,251 @@
+//! Finds a module, runs it once, and remembers how that ended.
+
+use std::path::PathBuf;
+use std::rc::Rc;
+
+use super::machine::{Flow, Frame, Machine, Run, STEPS_OF_A_MODULE, Stop};
+use super::module::{Module, State, top_level};
+use super::stack::with_room;
+use super::value::{LONGEST_TEXT, ModuleId, Value};
+use super::world::Opening;
+use crate::analysis::index::Binary;
+use crate::analysis::python::failure::Cause;
+use crate::analysis::python::finder::{Code, Found};
+use crate::analysis::python::source::Powers;
+use crate::formats::python::Syntax;
+
+/// So that many small files cannot take long.
+const STEPS_OF_A_BYTE: usize = 40;
+/// Python's own limit on recursion allows about this many.
+const DEEPEST_IMPORT: usize = 200;
+
+impl Machine<'_> {
+    /// Imports a module, and its parents first.
+    pub fn import(&mut self, dotted: &str) -> Flow<ModuleId> {
+        if dotted.len() > LONGEST_TEXT {
+            return Ok(self.add_opaque(""));
+        }
+        let mut parent = None;
+        for (dot, _) in dotted.match_indices('.') {
+            parent = Some(self.import_one(parent, &dotted[..dot])?);
+        }
+        self.import_one(parent, dotted)
+    }
+
+    fn import_one(&mut self, parent: Option<ModuleId>, dotted: &str) -> Flow<ModuleId> {
+        let id = match self.by_name.get(dotted) {
+            Some(&id) => id,
+            None => self.load(parent, dotted)?,
+        };
+        let module = &self.modules[id];
+        if let State::Failed(exception) = &module.state {
+            return Err(Stop::Raise(exception.clone()));
+        }
+        if module.may_raise {
+            let is_own_package = module.top_level() == self.modules[self.run.module].top_level();
+            self.modules[self.run.module].may_raise |= is_own_package && self.run.guards == 0;
+            self.may_raise();
+        }
+        Ok(id)
+    }
+
+    fn load(&mut self, parent: Option<ModuleId>, dotted: &str) -> Flow<ModuleId> {
+        let name = dotted.rsplit('.').next().unwrap_or(dotted);
+        let found = match parent {
+            Some(parent) => self.find_submodule(parent, name),
+            None => self.world.finder.top_level(name),
+        };
+        let Some(found) = found else {
+            if self.may_be_made(dotted) {
+                return Ok(self.add_opaque(dotted));
+            }
+            return Err(self.raise("ModuleNotFoundError", Cause::NoModule(dotted.into())));
+        };
+        let id = self.add(dotted, found.folders);
+        self.by_name.insert(dotted.into(), id);
+        let flow = match found.code {
+            Code::Source(file) => self.run_file(id, file),
+            Code::Extension(binary) => self.load_extension(id, &binary),
+            Code::Unreadable => {
+                let module = &mut self.modules[id];
+                module.is_opaque = true;
+                module.is_standard = self.world.finder.is_inside_the_interpreter(dotted);
+                module.may_raise = !module.is_standard;
+                Ok(())
+            }
+            Code::Nothing => Ok(()),
+        };
+        self.modules[id].state = match flow {
+            Err(Stop::Raise(exception)) => State::Failed(exception),
+            _ => State::Done,
+        };
+        if let (Some(parent), State::Done) = (parent, &self.modules[id].state) {
+            self.modules[parent]
+                .scope
+                .bind(name, Value::Module(id), self.is_certain());
+        }
+        Ok(id)
+    }
+
+    pub fn add(&mut self, dotted: &str, folders: Vec<PathBuf>) -> ModuleId {
+        let module = Module {
+            name: dotted.into(),
+            folders,
+            ..Module::default()
+        };
+        module.scope.bind("__name__", Value::text(dotted), true);
+        module
+            .scope
+            .bind("__package__", Value::text(module.package()), true);
+        if !module.folders.is_empty() {
+            let folders = module
+                .folders
+                .iter()
+                .map(|folder| Value::text(&folder.to_string_lossy()));
+            module
+                .scope
+                .bind("__path__", Value::list(folders.collect()), true);
+        }
+        self.modules.push(module);
+        self.modules.len() - 1
+    }
+
+    /// For a module that may exist, although the image has no file for it.
+    pub fn add_opaque(&mut self, dotted: &str) -> ModuleId {
+        let id = self.add(dotted, Vec::new());
+        let module = &mut self.modules[id];
+        module.is_opaque = true;
+        module.may_raise = true;
+        // Without its source, the standard library is still known by its models.
+        module.is_standard = self.world.finder.standard_library.is_none();
+        self.by_name.entry(dotted.into()).or_insert(id);
+        id
+    }
+
+    /// `sys.modules[name] = value`. `name` is nothing where it is unknown.
+    pub fn register(&mut self, name: Option<&str>, value: &Value) {
+        let Some(name) = name else {
+            let package = self.modules[self.run.module].top_level();
+            self.alias_makers.insert(package.into());
+            return;
+        };
+        match (self.by_name.get(name), value) {
+            (Some(&old), Value::Module(new)) if old == *new => {}
+            (Some(&old), _) => self.modules[old].is_opaque |= !self.modules[old].is_standard,
+            (None, Value::Module(module)) if self.is_certain() => {
+                self.by_name.insert(name.into(), *module);
+            }
+            (None, _) => {
+                self.add_opaque(name);
+            }
+        }
+    }
+
+    /// `__path__` as the package has left it. Nothing where that is unknown.
+    pub fn search_path_of(&self, package: ModuleId) -> Option<Vec<PathBuf>> {
+        let Some(binding) = self.modules[package].scope.get("__path__") else {
+            return Some(Vec::new());
+        };
+        let folders = binding.value.items()?;
+        folders
+            .iter()
+            .map(|folder| folder.as_text().map(PathBuf::from))
+            .collect()
+    }
+
+    pub fn find_submodule(&self, package: ModuleId, name: &str) -> Option<Found> {
+        let finder = &self.world.finder;
+        match self.search_path_of(package) {
+            Some(folders) => finder.in_folders(&folders, name),
+            None => finder.in_folders(&self.modules[package].folders, name),
+        }
+    }
+
+    fn load_extension(&mut self, id: ModuleId, binary: &Binary) -> Flow {
+        let module = &mut self.modules[id];
+        module.is_opaque = true;
+        module.is_standard = self.world.finder.is_standard(&binary.path);
+        let name = module.name.clone();
+        match self.world.load(binary, &name) {
+            Opening::Fails(cause) => return Err(self.raise("ImportError", cause)),
+            Opening::Unknown => self.modules[id].may_raise = true,
+            Opening::Loads => {}
+        }
+        if binary.elf.needs_numpy_1 && top_level(&name) != "numpy" && self.world.has_numpy_2() {
+            // Some such modules raise ImportError and others ValueError, so only a handler of both is sure to catch it.
+            let cause = Cause::BuiltForNumpy1(binary.clone());
+            return Err(self.raise_one_of_several(cause));
+        }
+        Ok(())
+    }
+
+    pub fn run_file(&mut self, id: ModuleId, file: PathBuf) -> Flow {
+        let module = &mut self.modules[id];
+        module
+            .scope
+            .bind("__file__", Value::text(&file.to_string_lossy()), true);
+        module.is_standard = self.world.finder.is_standard(&file);
+        module.file = Some(file);
+        match self.source(id) {
+            Some(text) if self.import_depth < DEEPEST_IMPORT => self.run_text(id, text),
+            _ => {
+                self.pass_over(id);
+                Ok(())
+            }
+        }
+    }
+
+    fn pass_over(&mut self, id: ModuleId) {
+        let module = &mut self.modules[id];
+        module.is_opaque = true;
+        self.world.observed.unread_files.extend(module.file.clone());
+    }
+
+    /// Runs a module's body. What comes of that does not depend on why it was imported, so it begins with no doubts.
+    pub fn run_text(&mut self, id: ModuleId, text: Rc<str>) -> Flow {
+        self.modules[id].state = State::Running;
+        self.note_powers(id, Powers::of(&text));
+        let run = Run {
+            module: id,
+            is_certainly_imported: self.run.is_certainly_imported
+                && self.is_certain()
+                && self.run.guards == 0,
+            frame: Frame {
+                module: id,
+                text: Some(text.clone()),
+                ..Frame::default()
+            },
+            steps_left: STEPS_OF_A_MODULE.min(STEPS_OF_A_BYTE * (text.len() + 512)),
+            ..Run::default()
+        };
+        let importer = std::mem::replace(&mut self.run, run);
+        let asked_name = self.asked_name.take();
+        self.import_depth += 1;
+        let flow = with_room(|| self.run_statements(&text));
+        self.import_depth -= 1;
+        self.asked_name = asked_name;
+        self.run = importer;
+        self.world.observed.modules_read += 1;
+        if let Err(Stop::GiveUp) = flow {
+            self.pass_over(id);
+        }
+        flow
+    }
+
+    fn run_statements(&mut self, text: &str) -> Flow {
+        let syntax = match Syntax::parse(text, self.world.version) {
+            Ok(syntax) => syntax,
+            // In another encoding than UTF-8, the fault may be one of the reading.
+            Err(error) if error.is_certain && !text.contains(char::REPLACEMENT_CHARACTER) => {
+                self.run.frame.offset = error.offset;
+                return Err(self.raise("SyntaxError", Cause::Syntax(error.message)));
+            }
+            Err(_) => return Err(Stop::GiveUp),
+        };
+        for statement in syntax.statements() {
+            self.run.setback = None;
+            self.block(std::slice::from_ref(statement))?;
+        }
+        Ok(())
+    }
+}

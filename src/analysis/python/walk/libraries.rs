@@ -1,0 +1,79 @@
+//! Shared libraries that Python code opens by hand, through ctypes or cffi.
+
+use super::calls::Arguments;
+use super::machine::{Flow, Machine};
+use super::value::Value;
+use super::world::Opening;
+use crate::analysis::python::failure::Cause;
+
+impl Machine<'_> {
+    /// Nothing for another function.
+    pub fn call_ctypes(&mut self, function: &str, arguments: &Arguments) -> Option<Flow<Value>> {
+        let name = arguments.positional.first()?;
+        match function {
+            "ctypes.CDLL"
+            | "ctypes.PyDLL"
+            | "ctypes.cdll.LoadLibrary"
+            | "ctypes.pydll.LoadLibrary" => Some(self.dlopen(name)),
+            "ctypes.util.find_library" => Some(Ok(self.find_library(name.as_text()?))),
+            _ => None,
+        }
+    }
+
+    /// cffi's `ffi` is an instance, and so unknown. Its method is told by its name.
+    pub fn call_library_opener(
+        &mut self,
+        method: &str,
+        arguments: &Arguments,
+    ) -> Option<Flow<Value>> {
+        let name = arguments.positional.first()?;
+        match (method, name.as_path()) {
+            // cffi tries `find_library` for a name that is no file's.
+            ("dlopen", Some(stem)) if !stem.contains(['/', '.']) => {
+                Some(match self.find_library(stem) {
+                    Value::None => {
+                        Err(self.raise("OSError", Cause::NoLibrary(format!("lib{stem}.so"))))
+                    }
+                    found => self.dlopen(&found),
+                })
+            }
+            ("dlopen", Some(_)) => Some(self.dlopen(name)),
+            _ => None,
+        }
+    }
+
+    fn find_library(&mut self, stem: &str) -> Value {
+        let name = format!("lib{stem}.so");
+        if self.world.may_have_library(&name) {
+            return self
+                .world
+                .soname_for(&name)
+                .map_or(Value::Unknown, |soname| Value::text(&soname));
+        }
+        self.note_setback(Cause::NoLibrary(name));
+        Value::None
+    }
+
+    fn dlopen(&mut self, name: &Value) -> Flow<Value> {
+        let Some(name) = name.as_path() else {
+            if matches!(name, Value::Unknown) {
+                self.note_computed_load();
+            }
+            return self.unknown();
+        };
+        let importer = self.modules[self.run.module].name.clone();
+        match self.world.dlopen(name, &importer) {
+            Opening::Loads => Ok(Value::Object),
+            Opening::Fails(cause) => Err(self.raise("OSError", cause)),
+            Opening::Unknown => self.unknown(),
+        }
+    }
+
+    /// Notes that the package certainly loads something, by a name that the walk could not work out.
+    pub fn note_computed_load(&mut self) {
+        if self.is_certain() && self.run.guards == 0 && self.run.is_certainly_imported {
+            let package = self.modules[self.run.module].top_level();
+            self.world.observed.computed_loads.insert(package.into());
+        }
+    }
+}

@@ -1,0 +1,263 @@
+//! The state of the walk, and how it keeps what is certain apart from what may be.
+
+use std::collections::VecDeque;
+use std::rc::Rc;
+
+use ruff_text_size::{TextRange, TextSize};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::exception::{Exception, Lineage, Origin};
+use super::module::Module;
+use super::value::{Definition, ModuleId, Scope, Value};
+use super::world::World;
+use crate::analysis::python::failure::Cause;
+use crate::analysis::python::source::source_of;
+
+/// Statements and expressions that one module may take, with the functions that it calls.
+pub const STEPS_OF_A_MODULE: usize = 400_000;
+/// How many texts of modules stay in memory.
+const RECENT_SOURCES: usize = 8;
+
+/// Why a statement does not go on to the next.
+pub enum Stop {
+    Raise(Rc<Exception>),
+    Return(Value),
+    Break,
+    Continue,
+    /// The steps have run out.
+    GiveUp,
+}
+
+pub type Flow<T = ()> = Result<T, Stop>;
+
+/// The reasons why the statement at hand may not run. With none, it certainly does.
+#[derive(Clone, Copy, Default)]
+pub struct Doubts {
+    /// It is under a condition that is unknown.
+    pub in_branch: bool,
+    /// An earlier statement of the enclosing `try` may have raised.
+    pub has_raised: bool,
+    pub has_returned: bool,
+    pub has_left_loop: bool,
+}
+
+/// The code that is running: a module's body, a class's, or a function's.
+#[derive(Default)]
+pub struct Frame {
+    /// Whose globals it has.
+    pub module: ModuleId,
+    /// Nothing in a module's body.
+    pub locals: Option<Rc<Scope>>,
+    pub is_class: bool,
+    /// The text that was parsed, and where that begins in the module's.
+    pub text: Option<Rc<str>>,
+    pub text_start: TextSize,
+    /// Where the statement at hand begins in the module's text.
+    pub offset: TextSize,
+    /// What a generator has yielded. Nothing once that is unknown.
+    pub yielded: Option<Vec<Value>>,
+}
+
+/// One module's body being run, with the calls that it makes. An import begins a fresh one.
+#[derive(Default)]
+pub struct Run {
+    pub module: ModuleId,
+    /// Whether the import that the walk began with certainly gets here, with nothing to catch a failure.
+    pub is_certainly_imported: bool,
+    pub frame: Frame,
+    pub doubts: Doubts,
+    /// How many enclosing statements could catch an exception.
+    pub guards: usize,
+    /// How often something may have raised inside those.
+    pub possible_raises: usize,
+    /// The exception whose handler is running.
+    pub handling: Option<Rc<Exception>>,
+    /// What was last looked for in vain, in this statement of the module. It explains a `raise` that follows.
+    pub setback: Option<Origin>,
+    pub call_depth: usize,
+    pub steps_left: usize,
+}
+
+/// An interpreter that runs what it knows and passes over the rest. It reports only what certainly happens.
+pub struct Machine<'a> {
+    pub world: World<'a>,
+    pub modules: Vec<Module>,
+    /// `sys.modules`.
+    pub by_name: FxHashMap<Rc<str>, ModuleId>,
+    pub run: Run,
+    pub import_depth: usize,
+    /// The top-level packages that put modules in `sys.modules` under names that are unknown.
+    pub alias_makers: FxHashSet<String>,
+    /// The modules that may make others, and those that may add to `sys.path`.
+    pub module_makers: Vec<ModuleId>,
+    pub path_extenders: Vec<ModuleId>,
+    /// For each name that was not found, how many of each of those have been seen not to provide it.
+    pub ruled_out: FxHashMap<String, (usize, usize)>,
+    /// The name that a module's `__getattr__` is asked for, and whether it has found that in a table of its own.
+    pub asked_name: Option<(Rc<str>, bool)>,
+    /// Functions that have been called, so that each closure of one shares a tree.
+    pub definitions: FxHashMap<(ModuleId, TextRange), Option<Rc<Definition>>>,
+    /// Scopes that a function inside them refers to. They are emptied at the end, or they would never be freed.
+    pub closures: Vec<std::rc::Weak<Scope>>,
+    recent_sources: VecDeque<(ModuleId, Rc<str>)>,
+}
+
+impl<'a> Machine<'a> {
+    pub fn new(world: World<'a>) -> Self {
+        Self {
+            world,
+            modules: Vec::new(),
+            by_name: FxHashMap::default(),
+            run: Run::default(),
+            import_depth: 0,
+            alias_makers: FxHashSet::default(),
+            module_makers: Vec::new(),
+            path_extenders: Vec::new(),
+            ruled_out: FxHashMap::default(),
+            asked_name: None,
+            definitions: FxHashMap::default(),
+            closures: Vec::new(),
+            recent_sources: VecDeque::new(),
+        }
+    }
+
+    /// The module that the running code was written in.
+    pub fn module(&self) -> &Module {
+        &self.modules[self.run.frame.module]
+    }
+
+    pub fn source(&mut self, module: ModuleId) -> Option<Rc<str>> {
+        if let Some((_, text)) = self.recent_sources.iter().find(|(id, _)| *id == module) {
+            return Some(text.clone());
+        }
+        let file = self.world.rootfs.get(self.modules[module].file.as_ref()?)?;
+        let text: Rc<str> = source_of(file)?.into();
+        self.recent_sources.truncate(RECENT_SOURCES - 1);
+        self.recent_sources.push_front((module, text.clone()));
+        Some(text)
+    }
+
+    pub fn step(&mut self) -> Flow {
+        self.spend(1)
+    }
+
+    pub fn spend(&mut self, steps: usize) -> Flow {
+        self.run.steps_left = self.run.steps_left.saturating_sub(steps);
+        if self.run.steps_left == 0 {
+            Err(Stop::GiveUp)
+        } else {
+            Ok(())
+        }
+    }
+
+    pub fn is_certain(&self) -> bool {
+        let doubts = self.run.doubts;
+        !(doubts.in_branch || doubts.has_raised || doubts.has_returned || doubts.has_left_loop)
+    }
+
+    /// Notes that an exception is possible here. Where nothing would catch it, the import fails either way, so what
+    /// follows stays certain.
+    pub fn may_raise(&mut self) {
+        if self.run.guards > 0 {
+            self.run.doubts.has_raised = true;
+            self.run.possible_raises += 1;
+        }
+    }
+
+    /// The result of something that is not followed.
+    pub fn unknown(&mut self) -> Flow<Value> {
+        self.may_raise();
+        Ok(Value::Unknown)
+    }
+
+    /// Runs code that may or may not run.
+    pub fn perhaps(&mut self, code: impl FnOnce(&mut Self) -> Flow) -> Flow {
+        let was_in_branch = std::mem::replace(&mut self.run.doubts.in_branch, true);
+        let flow = code(self);
+        self.run.doubts.in_branch = was_in_branch;
+        self.as_possibility(flow)
+    }
+
+    /// Turns a stop that may not happen into doubt about what follows.
+    pub fn as_possibility(&mut self, flow: Flow) -> Flow {
+        match flow {
+            Ok(()) => {}
+            Err(Stop::Raise(_)) => {
+                self.modules[self.run.module].may_raise |= self.run.guards == 0;
+                self.may_raise();
+            }
+            Err(Stop::Return(value)) => {
+                value.forget_contents();
+                self.run.doubts.has_returned = true;
+            }
+            Err(Stop::Break | Stop::Continue) => self.run.doubts.has_left_loop = true,
+            Err(Stop::GiveUp) => return Err(Stop::GiveUp),
+        }
+        Ok(())
+    }
+
+    pub fn origin(&self, cause: Cause) -> Origin {
+        Origin {
+            cause,
+            module: self.run.frame.module,
+            offset: self.run.frame.offset,
+        }
+    }
+
+    pub fn note_setback(&mut self, cause: Cause) {
+        self.run.setback = Some(self.origin(cause));
+    }
+
+    /// `class` is one of the standard exceptions.
+    pub fn raise(&self, class: &str, cause: Cause) -> Stop {
+        Stop::Raise(Rc::new(Exception {
+            class: Lineage::of_standard(class).into(),
+            origin: self.origin(cause),
+        }))
+    }
+
+    /// For an exception whose class is unknown, beyond being an `Exception`.
+    pub fn raise_one_of_several(&self, cause: Cause) -> Stop {
+        let class = Lineage {
+            is_complete: false,
+            ..Lineage::of_standard("Exception")
+        };
+        Stop::Raise(Rc::new(Exception {
+            class: class.into(),
+            origin: self.origin(cause),
+        }))
+    }
+
+    pub fn bind(&mut self, name: &str, value: Value) {
+        let scope = self
+            .run
+            .frame
+            .locals
+            .as_ref()
+            .unwrap_or(&self.module().scope);
+        scope.bind(name, value, self.is_certain());
+    }
+
+    /// For a value that code which is not followed gets hold of.
+    pub fn give_away(&mut self, value: &Value) {
+        value.forget_contents();
+        let id = match value {
+            Value::Module(id) | Value::Globals(id) => *id,
+            // A helper finds its caller by `__name__`.
+            Value::Text(name) if *name == self.modules[self.run.module].name => self.run.module,
+            _ => return,
+        };
+        // Packages fill their own modules. Another's is passed to be used.
+        if self.modules[id].top_level() == self.modules[self.run.module].top_level() {
+            self.modules[id].is_open = true;
+        }
+    }
+}
+
+impl Drop for Machine<'_> {
+    fn drop(&mut self) {
+        for scope in self.closures.iter().filter_map(std::rc::Weak::upgrade) {
+            scope.names.take();
+        }
+    }
+}

@@ -1,0 +1,68 @@
+//! A module while and after it is imported.
+
+use std::path::PathBuf;
+use std::rc::Rc;
+
+use super::exception::Exception;
+use super::value::{ModuleId, Scope};
+use crate::analysis::python::source::Powers;
+
+#[derive(Clone, Default)]
+pub enum State {
+    /// Its body has begun, so a circular import finds it half filled.
+    Running,
+    #[default]
+    Done,
+    Failed(Rc<Exception>),
+}
+
+/// An entry of `sys.modules`.
+#[derive(Default)]
+pub struct Module {
+    pub name: Rc<str>,
+    pub file: Option<PathBuf>,
+    /// `__path__` as the finder gave it.
+    pub folders: Vec<PathBuf>,
+    /// For `__main__`, the package that `python -m` found it in.
+    pub run_from: Option<String>,
+    pub state: State,
+    pub scope: Rc<Scope>,
+    /// The modules that it imports `*` from.
+    pub stars: Vec<ModuleId>,
+    pub powers: Powers,
+    pub is_standard: bool,
+    /// It is native, or was not read, or has put another object in its own place. It may have any name and submodule.
+    pub is_opaque: bool,
+    /// It may have names that the walk did not see being bound.
+    pub is_open: bool,
+    /// It raises an exception under a condition that is unknown.
+    pub may_raise: bool,
+    /// It has `from __future__ import annotations`.
+    pub postpones_annotations: bool,
+}
+
+impl Module {
+    pub fn top_level(&self) -> &str {
+        top_level(&self.name)
+    }
+
+    pub fn is_running(&self) -> bool {
+        matches!(self.state, State::Running)
+    }
+
+    /// `__package__`.
+    pub fn package(&self) -> &str {
+        if let Some(package) = &self.run_from {
+            package
+        } else if self.folders.is_empty() {
+            self.name.rsplit_once('.').map_or("", |(parent, _)| parent)
+        } else {
+            &self.name
+        }
+    }
+}
+
+/// `a` of `a.b.c`.
+pub fn top_level(dotted: &str) -> &str {
+    dotted.split('.').next().unwrap_or(dotted)
+}

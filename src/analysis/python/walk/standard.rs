@@ -1,0 +1,146 @@
+//! What the standard library says about the platform, and the functions of it that import.
+
+use super::calls::Arguments;
+use super::definitions::is_transparent_decorator;
+use super::machine::{Flow, Machine};
+use super::value::Value;
+use crate::analysis::python::failure::Cause;
+
+/// Functions that never raise, so that what follows them in a `try` still runs.
+const HARMLESS: [&str; 6] = [
+    "logging.",
+    "warnings.",
+    "os.path.",
+    "os.environ.",
+    "platform.",
+    "typing.",
+];
+
+impl Machine<'_> {
+    /// An attribute of a standard module, or of something in one.
+    pub fn standard_object(&self, owner: &str, name: &str) -> Value {
+        match (owner, name) {
+            ("sys", "platform") => Value::text("linux"),
+            ("sys", "version_info") => {
+                let (major, minor) = self.world.version;
+                let mut fields = vec![Value::Unknown; 5];
+                fields[0] = Value::Int(major.into());
+                fields[1] = Value::Int(minor.into());
+                Value::tuple(fields)
+            }
+            ("sys.implementation", "name") => Value::text("cpython"),
+            ("os", "name") => Value::text("posix"),
+            ("os" | "os.path", "sep") => Value::text("/"),
+            ("os", "pathsep") => Value::text(":"),
+            ("os" | "os.path", "pardir") => Value::text(".."),
+            ("typing", "TYPE_CHECKING") => Value::Bool(false),
+            ("posixpath", _) => self.standard_object("os.path", name),
+            // Its name would grow without end in a loop.
+            _ if owner.matches('.').count() > 3 => Value::Unknown,
+            _ => Value::Standard(format!("{owner}.{name}").into()),
+        }
+    }
+
+    /// Whether it is known to be there, although the walk cannot see it being bound.
+    pub fn is_modelled(&self, module: &str, name: &str) -> bool {
+        matches!(
+            (module, name),
+            ("sys", "modules" | "path")
+                | ("os", "path" | "environ")
+                | ("ctypes", "CDLL" | "cdll" | "RTLD_GLOBAL")
+        )
+    }
+
+    pub fn call_standard(&mut self, function: &str, arguments: &Arguments) -> Flow<Value> {
+        let positional = arguments.positional.as_slice();
+        if let Some(name) = function.strip_prefix("builtins.")
+            && name != "__import__"
+        {
+            return if arguments.are_positional() {
+                self.call_builtin(name, positional)
+            } else {
+                self.unknown()
+            };
+        }
+        if let Some(result) = self.call_ctypes(function, arguments) {
+            return result;
+        }
+        if let Some(result) = self.call_importlib(function, arguments) {
+            return result;
+        }
+        if function == "sys.exit" {
+            let cause = Cause::Raised {
+                class: "SystemExit".into(),
+                message: positional.first().and_then(Value::to_text),
+            };
+            return Err(self.raise("SystemExit", cause));
+        }
+        let mut result = self.call_about_platform(function, positional);
+        if arguments.are_positional() {
+            result = result.or_else(|| self.call_path_function(function, positional));
+            result = result.or_else(|| self.call_on_standard_container(function, positional));
+        }
+        if let Some(value) = result {
+            return Ok(value);
+        }
+        if HARMLESS.iter().any(|start| function.starts_with(start)) {
+            return Ok(Value::Unknown);
+        }
+        for value in arguments.values() {
+            // The standard library is given a module's name to label things with.
+            if value.as_text().is_none() {
+                self.give_away(value);
+            }
+        }
+        self.unknown()
+    }
+
+    fn call_about_platform(&self, function: &str, arguments: &[Value]) -> Option<Value> {
+        match (function, arguments) {
+            ("platform.system", _) => Some(Value::text("Linux")),
+            ("platform.machine", _) => self.world.processor.map(Value::text),
+            ("platform.python_implementation", _) => Some(Value::text("CPython")),
+            ("warnings.catch_warnings", _) => Some(Value::Object),
+            ("typing.cast", [_, value]) => Some(value.clone()),
+            _ if is_transparent_decorator(function)
+                && function != "functools.wraps"
+                && matches!(arguments, [Value::Function(_)]) =>
+            {
+                arguments.first().cloned()
+            }
+            ("functools.lru_cache", [] | [Value::Int(_) | Value::None])
+            | ("functools.wraps", _) => Some(Value::Standard(function.into())),
+            _ => None,
+        }
+    }
+
+    /// Nothing for another function.
+    fn call_importlib(&mut self, function: &str, arguments: &Arguments) -> Option<Flow<Value>> {
+        let name = arguments.positional.first().and_then(Value::as_text);
+        Some(match function {
+            "importlib.import_module" => {
+                let package = arguments.positional.get(1).or(arguments.keyword("package"));
+                self.import_module(name, package.and_then(Value::as_text))
+            }
+            "builtins.__import__"
+                if arguments.positional.len() == 1 && arguments.are_positional() =>
+            {
+                self.import_module(name, None).map(|module| match name {
+                    Some(name) if !name.contains('.') => module,
+                    _ => Value::Unknown,
+                })
+            }
+            "builtins.__import__" | "importlib.util.module_from_spec" => {
+                self.import_module(None, None)
+            }
+            "importlib.util.find_spec" | "pkgutil.find_loader" => self.find_spec(name?),
+            "importlib.metadata.version" => match self.world.distribution_version(name?)? {
+                Some(version) => Ok(Value::text(version)),
+                None => {
+                    Err(self.raise("PackageNotFoundError", Cause::NoDistribution(name?.into())))
+                }
+            },
+            _ => return None,
+        })
+    }
+}

@@ -1,0 +1,244 @@
+//! Blocks, assignments, conditions and loops.
+
+use ruff_python_ast::{self as ast, ElifElseClause, Expr, Stmt};
+use ruff_text_size::Ranged;
+
+use super::machine::{Flow, Machine, Stop};
+use super::stack::with_room;
+use super::value::Value;
+
+/// A longer loop is taken as one over unknown items.
+const MOST_ROUNDS: usize = 512;
+
+impl Machine<'_> {
+    pub fn block(&mut self, statements: &[Stmt]) -> Flow {
+        with_room(|| {
+            for statement in statements {
+                self.step()?;
+                self.run.frame.offset = self.run.frame.text_start + statement.start();
+                self.statement(statement)?;
+            }
+            Ok(())
+        })
+    }
+
+    fn statement(&mut self, statement: &Stmt) -> Flow {
+        match statement {
+            Stmt::Import(import) => self.import_statement(import)?,
+            Stmt::ImportFrom(import) => self.from_statement(import)?,
+            Stmt::FunctionDef(function) => self.define_function(function)?,
+            Stmt::ClassDef(class) => self.define_class(class)?,
+            Stmt::Assign(assignment) => self.assignment(&assignment.targets, &assignment.value)?,
+            Stmt::AnnAssign(assignment) => self.annotated_assignment(assignment)?,
+            Stmt::AugAssign(assignment) => self.augmented_assignment(assignment)?,
+            Stmt::TypeAlias(alias) => self.assign(&alias.name, Value::Unknown)?,
+            Stmt::Delete(deletion) => {
+                for target in &deletion.targets {
+                    self.delete(target)?;
+                }
+            }
+            Stmt::If(choice) => {
+                self.choose(Some(&choice.test), &choice.body, &choice.elif_else_clauses)?
+            }
+            Stmt::For(repeat) => {
+                let iterable = self.evaluate(&repeat.iter)?;
+                let round = |machine: &mut Self, item| {
+                    machine.assign(&repeat.target, item)?;
+                    machine.block(&repeat.body)
+                };
+                self.repeat(&iterable, round, &repeat.orelse)?;
+            }
+            Stmt::While(repeat) => {
+                self.evaluate(&repeat.test)?;
+                self.repeat(
+                    &Value::Unknown,
+                    |machine, _| machine.block(&repeat.body),
+                    &repeat.orelse,
+                )?;
+            }
+            Stmt::Match(choice) => self.match_statement(choice)?,
+            Stmt::Try(attempt) => self.try_statement(attempt)?,
+            Stmt::With(with) => self.with_statement(with)?,
+            Stmt::Raise(raise) => self.raise_statement(raise)?,
+            Stmt::Assert(assertion) => {
+                if self.evaluate(&assertion.test)?.truth() != Some(true) {
+                    self.may_raise();
+                }
+            }
+            Stmt::Return(result) => {
+                let value = match &result.value {
+                    Some(value) => self.evaluate(value)?,
+                    None => Value::None,
+                };
+                return Err(Stop::Return(value));
+            }
+            Stmt::Break(_) => return Err(Stop::Break),
+            Stmt::Continue(_) => return Err(Stop::Continue),
+            Stmt::Expr(docstring) if docstring.value.is_string_literal_expr() => {}
+            Stmt::Expr(expression) => {
+                self.evaluate(&expression.value)?;
+            }
+            // A name that `global` or `nonlocal` lists is unknown wherever it is read.
+            Stmt::Global(_) | Stmt::Nonlocal(_) | Stmt::Pass(_) | Stmt::IpyEscapeCommand(_) => {}
+        }
+        Ok(())
+    }
+
+    fn assignment(&mut self, targets: &[Expr], expression: &Expr) -> Flow {
+        let value = self.evaluate(expression)?;
+        // An empty container of a module is a registry, which decorators and methods fill unseen.
+        let is_exports = targets.iter().any(|target| {
+            target
+                .as_name_expr()
+                .is_some_and(|name| name.id == "__all__")
+        });
+        if self.run.call_depth == 0 && value.truth() == Some(false) && !is_exports {
+            value.forget_contents();
+        }
+        for target in targets {
+            self.assign(target, value.clone())?;
+        }
+        Ok(())
+    }
+
+    fn annotated_assignment(&mut self, assignment: &ast::StmtAnnAssign) -> Flow {
+        if let Some(value) = &assignment.value {
+            self.assignment(std::slice::from_ref(&assignment.target), value)?;
+        }
+        let is_local_variable = self.run.frame.locals.is_some() && !self.run.frame.is_class;
+        if is_local_variable {
+            Ok(())
+        } else {
+            self.annotation(&assignment.annotation)
+        }
+    }
+
+    fn augmented_assignment(&mut self, assignment: &ast::StmtAugAssign) -> Flow {
+        let old = self.evaluate(&assignment.target)?;
+        let operand = self.evaluate(&assignment.value)?;
+        if let Value::Sequence(list) = &old
+            && !list.is_tuple
+            && assignment.op.is_add()
+        {
+            self.call_method(&old, "extend", &[operand])?;
+            return Ok(());
+        }
+        old.forget_contents();
+        let new = self.arithmetic(&old, assignment.op, &operand)?;
+        self.assign(&assignment.target, new)
+    }
+
+    pub fn assign(&mut self, target: &Expr, value: Value) -> Flow {
+        match target {
+            Expr::Name(name) => self.bind(&name.id, value),
+            Expr::Attribute(attribute) => {
+                let owner = self.evaluate(&attribute.value)?;
+                self.set_attribute(&owner, Some(&attribute.attr), value);
+            }
+            Expr::Subscript(subscript) => {
+                let container = self.evaluate(&subscript.value)?;
+                let key = self.evaluate(&subscript.slice)?;
+                self.set_item(&container, &key, value);
+            }
+            Expr::Tuple(ast::ExprTuple { elts, .. }) | Expr::List(ast::ExprList { elts, .. }) => {
+                with_room(|| self.unpack(elts, &value))?;
+            }
+            Expr::Starred(starred) => self.assign(&starred.value, Value::Unknown)?,
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn unpack(&mut self, targets: &[Expr], value: &Value) -> Flow {
+        let items = match value.items() {
+            Some(items) if items.len() == targets.len() => items,
+            _ => vec![self.unknown()?; targets.len()],
+        };
+        for (target, item) in targets.iter().zip(items) {
+            self.assign(target, item)?;
+        }
+        Ok(())
+    }
+
+    fn delete(&mut self, target: &Expr) -> Flow {
+        match target {
+            Expr::Subscript(subscript) => {
+                let container = self.evaluate(&subscript.value)?;
+                container.forget_contents();
+            }
+            Expr::Name(name) => {
+                let scope = self
+                    .run
+                    .frame
+                    .locals
+                    .as_ref()
+                    .unwrap_or(&self.module().scope);
+                scope.names.borrow_mut().remove(&name.id);
+            }
+            _ => self.assign(target, Value::Unknown)?,
+        }
+        Ok(())
+    }
+
+    /// An `else` has no test.
+    fn choose(&mut self, test: Option<&Expr>, body: &[Stmt], others: &[ElifElseClause]) -> Flow {
+        let otherwise = |machine: &mut Self| match others.split_first() {
+            Some((next, rest)) => {
+                with_room(|| machine.choose(next.test.as_ref(), &next.body, rest))
+            }
+            None => Ok(()),
+        };
+        let truth = match test {
+            Some(test) => self.evaluate(test)?.truth(),
+            None => Some(true),
+        };
+        match truth {
+            Some(true) => self.block(body),
+            Some(false) => otherwise(self),
+            None => {
+                self.perhaps(|machine| machine.block(body))?;
+                self.perhaps(otherwise)
+            }
+        }
+    }
+
+    fn match_statement(&mut self, choice: &ast::StmtMatch) -> Flow {
+        self.evaluate(&choice.subject)?;
+        for case in &choice.cases {
+            self.perhaps(|machine| machine.block(&case.body))?;
+        }
+        Ok(())
+    }
+
+    /// Runs `round` for each item, and then `afterwards` unless a round breaks.
+    pub fn repeat(
+        &mut self,
+        iterable: &Value,
+        mut round: impl FnMut(&mut Self, Value) -> Flow,
+        afterwards: &[Stmt],
+    ) -> Flow {
+        let had_left_outer_loop = self.run.doubts.has_left_loop;
+        let flow = match iterable.items() {
+            Some(items) if items.len() <= MOST_ROUNDS && self.is_certain() => items
+                .into_iter()
+                .try_for_each(|item| match round(self, item) {
+                    Err(Stop::Continue) => Ok(()),
+                    flow => flow,
+                }),
+            _ => {
+                self.may_raise();
+                // The second round sees what the first has made unknown.
+                (0..2).try_for_each(|_| self.perhaps(|machine| round(machine, Value::Unknown)))
+            }
+        };
+        let may_have_left =
+            std::mem::replace(&mut self.run.doubts.has_left_loop, had_left_outer_loop);
+        match flow {
+            Err(Stop::Break) => Ok(()),
+            Ok(()) if may_have_left => self.perhaps(|machine| machine.block(afterwards)),
+            Ok(()) => self.block(afterwards),
+            stop if may_have_left => self.as_possibility(stop),
+            stop => stop,
+        }
+    }
+}
