@@ -138,7 +138,16 @@ pub fn run_in(sandbox: &Path, command: &str) -> Finished {
         name: NEW,
         work: &work,
     };
-    let action = format!("exec --home {}", work.path("home").display());
+    // The sandboxes are read-only and share most of their files, so Python keeps its bytecode outside them.
+    let bytecode = cached("bytecode", |folder| {
+        work.shell(&format!("mkdir -m 777 {}", folder.display()))
+            .exits(0);
+    });
+    let action = format!(
+        "exec --home {} --bind {}:/mnt --env PYTHONPYCACHEPREFIX=/mnt",
+        work.path("home").display(),
+        bytecode.display()
+    );
     runtime.start(
         &action,
         sandbox.to_str().unwrap(),
