@@ -13,11 +13,21 @@ use crate::formats::oci::digest::{Digest, Hasher};
 use crate::image::rootfs::tree::Rootfs;
 use crate::model::addition::{Addition, AdditionKind};
 
-/// One `--add`.
+/// What becomes of a folder whose destination is a folder too.
+#[derive(Clone, Copy, PartialEq)]
+pub enum CopyStyle {
+    /// Its content goes there, so that adding it again gives the same tree.
+    Docker,
+    /// It goes inside, unless its path ends in `/.`.
+    Cp,
+}
+
+/// One `--add`, or one source in `%files`.
 pub struct FileCopy {
     pub listing: Listing,
     /// As it was typed, since a `/` at its end says that it is a folder.
     pub destination: PathBuf,
+    pub style: CopyStyle,
 }
 
 impl FileCopy {
@@ -69,9 +79,10 @@ impl FileCopy {
         clean_path(&self.destination)
     }
 
-    /// Where it goes if the destination is a folder. Nothing for a folder, whose content goes there.
+    /// Where it goes if the destination is a folder. Nothing where only its content does.
     fn place_inside_destination(&self) -> Option<PathBuf> {
-        if self.listing.is_folder() {
+        let names_content = self.listing.root.as_os_str().as_bytes().ends_with(b"/.");
+        if self.listing.is_folder() && (self.style == CopyStyle::Docker || names_content) {
             return None;
         }
         let name = self.listing.root.file_name()?;

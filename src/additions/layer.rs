@@ -30,7 +30,7 @@ pub struct FileBody<'a> {
 ///
 /// It follows the image's links as `cp` would, so that a folder which goes to `/lib` does not replace that link.
 pub struct NewLayer<'a> {
-    pub rootfs: &'a Rootfs,
+    rootfs: &'a Rootfs,
     writer: LayerWriter<'a>,
     resources: &'a Resources,
     /// The paths that it has written, each with whether it is a folder.
@@ -77,6 +77,13 @@ impl<'a> NewLayer<'a> {
     pub fn symlink(&mut self, path: &Path, target: &Path) -> Result<()> {
         let path = self.make_room_for(path)?;
         let written = self.writer.symlink(&path, &meta(LINK_MODE), target);
+        written.map_err(|cause| cannot_write(self.resources, cause))
+    }
+
+    /// `path` holds no links.
+    pub fn remove(&mut self, path: &Path) -> Result<()> {
+        self.folders_down_to(path.parent().unwrap_or(path))?;
+        let written = self.writer.whiteout(path);
         written.map_err(|cause| cannot_write(self.resources, cause))
     }
 

@@ -1,9 +1,12 @@
 //! Puts the user's own files and packages into an image, as further layers that every rule then sees.
 
 mod copy;
+pub mod definition;
 mod layer;
 mod listing;
+mod packages;
 pub mod plan;
+mod python;
 pub mod request;
 pub mod sparing;
-mod workbench;
+pub mod workbench;

@@ -9,11 +9,20 @@ use crate::common::error::{Result, bail};
 pub struct AdditionRequest {
     /// Each file or folder on this machine, with its path in the image.
     pub files: Vec<(PathBuf, PathBuf)>,
+    /// Wheels, and folders of them.
+    pub wheels: Vec<PathBuf>,
+    /// Each as a line of a requirements file.
+    pub pip: Vec<String>,
+    /// Requirements files and locks.
+    pub requirements: Vec<PathBuf>,
 }
 
 impl AdditionRequest {
     pub fn is_empty(&self) -> bool {
         self.files.is_empty()
+            && self.wheels.is_empty()
+            && self.pip.is_empty()
+            && self.requirements.is_empty()
     }
 
     pub fn validate(&self) -> Result<()> {

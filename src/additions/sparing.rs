@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use crate::common::error::Result;
 use crate::formats::entry::Entry;
-use crate::formats::squashfs::block::{CurrentBlock, DataBlock};
+use crate::formats::squashfs::block::DataBlock;
 use crate::input::layer::Dialect;
 use crate::input::scan::{EntryPosition, ScannedEntry, Sink};
 

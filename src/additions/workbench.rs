@@ -5,27 +5,45 @@ use std::sync::Arc;
 
 use super::layer::NewLayer;
 use crate::analysis::INTERESTS;
+use crate::analysis::context::Context;
 use crate::common::blob::Blob;
 use crate::common::error::Result;
 use crate::common::resources::Resources;
 use crate::image::Image;
 use crate::input::layer::{Dialect, Layer, Storage};
+use crate::input::registry::settings::Settings;
+use crate::rules::engine::Engine;
 
 /// Makes one layer after another, each against the tree that the earlier ones left.
 pub struct Workbench<'a> {
     pub image: &'a mut Image,
     pub resources: &'a Resources,
+    /// Proxies, certificates, the cache, and the variables that uv gets.
+    pub network: &'a Settings,
+    engine: &'a Engine,
     /// One file for all layers, since a process may have few descriptors. It is made for the first.
     scratch: Option<Arc<File>>,
 }
 
 impl<'a> Workbench<'a> {
-    pub fn new(image: &'a mut Image, resources: &'a Resources) -> Self {
+    pub fn new(
+        image: &'a mut Image,
+        engine: &'a Engine,
+        network: &'a Settings,
+        resources: &'a Resources,
+    ) -> Self {
         Self {
             image,
             resources,
+            network,
+            engine,
             scratch: None,
         }
+    }
+
+    /// For asking about the image as it is now.
+    pub fn context(&self) -> Context<'_> {
+        self.engine.context(self.image, None)
     }
 
     /// Puts what `fill` writes on top of the image. `step` is what the build history says of it.

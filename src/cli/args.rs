@@ -87,6 +87,15 @@ pub struct CommonArgs {
     /// Put a file or folder into the image, as in ./project:/opt/project
     #[arg(long, value_name = "SRC:DEST", value_parser = parse_copy, help_heading = "Contents")]
     add: Vec<(PathBuf, PathBuf)>,
+    /// Install a wheel, or a folder of wheels, into the image's Python
+    #[arg(long, value_name = "PATH", help_heading = "Contents")]
+    add_wheels: Vec<PathBuf>,
+    /// Install a package and what it needs, and keep all that the image has (needs uv)
+    #[arg(long, value_name = "REQUIREMENT", help_heading = "Contents")]
+    pip: Vec<String>,
+    /// The same for a requirements file, or install exactly what a pylock.toml lists
+    #[arg(long, short, value_name = "FILE", help_heading = "Contents")]
+    requirement: Vec<PathBuf>,
 
     /// Run only these rules: ids, families such as `env`, or globs
     #[arg(
@@ -131,6 +140,9 @@ impl CommonArgs {
             ignore: self.ignore.clone(),
             keep_env: self.keep_env.clone(),
             add: self.add.clone(),
+            add_wheels: self.add_wheels.clone(),
+            pip: self.pip.clone(),
+            requirements: self.requirement.clone(),
             jobs: self.jobs.map(usize::from),
             tmpdir: self.tmpdir.clone().or_else(|| default_tmpdir(&environment)),
             no_https: self.no_https,
@@ -287,6 +299,7 @@ impl RepairArgs {
             reuse: self.reuse.clone(),
             force: self.force,
             dry_run: false,
+            write_lock: None,
             unsafe_fixes: self.unsafe_fixes,
             apply: self.apply.clone(),
             drop_env: self.drop_env.clone(),

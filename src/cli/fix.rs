@@ -19,6 +19,9 @@ pub struct Args {
     /// Print the changes and write nothing
     #[arg(long)]
     dry_run: bool,
+    /// Also write a pylock.toml of the added packages, with which --requirement repeats this build
+    #[arg(long, value_name = "FILE", help_heading = "Contents")]
+    write_lock: Option<PathBuf>,
     #[command(flatten)]
     repairs: RepairArgs,
     #[command(flatten)]
@@ -30,6 +33,7 @@ pub struct Args {
 pub fn run(args: &Args, console: &Console) -> Result<Status> {
     let mut options = args.repairs.options(args.common.options(console));
     options.dry_run = args.dry_run;
+    options.write_lock.clone_from(&args.write_lock);
     let fixer = Fixer::new(&options)?;
     let reports = [fixer.fix(&args.input, &args.output, options.force)?];
     console.print(&args.reporting.render(&reports))?;

@@ -5,6 +5,7 @@ mod batch;
 mod cache;
 mod check;
 mod console;
+mod constraints;
 mod explain;
 mod fix;
 mod signals;
@@ -35,6 +36,7 @@ Exit status: 0 nothing at the --fail-on level, 1 such findings remain, 2 the job
 
 Examples:
   sifready check image.tar --site adastra
+  sifready fix docker://rocm/jax -o jax.sif --pip diffrax --add train.py:/opt/
   docker save rocm/jax | sifready fix - -o jax.sif";
 
 #[derive(Subcommand)]
@@ -45,6 +47,8 @@ enum Command {
     Fix(fix::Args),
     /// Fix many images, resumably
     Batch(batch::Args),
+    /// Print an image's Python packages as a pip constraints file
+    Constraints(constraints::Args),
     /// List the rules, or explain one
     Explain(explain::Args),
     /// List, show or write cluster profiles
@@ -85,6 +89,7 @@ fn run(command: Command, console: &Console) -> Result<Status> {
         Command::Check(args) => return check::run(&args, console),
         Command::Fix(args) => return fix::run(&args, console),
         Command::Batch(args) => return batch::run(&args, console),
+        Command::Constraints(args) => constraints::run(&args, console)?,
         Command::Explain(args) => explain::run(&args, console)?,
         Command::Site(command) => site::run(&command, console)?,
         Command::Cache(command) => cache::run(&command, console)?,

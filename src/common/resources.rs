@@ -1,6 +1,7 @@
 //! What a job may use: threads, a temporary folder, and a way to show progress.
 
-use std::fs::File;
+use std::fs::{File, Permissions};
+use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 
 use super::error::{Result, ResultExt};
@@ -30,6 +31,20 @@ impl Default for Resources {
 }
 
 impl Resources {
+    /// A private folder, for the files that another program must find by name.
+    pub fn scratch_folder(&self) -> Result<tempfile::TempDir> {
+        let mut builder = tempfile::Builder::new();
+        builder
+            .prefix("sifready-")
+            .permissions(Permissions::from_mode(0o700));
+        builder.tempdir_in(&self.tmpdir).with_context(|| {
+            format!(
+                "cannot make a temporary folder in {} (see --tmpdir)",
+                self.tmpdir.display()
+            )
+        })
+    }
+
     /// A file with no name, so that not even `kill -9` leaves it behind.
     pub fn scratch_file(&self) -> Result<File> {
         tempfile::tempfile_in(&self.tmpdir).with_context(|| {

@@ -8,6 +8,7 @@ pub mod entry;
 pub mod kpack;
 pub mod loader_cache;
 pub mod oci;
+pub mod pip;
 pub mod python;
 pub mod shell;
 pub mod sif;

@@ -1,5 +1,6 @@
 //! An image as the rules see it and as repairs change it: config, Env, command and file tree.
 
+pub mod contents;
 pub mod env;
 pub mod launcher;
 pub mod rootfs;

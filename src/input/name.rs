@@ -172,6 +172,17 @@ pub fn local_paths(argument: &Path) -> Vec<PathBuf> {
     }
 }
 
+/// The definition file that an argument names. Nothing for any other input, or one that cannot be found.
+pub fn definition_named(argument: &Path) -> Result<Option<Definition>> {
+    let Ok(Input::Local { path, .. }) = Input::parse(argument) else {
+        return Ok(None);
+    };
+    if !Blob::open(&path).is_ok_and(|blob| Definition::is_in(&blob)) {
+        return Ok(None);
+    }
+    Definition::read(&path).map(Some)
+}
+
 /// The input that a definition file builds on. Nothing where the file is not a definition file.
 pub fn image_of_definition(path: &Path) -> Result<Option<Input>> {
     if !Blob::open(path).is_ok_and(|blob| Definition::is_in(&blob)) {

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use super::job::{Job, StepsToSif, input_label};
 use super::report::masked;
+use crate::additions::definition::build::Build;
 use crate::additions::plan::AdditionPlan;
 use crate::analysis::run_command::build_command;
 use crate::analysis::secrets::{Mask, Secret};
@@ -11,30 +12,57 @@ use crate::common::error::{Result, ResultExt};
 use crate::formats::shell::quote::quote_if_needed;
 use crate::image::Image;
 use crate::input::name::base_name;
+use crate::input::source::Opened;
 use crate::model::finding::Finding;
 use crate::model::report::Report;
 
 /// Reads one input and reports on it, with its secrets masked.
 pub fn check(job: &Job, input: &Path) -> Result<Report> {
-    let additions = AdditionPlan::new(&job.additions, None)?;
+    let mut additions = job.plan_additions(None)?;
     let wants_layers = job.engine.needs_layers() || !job.additions.is_empty();
-    let opened = job.open(input, wants_layers)?;
+    let mut opened = job.open(input, wants_layers)?;
+    let definition = opened.definition.as_ref();
+    let builds_directly = definition.is_some_and(|definition| Build::new(definition, "").is_ok());
+    if let Err(error) = count_files_section(&mut opened, &mut additions) {
+        job.resources.progress.warn(&format!(
+            "{}: %files is not checked: {error}",
+            input_label(input)
+        ));
+    }
     let mut image = job.read(opened, None).with_context(|| input_label(input))?;
-    additions
-        .apply(&mut image, &job.resources)
-        .with_context(|| input_label(input))?;
+    for note in job.add(additions, &mut image, input)?.notes {
+        job.resources.progress.warn(&note);
+    }
     let context = job.engine.context(&image, None);
     let input = input.to_string_lossy();
     let report = job.report(&context, &input, |report| {
-        steps_to_sif(job, &image, &input, report)
+        steps_to_sif(job, &image, &input, report, builds_directly)
     });
     masked(&report, &Mask::new(Secret::all(&context))?)
 }
 
-/// The `fix` that the user would run next.
-fn steps_to_sif(job: &Job, image: &Image, input: &str, report: &Report) -> StepsToSif {
+/// Moves a definition file's `%files` into the additions, so that the rules see them and no longer allow for them.
+fn count_files_section(opened: &mut Opened, additions: &mut AdditionPlan) -> Result<()> {
+    if let Some(definition) = &mut opened.definition
+        && definition.has_section("files")
+        && !opened.source.is_config_only()
+    {
+        additions.add_files_section(&definition.with_default_arguments()?)?;
+        definition.clear_sections("files");
+    }
+    Ok(())
+}
+
+/// The `fix` that the user would run next. `builds_directly` is about a definition file.
+fn steps_to_sif(
+    job: &Job,
+    image: &Image,
+    input: &str,
+    report: &Report,
+    builds_directly: bool,
+) -> StepsToSif {
     let name = base_name(input);
-    if image.definition.is_some() {
+    if image.definition.is_some() && !builds_directly {
         let definition = format!("{name}-fixed.def");
         let sif = format!("{name}-fixed.sif");
         let fix = fix_command(job, input, &definition);
@@ -44,7 +72,7 @@ fn steps_to_sif(job: &Job, image: &Image, input: &str, report: &Report) -> Steps
             sif,
         };
     }
-    let is_built = image.source.is_built();
+    let is_built = image.source.is_built() && image.definition.is_none();
     if is_built && image.added.is_empty() && !report.findings.iter().any(Finding::has_safe_fix) {
         return StepsToSif::none(input);
     }

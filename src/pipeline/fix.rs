@@ -6,6 +6,7 @@ use super::definition;
 use super::job::{Job, StepsToSif, input_label};
 use super::options::{FixOptions, Options};
 use super::report::masked;
+use crate::additions::definition::scripts;
 use crate::additions::plan::AdditionPlan;
 use crate::additions::sparing::SparingSink;
 use crate::analysis::context::RepairSettings;
@@ -14,10 +15,11 @@ use crate::analysis::secrets::{Mask, Secret};
 use crate::analysis::startup::environment::Environment;
 use crate::common::error::{Result, ResultExt, bail};
 use crate::common::globs::Globs;
+use crate::formats::shell::quote::quote_if_needed;
 use crate::formats::sif::SifObject;
 use crate::image::Image;
 use crate::input::layer::Layer;
-use crate::input::name::local_paths;
+use crate::input::name::{definition_named, local_paths};
 use crate::input::scan::Sink;
 use crate::input::source::{Opened, Source};
 use crate::input::stamp::strict_stamp;
@@ -25,6 +27,7 @@ use crate::model::output::{Output, OutputFormat, SifCompression};
 use crate::model::report::{Change, Report};
 use crate::output::archive;
 use crate::output::atomic::Partial;
+use crate::output::place;
 use crate::output::request::OutputRequest;
 use crate::output::sif::{self, SifWriter};
 use crate::repair::requests::EnvRequests;
@@ -39,6 +42,7 @@ pub struct Fixer {
     format: Option<OutputFormat>,
     compression: SifCompression,
     reuse: Option<PathBuf>,
+    write_lock: Option<PathBuf>,
     dry_run: bool,
     /// The profile, logins and certificates, which an output must not replace either.
     pub settings_files: Vec<PathBuf>,
@@ -76,6 +80,7 @@ impl Fixer {
             format: options.format,
             compression: options.compression,
             reuse: options.reuse.clone(),
+            write_lock: options.write_lock.clone(),
             dry_run: options.dry_run,
             settings_files: settings_files(&options.common),
         })
@@ -98,7 +103,7 @@ impl Fixer {
         force: bool,
     ) -> Result<StagedFix> {
         let format = self.format_for(output)?;
-        let additions = AdditionPlan::new(&self.job.additions, Some(left_out))?;
+        let additions = self.plan_additions(input, output, left_out)?;
         let named_inputs = [
             local_paths(input),
             self.settings_files.clone(),
@@ -116,6 +121,7 @@ impl Fixer {
         };
         // Before the input is opened, which may mean a long download.
         request.ensure_free()?;
+        self.ensure_lock_is_free(request)?;
 
         let opened = self.job.open(input, true)?;
         ensure_convertible(&opened, format).with_context(|| input_label(input))?;
@@ -124,14 +130,45 @@ impl Fixer {
         request.inputs = &opened_inputs;
         request.ensure_free()?;
 
-        self.convert(opened, &additions, request, input)
+        self.convert(opened, additions, request, input)
+    }
+
+    /// What the flags add, and for a SIF also the sections of a definition file.
+    pub fn plan_additions(
+        &self,
+        input: &Path,
+        output: &Path,
+        left_out: &Path,
+    ) -> Result<AdditionPlan> {
+        let mut plan = self.job.plan_additions(Some(left_out))?;
+        if self.format_for(output)? == OutputFormat::Sif
+            && let Some(definition) = definition_named(input).with_context(|| input_label(input))?
+        {
+            let path = quote_if_needed(&input.to_string_lossy());
+            plan.add_definition(&definition, &path)
+                .with_context(|| input_label(input))?;
+        }
+        Ok(plan)
+    }
+
+    fn ensure_lock_is_free(&self, request: OutputRequest) -> Result<()> {
+        let Some(lock) = &self.write_lock else {
+            return Ok(());
+        };
+        if lock.extension().is_none_or(|ending| ending != "toml") {
+            bail!(
+                "--write-lock: end the name in .toml, as in pylock.toml, or --requirement will not know it"
+            );
+        }
+        let taken = [request.inputs, &[request.path.to_owned()]].concat();
+        place::ensure_free(lock, false, request.force || request.dry_run, &taken)
     }
 
     /// Reads, adds, repairs, writes and checks the result.
     fn convert(
         &self,
         opened: Opened,
-        additions: &AdditionPlan,
+        additions: AdditionPlan,
         request: OutputRequest,
         input: &Path,
     ) -> Result<StagedFix> {
@@ -139,10 +176,8 @@ impl Fixer {
         let format = request.format;
         let input_name = input.to_string_lossy();
         let stamps_before = unverified_stamps(&opened.source, request.inputs);
-        let (mut image, sif_writer) = self.read(opened, additions, request, input)?;
-        additions
-            .apply(&mut image, &job.resources)
-            .with_context(|| input_label(input))?;
+        let (mut image, sif_writer) = self.read(opened, &additions, request, input)?;
+        let added = job.add(additions, &mut image, input)?;
 
         let as_read = job.engine.context(&image, None);
         let mut secrets = Secret::all(&as_read).to_vec();
@@ -152,9 +187,10 @@ impl Fixer {
         }
         let repairs = self.repair(&mut image, format, &input_name)?;
 
-        let staged = match format {
+        let mut staged = match format {
             OutputFormat::Sif => {
                 runtime_files::install_everything(&mut image)?;
+                scripts::install(&mut image)?;
                 provenance::record(&mut image, &repairs.changes)?;
                 sif::finish(sif_writer, request, &image, &job.resources)?
             }
@@ -165,6 +201,13 @@ impl Fixer {
                 archive::write(request, &image, keeps_zstd, &job.resources)?
             }
         };
+        if let Some(path) = &self.write_lock
+            && !self.dry_run
+        {
+            staged
+                .files
+                .insert(0, Partial::with_bytes(path, added.lock.as_bytes(), &[])?);
+        }
         if unverified_stamps(&image.source, request.inputs) != stamps_before {
             bail!(
                 "{}: the input changed while it was read; run again when nothing writes to it",
@@ -182,7 +225,7 @@ impl Fixer {
             path: request.path.to_string_lossy().into(),
             format,
             written: !self.dry_run,
-            notes: [repairs.notes, staged.notes].concat(),
+            notes: [added.notes, repairs.notes, staged.notes].concat(),
         });
         Ok(StagedFix {
             report: masked(&report, &Mask::new(&secrets)?)?,
@@ -307,8 +350,10 @@ fn unverified_stamps(source: &Source, paths: &[PathBuf]) -> Vec<Option<String>> 
 }
 
 fn ensure_convertible(opened: &Opened, format: OutputFormat) -> Result<()> {
-    if opened.definition.is_some() && format != OutputFormat::Def {
-        bail!("a definition file is fixed into a .def, since its sections need `apptainer build`");
+    if opened.definition.is_some() && !matches!(format, OutputFormat::Def | OutputFormat::Sif) {
+        bail!(
+            "a definition file is fixed into a .sif or .def: an archive cannot hold its sections"
+        );
     }
     match &opened.source {
         Source::Wheels(_) => bail!("wheels can be checked, but not fixed"),

@@ -3,6 +3,7 @@
 use std::io;
 use std::path::Path;
 
+use crate::additions::definition::build::Build;
 use crate::analysis::context::RepairSettings;
 use crate::analysis::{INTERESTS, secrets};
 use crate::common::blob::Blob;
@@ -10,6 +11,10 @@ use crate::common::error::{Result, bail};
 use crate::common::resources::Resources;
 use crate::formats::definition::Definition;
 use crate::formats::entry::{Entry, EntryKind};
+use crate::formats::pip::arguments::Argument;
+use crate::formats::pip::pylock::Lock;
+use crate::formats::pip::requirement::TypedRequirement;
+use crate::formats::pip::{entry_points, record, requirements_file};
 use crate::formats::shell::parse;
 use crate::image::Image;
 use crate::image::launcher::{env_script, runscript, setup_block};
@@ -30,7 +35,7 @@ const ENTRY_BYTES: u64 = 512;
 type Parser = fn(&[u8]);
 
 /// A parser by the name of its target.
-pub const TARGETS: [(&str, Parser); 7] = [
+pub const TARGETS: [(&str, Parser); 8] = [
     ("tar", tar),
     ("elf", elf),
     ("loader_cache", loader_cache),
@@ -38,6 +43,7 @@ pub const TARGETS: [(&str, Parser); 7] = [
     ("env_script", shell_script),
     ("definition", definition),
     ("python", python),
+    ("pip", pip),
 ];
 
 /// Reads, checks and repairs, so that whatever a parser lets through also meets the rules.
@@ -170,12 +176,38 @@ fn definition(bytes: &[u8]) {
         return;
     };
     let _ = definition.image();
+    let _ = definition.files_entries();
+    let _ = definition.labels();
+    let _ = Build::new(&definition, "my.def");
+    definition.add_pins(&["a==1".into()]);
+    definition.clear_pins();
     let mut rootfs = Rootfs::new(&[]);
     if let Some(block) = definition.block() {
         let _ = setup_block::replay(&block, &mut rootfs);
     }
     definition.set_image("docker-archive", "image.tar");
     definition.set_block(setup_block::write(&rootfs));
+}
+
+/// The text as each of the files that an install reads.
+fn pip(bytes: &[u8]) {
+    let text = String::from_utf8_lossy(bytes);
+    let _ = record::paths(&text);
+    let _ = entry_points::scripts(&text);
+    for (_, line) in requirements_file::logical_lines(&text) {
+        for argument in
+            requirements_file::parse_line(&line, &Default::default()).unwrap_or_default()
+        {
+            if let Argument::Requirement(requirement) = argument {
+                let _ = TypedRequirement::parse(&requirement);
+            }
+        }
+    }
+    for package in Lock::parse(&text).iter().flat_map(|lock| &lock.packages) {
+        for file in package.wheel_files() {
+            let _ = file.digest();
+        }
+    }
 }
 
 #[cfg(test)]
@@ -202,6 +234,12 @@ mod tests {
             "definition" => vec![
                 fixed_sample("sample.def"),
                 b"Bootstrap: docker\nFrom: a:{{ V }}\n%arguments\nV=1\n%post\nx\n".into(),
+                b"Bootstrap: docker\nFrom: a\n%files\n\"a b\" /c\n%post\nA=1 pip install -qU 'a>1' && \\\n rm -rf ~/$A/*\necho a >> $B\n".into(),
+            ],
+            "pip" => vec![
+                b"-i ${U}\na[b]>=1,<2 ; os_name == 'x' \\\n --hash=sha256:0 # c\nb @ file:///b-1-py3-none-any.whl\n".into(),
+                b"lock-version = '1.0'\n[[packages]]\nname = 'a'\nwheels = [{url = 'a%2B.whl', hashes = {sha256 = '0'}}]\n".into(),
+                b"[console_scripts]\na = b.c:d [e]\n\"f,g\",sha256=h,1\n".into(),
             ],
             _ => script_seeds(),
         }

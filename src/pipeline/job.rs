@@ -4,7 +4,9 @@ use std::path::Path;
 
 use super::options::Options;
 use super::report::findings_report;
+use crate::additions::plan::{AdditionPlan, Applied};
 use crate::additions::request::AdditionRequest;
+use crate::additions::workbench::Workbench;
 use crate::analysis::INTERESTS;
 use crate::analysis::context::{Context, RepairSettings};
 use crate::analysis::run_command::run_command;
@@ -96,6 +98,16 @@ impl Job {
         Image::read(opened, INTERESTS, &self.resources, sink)
     }
 
+    /// Lists and reads what the flags add. `output` is no part of any folder that is added.
+    pub fn plan_additions(&self, output: Option<&Path>) -> Result<AdditionPlan> {
+        AdditionPlan::new(&self.additions, &self.registry, output)
+    }
+
+    pub fn add(&self, plan: AdditionPlan, image: &mut Image, input: &Path) -> Result<Applied> {
+        let mut bench = Workbench::new(image, &self.engine, &self.registry, &self.resources);
+        plan.apply(&mut bench).with_context(|| input_label(input))
+    }
+
     /// False where the target's runtime is unknown.
     pub fn target_reads_zstd_layers(&self) -> bool {
         let runtime = self.engine.site.runtime.as_ref();
@@ -164,6 +176,9 @@ fn selection(options: &Options, site: &Site) -> Result<Selection> {
 fn addition_request(options: &Options) -> Result<AdditionRequest> {
     let request = AdditionRequest {
         files: options.add.clone(),
+        wheels: options.add_wheels.clone(),
+        pip: options.pip.clone(),
+        requirements: options.requirements.clone(),
     };
     request.validate()?;
     Ok(request)
@@ -216,6 +231,16 @@ fn addition_flags(options: &Options) -> String {
             "add",
             &format!("{}:{}", source.display(), destination.display()),
         );
+    }
+    for path in &options.add_wheels {
+        flags += &flag("add-wheels", &path.to_string_lossy());
+    }
+    for line in &options.pip {
+        // With `=`, since the line may be one of pip's options.
+        flags += &format!(" --pip={}", quote_if_needed(line));
+    }
+    for path in &options.requirements {
+        flags += &flag("requirement", &path.to_string_lossy());
     }
     flags
 }

@@ -2,6 +2,7 @@
 
 pub mod batch;
 pub mod check;
+pub mod constraints;
 mod definition;
 pub mod fix;
 mod inventory;

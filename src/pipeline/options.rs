@@ -32,6 +32,13 @@ pub struct Options {
     pub keep_env: Vec<String>,
     /// Files and folders to add, each with its absolute path in the image.
     pub add: Vec<(PathBuf, PathBuf)>,
+    /// Wheels, and folders of them, to install into the image's Python.
+    pub add_wheels: Vec<PathBuf>,
+    /// Requirements to resolve and install, each as a line of a requirements file. uv is looked up on the `PATH` of
+    /// `environment`, and gets those variables.
+    pub pip: Vec<String>,
+    /// Requirements files and `pylock.toml` files to install.
+    pub requirements: Vec<PathBuf>,
     /// Threads to use. The default is every CPU that the process may use.
     pub jobs: Option<usize>,
     /// Where to spool compressed archives and standard input.
@@ -60,6 +67,8 @@ pub struct FixOptions {
     pub compression: SifCompression,
     /// An earlier SIF from which to copy the compressed blocks that have not changed. The output's bytes stay the same.
     pub reuse: Option<PathBuf>,
+    /// Where to write a `pylock.toml` of the packages that are added.
+    pub write_lock: Option<PathBuf>,
     /// Replace an existing output.
     pub force: bool,
     /// Report the changes and write nothing.

@@ -67,6 +67,8 @@ pub enum Edit {
         text: &'static str,
     },
     Remove(PathBuf),
+    /// Keeps the pip of a definition file's `%post` to these `NAME==VERSION`.
+    PinPackages(Vec<String>),
 }
 
 /// A value that two edits could both want.
@@ -140,6 +142,10 @@ impl Edit {
             Self::MakeRelativeLink { path, to } => make_relative_link(rootfs, path, to)?,
             Self::WriteFile { path, text } => rootfs.put_file(path, 0o644, *text)?,
             Self::Remove(path) => rootfs.remove(path),
+            Self::PinPackages(pins) => image
+                .definition
+                .as_mut()
+                .is_some_and(|definition| definition.add_pins(pins)),
         };
         Ok(has_changed)
     }

@@ -6,6 +6,7 @@ use serde_json::{Map, Value};
 
 use crate::common::error::Result;
 use crate::common::text::printable;
+use crate::formats::definition::Definition;
 use crate::formats::oci::digest::{Digest, digest_of_stream};
 use crate::image::Image;
 use crate::image::launcher::paths::{LABELS, RECIPE};
@@ -31,7 +32,8 @@ pub fn record(image: &mut Image, changes: &[Change]) -> Result<()> {
         .rootfs
         .put_file(LABELS, 0o644, format!("{labels:#}\n"))?;
 
-    let has_own_recipe = image.source.is_built() && image.rootfs.exists(RECIPE);
+    let is_from_a_recipe = image.source.is_built() || image.definition.is_some();
+    let has_own_recipe = is_from_a_recipe && image.rootfs.exists(RECIPE);
     if !has_own_recipe {
         image
             .rootfs
@@ -56,6 +58,9 @@ fn recipe(source: &Source) -> String {
 /// The image's labels with sifready's added.
 fn labels(image: &Image, changes: &[Change]) -> Result<Map<String, Value>> {
     let mut labels = image.labels();
+    for (name, value) in image.definition.iter().flat_map(Definition::labels) {
+        labels.insert(name.into(), value.into());
+    }
     labels.insert(VERSION_LABEL.into(), env!("CARGO_PKG_VERSION").into());
 
     // A SIF that is fixed again still comes from the same image.

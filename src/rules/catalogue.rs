@@ -56,6 +56,7 @@ pub static ALL: &[Rule] = &[
     python::numpy_abi::RULE,
     python::binary_pin::RULE,
     python::unmet_requirement::RULE,
+    python::unconstrained_pip::RULE,
     wheel::wrong_architecture::RULE,
     wheel::wrong_libc::RULE,
     wheel::needs_newer_libc::RULE,

@@ -43,6 +43,8 @@ enum Packing {
     Archive(fn(&ImageBuilder) -> Vec<u8>),
     Wheel(Dist),
     Sandbox,
+    /// A definition file that builds from the image, with these sections.
+    Definition(&'static str),
 }
 
 pub struct Case {
@@ -90,6 +92,13 @@ impl Case {
     pub fn sandbox(self) -> Self {
         Self {
             packing: Packing::Sandbox,
+            ..self
+        }
+    }
+
+    pub fn definition(self, sections: &'static str) -> Self {
+        Self {
+            packing: Packing::Definition(sections),
             ..self
         }
     }
@@ -158,6 +167,15 @@ impl Case {
         let (name, bytes) = match &self.packing {
             Packing::Archive(pack) => ("image.tar".to_owned(), pack(&self.image)),
             Packing::Wheel(dist) => (dist.file_name(), dist.wheel()),
+            Packing::Definition(sections) => {
+                let image = self.folder.path().join("image.tar");
+                std::fs::write(&image, self.image.docker_archive()).unwrap();
+                let header = format!("Bootstrap: docker-archive\nFrom: {}", image.display());
+                (
+                    "my.def".to_owned(),
+                    format!("{header}\n{sections}").into_bytes(),
+                )
+            }
             Packing::Sandbox => {
                 let root = self.folder.path().join("sandbox");
                 self.image

@@ -21,20 +21,32 @@ fn workspace() -> Workspace {
     work
 }
 
-/// The mode and path of each entry in an archive's last layer.
-pub fn last_layer(work: &Workspace, archive: &str) -> Vec<String> {
+/// For each layer of an archive, each entry's mode and path, and its text.
+pub fn layer_entries(work: &Workspace, archive: &str) -> Vec<Vec<(String, String)>> {
     work.unpack("unpacked", &work.read(archive));
     let manifest: serde_json::Value =
         serde_json::from_slice(&work.read("unpacked/manifest.json")).unwrap();
-    let name = manifest[0]["Layers"].as_array().unwrap().last().unwrap();
-    let layer = work.read(&format!("unpacked/{}", name.as_str().unwrap()));
-    let mut lines = Vec::new();
-    for entry in tar::Archive::new(&layer[..]).entries().unwrap() {
-        let entry = entry.unwrap();
-        let mode = entry.header().mode().unwrap();
-        lines.push(format!("{mode:o} {}", entry.path().unwrap().display()));
+    let mut layers = Vec::new();
+    for name in manifest[0]["Layers"].as_array().unwrap() {
+        let layer = work.read(&format!("unpacked/{}", name.as_str().unwrap()));
+        let mut entries = Vec::new();
+        for entry in tar::Archive::new(&layer[..]).entries().unwrap() {
+            let entry = entry.unwrap();
+            let line = format!(
+                "{:o} {}",
+                entry.header().mode().unwrap(),
+                entry.path().unwrap().display()
+            );
+            entries.push((line, std::io::read_to_string(entry).unwrap_or_default()));
+        }
+        layers.push(entries);
     }
-    lines
+    layers
+}
+
+fn last_layer(work: &Workspace, archive: &str) -> Vec<String> {
+    let entries = layer_entries(work, archive).pop().unwrap();
+    entries.into_iter().map(|(line, _)| line).collect()
 }
 
 #[test]

@@ -166,8 +166,8 @@ fn a_file_saved_on_windows_gives_the_same_result() {
 fn what_cannot_be_done_is_named() {
     let work = workspace();
     work.write("my.def", OWN)
-        .run("fix my.def -o out.sif")
-        .refuses("fixed into a .def");
+        .run("fix my.def -o out.tar")
+        .refuses("fixed into a .sif or .def");
     work.write("loop.def", "Bootstrap: localimage\nFrom: loop.def\n")
         .run("check loop.def")
         .refuses("from another one");

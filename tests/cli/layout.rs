@@ -17,9 +17,9 @@ const ORDER: [&str; 13] = [
     "image",
     "output",
     "analysis",
-    "additions",
     "repair",
     "rules",
+    "additions",
     "pipeline",
     "cli",
 ];

@@ -5,6 +5,7 @@ mod support;
 
 mod adding;
 mod batch;
+mod building;
 mod definitions;
 mod faults;
 mod fixing;
@@ -14,6 +15,7 @@ mod layout;
 mod limits;
 mod mock_registry;
 mod no_loss;
+mod packages;
 mod pinned;
 mod registry;
 mod reports;

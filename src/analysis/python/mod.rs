@@ -9,6 +9,7 @@ pub mod jax;
 pub mod manylinux;
 pub mod metadata;
 pub mod packages;
+pub mod pins;
 pub mod requirements;
 mod site_folders;
 pub mod source;

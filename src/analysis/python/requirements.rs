@@ -156,6 +156,11 @@ fn is_provided_otherwise(context: &Context, python: &Python, name: &str) -> bool
 /// The Python that a package is installed for, and the values of the markers there.
 fn markers<'a>(context: &'a Context, package: &Package) -> Option<(&'a Python, MarkerEnvironment)> {
     let python = &Python::all(context)[package.python()?];
+    Some((python, markers_for(context, python)?))
+}
+
+/// Nothing where the Python's version is not known.
+pub fn markers_for(context: &Context, python: &Python) -> Option<MarkerEnvironment> {
     let version = python.version_text()?;
     // The patch level is not known; a late one suits markers that exclude early, faulty releases.
     let full_version = format!("{version}.99");
@@ -175,5 +180,5 @@ fn markers<'a>(context: &'a Context, package: &Package) -> Option<(&'a Python, M
         python_version: &version,
         sys_platform: "linux",
     };
-    Some((python, markers.try_into().ok()?))
+    MarkerEnvironment::try_from(markers).ok()
 }

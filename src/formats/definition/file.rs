@@ -41,6 +41,10 @@ impl Line {
         &self.text
     }
 
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
     /// The name of the section that this line opens, in lower case.
     pub fn section_name(&self) -> Option<String> {
         let first_word = self.text.split_whitespace().next()?;
@@ -105,6 +109,14 @@ impl Definition {
             .iter()
             .position(|line| line.section_name().is_some())
             .unwrap_or(self.lines.len())
+    }
+
+    /// The text of a line by its number, which counts from 1.
+    pub fn line(&self, number: usize) -> &str {
+        let line = number
+            .checked_sub(1)
+            .and_then(|index| self.lines.get(index));
+        line.map_or("", Line::text)
     }
 
     /// The lines of every section of that name.

@@ -66,6 +66,40 @@ impl Definition {
         Ok(prefix + reference.trim_start_matches("docker://"))
     }
 
+    /// The numbers of the header's lines that are not comments, and have none of these keys.
+    pub fn header_lines_other_than(&self, keys: &[&str]) -> Vec<usize> {
+        let mut numbers = Vec::new();
+        for (number, line) in (1..).zip(&self.lines[..self.header_end()]) {
+            let text = line.text().trim();
+            let is_known = keys.iter().any(|key| field_value(text, key).is_some());
+            if !is_known && !text.is_empty() && !text.starts_with('#') {
+                numbers.push(number);
+            }
+        }
+        numbers
+    }
+
+    /// With every build argument replaced by its default, as in a build that is given none.
+    pub fn with_default_arguments(&self) -> Result<Self> {
+        let arguments = self.section("arguments");
+        let mut expanded = self.clone();
+        for (number, line) in (1..).zip(&mut expanded.lines) {
+            if !ARGUMENT.is_match(line.text()) || line.text().trim_start().starts_with('#') {
+                continue;
+            }
+            // Twice, because a default may name another argument.
+            let text = with_defaults(&with_defaults(line.text(), &arguments), &arguments);
+            if let Some(found) = ARGUMENT.captures(&text) {
+                bail!(
+                    "line {number}: the build argument {} has no default in %arguments",
+                    &found[1]
+                );
+            }
+            *line = Line::new(text);
+        }
+        Ok(expanded)
+    }
+
     /// A build argument that `From:` depends on.
     pub fn argument_in_from(&self) -> Option<&str> {
         let from = self.field("from")?;

@@ -2,9 +2,12 @@
 
 mod file;
 mod header;
+mod pins_block;
 mod repair_block;
+mod sections;
 
 pub use file::Definition;
+pub use sections::{FilesEntry, Section};
 
 #[cfg(test)]
 mod tests {

@@ -41,6 +41,13 @@ impl Definition {
         Some(body.iter().map(Line::text).collect())
     }
 
+    /// Blanks the block, so that all other lines keep their numbers.
+    pub fn clear_block(&mut self) {
+        if let Some(block) = self.block_range() {
+            self.lines[block].fill(Line::new(""));
+        }
+    }
+
     /// Every line that the user wrote.
     pub fn own_lines(&self) -> impl Iterator<Item = &str> {
         let block = self.block_range().unwrap_or_default();

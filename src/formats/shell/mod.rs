@@ -3,6 +3,7 @@
 pub mod edit;
 pub mod name;
 pub mod parse;
+pub mod plain;
 pub mod quote;
 mod scanner;
 pub mod statement;

@@ -8,6 +8,7 @@ mod credentials;
 mod download;
 mod endpoint;
 mod fetcher;
+pub mod file_download;
 mod intake;
 mod mirrors;
 mod pacing;

@@ -11,7 +11,6 @@ use std::path::{Path, PathBuf};
 use super::fix::Fixer;
 use super::options::FixOptions;
 use super::report::failure_report;
-use crate::additions::plan::AdditionPlan;
 use crate::common::error::{Result, ResultExt, bail};
 use crate::common::progress::{Event, Progress};
 use crate::input::name::local_paths;
@@ -90,7 +89,12 @@ impl<'a> Batch<'a> {
     fn protected_inputs(&self, items: &[Item], list: &Path) -> Result<Protected> {
         let mut inputs = self.fixer.settings_files.clone();
         inputs.push(list.to_owned());
-        inputs.extend(self.additions()?.named_files());
+        inputs.extend(
+            self.fixer
+                .job
+                .plan_additions(Some(self.out_dir))?
+                .named_files(),
+        );
         for item in items {
             inputs.extend(local_paths(Path::new(&item.input)));
         }
@@ -132,7 +136,12 @@ impl<'a> Batch<'a> {
             .as_ref()
             .filter(|record| self.is_finished(record, item));
         let mut input_version = self.current_input_version(item, finished)?;
-        if let Some(stamp) = self.additions()?.stamp()? {
+        let additions = self.fixer.plan_additions(
+            Path::new(&item.input),
+            &self.output_path(item),
+            self.out_dir,
+        )?;
+        if let Some(stamp) = additions.stamp()? {
             input_version += &format!("{ADDITIONS_MARK}{stamp}");
         }
         if let Some(record) = finished
@@ -210,10 +219,6 @@ impl<'a> Batch<'a> {
             return Ok(of_image.unwrap_or_default().to_owned());
         }
         version.with_context(|| &item.input)
-    }
-
-    fn additions(&self) -> Result<AdditionPlan> {
-        AdditionPlan::new(&self.fixer.job.additions, Some(self.out_dir))
     }
 
     fn progress(&self) -> &Progress {

@@ -41,5 +41,9 @@ pub fn options_digest(options: &FixOptions) -> Result<String> {
     if !common.add.is_empty() {
         document.push(json!({"add": format!("{:?}", common.add)}));
     }
+    if !(common.add_wheels.is_empty() && common.pip.is_empty() && common.requirements.is_empty()) {
+        let paths = format!("{:?} {:?}", common.add_wheels, common.requirements);
+        document.push(json!({"pip": &common.pip, "package-files": paths}));
+    }
     Ok(Digest::of(json!(document).to_string().as_bytes()).to_string())
 }

@@ -43,10 +43,13 @@ fn skipped_for_the_input(image: &Image) -> Vec<&'static str> {
     if lacks_diff_ids && source.digest().is_some() {
         skipped.push("the layers' diff ids (the config lists none)");
     }
-    if let Some(definition) = &image.definition
-        && (definition.has_section("post") || definition.has_section("files"))
-    {
-        skipped.push("what %post and %files add");
+    if let Some(definition) = &image.definition {
+        if definition.has_section("files") {
+            skipped.push("what %files adds");
+        }
+        if definition.has_section("post") {
+            skipped.push("what %post adds");
+        }
     }
     skipped
 }

@@ -3,6 +3,7 @@
 pub mod binary_pin;
 pub mod import_fails;
 pub mod numpy_abi;
+pub mod unconstrained_pip;
 pub mod unimportable;
 pub mod unmet_requirement;
 pub mod user_site;

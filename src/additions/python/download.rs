@@ -1,0 +1,113 @@
+//! Gets the wheels that a lock names, from this machine, the cache or an index, and verifies them.
+
+use std::path::Path;
+
+use url::Url;
+
+use super::index_settings::IndexSettings;
+use super::request::path_in;
+use super::target::TargetPython;
+use super::wheel_file::{WheelFile, WheelSource};
+use crate::common::blob::Blob;
+use crate::common::error::{Result, ResultExt, bail};
+use crate::common::parallel::in_parallel;
+use crate::common::process_limits;
+use crate::common::resources::Resources;
+use crate::formats::oci::digest::Digest;
+use crate::formats::pip::pylock::{LockedFile, LockedPackage};
+use crate::input::registry::file_download::RemoteFile;
+use crate::input::registry::settings::Settings;
+
+const PARALLEL_DOWNLOADS: usize = 4;
+
+/// What the downloads of one install share.
+pub struct Downloader<'a> {
+    pub indexes: IndexSettings<'a>,
+    pub settings: &'a Settings,
+    pub resources: &'a Resources,
+}
+
+/// The one that pip would take.
+pub fn best_wheel<'a>(package: &'a LockedPackage, python: &TargetPython) -> Result<&'a LockedFile> {
+    let title = format!(
+        "{} {}",
+        package.name,
+        package.version.as_deref().unwrap_or_default()
+    );
+    let title = title.trim_end();
+    let files = package.wheel_files();
+    if files.is_empty() {
+        bail!("{title} has no wheel; make one with `pip wheel`, and pass it to --add-wheels");
+    }
+    let fit_of = |file: &LockedFile| python.interpreter.fit(&file.file_name());
+    match files.into_iter().max_by_key(|file| fit_of(file)) {
+        Some(file) if fit_of(file).is_some() => Ok(file),
+        _ => bail!("no wheel of {title} fits: {}", python.mismatch()),
+    }
+}
+
+impl Downloader<'_> {
+    /// Relative paths start at `lock_folder`.
+    pub fn fetch_all(
+        &self,
+        files: &[&LockedFile],
+        lock_folder: Option<&Path>,
+    ) -> Result<Vec<WheelFile>> {
+        self.resources.progress.begin_stage("downloading", 0);
+        let threads = PARALLEL_DOWNLOADS.min(process_limits::most_jobs());
+        in_parallel(files, threads, |file| {
+            self.fetch(file, lock_folder.unwrap_or(Path::new("")))
+        })
+    }
+
+    fn fetch(&self, file: &LockedFile, lock_folder: &Path) -> Result<WheelFile> {
+        let name = file.file_name();
+        let digest = file.digest().with_context(|| &name)?;
+        let url = file.url.as_deref();
+        let path = file.path.as_ref().map(|path| lock_folder.join(path));
+        let (blob, source) = match (path.or(url.and_then(path_in)), url) {
+            (Some(path), _) => (
+                Blob::closed(&path)?,
+                WheelSource::File(std::path::absolute(path)?),
+            ),
+            (None, Some(url)) => self
+                .download(url, &name, digest.as_ref())
+                .with_context(|| format!("cannot download {name}"))?,
+            (None, None) => bail!("{name} has neither a url nor a path"),
+        };
+        let wheel = WheelFile::read(&name, blob, source)?;
+        if let Some(digest) = digest
+            && !wheel.has_digest(&digest)
+        {
+            bail!(
+                "{name} has the hash {}, and should have {digest}",
+                wheel.digest
+            );
+        }
+        Ok(wheel)
+    }
+
+    fn download(
+        &self,
+        url: &str,
+        name: &str,
+        digest: Option<&Digest>,
+    ) -> Result<(Blob, WheelSource)> {
+        let mut url = Url::parse(url).with_context(|| "its URL is not valid")?;
+        let authorization = self.indexes.authorization(&url);
+        if url.set_username("").and(url.set_password(None)).is_err() {
+            bail!("its URL names no server");
+        }
+        url.set_fragment(None);
+        let remote = RemoteFile {
+            url: url.as_str(),
+            name,
+            authorization: authorization.as_deref(),
+            digest,
+        };
+        let blob = remote.fetch(self.settings, self.resources)?;
+        // A query may hold a token, and the URL goes into the image.
+        url.set_query(None);
+        Ok((blob, WheelSource::Url(url.into())))
+    }
+}

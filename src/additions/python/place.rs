@@ -1,0 +1,78 @@
+//! Where the files are that a requirement names: on this machine for a flag, and in the image for `%post`.
+
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use crate::common::error::{Result, ResultExt, bail};
+use crate::common::resources::Resources;
+use crate::formats::entry::clean_path;
+use crate::image::Image;
+use crate::image::contents::read_files;
+
+/// The file system that paths are looked up in.
+pub enum Place<'a> {
+    Host,
+    Image(ImageFiles<'a>),
+}
+
+/// An image's files, which are copied out as they are needed, since uv reads only from this machine.
+pub struct ImageFiles<'a> {
+    pub image: &'a Image,
+    pub resources: &'a Resources,
+    pub current_folder: &'a Path,
+    /// The copies lie below it, by their paths in the image.
+    pub copies: &'a Path,
+}
+
+impl Place<'_> {
+    pub fn exists(&self, path: &Path) -> bool {
+        match self {
+            Self::Host => path.exists(),
+            Self::Image(files) => files.image.rootfs.exists(files.current_folder.join(path)),
+        }
+    }
+
+    /// An absolute path on this machine with the same content. Of a folder, only the wheels count.
+    pub fn local_path(&self, path: &Path) -> Result<PathBuf> {
+        match self {
+            Self::Host => {
+                path.metadata()
+                    .with_context(|| format!("cannot read {}", path.display()))?;
+                Ok(std::path::absolute(path)?)
+            }
+            Self::Image(files) => files.copy_out(&clean_path(&files.current_folder.join(path))),
+        }
+    }
+}
+
+impl ImageFiles<'_> {
+    fn copy_out(&self, path: &Path) -> Result<PathBuf> {
+        let rootfs = &self.image.rootfs;
+        let mut wanted = Vec::new();
+        if rootfs.is_file(path) {
+            wanted.push(path.to_owned());
+        } else if rootfs.is_directory(path) {
+            fs::create_dir_all(self.copy_of(path))?;
+            let wheels = rootfs.names_in(path).filter(|name| name.ends_with(".whl"));
+            wanted.extend(wheels.map(|name| path.join(&*name)));
+        } else {
+            bail!(
+                "{} is not in the image; copy it there with %files",
+                path.display()
+            );
+        }
+        read_files(self.image, &wanted, self.resources, &mut |index, body| {
+            let copy = self.copy_of(&wanted[index]);
+            fs::create_dir_all(copy.parent().unwrap_or(self.copies))?;
+            io::copy(body, &mut File::create(copy)?)?;
+            Ok(())
+        })?;
+        Ok(self.copy_of(path))
+    }
+
+    /// `path` is clean, so the copy lies inside the folder of copies.
+    fn copy_of(&self, path: &Path) -> PathBuf {
+        self.copies.join(path.strip_prefix("/").unwrap_or(path))
+    }
+}

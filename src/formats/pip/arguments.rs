@@ -1,0 +1,241 @@
+//! The arguments of `pip install`, which a requirements file can hold too.
+
+use std::sync::LazyLock;
+
+use regex::Regex;
+use serde::Deserialize;
+
+use crate::common::error::{Result, bail};
+
+static PIP_NAME: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"^pip(3(\.\d+)?)?$").expect("valid"));
+static PYTHON_NAME: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"^python(3(\.\d+)?)?$").expect("valid"));
+
+/// One requirement, or one option that bears on what is installed.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Argument {
+    /// A requirement as PEP 508 has it, or the path or URL of a wheel.
+    Requirement(String),
+    RequirementsFile(String),
+    ConstraintsFile(String),
+    /// `ALGORITHM:HEX`, for the requirement on the same line.
+    Hash(String),
+    IndexUrl(String),
+    ExtraIndexUrl(String),
+    FindLinks(String),
+    TrustedHost(String),
+    NoIndex,
+    PreReleases,
+    NoDependencies,
+    Upgrade,
+    Reinstall,
+}
+
+/// The options that change nothing in the installed files.
+#[derive(Deserialize)]
+struct HarmlessOptions {
+    group: Vec<OptionGroup>,
+}
+
+#[derive(Deserialize)]
+struct OptionGroup {
+    #[serde(default)]
+    switches: Vec<String>,
+    #[serde(default)]
+    with_value: Vec<String>,
+}
+
+static HARMLESS: LazyLock<HarmlessOptions> = LazyLock::new(|| {
+    toml::from_str(include_str!("../../data/pip_options.toml")).expect("the built-in list is valid")
+});
+
+/// What an option is followed by and stands for.
+enum Meaning {
+    Switch(Argument),
+    WithValue(fn(String) -> Argument),
+    HarmlessSwitch,
+    HarmlessWithValue,
+}
+
+fn meaning_of(option: &str) -> Result<Meaning> {
+    let is_listed = |list: &[String]| list.iter().any(|known| known == option);
+    let mut groups = HARMLESS.group.iter();
+    Ok(match option {
+        "-r" | "--requirement" | "--requirements" => Meaning::WithValue(Argument::RequirementsFile),
+        "-c" | "--constraint" | "--constraints" => Meaning::WithValue(Argument::ConstraintsFile),
+        "--hash" => Meaning::WithValue(Argument::Hash),
+        "-i" | "--index-url" | "--default-index" => Meaning::WithValue(Argument::IndexUrl),
+        "--extra-index-url" => Meaning::WithValue(Argument::ExtraIndexUrl),
+        "-f" | "--find-links" => Meaning::WithValue(Argument::FindLinks),
+        "--trusted-host" => Meaning::WithValue(Argument::TrustedHost),
+        "--no-index" => Meaning::Switch(Argument::NoIndex),
+        "--pre" => Meaning::Switch(Argument::PreReleases),
+        "--no-deps" | "--no-dependencies" => Meaning::Switch(Argument::NoDependencies),
+        "-U" | "--upgrade" => Meaning::Switch(Argument::Upgrade),
+        "-I" | "--ignore-installed" | "--force-reinstall" | "--reinstall" => {
+            Meaning::Switch(Argument::Reinstall)
+        }
+        "-e" | "--editable" | "--no-binary" => {
+            bail!(
+                "`{option}` needs a build from source; make a wheel with `pip wheel`, and pass it to --add-wheels"
+            )
+        }
+        _ if groups.clone().any(|group| is_listed(&group.switches)) => Meaning::HarmlessSwitch,
+        _ if groups.any(|group| is_listed(&group.with_value)) => Meaning::HarmlessWithValue,
+        _ => bail!("pip's option `{option}` is not supported"),
+    })
+}
+
+/// Refuses an option whose effect is not known, rather than install something else than pip would.
+pub fn parse(words: &[String]) -> Result<Vec<Argument>> {
+    let mut arguments = Vec::new();
+    let mut waiting: Vec<String> = words.iter().rev().cloned().collect();
+    while let Some(word) = waiting.pop() {
+        if !word.starts_with('-') {
+            arguments.push(Argument::Requirement(word));
+            continue;
+        }
+        let (option, attached) = split_option(&word);
+        let meaning = meaning_of(option)?;
+        if let Meaning::WithValue(_) | Meaning::HarmlessWithValue = meaning {
+            let Some(value) = attached.map(str::to_owned).or_else(|| waiting.pop()) else {
+                bail!("pip's option `{option}` needs a value")
+            };
+            if let Meaning::WithValue(argument) = meaning {
+                arguments.push(argument(value));
+            }
+            continue;
+        }
+        match attached {
+            Some(_) if option.starts_with("--") => bail!("pip's option `{option}` takes no value"),
+            // Short switches may be joined, as in `-qU`.
+            Some(others) => waiting.push(format!("-{others}")),
+            None => {}
+        }
+        if let Meaning::Switch(argument) = meaning {
+            arguments.push(argument);
+        }
+    }
+    Ok(arguments)
+}
+
+/// `--name=value` and `-nvalue` as the option and what is attached to it.
+fn split_option(word: &str) -> (&str, Option<&str>) {
+    let parts = if word.starts_with("--") {
+        word.split_once('=')
+    } else {
+        word.split_at_checked(2)
+            .filter(|(_, rest)| !rest.is_empty())
+    };
+    match parts {
+        Some((option, attached)) => (option, Some(attached)),
+        None => (word, None),
+    }
+}
+
+/// What a variable such as `PIP_INDEX_URL` or `UV_CONSTRAINT` stands for. Nothing for any other variable.
+pub fn of_variable(name: &str, value: &str) -> Result<Vec<Argument>> {
+    let Some(setting) = name.strip_prefix("PIP_").or(name.strip_prefix("UV_")) else {
+        return Ok(Vec::new());
+    };
+    let option = format!("--{}", setting.to_lowercase().replace('_', "-"));
+    let is_off = ["", "0", "false", "no", "off"].contains(&value.to_lowercase().as_str());
+    Ok(match meaning_of(&option)? {
+        Meaning::WithValue(argument) => {
+            let values = value.split_whitespace().map(str::to_owned);
+            values.map(argument).collect()
+        }
+        Meaning::Switch(argument) if !is_off => vec![argument],
+        _ => Vec::new(),
+    })
+}
+
+/// A command line that starts pip, in any of the usual ways.
+pub struct PipCommand<'a> {
+    /// The first word: a pip, a Python or uv.
+    pub program: &'a str,
+    /// Such as `install`.
+    pub subcommand: &'a str,
+    /// The other words, with any options that stood before the subcommand.
+    pub arguments: Vec<String>,
+}
+
+impl<'a> PipCommand<'a> {
+    pub fn recognise(words: &'a [String]) -> Option<Self> {
+        let (program, rest) = words.split_first()?;
+        let name = program.rsplit('/').next()?;
+        let rest = match rest {
+            _ if PIP_NAME.is_match(name) => rest,
+            [pip, rest @ ..] if name == "uv" && pip == "pip" => rest,
+            [module, pip, rest @ ..]
+                if PYTHON_NAME.is_match(name) && module == "-m" && pip == "pip" =>
+            {
+                rest
+            }
+            _ => return None,
+        };
+        let mut arguments = rest.to_vec();
+        let mut subcommand = "";
+        if let Some(index) = rest.iter().position(|word| !word.starts_with('-')) {
+            subcommand = &rest[index];
+            arguments.remove(index);
+        }
+        Some(Self {
+            program,
+            subcommand,
+            arguments,
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn words(line: &str) -> Vec<String> {
+        line.split(' ').map(str::to_owned).collect()
+    }
+
+    #[test]
+    fn options_in_every_spelling() {
+        assert_eq!(
+            parse(&words(
+                "-qUrr.txt a --index-url=u --timeout 9 -f d --no-cache-dir"
+            ))
+            .unwrap(),
+            [
+                Argument::Upgrade,
+                Argument::RequirementsFile("r.txt".into()),
+                Argument::Requirement("a".into()),
+                Argument::IndexUrl("u".into()),
+                Argument::FindLinks("d".into()),
+            ]
+        );
+        for (line, cause) in [
+            ("--user a", "--user"),
+            ("-e .", "pip wheel"),
+            ("-r", "a value"),
+        ] {
+            assert!(parse(&words(line)).unwrap_err().to_string().contains(cause));
+        }
+    }
+
+    #[test]
+    fn pip_by_any_of_its_names() {
+        for line in [
+            "pip3.11 install a",
+            "/v/bin/python -m pip install a",
+            "uv pip install a",
+        ] {
+            let words = words(line);
+            let command = PipCommand::recognise(&words).unwrap();
+            assert_eq!(
+                (command.subcommand, command.arguments),
+                ("install", vec!["a".to_owned()])
+            );
+        }
+        assert!(PipCommand::recognise(&words("pipx install a")).is_none());
+        assert!(PipCommand::recognise(&words("python -m venv a")).is_none());
+    }
+}

@@ -1,0 +1,131 @@
+//! `pylock.toml`, the lock file of PEP 751, as far as an installer of wheels needs it.
+
+use std::collections::BTreeMap;
+
+use percent_encoding::percent_decode_str;
+use serde::{Deserialize, Serialize};
+
+use super::requirement::without_query;
+use crate::common::error::{Result, ResultExt, bail};
+use crate::formats::oci::digest::Digest;
+
+const LOCK_VERSION: &str = "1.0";
+const OUR_NAME: &str = "sifready";
+
+/// The exact files that an install consists of.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct Lock {
+    lock_version: String,
+    #[serde(default)]
+    created_by: String,
+    pub requires_python: Option<String>,
+    #[serde(default)]
+    pub packages: Vec<LockedPackage>,
+}
+
+/// One version of a package, with its wheels for any number of platforms.
+#[derive(Default, Serialize, Deserialize)]
+pub struct LockedPackage {
+    pub name: String,
+    pub version: Option<String>,
+    /// Where it is false, the package is not installed.
+    pub marker: Option<String>,
+    /// A file that was named by its path or URL.
+    pub archive: Option<LockedFile>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub wheels: Vec<LockedFile>,
+}
+
+/// Where one file is, and what it must hash to.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct LockedFile {
+    pub name: Option<String>,
+    pub url: Option<String>,
+    /// A relative one starts at the lock's folder.
+    pub path: Option<String>,
+    #[serde(default)]
+    pub hashes: BTreeMap<String, String>,
+}
+
+impl Lock {
+    pub fn new(packages: Vec<LockedPackage>) -> Self {
+        Self {
+            lock_version: LOCK_VERSION.into(),
+            created_by: OUR_NAME.into(),
+            requires_python: None,
+            packages,
+        }
+    }
+
+    pub fn parse(text: &str) -> Result<Self> {
+        let lock: Self = match toml::from_str(text) {
+            Ok(lock) => lock,
+            Err(error) => {
+                let offset = error.span().map_or(0, |span| span.start);
+                let line = text
+                    .bytes()
+                    .take(offset)
+                    .filter(|&byte| byte == b'\n')
+                    .count()
+                    + 1;
+                bail!("it is not a pylock.toml: line {line}: {}", error.message())
+            }
+        };
+        if !lock.lock_version.starts_with("1.") {
+            bail!(
+                "its lock-version is {}, and only 1.x is known",
+                lock.lock_version
+            );
+        }
+        Ok(lock)
+    }
+
+    /// Such a lock lists only what was added, and no package that the image had already.
+    pub fn is_ours(&self) -> bool {
+        self.created_by == OUR_NAME
+    }
+
+    pub fn text(&self) -> Result<String> {
+        toml::to_string(self).with_context(|| "cannot write the lock")
+    }
+}
+
+impl LockedPackage {
+    /// Its wheels, and its archive if that is one.
+    pub fn wheel_files(&self) -> Vec<&LockedFile> {
+        let files = self.wheels.iter().chain(&self.archive);
+        files
+            .filter(|file| file.file_name().ends_with(".whl"))
+            .collect()
+    }
+}
+
+impl LockedFile {
+    pub fn file_name(&self) -> String {
+        if let Some(name) = &self.name {
+            return name.clone();
+        }
+        match (&self.path, &self.url) {
+            (Some(path), _) => path.rsplit('/').next().unwrap_or_default().to_owned(),
+            (None, Some(url)) => file_name_in(url),
+            (None, None) => String::new(),
+        }
+    }
+
+    /// Nothing where it has no hash that can be checked.
+    pub fn digest(&self) -> Result<Option<Digest>> {
+        for algorithm in ["sha256", "sha512"] {
+            if let Some(hex) = self.hashes.get(algorithm) {
+                return Digest::parse(&format!("{algorithm}:{}", hex.to_lowercase())).map(Some);
+            }
+        }
+        Ok(None)
+    }
+}
+
+/// The last part of a URL's path, decoded.
+pub fn file_name_in(url: &str) -> String {
+    let encoded = without_query(url).rsplit('/').next().unwrap_or_default();
+    percent_decode_str(encoded).decode_utf8_lossy().into_owned()
+}

@@ -1,0 +1,129 @@
+//! One requirement: a package's name, and what it must satisfy.
+
+use std::sync::LazyLock;
+
+use pep508_rs::pep440_rs::Version;
+use pep508_rs::{Requirement, VersionOrUrl};
+use regex::Regex;
+
+use crate::common::error::{Result, bail};
+
+/// Longer lines are not requirements that a person wrote, and nesting in them could exhaust the parser's stack.
+const LONGEST_REQUIREMENT: usize = 1024;
+const SOURCE_ENDINGS: [&str; 5] = [".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".zip"];
+
+/// `[NAME[EXTRAS] @ ]LOCATION[EXTRAS][ ; MARKER]`.
+static WITH_LOCATION: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"^(?:[\w.-]+\s*(\[[^\]]*\])?\s*@\s*)?(.+?)(\[[^\]]*\])?(?:\s*;\s+(.*))?$")
+        .expect("valid")
+});
+
+/// A requirement as it was typed.
+pub enum TypedRequirement {
+    /// A package that an index is asked for.
+    Named(Box<Requirement>),
+    /// One particular wheel.
+    Wheel {
+        /// A path or URL.
+        location: String,
+        /// With their brackets, or empty.
+        extras: String,
+        marker: Option<String>,
+    },
+}
+
+impl TypedRequirement {
+    /// Refuses whatever would have to be built, since that runs the package's code.
+    pub fn parse(text: &str) -> Result<Self> {
+        let before_marker = text.split(';').next().unwrap_or_default().trim();
+        let is_source = SOURCE_ENDINGS
+            .iter()
+            .any(|ending| before_marker.ends_with(ending));
+        let has_location = before_marker.contains(['/', '@'])
+            || before_marker.contains(".whl")
+            || before_marker.starts_with('.');
+        if !has_location && !is_source {
+            return Ok(Self::Named(Box::new(parse_pep508(text)?)));
+        }
+        if let Some(parts) = WITH_LOCATION.captures(text)
+            && without_query(&parts[2]).ends_with(".whl")
+        {
+            let extras = parts.get(1).or(parts.get(3));
+            return Ok(Self::Wheel {
+                location: parts[2].to_owned(),
+                extras: extras.map_or("", |extras| extras.as_str()).to_owned(),
+                marker: parts.get(4).map(|marker| marker.as_str().to_owned()),
+            });
+        }
+        bail!(
+            "`{text}` is not a wheel, and would have to be built; make one with `pip wheel`, and pass it to --add-wheels"
+        )
+    }
+}
+
+/// A URL up to its query or fragment.
+pub fn without_query(url: &str) -> &str {
+    url.split(['?', '#']).next().unwrap_or(url)
+}
+
+pub fn parse_pep508(text: &str) -> Result<Requirement> {
+    if text.len() > LONGEST_REQUIREMENT {
+        bail!("a requirement is longer than the limit of {LONGEST_REQUIREMENT} bytes");
+    }
+    match text.parse::<Requirement>() {
+        Ok(requirement) => Ok(requirement),
+        Err(error) => bail!(
+            "`{text}` is not one requirement, such as `name>=1.2`: {}",
+            error.message
+        ),
+    }
+}
+
+/// Whether that version satisfies it. None does where it names a particular wheel.
+pub fn is_met_by(requirement: &Requirement, version: &Version) -> bool {
+    match &requirement.version_or_url {
+        None => true,
+        Some(VersionOrUrl::VersionSpecifier(specifiers)) => specifiers.contains(version),
+        Some(VersionOrUrl::Url(_)) => false,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn kind(text: &str) -> String {
+        match TypedRequirement::parse(text) {
+            Ok(TypedRequirement::Named(requirement)) => format!("name {}", requirement.name),
+            Ok(TypedRequirement::Wheel {
+                location, extras, ..
+            }) => format!("wheel {location} {extras}"),
+            Err(error) => error.to_string(),
+        }
+    }
+
+    #[test]
+    fn names_wheels_and_what_must_be_built() {
+        assert_eq!(
+            kind("Ml_Dtypes[x] >= 1 ; os_name == 'posix'"),
+            "name ml-dtypes"
+        );
+        assert_eq!(
+            kind("./a b/a-1-py3-none-any.whl[x]"),
+            "wheel ./a b/a-1-py3-none-any.whl [x]"
+        );
+        assert_eq!(
+            kind("a[x] @ https://u:p@h/a-1-py3-none-any.whl#sha256=0 ; os_name == 'posix'"),
+            "wheel https://u:p@h/a-1-py3-none-any.whl#sha256=0 [x]"
+        );
+        for source in [
+            ".",
+            "a-1.tar.gz",
+            "git+https://h/a.git",
+            "a @ git+https://h/a@main",
+        ] {
+            assert!(kind(source).contains("pip wheel"), "{source}");
+        }
+        assert!(kind("jaxopt diffrax").contains("not one requirement"));
+    }
+}

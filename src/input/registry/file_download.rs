@@ -1,0 +1,111 @@
+//! Gets one file by its URL, such as a wheel, with the same proxies, retries and cache as a layer.
+
+use ureq::http::{StatusCode, Uri};
+
+use super::cache::Cache;
+use super::download::Download;
+use super::intake::Intake;
+use super::retry::{Failure, asked_wait, with_retries};
+use super::settings::Settings;
+use super::transport::{Answer, Transport, Wanted};
+use crate::common::blob::Blob;
+use crate::common::error::{Error, Result, ResultExt};
+use crate::common::limits;
+use crate::common::resources::Resources;
+use crate::formats::oci::digest::Digest;
+
+/// One file on a web server.
+pub struct RemoteFile<'a> {
+    /// Without a login. It may be plain HTTP, since the user or their index named it.
+    pub url: &'a str,
+    /// What a message calls it.
+    pub name: &'a str,
+    /// The value of the header of that name.
+    pub authorization: Option<&'a str>,
+    /// Without one the file can be neither verified nor cached.
+    pub digest: Option<&'a Digest>,
+}
+
+impl RemoteFile<'_> {
+    pub fn fetch(&self, settings: &Settings, resources: &Resources) -> Result<Blob> {
+        let progress = &resources.progress;
+        let Some(digest) = self.digest else {
+            let transport = self.transport(settings)?;
+            return with_retries(self.name, progress, || {
+                let mut body = self.request(&transport, 0)?.into_reader();
+                Ok(Blob::spool(&mut body, limits::FILE_BYTES, resources)?)
+            });
+        };
+        let cache = Cache::locate(settings, resources);
+        let download = |intake: &mut Intake| {
+            self.download(digest, intake, settings, resources)?;
+            Ok(true)
+        };
+        let blob = cache.fetch(digest, download, progress)?;
+        let blob = blob.ok_or_else(|| Error::new("the server does not have it"))?;
+        // There may be more files than a process has descriptors.
+        Ok(Blob::closed(&cache.path_of(digest)).unwrap_or(blob))
+    }
+
+    fn transport(&self, settings: &Settings) -> Result<Transport> {
+        let uri: Uri = self.url.parse().with_context(|| "its URL is not valid")?;
+        let host = uri.authority().map_or("", |authority| authority.as_str());
+        Transport::new(host, uri.scheme_str() == Some("http"), settings)
+    }
+
+    /// Continues from where the intake ends.
+    fn download(
+        &self,
+        digest: &Digest,
+        intake: &mut Intake,
+        settings: &Settings,
+        resources: &Resources,
+    ) -> Result<()> {
+        let transport = self.transport(settings)?;
+        let mut told = 0;
+        let mut tell_progress = |intake: &Intake| {
+            resources
+                .progress
+                .advance(intake.length().saturating_sub(told));
+            told = intake.length();
+            Ok(())
+        };
+        let mut download = Download {
+            digest: digest.clone(),
+            size: None,
+            intake,
+            watcher: &mut tell_progress,
+        };
+        with_retries(self.name, &resources.progress, || {
+            let start = download.intake.length();
+            let answer = self.request(&transport, start)?;
+            match answer.status() {
+                // It is all there, and the digest will tell whether it is right.
+                StatusCode::RANGE_NOT_SATISFIABLE => Ok(()),
+                StatusCode::PARTIAL_CONTENT => download.receive(answer.into_reader(), start),
+                _ => download.receive(answer.into_reader(), 0),
+            }
+        })
+    }
+
+    /// Asks for the bytes from `start` on. The server may send all instead.
+    fn request(&self, transport: &Transport, start: u64) -> Result<Answer, Failure> {
+        let range = format!("bytes={start}-");
+        let headers: &[(&str, &str)] = if start > 0 { &[("Range", &range)] } else { &[] };
+        let answer = transport.request(Wanted::Blob, self.url, self.authorization, headers)?;
+        let status = answer.status();
+        let cause = format!("the server answered {status}");
+        match status {
+            StatusCode::OK | StatusCode::PARTIAL_CONTENT => Ok(answer),
+            StatusCode::RANGE_NOT_SATISFIABLE if start > 0 => Ok(answer),
+            StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => Err(Failure::permanent(format!(
+                "{cause}; put a login in the index's URL, or in ~/.netrc"
+            ))),
+            _ if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS => {
+                let asked_wait = answer.header("Retry-After").and_then(asked_wait);
+                Err(Failure::Transient { cause, asked_wait })
+            }
+            _ => Err(Failure::permanent(cause)),
+        }
+    }
+}
