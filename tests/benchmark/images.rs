@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::{BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
 
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
@@ -28,27 +29,73 @@ pub fn all() -> [(String, PathBuf); 3] {
         ("A million files", "million.oci", million),
         ("127 layers", "layers.oci", layered),
     ];
-    images.map(|(title, name, fill)| {
-        let folder = cached(name, |folder| {
-            let mut layout = Layout {
-                folder: folder.into(),
-                layers: Vec::new(),
-                diff_ids: Vec::new(),
-                bytes: 0,
-            };
-            std::fs::create_dir_all(folder.join("blobs/sha256")).unwrap();
-            layout.add_file(&peer("debian12.tar"));
-            fill(&mut layout);
-            layout.finish();
-        });
-        (
-            format!(
-                "{title} ({})",
-                std::fs::read_to_string(folder.join("size")).unwrap()
-            ),
-            folder,
-        )
-    })
+    images.map(|(title, name, fill)| on_debian(title, name, fill))
+}
+
+pub fn rocm() -> (String, PathBuf) {
+    let (title, folder) = on_debian("ROCm", "rocm.oci", rocm_libraries);
+    let packages = std::fs::read_to_string(folder.join("packages")).unwrap();
+    (format!("{title}: {}", packages.trim()), folder)
+}
+
+/// The title with the image's size, and its folder.
+fn on_debian(title: &str, name: &str, fill: fn(&mut Layout)) -> (String, PathBuf) {
+    let folder = cached(name, |folder| {
+        let mut layout = Layout {
+            folder: folder.into(),
+            layers: Vec::new(),
+            diff_ids: Vec::new(),
+            bytes: 0,
+        };
+        std::fs::create_dir_all(folder.join("blobs/sha256")).unwrap();
+        layout.add_file(&peer("debian12.tar"));
+        fill(&mut layout);
+        layout.finish();
+    });
+    let size = std::fs::read_to_string(folder.join("size")).unwrap();
+    (format!("{title} ({size})"), folder)
+}
+
+/// Debian 12 has none of them, so they come from unstable, without what they depend on. Only their size matters.
+fn rocm_libraries(layout: &mut Layout) {
+    let debs = cached("rocm-debs", |folder| {
+        let script = r#"
+            mkdir -p lists/partial cache/archives/partial; touch status
+            echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $(cat "$mirror") sid main" >sources.list
+            apt="apt-get -qq -o Dir::State::lists=$PWD/lists -o Dir::State::status=$PWD/status -o Dir::Cache=$PWD/cache"
+            apt="$apt -o Dir::Etc::sourcelist=$PWD/sources.list -o Dir::Etc::sourceparts=-"
+            $apt update
+            $apt download '?name(^librocblas[0-9]+$)' '?name(^libhipblaslt[0-9]+$)'
+            mkdir "$folder"; mv *.deb "$folder"
+        "#;
+        let variables = format!(
+            "mirror={} folder={}",
+            peer("debian-mirror").display(),
+            folder.display()
+        );
+        Workspace::new()
+            .shell(&format!("{variables}{script}"))
+            .exits(0);
+    });
+    let mut files: Vec<PathBuf> = debs
+        .read_dir()
+        .unwrap()
+        .map(|entry| entry.unwrap().path())
+        .collect();
+    files.sort();
+    let mut names = String::new();
+    for deb in files {
+        let mut unpacker = Command::new("dpkg-deb")
+            .arg("--fsys-tarfile")
+            .arg(&deb)
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
+        layout.add(unpacker.stdout.take().unwrap());
+        assert!(unpacker.wait().unwrap().success());
+        names += &format!("{} ", deb.file_stem().unwrap().display());
+    }
+    std::fs::write(layout.folder.join("packages"), names).unwrap();
 }
 
 fn large(layout: &mut Layout) {

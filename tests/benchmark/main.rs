@@ -5,72 +5,18 @@ mod support;
 
 mod growth;
 mod images;
+mod measure;
+mod registry;
+mod to_the_cluster;
 
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use support::images::sha256;
-use support::peers::{NEW, Runtime, jax_image};
+use measure::{apptainer, heading, row, sifready};
+use ring::digest::{SHA256, digest};
+use support::peers::jax_image;
 use support::workspace::Workspace;
-
-struct Figures {
-    wall: f64,
-    cpu: f64,
-    peak_mib: f64,
-}
-
-/// The run with the median wall time.
-fn measure(work: &Workspace, command: &str, runs: usize) -> Figures {
-    let once = |_| {
-        work.shell("rm -f out.sif; sync").exits(0);
-        // sifready exits 1 for findings, which a benchmark image may have.
-        let finished = work.shell(&format!(
-            "/usr/bin/time -q -o figures -f '%e %U %S %M' {command} >/dev/null"
-        ));
-        assert!(matches!(finished.status, Some(0 | 1)), "{finished:?}");
-        let numbers: Vec<f64> = work
-            .text("figures")
-            .split_whitespace()
-            .map(|number| number.parse().unwrap())
-            .collect();
-        Figures {
-            wall: numbers[0],
-            cpu: numbers[1] + numbers[2],
-            peak_mib: numbers[3] / 1024.0,
-        }
-    };
-    let mut all: Vec<Figures> = (0..runs).map(once).collect();
-    all.sort_by(|a, b| a.wall.total_cmp(&b.wall));
-    all.swap_remove(runs / 2)
-}
-
-fn row(work: &Workspace, title: &str, command: &str, runs: usize) {
-    let Figures {
-        wall,
-        cpu,
-        peak_mib,
-    } = measure(work, command, runs);
-    let size = work
-        .path("out.sif")
-        .metadata()
-        .map_or(String::new(), |file| {
-            format!("{:.1}", file.len() as f64 / 1e6)
-        });
-    println!("| {title} | {wall:.2} | {cpu:.1} | {peak_mib:.0} | {size} |");
-}
-
-fn heading(first_column: &str) {
-    println!("\n| {first_column} | Wall s | CPU s | Peak MiB | Output MB |\n|---|---|---|---|---|");
-}
-
-fn sifready(arguments: &str, image: &Path) -> String {
-    format!(
-        "{}/target/release/sifready {arguments} {}",
-        env!("CARGO_MANIFEST_DIR"),
-        image.display()
-    )
-}
 
 fn peers() {
     let (work, image) = (Workspace::new(), jax_image());
@@ -126,21 +72,8 @@ fn peers() {
         } else {
             format!("--mksquashfs-args '{tuning}'")
         };
-        row(
-            &work,
-            title,
-            &format!(
-                "{} build {flag} out.sif oci:{}",
-                Runtime {
-                    name: NEW,
-                    work: &work
-                }
-                .words(&[])
-                .join(" "),
-                image.display()
-            ),
-            1,
-        );
+        let build = format!("build {flag} out.sif oci:{}", image.display());
+        row(&work, title, &apptainer(&work, &build), 1);
     }
     floor(&layers);
 }
@@ -166,7 +99,7 @@ fn floor(layers: &[PathBuf]) {
         let mut decoder = flate2::bufread::MultiGzDecoder::new(&stored[..]);
         time(0, &mut || while decoder.read(&mut out).unwrap() > 0 {});
         time(1, &mut || {
-            _ = std::hint::black_box([sha256(&stored), sha256(&plain)])
+            _ = std::hint::black_box([digest(&SHA256, &stored), digest(&SHA256, &plain)])
         });
         time(2, &mut || {
             plain
@@ -240,9 +173,12 @@ fn growth() {
 
 fn main() {
     let chosen: Vec<String> = std::env::args().skip(1).collect();
-    let sections: [(&str, fn()); 4] = [
+    let sections: [(&str, fn()); 7] = [
         ("images", || drop(images::all())),
         ("peers", peers),
+        ("pull", to_the_cluster::pull),
+        ("edit", to_the_cluster::edit),
+        ("slim", to_the_cluster::slim),
         ("scale", scale),
         ("growth", growth),
     ];
