@@ -212,7 +212,7 @@ fn is_in_a_cache(rootfs: &Rootfs, path: &Path) -> bool {
             .any(|folder| is_conda_cache(rootfs, folder))
 }
 
-fn is_conda_cache(rootfs: &Rootfs, folder: &Path) -> bool {
+pub fn is_conda_cache(rootfs: &Rootfs, folder: &Path) -> bool {
     if !folder.ends_with("pkgs") {
         return false;
     }

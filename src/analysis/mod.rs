@@ -13,6 +13,7 @@ pub mod needs;
 pub mod python;
 pub mod run_command;
 pub mod secrets;
+pub mod slim;
 pub mod startup;
 pub mod workload;
 

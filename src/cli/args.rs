@@ -96,6 +96,9 @@ pub struct CommonArgs {
     /// The same for a requirements file, or install exactly what a pylock.toml lists
     #[arg(long, short, value_name = "FILE", help_heading = "Contents")]
     requirement: Vec<PathBuf>,
+    /// Leave out ROCm's files for GPUs that the target lacks, and pip's, apt's and conda's download caches
+    #[arg(long, help_heading = "Contents")]
+    slim: bool,
 
     /// Run only these rules: ids, families such as `env`, or globs
     #[arg(
@@ -143,6 +146,7 @@ impl CommonArgs {
             add_wheels: self.add_wheels.clone(),
             pip: self.pip.clone(),
             requirements: self.requirement.clone(),
+            slim: self.slim,
             jobs: self.jobs.map(usize::from),
             tmpdir: self.tmpdir.clone().or_else(|| default_tmpdir(&environment)),
             no_https: self.no_https,

@@ -17,6 +17,34 @@ pub struct Inventory {
     pub gpu_toolkits: Vec<String>,
     /// Each package that has ELF files, installed or in a `.whl` file.
     pub packages: Vec<PackageInfo>,
+    /// Nothing where the files of no image were read.
+    pub size: Option<SizeInfo>,
+}
+
+/// What makes an image large. All sizes are before compression.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct SizeInfo {
+    /// Of all files. One with several names counts once.
+    pub bytes: u64,
+    /// The largest first. No byte is in two of them.
+    pub largest: Vec<LargePart>,
+    /// What `--slim` would leave out for the target.
+    pub slim_saves_bytes: u64,
+}
+
+/// A file or folder that holds a good share of an image's bytes.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct LargePart {
+    /// Where it is in the image.
+    pub path: String,
+    /// Its size.
+    pub bytes: u64,
+    /// It is what remains of a folder without the parts in it that are listed by themselves.
+    pub is_rest: bool,
 }
 
 /// A Python interpreter.

@@ -19,7 +19,7 @@ use crate::model::report::Report;
 /// Reads one input and reports on it, with its secrets masked.
 pub fn check(job: &Job, input: &Path) -> Result<Report> {
     let mut additions = job.plan_additions(None)?;
-    let wants_layers = job.engine.needs_layers() || !job.additions.is_empty();
+    let wants_layers = job.engine.needs_layers() || job.slims || !job.additions.is_empty();
     let mut opened = job.open(input, wants_layers)?;
     let definition = opened.definition.as_ref();
     let builds_directly = definition.is_some_and(|definition| Build::new(definition, "").is_ok());
@@ -33,6 +33,7 @@ pub fn check(job: &Job, input: &Path) -> Result<Report> {
     for note in job.add(additions, &mut image, input)?.notes {
         job.resources.progress.warn(&note);
     }
+    job.slim(&mut image).with_context(|| input_label(input))?;
     let context = job.engine.context(&image, None);
     let input = input.to_string_lossy();
     let report = job.report(&context, &input, |report| {
@@ -73,7 +74,8 @@ fn steps_to_sif(
         };
     }
     let is_built = image.source.is_built() && image.definition.is_none();
-    if is_built && image.added.is_empty() && !report.findings.iter().any(Finding::has_safe_fix) {
+    let is_unchanged = image.added.is_empty() && image.rootfs.removed.is_empty();
+    if is_built && is_unchanged && !report.findings.iter().any(Finding::has_safe_fix) {
         return StepsToSif::none(input);
     }
     let sif = if is_built {

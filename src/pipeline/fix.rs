@@ -12,6 +12,7 @@ use crate::additions::sparing::SparingSink;
 use crate::analysis::context::RepairSettings;
 use crate::analysis::run_command::build_command;
 use crate::analysis::secrets::{Mask, Secret};
+use crate::analysis::slim::other_gpus::seems_for_others;
 use crate::analysis::startup::environment::Environment;
 use crate::common::error::{Result, ResultExt, bail};
 use crate::common::globs::Globs;
@@ -246,6 +247,9 @@ impl Fixer {
                 format.name()
             );
         }
+        if self.job.slims && format == OutputFormat::Def {
+            bail!("--slim is for a SIF or an archive, and the output is a definition file");
+        }
         if self.reuse.is_some() && format != OutputFormat::Sif {
             bail!("--reuse is for a SIF, and the output is {}", format.name());
         }
@@ -267,6 +271,14 @@ impl Fixer {
                 &opened.source,
                 &self.job.resources,
             )?);
+        }
+        let gpus = self.job.engine.site.gpus();
+        if let Some(writer) = &mut writer
+            && self.job.slims
+            && !gpus.is_empty()
+        {
+            let gpus = gpus.to_vec();
+            writer.expect_to_lose(move |path| seems_for_others(path, &gpus));
         }
         let mut sink = writer.as_mut().map(|writer| SparingSink {
             sink: writer.sink(),
@@ -294,6 +306,16 @@ impl Fixer {
     fn repair(&self, image: &mut Image, format: OutputFormat, input: &str) -> Result<Repairs> {
         let engine = &self.job.engine;
         let (mut changes, mut notes) = self.requests.apply(image, &engine.repairs.keep_env)?;
+        let slimmed = self
+            .job
+            .slim(image)
+            .with_context(|| input_label(Path::new(input)))?;
+        if !slimmed.changes.is_empty() && format != OutputFormat::Sif {
+            notes.push("its layers still hold what --slim left out; only a SIF that is built from it is smaller".into());
+        }
+        changes.extend(slimmed.changes);
+        notes.extend(slimmed.notes);
+
         let offers = |image: &Image| engine.offers(&engine.context(image, Some(format)), input);
         changes.extend(plan::repair(image, offers)?);
 

@@ -6,8 +6,10 @@ use crate::analysis::image_libc::image_libc;
 use crate::analysis::python::interpreters::Python;
 use crate::analysis::python::manylinux::{earned_tag, is_system_library};
 use crate::analysis::python::packages::Package;
+use crate::analysis::slim::plan::SlimPlan;
+use crate::analysis::slim::size::Sizes;
 use crate::formats::wheel::Tag;
-use crate::model::inventory::{Inventory, PackageInfo, PythonInfo};
+use crate::model::inventory::{Inventory, PackageInfo, PythonInfo, SizeInfo};
 use crate::target::vendor::Vendor;
 
 pub fn inventory(context: &Context) -> Inventory {
@@ -22,7 +24,20 @@ pub fn inventory(context: &Context) -> Inventory {
         pythons: pythons.map(python_info).collect(),
         gpu_toolkits: gpu_toolkits(context),
         packages: binary_packages.map(package_info).collect(),
+        size: size_info(context),
     }
+}
+
+fn size_info(context: &Context) -> Option<SizeInfo> {
+    if context.image.is_wheels() || context.image.source.is_config_only() {
+        return None;
+    }
+    let sizes = Sizes::of(context.rootfs);
+    Some(SizeInfo {
+        bytes: sizes.total_bytes,
+        largest: sizes.parts,
+        slim_saves_bytes: SlimPlan::of(context).saved_bytes(),
+    })
 }
 
 fn python_info(python: &Python) -> PythonInfo {

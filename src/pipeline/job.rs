@@ -11,6 +11,7 @@ use crate::analysis::INTERESTS;
 use crate::analysis::context::{Context, RepairSettings};
 use crate::analysis::run_command::run_command;
 use crate::analysis::secrets::mask;
+use crate::analysis::slim::plan::SlimPlan;
 use crate::analysis::workload::{JobCommand, Workload};
 use crate::common::error::{Result, ResultExt};
 use crate::common::globs::Globs;
@@ -25,6 +26,7 @@ use crate::input::scan::Sink;
 use crate::input::select::Selection;
 use crate::input::source::Opened;
 use crate::model::report::Report;
+use crate::repair::slim::{self, Slimmed};
 use crate::rules::engine::{Engine, load_checked_site};
 use crate::target::gpu::Gpu;
 use crate::target::runtime::Runtime;
@@ -36,6 +38,7 @@ pub struct Job {
     pub resources: Resources,
     pub registry: Settings,
     pub additions: AdditionRequest,
+    pub slims: bool,
     selection: Selection,
     /// The flags that name the target and the additions, for a command that is suggested. Each has a space in front.
     pub target_flags: String,
@@ -77,6 +80,7 @@ impl Job {
                 environment: options.environment.clone(),
             },
             additions: addition_request(options)?,
+            slims: options.slim,
             selection,
             target_flags: target_flags(options) + &addition_flags(options),
         })
@@ -106,6 +110,15 @@ impl Job {
     pub fn add(&self, plan: AdditionPlan, image: &mut Image, input: &Path) -> Result<Applied> {
         let mut bench = Workbench::new(image, &self.engine, &self.registry, &self.resources);
         plan.apply(&mut bench).with_context(|| input_label(input))
+    }
+
+    /// Does nothing without `--slim`.
+    pub fn slim(&self, image: &mut Image) -> Result<Slimmed> {
+        if !self.slims {
+            return Ok(Slimmed::default());
+        }
+        let plan = SlimPlan::make(&self.engine.context(image, None));
+        slim::apply(plan, image)
     }
 
     /// False where the target's runtime is unknown.
@@ -217,6 +230,9 @@ fn target_flags(options: &Options) -> String {
     }
     for line in &options.commands {
         flags += &flag("command", line);
+    }
+    if options.slim {
+        flags += " --slim";
     }
     if options.no_https {
         flags += " --no-https";

@@ -39,6 +39,8 @@ pub struct Options {
     pub pip: Vec<String>,
     /// Requirements files and `pylock.toml` files to install.
     pub requirements: Vec<PathBuf>,
+    /// Leave out ROCm's files for GPUs that the target lacks, and the download caches of pip, apt and conda.
+    pub slim: bool,
     /// Threads to use. The default is every CPU that the process may use.
     pub jobs: Option<usize>,
     /// Where to spool compressed archives and standard input.

@@ -6,3 +6,4 @@ pub mod provenance;
 mod redact;
 pub mod requests;
 pub mod runtime_files;
+pub mod slim;

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::{Map, Value};
 
+use super::slim;
 use crate::common::error::Result;
 use crate::common::text::printable;
 use crate::formats::definition::Definition;
@@ -24,6 +25,7 @@ const ADDED_LABEL_PREFIX: &str = "org.sifready.added.";
 const NO_REPAIRS: &str = "none";
 /// Stands in for the rule of a change that the user asked for by name.
 const REQUESTED_EDIT: &str = "requested-env-edit";
+const SLIMMING: &str = "slim";
 
 /// Writes the labels and the definition file that `apptainer inspect` shows.
 pub fn record(image: &mut Image, changes: &[Change]) -> Result<()> {
@@ -116,7 +118,11 @@ fn list_repairs(earlier: &str, changes: &[Change]) -> String {
         .filter(|rule| !rule.is_empty() && *rule != NO_REPAIRS)
         .collect();
     for change in changes {
-        rules.insert(change.rule.as_deref().unwrap_or(REQUESTED_EDIT));
+        rules.insert(match &change.rule {
+            Some(rule) => rule,
+            None if change.description.starts_with(slim::CHANGE_PREFIX) => SLIMMING,
+            None => REQUESTED_EDIT,
+        });
     }
     if rules.is_empty() {
         return NO_REPAIRS.into();

@@ -65,6 +65,7 @@ pub static ALL: &[Rule] = &[
     wheel::python_abi::RULE,
     loader::missing_library::RULE,
     loader::missing_version::RULE,
+    gpu::slimmed::RULE,
     gpu::no_code::RULE,
     gpu::driver_window::RULE,
     gpu::driver_hidden::RULE,
@@ -74,6 +75,7 @@ pub static ALL: &[Rule] = &[
     jax::version_mismatch::RULE,
     jax::plugin_skew::RULE,
     jax::cpu_only::RULE,
+    image::dead_weight::RULE,
     check::skipped::RULE,
 ];
 

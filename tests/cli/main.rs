@@ -21,4 +21,5 @@ mod registry;
 mod reports;
 mod reuse;
 mod sif;
+mod slim;
 mod stored;

@@ -277,3 +277,40 @@ fn every_compressor_of_mksquashfs_is_read() {
         work.shell("unsquashfs -q -n -o 32768 -d back out.sif; cmp root/opt/data back/opt/link; stat -c links=%h back/opt/data; getfattr -d back/opt/data").exits(0).prints("links=2").prints("user.k=\"v\"");
     }
 }
+
+#[test]
+fn after_an_edit_of_either_builder_s_sif_rsync_sends_under_a_hundredth() {
+    let work = Workspace::new();
+    work.write("in.tar", debian(&[]).docker_archive())
+        .write("main.py", "print('edited')\n");
+    work.run("fix in.tar -o ours.sif").exits(0);
+    let runtime = Runtime {
+        name: NEW,
+        work: &work,
+    };
+    // The quickest level.
+    let build = [
+        "build",
+        "--mksquashfs-args",
+        "-Xcompression-level 1",
+        "theirs.sif",
+        "docker-archive:in.tar",
+    ];
+    runtime.call_with(&[], &build).exits(0);
+    for old in ["ours.sif", "theirs.sif"] {
+        work.run(&format!(
+            "fix {old} -o new.sif --force --add main.py:/app/main.py"
+        ))
+        .exits(0);
+        let edited = runtime.start("exec", "new.sif", &["python3", "/app/main.py"]);
+        assert_eq!(edited.exits(0).stdout, "edited\n");
+        let rsync = format!("rsync -I --no-whole-file --no-human-readable --stats new.sif {old}");
+        let statistics = work.shell(&rsync).exits(0).stdout;
+        let (_, rest) = statistics.split_once("Literal data: ").unwrap();
+        let sent: usize = rest.split(' ').next().unwrap().parse().unwrap();
+        assert!(
+            sent < work.read("new.sif").len() / 100,
+            "{old}: {statistics}"
+        );
+    }
+}

@@ -12,7 +12,7 @@ use serde::Deserialize;
 use crate::analysis::context::Context;
 use crate::analysis::startup::environment::Environment;
 use crate::formats::kpack;
-use crate::image::rootfs::tree::{Id, Rootfs};
+use crate::image::rootfs::tree::Rootfs;
 use crate::input::inspect::facts::Fact;
 use crate::input::inspect::interest::{Interest, Keep};
 use crate::model::finding::Severity;
@@ -101,7 +101,6 @@ pub struct SideFiles {
 /// A file or link that is of use only on certain GPUs.
 pub struct SideFile {
     pub path: PathBuf,
-    pub id: Id,
     /// Such as `gfx90a`, the family `gfx11xx` or `gfx9-4-generic`. Variants for `xnack` count as their processor.
     pub targets: Vec<String>,
     /// Whether the library takes the presence of this file for support of the GPU.
@@ -224,7 +223,6 @@ impl SideFiles {
                 let path = path.into();
                 group.files.push(SideFile {
                     path,
-                    id,
                     targets,
                     is_index,
                 });
@@ -262,6 +260,19 @@ pub fn gpus_as_seen(context: &Context) -> Vec<Gpu> {
         }
     }
     seen
+}
+
+/// The target that a side file is for, as far as its path alone tells.
+pub fn target_of_path(path: &Path) -> Option<String> {
+    if !path.to_str()?.contains("gfx") {
+        return None;
+    }
+    for folder in path.ancestors().skip(1) {
+        if let Some(library) = TABLE.library.iter().find(|row| is_folder_of(row, folder)) {
+            return target_by_name(library.layout, path.strip_prefix(folder).ok()?.to_str()?);
+        }
+    }
+    None
 }
 
 fn is_folder_of(library: &Library, path: &Path) -> bool {

@@ -152,6 +152,11 @@ impl Config {
         *field_mut(runtime_section, key) = value;
     }
 
+    pub fn set_label(&mut self, name: &str, value: &str) {
+        let labels = field_mut(field_mut(&mut self.document, "config"), "Labels");
+        *field_mut(labels, name) = value.into();
+    }
+
     pub fn platform(&self) -> Platform {
         let platform = Platform {
             os: text_field(&self.document, "os").into(),

@@ -8,9 +8,9 @@ use std::collections::BTreeMap;
 
 use maud::{Markup, PreEscaped, html};
 
-use crate::common::text::{count, printable};
+use crate::common::text::{count, printable, size};
 use crate::model::finding::{Finding, RulePage, Severity};
-use crate::model::inventory::{Inventory, PackageInfo};
+use crate::model::inventory::{Inventory, PackageInfo, SizeInfo};
 use crate::model::report::{Report, RunCommand, Verdict};
 
 const STYLE: &str = include_str!("page.css");
@@ -172,6 +172,7 @@ fn input_section(index: usize, report: &Report) -> Markup {
             (additions(report))
             (repairs(report))
             (inventory(&report.inventory))
+            @if let Some(sizes) = &report.inventory.size { (size_table(sizes)) }
             @if let Some(run) = &report.run { (run_commands(run)) }
         }
     }
@@ -262,6 +263,20 @@ fn inventory(inventory: &Inventory) -> Markup {
     }
 }
 
+fn size_table(sizes: &SizeInfo) -> Markup {
+    html! {
+        h3 { "Size" }
+        div.wide {
+            table {
+                tr { th { "All files, before compression" } th { (size(sizes.bytes)) } }
+                @for part in &sizes.largest {
+                    tr { td { (printable(&part.title())) } td { (size(part.bytes)) } }
+                }
+            }
+        }
+    }
+}
+
 fn package_table(packages: &[PackageInfo]) -> Markup {
     html! {
         div.wide {
@@ -319,6 +334,7 @@ mod tests {
             }],
             "inventory": {
                 "libc": text, "pythons": [{"path": text, "version": text}], "gpu_toolkits": [text],
+                "size": {"largest": [{"path": text}]},
                 "packages": [{
                     "name": text, "version": text, "earned_tag": text,
                     "highest_versions": {text: text}, "outside_libraries": [text],

@@ -2,10 +2,11 @@
 
 use anstyle::{AnsiColor, Style};
 
-use crate::common::text::{count, list, printable, shorten};
+use crate::common::limits::MIB;
+use crate::common::text::{count, list, printable, shorten, size};
 use crate::model::addition::Addition;
 use crate::model::finding::{Finding, Severity};
-use crate::model::inventory::{Inventory, PackageInfo};
+use crate::model::inventory::{Inventory, PackageInfo, SizeInfo};
 use crate::model::output::Output;
 use crate::model::report::{Change, Report, RunCommand, Verdict};
 
@@ -26,6 +27,8 @@ const DETAILS_SHOWN: usize = 5;
 const NOTES_OF_A_RULE_SHOWN: usize = 2;
 const PACKAGES_SHOWN: usize = 4;
 const LIST_ITEMS_SHOWN: usize = 4;
+const LARGE_PARTS_SHOWN: usize = 3;
+const SMALLEST_SIZE_SHOWN: u64 = MIB;
 
 /// Even `--verbose` cuts a package's lists somewhere.
 const LIST_ITEMS_SHOWN_IF_VERBOSE: usize = 99;
@@ -45,6 +48,9 @@ pub fn render(report: &Report, verbose: bool) -> String {
     page.findings(&report.findings);
     page.blank_line();
     page.inventory(&report.inventory);
+    if let Some(sizes) = &report.inventory.size {
+        page.sizes(sizes);
+    }
     if let Some(output) = &report.output {
         page.output(output, &report.changes);
     }
@@ -204,6 +210,25 @@ impl Page {
         }
         for package in shown {
             self.package(package);
+        }
+    }
+
+    fn sizes(&mut self, sizes: &SizeInfo) {
+        if sizes.bytes < SMALLEST_SIZE_SHOWN && !self.verbose {
+            return;
+        }
+        self.line(
+            BOLD,
+            "size:",
+            &format!(" {} before compression", size(sizes.bytes)),
+        );
+        let (shown, _) = self.fold(&sizes.largest, LARGE_PARTS_SHOWN);
+        for part in shown {
+            self.short_line(
+                PLAIN,
+                &format!("  {:>10}  ", size(part.bytes)),
+                &part.title(),
+            );
         }
     }
 

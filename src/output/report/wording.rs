@@ -3,7 +3,7 @@
 use crate::common::text::count;
 use crate::model::addition::Addition;
 use crate::model::finding::{Finding, Severity};
-use crate::model::inventory::{Inventory, PackageInfo};
+use crate::model::inventory::{Inventory, LargePart, PackageInfo};
 use crate::model::report::{Change, Report, Verdict};
 
 impl Report {
@@ -102,6 +102,16 @@ impl Inventory {
         }
         parts.extend_from_slice(&self.gpu_toolkits);
         parts
+    }
+}
+
+impl LargePart {
+    pub(super) fn title(&self) -> String {
+        if self.is_rest {
+            format!("the rest of {}", self.path)
+        } else {
+            self.path.clone()
+        }
     }
 }
 

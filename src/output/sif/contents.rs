@@ -32,6 +32,7 @@ pub struct SifContents {
     destination: Destination,
     packer: Packer,
     newer_paths: NewerPaths,
+    pub will_probably_go: Box<dyn Fn(&Path) -> bool>,
     /// The files that were stored on a guess, and where.
     guessed: Vec<(EntryPosition, Location)>,
     /// The file whose blocks are arriving.
@@ -47,7 +48,8 @@ impl Sink for SifContents {
         // The launcher's files are in memory anyway, and most are about to be replaced.
         let is_wanted = matches!(Role::of_entry(path, &entry.kind, dialect), Role::Content)
             && !path.starts_with(FOLDER)
-            && !self.newer_paths.hide(path);
+            && !self.newer_paths.hide(path)
+            && !(self.will_probably_go)(path);
         if is_wanted {
             self.current = Some(position);
             self.packer.begin_file(size);
@@ -82,6 +84,7 @@ impl SifContents {
             packer: Packer::start(&destination, earlier, jobs)?,
             destination,
             newer_paths: NewerPaths::default(),
+            will_probably_go: Box::new(|_| false),
             guessed: Vec::new(),
             current: None,
         })

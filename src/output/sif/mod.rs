@@ -5,6 +5,8 @@ mod contents;
 mod metadata;
 mod reuse;
 
+use std::path::Path;
+
 use super::atomic::Partial;
 use super::request::{OutputRequest, Staged};
 use super::squashfs::destination::Destination;
@@ -55,6 +57,11 @@ impl SifWriter {
     /// What the scan gives the files' contents to.
     pub fn sink(&mut self) -> &mut dyn Sink {
         &mut self.contents
+    }
+
+    /// Spares compressing the files that will probably be removed. One that stays after all is read again.
+    pub fn expect_to_lose(&mut self, will_go: impl Fn(&Path) -> bool + 'static) {
+        self.contents.will_probably_go = Box::new(will_go);
     }
 
     /// Why writing stopped, if it did.

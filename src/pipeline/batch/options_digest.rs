@@ -45,5 +45,8 @@ pub fn options_digest(options: &FixOptions) -> Result<String> {
         let paths = format!("{:?} {:?}", common.add_wheels, common.requirements);
         document.push(json!({"pip": &common.pip, "package-files": paths}));
     }
+    if common.slim {
+        document.push(json!({"slim": true}));
+    }
     Ok(Digest::of(json!(document).to_string().as_bytes()).to_string())
 }

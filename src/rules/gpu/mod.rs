@@ -5,3 +5,4 @@ pub mod driver_window;
 pub mod host_libraries;
 pub mod no_code;
 mod other_vendor;
+pub mod slimmed;

@@ -6,6 +6,7 @@ use crate::analysis::gpu::carriers::{Carrier, runs};
 use crate::analysis::gpu::side_files::{SideFiles, gpus_as_seen, named_folder};
 use crate::analysis::index::Binary;
 use crate::analysis::loading::Loading;
+use crate::analysis::slim::kept_gpus::KeptGpus;
 use crate::common::text::list;
 use crate::model::finding::Severity;
 use crate::repair::plan::Phase;
@@ -60,8 +61,11 @@ fn check(context: &Context) -> Vec<Fault> {
     for carrier in Carrier::all(context) {
         gaps.extend(gap_in_binaries(carrier, &gpus));
     }
+    // What `--slim` left out has a rule of its own.
+    let mut not_slimmed_away = gpus.clone();
+    not_slimmed_away.retain(|gpu| !KeptGpus::of(context).leaves_out(gpu));
     for files in side_files_in_use(context, &gpus) {
-        gaps.extend(gap_in_side_files(files, &gpus));
+        gaps.extend(gap_in_side_files(files, &not_slimmed_away));
     }
     let mut faults = Vec::from_iter(built_for_the_other_vendor(context, &gpus));
     faults.extend(grouped_by_cause(gaps).iter().map(|group| fault(group)));
