@@ -73,6 +73,7 @@ pub fn layers_of(
             content: Storage::Tar(blob.clone()),
             digest: Some(descriptor.digest()?),
             diff_id: None,
+            is_diff_id_known: false,
             media_type: descriptor.media_type.clone(),
             dialect: dialect_of(descriptor),
         };

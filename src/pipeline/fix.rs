@@ -259,7 +259,7 @@ impl Fixer {
     /// A SIF takes the files' bytes during the scan, so that each layer is read once.
     fn read(
         &self,
-        opened: Opened,
+        mut opened: Opened,
         additions: &AdditionPlan,
         request: OutputRequest,
         input: &Path,
@@ -268,7 +268,7 @@ impl Fixer {
         if request.format == OutputFormat::Sif && !request.dry_run {
             writer = Some(SifWriter::new(
                 request,
-                &opened.source,
+                &mut opened.source,
                 &self.job.resources,
             )?);
         }

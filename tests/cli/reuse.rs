@@ -137,7 +137,7 @@ fn a_damaged_or_unrelated_sif_costs_only_time() {
     }
 
     // An index that sends each lookup to a valid block with other content.
-    let entries_of = |sif: &[u8]| memchr::memmem::rfind(sif, b"libdeflate level").unwrap() + 64;
+    let entries_of = |sif: &[u8]| memchr::memmem::rfind(sif, b"libdeflate level").unwrap() + 64 + 4;
     let mut forged = work.read("other.sif");
     let header_start = "sifready  ".len() + env!("CARGO_PKG_VERSION").len();
     let from = entries_of(&fresh) - header_start + 12;
@@ -238,4 +238,22 @@ fn carried_objects_keep_their_group_and_what_they_are_about() {
             [7, 0xf000_0002, 0xf000_0001]
         ]
     );
+}
+
+#[test]
+fn a_layer_that_the_old_sif_knows_is_still_checked_by_its_digest() {
+    let image = quiet_image().with_layer(Tar::new().file("large", text(1, 400_000)));
+    let work = Workspace::new();
+    work.unpack("in", &image.oci_archive(gzip));
+    work.run("fix in -o old.sif").exits(0);
+    work.run("fix in -o new.sif --reuse old.sif").exits(0);
+    assert!(work.read("old.sif") == work.read("new.sif"));
+
+    // A valid layer of the same length: gzip's header has another time.
+    let mut layer = gzip(&image.layers[1]);
+    let path = format!("in/blobs/sha256/{}", sha256(&layer));
+    layer[4] ^= 1;
+    work.write(&path, layer)
+        .run("fix in -o bad.sif --reuse old.sif")
+        .refuses("corrupt");
 }

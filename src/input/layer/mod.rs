@@ -36,6 +36,8 @@ pub struct Layer {
     pub digest: Option<Digest>,
     /// What the decompressed tar must hash to.
     pub diff_id: Option<Digest>,
+    /// An earlier conversion found that bytes with this digest have this diff id, so only the digest is checked.
+    pub is_diff_id_known: bool,
     /// What a manifest calls it.
     pub media_type: Option<String>,
     pub dialect: Dialect,
@@ -59,6 +61,7 @@ impl Layer {
             content,
             digest: None,
             diff_id: None,
+            is_diff_id_known: false,
             media_type: None,
             dialect: Dialect::Literal,
         }
@@ -102,6 +105,7 @@ impl Layer {
                 let stated = StatedDigests {
                     digest: self.digest.as_ref(),
                     diff_id: self.diff_id.as_ref(),
+                    is_diff_id_known: self.is_diff_id_known,
                 };
                 verified_tar::walk(blob, stated, resources, &mut visit_within_limits).map(Some)
             }

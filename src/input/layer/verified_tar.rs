@@ -31,6 +31,8 @@ pub struct StatedDigests<'a> {
     pub digest: Option<&'a Digest>,
     /// Of the decompressed tar.
     pub diff_id: Option<&'a Digest>,
+    /// The diff id follows from the digest.
+    pub is_diff_id_known: bool,
 }
 
 /// Goes by the bytes, since a media type may be wrong or absent.
@@ -90,6 +92,10 @@ fn decode_and_hash(
     let mut diff_id = None;
     let ending = read_ahead::with(&mut decoded, resources.jobs > 1, |stream| {
         if is_plain {
+            return tar::walk(stream, visit);
+        }
+        if stated.is_diff_id_known {
+            diff_id = stated.diff_id.cloned();
             return tar::walk(stream, visit);
         }
         let mut stream = hashing(stream, expected_diff_id);

@@ -88,6 +88,7 @@ fn open_layers(store: Store, image: &ListedImage) -> Result<Vec<Layer>> {
             content: Storage::Tar(required_member(store, name)?),
             digest: digest_in_layer_name(name),
             diff_id: None,
+            is_diff_id_known: false,
             media_type: None,
             dialect: Dialect::Oci,
         });

@@ -10,6 +10,7 @@ use std::path::Path;
 use super::atomic::Partial;
 use super::request::{OutputRequest, Staged};
 use super::squashfs::destination::Destination;
+use super::squashfs::pool::EarlierSifs;
 use super::squashfs::tables::write_tables;
 use super::squashfs::xattrs::unsupported_xattrs;
 use crate::common::error::{Error, Result, ResultExt, bail};
@@ -29,17 +30,18 @@ pub struct SifWriter {
     // Before `partial`, so that its threads stop before the file is removed.
     contents: SifContents,
     partial: Partial,
-    is_reusing: bool,
+    earlier: EarlierSifs,
 }
 
 impl SifWriter {
-    pub fn new(request: OutputRequest, source: &Source, resources: &Resources) -> Result<Self> {
+    pub fn new(request: OutputRequest, source: &mut Source, resources: &Resources) -> Result<Self> {
         let earlier = reuse::earlier_sifs(
             source,
             request.reuse,
             request.compression,
             &resources.progress,
         );
+        reuse::mark_known_layers(source, &earlier);
         let partial = Partial::file(request.path, 0o777, request.inputs)?;
         let destination = Destination {
             file: partial.file.try_clone()?.into(),
@@ -50,7 +52,7 @@ impl SifWriter {
         Ok(Self {
             contents: SifContents::new(destination, &earlier, resources.jobs)?,
             partial,
-            is_reusing: earlier.reused.is_some(),
+            earlier,
         })
     }
 
@@ -81,7 +83,12 @@ impl SifWriter {
         let file_system = write_tables(&destination, &image.rootfs, &data, &locations, time)?;
         // The partition takes a descriptor too.
         if objects.len() + 1 < DESCRIPTOR_COUNT {
-            objects.push(reuse::index_object(&data, destination.compression));
+            objects.push(reuse::index_object(
+                image,
+                &self.earlier,
+                &data,
+                destination.compression,
+            ));
         }
         let root_relations = match &image.source {
             Source::Built(built) => built.root_relations,
@@ -100,7 +107,7 @@ impl SifWriter {
 
         let mut notes = Vec::new();
         let blocks = data.block_counts();
-        if blocks.copied > 0 || self.is_reusing {
+        if blocks.copied > 0 || self.earlier.reused.is_some() {
             notes.push(format!(
                 "copied {} of its {}",
                 blocks.copied,

@@ -3,13 +3,13 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use zerocopy::IntoBytes;
-
 use crate::common::blob::Blob;
 use crate::common::error::ResultExt;
 use crate::common::progress::Progress;
-use crate::formats::block_index;
+use crate::formats::block_index::{self, LayerMark, layer_mark};
+use crate::formats::compression::Compression;
 use crate::formats::sif::{self, Relations, SifObject};
+use crate::image::Image;
 use crate::input::source::Source;
 use crate::model::output::SifCompression;
 use crate::output::squashfs::codec::compressor_name;
@@ -41,13 +41,47 @@ pub fn earlier_sifs(
     earlier
 }
 
-pub fn index_object(data: &DataLayout, compression: SifCompression) -> SifObject {
-    let header = block_index::header(&compressor_name(compression));
+/// Spares hashing the tars that the reused SIF was made from. Their stored bytes are still checked, so a false mark
+/// can hide a config's wrong diff id, and can change no file.
+pub fn mark_known_layers(source: &mut Source, earlier: &EarlierSifs) {
+    if let Some(old) = &earlier.reused
+        && let Source::Layered(image) = source
+    {
+        for layer in image.layers.iter_mut().flatten() {
+            if let (Some(digest), Some(diff_id)) = (&layer.digest, &layer.diff_id) {
+                layer.is_diff_id_known = old.layer_marks.contains(&layer_mark(digest, diff_id));
+            }
+        }
+    }
+}
+
+/// For the compressed layers that a manifest lists. An edited SIF keeps its own.
+fn layer_marks(image: &Image, earlier: &EarlierSifs) -> Vec<LayerMark> {
+    if let Some(input) = &earlier.input {
+        return input.layer_marks.clone();
+    }
+    let mut marks = Vec::new();
+    for (layer, verified) in image.source.layers().iter().zip(&image.verified) {
+        if layer.media_type.is_some() && verified.compression != Compression::None {
+            marks.push(layer_mark(&verified.digest, &verified.diff_id));
+        }
+    }
+    marks
+}
+
+pub fn index_object(
+    image: &Image,
+    earlier: &EarlierSifs,
+    data: &DataLayout,
+    compression: SifCompression,
+) -> SifObject {
+    let marks = layer_marks(image, earlier);
+    let bytes = block_index::encode(&compressor_name(compression), &marks, &data.block_index());
     SifObject {
         kind: sif::GENERIC,
         name: block_index::OBJECT_NAME.into(),
         extra: Vec::new(),
         relations: Relations::default(),
-        data: Blob::of_bytes([&header, data.block_index().as_bytes()].concat()),
+        data: Blob::of_bytes(bytes),
     }
 }

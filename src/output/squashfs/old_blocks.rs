@@ -3,13 +3,12 @@
 use std::collections::HashMap;
 
 use libdeflater::crc32;
-use zerocopy::FromBytes;
 
 use super::codec::{Compressor, compressor_id, compressor_name};
 use crate::common::blob::Blob;
 use crate::common::error::{Result, bail};
 use crate::common::limits::MIB;
-use crate::formats::block_index::{self, Header, IndexEntry};
+use crate::formats::block_index::{self, Header, IndexEntry, LayerMark};
 use crate::formats::sif::{self, SifObject};
 use crate::formats::squashfs::decompress::Decompressor;
 use crate::formats::squashfs::layout::BLOCK_BYTES;
@@ -23,6 +22,8 @@ const SAMPLED_BLOCKS: usize = 8;
 pub struct OldBlocks {
     file_system: Blob,
     by_plain_crc: HashMap<u32, IndexEntry>,
+    /// Of the layers that it was made from.
+    pub layer_marks: Vec<LayerMark>,
 }
 
 impl OldBlocks {
@@ -46,12 +47,13 @@ impl OldBlocks {
         let Some(body) = bytes.strip_prefix(&header) else {
             bail!("it was made with another --compression or another version of sifready")
         };
-        let Ok((entries, _)) = <[IndexEntry]>::ref_from_prefix(body) else {
+        let Some((marks, entries)) = block_index::split_body(body) else {
             bail!("its index of blocks is damaged")
         };
         let mut old = Self {
             file_system: root.data.clone(),
             by_plain_crc: HashMap::new(),
+            layer_marks: marks.to_vec(),
         };
         old.ensure_same_compressor(entries, compression)?;
         for entry in entries {
