@@ -10,6 +10,55 @@ use crate::image::rootfs::tree::Rootfs;
 #[derive(Default)]
 pub struct Workload {
     pub commands: Vec<JobCommand>,
+    pub nodes: u32,
+    pub workflow: Option<Workflow>,
+}
+
+impl Workload {
+    pub fn spans_nodes(&self) -> bool {
+        self.nodes > 1
+    }
+}
+
+/// An engine that starts each task with `exec` and a shell, so that the image's own command never runs.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Workflow {
+    Nextflow,
+    Snakemake,
+}
+
+impl Workflow {
+    pub const ALL: [Self; 2] = [Self::Nextflow, Self::Snakemake];
+
+    pub fn parse(text: &str) -> Result<Self> {
+        match Self::ALL.into_iter().find(|engine| engine.name() == text) {
+            Some(engine) => Ok(engine),
+            None => bail!("`{text}` is not a workflow engine: nextflow or snakemake"),
+        }
+    }
+
+    /// As `--workflow` takes it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Nextflow => "nextflow",
+            Self::Snakemake => "snakemake",
+        }
+    }
+
+    pub fn title(self) -> &'static str {
+        match self {
+            Self::Nextflow => "Nextflow",
+            Self::Snakemake => "Snakemake",
+        }
+    }
+
+    /// The word by which it asks the runtime for a shell.
+    pub fn shell(self) -> &'static str {
+        match self {
+            Self::Nextflow => "/bin/bash",
+            Self::Snakemake => "bash",
+        }
+    }
 }
 
 /// One `--command`: a line of shell text.

@@ -1,13 +1,14 @@
 //! The flags that several commands share, and their translation into the library's options.
 
 use std::collections::BTreeMap;
-use std::num::NonZeroUsize;
+use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::PathBuf;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 
 use super::console::Console;
 use super::status::Status;
+use crate::analysis::workload::Workflow;
 use crate::model::finding::Severity;
 use crate::model::output::{OutputFormat, SifCompression};
 use crate::model::report::Report;
@@ -60,6 +61,20 @@ pub struct CommonArgs {
         help_heading = "Target"
     )]
     gpu: Vec<String>,
+    /// The cluster's GPU driver, such as 535.274.02 or amdgpu-6.3
+    #[arg(long, value_name = "VERSION", help_heading = "Target")]
+    driver: Option<String>,
+    /// The processors of the cluster's nodes, such as x86-64-v3 or zen3
+    #[arg(
+        long,
+        value_name = "LEVEL",
+        value_delimiter = ',',
+        help_heading = "Target"
+    )]
+    cpu: Vec<String>,
+    /// The cluster's kernel, as `uname -r` prints it
+    #[arg(long, value_name = "VERSION", help_heading = "Target")]
+    kernel: Option<String>,
     /// The cluster's runtime, such as apptainer-1.3.6
     #[arg(long, value_name = "NAME-VERSION", help_heading = "Target")]
     runtime: Option<String>,
@@ -67,6 +82,12 @@ pub struct CommonArgs {
     /// What the job will run; it is judged as CMD is, and goes into the printed command
     #[arg(long = "command", value_name = "LINE", help_heading = "The job")]
     commands: Vec<String>,
+    /// How many nodes the job spans; above 1, MPI is judged and the printed command has srun
+    #[arg(long, value_name = "N", help_heading = "The job")]
+    nodes: Option<NonZeroU32>,
+    /// Judge the image as this engine starts it
+    #[arg(long, value_name = "ENGINE", value_parser = Workflow::ALL.map(Workflow::name), help_heading = "The job")]
+    workflow: Option<String>,
 
     /// The image to take where a file holds several
     #[arg(long, value_name = "NAME", help_heading = "Input")]
@@ -138,7 +159,12 @@ impl CommonArgs {
             glibc: self.glibc.clone(),
             gpus: self.gpu.clone(),
             runtime: self.runtime.clone(),
+            driver: self.driver.clone(),
+            cpus: self.cpu.clone(),
+            kernel: self.kernel.clone(),
             commands: self.commands.clone(),
+            nodes: self.nodes.map(u32::from),
+            workflow: self.workflow.clone(),
             select: self.select.clone(),
             ignore: self.ignore.clone(),
             keep_env: self.keep_env.clone(),

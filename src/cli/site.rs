@@ -91,5 +91,11 @@ fn command_output(command_line: &str) -> Option<String> {
     if !output.status.success() {
         return None;
     }
-    Some(String::from_utf8_lossy(&output.stdout).into_owned())
+    // Older releases of Slurm answer on standard error.
+    let answer = if output.stdout.is_empty() {
+        output.stderr
+    } else {
+        output.stdout
+    };
+    Some(String::from_utf8_lossy(&answer).into_owned())
 }

@@ -12,7 +12,7 @@ use crate::analysis::context::{Context, RepairSettings};
 use crate::analysis::run_command::run_command;
 use crate::analysis::secrets::mask;
 use crate::analysis::slim::plan::SlimPlan;
-use crate::analysis::workload::{JobCommand, Workload};
+use crate::analysis::workload::{JobCommand, Workflow, Workload};
 use crate::common::error::{Result, ResultExt};
 use crate::common::globs::Globs;
 use crate::common::process_limits;
@@ -28,9 +28,11 @@ use crate::input::source::Opened;
 use crate::model::report::Report;
 use crate::repair::slim::{self, Slimmed};
 use crate::rules::engine::{Engine, load_checked_site};
+use crate::target::cpu::Cpu;
+use crate::target::driver::Driver;
 use crate::target::gpu::Gpu;
 use crate::target::runtime::Runtime;
-use crate::target::site::{Site, parse_glibc};
+use crate::target::site::{Site, parse_glibc, parse_kernel};
 
 /// Options that have been checked and resolved, ready for any number of inputs.
 pub struct Job {
@@ -167,13 +169,26 @@ fn target_site(options: &Options) -> Result<Site> {
         let gpus = options.gpus.iter().map(|gpu| Gpu::parse(gpu));
         site.gpus = Some(gpus.collect::<Result<_>>()?);
     }
+    if let Some(driver) = &options.driver {
+        site.driver = Some(Driver::parse(driver)?);
+    }
+    if !options.cpus.is_empty() {
+        let cpus = options.cpus.iter().map(|cpu| Cpu::parse(cpu));
+        site.cpus = cpus.collect::<Result<_>>()?;
+    }
+    if let Some(kernel) = &options.kernel {
+        site.kernel = Some(parse_kernel(kernel)?);
+    }
     Ok(site)
 }
 
 fn workload(options: &Options) -> Result<Workload> {
     let commands = options.commands.iter().map(|line| JobCommand::parse(line));
+    let workflow = options.workflow.as_deref().map(Workflow::parse);
     Ok(Workload {
         commands: commands.collect::<Result<_>>()?,
+        nodes: options.nodes.unwrap_or(1),
+        workflow: workflow.transpose()?,
     })
 }
 
@@ -227,6 +242,21 @@ fn target_flags(options: &Options) -> String {
     }
     if let Some(runtime) = &options.runtime {
         flags += &flag("runtime", runtime);
+    }
+    if let Some(driver) = &options.driver {
+        flags += &flag("driver", driver);
+    }
+    if !options.cpus.is_empty() {
+        flags += &flag("cpu", &options.cpus.join(","));
+    }
+    if let Some(kernel) = &options.kernel {
+        flags += &flag("kernel", kernel);
+    }
+    if let Some(nodes) = options.nodes {
+        flags += &flag("nodes", &nodes.to_string());
+    }
+    if let Some(workflow) = &options.workflow {
+        flags += &flag("workflow", workflow);
     }
     for line in &options.commands {
         flags += &flag("command", line);

@@ -20,10 +20,20 @@ pub struct Options {
     pub glibc: Option<String>,
     /// The cluster's GPUs, such as `gfx90a` or `sm_80`.
     pub gpus: Vec<String>,
+    /// The cluster's GPU driver, such as `535.274.02` or `amdgpu-6.3`.
+    pub driver: Option<String>,
+    /// The processors of the cluster's nodes, such as `x86-64-v3` or `zen3`.
+    pub cpus: Vec<String>,
+    /// The cluster's kernel, as `uname -r` prints it.
+    pub kernel: Option<String>,
     /// The cluster's runtime, such as `apptainer-1.3.6`.
     pub runtime: Option<String>,
     /// The lines that the job will run, as a shell reads them. They are judged as the image's own command is.
     pub commands: Vec<String>,
+    /// How many nodes the job spans. Above 1, MPI and the collective libraries are judged.
+    pub nodes: Option<u32>,
+    /// The engine that will start the image: `nextflow` or `snakemake`.
+    pub workflow: Option<String>,
     /// Rule ids, prefixes or globs to run. Empty means all.
     pub select: Vec<String>,
     /// Rule ids, prefixes or globs to leave out.

@@ -1,6 +1,7 @@
 //! GPU kernel drivers, and which ROCm and CUDA releases they take.
 
 use std::fmt;
+use std::ops::RangeInclusive;
 use std::sync::LazyLock;
 
 use serde::Deserialize;
@@ -9,6 +10,11 @@ use super::vendor::Vendor;
 use crate::common::error::{Error, Result, bail};
 use crate::common::text::list;
 use crate::common::version::Version;
+
+/// AMD's releases are numbered far below this.
+const LOWEST_NVIDIA_DRIVER: u32 = 300;
+/// `nvidia-smi` prints one of these beside the driver's version. No release of either driver has such a number.
+const CUDA_VERSIONS: RangeInclusive<u32> = 9..=14;
 
 /// The cluster's kernel driver. A container cannot bring its own, so the image's toolkit must suit this one.
 #[derive(Clone, Debug, PartialEq)]
@@ -27,17 +33,35 @@ pub enum Support {
 }
 
 impl Driver {
-    /// Accepts `amdgpu-6.3` and `nvidia-535.274`.
+    /// Accepts `amdgpu-6.3` and `nvidia-535.274`, and the bare numbers that `nvidia-smi` and `rocm-smi` print.
     pub fn parse(text: &str) -> Result<Self> {
         let lower = text.trim().to_lowercase();
+        let mut named = None;
+        let mut number = lower.as_str();
         for vendor in Vendor::ALL {
-            if let Some(number) = lower.strip_prefix(vendor.kernel_module())
-                && let Some(version) = Version::parse(number.trim_start_matches(['-', ' ']))
-            {
-                return Ok(Self { vendor, version });
+            if let Some(rest) = lower.strip_prefix(vendor.kernel_module()) {
+                named = Some(vendor);
+                number = rest.trim_start_matches(['-', ' ']);
             }
         }
-        bail!("`{text}` is not a driver such as amdgpu-6.3 or nvidia-535.274")
+        let Some(mut version) = Version::parse(number) else {
+            bail!("`{text}` is not a driver such as amdgpu-6.3 or nvidia-535.274");
+        };
+        let vendor = match named {
+            Some(vendor) => vendor,
+            None if version.part(0) >= LOWEST_NVIDIA_DRIVER => Vendor::Nvidia,
+            None if CUDA_VERSIONS.contains(&version.part(0)) => {
+                bail!("`{text}` looks like a CUDA version; give the driver's, such as 535.274.02")
+            }
+            None => Vendor::Amd,
+        };
+        if vendor == Vendor::Amd
+            && window_of(&version).is_none()
+            && let Some(release) = amdgpu_release(number).and_then(Version::parse)
+        {
+            version = release;
+        }
+        Ok(Self { vendor, version })
     }
 
     /// A toolkit known only by its major version is outside only if every minor one is.
@@ -58,9 +82,51 @@ impl fmt::Display for Driver {
 
 /// The driver release that a version of AMD's kernel module came with.
 pub fn amdgpu_release(module_version: &str) -> Option<&'static str> {
-    let modules = &TABLES.amdgpu_module;
-    let module = modules.iter().find(|row| row.version == module_version)?;
+    let modules = &TABLES.amdgpu.modules;
+    // A package's version goes on after the module's, as in 6.12.12.60404.
+    let numbers: Vec<&str> = module_version.split('.').take(3).collect();
+    let module = modules
+        .iter()
+        .find(|row| row.version == numbers.join("."))?;
     Some(&module.release)
+}
+
+/// The drivers that a toolkit release runs on, in words. Nothing where the tables do not have it.
+pub fn drivers_for(vendor: Vendor, toolkit: &Version) -> Option<String> {
+    if vendor == Vendor::Nvidia {
+        let mut minimums = TABLES.cuda.minimums.iter();
+        let minimum = minimums.find(|row| row.cuda == toolkit.part(0))?;
+        return Some(format!("NVIDIA's driver {} or later", minimum.driver));
+    }
+    let mut windows = TABLES
+        .rocm
+        .windows
+        .iter()
+        .filter(|row| row.contains(toolkit));
+    let first = windows.next()?.amdgpu;
+    let last = windows.next_back().map_or(first, |row| row.amdgpu);
+    Some(format!("an amdgpu driver from {first} to {last}"))
+}
+
+/// The CUDA release that brought a version of PTX, and the oldest driver that compiles it.
+#[derive(Deserialize)]
+pub struct PtxRelease {
+    ptx: Release,
+    pub cuda: String,
+    pub driver: u32,
+}
+
+impl PtxRelease {
+    /// A version that is newer than the table needs at least what its last row does.
+    pub fn of(major: u32, minor: u32) -> Option<&'static Self> {
+        let mut releases = TABLES.ptx.releases.iter();
+        releases.rfind(|row| row.ptx <= Release { major, minor })
+    }
+}
+
+fn window_of(driver: &Version) -> Option<&'static RocmWindow> {
+    let mut windows = TABLES.rocm.windows.iter();
+    windows.find(|row| row.amdgpu == Release::from(driver))
 }
 
 fn cuda_support(driver_major: u32, cuda_major: u32) -> Support {
@@ -83,9 +149,7 @@ fn cuda_support(driver_major: u32, cuda_major: u32) -> Support {
 }
 
 fn rocm_support(driver: &Version, rocm: &Version) -> Support {
-    let windows = &TABLES.rocm.windows;
-    let amdgpu = Release::from(driver);
-    let Some(window) = windows.iter().find(|row| row.amdgpu == amdgpu) else {
+    let Some(window) = window_of(driver) else {
         return Support::Unknown;
     };
     if window.contains(rocm) {
@@ -107,7 +171,18 @@ static TABLES: LazyLock<Tables> = LazyLock::new(|| {
 struct Tables {
     rocm: RocmTable,
     cuda: CudaTable,
-    amdgpu_module: Vec<AmdgpuModule>,
+    ptx: PtxTable,
+    amdgpu: AmdgpuTable,
+}
+
+#[derive(Deserialize)]
+struct PtxTable {
+    releases: Vec<PtxRelease>,
+}
+
+#[derive(Deserialize)]
+struct AmdgpuTable {
+    modules: Vec<AmdgpuModule>,
 }
 
 #[derive(Deserialize)]
@@ -236,6 +311,27 @@ mod tests {
     #[test]
     fn a_kernel_module_has_its_own_number() {
         assert_eq!(amdgpu_release("6.16.13"), Some("30.30"));
-        assert_eq!(amdgpu_release("6.8.5"), None);
+        assert_eq!(amdgpu_release("6.12.12.60404"), Some("6.4"));
+        assert_eq!(amdgpu_release("6.99.5"), None);
+    }
+
+    #[test]
+    fn reads_versions_as_the_tools_print_them() {
+        let cases = [
+            ("535.274.02", "nvidia-535.274.2"),
+            ("6.10.5", "amdgpu-6.3"),
+            ("6.2.4", "amdgpu-6.2.4"),
+            ("30.30", "amdgpu-30.30"),
+        ];
+        for (typed, read) in cases {
+            assert_eq!(Driver::parse(typed).unwrap().to_string(), read);
+        }
+        assert!(
+            Driver::parse("12.2")
+                .unwrap_err()
+                .to_string()
+                .contains("CUDA version")
+        );
+        assert!(Driver::parse("new").is_err());
     }
 }

@@ -1,8 +1,10 @@
 //! The cluster that an image is meant for: its hardware, runtime, advice and policy.
 
 pub mod built_in;
+pub mod cpu;
 pub mod driver;
 pub mod gpu;
+pub mod mpi;
 mod policy;
 pub mod probe;
 mod profile;

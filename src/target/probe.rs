@@ -6,16 +6,21 @@ use std::path::{Path, PathBuf};
 
 use toml::Value;
 
+use super::cpu::Cpu;
 use super::driver::amdgpu_release;
 use super::gpu::Gpu;
+use super::mpi::{Family, parse_family};
 use super::profile::FORMAT_VERSION;
 use super::runtime::Runtime;
+use super::site::parse_kernel;
 use crate::formats::oci::platform::Architecture;
 
 /// Where AMD's driver lists the CPUs and GPUs, in a folder each.
 const KFD_NODES: &str = "/sys/class/kfd/kfd/topology/nodes";
 const NVIDIA_MODULE_VERSION: &str = "/sys/module/nvidia/version";
 const AMDGPU_MODULE_VERSION: &str = "/sys/module/amdgpu/version";
+const CPU_INFO: &str = "/proc/cpuinfo";
+const CRAY_MPICH: &str = "/opt/cray/pe/mpich";
 const RUNTIME_COMMANDS: [&str; 2] = ["apptainer", "singularity"];
 
 /// The files and commands that a probe looks at. A test gives it others than the real ones.
@@ -50,10 +55,14 @@ impl Machine<'_> {
         let quoted_name = Value::from(name.trim());
         let mut profile = format!("format_version = {FORMAT_VERSION}\nname = {quoted_name}\n");
         profile += &fact_line("architecture", self.architecture(), date);
+        profile += &fact_line("cpu", self.cpu(), date);
+        profile += &fact_line("kernel", self.kernel(), date);
         profile += &fact_line("glibc", self.glibc(), date);
         profile += &fact_line("runtime", self.runtime(), date);
         profile += &fact_line("gpus", self.gpus(), date);
         profile += &fact_line("driver", self.driver(), date);
+        profile += &fact_line("mpi", self.mpi(), date);
+        profile += &fact_line("srun_mpi", self.srun_mpi(), date);
         profile += &fact_line("binds", self.binds(), date);
         profile
     }
@@ -74,6 +83,42 @@ impl Machine<'_> {
         let command = "uname -m";
         let architecture = Architecture::named(&self.trimmed_output(command)?)?;
         Some(Fact::new(architecture.oci, command))
+    }
+
+    /// Only x86 has a line of `flags`.
+    fn cpu(&self) -> Option<Fact> {
+        let text = self.read(CPU_INFO)?;
+        let line = text.lines().find(|line| line.starts_with("flags"))?;
+        Some(Fact::new(Cpu::of_flags(line).to_string(), CPU_INFO))
+    }
+
+    fn kernel(&self) -> Option<Fact> {
+        let command = "uname -r";
+        let release = self.trimmed_output(command)?;
+        parse_kernel(&release).ok()?;
+        Some(Fact::new(release, command))
+    }
+
+    /// A Cray has no `mpiexec`. Elsewhere it is that of the module which is loaded.
+    fn mpi(&self) -> Option<Fact> {
+        if self.below_root(CRAY_MPICH).is_dir() {
+            return Some(Fact::new(Family::CrayMpich.to_string(), CRAY_MPICH));
+        }
+        let command = "mpiexec --version";
+        let family = parse_family(&self.trimmed_output(command)?).ok()?;
+        Some(Fact::new(family.to_string(), command))
+    }
+
+    /// Slurm lists a plugin a line, under a heading. Older releases begin each line with `srun:`.
+    fn srun_mpi(&self) -> Option<Fact> {
+        let command = "srun --mpi=list";
+        let output = self.trimmed_output(command)?;
+        let plugins: Vec<&str> = output
+            .lines()
+            .map(|line| line.trim_start_matches("srun:").trim())
+            .filter(|line| !line.is_empty() && !line.contains(' '))
+            .collect();
+        (!plugins.is_empty()).then(|| Fact::new(plugins, command))
     }
 
     fn glibc(&self) -> Option<Fact> {
@@ -181,13 +226,13 @@ fn amd_processor(node: &Path) -> Option<String> {
         .lines()
         .find_map(|line| line.strip_prefix("gfx_target_version "))?;
     let version: u32 = version.trim().parse().ok()?;
-    if version == 0 {
-        return None;
-    }
-    let major = version / 10_000;
-    let minor = version / 100 % 100;
-    let stepping = version % 100;
-    Some(format!("gfx{major}{minor:x}{stepping:x}"))
+    let dotted = format!(
+        "{}.{}.{}",
+        version / 10_000,
+        version / 100 % 100,
+        version % 100
+    );
+    (version != 0).then_some(Gpu::of_gfx_version(&dotted)?.to_string())
 }
 
 /// The path inside the container, if the line is `bind path = SOURCE[:DESTINATION[:OPTIONS]]`.
@@ -197,7 +242,8 @@ fn bind_destination(line: &str) -> Option<&str> {
         return None;
     }
     let destination = bind.split(':').nth(1).unwrap_or(bind).trim();
-    let is_below_root = destination.starts_with('/') && destination != "/";
+    let is_below_root =
+        destination.starts_with('/') && Path::new(destination).file_name().is_some();
     is_below_root.then_some(destination)
 }
 
@@ -209,6 +255,11 @@ mod tests {
     fn run(command: &str) -> Option<String> {
         let output = match command {
             "uname -m" => "x86_64\n",
+            "uname -r" => "4.18.0-477.10.1.el8_8.x86_64\n",
+            "mpiexec --version" => "mpiexec (OpenRTE) 4.1.4\n",
+            "srun --mpi=list" => {
+                "MPI plugin types are...\n\tpmi2\n\tpmix\nspecific pmix plugin versions available: pmix_v4\n"
+            }
             "getconf GNU_LIBC_VERSION" => "glibc 2.28\n",
             "apptainer --version" => "apptainer version 1.3.6-1.el8",
             _ => return None,
@@ -236,7 +287,11 @@ mod tests {
             &format!("{KFD_NODES}/1/properties"),
             "simd_count 440\ngfx_target_version 90010\n",
         );
-        write("/sys/module/amdgpu/version", "6.8.5\n");
+        write("/sys/module/amdgpu/version", "6.10.5\n");
+        write(
+            CPU_INFO,
+            "processor\t: 0\nflags\t\t: pni ssse3 sse4_1 sse4_2 popcnt\n",
+        );
         write(
             "/etc/apptainer/apptainer.conf",
             "#bind path = /opt\nbind path = /gpfs/scratch:/scratch:ro\n",
@@ -251,6 +306,10 @@ mod tests {
         assert_eq!(site.binds, ["/scratch"]);
         assert_eq!(site.glibc.unwrap().to_string(), "2.28");
         assert_eq!(site.runtime.unwrap().to_string(), "apptainer-1.3.6");
-        assert_eq!(site.driver, None);
+        assert_eq!(site.driver.unwrap().to_string(), "amdgpu-6.3");
+        assert_eq!(site.cpus[0].to_string(), "x86-64-v2");
+        assert_eq!(site.kernel.unwrap().to_string(), "4.18.0");
+        assert_eq!(site.mpi, Some(Family::OpenMpi));
+        assert_eq!(site.srun_mpi, ["pmi2", "pmix"]);
     }
 }

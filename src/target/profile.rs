@@ -1,40 +1,60 @@
 //! The file format of a site profile. `docs/sites.md` describes it.
 
+use std::path::Path;
+
 use jiff::civil::Date;
 
+use super::cpu::Cpu;
 use super::driver::Driver;
 use super::gpu::Gpu;
+use super::mpi::parse_family;
 use super::policy::{Policy, Waiver};
 use super::runtime::Runtime;
-use super::site::{Advice, Site, parse_glibc};
+use super::site::{Advice, MultiNode, Site, parse_glibc, parse_kernel};
 use super::toml_reader::{self, Node};
 use crate::common::error::{Error, Result, bail};
 use crate::common::globs::Globs;
+use crate::formats::entry::clean_path;
 use crate::formats::oci::platform::Architecture;
 use crate::formats::shell::name::is_valid_name;
 use crate::model::finding::Severity;
 
 pub const FORMAT_VERSION: u32 = 1;
-const KEYS: [&str; 11] = [
+const KEYS: [&str; 15] = [
     "format_version",
     "name",
     "description",
     "architecture",
+    "cpu",
+    "kernel",
     "glibc",
     "runtime",
     "gpus",
     "driver",
+    "mpi",
+    "srun_mpi",
     "binds",
     "advice",
     "policy",
 ];
 const FACT_KEYS: [&str; 3] = ["value", "source", "date"];
-const ADVICE_KEYS: [&str; 8] = [
+const ADVICE_KEYS: [&str; 10] = [
     "command",
     "gpu_flag",
     "flags",
     "before",
     "image_path",
+    "notes",
+    "cve_scan",
+    "multi_node",
+    "source",
+    "date",
+];
+const MULTI_NODE_KEYS: [&str; 7] = [
+    "host_mpi",
+    "host_mpi_binds",
+    "srun_flags",
+    "network_plugin",
     "notes",
     "source",
     "date",
@@ -70,6 +90,9 @@ pub fn parse(text: &str) -> Result<Site> {
                 }
             }
         }
+    }
+    if site.mpi.is_none() && !site.advice.multi_node.host_mpi.is_empty() {
+        bail!("`host_mpi` binds the host's MPI, so `mpi` must say which that is");
     }
     if version.is_none() {
         bail!("its first line should be `format_version = {FORMAT_VERSION}`");
@@ -116,6 +139,10 @@ fn known_value(fact: Node<'_>) -> Result<Option<Node<'_>>> {
 fn set_fact(site: &mut Site, key: &str, value: Node) -> Result<()> {
     match key {
         "architecture" => site.architecture = Some(value.parsed(parse_architecture)?),
+        "cpu" => site.cpus = value.parsed_items(Cpu::parse)?,
+        "kernel" => site.kernel = Some(value.parsed(parse_kernel)?),
+        "mpi" => site.mpi = Some(value.parsed(parse_family)?),
+        "srun_mpi" => site.srun_mpi = value.texts()?,
         "glibc" => site.glibc = Some(value.parsed(parse_glibc)?),
         "runtime" => site.runtime = Some(value.parsed(Runtime::parse)?),
         "driver" => site.driver = Some(value.parsed(Driver::parse)?),
@@ -134,10 +161,11 @@ fn parse_architecture(text: &str) -> Result<&'static Architecture> {
 }
 
 fn parse_bind_path(text: &str) -> Result<String> {
-    if !text.starts_with('/') || text == "/" {
+    let path = clean_path(Path::new(text));
+    if !text.starts_with('/') || path.parent().is_none() {
         bail!("the bind path `{text}` must be a folder below /");
     }
-    Ok(text.trim_end_matches('/').to_owned())
+    Ok(path.to_string_lossy().into_owned())
 }
 
 fn advice(table: Node) -> Result<Advice> {
@@ -150,11 +178,28 @@ fn advice(table: Node) -> Result<Advice> {
             "before" => advice.before = node.texts()?,
             "image_path" => advice.image_path = Some(node.text()?.to_owned()),
             "notes" => advice.notes = node.texts()?,
+            "cve_scan" => advice.scans_for_cves = node.boolean()?,
+            "multi_node" => advice.multi_node = multi_node(node)?,
             // `source` and `date` are for the people who read the profile.
             _ => {}
         }
     }
     Ok(advice)
+}
+
+fn multi_node(table: Node) -> Result<MultiNode> {
+    let mut recipe = MultiNode::default();
+    for node in table.entries(&MULTI_NODE_KEYS)? {
+        match node.key {
+            "host_mpi" => recipe.host_mpi = node.texts()?,
+            "host_mpi_binds" => recipe.host_mpi_binds = node.parsed_items(parse_bind_path)?,
+            "srun_flags" => recipe.srun_flags = node.texts()?,
+            "network_plugin" => recipe.network_plugin = Some(node.text()?.to_owned()),
+            "notes" => recipe.notes = node.texts()?,
+            _ => {}
+        }
+    }
+    Ok(recipe)
 }
 
 /// Empty where the table does not have the key.
@@ -289,6 +334,13 @@ mod tests {
                 .contains("has no `expires`")
         );
         assert!(error("gpus = ['gfx90a',\n 'fast']").starts_with("line 3: `fast`"));
+        for root in ["/", "//", "/.", "/a/.."] {
+            assert!(error(&format!("binds = ['{root}']")).contains("below /"));
+        }
+        assert!(error("cpu = ['zen3', 'fast']").starts_with("line 2: `fast`"));
+        assert!(error("kernel = 'el9'").contains("not a kernel version"));
+        assert!(error("mpi = 'yes'").contains("not an MPI"));
+        assert!(error("advice.multi_node.host_mpi = ['x']").contains("`mpi` must say"));
         assert!(error("name = “x”").contains("curly quotes"));
         assert!(error("```").contains("Markdown fence"));
         assert!(

@@ -1,7 +1,9 @@
 //! What is known about one cluster.
 
+use super::cpu::Cpu;
 use super::driver::Driver;
 use super::gpu::Gpu;
+use super::mpi::Family;
 use super::policy::Policy;
 use super::runtime::Runtime;
 use crate::common::error::{Result, bail};
@@ -14,11 +16,17 @@ pub struct Site {
     pub name: Option<String>,
     pub description: String,
     pub architecture: Option<&'static Architecture>,
+    /// One for each kind of compute node. Empty where they are unknown.
+    pub cpus: Vec<Cpu>,
+    pub kernel: Option<Version>,
     pub glibc: Option<Version>,
     pub runtime: Option<Runtime>,
     /// An empty list means that it is known to have none.
     pub gpus: Option<Vec<Gpu>>,
     pub driver: Option<Driver>,
+    pub mpi: Option<Family>,
+    /// What `srun --mpi=list` prints. Empty where that is unknown.
+    pub srun_mpi: Vec<String>,
     /// Host folders that are mounted over the image's.
     pub binds: Vec<String>,
     pub advice: Advice,
@@ -37,6 +45,22 @@ pub struct Advice {
     pub before: Vec<String>,
     /// Where the SIF is afterwards; `{image}` stands for its file name.
     pub image_path: Option<String>,
+    pub notes: Vec<String>,
+    /// The site refuses an image in which its scanner finds a critical vulnerability.
+    pub scans_for_cves: bool,
+    pub multi_node: MultiNode,
+}
+
+/// The site's recipe for a job on several nodes.
+#[derive(Clone, Debug, Default)]
+pub struct MultiNode {
+    /// The commands that put the host's MPI in place of the image's. Empty where the site has no such recipe.
+    pub host_mpi: Vec<String>,
+    /// The folders that those commands bind.
+    pub host_mpi_binds: Vec<String>,
+    pub srun_flags: Vec<String>,
+    /// How to get the plugin without which NCCL or RCCL cannot use the site's network.
+    pub network_plugin: Option<String>,
     pub notes: Vec<String>,
 }
 
@@ -57,5 +81,13 @@ pub fn parse_glibc(text: &str) -> Result<Version> {
     match Version::parse(text.trim()) {
         Some(version) if version.part(0) == 2 && version.parts() > 1 => Ok(version),
         _ => bail!("`{text}` is not a glibc version such as 2.28"),
+    }
+}
+
+/// Accepts what `uname -r` prints. The distribution's suffix says nothing about system calls, and is dropped.
+pub fn parse_kernel(text: &str) -> Result<Version> {
+    match Version::leading(text.trim()) {
+        Some(version) if version.part(0) >= 2 && version.parts() > 1 => Ok(version),
+        _ => bail!("`{text}` is not a kernel version such as 4.18 or 5.14.0-570.el9.x86_64"),
     }
 }

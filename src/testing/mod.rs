@@ -52,6 +52,8 @@ pub struct Case {
     packing: Packing,
     profile: Option<String>,
     commands: Vec<String>,
+    nodes: Option<u32>,
+    workflow: Option<String>,
     folder: tempfile::TempDir,
 }
 
@@ -71,6 +73,8 @@ impl Case {
             packing: Packing::Archive(ImageBuilder::docker_archive),
             profile: None,
             commands: Vec::new(),
+            nodes: None,
+            workflow: None,
             folder: tempfile::tempdir().unwrap(),
         }
     }
@@ -149,6 +153,25 @@ impl Case {
         self.files(dist.installed())
     }
 
+    pub fn nodes(mut self, nodes: u32) -> Self {
+        self.nodes = Some(nodes);
+        self
+    }
+
+    pub fn workflow(mut self, engine: &str) -> Self {
+        self.workflow = Some(engine.into());
+        self
+    }
+
+    pub fn report(&self) -> crate::Report {
+        check(&self.job(None), &self.write()).unwrap()
+    }
+
+    /// The printed commands after the `fix` that makes the SIF.
+    pub fn printed(&self) -> Vec<String> {
+        self.report().run.unwrap().commands.split_off(1)
+    }
+
     /// A `--command`.
     pub fn command(mut self, line: &str) -> Self {
         self.commands.push(line.into());
@@ -197,6 +220,8 @@ impl Case {
         Job::new(&Options {
             site,
             commands: self.commands.clone(),
+            nodes: self.nodes,
+            workflow: self.workflow.clone(),
             select: rule.iter().map(|rule| rule.id.into()).collect(),
             ..Options::default()
         })

@@ -38,6 +38,14 @@ pub fn options_digest(options: &FixOptions) -> Result<String> {
     if !common.commands.is_empty() {
         document.push(json!({"commands": &common.commands}));
     }
+    if common.driver.is_some() || !common.cpus.is_empty() || common.kernel.is_some() {
+        document.push(
+            json!({"driver": &common.driver, "cpus": &common.cpus, "kernel": &common.kernel}),
+        );
+    }
+    if common.nodes > Some(1) || common.workflow.is_some() {
+        document.push(json!({"nodes": common.nodes, "workflow": &common.workflow}));
+    }
     if !common.add.is_empty() {
         document.push(json!({"add": format!("{:?}", common.add)}));
     }
