@@ -38,7 +38,7 @@ pub use cli::main as run_command_line;
 pub use common::error::Error;
 pub use model::addition::{Addition, AdditionKind};
 pub use model::finding::{Finding, Fix, Severity};
-pub use model::inventory::{Inventory, LargePart, PackageInfo, PythonInfo, SizeInfo};
+pub use model::inventory::{Inventory, LargePart, MpiInfo, PackageInfo, PythonInfo, SizeInfo};
 pub use model::output::{Output, OutputFormat, SifCompression};
 pub use model::report::{Change, Report, RunCommand, Verdict};
 #[cfg(fuzzing)]

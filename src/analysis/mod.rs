@@ -3,19 +3,24 @@
 pub mod access;
 pub mod context;
 pub mod demand;
+pub mod fakeroot;
 pub mod gpu;
 pub mod history;
 pub mod image_libc;
 pub mod index;
 pub mod linker;
 pub mod loading;
+pub mod mpi;
+pub mod native_code;
 pub mod needs;
 pub mod python;
 pub mod run_command;
 pub mod secrets;
+pub mod site_libraries;
 pub mod slim;
 pub mod startup;
 pub mod workload;
+pub mod writes;
 
 use crate::image::launcher::paths::LAUNCHER_FILES;
 use crate::input::inspect::interest::Interest;

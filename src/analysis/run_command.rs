@@ -3,11 +3,17 @@
 use std::path::{Path, PathBuf};
 
 use super::context::Context;
+use super::fakeroot::glibc_that_fakeroot_lacks;
 use super::gpu::software;
-use super::index::Index;
+use super::mpi::launch::Launch;
+use super::mpi::launcher::Launched;
+use super::mpi::settings::settings_for_ranks;
+use super::mpi::usage::MpiUse;
 use super::needs::Need;
 use super::python::interpreters::Python;
 use super::startup::trace::Startup;
+use super::workload::{JobCommand, Workflow};
+use super::writes::startup::{StartupWrite, s6_init};
 use crate::formats::shell::quote::quote_if_needed;
 use crate::model::report::RunCommand;
 use crate::target::site::Site;
@@ -15,12 +21,20 @@ use crate::target::site::Site;
 /// Host folders that every runtime mounts over the image's.
 pub const ALWAYS_BOUND: [&str; 2] = ["/tmp", "/var/tmp"];
 
+/// They would drop the variables by which a rank learns which one it is.
+const CLEANING_FLAGS: [&str; 5] = ["--cleanenv", "-e", "--containall", "-C", "--compat"];
+
 /// The command that builds `sif` from an archive or a definition file.
-pub fn build_command(site: &Site, sif: &str, from: &str, is_definition: bool) -> String {
-    let runtime = runtime_command(site);
+pub fn build_command(context: &Context, sif: &str, from: &str, is_definition: bool) -> String {
+    let runtime = runtime_command(context.site);
     // SingularityCE builds a definition file only as root or with --fakeroot.
     let flag = if is_definition && runtime != "apptainer" {
         " --fakeroot"
+    } else if is_definition
+        && context.site.glibc.is_some()
+        && glibc_that_fakeroot_lacks(context).is_some()
+    {
+        " --ignore-fakeroot-command"
     } else {
         ""
     };
@@ -31,41 +45,198 @@ pub fn build_command(site: &Site, sif: &str, from: &str, is_definition: bool) ->
 
 /// The site's own preparations, and then the command that starts `sif`.
 pub fn run_command(context: &Context, sif: &str) -> RunCommand {
-    let image = context.image;
     let site = context.site;
-    let flags = choose_flags(context);
-    let has_command = image.has_own_runscript || !image.command.words().is_empty();
-    let job = &context.workload.commands;
-    let action = if job.is_empty() {
-        if has_command { "run" } else { "shell" }
-    } else if Startup::of(context).job_needs_entrypoint {
-        "run"
-    } else {
-        "exec"
-    };
-
-    let mut words = vec![runtime_command(site).to_owned(), action.to_owned()];
-    words.extend(flags.words);
-    words.push(location_at_site(site, sif));
-
     let mut commands = Vec::new();
     for template in &site.advice.before {
         commands.push(fill_in_image(template, sif));
     }
-    let start = words.join(" ");
-    for command in job {
-        commands.push(format!(
-            "{start} {}",
-            command.for_the_runtime(context.rootfs)
-        ));
-    }
-    if job.is_empty() {
-        commands.push(start);
+    if Launch::of(context) == Some(Launch::HostMpi) {
+        commands.extend_from_slice(&site.advice.multi_node.host_mpi);
     }
 
-    let mut notes = flags.reasons;
+    let flags = choose_flags(context);
+    let location = location_at_site(site, sif);
+    for step in steps(context) {
+        let mut words = srun_words(context, step.ranks);
+        words.push(runtime_command(site).to_owned());
+        words.push(step.action.to_owned());
+        words.extend(engine_flags(context).iter().map(|flag| flag.to_string()));
+        words.extend_from_slice(&flags.words);
+        words.push(location.clone());
+        words.extend(step.line);
+        commands.push(words.join(" "));
+    }
+
+    let mut notes = srun_notes(context);
+    notes.extend(engine_note(context, &flags));
+    notes.extend(flags.reasons);
     notes.extend_from_slice(&site.advice.notes);
     RunCommand { commands, notes }
+}
+
+/// One start of the container.
+struct Step {
+    action: &'static str,
+    /// What follows the image's name, quoted for a shell.
+    line: Option<String>,
+    /// What the `mpirun` asked for that `srun` replaces.
+    ranks: Option<u32>,
+}
+
+impl Step {
+    fn new(action: &'static str, line: Option<String>) -> Self {
+        Self {
+            action,
+            line,
+            ranks: None,
+        }
+    }
+
+    /// On several nodes, `srun` takes the place of a launcher at the start of the line.
+    fn without_launcher(context: &Context, action: &'static str, line: &str) -> Option<Self> {
+        if !context.workload.spans_nodes() {
+            return None;
+        }
+        let Launched { line, ranks } = Launched::by(context, line)?;
+        let line = JobCommand::parse(&line)
+            .ok()?
+            .for_the_runtime(context.rootfs);
+        Some(Self {
+            action,
+            line: Some(line),
+            ranks,
+        })
+    }
+}
+
+/// One for each `--command`, or else one for the image's own command.
+fn steps(context: &Context) -> Vec<Step> {
+    let job = &context.workload.commands;
+    if let Some(engine) = context.workload.workflow {
+        let task = |line| {
+            Step::new(
+                "exec",
+                Some(format!("{} -c {}", engine.shell(), quote_if_needed(line))),
+            )
+        };
+        if job.is_empty() {
+            return vec![task("true")];
+        }
+        return job.iter().map(|command| task(&command.line)).collect();
+    }
+    if job.is_empty() {
+        return vec![own_step(context)];
+    }
+    let action = if Startup::of(context).job_needs_entrypoint {
+        "run"
+    } else {
+        "exec"
+    };
+    let mut steps = Vec::new();
+    for command in job {
+        let as_typed = || Step::new(action, Some(command.for_the_runtime(context.rootfs)));
+        steps.push(Step::without_launcher(context, action, &command.line).unwrap_or_else(as_typed));
+    }
+    steps
+}
+
+fn own_step(context: &Context) -> Step {
+    let image = context.image;
+    if image.has_own_runscript {
+        return Step::new("run", None);
+    }
+    let words: Vec<String> = image
+        .command
+        .words()
+        .into_iter()
+        .map(quote_if_needed)
+        .collect();
+    if words.is_empty() {
+        return Step::new("shell", None);
+    }
+    Step::without_launcher(context, "exec", &words.join(" ")).unwrap_or(Step::new("run", None))
+}
+
+/// None for a job on one node.
+fn srun_words(context: &Context, ranks: Option<u32>) -> Vec<String> {
+    if !context.workload.spans_nodes() {
+        return Vec::new();
+    }
+    let mut words = vec![
+        "srun".to_owned(),
+        format!("--nodes={}", context.workload.nodes),
+    ];
+    words.extend(ranks.map(|ranks| format!("--ntasks={ranks}")));
+    let own_flags = &context.site.advice.multi_node.srun_flags;
+    if let Some(Launch::OwnMpi(pmi)) = Launch::of(context) {
+        words.push(format!("--mpi={}", pmi.plugin()));
+        words.extend(
+            own_flags
+                .iter()
+                .filter(|flag| !flag.starts_with("--mpi="))
+                .cloned(),
+        );
+    } else {
+        words.extend_from_slice(own_flags);
+    }
+    words
+}
+
+fn srun_notes(context: &Context) -> Vec<String> {
+    if !context.workload.spans_nodes() {
+        return Vec::new();
+    }
+    let title = MpiUse::of(context)
+        .map(|used| used.title(context))
+        .unwrap_or_default();
+    let mut notes = vec![match Launch::of(context) {
+        Some(Launch::HostMpi) => {
+            format!("srun: the site's recipe puts the host's MPI in place of the image's {title}")
+        }
+        Some(Launch::OwnMpi(pmi)) => {
+            format!(
+                "--mpi={}: without it, or with --cleanenv, each rank of {title} is alone in its world",
+                pmi.plugin()
+            )
+        }
+        None => "srun: starts one container on each node; no MPI library was found in the image"
+            .to_owned(),
+    }];
+    notes.extend_from_slice(&context.site.advice.multi_node.notes);
+    notes
+}
+
+/// What a workflow engine passes to the runtime by itself.
+fn engine_flags(context: &Context) -> &'static [&'static str] {
+    match context.workload.workflow {
+        Some(Workflow::Nextflow) => &["--no-home", "--pid"],
+        Some(Workflow::Snakemake) => &["--home", "\"$PWD\""],
+        None => &[],
+    }
+}
+
+fn engine_note(context: &Context, flags: &Flags) -> Option<String> {
+    let engine = context.workload.workflow?;
+    let runtime = if runtime_command(context.site) == "apptainer" {
+        "apptainer"
+    } else {
+        "singularity"
+    };
+    let (switch, setting) = match engine {
+        Workflow::Nextflow => (format!("-with-{runtime}"), format!("{runtime}.runOptions")),
+        Workflow::Snakemake => (
+            "--use-singularity".to_owned(),
+            "--singularity-args".to_owned(),
+        ),
+    };
+    let mut note = format!(
+        "this tries the image as {} starts it under {switch}",
+        engine.title()
+    );
+    if !flags.words.is_empty() {
+        note += &format!("; put `{}` in {setting}", flags.words.join(" "));
+    }
+    Some(note)
 }
 
 /// The flags of the command: the site's own, and then those that the image calls for.
@@ -93,6 +264,11 @@ fn choose_flags(context: &Context) -> Flags {
         words: context.site.advice.flags.clone(),
         reasons: Vec::new(),
     };
+    if Launch::of(context).is_some() {
+        flags
+            .words
+            .retain(|word| !CLEANING_FLAGS.contains(&word.as_str()));
+    }
     if let Some(vendor) = software::flag_in_use(context) {
         let reason = format!("the image has {} software", vendor.toolkit());
         flags.add(vendor.flag(), None, &reason);
@@ -104,7 +280,7 @@ fn choose_flags(context: &Context) -> Flags {
     }
     // --cleanenv would also drop the variables by which Slurm assigns GPUs and MPI ranks.
     let uses_python = Python::all(context).iter().any(|python| python.is_used);
-    if uses_python && !uses_gpus_or_mpi(context) {
+    if uses_python && !needs_the_hosts_variables(context) {
         let reason = "keeps the host's PYTHONPATH and PYTHONHOME out";
         flags.add("--cleanenv", None, reason);
     }
@@ -114,6 +290,19 @@ fn choose_flags(context: &Context) -> Flags {
         );
         flags.add("--writable-tmpfs", None, &reason);
     }
+    if let Some(target) = written_at_start(context) {
+        let reason = format!("the start-up writes to {}", target.display());
+        flags.add("--writable-tmpfs", None, &reason);
+    }
+    let settings = settings_for_ranks(context);
+    for setting in &settings {
+        flags
+            .words
+            .extend(["--env".to_owned(), quote_if_needed(setting)]);
+    }
+    if !settings.is_empty() {
+        flags.reasons.push("--env: ranks on one node are in separate user namespaces, and cannot read each other's memory".into());
+    }
     if let Some(hidden) = software_under_tmp(context) {
         let reason = format!("the host's /tmp would hide {}", hidden.display());
         flags.add("--no-mount", Some("tmp"), &reason);
@@ -121,9 +310,22 @@ fn choose_flags(context: &Context) -> Flags {
     flags
 }
 
-fn uses_gpus_or_mpi(context: &Context) -> bool {
-    let mut libraries = Index::of(context).libraries.keys();
-    software::vendor_in_use(context).is_some() || libraries.any(|name| name.starts_with("libmpi"))
+/// A workflow engine passes variables of its own to each task.
+fn needs_the_hosts_variables(context: &Context) -> bool {
+    software::vendor_in_use(context).is_some()
+        || MpiUse::of(context).is_some()
+        || context.workload.spans_nodes()
+        || context.workload.workflow.is_some()
+}
+
+fn written_at_start<'c>(context: &'c Context) -> Option<&'c Path> {
+    if s6_init(context).is_some() {
+        return Some(Path::new("/run"));
+    }
+    let write = StartupWrite::all(context)
+        .iter()
+        .find(|write| write.is_certain)?;
+    Some(&write.target)
 }
 
 /// The first needed path that lies in a folder which every runtime mounts over.

@@ -36,6 +36,8 @@ pub const RPATH_FOLDERS: usize = 2048;
 pub const ELF_SYMBOLS: u64 = 4_000_000;
 /// Library, path and version names of one ELF file.
 pub const ELF_NAME_BYTES: usize = 1 << 20;
+/// The code of one ELF file that is searched for instructions.
+pub const DECODED_CODE_BYTES: u64 = 8 * MIB;
 pub const ZIP_MEMBERS: usize = 250_000;
 /// A metadata file that is read whole, such as RECORD or the loader cache.
 pub const KEPT_FILE_BYTES: u64 = 16 * MIB;

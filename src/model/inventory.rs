@@ -15,6 +15,8 @@ pub struct Inventory {
     pub pythons: Vec<PythonInfo>,
     /// Such as `ROCm 6.4.3` or `CUDA 12`.
     pub gpu_toolkits: Vec<String>,
+    /// Each MPI library.
+    pub mpi: Vec<MpiInfo>,
     /// Each package that has ELF files, installed or in a `.whl` file.
     pub packages: Vec<PackageInfo>,
     /// Nothing where the files of no image were read.
@@ -56,6 +58,23 @@ pub struct PythonInfo {
     pub path: String,
     /// Such as `3.11`.
     pub version: Option<String>,
+}
+
+/// An MPI library.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct MpiInfo {
+    /// Such as `MPICH`, `Open MPI` or `Intel MPI`.
+    pub family: String,
+    /// Nothing where the library does not say.
+    pub version: Option<String>,
+    /// The path of its main library.
+    pub library: String,
+    /// How it speaks to a launcher, as `srun --mpi` takes it: `pmi2` or `pmix`.
+    pub pmi: String,
+    /// The networks that it was built for, such as `UCX` or `libfabric`.
+    pub fabrics: Vec<String>,
 }
 
 /// A package with binaries, and what they need.

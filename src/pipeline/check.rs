@@ -6,11 +6,11 @@ use super::job::{Job, StepsToSif, input_label};
 use super::report::masked;
 use crate::additions::definition::build::Build;
 use crate::additions::plan::AdditionPlan;
+use crate::analysis::context::Context;
 use crate::analysis::run_command::build_command;
 use crate::analysis::secrets::{Mask, Secret};
 use crate::common::error::{Result, ResultExt};
 use crate::formats::shell::quote::quote_if_needed;
-use crate::image::Image;
 use crate::input::name::base_name;
 use crate::input::source::Opened;
 use crate::model::finding::Finding;
@@ -37,7 +37,7 @@ pub fn check(job: &Job, input: &Path) -> Result<Report> {
     let context = job.engine.context(&image, None);
     let input = input.to_string_lossy();
     let report = job.report(&context, &input, |report| {
-        steps_to_sif(job, &image, &input, report, builds_directly)
+        steps_to_sif(job, &context, &input, report, builds_directly)
     });
     masked(&report, &Mask::new(Secret::all(&context))?)
 }
@@ -57,17 +57,18 @@ fn count_files_section(opened: &mut Opened, additions: &mut AdditionPlan) -> Res
 /// The `fix` that the user would run next. `builds_directly` is about a definition file.
 fn steps_to_sif(
     job: &Job,
-    image: &Image,
+    context: &Context,
     input: &str,
     report: &Report,
     builds_directly: bool,
 ) -> StepsToSif {
+    let image = context.image;
     let name = base_name(input);
     if image.definition.is_some() && !builds_directly {
         let definition = format!("{name}-fixed.def");
         let sif = format!("{name}-fixed.sif");
         let fix = fix_command(job, input, &definition);
-        let build = build_command(&job.engine.site, &sif, &definition, true);
+        let build = build_command(context, &sif, &definition, true);
         return StepsToSif {
             commands: vec![fix, build],
             sif,

@@ -9,6 +9,7 @@ use super::report::masked;
 use crate::additions::definition::scripts;
 use crate::additions::plan::AdditionPlan;
 use crate::additions::sparing::SparingSink;
+use crate::analysis::context::Context;
 use crate::analysis::context::RepairSettings;
 use crate::analysis::run_command::build_command;
 use crate::analysis::secrets::{Mask, Secret};
@@ -219,7 +220,7 @@ impl Fixer {
         let as_written = job.engine.context(&image, Some(format));
         secrets.extend_from_slice(Secret::all(&as_written));
         let mut report = job.report(&as_written, &input_name, |_| {
-            steps_to_sif(&job.engine.site, request.path, format)
+            steps_to_sif(&as_written, request.path, format)
         });
         report.changes = repairs.changes;
         report.output = Some(Output {
@@ -394,7 +395,7 @@ fn ensure_convertible(opened: &Opened, format: OutputFormat) -> Result<()> {
 }
 
 /// The commands that turn an output into a SIF.
-fn steps_to_sif(site: &Site, path: &Path, format: OutputFormat) -> StepsToSif {
+fn steps_to_sif(context: &Context, path: &Path, format: OutputFormat) -> StepsToSif {
     let output = path.to_string_lossy();
     if format == OutputFormat::Sif {
         return StepsToSif::none(&output);
@@ -407,7 +408,7 @@ fn steps_to_sif(site: &Site, path: &Path, format: OutputFormat) -> StepsToSif {
         format!("{}:{output}", format.name())
     };
     StepsToSif {
-        commands: vec![build_command(site, &sif, &from, is_definition)],
+        commands: vec![build_command(context, &sif, &from, is_definition)],
         sif,
     }
 }

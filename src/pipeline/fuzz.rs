@@ -35,10 +35,11 @@ const ENTRY_BYTES: u64 = 512;
 type Parser = fn(&[u8]);
 
 /// A parser by the name of its target.
-pub const TARGETS: [(&str, Parser); 8] = [
+pub const TARGETS: [(&str, Parser); 9] = [
     ("tar", tar),
     ("elf", elf),
     ("loader_cache", loader_cache),
+    ("kpack", kpack),
     ("sif", sif),
     ("env_script", shell_script),
     ("definition", definition),
@@ -93,6 +94,11 @@ fn elf(mut bytes: &[u8]) {
     let path = Path::new("/libc.so.6");
     let size = bytes.len() as u64;
     let _ = Inspector::new(&[], &Resources::default()).inspect(path, size, &mut bytes, None);
+}
+
+fn kpack(bytes: &[u8]) {
+    let _ = crate::formats::kpack::table_offset(bytes);
+    let _ = crate::formats::kpack::targets(bytes);
 }
 
 fn loader_cache(bytes: &[u8]) {
@@ -226,6 +232,9 @@ mod tests {
             "tar" => tar_seeds(),
             "elf" => elf_seeds(),
             "python" => python_seeds(),
+            "kpack" => {
+                vec![b"KPAK\x01\0\0\0\x10\0\0\0\0\0\0\0\x81\xaagfx_arches\x91\xa6gfx942".into()]
+            }
             "loader_cache" => vec![
                 crate::testing::loader_cache(&["/lib/liba.so.1", "/lib/libb.so"]),
                 b"ld.so-1.7.0\0\x01\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0a\0\0\0".into(),
@@ -279,10 +288,20 @@ mod tests {
             fatbin(&[(2, 80)]),
             Vec::new(),
         ];
-        gpu_code
+        let mut seeds: Vec<Vec<u8>> = gpu_code
             .iter()
             .map(|code| library.clone().payload(code).bytes())
-            .collect()
+            .collect();
+        seeds.push(
+            ElfFile::library("libmpi.so.12")
+                .payload(crate::testing::mpi::MPICH)
+                .bytes(),
+        );
+        seeds.push(crate::testing::compile(
+            "int main(void) { return 0; }",
+            "-O2",
+        ));
+        seeds
     }
 
     fn python_seeds() -> Vec<Vec<u8>> {

@@ -3,13 +3,14 @@
 use crate::analysis::context::Context;
 use crate::analysis::gpu::toolkit::Toolkit;
 use crate::analysis::image_libc::image_libc;
+use crate::analysis::mpi::installed::Mpi;
 use crate::analysis::python::interpreters::Python;
 use crate::analysis::python::manylinux::{earned_tag, is_system_library};
 use crate::analysis::python::packages::Package;
 use crate::analysis::slim::plan::SlimPlan;
 use crate::analysis::slim::size::Sizes;
 use crate::formats::wheel::Tag;
-use crate::model::inventory::{Inventory, PackageInfo, PythonInfo, SizeInfo};
+use crate::model::inventory::{Inventory, MpiInfo, PackageInfo, PythonInfo, SizeInfo};
 use crate::target::vendor::Vendor;
 
 pub fn inventory(context: &Context) -> Inventory {
@@ -23,6 +24,7 @@ pub fn inventory(context: &Context) -> Inventory {
         libc: image_libc(context).map(ToString::to_string),
         pythons: pythons.map(python_info).collect(),
         gpu_toolkits: gpu_toolkits(context),
+        mpi: Mpi::all(context).iter().map(mpi_info).collect(),
         packages: binary_packages.map(package_info).collect(),
         size: size_info(context),
     }
@@ -55,6 +57,16 @@ fn gpu_toolkits(context: &Context) -> Vec<String> {
         }
     }
     toolkits
+}
+
+fn mpi_info(mpi: &Mpi) -> MpiInfo {
+    MpiInfo {
+        family: mpi.family.to_string(),
+        version: mpi.version.clone(),
+        library: mpi.library.path.display().to_string(),
+        pmi: mpi.pmi.plugin().to_owned(),
+        fabrics: mpi.fabrics.iter().map(|name| name.to_string()).collect(),
+    }
 }
 
 fn package_info(package: &Package) -> PackageInfo {

@@ -146,10 +146,38 @@ impl Job {
         if !context.image.is_wheels() && !context.image.source.is_config_only() {
             let steps = steps_to_sif(&report);
             let mut run = run_command(context, &steps.sif);
-            run.commands = [steps.commands, run.commands].concat();
+            let scan = self.scan_commands(context, input, &steps.sif);
+            run.commands = [steps.commands, scan, run.commands].concat();
             report.run = Some(run);
         }
         report
+    }
+
+    /// A check with Grype, for a site that scans. It reads an archive many times faster than a SIF, but a built image
+    /// cannot become one, and standard input is gone.
+    fn scan_commands(&self, context: &Context, input: &str, sif: &str) -> Vec<String> {
+        if !context.site.advice.scans_for_cves {
+            return Vec::new();
+        }
+        let grype =
+            |source: String| format!("grype {} --fail-on critical", quote_if_needed(&source));
+        let image = context.image;
+        if image.source.is_built() || image.definition.is_some() || input == "-" {
+            let kind = if Path::new(sif).is_dir() {
+                "dir"
+            } else {
+                "singularity"
+            };
+            return vec![grype(format!("{kind}:{sif}"))];
+        }
+        let archive = format!("{}-scan.tar", sif.trim_end_matches(".sif"));
+        let fix = format!(
+            "sifready fix {} -o {}{}",
+            quote_if_needed(input),
+            quote_if_needed(&archive),
+            self.target_flags
+        );
+        vec![fix, grype(format!("docker-archive:{archive}"))]
     }
 }
 

@@ -1,7 +1,10 @@
 //! The list of all rules.
 
 use super::rule::Rule;
-use super::{archive, check, env, file, gpu, image, jax, loader, python, script, start, wheel};
+use super::{
+    archive, check, env, file, gpu, image, jax, loader, machine, mpi, python, script, site, start,
+    wheel, workflow, write,
+};
 use crate::model::finding::RulePage;
 
 /// In the order in which findings of one severity are reported.
@@ -70,11 +73,30 @@ pub static ALL: &[Rule] = &[
     gpu::driver_window::RULE,
     gpu::driver_hidden::RULE,
     gpu::host_libraries::RULE,
+    gpu::ptx::RULE,
+    gpu::triton_libcuda::RULE,
+    gpu::cpu_only::RULE,
     jax::no_jaxlib::RULE,
     jax::missing_module::RULE,
     jax::version_mismatch::RULE,
     jax::plugin_skew::RULE,
     jax::cpu_only::RULE,
+    machine::isa_level::RULE,
+    machine::instructions::RULE,
+    machine::kernel::RULE,
+    mpi::launch::RULE,
+    mpi::launcher_inside::RULE,
+    mpi::host_mismatch::RULE,
+    mpi::network_plugin::RULE,
+    mpi::unused::RULE,
+    write::at_start::RULE,
+    write::cache::RULE,
+    write::home_leak::RULE,
+    workflow::missing_program::RULE,
+    workflow::entrypoint::RULE,
+    site::library::RULE,
+    site::fakeroot::RULE,
+    site::cve_scan::RULE,
     image::dead_weight::RULE,
     check::skipped::RULE,
 ];

@@ -3,6 +3,8 @@
 #[path = "../../tests/support/mod.rs"]
 mod support;
 
+pub mod mpi;
+
 use std::cell::RefCell;
 use std::path::PathBuf;
 
@@ -37,6 +39,34 @@ pub fn assert_snapshot(rule: &Rule) {
     insta::with_settings!({snapshot_path => folder, prepend_module_to_snapshot => false, omit_expression => true}, {
         insta::assert_snapshot!(format!("{}.{test}", rule.id), SEEN.take().join("\n"));
     });
+}
+
+/// What the machine's C compiler makes of this source.
+pub fn compile(source: &str, flags: &str) -> Vec<u8> {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("a.c"), source).unwrap();
+    let mut compiler = std::process::Command::new("cc");
+    compiler.args(["-o", "a.out", "a.c"]).args(flags.split(' '));
+    assert!(compiler.current_dir(&folder).status().unwrap().success());
+    std::fs::read(folder.path().join("a.out")).unwrap()
+}
+
+/// Gives an ELF file that names no loader a GNU note, through the program header that it leaves unused.
+pub fn with_note(file: ElfFile, kind: u32, words: [u32; 4]) -> Vec<u8> {
+    const FIRST_HEADER: usize = 64;
+    const PT_NOTE: u64 = 4;
+    let mut bytes = file.bytes();
+    bytes.resize(bytes.len().next_multiple_of(8), 0);
+    let header = [PT_NOTE, bytes.len() as u64, 0, 0, 32, 32, 8].map(u64::to_le_bytes);
+    bytes[FIRST_HEADER..][..56].copy_from_slice(header.as_flattened());
+    let start = [4, 16, kind, u32::from_le_bytes(*b"GNU\0")];
+    bytes.extend(
+        start
+            .iter()
+            .chain(&words)
+            .flat_map(|word| word.to_le_bytes()),
+    );
+    bytes
 }
 
 enum Packing {
@@ -93,16 +123,16 @@ impl Case {
         }
     }
 
-    pub fn sandbox(self) -> Self {
+    pub fn definition(self, sections: &'static str) -> Self {
         Self {
-            packing: Packing::Sandbox,
+            packing: Packing::Definition(sections),
             ..self
         }
     }
 
-    pub fn definition(self, sections: &'static str) -> Self {
+    pub fn sandbox(self) -> Self {
         Self {
-            packing: Packing::Definition(sections),
+            packing: Packing::Sandbox,
             ..self
         }
     }

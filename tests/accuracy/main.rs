@@ -5,6 +5,7 @@ mod support;
 
 mod corpus;
 mod judge;
+mod site;
 
 use std::process::ExitCode;
 use std::sync::Mutex;
@@ -99,6 +100,10 @@ fn main() -> ExitCode {
         if !all.is_empty() {
             reaches_targets &= row(&format!("**All, {set}**"), &all);
         }
+    }
+    let at_sites = site::outcomes(&filters);
+    if !at_sites.is_empty() {
+        reaches_targets &= row("Against a site", &at_sites);
     }
     if reaches_targets {
         ExitCode::SUCCESS

@@ -15,5 +15,6 @@ mod login_node;
 mod mock_registry;
 mod services;
 mod sif;
+mod site;
 mod squashfs;
 mod wheels;

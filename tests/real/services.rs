@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use serde_json::json;
 
+use crate::support::environments::Recipe;
 use crate::support::images::{Tar, header, noise};
 use crate::support::peers::*;
-use crate::support::workspace::{Workspace, binary};
+use crate::support::workspace::{Finished, Workspace, binary};
 use crate::support::{quiet_image, sample};
 
 struct Registry(Child);
@@ -148,17 +149,25 @@ export SLURM_CONF=$PWD/slurm.conf PATH=$(dirname "$S"):$PATH
 slurmctld -D >slurmctld.log 2>&1 &
 slurmd -D >slurmd.log 2>&1 &
 until sinfo -h -o %t 2>/dev/null | grep -qx idle; do sleep 0.5; done
-sbatch --wait convert.sbatch --site lumi
 "#;
+
+/// Runs a script once the node is up.
+fn on_slurm(work: &Workspace, script: &str) -> Finished {
+    work.write("on-slurm", format!("{ON_SLURM}{script}"));
+    let namespaces = "unshare --net --uts --pid --mount-proc --kill-child";
+    work.shell(&format!(
+        "timeout -s KILL 90 {namespaces} sh -e on-slurm || {{ tail *.log; false; }}"
+    ))
+    .exits(0)
+}
 
 #[test]
 fn the_documented_job_array_runs_on_slurm() {
     let work = Workspace::new();
     (0..6).for_each(|number| _ = work.write(&format!("{number}.tar"), sample::archive()));
     work.write("images.txt", "0.tar\n1.tar\n2.tar\n3.tar\n4.tar\n5.tar\n")
-        .write("convert.sbatch", include_str!("../../docs/convert.sbatch"))
-        .write("on-slurm", ON_SLURM);
-    work.shell("timeout -s KILL 90 unshare --net --uts --pid --mount-proc --kill-child sh -e on-slurm || { tail *.log; false; }").exits(0);
+        .write("convert.sbatch", include_str!("../../docs/convert.sbatch"));
+    on_slurm(&work, "sbatch --wait convert.sbatch --site lumi");
     assert_eq!(
         work.shell("grep -h ' of 6 ' slurm-*.out | cut -d, -f1")
             .stdout
@@ -169,6 +178,91 @@ fn the_documented_job_array_runs_on_slurm() {
     work.run("batch images.txt --out-dir sifs --site lumi")
         .exits(0)
         .prints("0 written, 6 skipped");
+}
+
+/// The message is long enough for the transports that read another rank's memory.
+const RANKS: &str = r#"
+int printf(const char *, ...);
+int MPI_Init(int *, char ***), MPI_Comm_rank(HANDLE, int *), MPI_Comm_size(HANDLE, int *), MPI_Finalize(void);
+int MPI_Bcast(void *, int, HANDLE, int, HANDLE);
+extern char ompi_mpi_comm_world, ompi_mpi_char;
+static char message[1 << 22];
+int main(void) {
+    int rank, size;
+    MPI_Init(0, 0);
+    MPI_Comm_rank(WORLD, &rank);
+    MPI_Comm_size(WORLD, &size);
+    message[sizeof message - 1] = '0' + rank;
+    MPI_Bcast(message, sizeof message, CHAR, 0, WORLD);
+    printf("rank %d of %d heard %c\n", rank, size, message[sizeof message - 1]);
+    return MPI_Finalize();
+}
+"#;
+
+#[test]
+fn the_printed_srun_line_starts_one_world() {
+    let work = Workspace::new();
+    let base = Recipe::Apt("libmpich12,libopenmpi3".into())
+        .sandbox()
+        .unwrap();
+    work.write("ranks.c", RANKS).shell(&format!(
+        "cp -al {} box; lib=box/usr/lib/x86_64-linux-gnu; cc='cc ranks.c -Wl,--allow-shlib-undefined'
+         $cc -o box/usr/local/bin/with-mpich -DHANDLE=int -DWORLD=0x44000000 -DCHAR=0x4c000101 $lib/libmpich.so.12
+         $cc -o box/usr/local/bin/with-open-mpi '-DHANDLE=void*' '-DWORLD=&ompi_mpi_comm_world' '-DCHAR=&ompi_mpi_char' $lib/libmpi.so.40",
+        base.display()
+    )).exits(0);
+    let report = |program| {
+        work.report(&format!(
+            "check box --select mpi --nodes 2 --command {program}"
+        ))
+    };
+    let reports = ["with-mpich", "with-open-mpi"].map(report);
+    let found = reports[0]["inventory"]["mpi"].as_array().unwrap().iter();
+    let found: Vec<_> = found
+        .map(|mpi| json!([mpi["family"], mpi["version"], mpi["pmi"], mpi["fabrics"]]))
+        .collect();
+    assert_eq!(
+        found,
+        [
+            json!(["MPICH", "4.0.2", "pmi2", ["UCX"]]),
+            json!([
+                "Open MPI",
+                "4.1.4",
+                "pmix",
+                ["PSM2", "UCX", "libfabric", "verbs"]
+            ])
+        ]
+    );
+
+    // The cluster has one node, so both ranks start there.
+    let [mpich, open_mpi] = reports.map(|report| {
+        report["run"]["commands"][0]
+            .as_str()
+            .unwrap()
+            .replace("--nodes=2", "--ntasks=2")
+    });
+    let lines = [
+        &mpich,
+        &open_mpi,
+        &mpich.replace("--mpi=pmi2", ""),
+        &mpich.replace(" exec ", " exec --cleanenv "),
+    ];
+    let as_user = format!(
+        "setpriv --reuid {USER} --regid {USER} --init-groups env HOME=/home/{USER} PATH={}:$PATH",
+        peer(NEW).join("bin").display()
+    );
+    let script = lines
+        .map(|line| format!("{as_user} {line} | grep ^rank | sort | xargs\n"))
+        .concat();
+    let one_world = "rank 0 of 2 heard 0 rank 1 of 2 heard 0";
+    let two_worlds = "rank 0 of 1 heard 0 rank 0 of 1 heard 0";
+    let run = on_slurm(&work, &script);
+    assert_eq!(
+        Vec::from_iter(run.stdout.lines()),
+        [one_world, one_world, two_worlds, two_worlds],
+        "{}",
+        run.stderr
+    );
 }
 
 fn audited() -> Workspace {

@@ -276,7 +276,7 @@ pub fn compressed_bundle(version: usize, plain: &[u8]) -> Vec<u8> {
     .concat()
 }
 
-/// Each entry is a kind (1 PTX, 2 machine code) and an architecture.
+/// Each entry is a kind (1 PTX, 2 machine code) and an architecture. The PTX is of version 8.4.
 pub fn fatbin(entries: &[(usize, usize)]) -> Vec<u8> {
     let entry = |&(kind, architecture): &(usize, usize)| {
         [
@@ -286,7 +286,8 @@ pub fn fatbin(entries: &[(usize, usize)]) -> Vec<u8> {
                 (64, 4),
                 (16, 8),
                 (0, 8),
-                (0, 4),
+                (4, 2),
+                (8, 2),
                 (architecture, 4),
             ]),
             vec![0; 48],

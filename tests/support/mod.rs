@@ -6,6 +6,7 @@ pub mod environments;
 pub mod images;
 pub mod imports;
 pub mod peers;
+pub mod processors;
 pub mod python;
 pub mod sample;
 pub mod scripts;

@@ -7,7 +7,7 @@ use super::frameworks::Framework;
 use super::software::plugin_vendor;
 use crate::analysis::context::Context;
 use crate::analysis::index::Binary;
-use crate::analysis::loading::Loading;
+use crate::analysis::loading::{Demand, Loading};
 use crate::analysis::python::packages::{Package, Packages};
 use crate::formats::elf::gpu_code::GpuCode;
 use crate::target::gpu::Gpu;
@@ -85,6 +85,14 @@ impl Carrier {
 
     pub fn framework(&self, context: &Context) -> Option<&'static Framework> {
         Framework::of(self.package(context)?)
+    }
+
+    /// A package was installed to be used. A program or library counts for as much as what needs it.
+    pub fn demand(&self, context: &Context) -> Demand {
+        match (self.package, self.binaries.first()) {
+            (None, Some(binary)) => Loading::of(context).demand_of(binary),
+            _ => Demand::Certain,
+        }
     }
 
     pub fn vendors(&self) -> BTreeSet<Vendor> {

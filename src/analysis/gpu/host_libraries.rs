@@ -1,4 +1,4 @@
-//! The host libraries that `--rocm` and `--nv` bring in.
+//! The host libraries that `--rocm`, `--nv` and a site's own binds bring in.
 
 use std::sync::LazyLock;
 
@@ -6,6 +6,7 @@ use serde::Deserialize;
 
 use crate::common::globs::Globs;
 use crate::formats::elf::file::library_stem;
+use crate::target::mpi::Family;
 use crate::target::vendor::Vendor;
 
 #[derive(Deserialize)]
@@ -14,6 +15,9 @@ struct Lists {
     nv: Group,
     rocm: Group,
     rocm_before_1_4: Group,
+    mpich: Group,
+    open_mpi: Group,
+    cluster: Group,
 }
 
 #[derive(Deserialize)]
@@ -46,4 +50,18 @@ pub fn is_bound_from_host(vendor: Vendor, library: &str) -> bool {
 
 pub fn is_bound_by_old_rocm_flag(library: &str) -> bool {
     LISTS.rocm_before_1_4.has(library)
+}
+
+pub fn is_of_the_host_mpi(host: Family, library: &str) -> bool {
+    let group = if host.is_like_mpich() {
+        &LISTS.mpich
+    } else {
+        &LISTS.open_mpi
+    };
+    group.names.matches(library)
+}
+
+/// A library of the network, the scheduler or the file system, which images expect from the host.
+pub fn is_a_clusters_own(library: &str) -> bool {
+    LISTS.cluster.has(library)
 }

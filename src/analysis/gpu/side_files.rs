@@ -79,6 +79,10 @@ static TABLE: LazyLock<Table> = LazyLock::new(|| {
 });
 
 impl Library {
+    pub fn named(name: &str) -> Option<&'static Self> {
+        TABLE.library.iter().find(|library| library.name == name)
+    }
+
     /// Whether AMD builds it for this GPU at all.
     pub fn is_made_for(&self, gpu: &Gpu) -> bool {
         self.made_for.is_empty() || self.made_for.iter().any(|target| gpu.is_one_of(target))

@@ -121,3 +121,12 @@ fn from_soname(context: &Context, prefix: &str) -> Option<Toolkit> {
         |name: &String| Toolkit::new(name.strip_prefix(prefix)?.split('.').next()?, name);
     names.filter_map(with_major).max()
 }
+
+/// Whether a folder of NVIDIA's forward-compatibility driver is on LD_LIBRARY_PATH, ahead of the host's.
+pub fn uses_forward_compatibility(context: &Context) -> bool {
+    let mut folders = Environment::of(context).folders("LD_LIBRARY_PATH");
+    folders.any(|folder| {
+        folder.iter().any(|part| part == "compat")
+            && context.rootfs.is_file(folder.join("libcuda.so.1"))
+    })
+}

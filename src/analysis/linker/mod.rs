@@ -3,7 +3,7 @@
 
 pub mod cache;
 mod closure;
-mod host;
+pub mod host;
 pub mod libc;
 mod search;
 
@@ -17,6 +17,7 @@ use super::image_libc::image_libc;
 use super::index::{Binary, Index};
 use super::startup::environment::Environment;
 use super::startup::trace::Startup;
+use crate::analysis::site_libraries::SiteSupply;
 use crate::image::rootfs::tree::Id;
 use host::is_supplied_by_host;
 use libc::{Flavour, Libc};
@@ -267,7 +268,8 @@ impl<'a> Process<'a> {
             needed_by: requester.path.clone(),
             name: name.into(),
             unusable,
-            is_from_host: is_supplied_by_host(self.context, name),
+            is_from_host: is_supplied_by_host(self.context, name)
+                || SiteSupply::of(self.context, name, &requester.elf).is_some(),
         });
         None
     }

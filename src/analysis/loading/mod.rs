@@ -33,6 +33,14 @@ impl Loading {
         context.remember(Self::load_everything)
     }
 
+    /// The most that any entry point needs this file.
+    pub fn demand_of(&self, binary: &Binary) -> Demand {
+        self.demands
+            .get(&binary.id)
+            .copied()
+            .unwrap_or(Demand::Optional)
+    }
+
     fn load_everything(context: &Context) -> Self {
         let mut session = Session {
             context,

@@ -19,6 +19,7 @@ const HOOK_VARIABLES: [&str; 2] = ["BASH_ENV", "ENV"];
 /// The entrypoints of common base images run every file in these.
 const HOOK_FOLDERS: [&str; 2] = ["/opt/nvidia/entrypoint.d", "/docker-entrypoint.d"];
 const PROFILES_IN_HOME: [&str; 3] = [".bashrc", ".profile", ".bash_profile"];
+const SEARCH_PATHS: [&str; 3] = ["PATH", "LD_LIBRARY_PATH", "PYTHONPATH"];
 const SYSTEM_PROFILE_FOLDER: &str = "/etc/profile.d";
 const SYSTEM_PROFILES: [&str; 2] = ["/etc/bash.bashrc", "/etc/bashrc"];
 
@@ -61,10 +62,10 @@ impl Startup {
     fn trace(context: &Context) -> Self {
         let fresh = Shell::new(context);
         let mut tracer = Tracer::new(context, fresh.clone(), RUN);
-        if context.image.has_own_runscript {
-            follow_runscript(context, &mut tracer);
-        } else {
-            follow_entrypoint_and_cmd(context, &mut tracer);
+        // An engine starts bash, which reads BASH_ENV, and never the image's own command.
+        let is_workflow = context.workload.workflow.is_some();
+        if !is_workflow {
+            follow_own_command(context, &mut tracer);
         }
         let own_invocations = tracer.trace.invocations.len();
         follow_hooks(context, &mut tracer);
@@ -79,8 +80,10 @@ impl Startup {
         let folders = shell.variable("LD_LIBRARY_PATH").split(':');
         let known: Vec<&str> = folders.filter(|folder| !folder.contains(UNKNOWN)).collect();
         startup.library_path = known.join(":");
-        startup.path_additions.append(&mut trace.path_additions);
-        let sets_paths = ["PATH", "LD_LIBRARY_PATH", "PYTHONPATH"]
+        if !is_workflow {
+            startup.path_additions.append(&mut trace.path_additions);
+        }
+        let sets_paths = SEARCH_PATHS
             .iter()
             .any(|name| shell.variable(name) != fresh.variable(name));
         startup.job_needs_entrypoint = has_handed_over && sets_paths;
@@ -95,7 +98,7 @@ impl Startup {
         }
         startup.add(trace);
         for command in job {
-            let start = if startup.job_needs_entrypoint {
+            let start = if startup.job_needs_entrypoint || is_workflow {
                 &shell
             } else {
                 &fresh
@@ -147,6 +150,36 @@ fn trace_job(context: &Context, shell: Shell, line: &str) -> Trace {
         invocation.is_job = true;
     }
     tracer.trace
+}
+
+/// The search paths that the image's own command changes, each with its new value.
+pub fn search_paths_of_entrypoint(context: &Context) -> Vec<(&'static str, String)> {
+    let fresh = Shell::new(context);
+    let mut tracer = Tracer::new(context, fresh.clone(), RUN);
+    follow_own_command(context, &mut tracer);
+    let mut changed = Vec::new();
+    for name in SEARCH_PATHS {
+        let mut folders: Vec<&str> = tracer.shell.variable(name).split(':').collect();
+        folders.retain(|folder| !folder.is_empty() && !folder.contains(UNKNOWN));
+        let is_new = |folder: &&str| {
+            fresh
+                .variable(name)
+                .split(':')
+                .all(|known| known != *folder)
+        };
+        if folders.iter().any(is_new) {
+            changed.push((name, folders.join(":")));
+        }
+    }
+    changed
+}
+
+fn follow_own_command(context: &Context, tracer: &mut Tracer) {
+    if context.image.has_own_runscript {
+        follow_runscript(context, tracer);
+    } else {
+        follow_entrypoint_and_cmd(context, tracer);
+    }
 }
 
 fn follow_runscript(context: &Context, tracer: &mut Tracer) {

@@ -33,8 +33,9 @@ struct EntryHeader {
     payload_size: U64,
     _compressed_size: U32,
     _options_offset: U32,
-    _minor_version: U16,
-    _major_version: U16,
+    /// For PTX, of the language.
+    minor_version: U16,
+    major_version: U16,
     /// 80 means sm_80.
     architecture: U32,
 }
@@ -46,12 +47,14 @@ struct Container {
     /// Unknown until the container's own header is read.
     end: Option<u64>,
     targets: BTreeSet<String>,
+    ptx_version: Option<(u16, u16)>,
 }
 
 /// Collects the targets of every fatbin in one file.
 #[derive(Default)]
 pub struct FatbinScanner {
     pub targets: BTreeSet<String>,
+    pub ptx_version: Option<(u16, u16)>,
     position: u64,
     current: Option<Container>,
     /// The end of the block before, for headers that straddle two.
@@ -87,6 +90,7 @@ impl FatbinScanner {
                 let consumed = container.next.min(block_end).saturating_sub(self.position);
                 searched = searched.max(consumed as usize);
                 self.targets.extend(container.targets);
+                self.ptx_version = self.ptx_version.max(container.ptx_version);
             } else {
                 self.current = Some(container);
             }
@@ -102,6 +106,7 @@ impl FatbinScanner {
             next: self.position + start as u64,
             end: None,
             targets: BTreeSet::new(),
+            ptx_version: None,
         })
     }
 
@@ -135,6 +140,10 @@ impl Container {
             || architecture > 999
         {
             return None;
+        }
+        if entry.kind.get() == PTX {
+            let version = (entry.major_version.get(), entry.minor_version.get());
+            self.ptx_version = self.ptx_version.max(Some(version));
         }
         match entry.kind.get() {
             PTX => self.targets.insert(format!("compute_{architecture}")),

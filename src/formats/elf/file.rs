@@ -1,6 +1,9 @@
 //! What is remembered of an ELF file.
 
+use super::banner::Banner;
 use super::gpu_code::GpuCode;
+use super::instructions::Instructions;
+use super::notes::Notes;
 
 pub const MAGIC: &[u8] = b"\x7fELF";
 
@@ -24,6 +27,9 @@ pub struct Elf {
     /// The release that a C library states about itself.
     pub libc_release: Option<String>,
     pub gpu: GpuCode,
+    pub notes: Notes,
+    pub instructions: Option<Box<Instructions>>,
+    pub banner: Option<Box<Banner>>,
     pub file_bytes: u64,
     /// The memory that the names above take.
     pub name_bytes: usize,

@@ -14,6 +14,8 @@ pub struct GpuCode {
     pub targets: BTreeSet<String>,
     /// There is GPU code whose targets could not be read.
     pub is_incomplete: bool,
+    /// The major and minor version of its newest PTX.
+    pub ptx_version: Option<(u16, u16)>,
 }
 
 /// Looks for both vendors' code in one pass.
@@ -39,6 +41,7 @@ impl Scanner {
         GpuCode {
             targets,
             is_incomplete: self.bundles.is_incomplete,
+            ptx_version: self.fatbins.ptx_version,
         }
     }
 }

@@ -1,11 +1,14 @@
 //! ELF files, as far as the dynamic loader and a GPU read them.
 
+pub mod banner;
 mod bytes;
 mod dynamic;
 pub mod error;
 pub mod fatbin;
 pub mod file;
 pub mod gpu_code;
+pub mod instructions;
+pub mod notes;
 pub mod numpy_api;
 mod offload_bundle;
 pub mod parse;
@@ -13,3 +16,4 @@ mod segments;
 mod symbols;
 mod versions;
 pub mod window;
+mod x86;

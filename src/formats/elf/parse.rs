@@ -1,5 +1,6 @@
 //! Reads from an ELF file what the dynamic loader reads.
 
+use std::ops::Range;
 use std::path::Path;
 use std::sync::LazyLock;
 
@@ -8,10 +9,13 @@ use object::read::elf::FileHeader;
 use object::{Endianness, ReadRef};
 use regex::bytes::Regex;
 
+use super::banner::Banner;
 use super::bytes::ElfBytes;
 use super::dynamic::Dynamic;
 use super::error::{ElfError, Parsed, past_the_end};
 use super::file::Elf;
+use super::instructions::Instructions;
+use super::notes::Notes;
 use super::segments::Segments;
 use super::versions::LONGEST_LIBRARY_NAME;
 use super::{symbols, versions};
@@ -51,12 +55,27 @@ fn parse_loadable(bytes: &ElfBytes, path: &Path, machine: u16) -> Parsed<Elf> {
         libc_release: libc_release(bytes, path),
         ..Elf::default()
     };
+    let mut names: &[u8] = &[];
     if let Some(dynamic) = Dynamic::read(bytes, &segments)? {
+        let Range { start, end } = dynamic.strings;
+        names = dynamic.records(start, end - start)?;
         read_libraries(&dynamic, &mut file)?;
         read_symbols(&dynamic, &mut file)?;
         file.name_bytes = dynamic.name_bytes.get();
     }
+    read_machine_needs(bytes, path, names, &mut file);
     Ok(file)
+}
+
+/// What the file asks of the processor, the kernel and the network. A part that cannot be read is passed over.
+fn read_machine_needs(bytes: &ElfBytes, path: &Path, names: &[u8], file: &mut Elf) {
+    let is_program = file.interpreter.is_some() || (file.soname.is_none() && names.len() <= 1);
+    file.notes = Notes::read(bytes, file.is_64_bit);
+    file.instructions = Instructions::read(bytes, path, is_program, names);
+    file.banner = file
+        .soname
+        .as_ref()
+        .and_then(|soname| Banner::read(bytes, soname));
 }
 
 fn interpreter(bytes: &ElfBytes, segments: &Segments) -> Parsed<Option<String>> {

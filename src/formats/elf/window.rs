@@ -11,8 +11,8 @@ use super::bytes::{ElfBytes, Piece};
 use super::segments::Segments;
 use crate::common::limits::MIB;
 
-const HEAD_BYTES: u64 = 12 * MIB;
-const TAIL_BYTES: u64 = 8 * MIB;
+pub const HEAD_BYTES: u64 = 12 * MIB;
+pub const TAIL_BYTES: u64 = 8 * MIB;
 const LARGEST_SEGMENT: u64 = MIB;
 
 /// A buffer that one thread reuses from file to file.

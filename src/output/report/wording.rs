@@ -101,6 +101,15 @@ impl Inventory {
             parts.push(format!("Python {version} ({})", python.path));
         }
         parts.extend_from_slice(&self.gpu_toolkits);
+        for mpi in &self.mpi {
+            let version = mpi.version.as_deref().unwrap_or("?");
+            let speaks = [std::slice::from_ref(&mpi.pmi), &mpi.fabrics[..]].concat();
+            let part = format!("{} {version} ({})", mpi.family, speaks.join(", "));
+            // One build has a library for each binary interface.
+            if !parts.contains(&part) {
+                parts.push(part);
+            }
+        }
         parts
     }
 }

@@ -1,6 +1,8 @@
 use crate::analysis::context::Context;
-use crate::analysis::gpu::software::vendors;
+use crate::analysis::gpu::software::{vendor_in_use, vendors};
+use crate::analysis::gpu::toolkit::Toolkit;
 use crate::analysis::image_libc::image_libc;
+use crate::analysis::mpi::launch::Launch;
 use crate::analysis::python::interpreters::Python;
 use crate::analysis::python::packages::Package;
 use crate::image::Image;
@@ -17,8 +19,7 @@ pub const RULE: Rule = Rule {
     summary: "A check was not made for want of a fact",
     docs: "\
 Nothing is passed unseen. This note lists the checks that need a fact which the target does not give, or a C
-library or Python that the image does not have. Supply target facts with `--site`, `--glibc` and `--gpu`. Host
-MPI is never checked.",
+library or Python that the image does not have. Supply target facts with `--site`, `--glibc`, `--gpu` and their like.",
     check,
 };
 
@@ -73,8 +74,22 @@ fn skipped_for_the_site(context: &Context) -> Vec<&'static str> {
     if site.gpus.is_none() && has_gpu_software {
         skipped.push("GPU code (the GPUs are unknown; see --gpu)");
     }
-    if site.driver.is_none() && has_gpu_software {
-        skipped.push("ROCm or CUDA against the driver (unknown)");
+    // With a known release, another note says which driver it needs.
+    let has_toolkit =
+        vendor_in_use(context).is_some_and(|vendor| Toolkit::of(context, vendor).is_some());
+    if site.driver.is_none() && has_gpu_software && !has_toolkit {
+        skipped.push("ROCm or CUDA against the driver (unknown; see --driver)");
+    }
+    match Launch::of(context) {
+        Some(Launch::OwnMpi(_)) if site.mpi.is_none() => {
+            skipped.push("MPI against the host's (unknown for the site)")
+        }
+        Some(Launch::HostMpi) if site.glibc.is_none() => {
+            skipped.push(
+                "the host's MPI against the image's glibc (the host's is unknown; see --glibc)",
+            );
+        }
+        _ => {}
     }
     skipped
 }

@@ -1,11 +1,12 @@
 use crate::analysis::context::Context;
+use crate::analysis::gpu::software::vendor_in_use;
 use crate::analysis::gpu::toolkit::Toolkit;
 use crate::analysis::index::Index;
 use crate::model::finding::Severity;
 use crate::repair::plan::Phase;
 use crate::rules::fault::Fault;
 use crate::rules::rule::{Reads, Rule};
-use crate::target::driver::Support;
+use crate::target::driver::{Support, drivers_for};
 use crate::target::vendor::Vendor;
 
 pub const RULE: Rule = Rule {
@@ -17,13 +18,14 @@ pub const RULE: Rule = Rule {
     docs: "\
 The kernel driver is the host's. AMD supports a window of ROCm releases on each driver; outside it is
 unsupported, not certain to fail. Each CUDA major version needs a minimum driver, and without it nothing runs on
-the GPU unless the image's forward-compatibility libraries are used.",
+the GPU unless the image's forward-compatibility libraries are used. Where the site's driver is unknown, a note
+says which one the image needs.",
     check,
 };
 
 fn check(context: &Context) -> Vec<Fault> {
     let Some(driver) = &context.site.driver else {
-        return Vec::new();
+        return Vec::from_iter(needed_driver(context));
     };
     let Some(Toolkit { version, evidence }) = Toolkit::of(context, driver.vendor) else {
         return Vec::new();
@@ -51,6 +53,17 @@ fn check(context: &Context) -> Vec<Fault> {
         }
     };
     vec![fault.details([format!("the release is read from {evidence}")])]
+}
+
+fn needed_driver(context: &Context) -> Option<Fault> {
+    let vendor = vendor_in_use(context)?;
+    let name = vendor.toolkit();
+    let Toolkit { version, evidence } = Toolkit::of(context, vendor)?;
+    let drivers = drivers_for(vendor, version)?;
+    let message =
+        format!("{name} {version} needs {drivers}, and the target's is unknown; see --driver");
+    let fault = Fault::new(name, message).severity(Severity::Note);
+    Some(fault.detail(format!("the release is read from {evidence}")))
 }
 
 fn has_forward_compatibility(context: &Context) -> bool {
@@ -81,6 +94,12 @@ mod tests {
         };
         cuda("CUDA_VERSION=13.0.1").hits(&RULE, Error, "580");
         cuda("CUDA_VERSION=12.9.0").spares(&RULE);
+        cuda("CUDA_VERSION=13.0.1")
+            .site("")
+            .hits(&RULE, Note, "driver 580 or later");
+        rocm("7.1.0")
+            .site("")
+            .hits(&RULE, Note, "from 6.4 to 31.50");
         assert_snapshot(&RULE);
     }
 }

@@ -3,10 +3,11 @@ use std::path::PathBuf;
 use super::other_vendor::built_for_the_other_vendor;
 use crate::analysis::context::Context;
 use crate::analysis::gpu::carriers::{Carrier, runs};
-use crate::analysis::gpu::side_files::{SideFiles, gpus_as_seen, named_folder};
+use crate::analysis::gpu::side_files::{Library, SideFiles, gpus_as_seen, named_folder};
 use crate::analysis::index::Binary;
 use crate::analysis::loading::Loading;
 use crate::analysis::slim::kept_gpus::KeptGpus;
+use crate::analysis::startup::environment::Environment;
 use crate::common::text::list;
 use crate::model::finding::Severity;
 use crate::repair::plan::Phase;
@@ -59,7 +60,7 @@ fn check(context: &Context) -> Vec<Fault> {
     }
     let mut gaps = Vec::new();
     for carrier in Carrier::all(context) {
-        gaps.extend(gap_in_binaries(carrier, &gpus));
+        gaps.extend(gap_in_binaries(context, carrier, &gpus));
     }
     // What `--slim` left out has a rule of its own.
     let mut not_slimmed_away = gpus.clone();
@@ -67,13 +68,14 @@ fn check(context: &Context) -> Vec<Fault> {
     for files in side_files_in_use(context, &gpus) {
         gaps.extend(gap_in_side_files(files, &not_slimmed_away));
     }
+    gaps.extend(rocblas_without_its_files(context, &gpus));
     let mut faults = Vec::from_iter(built_for_the_other_vendor(context, &gpus));
     faults.extend(grouped_by_cause(gaps).iter().map(|group| fault(group)));
     faults.extend(unknown_targets(context, &gpus));
     faults
 }
 
-fn gap_in_binaries(carrier: &Carrier, gpus: &[Gpu]) -> Option<Gap> {
+fn gap_in_binaries(context: &Context, carrier: &Carrier, gpus: &[Gpu]) -> Option<Gap> {
     let deciding = carrier.deciding_binaries(gpus);
     let without_code_for = |gpu: &Gpu| deciding.iter().find(|binary| !runs(gpu, binary));
     let mut lacking = gpus.to_vec();
@@ -82,17 +84,17 @@ fn gap_in_binaries(carrier: &Carrier, gpus: &[Gpu]) -> Option<Gap> {
     let runs_somewhere = |binary: &Binary| gpus.iter().any(|gpu| runs(gpu, binary));
     let has_some_code = lacking.len() < gpus.len()
         || (!carrier.is_jax() && carrier.binaries.iter().any(runs_somewhere));
+    let mut severity = carrier.demand(context).severity();
+    if has_some_code {
+        severity = severity.min(Severity::Warning);
+    }
     let targets = list(&binary.elf.gpu.targets, 16);
     Some(Gap {
         subject: carrier.name.clone(),
         title: carrier.title.clone(),
         file: binary.path.clone(),
         lacking,
-        severity: if has_some_code {
-            Severity::Warning
-        } else {
-            Severity::Error
-        },
+        severity,
         effect: LAUNCH_FAILS,
         detail: format!("{} has: {targets}", binary.path.file_name()?.display()),
     })
@@ -166,6 +168,45 @@ fn gap_in_side_files(files: &SideFiles, gpus: &[Gpu]) -> Option<Gap> {
             "{}'s kernel files in {} are for: {has}",
             files.title,
             files.folder.display()
+        ),
+    })
+}
+
+/// Those who copy only the libraries into a smaller image leave these behind.
+fn rocblas_without_its_files(context: &Context, gpus: &[Gpu]) -> Option<Gap> {
+    let mut loaded = Loading::of(context)
+        .loaded
+        .values()
+        .map(|(binary, _)| binary);
+    let rocblas = loaded.find(|binary| {
+        binary
+            .elf
+            .banner
+            .as_ref()
+            .is_some_and(|banner| banner.reads_tensile_files)
+    })?;
+    let library = Library::named("rocBLAS")?;
+    let has_files = SideFiles::all(context)
+        .iter()
+        .any(|files| files.library.name == library.name);
+    let is_told_where = Environment::of(context)
+        .get(library.variable.as_ref()?)
+        .is_some();
+    let mut lacking = gpus.to_vec();
+    lacking.retain(|gpu| gpu.vendor() == Vendor::Amd);
+    if has_files || is_told_where || lacking.is_empty() {
+        return None;
+    }
+    Some(Gap {
+        subject: rocblas.path.display().to_string(),
+        title: library.name.clone(),
+        file: rocblas.path.clone(),
+        lacking,
+        severity: library.without,
+        effect: &library.effect,
+        detail: format!(
+            "there is no rocblas/library folder beside {}",
+            rocblas.path.display()
         ),
     })
 }
@@ -346,6 +387,33 @@ mod tests {
         at("['sm_120']", with_code("blas").then(with_code("torch")))
             .python()
             .hits(&RULE, Error, "torch 1 and blas 1 have no code for sm_120");
+        assert_snapshot(&RULE);
+    }
+
+    #[test]
+    fn a_rocblas_that_was_copied_without_its_files() {
+        let rocblas = ElfFile::library("librocblas.so.4").payload(b"TensileLibrary_lazy_");
+        let files = Tar::new()
+            .file("lib64/librocblas.so.4", rocblas.bytes())
+            .program(
+                "solver",
+                ElfFile::program()
+                    .dynamic()
+                    .needs("librocblas.so.4")
+                    .bytes(),
+            );
+        let case = || {
+            at("['gfx90a']", files.clone())
+                .python()
+                .config("Cmd", json!(["/solver"]))
+        };
+        case().hits(&RULE, Error, "no rocblas/library folder");
+        case()
+            .files(empty_files(
+                "lib64/rocblas/library",
+                "TensileLibrary_lazy_gfx90a.dat",
+            ))
+            .spares(&RULE);
         assert_snapshot(&RULE);
     }
 }

@@ -71,7 +71,7 @@ fn severity(context: &Context, lead: &Carrier, gpus: &[Gpu]) -> Severity {
     if has_native_package || (has_native_libraries && !is_what_the_job_uses) {
         Severity::Note
     } else if lead.is_loaded || is_what_the_job_uses {
-        Severity::Error
+        lead.demand(context).severity()
     } else {
         Severity::Warning
     }

@@ -75,7 +75,9 @@ fn packages_in_the_hosts_home(context: &Context) -> Option<Fault> {
             .get(name)
             .is_some_and(|value| !value.is_empty())
     };
-    if is_set("PYTHONNOUSERSITE") || is_set("PYTHONUSERBASE") {
+    // Neither workflow engine mounts the caller's home.
+    if context.workload.workflow.is_some() || is_set("PYTHONNOUSERSITE") || is_set("PYTHONUSERBASE")
+    {
         return None;
     }
     let fault = Fault::new(

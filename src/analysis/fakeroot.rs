@@ -1,0 +1,33 @@
+//! Whether the host's `fakeroot` runs in an image.
+
+use super::context::Context;
+use super::image_libc::image_libc;
+use crate::common::version::Version;
+
+/// Every program that is linked against one of these releases of glibc needs that release.
+const BREAKING_RELEASES: [[u32; 2]; 2] = [[2, 34], [2, 33]];
+
+/// The glibc that the host's `faked` needs, where the image has a `%post` and an older one.
+///
+/// Apptainer runs `%post` under that program for a user who has no subordinate ids. SingularityCE never does.
+pub fn glibc_that_fakeroot_lacks(context: &Context) -> Option<Version> {
+    let site = context.site;
+    let has_post = context.image.definition.as_ref()?.has_section("post");
+    // No runtime builds a SIF that sifready writes itself.
+    let is_built_here = context.output.writes_runscript;
+    if !has_post
+        || is_built_here
+        || site
+            .runtime
+            .as_ref()
+            .is_some_and(|runtime| !runtime.is_apptainer)
+    {
+        return None;
+    }
+    let image = image_libc(context)?.glibc_version()?;
+    let mut releases = BREAKING_RELEASES
+        .iter()
+        .map(|parts| Version::from_parts(parts));
+    let needed = releases.find(|release| site.glibc.as_ref().is_none_or(|host| host >= release))?;
+    (*image < needed).then_some(needed)
+}

@@ -1,0 +1,185 @@
+//! The MPI libraries in an image.
+
+use std::collections::{BTreeSet, HashSet};
+use std::fmt;
+use std::path::Path;
+
+use crate::analysis::context::Context;
+use crate::analysis::index::{Binary, Index};
+use crate::analysis::python::packages::Package;
+use crate::common::version::Version;
+use crate::target::mpi::Family;
+
+/// The name by which programs ask for any MPI with MPICH's binary interface.
+pub const MPICH_SONAME: &str = "libmpi.so.12";
+pub const OPEN_MPI_SONAME: &str = "libmpi.so.40";
+pub const DEBIAN_MPICH_SONAME: &str = "libmpich.so.12";
+pub const CRAY_SONAME: &str = "libmpi_cray.so.12";
+/// Each with the family that it stands for unless the library says otherwise. The last is that of MPI 5's standard.
+const SONAMES: [(&str, Family); 6] = [
+    (MPICH_SONAME, Family::Mpich),
+    (DEBIAN_MPICH_SONAME, Family::Mpich),
+    (CRAY_SONAME, Family::CrayMpich),
+    (OPEN_MPI_SONAME, Family::OpenMpi),
+    ("libmpi.so.20", Family::OpenMpi),
+    ("libmpi_abi.so.1", Family::Mpich),
+];
+/// Each network, with the library that a build for it needs, MPICH's word for it, and Open MPI's component.
+const FABRICS: [(&str, &str, &str, &str); 4] = [
+    ("UCX", "libucp.so", "ucx", "mca_pml_ucx.so"),
+    ("libfabric", "libfabric.so", "ofi", "mca_mtl_ofi.so"),
+    ("PSM2", "libpsm2.so", "psm2", "mca_mtl_psm2.so"),
+    ("verbs", "libibverbs.so", "mrail", "mca_btl_openib.so"),
+];
+
+/// How a rank learns from the launcher which one it is. Under another, most builds start as a world of one.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Pmi {
+    Pmi2,
+    Pmix,
+}
+
+impl Pmi {
+    /// What a family speaks unless it was built otherwise.
+    pub fn usual_for(family: Family) -> Self {
+        if family.is_like_mpich() {
+            Self::Pmi2
+        } else {
+            Self::Pmix
+        }
+    }
+
+    /// As `srun --mpi` takes it.
+    pub fn plugin(self) -> &'static str {
+        match self {
+            Self::Pmi2 => "pmi2",
+            Self::Pmix => "pmix",
+        }
+    }
+}
+
+/// One MPI library.
+pub struct Mpi {
+    pub family: Family,
+    pub version: Option<String>,
+    pub soname: &'static str,
+    pub library: Binary,
+    pub pmi: Pmi,
+    /// The networks that it was built for, beside TCP and shared memory.
+    pub fabrics: BTreeSet<&'static str>,
+}
+
+/// The SONAME as it is in the table, and its usual family. Nothing for any other library, such as `libmpir`.
+pub fn known_soname(name: &str) -> Option<(&'static str, Family)> {
+    SONAMES.into_iter().find(|(soname, _)| *soname == name)
+}
+
+impl Mpi {
+    pub fn all<'c>(context: &'c Context) -> &'c [Self] {
+        context.remember(Self::find).as_slice()
+    }
+
+    fn find(context: &Context) -> Vec<Self> {
+        let mut seen = HashSet::new();
+        let mut all = Vec::new();
+        for (soname, usual_family) in SONAMES {
+            for path in Index::of(context).copies_of(soname) {
+                if let Some(library) = Binary::at(context.rootfs, path)
+                    && library.elf.soname.as_deref() == Some(soname)
+                    && seen.insert(library.id)
+                {
+                    all.push(Self::read(context, library, soname, usual_family));
+                }
+            }
+        }
+        all
+    }
+
+    fn read(
+        context: &Context,
+        library: Binary,
+        soname: &'static str,
+        usual_family: Family,
+    ) -> Self {
+        let banner = library.elf.banner.as_deref();
+        let device = banner
+            .and_then(|banner| banner.device.as_deref())
+            .unwrap_or_default();
+        let mut version = banner.and_then(|banner| banner.version.clone());
+        let mut family = usual_family;
+        if banner.is_some_and(|banner| banner.is_intel_mpi) {
+            // Its own strings give the release of the MPICH that it derives from.
+            family = Family::Intel;
+            version = intel_version(context, &library.path);
+        } else if banner.is_some_and(|banner| banner.is_open_mpi) {
+            family = Family::OpenMpi;
+        }
+
+        let needs = |start: &str| {
+            library
+                .elf
+                .needed
+                .iter()
+                .any(|name| name.starts_with(start))
+        };
+        let components = match family {
+            Family::OpenMpi => open_mpi_components(context, &library.path),
+            _ => BTreeSet::new(),
+        };
+        let mut fabrics = BTreeSet::new();
+        for (fabric, needed, module, component) in FABRICS {
+            if needs(needed)
+                || device.split([':', ',']).any(|word| word == module)
+                || components.contains(component)
+            {
+                fabrics.insert(fabric);
+            }
+        }
+        let pmi = if needs("libpmix.so") {
+            Pmi::Pmix
+        } else {
+            Pmi::usual_for(family)
+        };
+        Self {
+            family,
+            version,
+            soname,
+            library,
+            pmi,
+            fabrics,
+        }
+    }
+}
+
+impl fmt::Display for Mpi {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        match &self.version {
+            Some(version) => write!(formatter, "{} {version}", self.family),
+            None => self.family.fmt(formatter),
+        }
+    }
+}
+
+/// From its Python package, or from a folder such as `mpi/2021.17`.
+fn intel_version(context: &Context, library: &Path) -> Option<String> {
+    if let Some(package) = Package::all(context)
+        .iter()
+        .find(|package| package.name == "impi-rt")
+    {
+        return Some(package.version.clone());
+    }
+    let real = context.rootfs.canonical(library)?;
+    let mut versions = real
+        .iter()
+        .filter_map(|folder| Version::parse(folder.to_str()?));
+    versions.next_back().map(|version| version.to_string())
+}
+
+/// The names of the plugins in the `openmpi` folder beside the library.
+fn open_mpi_components(context: &Context, library: &Path) -> BTreeSet<String> {
+    let plugins = Index::of(context).binaries_under(&library.with_file_name("openmpi"));
+    let names = plugins.iter().filter_map(|plugin| plugin.path.file_name());
+    names
+        .map(|name| name.to_string_lossy().into_owned())
+        .collect()
+}

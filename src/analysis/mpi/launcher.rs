@@ -1,0 +1,50 @@
+//! `mpirun` and its like in a job's command.
+
+use crate::analysis::context::Context;
+use crate::analysis::startup::command_line::{base_name, option_value};
+use crate::analysis::startup::lookup::find_program;
+use crate::formats::shell::parse;
+
+/// Without the suffix that Debian gives each family's own, as in `mpirun.openmpi`.
+const LAUNCHERS: [&str; 5] = ["mpirun", "mpiexec", "orterun", "prterun", "srun"];
+const RANK_OPTIONS: [&str; 5] = ["-n", "-np", "--np", "--n", "--ntasks"];
+
+/// Whether this program starts ranks on the nodes of a job.
+pub fn is_launcher(word: &str) -> bool {
+    let name = base_name(word).split('.').next().unwrap_or_default();
+    LAUNCHERS.contains(&name)
+}
+
+/// What a launcher starts on each rank.
+pub struct Launched {
+    /// The rest of the line, as it was typed.
+    pub line: String,
+    pub ranks: Option<u32>,
+}
+
+impl Launched {
+    /// Nothing unless the line is one command, which begins with a launcher and names a program of the image.
+    pub fn by(context: &Context, line: &str) -> Option<Self> {
+        let statements = parse::statements(line).ok()?;
+        let [statement] = &statements[..] else {
+            return None;
+        };
+        let literals: Vec<String> = statement
+            .words
+            .iter()
+            .map(|word| word.literal().unwrap_or_default())
+            .collect();
+        let words: Vec<&str> = literals.iter().map(String::as_str).collect();
+        if !is_launcher(words.first()?) {
+            return None;
+        }
+        let is_program =
+            |word: &str| !word.starts_with('-') && find_program(context, word).is_some();
+        let position = (1..words.len()).find(|&position| is_program(words[position]))?;
+        Some(Self {
+            line: line[statement.spans[position].start..].to_owned(),
+            ranks: option_value(&words[..position], &RANK_OPTIONS)
+                .and_then(|number| number.parse().ok()),
+        })
+    }
+}

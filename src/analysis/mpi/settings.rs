@@ -1,0 +1,72 @@
+//! The variables that an image's MPI needs for ranks in separate containers to reach each other.
+
+use std::sync::LazyLock;
+
+use serde::Deserialize;
+
+use super::installed::Mpi;
+use super::launch::Launch;
+use super::usage::MpiUse;
+use crate::analysis::context::Context;
+use crate::analysis::startup::environment::Environment;
+use crate::common::version::Version;
+
+#[derive(Deserialize)]
+struct Table {
+    setting: Vec<Setting>,
+}
+
+/// A row of `src/data/mpi_settings.toml`.
+#[derive(Deserialize)]
+struct Setting {
+    /// `NAME=value`.
+    variable: String,
+    fabric: Option<String>,
+    family: Option<String>,
+    since: Option<String>,
+    before: Option<String>,
+}
+
+static TABLE: LazyLock<Table> = LazyLock::new(|| {
+    toml::from_str(include_str!("../../data/mpi_settings.toml"))
+        .expect("the built-in table is valid")
+});
+
+impl Setting {
+    /// Where the release is unknown it does, since an MPI passes over a variable that it does not know.
+    fn holds_for(&self, mpi: &Mpi) -> bool {
+        let version = mpi.version.as_deref().and_then(Version::leading);
+        let is_since = |bound: &String| {
+            version
+                .as_ref()
+                .map(|own| Some(own) >= Version::parse(bound).as_ref())
+        };
+        self.fabric
+            .as_ref()
+            .is_none_or(|fabric| mpi.fabrics.contains(fabric.as_str()))
+            && self
+                .family
+                .as_ref()
+                .is_none_or(|family| *family == mpi.family.to_string())
+            && self.since.as_ref().and_then(is_since) != Some(false)
+            && self.before.as_ref().and_then(is_since) != Some(true)
+    }
+}
+
+/// Each as `NAME=value`, without those that the image sets itself. None unless the job uses the image's own MPI.
+pub fn settings_for_ranks(context: &Context) -> Vec<&'static str> {
+    let Some(Launch::OwnMpi(_)) = Launch::of(context) else {
+        return Vec::new();
+    };
+    let Some(mpi) = MpiUse::of(context).and_then(|used| used.installed(context)) else {
+        return Vec::new();
+    };
+    let mut settings = Vec::new();
+    for setting in &TABLE.setting {
+        let name = setting.variable.split('=').next().unwrap_or_default();
+        if setting.holds_for(mpi) && Environment::of(context).get(name).is_none() {
+            settings.push(setting.variable.as_str());
+        }
+    }
+    settings
+}

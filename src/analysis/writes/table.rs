@@ -1,0 +1,48 @@
+//! The contents of `src/data/writes.toml`.
+
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
+use serde::Deserialize;
+
+use crate::model::finding::Severity;
+
+#[derive(Deserialize)]
+pub struct Table {
+    pub cache: Vec<Cache>,
+    pub commands: Commands,
+    pub cluster_folders: Names,
+    pub s6: Names,
+}
+
+/// Variables that name the same kind of cache.
+#[derive(Deserialize)]
+pub struct Cache {
+    pub names: Vec<String>,
+    /// The Python packages that need a home folder unless the first variable is set.
+    #[serde(default)]
+    pub packages: Vec<String>,
+    #[serde(default)]
+    pub is_a_list: bool,
+    /// For a list, the folder in a user's home that should come first.
+    pub home_folder: Option<String>,
+    pub without: Severity,
+    pub effect: String,
+}
+
+/// The commands that write to a file.
+#[derive(Deserialize)]
+pub struct Commands {
+    pub every_operand: Vec<String>,
+    pub last_operand: Vec<String>,
+    pub fixed_file: BTreeMap<String, String>,
+}
+
+#[derive(Deserialize)]
+pub struct Names {
+    pub names: Vec<String>,
+}
+
+pub static TABLE: LazyLock<Table> = LazyLock::new(|| {
+    toml::from_str(include_str!("../../data/writes.toml")).expect("the built-in table is valid")
+});

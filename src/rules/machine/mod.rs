@@ -1,0 +1,5 @@
+//! The processor and the kernel of the compute nodes.
+
+pub mod instructions;
+pub mod isa_level;
+pub mod kernel;

@@ -1,0 +1,5 @@
+//! What a site's own set-up brings or demands.
+
+pub mod cve_scan;
+pub mod fakeroot;
+pub mod library;

@@ -1,0 +1,178 @@
+use std::path::Path;
+
+use crate::analysis::context::Context;
+use crate::analysis::python::packages::Package;
+use crate::analysis::startup::environment::Environment;
+use crate::analysis::workload::Workflow;
+use crate::analysis::writes::place::Place;
+use crate::analysis::writes::table::{Cache, TABLE};
+use crate::model::finding::Severity;
+use crate::repair::edit::Edit;
+use crate::repair::plan::Phase;
+use crate::rules::fault::Fault;
+use crate::rules::rule::{Reads, Rule};
+
+pub const RULE: Rule = Rule {
+    id: "write-cache",
+    severity: Severity::Warning,
+    reads: Reads::Files,
+    phase: Phase::Startup,
+    summary: "A cache lies in the read-only image",
+    docs: "\
+Variables such as `TRITON_CACHE_DIR`, `HF_HOME` and `JULIA_DEPOT_PATH` that point into the image make the first
+download or compilation fail. On request, `fix` drops the variable, so that the cache goes to the home folder; a
+Julia depot stays, behind the user's own. A cache that is already filled may be all that the job needs, so it is a
+note and stays.
+
+Nextflow mounts no home folder. With `--workflow nextflow`, packages that keep their cache there are found too, and
+the repair moves each cache to the task's own folder.",
+    check,
+};
+
+fn check(context: &Context) -> Vec<Fault> {
+    let environment = Environment::of(context);
+    let mut faults = Vec::new();
+    for cache in &TABLE.cache {
+        for name in &cache.names {
+            faults.extend(
+                environment
+                    .get(name)
+                    .and_then(|value| in_the_image(context, cache, name, value)),
+            );
+        }
+        let is_set = |name: &String| environment.get(name).is_some_and(|value| !value.is_empty());
+        if !has_home(context) && !cache.names.iter().any(is_set) {
+            faults.extend(without_a_home(context, cache));
+        }
+    }
+    faults
+}
+
+fn has_home(context: &Context) -> bool {
+    context.workload.workflow != Some(Workflow::Nextflow)
+}
+
+fn in_the_image(context: &Context, cache: &Cache, name: &str, value: &str) -> Option<Fault> {
+    let folder = if cache.is_a_list {
+        value.split(':').next()?
+    } else {
+        value
+    };
+    if Place::of(context, Path::new(folder)) == Place::Host {
+        return None;
+    }
+    let is_filled = holds_a_file(context, Path::new(folder));
+    let fault = if is_filled {
+        Fault::in_variable(
+            name,
+            format!("{name} names {folder}, a filled cache that cannot take anything new"),
+        )
+        .severity(Severity::Note)
+    } else {
+        Fault::in_variable(
+            name,
+            format!("{name} names {folder}, in the read-only image"),
+        )
+        .severity(cache.without)
+        .effect(&cache.effect)
+    };
+    let fault = fault.advice(format!(
+        "run with --env {name}=FOLDER, naming a folder of the host"
+    ));
+    let is_set_by_a_script = Environment::of(context).set_by_scripts.contains_key(name);
+    if is_set_by_a_script || (is_filled && !cache.is_a_list) {
+        return Some(fault);
+    }
+    let new_value = match &cache.home_folder {
+        Some(own) if has_home(context) => format!("~/{own}:{value}"),
+        Some(own) => format!("{own}:{value}"),
+        None if has_home(context) => return Some(fault.drop_variable().opt_in_if(true)),
+        None => in_the_tasks_folder(name),
+    };
+    Some(set(fault, name, new_value))
+}
+
+fn without_a_home(context: &Context, cache: &Cache) -> Option<Fault> {
+    let mut packages = Package::all(context).iter();
+    let package = packages
+        .find(|package| cache.packages.contains(&package.name) && package.python().is_some())?;
+    let name = cache.names.first()?;
+    let message = format!(
+        "{} has nowhere to keep its cache: {name} is not set, and Nextflow mounts no home",
+        package.title()
+    );
+    let fault = Fault::new(name, message)
+        .severity(cache.without)
+        .effect(&cache.effect);
+    Some(set(fault, name, in_the_tasks_folder(name)))
+}
+
+/// A fixed folder under `/tmp` would belong to whichever user of a node came first.
+fn in_the_tasks_folder(variable: &str) -> String {
+    let tool = variable.split('_').next().unwrap_or(variable);
+    format!(".cache/{}", tool.to_lowercase())
+}
+
+fn set(fault: Fault, name: &str, value: String) -> Fault {
+    fault.opt_in_fix(
+        format!("set {name}={value}"),
+        [Edit::SetVariable(name.into(), value)],
+    )
+}
+
+fn holds_a_file(context: &Context, folder: &Path) -> bool {
+    let rootfs = context.rootfs;
+    let mut is_found = false;
+    if let Some(id) = rootfs.find(folder) {
+        rootfs.walk(folder, id, &mut |_, id| {
+            is_found |= rootfs[id].file_size() > Some(0);
+            !is_found
+        });
+    }
+    is_found
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::*;
+
+    #[test]
+    fn only_an_empty_cache_in_the_image_is_a_warning() {
+        let case = |variable| {
+            Case::new()
+                .files(Tar::new().file("opt/models/weights", "x"))
+                .env(&[variable])
+        };
+        case("TRITON_CACHE_DIR=/opt/cache").hits(&RULE, Warning, "drop `TRITON_CACHE_DIR`");
+        case("HF_HOME=/opt/models").hits(&RULE, Note, "filled");
+        case("JULIA_DEPOT_PATH=/opt/julia:").hits(&RULE, Warning, "=~/.julia:/opt/julia:");
+        for elsewhere in [
+            "HF_HOME=/tmp/hf",
+            "HF_HOME=hf",
+            "HF_HOME=/scratch/hf",
+            "JULIA_DEPOT_PATH=:/opt/julia",
+        ] {
+            case(elsewhere).spares(&RULE);
+        }
+        case("HF_HOME=/data/hf")
+            .site("binds = ['/data']")
+            .spares(&RULE);
+        assert_snapshot(&RULE);
+    }
+
+    #[test]
+    fn nextflow_mounts_no_home() {
+        let numba = || Case::new().python().package(Dist::new("numba", "0.60.0"));
+        numba()
+            .workflow("nextflow")
+            .hits(&RULE, Warning, "set NUMBA_CACHE_DIR=.cache/numba");
+        numba()
+            .workflow("nextflow")
+            .env(&["NUMBA_CACHE_DIR=/tmp"])
+            .spares(&RULE);
+        numba().workflow("snakemake").spares(&RULE);
+        numba().spares(&RULE);
+        assert_snapshot(&RULE);
+    }
+}
