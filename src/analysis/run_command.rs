@@ -202,7 +202,11 @@ fn srun_notes(context: &Context) -> Vec<String> {
         None => "srun: starts one container on each node; no MPI library was found in the image"
             .to_owned(),
     }];
-    notes.extend_from_slice(&context.site.advice.multi_node.notes);
+    // Where there is a recipe, the site's notes are about that.
+    let recipe = &context.site.advice.multi_node;
+    if recipe.host_mpi.is_empty() || Launch::of(context) == Some(Launch::HostMpi) {
+        notes.extend_from_slice(&recipe.notes);
+    }
     notes
 }
 

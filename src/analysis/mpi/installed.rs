@@ -6,8 +6,6 @@ use std::path::Path;
 
 use crate::analysis::context::Context;
 use crate::analysis::index::{Binary, Index};
-use crate::analysis::python::packages::Package;
-use crate::common::version::Version;
 use crate::target::mpi::Family;
 
 /// The name by which programs ask for any MPI with MPICH's binary interface.
@@ -105,12 +103,10 @@ impl Mpi {
         let device = banner
             .and_then(|banner| banner.device.as_deref())
             .unwrap_or_default();
-        let mut version = banner.and_then(|banner| banner.version.clone());
+        let version = banner.and_then(|banner| banner.version.clone());
         let mut family = usual_family;
         if banner.is_some_and(|banner| banner.is_intel_mpi) {
-            // Its own strings give the release of the MPICH that it derives from.
             family = Family::Intel;
-            version = intel_version(context, &library.path);
         } else if banner.is_some_and(|banner| banner.is_open_mpi) {
             family = Family::OpenMpi;
         }
@@ -158,21 +154,6 @@ impl fmt::Display for Mpi {
             None => self.family.fmt(formatter),
         }
     }
-}
-
-/// From its Python package, or from a folder such as `mpi/2021.17`.
-fn intel_version(context: &Context, library: &Path) -> Option<String> {
-    if let Some(package) = Package::all(context)
-        .iter()
-        .find(|package| package.name == "impi-rt")
-    {
-        return Some(package.version.clone());
-    }
-    let real = context.rootfs.canonical(library)?;
-    let mut versions = real
-        .iter()
-        .filter_map(|folder| Version::parse(folder.to_str()?));
-    versions.next_back().map(|version| version.to_string())
 }
 
 /// The names of the plugins in the `openmpi` folder beside the library.

@@ -38,10 +38,10 @@ impl StartupWrite {
 
     fn find(context: &Context) -> Vec<Self> {
         let startup = Startup::of(context);
-        let of_the_job = startup.invocations.iter().filter(|start| start.is_job);
+
         let mut writes = Vec::new();
         let mut certain_scripts = Vec::new();
-        for start in of_the_job {
+        for start in starts_of_the_job(context) {
             let arguments: Vec<&str> = start.arguments.iter().map(String::as_str).collect();
             match shell_input(&arguments).filter(|_| is_shell(&start.program.to_string_lossy())) {
                 Some(ShellInput::Text(text, _)) => {
@@ -77,8 +77,16 @@ pub fn s6_init<'c>(context: &'c Context) -> Option<&'c Invocation> {
     {
         return None;
     }
-    let mut starts = Startup::of(context).invocations.iter();
-    starts.find(|start| start.is_job && start.program == Path::new(S6_INIT))
+    starts_of_the_job(context).find(|start| start.program == Path::new(S6_INIT))
+}
+
+/// With the entrypoint's, where a `--command` goes through that.
+fn starts_of_the_job<'c>(context: &'c Context) -> impl Iterator<Item = &'c Invocation> + use<'c> {
+    let startup = Startup::of(context);
+    startup
+        .invocations
+        .iter()
+        .filter(|start| start.is_job || startup.job_needs_entrypoint)
 }
 
 fn in_text(

@@ -75,7 +75,11 @@ impl Banner {
             let device =
                 value.take_while(|byte| byte.is_ascii_alphanumeric() || b":,".contains(byte));
             self.device = Some(device.map(|&byte| char::from(byte)).collect());
-            self.version = release_near(part, position);
+            self.version = if self.is_intel_mpi {
+                intel_release(part)
+            } else {
+                release_near(part, position)
+            };
         } else if let Some(position) = memmem::find(part, b"Open MPI v%d") {
             self.is_open_mpi = true;
             self.version = release_near(part, position);
@@ -99,6 +103,13 @@ impl Banner {
 
 fn holds(part: &[u8], text: &str) -> bool {
     memmem::find(part, text.as_bytes()).is_some()
+}
+
+/// The string beside its configure line is the release of the MPICH that it derives from.
+fn intel_release(part: &[u8]) -> Option<String> {
+    static RELEASE: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"(?-u)\x00(20\d\d\.\d{1,2}(?:\.\d)?)\x00").expect("valid"));
+    Some(String::from_utf8_lossy(&RELEASE.captures(part)?[1]).into_owned())
 }
 
 fn release_near(part: &[u8], position: usize) -> Option<String> {

@@ -124,7 +124,12 @@ fn replaced_libraries(
     }
     let flag = vendor.flag();
     let site = context.site.title();
-    let message = format!("{flag} brings {site}'s {}, {why}", list(&names, 4));
+    let verb = if flag_in_use(context).is_some() {
+        "brings"
+    } else {
+        "would bring"
+    };
+    let message = format!("{flag} {verb} {site}'s {}, {why}", list(&names, 4));
     let folders = folders.iter().filter_map(|folder| folder.to_str());
     Some(Fault::new(names.first()?, message).add_to_library_path(context, folders))
 }

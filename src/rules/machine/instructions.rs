@@ -167,7 +167,6 @@ mod tests {
         let at = |cpu| case("opt/solver", native.clone(), cpu);
         at("'zen3'").hits(&RULE, Error, "-march=x86-64-v3");
         at("['zen3', 'zen4']").hits(&RULE, Warning, "the zen3 nodes");
-        at("'unknown'").hits(&RULE, Note, "see --cpu");
         at("'zen4'").spares(&RULE);
         case(
             "opt/solver",
@@ -192,5 +191,17 @@ mod tests {
             .files(variant)
             .site("cpu = 'zen3'")
             .spares(&RULE);
+    }
+
+    #[test]
+    #[cfg(target_arch = "x86_64")]
+    fn an_unknown_target_gets_a_note() {
+        let source = r#"int main(void) { __asm__("vpxord %zmm0, %zmm0, %zmm0"); return 0; }"#;
+        case("opt/solver", compile(source, "-O2"), "'unknown'").hits(
+            &RULE,
+            Note,
+            "uses avx512f instructions",
+        );
+        assert_snapshot(&RULE);
     }
 }

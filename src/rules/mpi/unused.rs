@@ -61,4 +61,10 @@ mod tests {
         }]);
         assert_eq!(json!(inventory.mpi), expected);
     }
+
+    #[test]
+    fn intel_is_told_from_the_mpich_that_it_derives_from() {
+        let strings = b"I_MPI_Check_image_status\x003.4a2\0--with-device=ch4:ofi\x002021.19.2\0";
+        with_mpi("libmpi.so.12", strings).hits(&RULE, Note, "Intel MPI 2021.19.2");
+    }
 }

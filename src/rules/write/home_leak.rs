@@ -4,7 +4,7 @@ use serde::Deserialize;
 
 use crate::analysis::context::Context;
 use crate::analysis::startup::environment::Environment;
-use crate::analysis::startup::lookup::find_program;
+use crate::analysis::startup::lookup::{find_program, home_of_user};
 use crate::model::finding::Severity;
 use crate::repair::edit::Edit;
 use crate::repair::plan::Phase;
@@ -20,7 +20,10 @@ pub const RULE: Rule = Rule {
     docs: "\
 The caller's home is mounted, so R loads what is in `~/R` before the image's packages, although it was compiled for
 the host. Jupyter has such a folder too. On request, `fix` sets the variable that keeps each out. Neither
-workflow engine mounts the caller's home.",
+workflow engine mounts the caller's home.
+
+Julia reads only the depot in the caller's home, so packages in the image's `/root/.julia` are not found. That is a
+warning, and the repair names both depots.",
     check,
 };
 
@@ -44,10 +47,10 @@ static TABLE: LazyLock<Table> = LazyLock::new(|| {
 });
 
 fn check(context: &Context) -> Vec<Fault> {
+    let mut faults = Vec::from_iter(julia_depot_in_the_images_home(context));
     if context.workload.workflow.is_some() {
-        return Vec::new();
+        return faults;
     }
-    let mut faults = Vec::new();
     for Tool {
         programs,
         what,
@@ -73,6 +76,33 @@ fn check(context: &Context) -> Vec<Fault> {
     faults
 }
 
+fn julia_depot_in_the_images_home(context: &Context) -> Option<Fault> {
+    const VARIABLE: &str = "JULIA_DEPOT_PATH";
+    let environment = Environment::of(context);
+    let home = environment
+        .get("HOME")
+        .map_or_else(|| home_of_user(context), str::to_owned);
+    let depot = format!("{}/.julia", home.trim_end_matches('/'));
+    if environment.get(VARIABLE).is_some()
+        || !context.rootfs.is_directory(format!("{depot}/packages"))
+    {
+        return None;
+    }
+    // Julia writes to the first, and puts its own in place of the empty last one.
+    let value = format!("~/.julia:{depot}:");
+    let fault = Fault::in_file(
+        &depot,
+        format!("Julia reads the host's ~/.julia in place of {depot}"),
+    )
+    .severity(Severity::Warning)
+    .effect("the image's packages are not found")
+    .opt_in_fix(
+        format!("set {VARIABLE}={value}"),
+        [Edit::SetVariable(VARIABLE.into(), value)],
+    );
+    Some(fault)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -85,6 +115,9 @@ mod tests {
         r().env(&["R_LIBS_USER=/opt/r"]).spares(&RULE);
         r().workflow("snakemake").spares(&RULE);
         Case::new().spares(&RULE);
+        let julia = || Case::new().files(Tar::new().file("root/.julia/packages/A/a.jl", ""));
+        julia().hits(&RULE, Warning, "=~/.julia:/root/.julia:");
+        julia().env(&["JULIA_DEPOT_PATH=/opt/julia"]).spares(&RULE);
         assert_snapshot(&RULE);
     }
 }
