@@ -133,6 +133,7 @@ CredType=cred/none
 SlurmUser=root
 StateSaveLocation=$PWD/state
 SlurmdSpoolDir=$PWD/spool
+TmpFS=$PWD
 SlurmctldPidFile=$PWD/slurmctld.pid
 SlurmdPidFile=$PWD/slurmd.pid
 ProctrackType=proctrack/linuxproc
@@ -211,6 +212,8 @@ fn the_printed_srun_line_starts_one_world() {
          $cc -o box/usr/local/bin/with-open-mpi '-DHANDLE=void*' '-DWORLD=&ompi_mpi_comm_world' '-DCHAR=&ompi_mpi_char' $lib/libmpi.so.40",
         base.display()
     )).exits(0);
+    // Apptainer applies `--env` before this script, which every built image has, and not at all without it.
+    work.write("box/.singularity.d/env/99-base.sh", "");
     let report = |program| {
         work.report(&format!(
             "check box --select mpi --nodes 2 --command {program}"

@@ -156,20 +156,21 @@ fn the_printed_build_does_without_the_hosts_fakeroot() {
 
 #[test]
 fn debians_rocblas_has_no_kernels_for_an_mi300() {
-    // The library and the kernels take gigabytes. Its indexes are what is judged.
-    let indexes = cached("rocblas-indexes.tar", |tar| {
+    // The library and its kernels take gigabytes, and only their names are judged.
+    let names = cached("rocblas-names.tar", |tar| {
         let script = format!(
             "mirror=$(cat {}); get='/usr/lib/apt/apt-helper download-file'
              $get $mirror/dists/trixie/main/binary-amd64/Packages.xz Packages.xz
              $get $mirror/$(xzgrep -o 'pool/.*/librocblas0_.*' Packages.xz) rocblas.deb
-             dpkg-deb --fsys-tarfile rocblas.deb | tar -x --wildcards '*.dat'; tar -cf {} usr",
+             dpkg-deb --fsys-tarfile rocblas.deb | tar -x --wildcards '*.dat' '*.hsaco'
+             find usr -type f -exec truncate -s 1 {{}} +; tar -cf {} usr",
             peer("debian-mirror").display(),
             tar.display()
         );
         Workspace::new().shell(&script).exits(0);
     });
     let work = Workspace::new();
-    let faults = |gpu| work.faults(&format!("{} --select gpu --gpu {gpu}", indexes.display()));
+    let faults = |gpu| work.faults(&format!("{} --select gpu --gpu {gpu}", names.display()));
     assert_eq!(faults("mi300a"), ["gpu-no-code"]);
     assert_eq!(faults("mi250x"), [""; 0]);
 }
