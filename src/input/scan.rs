@@ -6,6 +6,7 @@ use std::io::Read;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use super::inspect::blocks::Tee;
 use super::inspect::inspector::{Inspection, Inspector};
 use super::inspect::interest::Interest;
 use super::layer::{Dialect, Layer, Storage, Verified};
@@ -207,7 +208,7 @@ fn inspect(
     inspector: &mut Inspector,
     entry: &Entry,
     body: &mut dyn Read,
-    tee: Option<&mut dyn FnMut(&[u8]) -> Result<()>>,
+    tee: Option<&mut Tee>,
 ) -> Result<Inspection> {
     let EntryKind::File { size } = entry.kind else {
         return Ok(Inspection::default());

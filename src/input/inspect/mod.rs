@@ -1,6 +1,6 @@
 //! Turns the bytes of a file into the few facts that rules need, as the bytes stream past.
 
-mod blocks;
+pub mod blocks;
 mod elf;
 pub mod facts;
 pub mod inspector;

@@ -85,7 +85,7 @@ fn decode_and_hash(
         {
             StoredBytes::Checked(reported, digest)
         }
-        _ => StoredBytes::Unchecked(hashing(reported, expected_digest)),
+        _ => StoredBytes::Unchecked(Box::new(hashing(reported, expected_digest))),
     };
     let buffered = BufReader::with_capacity(READ_BUFFER_BYTES, &mut stored);
     let mut decoded = compression.decoder(buffered, blob.size)?;
@@ -123,7 +123,7 @@ fn decode_and_hash(
 
 /// A layer as it is stored, read for its SHA-256.
 enum StoredBytes<'a, R> {
-    Unchecked(Hashing<R>),
+    Unchecked(Box<Hashing<R>>),
     /// The download hashes it, so that is not done again.
     Checked(R, &'a Digest),
 }
