@@ -55,6 +55,8 @@ pub struct Powers {
     pub rebound_names: Vec<String>,
     /// It may make modules that are no files, by an import hook or through `sys.modules`.
     pub makes_modules: bool,
+    /// It may serve a whole package in place of the installed one.
+    pub has_import_hook: bool,
     pub extends_search_path: bool,
 }
 
@@ -85,6 +87,7 @@ impl Powers {
                 powers.extends_search_path = true;
             } else {
                 powers.makes_modules = true;
+                powers.has_import_hook |= text == "meta_path";
             }
         }
         powers
@@ -98,7 +101,15 @@ static WRITES_NAMES: LazyLock<Regex> = LazyLock::new(|| {
 
 /// Whether a function or class with this text may give its module names that are spelled nowhere.
 pub fn writes_names(definition: &str) -> bool {
-    WRITES_NAMES.is_match(definition)
+    let exports_what_it_sets = || definition.contains("__all__") && definition.contains("setattr(");
+    WRITES_NAMES.is_match(definition) || exports_what_it_sets()
+}
+
+/// Whether a class with this text could add names to a module that it is told of.
+pub fn may_fill_a_module(class: &str) -> bool {
+    ["setattr(", "__dict__", "vars(", "globals()", "exec("]
+        .iter()
+        .any(|word| class.contains(word))
 }
 
 #[cfg(test)]

@@ -4,10 +4,11 @@
 
 use memchr::memmem;
 
-const IN_NUMPY_1: &[u8] = b"numpy.core._multiarray_umath\0";
-/// Such a module holds the old name as well, since it also runs under NumPy 1.
-const IN_NUMPY_2: &[u8] = b"numpy._core._multiarray_umath\0";
-const SHARED_END: &[u8] = b"core._multiarray_umath\0";
+/// The module that the C header imports, and the one in the messages of NumPy's declarations for Cython.
+const IN_NUMPY_1: [&[u8]; 2] = [b"numpy.core._multiarray_umath", b"numpy.core.umath"];
+/// Such a module may hold an old name as well, since it also runs under NumPy 1.
+const IN_NUMPY_2: [&[u8]; 2] = [b"numpy._core._multiarray_umath", b"numpy._core.umath"];
+const SHARED_END: &[u8] = b"umath";
 
 /// Looks for both names as a file streams past.
 #[derive(Default)]
@@ -20,7 +21,7 @@ pub struct NumpyScanner {
 
 impl NumpyScanner {
     pub fn feed(&mut self, block: &[u8]) {
-        let overlap = block.len().min(IN_NUMPY_2.len());
+        let overlap = block.len().min(IN_NUMPY_2[0].len());
         let mut seam = std::mem::take(&mut self.seam);
         seam.extend_from_slice(&block[..overlap]);
         self.search(&seam);
@@ -31,8 +32,8 @@ impl NumpyScanner {
     fn search(&mut self, bytes: &[u8]) {
         for start in memmem::find_iter(bytes, SHARED_END) {
             let up_to_name = &bytes[..start + SHARED_END.len()];
-            self.has_old_name |= up_to_name.ends_with(IN_NUMPY_1);
-            self.has_new_name |= up_to_name.ends_with(IN_NUMPY_2);
+            self.has_old_name |= IN_NUMPY_1.iter().any(|name| up_to_name.ends_with(name));
+            self.has_new_name |= IN_NUMPY_2.iter().any(|name| up_to_name.ends_with(name));
         }
     }
 
@@ -54,8 +55,9 @@ mod tests {
             scanner.needs_numpy_1()
         };
         for padding in 0..64 {
-            assert!(needs_numpy_1(padding, &[IN_NUMPY_1]));
-            assert!(!needs_numpy_1(padding, &[IN_NUMPY_1, IN_NUMPY_2]));
+            assert!(needs_numpy_1(padding, &[IN_NUMPY_1[0]]));
+            assert!(needs_numpy_1(padding, &[IN_NUMPY_1[1]]));
+            assert!(!needs_numpy_1(padding, &[IN_NUMPY_1[0], IN_NUMPY_2[0]]));
             assert!(!needs_numpy_1(padding, &[SHARED_END]));
         }
     }

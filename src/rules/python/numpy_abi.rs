@@ -39,9 +39,9 @@ fn fault(context: &Context, index: usize) -> Option<Fault> {
     }
     let old_module = |package: &'_ Package| {
         package
-            .entry_points()
-            .into_iter()
-            .find(|module| module.elf.needs_numpy_1)
+            .binaries
+            .iter()
+            .find(|binary| binary.elf.needs_numpy_1)
             .cloned()
     };
     let mut old: Vec<&Package> = Packages::judged_for(context, index)

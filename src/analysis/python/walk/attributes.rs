@@ -134,10 +134,25 @@ impl Machine<'_> {
         !module.is_opaque && !module.is_running() && !is_filled_natively && !is_special
     }
 
+    /// A module that has no public name of its own, in a package with native code, is there to be filled by that.
+    fn is_left_for_native_code(&self, module: ModuleId) -> bool {
+        let module = &self.modules[module];
+        let is_empty = module
+            .scope
+            .names
+            .borrow()
+            .keys()
+            .all(|name| name.starts_with('_'));
+        is_empty && module.folders.is_empty() && self.world.has_native_code(module.top_level())
+    }
+
     /// Whether nothing that the walk passed over could have bound the name.
     fn is_never_bound(&mut self, module: ModuleId, name: &str) -> bool {
         // Any import of a submodule, anywhere, makes it an attribute.
         if self.find_submodule(module, name).is_some() {
+            return false;
+        }
+        if self.is_left_for_native_code(module) {
             return false;
         }
         let mut sources = vec![module];

@@ -50,6 +50,11 @@ pub fn builtin(name: &str) -> Option<Value> {
     None
 }
 
+/// A name such as `__NUMPY_SETUP__`, which only a package's `setup.py` adds to the built-in ones.
+pub fn is_flag_of_a_build(name: &str) -> bool {
+    name.starts_with("__") && name.ends_with("__") && !name.contains(char::is_lowercase)
+}
+
 impl Machine<'_> {
     pub fn call_builtin(&mut self, name: &str, arguments: &[Value]) -> Flow<Value> {
         let own_module = self.run.frame.module;

@@ -105,6 +105,10 @@ impl Machine<'_> {
             Value::Function(function) if self.is_worth_following() => {
                 self.call_function(function, arguments)
             }
+            Value::Class(class) if !class.may_fill_a_module => {
+                arguments.values().for_each(Value::forget_contents);
+                self.unknown()
+            }
             _ => self.call_unknown(&arguments),
         }
     }

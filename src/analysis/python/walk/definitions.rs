@@ -8,8 +8,8 @@ use ruff_text_size::{Ranged, TextRange};
 use super::exception::Lineage;
 use super::handlers::lineage_of;
 use super::machine::{Flow, Machine};
-use super::value::{Function, Scope, Value};
-use crate::analysis::python::source::writes_names;
+use super::value::{Class, Function, Scope, Value};
+use crate::analysis::python::source::{may_fill_a_module, writes_names};
 
 /// From this version on, an annotation is evaluated only on request.
 const LAZY_ANNOTATIONS: (u32, u32) = (3, 14);
@@ -72,16 +72,15 @@ impl Machine<'_> {
         Ok(())
     }
 
+    /// Nothing inside a function that is being called.
+    fn text_of(&self, range: TextRange) -> Option<&str> {
+        self.run.frame.text.as_ref()?.get(range.to_std_range())
+    }
+
     /// A function that could bind any name in its module may be called where the walk does not see it.
     fn note_hidden_writes(&mut self, name: &Identifier, range: TextRange) {
         let is_hook = matches!(name.as_str(), "__getattr__" | "__dir__");
-        let text = self
-            .run
-            .frame
-            .text
-            .as_ref()
-            .and_then(|text| text.get(range.to_std_range()));
-        if !is_hook && text.is_some_and(writes_names) {
+        if !is_hook && self.text_of(range).is_some_and(writes_names) {
             self.modules[self.run.frame.module].is_open = true;
         }
     }
@@ -106,7 +105,13 @@ impl Machine<'_> {
 
         let lineage = Lineage::deriving(&class.name, &bases);
         let value = if is_plain || lineage.is_exception() {
-            Value::Class(lineage.into())
+            let has_bases = !class.bases().is_empty();
+            let may_fill_a_module =
+                has_bases || self.text_of(class.range()).is_none_or(may_fill_a_module);
+            Value::Class(Rc::new(Class {
+                lineage: lineage.into(),
+                may_fill_a_module,
+            }))
         } else {
             Value::Unknown
         };

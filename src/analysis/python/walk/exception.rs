@@ -7,7 +7,7 @@ use ruff_text_size::TextSize;
 use crate::analysis::python::failure::Cause;
 
 /// Each standard exception that the walk can raise, with its parent.
-const PARENTS: [(&str, &str); 15] = [
+const PARENTS: [(&str, &str); 16] = [
     ("Exception", "BaseException"),
     ("SystemExit", "BaseException"),
     ("AssertionError", "Exception"),
@@ -15,6 +15,7 @@ const PARENTS: [(&str, &str); 15] = [
     ("ImportError", "Exception"),
     ("ModuleNotFoundError", "ImportError"),
     ("PackageNotFoundError", "ModuleNotFoundError"),
+    ("NameError", "Exception"),
     ("OSError", "Exception"),
     ("FileNotFoundError", "OSError"),
     ("RuntimeError", "Exception"),

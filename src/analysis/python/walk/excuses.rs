@@ -67,16 +67,16 @@ impl Machine<'_> {
         if maker == self.run.frame.module {
             return false;
         }
-        let spelling = match dotted.rsplit_once('.') {
-            Some((_, name)) if top_level(dotted) == module.top_level() => name,
-            _ => dotted,
-        };
-        let as_texts = [format!("'{spelling}'"), format!("\"{spelling}\"")];
+        let is_own_package = top_level(dotted) == module.top_level();
+        let has_import_hook = module.powers.has_import_hook;
         let source = self.source(maker).unwrap_or_default();
-        let is_named = as_texts.iter().any(|text| source.contains(text));
-        is_named
-            || (spelling != dotted && spells(&source, spelling))
-            || source.contains(&format!("spec_for_{spelling}"))
+        let quotes = |name: &str| {
+            source.contains(&format!("'{name}'")) || source.contains(&format!("\"{name}\""))
+        };
+        match dotted.rsplit_once('.') {
+            Some((_, name)) if is_own_package => spells(&source, name),
+            _ => quotes(dotted) || (has_import_hook && quotes(top_level(dotted))),
+        }
     }
 
     /// A package adds its own folders to the path. A script may add any.

@@ -7,10 +7,11 @@ use ruff_python_ast::{
     UnaryOp,
 };
 
-use super::builtins::builtin;
+use super::builtins::{builtin, is_flag_of_a_build};
 use super::machine::{Flow, Machine, Stop};
 use super::stack::with_room;
 use super::value::{Dict, Scope, Value};
+use crate::analysis::python::failure::Cause;
 
 impl Machine<'_> {
     pub fn evaluate(&mut self, expression: &Expr) -> Flow<Value> {
@@ -67,14 +68,11 @@ impl Machine<'_> {
                 self.assign(&named.target, value.clone())?;
                 Ok(value)
             }
-            Expr::ListComp(list) => self.comprehension(&list.generators, &list.elt),
-            Expr::SetComp(set) => self.comprehension(&set.generators, &set.elt),
-            Expr::DictComp(dict) => {
-                self.comprehension(&dict.generators, &dict.value)?;
-                Ok(Value::Unknown)
-            }
+            Expr::ListComp(list) => self.comprehension(&list.generators, &[&list.elt]),
+            Expr::SetComp(set) => self.comprehension(&set.generators, &[&set.elt]),
+            Expr::DictComp(dict) => self.dict_comprehension(dict),
             // Nothing says that it is ever run to its end.
-            Expr::Generator(lazy) => match self.comprehension(&lazy.generators, &lazy.elt) {
+            Expr::Generator(lazy) => match self.comprehension(&lazy.generators, &[&lazy.elt]) {
                 Err(Stop::Raise(_)) => self.unknown(),
                 flow => flow,
             },
@@ -113,6 +111,13 @@ impl Machine<'_> {
         }
         match builtin(name) {
             Some(value) => Ok(value),
+            None if is_flag_of_a_build(name) && self.run.guards > 0 => {
+                let cause = Cause::Raised {
+                    class: "NameError".into(),
+                    message: Some(name.into()),
+                };
+                Err(self.raise("NameError", cause))
+            }
             None => self.unknown(),
         }
     }
@@ -218,7 +223,25 @@ impl Machine<'_> {
         }
     }
 
-    fn comprehension(&mut self, clauses: &[Comprehension], element: &Expr) -> Flow<Value> {
+    fn dict_comprehension(&mut self, literal: &ast::ExprDictComp) -> Flow<Value> {
+        let Some(key) = &literal.key else {
+            return self.unknown();
+        };
+        let Some(keys_and_values) = self
+            .comprehension(&literal.generators, &[key, &literal.value])?
+            .items()
+        else {
+            return Ok(Value::Unknown);
+        };
+        let dict = Dict::new();
+        for pair in keys_and_values.chunks_exact(2) {
+            dict.set(&pair[0], pair[1].clone(), true);
+        }
+        Ok(Value::Dict(Rc::new(dict)))
+    }
+
+    /// A list with the value of each of `element`'s expressions, for each round.
+    fn comprehension(&mut self, clauses: &[Comprehension], element: &[&Expr]) -> Flow<Value> {
         let outer = self.run.frame.locals.clone();
         self.run.frame.locals = Some(Scope::inside(outer.clone()));
         let mut items = Some(Vec::new());
@@ -232,14 +255,16 @@ impl Machine<'_> {
     fn comprehend(
         &mut self,
         clauses: &[Comprehension],
-        element: &Expr,
+        element: &[&Expr],
         items: &mut Option<Vec<Value>>,
     ) -> Flow {
         let Some((clause, inner)) = clauses.split_first() else {
-            let value = self.evaluate(element)?;
-            match items {
-                Some(items) if self.is_certain() => items.push(value),
-                _ => *items = None,
+            for expression in element {
+                let value = self.evaluate(expression)?;
+                match items {
+                    Some(items) if self.is_certain() => items.push(value),
+                    _ => *items = None,
+                }
             }
             return Ok(());
         };

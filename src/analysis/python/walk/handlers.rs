@@ -19,7 +19,7 @@ struct Guarded {
 /// The class that a value is, if it is one.
 pub fn lineage_of(value: &Value) -> Option<Rc<Lineage>> {
     match value {
-        Value::Class(class) => Some(class.clone()),
+        Value::Class(class) => Some(class.lineage.clone()),
         Value::Standard(dotted) => Some(Lineage::of_standard(dotted).into()),
         _ => None,
     }

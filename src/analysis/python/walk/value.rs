@@ -39,7 +39,7 @@ pub enum Value {
     /// The dictionary of a module's names.
     Globals(ModuleId),
     Function(Rc<Function>),
-    Class(Rc<Lineage>),
+    Class(Rc<Class>),
     Exception(Rc<Exception>),
     /// Something of the standard library, by its dotted name, such as `os.path.join`.
     Standard(Rc<str>),
@@ -67,6 +67,13 @@ pub struct Function {
     /// In the order of the parameters that have one.
     pub defaults: Vec<Value>,
     pub closure: Option<Rc<Scope>>,
+}
+
+/// A class. Its attributes are not modelled.
+pub struct Class {
+    pub lineage: Rc<Lineage>,
+    /// False where making an instance can give no module new names.
+    pub may_fill_a_module: bool,
 }
 
 /// A function's text, parsed.
