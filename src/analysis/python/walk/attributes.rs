@@ -134,6 +134,23 @@ impl Machine<'_> {
         !module.is_opaque && !module.is_running() && !is_filled_natively && !is_special
     }
 
+    /// Whether `__all__` is a list that nothing changes, and lacks the name.
+    fn keeps_from_star(&mut self, module: ModuleId, name: &str) -> bool {
+        let Some(exports) = self
+            .bound_in(module, "__all__")
+            .and_then(|binding| binding.value.items())
+        else {
+            return false;
+        };
+        let is_unlisted = exports
+            .iter()
+            .all(|export| export.as_text().is_some_and(|export| export != name));
+        is_unlisted
+            && self
+                .source(module)
+                .is_some_and(|text| text.matches("__all__").count() == 1)
+    }
+
     /// A module that has no public name of its own, in a package with native code, is there to be filled by that.
     fn is_left_for_native_code(&self, module: ModuleId) -> bool {
         let module = &self.modules[module];
@@ -159,6 +176,9 @@ impl Machine<'_> {
         let mut next = 0;
         while let Some(&source) = sources.get(next) {
             next += 1;
+            if source != module && self.keeps_from_star(source, name) {
+                continue;
+            }
             let found = &self.modules[source];
             if found.is_opaque || found.is_open || found.is_running() {
                 return false;

@@ -64,7 +64,7 @@ impl Machine<'_> {
     fn may_make(&mut self, maker: ModuleId, dotted: &str) -> bool {
         let module = &self.modules[maker];
         // A module that tries an import spells its name too.
-        if maker == self.run.frame.module {
+        if maker == self.run.frame.module && !module.powers.has_import_hook {
             return false;
         }
         let is_own_package = top_level(dotted) == module.top_level();
