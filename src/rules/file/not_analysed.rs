@@ -1,5 +1,8 @@
+use std::collections::BTreeSet;
+
 use crate::analysis::context::Context;
 use crate::analysis::index::Index;
+use crate::analysis::python::imports::Imports;
 use crate::common::text::count;
 use crate::input::inspect::facts::Unreadable;
 use crate::input::inspect::wheel::Wheel;
@@ -16,44 +19,68 @@ pub const RULE: Rule = Rule {
     summary: "Part of the input could not be analysed",
     docs: "\
 A damaged ELF file or wheel, a file that you may not read, or a SIF's overlay partition gets no verdict, and is
-listed here rather than passed. `fix` refuses an input with content that it could not carry over.",
+listed here rather than passed. `fix` refuses an input with content that it could not carry over. Python source that
+an import reaches and that is too large or too slow to follow is a note.",
     check,
 };
 
 fn check(context: &Context) -> Vec<Fault> {
-    let lines = unanalysed_parts(context);
-    let Some(first) = lines.first() else {
-        return Vec::new();
-    };
-    let subject = first.split(": ").next().unwrap_or_default();
-    let message = format!("{} could not be analysed", count(lines.len(), "file"));
-    vec![Fault::new(subject, message).details(&lines)]
+    unanalysed(context)
+        .into_iter()
+        .chain(unfollowed_source(context))
+        .collect()
 }
 
-/// A line for each, in the form "what: why".
-fn unanalysed_parts(context: &Context) -> Vec<String> {
-    let mut lines = Vec::new();
+fn unanalysed(context: &Context) -> Option<Fault> {
+    let parts = unanalysed_parts(context);
+    let (subject, _) = parts.first()?;
+    let message = format!("{} could not be analysed", count(parts.len(), "file"));
+    Some(
+        Fault::new(subject, message)
+            .details(parts.iter().map(|(what, why)| format!("{what}: {why}"))),
+    )
+}
+
+fn unfollowed_source(context: &Context) -> Option<Fault> {
+    let pythons = Imports::of(context).pythons.iter();
+    let files: BTreeSet<_> = pythons
+        .flat_map(|python| &python.observed.unread_files)
+        .collect();
+    let message = format!(
+        "the imports of {} could not be followed",
+        count(files.len(), "Python file")
+    );
+    let fault = Fault::new(files.first()?.display(), message).severity(Severity::Note);
+    Some(fault.details(files.iter().map(|file| file.display())))
+}
+
+/// What each is, and why it was not analysed.
+fn unanalysed_parts(context: &Context) -> Vec<(String, String)> {
+    let mut parts = Vec::new();
     for (path, cause) in &context.rootfs.unreadable {
-        lines.push(format!("{}: {cause}", path.display()));
+        parts.push((path.display().to_string(), cause.clone()));
     }
     for (path, id) in &Index::of(context).notable {
         let inode = &context.rootfs[*id];
         let path = path.display();
         if let Some(Unreadable(cause)) = inode.fact() {
-            lines.push(format!("{path}: {cause}"));
+            parts.push((path.to_string(), cause.clone()));
         }
         if let Some(wheel) = inode.fact::<Wheel>() {
             for (member, cause) in &wheel.unreadable {
-                lines.push(format!("{} in {path}: {cause}", member.display()));
+                parts.push((format!("{} in {path}", member.display()), cause.to_string()));
             }
         }
     }
     for object in context.image.source.sif_objects() {
         if object.is_overlay() {
-            lines.push("the SIF's overlay partition: it may change any file".to_owned());
+            parts.push((
+                "the SIF's overlay partition".into(),
+                "it may change any file".into(),
+            ));
         }
     }
-    lines
+    parts
 }
 
 #[cfg(test)]
@@ -73,5 +100,16 @@ mod tests {
             .files(Tar::new().file("kernel.hsaco", ElfFile::library("k").machine(224).bytes()))
             .spares(&RULE);
         assert_snapshot(&RULE);
+    }
+
+    #[test]
+    fn source_that_is_too_large_to_follow_is_a_note() {
+        let case = |bytes| {
+            Case::new()
+                .python()
+                .package(Dist::new("app", "1").text("app.py", "#".repeat(bytes)))
+        };
+        case(3 << 20).hits(&RULE, Note, "app.py");
+        case(1 << 20).spares(&RULE);
     }
 }
