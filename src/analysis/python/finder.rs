@@ -172,7 +172,8 @@ impl<'a> Finder<'a> {
         let is_removed = group
             .removed_in
             .is_some_and(|version| self.version >= version);
-        !is_removed && !(group.is_optional && self.has_a_file_for_each_native_module())
+        let is_left_out = group.is_optional && self.has_a_file_for_each_native_module();
+        !(is_removed || is_left_out)
     }
 
     /// True for a default build. Debian's and the standalone builds link most modules into the interpreter.

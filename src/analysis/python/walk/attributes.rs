@@ -169,7 +169,7 @@ impl Machine<'_> {
         if self.find_submodule(module, name).is_some() {
             return false;
         }
-        if self.is_left_for_native_code(module) {
+        if self.is_left_for_native_code(module) || self.may_be_replaced(module) {
             return false;
         }
         let mut sources = vec![module];

@@ -43,6 +43,19 @@ impl Machine<'_> {
         false
     }
 
+    /// Whether another package's import hook may serve something else under this module's name.
+    pub fn may_be_replaced(&mut self, module: ModuleId) -> bool {
+        let package = self.modules[module].top_level().to_owned();
+        let mut hooks = self.module_makers.clone();
+        hooks.retain(|&maker| {
+            self.modules[maker].powers.has_import_hook && self.modules[maker].top_level() != package
+        });
+        hooks.into_iter().any(|hook| {
+            self.source(hook)
+                .is_some_and(|source| quotes(&source, &package))
+        })
+    }
+
     fn may_have_any_submodule(&self, parent: &str) -> bool {
         let Some(&id) = self.by_name.get(parent) else {
             return true;
@@ -70,12 +83,9 @@ impl Machine<'_> {
         let is_own_package = top_level(dotted) == module.top_level();
         let has_import_hook = module.powers.has_import_hook;
         let source = self.source(maker).unwrap_or_default();
-        let quotes = |name: &str| {
-            source.contains(&format!("'{name}'")) || source.contains(&format!("\"{name}\""))
-        };
         match dotted.rsplit_once('.') {
             Some((_, name)) if is_own_package => spells(&source, name),
-            _ => quotes(dotted) || (has_import_hook && quotes(top_level(dotted))),
+            _ => quotes(&source, dotted) || (has_import_hook && quotes(&source, top_level(dotted))),
         }
     }
 
@@ -96,4 +106,9 @@ impl Machine<'_> {
         let mut folders = self.modules[package].folders.iter();
         folders.any(|folder| self.world.holds_module(folder, name))
     }
+}
+
+/// Whether the name stands alone in a string.
+fn quotes(source: &str, name: &str) -> bool {
+    source.contains(&format!("'{name}'")) || source.contains(&format!("\"{name}\""))
 }

@@ -35,7 +35,7 @@ impl Machine<'_> {
         attribute.map_or(Value::Module(module), |binding| binding.value)
     }
 
-    pub fn from_statement(&mut self, import: &ast::StmtImportFrom) -> Flow {
+    pub fn import_from_statement(&mut self, import: &ast::StmtImportFrom) -> Flow {
         let written = import.module.as_deref().unwrap_or_default();
         if written == "__future__" {
             let module = &mut self.modules[self.run.frame.module];

@@ -57,7 +57,13 @@ impl Machine<'_> {
         };
         let Some(found) = found else {
             if self.may_be_made(dotted) {
-                return Ok(self.add_opaque(dotted));
+                let id = self.add_opaque(dotted);
+                if let Some(parent) = parent {
+                    self.modules[parent]
+                        .scope
+                        .bind(name, Value::Module(id), false);
+                }
+                return Ok(id);
             }
             return Err(self.raise("ModuleNotFoundError", Cause::NoModule(dotted.into())));
         };

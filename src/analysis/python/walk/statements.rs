@@ -25,7 +25,7 @@ impl Machine<'_> {
     fn statement(&mut self, statement: &Stmt) -> Flow {
         match statement {
             Stmt::Import(import) => self.import_statement(import)?,
-            Stmt::ImportFrom(import) => self.from_statement(import)?,
+            Stmt::ImportFrom(import) => self.import_from_statement(import)?,
             Stmt::FunctionDef(function) => self.define_function(function)?,
             Stmt::ClassDef(class) => self.define_class(class)?,
             Stmt::Assign(assignment) => self.assignment(&assignment.targets, &assignment.value)?,
