@@ -144,13 +144,21 @@ pub fn run_in(sandbox: &Path, command: &str) -> Finished {
             .exits(0);
     });
     let action = format!(
-        "exec --home {} --bind {}:/mnt --env PYTHONPYCACHEPREFIX=/mnt",
+        "exec --home {} --bind {}:/mnt",
         work.path("home").display(),
         bytecode.display()
     );
     runtime.start(
         &action,
         sandbox.to_str().unwrap(),
-        &["timeout", "600", "sh", "-c", command],
+        &[
+            "env",
+            "PYTHONPYCACHEPREFIX=/mnt",
+            "timeout",
+            "600",
+            "sh",
+            "-c",
+            command,
+        ],
     )
 }
