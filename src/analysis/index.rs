@@ -204,7 +204,8 @@ static CACHES: LazyLock<CacheTable> = LazyLock::new(|| {
         .expect("the built-in table is valid")
 });
 
-fn is_in_a_cache(rootfs: &Rootfs, path: &Path) -> bool {
+/// Whether it is one of the unpacked copies that a package manager keeps, and that nothing runs.
+pub fn is_in_a_cache(rootfs: &Rootfs, path: &Path) -> bool {
     let text = path.to_string_lossy();
     CACHES.cache.iter().any(|cache| text.contains(&cache.part))
         || path

@@ -8,12 +8,16 @@ pub mod gpu;
 pub mod history;
 pub mod image_libc;
 pub mod index;
+pub mod java;
 pub mod linker;
 pub mod loading;
 pub mod mpi;
 pub mod native_code;
 pub mod needs;
+pub mod ownership;
+pub mod programs;
 pub mod python;
+pub mod r;
 pub mod run_command;
 pub mod secrets;
 pub mod site_libraries;
@@ -27,8 +31,11 @@ use crate::input::inspect::interest::Interest;
 use gpu::side_files::KPACK_TABLES;
 use gpu::toolkit::ROCM_VERSION;
 use linker::cache::{LOADER_CACHE, MUSL_PATH};
+use ownership::conda::CONDA_RECORDS;
+use ownership::distribution::PACKAGE_DATABASES;
 use python::metadata::PYTHON_METADATA;
 use python::source::PYTHON_SOURCE;
+use r::R_LIBRARY_PATHS;
 use secrets::credential::CREDENTIALS;
 use startup::script::SCRIPTS;
 
@@ -43,4 +50,7 @@ pub static INTERESTS: &[Interest] = &[
     PYTHON_SOURCE,
     CREDENTIALS,
     SCRIPTS,
+    PACKAGE_DATABASES,
+    CONDA_RECORDS,
+    R_LIBRARY_PATHS,
 ];

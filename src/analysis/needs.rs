@@ -1,14 +1,18 @@
 //! The paths that an image needs in order to run. Repairs open these and nothing else.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use serde::Deserialize;
 
 use super::context::Context;
+use super::java::JavaRuntime;
 use super::loading::Loading;
+use super::ownership::{Manager, Ownership};
+use super::programs::{Program, is_home};
 use super::python::interpreters::Python;
+use super::r;
 use super::startup::environment::Environment;
 use super::startup::trace::Startup;
 use crate::image::rootfs::tree::Rootfs;
@@ -28,6 +32,9 @@ static SYSTEM_FOLDERS: LazyLock<Table> = LazyLock::new(|| {
     toml::from_str(include_str!("../data/system_folders.toml"))
         .expect("the built-in table is valid")
 });
+
+/// Where an installation keeps, beside `bin`, what its programs read and start.
+const DATA_FOLDERS: [&str; 3] = ["lib", "libexec", "share"];
 
 /// How much of what lies below a needed path is needed too.
 #[derive(Clone, Copy, PartialEq)]
@@ -84,6 +91,8 @@ fn collect(context: &Context) -> Vec<Need> {
     collector.add_command();
     collector.add_search_paths();
     collector.add_pythons();
+    collector.add_r_and_java();
+    collector.add_programs();
     collector.add_libraries();
     collector.add_mentions();
     collector.needs
@@ -104,7 +113,7 @@ impl Collector<'_> {
             return;
         }
         // A home on a search path holds much besides software.
-        let is_home = real == Path::new("/root") || real.parent() == Some(Path::new("/home"));
+        let is_home = is_home(&real);
         if is_home && need.extent == Extent::Tree && !need.is_mention {
             for module in python_modules_in(rootfs, &need.path) {
                 self.needs
@@ -119,9 +128,11 @@ impl Collector<'_> {
 
     fn add_command(&mut self) {
         let startup = Startup::of(self.context);
+        let certain = startup.invocations.iter().filter(|start| start.is_certain);
+        let vital: HashSet<&PathBuf> = certain.map(|start| &start.program).collect();
         for file in &startup.files {
             self.add_need(Need {
-                is_vital: startup.programs.contains(file),
+                is_vital: vital.contains(file),
                 ..Need::new(file, Extent::Itself, "the command")
             });
             // A Python script imports the files beside it.
@@ -200,6 +211,46 @@ impl Collector<'_> {
         }
     }
 
+    fn add_r_and_java(&mut self) {
+        for r in r::Installation::all(self.context) {
+            self.add(&r.home, Extent::Software, "R");
+            let libraries: BTreeSet<&PathBuf> =
+                r.packages.iter().map(|package| &package.library).collect();
+            for library in libraries {
+                self.add(library, Extent::Software, "R");
+            }
+        }
+        for java in JavaRuntime::all(self.context) {
+            self.add(&java.home.join("lib"), Extent::Software, "Java");
+        }
+    }
+
+    /// The programs that users start by name, what they start in turn, and the data that is installed beside them.
+    fn add_programs(&mut self) {
+        let context = self.context;
+        let mut prefixes = BTreeSet::new();
+        for program in Program::all(context) {
+            if !program.is_wanted || program.is_from_distribution {
+                continue;
+            }
+            for file in program.trace.files.iter().chain([&program.path]) {
+                self.add(file, Extent::Itself, "a program");
+            }
+            let started = program.trace.invocations.iter().map(|start| &start.program);
+            for path in started.chain([&program.path]) {
+                prefixes.extend(prefix_of(context.rootfs, path));
+            }
+        }
+        for prefix in prefixes {
+            for folder in DATA_FOLDERS {
+                self.add_need(Need {
+                    is_mention: true,
+                    ..Need::new(&prefix.join(folder), Extent::Tree, "a program")
+                });
+            }
+        }
+    }
+
     fn add_libraries(&mut self) {
         let context = self.context;
         for (variable, library) in Environment::of(context).named_libraries() {
@@ -211,7 +262,11 @@ impl Collector<'_> {
                 .path
                 .ancestors()
                 .any(|folder| unused.contains(folder));
-            if !is_unused {
+            // A distribution closes some of its programs on purpose.
+            let owner = Ownership::of(context).owner(binary.id);
+            let is_distributions =
+                owner.is_some_and(|package| package.manager == Manager::Distribution);
+            if !is_unused && !is_distributions {
                 self.add(&binary.path, Extent::Itself, "the loader");
             }
         }
@@ -219,18 +274,40 @@ impl Collector<'_> {
 
     fn add_mentions(&mut self) {
         for (name, value) in Environment::of(self.context).iter() {
-            let path = Path::new(value);
-            let is_whole_home =
-                matches!(name, "HOME" | "PWD" | "OLDPWD") || path == Path::new("/root");
-            let is_settings_folder = path.ends_with(".cache") || path.ends_with(".config");
-            if path.is_absolute() && !is_whole_home && !is_settings_folder {
-                self.add_need(Need {
-                    is_mention: true,
-                    ..Need::new(path, Extent::Tree, name)
-                });
+            let is_a_list = name.ends_with("PATH") || name.contains("LIB");
+            let is_judged_already = matches!(name, "PATH" | "LD_LIBRARY_PATH" | "PYTHONPATH");
+            if is_a_list && !is_judged_already {
+                for element in value.split(':') {
+                    self.add_mention(name, Path::new(element.trim_end_matches('*')));
+                }
+            } else {
+                self.add_mention(name, Path::new(value));
             }
         }
     }
+
+    fn add_mention(&mut self, name: &str, path: &Path) {
+        let is_whole_home = matches!(name, "HOME" | "PWD" | "OLDPWD") || path == Path::new("/root");
+        let is_settings_folder = path.ends_with(".cache") || path.ends_with(".config");
+        if path.is_absolute() && !is_whole_home && !is_settings_folder {
+            self.add_need(Need {
+                is_mention: true,
+                ..Need::new(path, Extent::Tree, name)
+            });
+        }
+    }
+}
+
+/// The folder whose `bin` holds a program, unless it is shared with the system or with a user's own files.
+fn prefix_of(rootfs: &Rootfs, program: &Path) -> Option<PathBuf> {
+    let real = rootfs.canonical(program)?;
+    let folder = real.parent()?;
+    let prefix = folder.parent()?;
+    let is_shared = is_home(prefix)
+        || prefix.ends_with(".local")
+        || prefix == Path::new("/usr")
+        || prefix == Path::new("/");
+    (folder.ends_with("bin") && !is_shared).then(|| prefix.to_owned())
 }
 
 fn is_system_folder(path: &Path) -> bool {

@@ -280,6 +280,9 @@ mod tests {
             .dynamic()
             .needs_version("libm.so.6", "GLIBC_2.29", "exp")
             .defines("X_1")
+            .exports("solve")
+            .calls("step")
+            .reads("table")
             .rpath("$ORIGIN");
         let bundle = hip_bundle(&["gfx90a:xnack+"]);
         let gpu_code = [
@@ -301,6 +304,7 @@ mod tests {
             "int main(void) { return 0; }",
             "-O2",
         ));
+        seeds.push(library.gnu_hash().bytes());
         seeds
     }
 

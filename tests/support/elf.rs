@@ -18,6 +18,10 @@ pub struct ElfFile {
     needs: Vec<[String; 3]>,
     definitions: Vec<String>,
     exports: Vec<String>,
+    /// Each with whether it is a function that may be bound at its first call.
+    imports: Vec<(String, bool)>,
+    has_executable_stack: bool,
+    has_gnu_hash: bool,
     payload: Vec<u8>,
     padding: (usize, usize),
 }
@@ -39,9 +43,50 @@ impl ElfFile {
         Self::program().extension()
     }
 
-    pub fn extension(mut self) -> Self {
-        self.exports.push("PyInit_module".into());
+    pub fn extension(self) -> Self {
+        self.exports("PyInit_module")
+    }
+
+    /// Makes an extension module answer to the name of its file.
+    pub fn installed_as(self, path: &str) -> Self {
+        if !self.exports.iter().any(|name| name == "PyInit_module") {
+            return self;
+        }
+        let mut stems = path.rsplit('/').filter_map(|name| name.split('.').next());
+        let module = stems.find(|stem| *stem != "__init__").unwrap();
+        self.exports(&format!("PyInit_{module}"))
+    }
+
+    pub fn exports(mut self, symbol: &str) -> Self {
+        self.exports.push(symbol.into());
         self
+    }
+
+    /// A function, which is bound at its first call.
+    pub fn calls(mut self, symbol: &str) -> Self {
+        self.imports.push((symbol.into(), true));
+        self
+    }
+
+    /// A variable, which is bound as the file loads.
+    pub fn reads(mut self, symbol: &str) -> Self {
+        self.imports.push((symbol.into(), false));
+        self
+    }
+
+    /// In place of the older kind of hash table.
+    pub fn gnu_hash(self) -> Self {
+        Self {
+            has_gnu_hash: true,
+            ..self
+        }
+    }
+
+    pub fn executable_stack(self) -> Self {
+        Self {
+            has_executable_stack: true,
+            ..self
+        }
     }
 
     pub fn machine(self, machine: u16) -> Self {
@@ -109,7 +154,7 @@ impl ElfFile {
     }
 
     pub fn bytes(&self) -> Vec<u8> {
-        let mut file = vec![0; 64 + 3 * 56];
+        let mut file = vec![0; 64 + 4 * 56];
         let interpreter = self.interpreter.as_ref().map_or((0, 0), |path| {
             (
                 place(&mut file, format!("{path}\0").as_bytes()),
@@ -151,7 +196,7 @@ impl ElfFile {
             (0, 4),
             (64, 2),
             (56, 2),
-            (3, 2),
+            (4, 2),
             (0, 6),
         ]);
         let start = [
@@ -160,10 +205,33 @@ impl ElfFile {
             segment(3, interpreter),
             segment(1, (0, file.len())),
             segment(2, dynamic),
+            le(&[
+                (0x6474_e551, 4),
+                (6 + usize::from(self.has_executable_stack), 4),
+            ]),
         ]
         .concat();
         file[..start.len()].copy_from_slice(&start);
         file
+    }
+
+    /// With its tag. The exports are the last of the symbols. A GNU table has a bucket for each, so no two may share one.
+    fn hash_table(&self, symbols: usize) -> (usize, Vec<u8>) {
+        if !self.has_gnu_hash {
+            return (4, le(&[(0, 4), (symbols, 4)]));
+        }
+        let base = symbols - self.exports.len();
+        let (mut buckets, mut chains) = ([(0, 4); 61], Vec::new());
+        for (index, name) in self.exports.iter().enumerate() {
+            let hash = name.bytes().fold(5381u32, |hash, byte| {
+                hash.wrapping_mul(33).wrapping_add(byte.into())
+            }) as usize;
+            assert_eq!(buckets[hash % 61].0, 0, "{name} shares a bucket");
+            buckets[hash % 61].0 = base + index;
+            chains.push((hash | 1, 4));
+        }
+        let header = [(61, 4), (base, 4), (1, 4), (0, 4), (usize::MAX, 8)];
+        (0x6fff_fef5, le(&[&header[..], &buckets, &chains].concat()))
     }
 
     /// Appends the tables, and returns the dynamic section that points to them.
@@ -175,7 +243,7 @@ impl ElfFile {
             .iter()
             .map(|(tag, text)| (*tag, string(text)))
             .collect();
-        self.exports.iter().for_each(|name| _ = string(name));
+        let (mut calls, mut addresses) = (Vec::new(), Vec::new());
         let (mut symbols, mut versions, mut needs, mut definitions) =
             (vec![0; 24], vec![0; 2], Vec::new(), Vec::new());
         for (index, [library, version, symbol]) in self.needs.iter().enumerate() {
@@ -191,8 +259,22 @@ impl ElfFile {
                 (string(version), 4),
                 (0, 4),
             ]));
-            symbols.extend(le(&[(string(symbol), 4), (0, 4), (0, 8), (0, 8)]));
+            calls.extend(relocation(symbols.len() / 24, 7));
+            symbols.extend(symbol_entry(string(symbol), 0));
             versions.extend(le(&[(index + 2, 2)]));
+        }
+        for (name, is_function) in &self.imports {
+            if *is_function {
+                calls.extend(relocation(symbols.len() / 24, 7));
+            } else {
+                addresses.extend(relocation(symbols.len() / 24, 6));
+            }
+            symbols.extend(symbol_entry(string(name), 0));
+            versions.extend(le(&[(1, 2)]));
+        }
+        for name in &self.exports {
+            symbols.extend(symbol_entry(string(name), 1));
+            versions.extend(le(&[(1, 2)]));
         }
         for (index, version) in self.definitions.iter().enumerate() {
             let next = if index + 1 < self.definitions.len() {
@@ -212,12 +294,14 @@ impl ElfFile {
                 (0, 4),
             ]));
         }
-        entries.push((10, strings.len()));
-        let hash = le(&[(0, 4), (self.needs.len() + 1, 4)]);
+        entries.extend([(10, strings.len()), (2, calls.len()), (8, addresses.len())]);
+        let hash = self.hash_table(symbols.len() / 24);
         let tables = [
             (5, strings),
             (6, symbols),
-            (4, hash),
+            hash,
+            (23, calls),
+            (7, addresses),
             (0x6fff_fff0, versions),
             (0x6fff_fffe, needs),
             (0x6fff_fffc, definitions),
@@ -234,6 +318,15 @@ impl ElfFile {
             .flat_map(|&(tag, value)| le(&[(tag, 8), (value, 8)]))
             .collect()
     }
+}
+
+/// A global symbol. Section 0 means that it is undefined.
+fn symbol_entry(name: usize, section: usize) -> Vec<u8> {
+    le(&[(name, 4), (0x10, 2), (section, 2), (0, 8), (0, 8)])
+}
+
+fn relocation(symbol: usize, kind: usize) -> Vec<u8> {
+    le(&[(0, 8), (kind, 4), (symbol, 4), (0, 8)])
 }
 
 fn place(file: &mut Vec<u8>, bytes: &[u8]) -> usize {

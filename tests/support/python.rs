@@ -57,7 +57,7 @@ impl Dist {
     }
 
     pub fn binary(self, path: &str, elf: &ElfFile) -> Self {
-        self.text(path, elf.bytes())
+        self.text(path, elf.clone().installed_as(path).bytes())
     }
 
     pub fn file_name(&self) -> String {

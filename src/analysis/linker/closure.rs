@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use super::search::Via;
+use super::symbols::UndefinedSymbols;
 use crate::analysis::index::Binary;
 use crate::formats::elf::file::VersionNeed;
 
@@ -55,11 +56,23 @@ impl MissingVersion {
 pub struct Problems {
     pub libraries: Vec<MissingLibrary>,
     pub versions: Vec<MissingVersion>,
+    /// Looked for only where every library was found, with every version.
+    pub symbols: Vec<UndefinedSymbols>,
+    /// The files that ask for an executable stack, where the C library refuses one.
+    pub executable_stacks: Vec<Binary>,
 }
 
 impl Problems {
     pub(super) fn are_fatal(&self) -> bool {
-        self.libraries.iter().any(|library| !library.is_from_host) || !self.versions.is_empty()
+        self.libraries.iter().any(|library| !library.is_from_host)
+            || !self.versions.is_empty()
+            || self.symbols.iter().any(|symbols| symbols.is_immediate)
+            || !self.executable_stacks.is_empty()
+    }
+
+    /// Whether the process has all the files that symbols could come from.
+    pub(super) fn has_every_library(&self) -> bool {
+        self.libraries.is_empty() && self.versions.is_empty()
     }
 
     /// glibc only warns about a library that defines no versions at all.
@@ -92,6 +105,8 @@ pub struct Closure {
     /// By the name that it was asked for, and by its SONAME.
     by_name: HashMap<String, usize>,
     pub problems: Problems,
+    /// What is undefined unless the file that brings them in defines it.
+    pub(super) unbound: Vec<UndefinedSymbols>,
     /// Whether it loads only if something else has loaded one of its libraries first.
     pub needs_preloading: bool,
 }
@@ -105,6 +120,10 @@ impl Closure {
         }
         self.needs_preloading |= object.via == Via::Preloaded;
         self.objects.push(object);
+    }
+
+    pub fn binaries(&self) -> impl Iterator<Item = &Binary> {
+        self.objects.iter().map(|object| &object.binary)
     }
 
     pub fn get(&self, name: &str) -> Option<&Binary> {

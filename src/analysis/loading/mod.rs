@@ -7,14 +7,13 @@ mod unit;
 pub use outcome::{LoadOutcome, UnmetVersion, Victim};
 pub use unit::{Demand, Owner};
 
-use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::PathBuf;
 use std::rc::Rc;
 
 use super::context::Context;
 use super::index::Binary;
-use super::linker::{Closure, Load, MissingLibrary, Problems, Process, Via};
+use super::linker::{Closure, Load, MissingLibrary, Problems, Process, Via, without_libc};
 use crate::image::rootfs::tree::Id;
 use unit::{EntryPoint, Launch, Stake, Unit};
 
@@ -46,6 +45,9 @@ impl Loading {
             context,
             loading: Self::default(),
             started: HashMap::new(),
+            loaders: HashMap::new(),
+            recorded: HashSet::new(),
+            finished: Vec::new(),
         };
         for launch in providers::launches(context) {
             match launch {
@@ -53,50 +55,87 @@ impl Loading {
                     program,
                     library_path,
                 } => session.start(&program, library_path),
-                Launch::Open { process, units } => session.open_all(&process, &units),
+                Launch::Open { process, units } => session.open_all(*process, &units),
             }
         }
         session.loading
     }
 }
 
-/// The closures of one process whose libraries are recorded, each with the demand under which they were.
-///
-/// The process keeps them alive, so no address is used twice.
-type Recorded = HashSet<(*const Closure, Demand)>;
+/// What programs must have in common to be started by one process.
+#[derive(PartialEq, Eq, Hash)]
+struct LoaderKey {
+    loader: Option<String>,
+    machine: u16,
+    library_path: String,
+    /// The program's folder, where LD_LIBRARY_PATH may use `$ORIGIN`.
+    origin: Option<PathBuf>,
+}
 
 struct Session<'a> {
     context: &'a Context<'a>,
     loading: Loading,
     /// The programs that have an outcome already, each with its LD_LIBRARY_PATH.
     started: HashMap<(Id, String), Demand>,
+    loaders: HashMap<LoaderKey, Option<Process<'a>>>,
+    /// The closures whose libraries are recorded, each with the demand under which they were.
+    recorded: HashSet<(*const Closure, Demand)>,
+    /// Kept, with their closures, so that no address in `recorded` is used twice.
+    finished: Vec<Process<'a>>,
 }
 
-impl Session<'_> {
+impl<'a> Session<'a> {
     fn start(&mut self, program: &EntryPoint, library_path: String) {
         let binary = &program.binary;
-        let key = (binary.id, library_path);
-        if self.started.get(&key) >= Some(&program.stake.demand) {
+        let demand = program.stake.demand;
+        let key = (binary.id, library_path.clone());
+        if self.started.get(&key) >= Some(&demand) {
             return;
         }
-        let (_, load) = Process::start(self.context, binary, &key.1);
-        self.started.insert(key, program.stake.demand);
+        self.started.insert(key, demand);
+        let load = self.load_program(binary, &library_path);
+        // What a program loads that nobody is known to start is not needed.
+        if demand > Demand::Optional {
+            self.record_load(&load, demand);
+        }
         let mut outcome = LoadOutcome::new(Owner::Program, binary.path.display().to_string());
-        self.add_loads(&mut outcome, vec![(program, load)], &mut Recorded::new());
+        outcome.add_loads(vec![(program, load)]);
         self.loading.outcomes.push(outcome);
     }
 
-    fn open_all(&mut self, process: &Process, units: &[Unit]) {
-        let mut recorded = Recorded::new();
+    fn load_program(&mut self, program: &Binary, library_path: &str) -> Load {
+        let context = self.context;
+        let mut key = LoaderKey {
+            loader: program.elf.interpreter.clone(),
+            machine: program.elf.machine,
+            library_path: library_path.into(),
+            origin: None,
+        };
+        if library_path.contains('$') {
+            key.origin = program.path.parent().map(Into::into);
+        }
+        match self
+            .loaders
+            .entry(key)
+            .or_insert_with(|| Process::before_start(context, program, library_path))
+        {
+            Some(process) => process.open(program),
+            None => without_libc(context, program),
+        }
+    }
+
+    fn open_all(&mut self, process: Process<'a>, units: &[Unit]) {
         for unit in units {
             let mut outcome = LoadOutcome::new(unit.owner, unit.title.clone());
             let mut loads = Vec::new();
             for entry_point in &unit.entry_points {
                 if process.is_native(&entry_point.binary) {
-                    loads.push((entry_point, process.open(&entry_point.binary)));
+                    let load = process.open(&entry_point.binary);
+                    self.record_load(&load, entry_point.stake.demand);
+                    loads.push((entry_point, load));
                 }
             }
-            self.add_loads(&mut outcome, loads, &mut recorded);
+            outcome.add_loads(loads);
             for absent in &unit.absent {
                 let problems = Problems {
                     libraries: vec![MissingLibrary::new(&absent.name, &absent.opened_by)],
@@ -104,34 +143,10 @@ impl Session<'_> {
                 };
                 outcome.add(&problems, &absent.opened_by, &absent.stake);
             }
-            self.add_versions_of_others(&mut outcome, process, unit);
+            self.add_versions_of_others(&mut outcome, &process, unit);
             self.loading.outcomes.push(outcome);
         }
-    }
-
-    /// The problems of a closure are listed once, for the entry point that is needed most.
-    fn add_loads(
-        &mut self,
-        outcome: &mut LoadOutcome,
-        mut loads: Vec<(&EntryPoint, Load)>,
-        recorded: &mut Recorded,
-    ) {
-        loads.sort_by_key(|(entry_point, _)| Reverse(entry_point.stake.demand));
-        let mut listed = HashSet::new();
-        for (EntryPoint { binary, stake }, load) in &loads {
-            self.record(binary, Via::Opened, stake.demand);
-            outcome.add(&load.own, &binary.path, stake);
-            let closure = Rc::as_ptr(&load.closure);
-            if listed.insert(closure) {
-                outcome.add(&load.closure.problems, &binary.path, stake);
-                outcome.needs_preloading |= load.closure.needs_preloading;
-            }
-            if recorded.insert((closure, stake.demand)) {
-                for object in &load.closure.objects {
-                    self.record(&object.binary, object.via, stake.demand);
-                }
-            }
-        }
+        self.finished.push(process);
     }
 
     /// Whoever opens such a file may have loaded its libraries by hand, but cannot give them a version.
@@ -159,6 +174,19 @@ impl Session<'_> {
                     .extend_from_slice(&load.closure.problems.versions);
             }
             outcome.add(&problems, &other.path, &stake);
+        }
+    }
+
+    fn record_load(&mut self, load: &Load, demand: Demand) {
+        if let Some(binary) = &load.opened {
+            self.record(binary, Via::Opened, demand);
+        }
+        if !load.closure.objects.is_empty()
+            && self.recorded.insert((Rc::as_ptr(&load.closure), demand))
+        {
+            for object in &load.closure.objects {
+                self.record(&object.binary, object.via, demand);
+            }
         }
     }
 

@@ -1,12 +1,14 @@
 //! What came of loading one unit.
 
+use std::cmp::Reverse;
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use super::unit::{Demand, Owner, Stake};
+use super::unit::{Demand, EntryPoint, Owner, Stake};
 use crate::analysis::context::Context;
 use crate::analysis::index::{Binary, Index};
-use crate::analysis::linker::{MissingLibrary, MissingVersion, Problems};
+use crate::analysis::linker::{Load, MissingLibrary, MissingVersion, Problems, UndefinedSymbols};
 use crate::analysis::python::packages::Package;
 use crate::common::version::{Version, split_symbol_version};
 use crate::formats::elf::file::VersionNeed;
@@ -17,6 +19,8 @@ pub struct LoadOutcome {
     pub title: String,
     pub missing: Vec<Missing>,
     pub unmet: Vec<UnmetVersion>,
+    pub undefined: Vec<(UndefinedSymbols, Rc<Victim>)>,
+    pub executable_stacks: Vec<(Binary, Rc<Victim>)>,
     /// Whether it loads only if something else has loaded a library first.
     pub needs_preloading: bool,
 }
@@ -93,6 +97,8 @@ impl LoadOutcome {
             title,
             missing: Vec::new(),
             unmet: Vec::new(),
+            undefined: Vec::new(),
+            executable_stacks: Vec::new(),
             needs_preloading: false,
         }
     }
@@ -102,6 +108,19 @@ impl LoadOutcome {
         match self.owner {
             Owner::Package(index) => &Package::all(context)[index].name,
             _ => &self.title,
+        }
+    }
+
+    /// The problems of a closure are listed once, for the entry point that is needed most.
+    pub(super) fn add_loads(&mut self, mut loads: Vec<(&EntryPoint, Load)>) {
+        loads.sort_by_key(|(entry_point, _)| Reverse(entry_point.stake.demand));
+        let mut listed = HashSet::new();
+        for (EntryPoint { binary, stake }, load) in &loads {
+            self.add(&load.own, &binary.path, stake);
+            if listed.insert(Rc::as_ptr(&load.closure)) {
+                self.add(&load.closure.problems, &binary.path, stake);
+                self.needs_preloading |= load.closure.needs_preloading;
+            }
         }
     }
 
@@ -115,6 +134,20 @@ impl LoadOutcome {
                 library: library.clone(),
                 victim: victim.clone(),
             });
+        }
+        for binary in &problems.executable_stacks {
+            self.executable_stacks
+                .push((binary.clone(), victim.clone()));
+        }
+        for symbols in &problems.symbols {
+            let mut stake = stake.clone();
+            // The function may never be called.
+            if !symbols.is_immediate {
+                stake.demand = stake.demand.min(Demand::Likely);
+            }
+            let path = path.into();
+            self.undefined
+                .push((symbols.clone(), Rc::new(Victim { path, stake })));
         }
         for version in &problems.versions {
             self.unmet.push(UnmetVersion {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use super::command_line::launcher_length;
+use super::command_line::{base_name, launcher_length};
 use super::environment::Environment;
 use super::invocation::{AbsentProgram, Invocation, PathAddition, Trace, UNKNOWN};
 use super::shell::Shell;
@@ -78,7 +78,9 @@ impl Startup {
 
         let mut startup = Self::default();
         let folders = shell.variable("LD_LIBRARY_PATH").split(':');
-        let known: Vec<&str> = folders.filter(|folder| !folder.contains(UNKNOWN)).collect();
+        let known: Vec<&str> = folders
+            .filter(|folder| !folder.is_empty() && !folder.contains(UNKNOWN))
+            .collect();
         startup.library_path = known.join(":");
         if !is_workflow {
             startup.path_additions.append(&mut trace.path_additions);
@@ -235,4 +237,24 @@ fn follow_hooks(context: &Context, tracer: &mut Tracer) {
     for folder in HOOK_FOLDERS {
         tracer.follow_files_in(origin, Path::new(folder));
     }
+}
+
+/// Follows a script that a user starts by its name, with arguments that are not known.
+pub fn trace_script(context: &Context, script: &Path) -> Trace {
+    let mut shell = Shell::new(context);
+    // Whoever uses a folder that is not on PATH puts it there, or activates its environment.
+    if let Some(folder) = script.parent()
+        && !Environment::of(context)
+            .folders("PATH")
+            .any(|known| known == folder)
+    {
+        shell.set(
+            "PATH",
+            format!("{}:{}", folder.display(), shell.variable("PATH")),
+        );
+    }
+    let path = script.to_string_lossy();
+    let mut tracer = Tracer::new(context, shell, base_name(&path));
+    tracer.follow_command(Origin::COMMAND, &[&path, UNKNOWN]);
+    tracer.trace
 }

@@ -40,6 +40,8 @@ pub struct Origin<'a> {
     pub relies_on_workdir: bool,
     /// Whether they run whenever the command does.
     pub is_certain: bool,
+    /// Whether the command fails if their program is absent. A script goes on after all but its last statement.
+    pub is_decisive: bool,
 }
 
 impl Origin<'_> {
@@ -48,6 +50,7 @@ impl Origin<'_> {
         is_shebang: false,
         relies_on_workdir: true,
         is_certain: true,
+        is_decisive: true,
     };
 
     pub fn uncertain(self) -> Self {
@@ -101,7 +104,7 @@ impl<'a> Tracer<'a> {
         self.depth += 1;
         self.follow_program_and_arguments(origin, &words[settings.len()..]);
         self.depth -= 1;
-        for (name, value) in earlier_values {
+        for (name, value) in earlier_values.into_iter().rev() {
             self.shell.set(name, value);
         }
     }
@@ -150,7 +153,7 @@ impl<'a> Tracer<'a> {
             if assignment(word).is_some() {
                 settings.push(word);
             } else if word.starts_with('-') || names_an_environment {
-                has_options |= word != "--";
+                has_options |= !matches!(word, "--" | "-S");
             } else {
                 // Other launchers take words of their own, such as a user or a number of ranks.
                 let must_be_the_program =
@@ -199,6 +202,7 @@ impl<'a> Tracer<'a> {
         let origin = Origin {
             script: Some(program),
             is_shebang: true,
+            is_decisive: true,
             relies_on_workdir: false,
             ..origin
         };
@@ -209,9 +213,11 @@ impl<'a> Tracer<'a> {
         let is_on_path = !name.contains('/');
         let may_be_known_to_the_shell =
             command_line::is_builtin(name) || !self.shell.knows_every_command;
+        // The number in `2>/dev/null` is read as a word.
+        let is_a_name = !name.bytes().all(|byte| byte.is_ascii_digit()) && !name.contains(UNKNOWN);
         if !origin.is_certain
-            || name.is_empty()
-            || name.contains(UNKNOWN)
+            || !origin.is_decisive
+            || !is_a_name
             || (is_on_path && may_be_known_to_the_shell)
         {
             return;
@@ -335,6 +341,11 @@ impl<'a> Tracer<'a> {
     /// Something has run that cannot be read, and it may have set anything.
     fn lose_track(&mut self) {
         self.shell.knows_every_command = false;
+        let library_path = self.shell.variable("LD_LIBRARY_PATH");
+        if !library_path.contains(UNKNOWN) {
+            self.shell
+                .set("LD_LIBRARY_PATH", format!("{library_path}:{UNKNOWN}"));
+        }
     }
 
     pub fn follow_files_in(&mut self, origin: Origin, folder: &Path) {
@@ -387,7 +398,8 @@ impl<'a> Tracer<'a> {
             text = text.replace(idiom, plain);
         }
         let mut follows_a_test = false;
-        for statement in parse::statements(&text).unwrap_or_default() {
+        let statements = parse::statements(&text).unwrap_or_default();
+        for (position, statement) in statements.iter().enumerate() {
             let before = text[..statement.span().start].trim_end();
             let after = text[statement.span().end..]
                 .lines()
@@ -401,23 +413,24 @@ impl<'a> Tracer<'a> {
                 || before.ends_with('(')
                 || statement.command() == "function"
             {
-                self.lose_track();
+                self.shell.knows_every_command = false;
             }
             let may_fail = after.contains("||") || before.ends_with("=(");
-            let here = if is_conditional || may_fail {
-                origin.uncertain()
-            } else {
-                origin
-            };
-            self.follow_statement(here, &statement, &text, is_conditional);
-
             let command = statement.command();
+            let is_last = command == "exec" || position + 1 == statements.len();
+            let here = Origin {
+                is_certain: origin.is_certain && !is_conditional && !may_fail,
+                is_decisive: origin.is_decisive && (is_last || origin.script.is_none()),
+                ..origin
+            };
+            self.follow_statement(here, statement, &text, is_conditional);
+
             let is_test = matches!(
                 &*command,
                 "[" | "[[" | "test" | "command" | "which" | "type" | "hash"
             );
             follows_a_test = is_test || (is_conditional && before.ends_with("&&"));
-            if ends_the_script(&statement) {
+            if ends_the_script(statement) {
                 origin = origin.uncertain();
             }
         }
@@ -470,6 +483,7 @@ impl<'a> Tracer<'a> {
                 self.shell.parameters.truncate(1);
                 self.shell.parameters.push(UNKNOWN.into());
             }
+            ["module", ..] => self.lose_track(),
             ["eval", ..] => self.follow_eval(origin, statement),
             [first, ..] if command_line::is_inert(first) => {}
             _ => self.follow_command(origin, &words),
@@ -497,9 +511,7 @@ impl<'a> Tracer<'a> {
     }
 
     fn assign_path(&mut self, origin: Origin, value: &str) {
-        if value.contains(UNKNOWN) {
-            self.lose_track();
-        }
+        self.shell.knows_every_command &= !value.contains(UNKNOWN);
         // From the back, since each new folder goes in front.
         for folder in value.split(':').rev() {
             self.add_to_path(origin, Path::new(folder));

@@ -3,6 +3,7 @@
 use super::banner::Banner;
 use super::gpu_code::GpuCode;
 use super::instructions::Instructions;
+use super::linkage::Linkage;
 use super::notes::Notes;
 
 pub const MAGIC: &[u8] = b"\x7fELF";
@@ -20,6 +21,9 @@ pub struct Elf {
     /// Weak needs are left out: the loader does not enforce them.
     pub version_needs: Vec<VersionNeed>,
     pub version_definitions: Vec<String>,
+    pub linkage: Linkage,
+    pub wants_executable_stack: bool,
+    /// It defines the function by which Python starts a module of this file's name.
     pub is_python_extension: bool,
     pub is_pjrt_plugin: bool,
     /// It was compiled against NumPy 1, so NumPy 2 refuses it.
@@ -31,7 +35,7 @@ pub struct Elf {
     pub instructions: Option<Box<Instructions>>,
     pub banner: Option<Box<Banner>>,
     pub file_bytes: u64,
-    /// The memory that the names above take.
+    /// The memory that the names and symbols above take.
     pub name_bytes: usize,
 }
 

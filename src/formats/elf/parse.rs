@@ -53,6 +53,7 @@ fn parse_loadable(bytes: &ElfBytes, path: &Path, machine: u16) -> Parsed<Elf> {
         file_bytes: bytes.size(),
         interpreter: interpreter(bytes, &segments)?,
         libc_release: libc_release(bytes, path),
+        wants_executable_stack: wants_executable_stack(&segments, machine),
         ..Elf::default()
     };
     let mut names: &[u8] = &[];
@@ -61,7 +62,8 @@ fn parse_loadable(bytes: &ElfBytes, path: &Path, machine: u16) -> Parsed<Elf> {
         names = dynamic.records(start, end - start)?;
         read_libraries(&dynamic, &mut file)?;
         read_symbols(&dynamic, &mut file)?;
-        file.name_bytes = dynamic.name_bytes.get();
+        file.is_python_extension = starts_a_python_module(&file, path);
+        file.name_bytes = dynamic.name_bytes.get() + file.linkage.retained_bytes();
     }
     read_machine_needs(bytes, path, names, &mut file);
     Ok(file)
@@ -116,18 +118,38 @@ fn search_path(dynamic: &Dynamic, index: u64) -> Parsed<String> {
 
 fn read_symbols(dynamic: &Dynamic, file: &mut Elf) -> Parsed<()> {
     let mut needs = versions::needs(dynamic)?;
-    symbols::name_versioned(dynamic, &mut needs)?;
+    file.linkage = symbols::read(dynamic, file.machine, &mut needs)?;
     file.version_needs = needs.all;
     file.version_definitions = versions::definitions(dynamic)?;
-    file.is_python_extension = symbols::mentions(dynamic, b"PyInit_")?;
-    file.is_pjrt_plugin = symbols::mentions(dynamic, b"GetPjrtApi\0")?;
+    file.is_pjrt_plugin = file.linkage.defines_name("GetPjrtApi");
     // The HIP runtime defines this function. Every other file that names it has GPU code somewhere.
     let uses_hip = file
         .needed
         .iter()
         .any(|name| name.starts_with("libamdhip64"));
-    file.gpu.is_incomplete = uses_hip && symbols::mentions(dynamic, b"__hipRegisterFatBinary\0")?;
+    file.gpu.is_incomplete = uses_hip && file.linkage.imports_name("__hipRegisterFatBinary");
     Ok(())
+}
+
+/// `pkg/core.cpython-312-x86_64-linux-gnu.so` is the module `core`, and `pkg/__init__.so` the module `pkg`.
+fn starts_a_python_module(file: &Elf, path: &Path) -> bool {
+    let mut module = path.file_prefix().unwrap_or_default();
+    if module == "__init__" {
+        module = path.parent().and_then(Path::file_name).unwrap_or_default();
+    }
+    // The second is Python 3.15's.
+    ["PyInit_", "PyModExport_"].iter().any(|start| {
+        file.linkage
+            .defines_name(&format!("{start}{}", module.display()))
+    })
+}
+
+/// On x86, a file that does not say is taken to want one.
+fn wants_executable_stack(segments: &Segments, machine: u16) -> bool {
+    match segments.of_kind(elf::PT_GNU_STACK).next() {
+        Some(stack) => stack.flags.contains(elf::PF_X),
+        None => matches!(elf::Machine(machine), elf::EM_X86_64 | elf::EM_386),
+    }
 }
 
 fn libc_release(bytes: &ElfBytes, path: &Path) -> Option<String> {

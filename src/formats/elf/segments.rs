@@ -13,6 +13,7 @@ use crate::common::limits;
 /// One program header, the same for both classes.
 pub struct Segment {
     pub kind: elf::ProgramType,
+    pub flags: elf::ProgramFlags,
     pub offset: u64,
     pub address: u64,
     /// In the file.
@@ -55,6 +56,7 @@ impl Segments {
         {
             all.push(Segment {
                 kind: segment.p_type(endian),
+                flags: segment.p_flags(endian),
                 offset: segment.p_offset(endian).into(),
                 address: segment.p_vaddr(endian).into(),
                 size: segment.p_filesz(endian).into(),
@@ -68,20 +70,18 @@ impl Segments {
         })
     }
 
+    pub fn of_kind(&self, kind: elf::ProgramType) -> impl Iterator<Item = &Segment> {
+        self.all.iter().filter(move |segment| segment.kind == kind)
+    }
+
     /// The first of this kind that has any bytes. A file of debugging symbols has empty ones.
     pub fn find(&self, kind: elf::ProgramType) -> Option<&Segment> {
-        self.all
-            .iter()
-            .find(|segment| segment.kind == kind && segment.size > 0)
+        self.of_kind(kind).find(|segment| segment.size > 0)
     }
 
     /// Addresses equal offsets only until a file is patched.
     pub fn offset_of(&self, address: u64) -> Parsed<u64> {
-        for segment in self
-            .all
-            .iter()
-            .filter(|segment| segment.kind == elf::PT_LOAD)
-        {
+        for segment in self.of_kind(elf::PT_LOAD) {
             let Some(distance) = address.checked_sub(segment.address) else {
                 continue;
             };

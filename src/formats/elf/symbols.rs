@@ -1,67 +1,135 @@
 //! The dynamic symbols.
 
-use memchr::memmem;
 use object::Endianness;
-use object::elf::{self, HashHeader, Sym32, Sym64, Versym};
+use object::elf::{self, Sym32, Sym64, Versym};
 use object::read::elf::Sym;
 
 use super::dynamic::Dynamic;
-use super::error::Parsed;
+use super::error::{ElfError, Parsed};
+use super::file::VersionNeed;
+use super::hash_table;
+use super::linkage::{Import, Linkage, SymbolHash};
+use super::relocations::{self, Use};
 use super::versions::Needs;
-use crate::common::limits;
+use crate::common::limits::{KIB, MIB};
 
+/// How many symbols are named for each version need.
 const SYMBOLS_NAMED: usize = 3;
-const LONGEST_SHOWN_NAME: u64 = 120;
+const LONGEST_SHOWN_NAME: usize = 120;
+/// Few names are longer, so only this much is read at first.
+const USUAL_NAME: u64 = 256;
+const LONGEST_NAME: u64 = 64 * KIB;
+/// Of all the names that are read from one file. Any number of symbols may share one long name.
+const MOST_NAME_BYTES: u64 = 256 * MIB;
+/// The C and C++ runtimes never drop a symbol from a version, so the version's own check answers for it.
+const COMPLETE_FAMILIES: [&str; 4] = ["GLIBC_2", "GLIBCXX_", "CXXABI_", "GCC_"];
 
-/// Names the first symbols behind each version need.
-pub fn name_versioned(dynamic: &Dynamic, needs: &mut Needs) -> Parsed<()> {
+/// Also names the first symbols behind each version need.
+pub fn read(dynamic: &Dynamic, machine: u16, needs: &mut Needs) -> Parsed<Linkage> {
     if dynamic.segments.is_64_bit {
-        name_versioned_as::<Sym64<Endianness>>(dynamic, needs)
+        read_as::<Sym64<Endianness>>(dynamic, machine, needs)
     } else {
-        name_versioned_as::<Sym32<Endianness>>(dynamic, needs)
+        read_as::<Sym32<Endianness>>(dynamic, machine, needs)
     }
 }
 
-fn name_versioned_as<Symbol: Sym<Endian = Endianness>>(
+fn read_as<Symbol: Sym<Endian = Endianness>>(
     dynamic: &Dynamic,
+    machine: u16,
     needs: &mut Needs,
-) -> Parsed<()> {
+) -> Parsed<Linkage> {
     let endian = dynamic.endian;
-    let hash_table = dynamic
-        .table(elf::DT_GNU_HASH)?
-        .or(dynamic.table(elf::DT_HASH)?);
-    let (Some(symbols), Some(versions), Some(hash_table)) = (
-        dynamic.table(elf::DT_SYMTAB)?,
-        dynamic.table(elf::DT_VERSYM)?,
-        hash_table,
-    ) else {
-        return Ok(());
+    let Some(symbols_offset) = dynamic.table(elf::DT_SYMTAB)? else {
+        return Ok(Linkage::default());
     };
-    // A GNU table has the number of imports, which come first, where the old one has that of all symbols.
-    let header: &HashHeader<Endianness> = dynamic.record(hash_table)?;
-    let count = limits::ELF_SYMBOLS.min(header.chain_count.get(endian).into());
-    let symbols: &[Symbol] = dynamic.records(symbols, count)?;
-    let versions: &[Versym<Endianness>] = dynamic.records(versions, count)?;
-    for (symbol, version) in symbols.iter().zip(versions) {
-        let Some(&position) = needs
-            .position_of_index
-            .get(&version.0.get(endian).index().0)
-        else {
-            continue;
+    let table = hash_table::read(dynamic)?;
+    let uses = relocations::uses(dynamic, machine)?;
+    let binds_now = relocations::binds_now(dynamic);
+    // The GNU table of a file that defines nothing does not count its imports.
+    let count = table
+        .symbol_count
+        .max(uses.as_ref().map_or(0, Vec::len) as u64);
+    let symbols: &[Symbol] = dynamic.records(symbols_offset, count)?;
+    let versions: &[Versym<Endianness>] = match dynamic.table(elf::DT_VERSYM)? {
+        Some(offset) => dynamic.records(offset, count)?,
+        None => &[],
+    };
+
+    let mut names = Names {
+        dynamic,
+        bytes_read: 0,
+    };
+    let has_hashes = table.hashes.is_some();
+    let mut defined = table.hashes.unwrap_or_default();
+    let mut imports = Vec::new();
+    for (index, symbol) in symbols.iter().enumerate().skip(1) {
+        let usage = match &uses {
+            Some(uses) => uses.get(index).copied().unwrap_or(Use::Unused),
+            None => Use::Call,
         };
-        let named = &mut needs.all[position].symbols;
-        if named.len() < SYMBOLS_NAMED {
-            named.push(dynamic.name(symbol.st_name(endian), LONGEST_SHOWN_NAME)?);
+        if !symbol.is_undefined(endian) && usage != Use::Copy {
+            if !has_hashes && !symbol.is_local() {
+                defined.push(SymbolHash::of(names.get(symbol.st_name(endian))?));
+            }
+            continue;
+        }
+        let name = names.get(symbol.st_name(endian))?;
+        if usage == Use::Copy && !has_hashes {
+            defined.push(SymbolHash::of(name));
+        }
+        let version = versions
+            .get(index)
+            .map(|version| version.0.get(endian).index().0);
+        let position = version.and_then(|version| needs.position_of_index.get(&version));
+        let need = position.map(|&position| &mut needs.all[position]);
+        let is_covered = need.as_deref().is_some_and(is_complete);
+        if let Some(need) = need
+            && need.symbols.len() < SYMBOLS_NAMED
+        {
+            need.symbols.push(shown(name));
+        }
+        if usage != Use::Unused && !is_covered && !symbol.is_weak() && !symbol.is_local() {
+            imports.push(Import {
+                name: shown(name).into(),
+                hash: SymbolHash::of(name),
+                is_immediate: binds_now || usage != Use::Call,
+            });
         }
     }
-    Ok(())
+    Ok(Linkage::new(defined, imports))
 }
 
-/// Whether these bytes occur in the string table.
-pub fn mentions(dynamic: &Dynamic, word: &[u8]) -> Parsed<bool> {
-    let strings: &[u8] = dynamic.records(
-        dynamic.strings.start,
-        dynamic.strings.end - dynamic.strings.start,
-    )?;
-    Ok(memmem::find(strings, word).is_some())
+fn is_complete(need: &VersionNeed) -> bool {
+    COMPLETE_FAMILIES
+        .iter()
+        .any(|family| need.version.starts_with(family))
+}
+
+fn shown(name: &[u8]) -> String {
+    String::from_utf8_lossy(&name[..name.len().min(LONGEST_SHOWN_NAME)]).into_owned()
+}
+
+/// Reads symbols' names one at a time, since the whole string table may be larger than the memory allowed.
+struct Names<'d, 'a> {
+    dynamic: &'d Dynamic<'a>,
+    bytes_read: u64,
+}
+
+impl<'a> Names<'_, 'a> {
+    fn get(&mut self, index: u32) -> Parsed<&'a [u8]> {
+        let mut most = USUAL_NAME;
+        loop {
+            let name = self.dynamic.string(index.into(), most)?;
+            self.bytes_read += name.len() as u64;
+            if self.bytes_read > MOST_NAME_BYTES {
+                return Err(ElfError::Corrupt(
+                    "its symbols' names exceed the limit of 256 MiB",
+                ));
+            }
+            if (name.len() as u64) < most || most >= LONGEST_NAME {
+                return Ok(name);
+            }
+            most *= 4;
+        }
+    }
 }

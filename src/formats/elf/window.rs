@@ -14,6 +14,9 @@ use crate::common::limits::MIB;
 pub const HEAD_BYTES: u64 = 12 * MIB;
 pub const TAIL_BYTES: u64 = 8 * MIB;
 const LARGEST_SEGMENT: u64 = MIB;
+/// The share of a file that its tables are taken to fill at most.
+const TABLES_SHARE: u64 = 6;
+const MOST_APPENDED_SEGMENTS: usize = 8;
 
 /// A buffer that one thread reuses from file to file.
 #[derive(Default)]
@@ -74,6 +77,30 @@ impl Window {
                 self.segments.push((segment.offset..end, Vec::new()));
             }
         }
+    }
+
+    /// Where a huge file may have tables that neither end holds: its first segment, and those that patchelf appends
+    /// after the data. Call it once the first block has been fed.
+    pub fn ranges_to_spill(&self) -> Vec<Range<u64>> {
+        let gap = self.gap();
+        let mut ranges = Vec::new();
+        if gap.is_empty() {
+            return ranges;
+        }
+        let Ok(segments) = Segments::read(&self.bytes()) else {
+            return ranges;
+        };
+        let most = self.size / TABLES_SHARE;
+        let loads = || segments.of_kind(elf::PT_LOAD);
+        ranges.extend(loads().next().map(|first| 0..first.range().end.min(most)));
+        let writable = loads().filter(|segment| segment.flags.contains(elf::PF_W));
+        for segment in writable.skip(1).take(MOST_APPENDED_SEGMENTS) {
+            if segment.size <= self.size / 2 {
+                ranges.push(segment.range());
+            }
+        }
+        ranges.retain(|range| range.start < gap.end && range.end > gap.start);
+        ranges
     }
 
     /// What has been kept so far.

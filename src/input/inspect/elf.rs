@@ -1,5 +1,6 @@
 //! Reads an ELF file as it passes, in bounded memory.
 
+use std::ops::Range;
 use std::path::Path;
 
 use super::blocks::{Blocks, Spool, too_many_zeros};
@@ -41,20 +42,27 @@ impl<'a> ElfReader<'a> {
         let mut gpu_code = Scanner::default();
         let mut numpy = NumpyScanner::default();
         let may_be_module = path.extension().is_some_and(|ending| ending == "so");
-        let spool = if spools {
-            Some(Spool::new(self.resources)?)
-        } else {
-            None
-        };
+
         self.window.reset(blocks.size);
+        let whole_file = 0..blocks.size;
+        let mut copy = None;
+        if spools {
+            copy = Some(PartialCopy::new(self.resources, vec![whole_file])?);
+        }
         let is_whole = blocks.visit_all(|position, block| {
             gpu_code.feed(block);
             if may_be_module {
                 numpy.feed(block);
             }
             self.window.feed(position, block);
-            if let Some(spool) = &spool {
-                spool.write(position, block)?;
+            if position == 0 && !spools {
+                copy = self.spill();
+            }
+            match copy.as_ref().map(|copy| copy.write(position, block)) {
+                Some(Err(error)) if spools => return Err(error),
+                // The tables may well be in the window. If not, the second reading reports the error.
+                Some(Err(_)) => copy = None,
+                _ => {}
             }
             Ok(())
         })?;
@@ -62,9 +70,8 @@ impl<'a> ElfReader<'a> {
             return Ok(ElfReading::Unreadable(too_many_zeros()));
         }
         let mut bytes = self.window.bytes();
-        if let Some(spool) = spool {
-            let whole_file = 0..blocks.size;
-            bytes = bytes.with_copy(&spool.into_blob()?, vec![whole_file]);
+        if let Some(copy) = copy {
+            bytes = bytes.with_copy(&copy.spool.into_blob()?, copy.ranges);
         }
         let parsed = parse(&bytes, path);
         Ok(match parsed {
@@ -79,6 +86,40 @@ impl<'a> ElfReader<'a> {
             }
         })
     }
+
+    /// Nothing where the window is likely to do.
+    fn spill(&self) -> Option<PartialCopy<'a>> {
+        let ranges = self.window.ranges_to_spill();
+        if ranges.is_empty() {
+            return None;
+        }
+        PartialCopy::new(self.resources, ranges).ok()
+    }
+}
+
+/// A temporary file with some ranges of the passing file, each at its own offset.
+struct PartialCopy<'a> {
+    spool: Spool<'a>,
+    ranges: Vec<Range<u64>>,
+}
+
+impl<'a> PartialCopy<'a> {
+    fn new(resources: &'a Resources, ranges: Vec<Range<u64>>) -> Result<Self> {
+        let spool = Spool::new(resources)?;
+        Ok(Self { spool, ranges })
+    }
+
+    fn write(&self, position: u64, block: &[u8]) -> Result<()> {
+        let end = position + block.len() as u64;
+        if self
+            .ranges
+            .iter()
+            .any(|range| range.start < end && position < range.end)
+        {
+            self.spool.write(position, block)?;
+        }
+        Ok(())
+    }
 }
 
 #[cfg(test)]
@@ -90,7 +131,7 @@ mod tests {
         let (mut body, mut buffer) = (bytes, vec![0; 1 << 17]);
         let mut blocks = Blocks::open(&mut body, bytes.len() as u64, &mut buffer, None).unwrap();
         ElfReader::new(&Resources::default())
-            .read(Path::new("/x.so"), &mut blocks, spools)
+            .read(Path::new("/module.so"), &mut blocks, spools)
             .unwrap()
     }
 
@@ -135,6 +176,15 @@ mod tests {
         let bytes = sample().padded(14 << 20, 10 << 20).bytes();
         assert!(matches!(inspect(&bytes, false), ElfReading::NeedsSpooling));
         assert_is_sample(inspect(&bytes, true));
+    }
+
+    #[test]
+    fn tables_just_beyond_the_head_of_a_huge_file_need_no_second_reading() {
+        let filler = vec![1; 13 << 20];
+        assert_is_sample(inspect(
+            &sample().payload(&filler).padded(0, 80 << 20).bytes(),
+            false,
+        ));
     }
 
     #[test]

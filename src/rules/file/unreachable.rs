@@ -332,4 +332,29 @@ mod tests {
         assert_eq!(case.hits(&RULE, Warning, "NETRC").fix, None);
         assert_snapshot(&RULE);
     }
+
+    #[test]
+    fn follows_wrappers_lists_and_the_data_beside_a_program() {
+        let closed = |folder: &str| {
+            Tar::new()
+                .folder(folder)
+                .mode(0o750)
+                .program(&format!("{folder}/tool"), "#!/bin/sh\n")
+        };
+        let wrapper = Tar::new().program("usr/local/bin/tool", "#!/bin/sh\nexec /srv/t/tool");
+        Case::new().files(closed("srv/t").then(wrapper)).hits(
+            &RULE,
+            Warning,
+            "/srv/t has mode 0750",
+        );
+        Case::new()
+            .files(closed("srv/t"))
+            .env(&["PERL5LIB=/gone:/srv/t"])
+            .hits(&RULE, Warning, "PERL5LIB");
+        let program = Tar::new().program("opt/t/bin/t", "#!/bin/sh\n");
+        Case::new()
+            .files(closed("opt/t/share").then(program))
+            .hits(&RULE, Warning, "/opt/t/share");
+        Case::new().files(closed("srv/t")).spares(&RULE);
+    }
 }

@@ -82,7 +82,7 @@ impl<Problem> Cause<'_, Problem> {
         format!("{} {verb}", list(&self.titles, 2))
     }
 
-    /// `loaders_words` are those that the user would search for.
+    /// `loaders_words` are those that the user would search for, in quotes.
     pub fn fault(&self, context: &Context, message: String, loaders_words: &str) -> Fault {
         let mut severity = self.demand().severity();
         // `%post` may install what is missing.
@@ -97,10 +97,7 @@ impl<Problem> Cause<'_, Problem> {
         let mut fault = Fault::new(self.outcome.subject(context), message)
             .severity(severity)
             .brought_by(&self.victim.path)
-            .effect(format!(
-                "{} with \"{loaders_words}\"",
-                self.victim.stake.effect
-            ));
+            .effect(format!("{} with {loaders_words}", self.victim.stake.effect));
         if self.titles.len() > 3 {
             fault = fault.detail(format!("all affected: {}", list(&self.titles, 40)));
         }

@@ -2,11 +2,12 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use super::causes::{Cause, Hit, group};
+use super::installing::{install_command, is_packaged};
 use crate::analysis::context::Context;
 use crate::analysis::image_libc::image_libc;
 use crate::analysis::index::Index;
 use crate::analysis::linker::MissingLibrary;
-use crate::analysis::loading::{Demand, Loading};
+use crate::analysis::loading::{Demand, Loading, Owner};
 use crate::common::text::list;
 use crate::model::finding::Severity;
 use crate::repair::plan::Phase;
@@ -20,14 +21,20 @@ pub const RULE: Rule = Rule {
     phase: Phase::Startup,
     summary: "A needed library will not be found",
     docs: "\
-The loader's search is replayed for every Python extension, PJRT plugin, interpreter and entrypoint, and for all
-that they need: RPATH, LD_LIBRARY_PATH, RUNPATH, `ld.so.cache` and the default folders, or musl's order. The
-finding says if another major version is there, or the same one in a folder that is not searched, which `fix`
-adds to LD_LIBRARY_PATH on request.
+The loader's search is replayed for the command, the programs on PATH and in the usual `bin` folders, what wrapper
+scripts start, Python's extensions, R's packages and a JVM's libraries, and for all that they need: RPATH,
+LD_LIBRARY_PATH, RUNPATH, `ld.so.cache` and the default folders, or musl's order. The finding gives the command
+that installs the library. It says if another major version is there, or the same one in a folder that is not
+searched, which `fix` adds to LD_LIBRARY_PATH on request.
+
+| What needs the library | Severity |
+|---|---|
+| The command, a `--command`, or the plain `import` or `library()` of a package | error |
+| Another program that was copied in or asked for by name | warning |
+| An optional part of a package, or a program that came with a dependency | note |
 
 The NVIDIA driver's libraries come from the host and are not missing. A library that a sibling package brings,
-as PyTorch's do, is a note, and so are optional back ends such as MPI, InfiniBand, Qt and Tk. It is a warning
-where most of a package's modules still load. What is opened only by `dlopen` is invisible to this check.",
+as PyTorch's do, is a note.",
     check,
 };
 
@@ -67,13 +74,18 @@ fn fault(context: &Context, cause: &Cause<MissingLibrary>) -> Fault {
         list(&names, 6)
     );
     let first = cause.problems[0];
-    let mut fault = cause
-        .fault(context, message, "cannot open shared object file")
-        .detail(format!(
-            "{} is needed by {}",
-            first.name,
-            first.needed_by.display()
-        ));
+    // The kernel looks for the loader, and has other words.
+    let is_loader = first.name.starts_with('/') && first.name.contains("/ld");
+    let words = if is_loader {
+        "\"No such file or directory\""
+    } else {
+        "\"cannot open shared object file\""
+    };
+    let mut fault = cause.fault(context, message, words).detail(format!(
+        "{} is needed by {}",
+        first.name,
+        first.needed_by.display()
+    ));
     for unusable in cause
         .problems
         .iter()
@@ -92,9 +104,32 @@ fn fault(context: &Context, cause: &Cause<MissingLibrary>) -> Fault {
         .iter()
         .filter_map(|name| usable_copy(context, name)?.parent()?.to_str())
         .collect();
-    fault.add_to_library_path(context, folders).advice(
-        "install the library in the image, or a build of the package that matches what is there",
-    )
+    let advice = if is_loader {
+        "use a build for the image's processor and C library, or a base image that has this loader"
+            .into()
+    } else {
+        advice(context, first, &names)
+    };
+    fault.add_to_library_path(context, folders).advice(advice)
+}
+
+fn advice(context: &Context, first: &MissingLibrary, names: &BTreeSet<&str>) -> String {
+    let mut absent = names.clone();
+    absent.retain(|name| usable_copy(context, name).is_none());
+    if absent.is_empty() {
+        return "put the library's folder on LD_LIBRARY_PATH, or list it in /etc/ld.so.conf.d and run `ldconfig`".into();
+    }
+    // A distribution has one major version of each library.
+    if absent
+        .iter()
+        .all(|name| nearest(context, name).is_some() && !is_packaged(name))
+    {
+        let file = first.needed_by.file_name().unwrap_or_default().display();
+        return format!(
+            "install a build of {file} for the release that the image has, or add the release that it needs"
+        );
+    }
+    install_command(context, &absent)
 }
 
 /// One note for all that only optional parts need.
@@ -119,7 +154,7 @@ fn optional_note(causes: &[Cause<MissingLibrary>]) -> Option<Fault> {
 fn preloading_note(context: &Context) -> Option<Fault> {
     let outcomes = Loading::of(context).outcomes.iter();
     let titles: BTreeSet<&String> = outcomes
-        .filter(|outcome| outcome.needs_preloading)
+        .filter(|outcome| outcome.needs_preloading && outcome.owner != Owner::Program)
         .map(|outcome| &outcome.title)
         .collect();
     if titles.is_empty() {
@@ -334,5 +369,117 @@ mod tests {
             Error,
             "`import app` fails",
         );
+    }
+
+    fn tool(library: &str) -> Vec<u8> {
+        ElfFile::program().dynamic().needs(library).bytes()
+    }
+
+    #[test]
+    fn one_library_is_one_finding_with_the_line_that_installs_it() {
+        let case = |marker: &str| {
+            let mut files = Tar::new().file(marker, "");
+            for number in 0..40 {
+                files = files.program(&format!("usr/local/bin/t{number:02}"), tool("libGL.so.1"));
+            }
+            Case::new().python().files(files)
+        };
+        case("etc/debian_version").hits(&RULE, Warning, "advice: `apt-get install libgl1`");
+        case("var/lib/rpm/rpmdb.sqlite").hits(
+            &RULE,
+            Warning,
+            "`dnf install 'libGL.so.1()(64bit)'`",
+        );
+        case("lib/apk/db/installed")
+            .command("t07")
+            .hits(&RULE, Error, "`apk add so:libGL.so.1`");
+        assert_snapshot(&RULE);
+    }
+
+    #[test]
+    fn a_program_that_came_with_a_dependency_is_a_note() {
+        let debian = |states: &str| {
+            let files = Tar::new()
+                .program("usr/bin/plot", tool("libgd.so.3"))
+                .file(
+                    "var/lib/dpkg/info/devtools:amd64.list",
+                    "/usr\n/usr/bin/plot\n",
+                )
+                .file("var/lib/apt/extended_states", states);
+            Case::new().python().files(files)
+        };
+        debian("Package: devtools\nAuto-Installed: 1\n").hits(&RULE, Note, "libgd");
+        debian("Package: other\nAuto-Installed: 1\n").hits(&RULE, Warning, "libgd");
+        let conda = |history: &str| {
+            let files = Tar::new()
+                .program("opt/env/bin/plot", tool("libgd.so.3"))
+                .file(
+                    "opt/env/conda-meta/dev-tools-1-0.json",
+                    r#"{"depends": [], "files": ["bin/plot"]}"#,
+                )
+                .file(
+                    "opt/env/conda-meta/app-1-0.json",
+                    r#"{"depends": ["dev-tools >=1"], "files": []}"#,
+                )
+                .file("opt/env/conda-meta/history", history);
+            Case::new().python().files(files)
+        };
+        conda("# update specs: ['app']").hits(&RULE, Note, "libgd");
+        conda("# update specs: [\"app\", \"forge::dev-tools=1\"]").hits(&RULE, Warning, "libgd");
+    }
+
+    #[test]
+    fn a_wrapper_is_followed_with_the_path_that_it_sets() {
+        let case = |setup: &str| {
+            let script = format!(
+                "#!/bin/sh\nHERE=$(dirname \"$(readlink -f \"$0\")\")\n{setup}\nexec \"$HERE/app.bin\" \"$@\""
+            );
+            let files = library("opt/app/lib/liba.so", ElfFile::library("liba.so"))
+                .program("opt/app/bin/app.bin", tool("liba.so"))
+                .program("opt/app/bin/app", script)
+                .symlink("usr/local/bin/app", "/opt/app/bin/app");
+            Case::new().python().files(files)
+        };
+        case("").hits(&RULE, Warning, "`app` fails");
+        case("export LD_LIBRARY_PATH=$HERE/../lib:$LD_LIBRARY_PATH").spares(&RULE);
+        case("eval \"$(setup --print)\"").spares(&RULE);
+    }
+
+    #[test]
+    fn r_opens_its_packages_with_its_own_path() {
+        let case = |needed: &str| {
+            let files = library("opt/R/lib/R/lib/libR.so", ElfFile::library("libR.so"))
+                .program("opt/R/lib/R/bin/exec/R", tool("libR.so"))
+                .file("srv/library/texts/Meta/package.rds", "")
+                .file(
+                    "srv/library/texts/libs/texts.so",
+                    ElfFile::library("texts.so").needs(needed).bytes(),
+                );
+            Case::new().python().files(files)
+        };
+        case("libicuuc.so.70").hits(&RULE, Error, "`library(texts)` fails");
+        case("libR.so").spares(&RULE);
+    }
+
+    #[test]
+    fn java_needs_its_machine_and_may_do_without_fonts() {
+        let case = |file: &str, needed: &str| {
+            let files = library(
+                "opt/jdk/lib/server/libjvm.so",
+                ElfFile::library("libjvm.so"),
+            )
+            .program("opt/jdk/bin/java", tool("libc.so.6"))
+            .then(library(
+                &format!("opt/jdk/lib/{file}"),
+                ElfFile::library(file).needs(needed),
+            ));
+            Case::new()
+                .python()
+                .files(files)
+                .command("/opt/jdk/bin/java")
+        };
+        case("libzip.so", "libz.so.1").hits(&RULE, Error, "`java` fails");
+        case("libfontmanager.so", "libfreetype.so.6").hits(&RULE, Note, "libfreetype");
+        case("libzip.so", "libjvm.so").spares(&RULE);
     }
 }

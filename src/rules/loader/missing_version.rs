@@ -1,6 +1,10 @@
+use std::cmp::Reverse;
+use std::path::PathBuf;
+
+use super::causes::{Cause, Hit, group};
+use super::installing::is_in_conda;
 use crate::analysis::context::Context;
-use crate::analysis::loading::{LoadOutcome, Loading, Owner, UnmetVersion};
-use crate::analysis::python::packages::Package;
+use crate::analysis::loading::{Loading, Owner, UnmetVersion};
 use crate::model::finding::Severity;
 use crate::repair::plan::Phase;
 use crate::rules::fault::Fault;
@@ -20,59 +24,73 @@ copy that would do. The same check covers ROCm's versions, such as `hip_6.0`, an
 };
 
 fn check(context: &Context) -> Vec<Fault> {
-    let fault = |outcome: &LoadOutcome| {
-        let package = if let Owner::Package(index) = outcome.owner {
-            Some(&Package::all(context)[index])
-        } else {
-            None
-        };
-        let unmet: Vec<&UnmetVersion> = outcome
-            .unmet
-            .iter()
-            .filter(|unmet| package.is_none() || !unmet.is_runtime_too_old(context))
-            .collect();
-        let worst = unmet
-            .iter()
-            .max_by_key(|unmet| (unmet.demand(), unmet.rank()))?;
-        let (need, provider) = (
-            worst.need(),
-            context
-                .rootfs
-                .resolve_link(&worst.version.provider.path)?
-                .path,
-        );
-        let message = format!(
-            "{} needs {}, which {} does not define",
-            outcome.title,
-            need.version,
-            provider.display()
-        );
-        let fault = Fault::new(
-            package.map_or(&outcome.title, |package| &package.name),
+    let mut hits = Vec::new();
+    for outcome in &Loading::of(context).outcomes {
+        let is_package = matches!(outcome.owner, Owner::Package(_));
+        for unmet in &outcome.unmet {
+            // That is `wheel-needs-newer-libc`.
+            if is_package && unmet.is_runtime_too_old(context) {
+                continue;
+            }
+            hits.push(Hit {
+                key: provider_of(context, unmet).display().to_string(),
+                problem: unmet,
+                outcome,
+                victim: &unmet.victim,
+            });
+        }
+    }
+    // The highest version of each library stands for it.
+    hits.sort_by_cached_key(|hit| Reverse(hit.problem.rank()));
+    group(hits)
+        .iter()
+        .map(|cause| fault(context, cause))
+        .collect()
+}
+
+fn provider_of(context: &Context, unmet: &UnmetVersion) -> PathBuf {
+    let path = &unmet.version.provider.path;
+    context
+        .rootfs
+        .resolve_link(path)
+        .map_or_else(|| path.clone(), |resolved| resolved.path)
+}
+
+fn fault(context: &Context, cause: &Cause<UnmetVersion>) -> Fault {
+    let worst = cause.problems[0];
+    let need = worst.need();
+    let provider = provider_of(context, worst);
+    let message = format!(
+        "{} {}, which {} does not define",
+        cause.who_needs(),
+        need.version,
+        provider.display()
+    );
+    let mut fault = cause
+        .fault(
+            context,
             message,
+            &format!("\"version `{}' not found\"", need.version),
         )
         .brought_by(&provider)
-        .effect(format!(
-            "loading fails with \"version `{}' not found\"",
-            need.version
-        ))
-        .details([format!("file: {}", worst.version.needed_by.path.display())])
-        .details(
-            (!need.symbols.is_empty()).then(|| format!("symbols: {}", need.symbols.join(", "))),
-        )
-        .details(
-            worst
-                .better_copy(context)
-                .map(|path| format!("{} has it, but is not found first", path.display())),
-        )
-        .advice(format!("upgrade or remove that copy of {}", need.library));
-        Some(fault.severity(worst.demand().severity()))
-    };
-    Loading::of(context)
-        .outcomes
-        .iter()
-        .filter_map(fault)
-        .collect()
+        .detail(format!("file: {}", worst.version.needed_by.path.display()));
+    if !need.symbols.is_empty() {
+        fault = fault.detail(format!("symbols: {}", need.symbols.join(", ")));
+    }
+    if let Some(path) = worst.better_copy(context) {
+        fault = fault.detail(format!("{} has it, but is not found first", path.display()));
+    }
+    for other in &cause.problems[1..] {
+        fault = fault.detail(format!(
+            "{} lacks {} too",
+            other.need().library,
+            other.need().version
+        ));
+    }
+    if worst.is_runtime_too_old(context) && !is_in_conda(context, &provider) {
+        return fault.advice("use a newer base image, or build the program in this one");
+    }
+    fault.advice(format!("upgrade or remove that copy of {}", need.library))
 }
 
 #[cfg(test)]

@@ -1,5 +1,8 @@
 //! What the dynamic loader will not find.
 
 mod causes;
+pub mod executable_stack;
+mod installing;
 pub mod missing_library;
 pub mod missing_version;
+pub mod undefined_symbol;

@@ -1,9 +1,14 @@
+use std::collections::HashSet;
 use std::path::Path;
 
+use super::absent::{advice, lack, may_be_installed_later, may_be_on_the_host};
 use crate::analysis::access::mode;
 use crate::analysis::context::Context;
-use crate::analysis::startup::lookup::find_program;
-use crate::analysis::startup::script::script_at;
+use crate::analysis::index::Index;
+use crate::analysis::programs::Program;
+use crate::analysis::startup::invocation::{AbsentProgram, AskedBy};
+use crate::analysis::startup::trace::{RUN, Startup};
+use crate::formats::shell::quote::quote_if_needed;
 use crate::model::finding::Severity;
 use crate::repair::plan::Phase;
 use crate::rules::fault::Fault;
@@ -11,64 +16,91 @@ use crate::rules::rule::{Reads, Rule};
 
 pub const RULE: Rule = Rule {
     id: "start-command-missing",
-    severity: Severity::Warning,
+    severity: Severity::Error,
     reads: Reads::Files,
     phase: Phase::Startup,
     summary: "The command, or its interpreter, is not in the image",
     docs: "\
-The first word of ENTRYPOINT or CMD is not on PATH, is not executable, or is a script whose `#!` line names a
-program that is missing, as it does when saved with Windows line endings. `exec` with another command still
-works.",
+A program that ENTRYPOINT, CMD, the runscript or a `--command` starts is not on PATH, is not executable, or is a
+script whose `#!` line names a program that is missing, as it does when saved with Windows line endings. Shell
+scripts are followed to the program that they end with.
+
+`exec` with another command still works, so the image's own command is only a warning once `--command` names the
+job. A `--command` that is a path outside the image's folders is taken to be on the host, and is a note.",
     check,
 };
 
 fn check(context: &Context) -> Vec<Fault> {
-    // A definition file may install the program.
-    if let Some(definition) = &context.image.definition
-        && (definition.has_section("post") || definition.has_section("files"))
+    if may_be_installed_later(context) {
+        return Vec::new();
+    }
+    let startup = Startup::of(context);
+    let mut faults = Vec::new();
+    let mut named = HashSet::new();
+    // The job's own commands come last, and count most.
+    for absent in startup.absent.iter().rev() {
+        if named.insert(absent.name.as_str()) {
+            faults.push(absent_fault(context, absent));
+        }
+    }
+    let mut seen = HashSet::new();
+    for start in startup
+        .invocations
+        .iter()
+        .rev()
+        .filter(|start| start.is_certain)
     {
-        return Vec::new();
+        let file = context.rootfs.get(&start.program);
+        if file.is_some_and(|file| file.meta.mode & mode::ANY_EXECUTE == 0)
+            && seen.insert(&start.program)
+        {
+            let path = start.program.to_string_lossy();
+            let message = format!("the command `{path}` is not executable");
+            let fault = failure(context, &start.command, &path, message);
+            faults.push(fault.advice(format!("`chmod +x {}`", quote_if_needed(&path))));
+        }
     }
-    let words = context.image.command.words();
-    let Some(command) = words.first() else {
-        return Vec::new();
-    };
-    let Some(problem) = problem(context, command) else {
-        return Vec::new();
-    };
-    let message = format!("the command `{command}` {problem}");
-    vec![Fault::new(command, message).effect("`run` fails at once")]
+    faults.reverse();
+    faults
 }
 
-/// Why the command cannot be started, or nothing if it can.
-fn problem(context: &Context, command: &str) -> Option<String> {
-    let Some(path) = find_program(context, command) else {
-        return Some("is not in the image, or not on PATH".into());
-    };
-    if context.rootfs.get(&path)?.meta.mode & mode::ANY_EXECUTE == 0 {
-        return Some("is not executable".into());
-    }
-    let interpreter = interpreter(context, &path)?;
-    if find_program(context, interpreter).is_some() {
-        return None;
-    }
-    if interpreter.ends_with('\r') {
-        return Some("has Windows line endings".into());
-    }
-    Some(format!("needs {interpreter}, which is not in the image"))
+fn failure(context: &Context, command: &str, subject: &str, message: String) -> Fault {
+    let is_beside_the_job = command == RUN && !context.workload.commands.is_empty();
+    Fault::new(subject, message)
+        .effect(format!("`{command}` fails"))
+        .severity_if(Severity::Warning, is_beside_the_job)
 }
 
-/// The program that a script's `#!` line names. Where that is an `env` which the image has, it is what `env` starts.
-fn interpreter<'a>(context: &Context<'a>, script: &Path) -> Option<&'a str> {
-    let shebang = script_at(context, script)?.shebang.as_ref()?;
-    let mut words = shebang
-        .split([' ', '\t'])
-        .filter(|word| !word.is_empty() && !word.starts_with('-'));
-    let first = words.next()?;
-    if first.ends_with("/env") && context.rootfs.exists(first) {
-        return words.next();
+fn absent_fault(context: &Context, absent: &AbsentProgram) -> Fault {
+    let name = &absent.name;
+    let (AskedBy::Shebang(script) | AskedBy::Script(script)) = &absent.asked_by else {
+        return absent_command(context, absent);
+    };
+    let path = script.to_string_lossy();
+    let message = format!("the command `{path}` {}", lack(absent));
+    let fault =
+        failure(context, &absent.command, &path, message).advice(advice(context, absent, script));
+    let is_mounted =
+        matches!(absent.asked_by, AskedBy::Script(_)) && may_be_on_the_host(context, name);
+    fault.severity_if(Severity::Warning, is_mounted)
+}
+
+fn absent_command(context: &Context, absent: &AbsentProgram) -> Fault {
+    let name = &absent.name;
+    if absent.command != RUN && may_be_on_the_host(context, name) {
+        let message = format!(
+            "the command `{name}` is not in the image, so it is taken to be on the host and is not judged"
+        );
+        return Fault::new(name, message).severity(Severity::Note);
     }
-    Some(first)
+    let message = format!("the command `{name}` is not in the image, or not on PATH");
+    let fault = failure(context, &absent.command, name, message);
+    let programs = Program::all(context).iter().map(|program| &program.path);
+    let mut known = programs.chain(&Index::of(context).interpreters);
+    match known.find(|path| path.file_name() == Path::new(name).file_name()) {
+        Some(path) => fault.advice(format!("start it as {}", path.display())),
+        None => fault,
+    }
 }
 
 #[cfg(test)]
@@ -85,13 +117,48 @@ mod tests {
         };
         Case::new()
             .config("Cmd", json!(["tool"]))
-            .hits(&RULE, Warning, "not on PATH");
-        case("#!/bin/bash\n").hits(&RULE, Warning, "/bin/bash");
-        case("#!/bin/sh\r\n").hits(&RULE, Warning, "Windows");
+            .hits(&RULE, Error, "not on PATH");
+        case("#!/bin/bash\n").hits(&RULE, Error, "/bin/bash");
+        case("#!/bin/sh\r\n").hits(&RULE, Error, "Windows");
         case("#!/bin/env python\n")
             .files(Tar::new().program("bin/env", ""))
-            .hits(&RULE, Warning, "needs python");
+            .hits(&RULE, Error, "needs python");
         case("#!/bin/sh -e\n").spares(&RULE);
         assert_snapshot(&RULE);
+    }
+
+    #[test]
+    fn follows_the_jobs_command_through_scripts() {
+        let case = |line| {
+            let files = Tar::new()
+                .program(
+                    "opt/app/bin/start",
+                    "#!/bin/sh\nclear\nif test -e x; then gone; fi\nexec solver \"$@\"",
+                )
+                .program("opt/app/bin/own", "#!/bin/sh\nhelp() { :; }\nhelp")
+                .file("opt/app/bin/plain", "#!/bin/sh\n");
+            Case::new().files(files).command(line)
+        };
+        case("start -x").hits(&RULE, Error, "start it as /opt/app/bin/start");
+        case("/opt/app/bin/start").hits(&RULE, Error, "needs solver");
+        case("/opt/app/bin/plain").hits(&RULE, Error, "chmod +x");
+        case("/scratch/me/solver").hits(&RULE, Note, "on the host");
+        case("cd /opt/app && bin/own 2>/dev/null").spares(&RULE);
+        case("gone || true").spares(&RULE);
+        case("sh")
+            .config("Cmd", json!(["gone"]))
+            .hits(&RULE, Warning, "`run` fails");
+    }
+
+    #[test]
+    fn a_script_that_starts_itself_is_followed_only_so_far() {
+        let script = "#!/bin/sh\nX='sh -c \"$X\"; sh -c \"$X\"'\nexport X\nsh -c \"$X\"";
+        let files = Tar::new()
+            .program("loop", script)
+            .program("self", "#!/self\n");
+        Case::new()
+            .files(files)
+            .command("/loop; /self")
+            .spares(&RULE);
     }
 }

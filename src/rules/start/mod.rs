@@ -1,6 +1,8 @@
 //! What `run` and `exec` start.
 
+mod absent;
 pub mod arguments_evaluated;
+pub mod broken_script;
 pub mod command_missing;
 pub mod empty_entrypoint;
 pub mod no_command;

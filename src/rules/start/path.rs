@@ -146,4 +146,34 @@ mod tests {
             .spares(&RULE);
         case("root/.profile", "PATH=\"$HOME/bin:$PATH\"").spares(&RULE);
     }
+
+    #[test]
+    fn micromamba_and_pixi_activate_environments_without_a_python() {
+        let files = || {
+            Tar::new()
+                .program("opt/mm/bin/tool", "")
+                .program("app/.pixi/envs/default/bin/tool", "")
+        };
+        let entry = |text| {
+            case("entry.sh", text)
+                .files(files())
+                .env(&["MAMBA_ROOT_PREFIX=/opt/mm", "E=base"])
+        };
+        entry("#!/bin/sh\nmicromamba activate \"${E}\"").hits(&RULE, Warning, "/opt/mm/bin");
+        entry("#!/bin/sh\ncd /app\neval \"$(pixi shell-hook)\"").hits(
+            &RULE,
+            Warning,
+            "/app/.pixi/envs/default/bin",
+        );
+        entry("#!/bin/sh\nmicromamba activate other").spares(&RULE);
+    }
+
+    #[test]
+    fn a_tools_own_wrapper_keeps_its_paths_to_itself() {
+        let wrapper =
+            "#!/bin/sh\nexport LD_LIBRARY_PATH=/venv/bin PATH=/venv/bin:$PATH\nexec tool \"$@\"";
+        case("usr/bin/wrapped", wrapper)
+            .config("Entrypoint", json!(["wrapped"]))
+            .spares(&RULE);
+    }
 }

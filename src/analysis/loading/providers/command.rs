@@ -3,7 +3,8 @@
 use crate::analysis::context::Context;
 use crate::analysis::index::Binary;
 use crate::analysis::loading::unit::{Demand, EntryPoint, Launch, Stake};
-use crate::analysis::startup::invocation::{Invocation, UNKNOWN};
+use crate::analysis::r;
+use crate::analysis::startup::invocation::Invocation;
 use crate::analysis::startup::trace::Startup;
 
 pub fn launches<'a>(context: &Context) -> Vec<Launch<'a>> {
@@ -24,13 +25,13 @@ pub fn launches<'a>(context: &Context) -> Vec<Launch<'a>> {
 pub fn launch_of<'a>(
     context: &Context,
     invocation: &Invocation,
-    mut stake: Stake,
+    stake: Stake,
 ) -> Option<Launch<'a>> {
     let real = context.rootfs.canonical(&invocation.program)?;
     let binary = Binary::at(context.rootfs, &real)?;
-    // The folder that is not known may hold whatever is missing.
-    if invocation.library_path.contains(UNKNOWN) {
-        stake.demand = Demand::Optional;
+    // R's launcher is too involved to follow, and its provider knows what it sets.
+    if r::is_interpreter(&real) {
+        return None;
     }
     Some(Launch::Start {
         program: EntryPoint { binary, stake },
