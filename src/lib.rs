@@ -40,7 +40,7 @@ pub use model::addition::{Addition, AdditionKind};
 pub use model::finding::{Finding, Fix, Severity};
 pub use model::inventory::{Inventory, LargePart, MpiInfo, PackageInfo, PythonInfo, SizeInfo};
 pub use model::output::{Output, OutputFormat, SifCompression};
-pub use model::report::{Change, Report, RunCommand, Verdict};
+pub use model::report::{Change, Coverage, Report, RunCommand, Verdict};
 #[cfg(fuzzing)]
 #[doc(hidden)]
 pub use pipeline::fuzz;

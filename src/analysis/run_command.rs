@@ -74,6 +74,14 @@ pub fn run_command(context: &Context, sif: &str) -> RunCommand {
     RunCommand { commands, notes }
 }
 
+/// The command that runs the SIF's own test.
+pub fn test_command(context: &Context, sif: &str) -> String {
+    let mut words = vec![runtime_command(context.site).to_owned(), "test".to_owned()];
+    words.extend(choose_flags(context).words);
+    words.push(location_at_site(context.site, sif));
+    words.join(" ")
+}
+
 /// One start of the container.
 struct Step {
     action: &'static str,

@@ -26,6 +26,8 @@ pub struct Report {
     pub site: Option<String>,
     /// The findings in a word.
     pub verdict: Verdict,
+    /// What the verdict is about.
+    pub coverage: Coverage,
     /// The most severe first. After `fix`, those that remain.
     pub findings: Vec<Finding>,
     /// The C library, Pythons and binary packages.
@@ -56,6 +58,16 @@ pub enum Verdict {
     /// The input could not be read.
     #[default]
     NotChecked,
+}
+
+/// What was judged and what was not, in a few words each. Both are empty for an input that could not be read.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Coverage {
+    /// Such as "412 programs".
+    pub covered: Vec<String>,
+    /// Such as "what code does once it runs".
+    pub not_covered: Vec<String>,
 }
 
 /// One repair that was made.

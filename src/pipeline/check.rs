@@ -71,6 +71,7 @@ fn steps_to_sif(
         let build = build_command(context, &sif, &definition, true);
         return StepsToSif {
             commands: vec![fix, build],
+            is_written_by_fix: false,
             sif,
         };
     }
@@ -86,6 +87,7 @@ fn steps_to_sif(
     };
     StepsToSif {
         commands: vec![fix_command(job, input, &sif)],
+        is_written_by_fix: true,
         sif,
     }
 }

@@ -33,6 +33,7 @@ use crate::output::place;
 use crate::output::request::OutputRequest;
 use crate::output::sif::{self, SifWriter};
 use crate::repair::requests::EnvRequests;
+use crate::repair::self_test;
 use crate::repair::{plan, provenance, runtime_files};
 use crate::rules::engine::matching_rules;
 use crate::target::site::Site;
@@ -193,6 +194,10 @@ impl Fixer {
             OutputFormat::Sif => {
                 runtime_files::install_everything(&mut image)?;
                 scripts::install(&mut image)?;
+                let test = self_test::script(&job.engine.context(&image, Some(format)));
+                if let Some(script) = test {
+                    self_test::install(&mut image.rootfs, script)?;
+                }
                 provenance::record(&mut image, &repairs.changes)?;
                 sif::finish(sif_writer, request, &image, &job.resources)?
             }
@@ -409,6 +414,7 @@ fn steps_to_sif(context: &Context, path: &Path, format: OutputFormat) -> StepsTo
     };
     StepsToSif {
         commands: vec![build_command(context, &sif, &from, is_definition)],
+        is_written_by_fix: false,
         sif,
     }
 }

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use super::coverage::coverage;
 use super::options::Options;
 use super::report::findings_report;
 use crate::additions::plan::{AdditionPlan, Applied};
@@ -9,7 +10,7 @@ use crate::additions::request::AdditionRequest;
 use crate::additions::workbench::Workbench;
 use crate::analysis::INTERESTS;
 use crate::analysis::context::{Context, RepairSettings};
-use crate::analysis::run_command::run_command;
+use crate::analysis::run_command::{run_command, test_command};
 use crate::analysis::secrets::mask;
 use crate::analysis::slim::plan::SlimPlan;
 use crate::analysis::workload::{JobCommand, Workflow, Workload};
@@ -27,6 +28,7 @@ use crate::input::select::Selection;
 use crate::input::source::Opened;
 use crate::model::report::Report;
 use crate::repair::slim::{self, Slimmed};
+use crate::repair::self_test;
 use crate::rules::engine::{Engine, load_checked_site};
 use crate::target::cpu::Cpu;
 use crate::target::driver::Driver;
@@ -50,6 +52,8 @@ pub struct Job {
 pub struct StepsToSif {
     pub commands: Vec<String>,
     pub sif: String,
+    /// The last command is a `sifready fix`, which gives the SIF a test.
+    pub is_written_by_fix: bool,
 }
 
 impl StepsToSif {
@@ -58,6 +62,7 @@ impl StepsToSif {
         Self {
             commands: Vec::new(),
             sif: sif.to_owned(),
+            is_written_by_fix: false,
         }
     }
 }
@@ -143,11 +148,21 @@ impl Job {
             .map(|(finding, _)| finding)
             .collect();
         let mut report = findings_report(context, input, findings);
+        report.coverage = coverage(context, &self.engine);
         if !context.image.is_wheels() && !context.image.source.is_config_only() {
             let steps = steps_to_sif(&report);
             let mut run = run_command(context, &steps.sif);
             let scan = self.scan_commands(context, input, &steps.sif);
             run.commands = [steps.commands, scan, run.commands].concat();
+            let gets_a_test =
+                steps.is_written_by_fix && self_test::can_be_installed(context.rootfs);
+            let keeps_a_test = steps.commands.is_empty() && self_test::is_installed(context.rootfs);
+            if gets_a_test || keeps_a_test {
+                let test = test_command(context, &steps.sif);
+                run.notes.push(format!(
+                    "as the first job, `{test}` tries the libraries, the imports and the GPU"
+                ));
+            }
             report.run = Some(run);
         }
         report

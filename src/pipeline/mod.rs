@@ -3,6 +3,7 @@
 pub mod batch;
 pub mod check;
 pub mod constraints;
+mod coverage;
 mod definition;
 pub mod fix;
 mod inventory;

@@ -7,3 +7,4 @@ mod redact;
 pub mod requests;
 pub mod runtime_files;
 pub mod slim;
+pub mod self_test;

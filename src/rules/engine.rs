@@ -100,6 +100,10 @@ impl Engine {
         })
     }
 
+    pub fn runs(&self, rule: &str) -> bool {
+        self.rules.iter().any(|chosen| chosen.id == rule)
+    }
+
     pub fn needs_layers(&self) -> bool {
         self.rules.iter().any(|rule| rule.reads.needs_layers())
     }

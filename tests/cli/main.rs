@@ -11,6 +11,7 @@ mod faults;
 mod fixing;
 mod forms;
 mod generated;
+mod job;
 mod layout;
 mod limits;
 mod mock_registry;

@@ -13,6 +13,7 @@ mod login_node;
 #[path = "../cli/mock_registry.rs"]
 #[allow(dead_code)]
 mod mock_registry;
+mod programs;
 mod services;
 mod sif;
 mod site;

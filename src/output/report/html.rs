@@ -163,6 +163,9 @@ fn input_section(index: usize, report: &Report) -> Markup {
         section id={ "input-" (index) } {
             h2 { (printable(&report.input)) " " (badge(report.verdict)) }
             p.quiet { (printable(&subtitle(report))) }
+            @if let Some(coverage) = report.coverage_line() {
+                p.quiet { "The verdict " (printable(&coverage)) "." }
+            }
             @if !report.findings.is_empty() {
                 h3 { "Findings" }
                 div {

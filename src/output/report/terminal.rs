@@ -282,6 +282,9 @@ impl Page {
             rest += &format!("; `sifready fix` repairs {repaired}");
         }
         self.line(verdict_style(report.verdict), &lead, &rest);
+        if let Some(coverage) = report.coverage_line() {
+            self.line(DIM, &format!("  {coverage}"), "");
+        }
     }
 
     fn next_commands(&mut self, run: &RunCommand) {

@@ -23,6 +23,19 @@ impl Report {
         counts.join(", ")
     }
 
+    /// Nothing for an input that could not be read.
+    pub(super) fn coverage_line(&self) -> Option<String> {
+        let coverage = &self.coverage;
+        if coverage.covered.is_empty() {
+            return None;
+        }
+        Some(format!(
+            "covers {}; not {}",
+            coverage.covered.join(", "),
+            coverage.not_covered.join(", nor ")
+        ))
+    }
+
     /// Form, name and platform.
     pub(super) fn identity(&self) -> String {
         let parts = [&self.form, &self.image, &self.platform];

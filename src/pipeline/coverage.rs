@@ -1,0 +1,88 @@
+//! What a verdict is a promise about, and what it is not.
+
+use crate::analysis::context::Context;
+use crate::analysis::java::JavaRuntime;
+use crate::analysis::programs::Program;
+use crate::analysis::python::packages::Package;
+use crate::analysis::r;
+use crate::analysis::startup::trace::Startup;
+use crate::common::text::count;
+use crate::model::report::Coverage;
+use crate::rules::catalogue;
+use crate::rules::engine::Engine;
+
+/// The rule for whose sake programs and packages are loaded.
+const LOADER_RULE: &str = "loader-missing-library";
+
+pub fn coverage(context: &Context, engine: &Engine) -> Coverage {
+    let mut coverage = Coverage::default();
+    if context.image.is_wheels() {
+        coverage.covered.push(format!(
+            "the binaries of {}",
+            count(Package::all(context).len(), "wheel")
+        ));
+        coverage.not_covered.push("their Python code".into());
+    } else if context.image.source.is_config_only() {
+        coverage.covered.push("the config".into());
+        coverage.not_covered.push("the files".into());
+    } else {
+        coverage.covered.push("the config".into());
+        if engine.runs(LOADER_RULE) {
+            coverage.covered.extend(what_is_loaded(context));
+        }
+        coverage.not_covered.extend(what_is_not_read(context));
+    }
+    let rules_off = catalogue::ids()
+        .into_iter()
+        .filter(|id| !engine.runs(id))
+        .count();
+    if rules_off > 0 {
+        coverage
+            .not_covered
+            .push(format!("{} turned off", count(rules_off, "rule")));
+    }
+    coverage
+}
+
+fn what_is_loaded(context: &Context) -> Vec<String> {
+    let mut parts = Vec::new();
+    if Startup::of(context)
+        .invocations
+        .iter()
+        .any(|start| start.is_job)
+    {
+        parts.push("the command".into());
+    }
+    let r_packages = r::Installation::all(context)
+        .iter()
+        .map(|r| r.packages.len());
+    let counts = [
+        (Program::all(context).len(), "program"),
+        (Package::all(context).len(), "Python package"),
+        (r_packages.sum(), "compiled R package"),
+        (JavaRuntime::all(context).len(), "Java runtime"),
+    ];
+    for (number, noun) in counts {
+        if number > 0 {
+            parts.push(count(number, noun));
+        }
+    }
+    parts
+}
+
+fn what_is_not_read(context: &Context) -> Vec<String> {
+    let mut parts = vec!["what code does once it runs".to_owned()];
+    let job = &context.workload.commands;
+    if job.is_empty() {
+        parts.push("your job's command (see --command)".into());
+    }
+    if context
+        .image
+        .definition
+        .as_ref()
+        .is_some_and(|definition| definition.has_section("post"))
+    {
+        parts.push("what %post installs".into());
+    }
+    parts
+}

@@ -1,0 +1,112 @@
+//! The test that `apptainer test` runs, for a SIF that has none of its own. It sees what reading cannot.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use crate::analysis::context::Context;
+use crate::analysis::python::interpreters::Python;
+use crate::analysis::r;
+use crate::analysis::startup::environment::Environment;
+use crate::analysis::startup::invocation::UNKNOWN;
+use crate::analysis::startup::trace::Startup;
+use crate::common::error::Result;
+use crate::formats::shell::parse;
+use crate::formats::shell::quote::quote_portably;
+use crate::image::rootfs::tree::Rootfs;
+
+const TEST: &str = "/.singularity.d/test";
+const PYTHON_PART: &str = "/.singularity.d/sifready_test.py";
+const SCRIPT: &str = include_str!("test.sh");
+const PYTHON_SOURCE: &str = include_str!("sifready_test.py");
+/// The line of the script after which the checks go.
+const CHECKS_HEADING: &str = "# The checks for this image.\n";
+
+/// Whether the image has this test already.
+pub fn is_installed(rootfs: &Rootfs) -> bool {
+    rootfs
+        .text(TEST)
+        .is_some_and(|text| text.contains("# Written by sifready") && text.contains(CHECKS_HEADING))
+}
+
+/// False where the image has a test of its own, or no shell to run one.
+pub fn can_be_installed(rootfs: &Rootfs) -> bool {
+    let does_nothing =
+        |text: &str| parse::statements(text).is_ok_and(|statements| statements.is_empty());
+    let is_free = rootfs.get_link(TEST).is_none()
+        || rootfs.text(TEST).is_some_and(|text| does_nothing(&text));
+    rootfs.is_file("/bin/sh") && (is_free || is_installed(rootfs))
+}
+
+/// The script for this image. Nothing where the image's test stays as it is.
+pub fn script(context: &Context) -> Option<String> {
+    // An earlier `fix` may have been told the job, and this one is not.
+    let is_kept = is_installed(context.rootfs) && context.workload.commands.is_empty();
+    if is_kept || !can_be_installed(context.rootfs) {
+        return None;
+    }
+    let mut checks = program_checks(context);
+    for python in Python::all(context) {
+        if python.is_used && python.interpreter.is_some() {
+            checks.extend(call("packages", &[&python.command]));
+        }
+    }
+    let lines: String = checks.into_iter().collect();
+    Some(SCRIPT.replace(CHECKS_HEADING, &format!("{CHECKS_HEADING}{lines}")))
+}
+
+pub fn install(rootfs: &mut Rootfs, script: String) -> Result<()> {
+    rootfs.put_file(TEST, 0o755, script)?;
+    rootfs.put_file(PYTHON_PART, 0o644, PYTHON_SOURCE)?;
+    Ok(())
+}
+
+/// One line for each dynamically linked program that the job certainly starts.
+fn program_checks(context: &Context) -> BTreeSet<String> {
+    let usual_path = Environment::of(context)
+        .get("LD_LIBRARY_PATH")
+        .unwrap_or_default();
+    let mut checks = BTreeSet::new();
+    for start in &Startup::of(context).invocations {
+        let real = context.rootfs.canonical(&start.program).unwrap_or_default();
+        if start.is_job
+            && start.is_certain
+            && !start.library_path.contains(UNKNOWN)
+            && !r::is_interpreter(&real)
+        {
+            let own_path = if start.library_path == usual_path {
+                ""
+            } else {
+                &start.library_path
+            };
+            checks.extend(program_check(context, &real, own_path));
+        }
+    }
+    for r in r::Installation::all(context)
+        .iter()
+        .filter(|r| r.is_command)
+    {
+        checks.extend(program_check(
+            context,
+            &r.interpreter.path,
+            &r.library_path(context),
+        ));
+    }
+    checks
+}
+
+fn program_check(context: &Context, program: &Path, library_path: &str) -> Option<String> {
+    let loader = context.rootfs.get(program)?.elf()?.interpreter.as_ref()?;
+    call(
+        "program",
+        &[Path::new(loader), program, Path::new(library_path)],
+    )
+}
+
+/// Nothing where a name holds a control character, which not every shell can quote.
+fn call(function: &str, arguments: &[&Path]) -> Option<String> {
+    let mut line = function.to_owned();
+    for argument in arguments {
+        line += &format!(" {}", quote_portably(argument.as_os_str())?);
+    }
+    Some(line + "\n")
+}
