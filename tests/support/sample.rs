@@ -44,6 +44,7 @@ pub fn image() -> Image {
             "opt/rocm/lib/libamdhip64.so.6",
             ElfFile::library("libamdhip64.so.6")
                 .defines("hip_6.0")
+                .exports("hipMalloc")
                 .bytes(),
         )
         .file("opt/rocm/.info/version", "6.2.4\n")

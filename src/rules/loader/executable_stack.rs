@@ -93,5 +93,6 @@ mod tests {
         case("GLIBC_2.41", module())
             .files(Tar::new().program("usr/bin/python3.11", python.bytes()))
             .spares(&RULE);
+        assert_snapshot(&RULE);
     }
 }
