@@ -90,7 +90,10 @@ fn modules(size: usize, has_libraries: bool) -> Image {
         }
         files = files.file(
             &format!("{SITE}/big/m{number}.so"),
-            ElfFile::module().needs("libhub.so").bytes(),
+            ElfFile::module()
+                .installed_as(&format!("m{number}.so"))
+                .needs("libhub.so")
+                .bytes(),
         );
     }
     with_python(files.file("lib64/libhub.so", hub.bytes()))

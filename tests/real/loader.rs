@@ -44,6 +44,14 @@ fn reported(work: &Workspace, subject: &str) -> bool {
         .any(|finding| finding["subject"] == subject && finding["severity"] == "error")
 }
 
+/// The words that name what a finding's cause breaks.
+fn affected(finding: &serde_json::Value) -> Vec<&str> {
+    let details = finding["details"].as_array().unwrap().iter();
+    let mut lists = details.filter_map(|detail| detail.as_str()?.strip_prefix("all affected:"));
+    let named = finding["message"].as_str().unwrap().split(" need").next();
+    lists.next().or(named).unwrap().split([' ', ',']).collect()
+}
+
 #[test]
 fn glibc_finds_what_the_simulation_finds() {
     let work = Workspace::new();
@@ -80,7 +88,9 @@ fn glibc_finds_what_the_simulation_finds() {
                 .as_array()
                 .unwrap()
                 .iter()
-                .any(|finding| finding["subject"] == *package && finding["severity"] == "error");
+                .any(|finding| {
+                    finding["severity"] == "error" && affected(finding).contains(&package.as_str())
+                });
             assert_eq!(
                 is_reported,
                 load.status != Some(0),
