@@ -6,5 +6,5 @@ pub mod provenance;
 mod redact;
 pub mod requests;
 pub mod runtime_files;
-pub mod slim;
 pub mod self_test;
+pub mod slim;
