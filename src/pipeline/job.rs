@@ -152,8 +152,7 @@ impl Job {
         if !context.image.is_wheels() && !context.image.source.is_config_only() {
             let steps = steps_to_sif(&report);
             let mut run = run_command(context, &steps.sif);
-            let scan = self.scan_commands(context, input, &steps.sif);
-            run.commands = [steps.commands, scan, run.commands].concat();
+
             let gets_a_test =
                 steps.is_written_by_fix && self_test::can_be_installed(context.rootfs);
             let keeps_a_test = steps.commands.is_empty() && self_test::is_installed(context.rootfs);
@@ -163,6 +162,8 @@ impl Job {
                     "as the first job, `{test}` tries the libraries, the imports and the GPU"
                 ));
             }
+            let scan = self.scan_commands(context, input, &steps.sif);
+            run.commands = [steps.commands, scan, run.commands].concat();
             report.run = Some(run);
         }
         report

@@ -23,6 +23,8 @@ pub struct Loading {
     pub outcomes: Vec<LoadOutcome>,
     /// Each entry point and each library that one loads, by canonical path.
     pub loaded: BTreeMap<PathBuf, (Binary, Via)>,
+    /// The most that any entry point needs each of those.
+    demands: HashMap<Id, Demand>,
 }
 
 impl Loading {
@@ -76,8 +78,8 @@ struct Session<'a> {
     /// The programs that have an outcome already, each with its LD_LIBRARY_PATH.
     started: HashMap<(Id, String), Demand>,
     loaders: HashMap<LoaderKey, Option<Process<'a>>>,
-    /// The closures whose libraries are in `loaded`.
-    recorded: HashSet<*const Closure>,
+    /// The closures whose libraries are recorded, each with the demand under which they were.
+    recorded: HashSet<(*const Closure, Demand)>,
     /// Kept, with their closures, so that no address in `recorded` is used twice.
     finished: Vec<Process<'a>>,
 }
@@ -94,7 +96,7 @@ impl<'a> Session<'a> {
         let load = self.load_program(binary, &library_path);
         // What a program loads that nobody is known to start is not needed.
         if demand > Demand::Optional {
-            self.record_load(&load);
+            self.record_load(&load, demand);
         }
         let mut outcome = LoadOutcome::new(Owner::Program, binary.path.display().to_string());
         outcome.add_loads(vec![(program, load)]);
@@ -129,7 +131,7 @@ impl<'a> Session<'a> {
             for entry_point in &unit.entry_points {
                 if process.is_native(&entry_point.binary) {
                     let load = process.open(&entry_point.binary);
-                    self.record_load(&load);
+                    self.record_load(&load, entry_point.stake.demand);
                     loads.push((entry_point, load));
                 }
             }
@@ -175,18 +177,22 @@ impl<'a> Session<'a> {
         }
     }
 
-    fn record_load(&mut self, load: &Load) {
+    fn record_load(&mut self, load: &Load, demand: Demand) {
         if let Some(binary) = &load.opened {
-            self.record(binary, Via::Opened);
+            self.record(binary, Via::Opened, demand);
         }
-        if !load.closure.objects.is_empty() && self.recorded.insert(Rc::as_ptr(&load.closure)) {
+        if !load.closure.objects.is_empty()
+            && self.recorded.insert((Rc::as_ptr(&load.closure), demand))
+        {
             for object in &load.closure.objects {
-                self.record(&object.binary, object.via);
+                self.record(&object.binary, object.via, demand);
             }
         }
     }
 
-    fn record(&mut self, binary: &Binary, via: Via) {
+    fn record(&mut self, binary: &Binary, via: Via, demand: Demand) {
+        let most = self.loading.demands.entry(binary.id).or_insert(demand);
+        *most = demand.max(*most);
         let real = self
             .context
             .rootfs
