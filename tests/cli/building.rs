@@ -21,7 +21,7 @@ fn sections_reach_the_sif() {
     let work = workspace(
         "%arguments\nV=7\n%files\n*.txt /opt/\n%post\ncd /opt\npip install -r needs.txt && rm needs.txt\n\
          echo 'export LATE=1' >> $APPTAINER_ENVIRONMENT\n%environment\nexport MINE={{ V }}\n\
-         %runscript\nexec mine\n%labels\nAuthor A B\n%help\nRead me\n%test\nexit 1\n",
+         %runscript\nexec sh mine\n%labels\nAuthor A B\n%help\nRead me\n%test\nexit 1\n",
     );
     work.write("needs.txt", "numpy # the only line of needs\n")
         .write("data.txt", "my data");
@@ -32,7 +32,7 @@ fn sections_reach_the_sif() {
     for text in [
         "my data",
         "export MINE=7\nexport LATE=1\n",
-        "#!/bin/sh\n\nexec mine\n",
+        "#!/bin/sh\n\nexec sh mine\n",
         "\"Author\": \"A B\"",
         "\"helpfile\":\"Read me\"",
         "%post\ncd /opt\n",
