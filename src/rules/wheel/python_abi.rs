@@ -85,7 +85,8 @@ fn abis(package: &Package) -> Vec<Abi> {
     for module in package.entry_points() {
         abis.extend(abi_of_module(&module.path));
     }
-    if !abis.is_empty() {
+    // A library that is opened by ctypes fits any Python, whatever its wheel says.
+    if !abis.is_empty() || package.entry_points().is_empty() {
         return abis;
     }
     for tag in &package.tags {
@@ -143,6 +144,10 @@ mod tests {
         );
         case("np/a.so", "cp39-cp39").hits(&RULE, Error, "cp39");
         case("np/a.cpython-311t-x86_64-linux-gnu.so", "cp311-cp311t").hits(&RULE, Error, "cp311t");
+        let by_ctypes = Dist::new("boost", "1")
+            .python("cp310-cp310")
+            .binary("boost/libboost.so", &ElfFile::library("libboost.so"));
+        Case::new().python().package(by_ctypes).spares(&RULE);
         case("np/a.abi3.so", "cp38-abi3").spares(&RULE);
         case("np/a.cpython-311-x86_64-linux-gnu.so", "cp311-cp311").spares(&RULE);
         assert_snapshot(&RULE);
