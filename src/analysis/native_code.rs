@@ -10,6 +10,7 @@ use super::context::Context;
 use super::index::Binary;
 use super::linker::Via;
 use super::loading::Loading;
+use super::ownership::Ownership;
 use super::python::packages::Package;
 use super::startup::trace::Startup;
 
@@ -35,7 +36,9 @@ pub fn built_in_place<'c>(context: &'c Context) -> Vec<&'c Binary> {
     }
     let mut found = Vec::new();
     for (path, (binary, via)) in loaded {
-        let is_owned = published.contains(&binary.id) || is_in_conda_lib(context, path);
+        let is_owned = published.contains(&binary.id)
+            || is_in_conda_lib(context, path)
+            || Ownership::of(context).owner(binary.id).is_some();
         let is_chosen = (is_one_of_several_builds(path) && !is_named_by_the_job(context, binary))
             || (*via != Via::Opened
                 && binary
