@@ -3,6 +3,7 @@
 use crate::analysis::context::Context;
 use crate::analysis::java::JavaRuntime;
 use crate::analysis::programs::Program;
+use crate::analysis::python::imports::Imports;
 use crate::analysis::python::packages::Package;
 use crate::analysis::r;
 use crate::analysis::startup::trace::Startup;
@@ -66,6 +67,11 @@ fn what_is_loaded(context: &Context) -> Vec<String> {
         if number > 0 {
             parts.push(count(number, noun));
         }
+    }
+    let pythons = Imports::of(context).pythons.iter();
+    let modules: usize = pythons.map(|python| python.observed.modules_read).sum();
+    if modules > 0 {
+        parts.push(format!("the imports of {}", count(modules, "module")));
     }
     parts
 }
