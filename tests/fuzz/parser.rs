@@ -4,8 +4,13 @@
 use std::sync::LazyLock;
 
 static TARGET: LazyLock<fn(&[u8])> = LazyLock::new(|| {
-    let wanted = std::env::var("SIFREADY_FUZZ_TARGET").expect("SIFREADY_FUZZ_TARGET names a parser");
-    sifready::fuzz::TARGETS.iter().find(|(name, _)| *name == wanted).expect("a target in src/pipeline/fuzz.rs").1
+    let wanted =
+        std::env::var("SIFREADY_FUZZ_TARGET").expect("SIFREADY_FUZZ_TARGET names a parser");
+    sifready::fuzz::TARGETS
+        .iter()
+        .find(|(name, _)| *name == wanted)
+        .expect("a target in src/pipeline/fuzz.rs")
+        .1
 });
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| TARGET(bytes));
