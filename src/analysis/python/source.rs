@@ -40,10 +40,23 @@ pub fn source_of(file: &Inode) -> Option<String> {
 
 /// Whether the name stands in the text as a word of its own, in code, a string or a comment.
 pub fn spells(source: &str, name: &str) -> bool {
+    around_word(source, name).next().is_some()
+}
+
+/// As `spells`, but an attribute of something else counts only where it is assigned to.
+pub fn may_bind(source: &str, name: &str) -> bool {
+    around_word(source, name).any(|(before, after)| {
+        !before.ends_with('.') || after.trim_start().starts_with(['=', ':', ','])
+    })
+}
+
+/// The text before and after each place where the name is a whole word.
+fn around_word<'a>(source: &'a str, name: &'a str) -> impl Iterator<Item = (&'a str, &'a str)> {
     let is_part_of_name = |letter: char| letter.is_alphanumeric() || letter == '_';
-    source.match_indices(name).any(|(start, _)| {
-        let before = &source[..start];
-        let after = &source[start + name.len()..];
+    let places = source
+        .match_indices(name)
+        .map(|(start, _)| (&source[..start], &source[start + name.len()..]));
+    places.filter(move |(before, after)| {
         !before.ends_with(is_part_of_name) && !after.starts_with(is_part_of_name)
     })
 }
@@ -132,5 +145,7 @@ mod tests {
     fn a_name_is_spelled_only_as_a_whole_word() {
         assert!(spells("a = 'tril'", "tril"));
         assert!(!spells("tril_indices = _tril", "tril"));
+        assert!(may_bind("this.tril = 1", "tril"));
+        assert!(!may_bind("label = 'linalg.tril'", "tril"));
     }
 }

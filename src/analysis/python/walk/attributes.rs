@@ -4,7 +4,7 @@ use super::machine::{Flow, Machine, Stop};
 use super::paths;
 use super::value::{Binding, ModuleId, Value};
 use crate::analysis::python::failure::Cause;
-use crate::analysis::python::source::spells;
+use crate::analysis::python::source::may_bind;
 
 /// What a module says when it is asked for a name.
 pub enum Answer {
@@ -188,7 +188,10 @@ impl Machine<'_> {
                     sources.push(*star);
                 }
             }
-            if self.source(source).is_some_and(|text| spells(&text, name)) {
+            if self
+                .source(source)
+                .is_some_and(|text| may_bind(&text, name))
+            {
                 return false;
             }
         }
