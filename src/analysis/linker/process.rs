@@ -49,6 +49,11 @@ pub struct Load {
 }
 
 impl Load {
+    /// Whether a library that was found is too old for it.
+    pub fn lacks_a_version(&self) -> bool {
+        !self.own.versions.is_empty() || !self.closure.problems.versions.is_empty()
+    }
+
     /// Whether the start or the `dlopen` really fails.
     pub fn fails(&self) -> bool {
         self.own.are_fatal() || self.closure.problems.are_fatal()

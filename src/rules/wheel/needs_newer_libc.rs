@@ -113,4 +113,17 @@ mod tests {
             .spares(&RULE);
         assert_snapshot(&RULE);
     }
+
+    #[test]
+    fn a_module_that_the_plain_import_does_not_load_is_a_warning() {
+        let module = ElfFile::module().needs_version("libm.so.6", "GLIBC_2.29", "exp");
+        let package = Dist::new("np", "1")
+            .text("np/__init__.py", "from . import core")
+            .binary("np/core.so", &ElfFile::module())
+            .binary("np/linalg.so", &module);
+        Case::new()
+            .python()
+            .package(package)
+            .hits(&RULE, Warning, "GLIBC_2.29");
+    }
 }

@@ -130,6 +130,18 @@ fn package_unit(
                 Demand::Certain,
                 "JAX cannot load its plugin, and fails or runs on the CPU,",
             )
+        } else if process.is_native(module) && process.open(module).lacks_a_version() {
+            // Nobody means to do without a part because a library is too old for it.
+            let least = if imports.main_modules.contains_key(&number) {
+                Demand::Likely
+            } else {
+                Demand::Certain
+            };
+            if stake.demand >= least {
+                stake.clone()
+            } else {
+                Stake::new(least, "the import fails")
+            }
         } else {
             stake.clone()
         };

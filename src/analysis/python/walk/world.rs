@@ -228,7 +228,7 @@ impl<'a> World<'a> {
         let lacks_libraries = missing.peek().is_some();
         let may_be_there =
             missing.all(|library| library.is_from_host || self.preloaded.contains(&library.name));
-        if lacks_libraries && may_be_there && !has_missing_version(&load) {
+        if lacks_libraries && may_be_there && !load.lacks_a_version() {
             return Opening::Unknown;
         }
         if load.fails() {
@@ -312,8 +312,4 @@ impl<'a> World<'a> {
             .map(|(name, _)| name);
         names.take_while(move |name| name.starts_with(&start))
     }
-}
-
-fn has_missing_version(load: &Load) -> bool {
-    !load.own.versions.is_empty() || !load.closure.problems.versions.is_empty()
 }
