@@ -27,7 +27,7 @@ const DETAILS_SHOWN: usize = 5;
 const NOTES_OF_A_RULE_SHOWN: usize = 2;
 const PACKAGES_SHOWN: usize = 4;
 const LIST_ITEMS_SHOWN: usize = 4;
-const LARGE_PARTS_SHOWN: usize = 3;
+const LARGE_PARTS_SHOWN: usize = 1;
 const SMALLEST_SIZE_SHOWN: u64 = MIB;
 
 /// Even `--verbose` cuts a package's lists somewhere.
