@@ -85,10 +85,10 @@ const BROKEN: [[&str; 4]; 5] = [
         "werkzeug.urls.url_quote",
     ],
     [
-        "pint==0.23 numpy==2.2.6",
-        "pint",
-        "cumproduct",
-        "numpy.cumproduct",
+        "nibabel==5.0.1 numpy==2.2.6 setuptools==84.2.1",
+        "nibabel",
+        "sctypes",
+        "numpy.sctypes",
     ],
 ];
 
