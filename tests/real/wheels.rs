@@ -106,9 +106,11 @@ fn a_plugin_is_reported_when_the_real_jaxlib_passes_it_over() {
                     == "True\n";
                 work.write("in.tar", Image::new(&layers, json!({})).docker_archive());
                 let faults = work.faults("in.tar --select jax-plugin-skew");
+                // From 0.9.1, jaxlib loads a ROCm plugin of any version, although one this old crashes it.
+                let is_left_behind = own != version;
                 assert_eq!(
                     faults.is_empty(),
-                    is_loaded,
+                    is_loaded && !is_left_behind,
                     "jaxlib {version}, {name} {own}: {faults:?}"
                 );
                 outcomes.push(is_loaded);
