@@ -191,7 +191,8 @@ fn the_users_index_settings_work_and_downloads_are_cached() {
         ("UV_INDEX_OURS_USERNAME", "me"),
         ("UV_INDEX_OURS_PASSWORD", "s3cret"),
     ];
-    let cases: [(&str, String, &[(&str, &str)]); 5] = [
+    type Variables<'a> = &'a [(&'a str, &'a str)];
+    let cases: [(&str, String, Variables); 5] = [
         (
             "uv.toml",
             format!("[[index]]\nname = 'ours'\nurl = '{bare}'\ndefault = true"),
