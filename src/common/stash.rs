@@ -61,20 +61,13 @@ impl Stashed {
 mod tests {
     use super::*;
 
-    fn noise(length: usize) -> Vec<u8> {
-        let mut state = 1u32;
-        let mut next = || {
-            state = state.wrapping_mul(1_664_525).wrapping_add(1_013_904_223);
-            (state >> 24) as u8
-        };
-        (0..length).map(|_| next()).collect()
-    }
+    use crate::testing::images::noise;
 
     #[test]
     fn only_what_outgrows_memory_needs_the_folder() {
         let stash = Stash::default();
         let small = stash.put(b"small", Path::new("/absent")).unwrap();
-        let large = noise(MEMORY_BYTES + 1);
+        let large = noise(1, MEMORY_BYTES + 1);
         assert!(stash.put(&large, Path::new("/absent")).is_err());
         assert_eq!(small.read().unwrap(), b"small");
 

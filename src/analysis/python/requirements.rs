@@ -8,6 +8,7 @@ use pep508_rs::{
 use super::interpreters::Python;
 use super::packages::{Package, Packages};
 use crate::analysis::context::Context;
+use crate::formats::shell::quote::quote_if_needed;
 
 /// jax's extras that pin other versions on purpose.
 const TEST_EXTRAS: [&str; 2] = ["ci", "minimum-jaxlib"];
@@ -181,4 +182,9 @@ pub fn markers_for(context: &Context, python: &Python) -> Option<MarkerEnvironme
         sys_platform: "linux",
     };
     MarkerEnvironment::try_from(markers).ok()
+}
+
+/// The command, in backticks, for a finding's advice.
+pub fn pip_install(requirement: &str) -> String {
+    format!("`pip install {}`", quote_if_needed(requirement))
 }

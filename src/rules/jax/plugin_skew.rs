@@ -1,9 +1,9 @@
 use crate::analysis::context::Context;
 use crate::analysis::python::jax::{Jax, installations, plugin_family};
 use crate::analysis::python::packages::Package;
+use crate::analysis::python::requirements::pip_install;
 use crate::analysis::python::requirements::unmet;
 use crate::common::version::Version;
-use crate::formats::shell::quote::quote_if_needed;
 use crate::model::finding::Severity;
 use crate::repair::plan::Phase;
 use crate::rules::fault::Fault;
@@ -48,7 +48,7 @@ fn against_pjrt(context: &Context, plugin: &Package) -> Option<Fault> {
     let fault = Fault::new(&plugin.name, wrong.describe(plugin))
         .severity(Severity::Error)
         .effect("JAX falls back to the CPU, or fails in the plugin")
-        .advice(format!("`pip install {}`", quote_if_needed(&wrong.text())));
+        .advice(pip_install(&wrong.text()));
     Some(fault)
 }
 

@@ -2,7 +2,7 @@ use crate::analysis::context::Context;
 use crate::analysis::python::imports::Imports;
 use crate::analysis::python::jax::plugin_family;
 use crate::analysis::python::packages::Package;
-use crate::analysis::python::requirements::{UnmetRequirement, unmet};
+use crate::analysis::python::requirements::{UnmetRequirement, pip_install, unmet};
 use crate::common::version::Version;
 use crate::formats::shell::quote::quote_if_needed;
 use crate::model::finding::Severity;
@@ -72,10 +72,7 @@ fn library_fault(plugin: &Package, requirement: &UnmetRequirement) -> Fault {
     Fault::new(&plugin.name, requirement.describe(plugin))
         .severity(Severity::Warning)
         .effect("JAX refuses to start on the GPU, unless the loader finds a newer copy first")
-        .advice(format!(
-            "`pip install {}`",
-            quote_if_needed(&requirement.text())
-        ))
+        .advice(pip_install(&requirement.text()))
 }
 
 fn pin_fault(context: &Context, number: usize, requirement: &UnmetRequirement) -> Option<Fault> {
@@ -99,9 +96,9 @@ fn pin_fault(context: &Context, number: usize, requirement: &UnmetRequirement) -
     ];
     let both: Vec<_> = both.iter().map(|word| quote_if_needed(word)).collect();
     let advice = format!(
-        "`pip install -U {}` takes the release that fits, or go back with `pip install {}`",
+        "`pip install -U {}` takes the release that fits, or go back with {}",
         both.join(" "),
-        quote_if_needed(&requirement.text())
+        pip_install(&requirement.text())
     );
     let fault = Fault::new(&package.name, requirement.describe(package))
         .severity_if(Severity::Warning, is_same_series)

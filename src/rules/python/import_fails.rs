@@ -9,6 +9,7 @@ use crate::analysis::python::failure::Cause;
 use crate::analysis::python::imports::{FailedImport, Imports};
 use crate::analysis::python::jax::installations;
 use crate::analysis::python::packages::Package;
+use crate::analysis::python::requirements::pip_install;
 use crate::analysis::python::requirements::unmet;
 use crate::common::text::{list, shorten};
 use crate::common::version::Version;
@@ -108,10 +109,6 @@ fn package_of<'c>(
     module: &str,
 ) -> Option<&'c Package> {
     Some(&Package::all(context)[Imports::of(context).owner(failed.python, module)?])
-}
-
-fn pip_install(requirement: &str) -> String {
-    format!("`pip install {}`", quote_if_needed(requirement))
 }
 
 /// Nothing for a cause that another rule reports.

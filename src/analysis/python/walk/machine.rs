@@ -229,13 +229,13 @@ impl<'a> Machine<'a> {
     }
 
     pub fn bind(&mut self, name: &str, value: Value) {
-        let scope = self
-            .run
-            .frame
-            .locals
-            .as_ref()
-            .unwrap_or(&self.module().scope);
-        scope.bind(name, value, self.is_certain());
+        self.scope().bind(name, value, self.is_certain());
+    }
+
+    /// The function's own inside a call, and else the module's.
+    pub fn scope(&self) -> &Scope {
+        let locals = self.run.frame.locals.as_ref();
+        locals.unwrap_or(&self.module().scope)
     }
 
     /// For a value that code which is not followed gets hold of.

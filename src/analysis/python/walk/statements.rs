@@ -167,13 +167,7 @@ impl Machine<'_> {
                 container.forget_contents();
             }
             Expr::Name(name) => {
-                let scope = self
-                    .run
-                    .frame
-                    .locals
-                    .as_ref()
-                    .unwrap_or(&self.module().scope);
-                scope.names.borrow_mut().remove(&name.id);
+                self.scope().names.borrow_mut().remove(&name.id);
             }
             _ => self.assign(target, Value::Unknown)?,
         }
