@@ -5,6 +5,7 @@ use std::cell::OnceCell;
 
 use super::workload::Workload;
 use crate::common::globs::Globs;
+use crate::formats::definition::Definition;
 use crate::image::Image;
 use crate::image::rootfs::tree::Rootfs;
 use crate::model::finding::Severity;
@@ -106,10 +107,17 @@ impl<'a> Context<'a> {
         }
     }
 
+    /// Whether a build will run commands that may install anything.
+    pub fn is_built_further(&self) -> bool {
+        self.image
+            .definition
+            .as_ref()
+            .is_some_and(Definition::runs_commands)
+    }
+
     /// For what is missing from the image. A definition file's `%post` may install it, so it is no error there.
     pub fn unless_built_further(&self, severity: Severity) -> Severity {
-        let definition = self.image.definition.as_ref();
-        if definition.is_some_and(|definition| definition.has_section("post")) {
+        if self.is_built_further() {
             return severity.min(Severity::Warning);
         }
         severity
@@ -118,19 +126,5 @@ impl<'a> Context<'a> {
     /// Whether `run` goes through sifready's runscript.
     pub fn has_exact_runscript(&self) -> bool {
         self.image.has_exact_runscript || self.output.writes_runscript
-    }
-
-    /// The image's variables, without those that the user or the site said to keep.
-    pub fn droppable_variables(&self) -> Vec<(&'a str, &'a str)> {
-        let is_required = |name: &str| {
-            self.site
-                .policy
-                .required_env
-                .iter()
-                .any(|entry| entry.split('=').next() == Some(name))
-        };
-        let mut variables = self.image.env.variables();
-        variables.retain(|(name, _)| !self.repairs.keep_env.matches(name) && !is_required(name));
-        variables
     }
 }

@@ -12,11 +12,12 @@ const BREAKING_RELEASES: [[u32; 2]; 2] = [[2, 34], [2, 33]];
 /// Apptainer runs `%post` under that program for a user who has no subordinate ids. SingularityCE never does.
 pub fn glibc_that_fakeroot_lacks(context: &Context) -> Option<Version> {
     let site = context.site;
-    let has_post = context.image.definition.as_ref()?.has_section("post");
+    let has_post = context.image.definition.as_ref()?.runs_commands();
     // No runtime builds a SIF that sifready writes itself.
     let is_built_here = context.output.writes_runscript;
     if !has_post
         || is_built_here
+        || site.lacks_fakeroot()
         || site
             .runtime
             .as_ref()

@@ -14,6 +14,7 @@ use super::python::interpreters::Python;
 use super::startup::trace::Startup;
 use super::workload::{JobCommand, Workflow};
 use super::writes::startup::{StartupWrite, s6_init};
+use crate::formats::shell::parse;
 use crate::formats::shell::quote::quote_if_needed;
 use crate::model::report::RunCommand;
 use crate::target::site::Site;
@@ -26,7 +27,12 @@ const CLEANING_FLAGS: [&str; 5] = ["--cleanenv", "-e", "--containall", "-C", "--
 
 /// The command that builds `sif` from an archive or a definition file.
 pub fn build_command(context: &Context, sif: &str, from: &str, is_definition: bool) -> String {
-    let runtime = runtime_command(context.site);
+    let is_built_elsewhere = is_definition && context.site.lacks_fakeroot();
+    let runtime = if is_built_elsewhere {
+        "apptainer"
+    } else {
+        runtime_command(context.site)
+    };
     // SingularityCE builds a definition file only as root or with --fakeroot.
     let flag = if is_definition && runtime != "apptainer" {
         " --fakeroot"
@@ -67,11 +73,27 @@ pub fn run_command(context: &Context, sif: &str) -> RunCommand {
         commands.push(words.join(" "));
     }
 
+    let arguments = flags.words.iter().flat_map(|text| unquoted(text)).collect();
     let mut notes = srun_notes(context);
     notes.extend(engine_note(context, &flags));
     notes.extend(flags.reasons);
     notes.extend_from_slice(&site.advice.notes);
-    RunCommand { commands, notes }
+    RunCommand {
+        commands,
+        flags: arguments,
+        notes,
+    }
+}
+
+/// The arguments in a piece of shell text. One that holds an expansion, as a site's own flags may, stays as it is typed.
+fn unquoted(text: &str) -> Vec<String> {
+    let mut arguments = Vec::new();
+    for statement in parse::statements(text).unwrap_or_default() {
+        for (word, span) in statement.words.iter().zip(statement.spans) {
+            arguments.push(word.literal().unwrap_or_else(|| text[span].to_owned()));
+        }
+    }
+    arguments
 }
 
 /// The command that runs the SIF's own test.

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 
-use super::console::Console;
+use super::console::{Console, terminal_width};
 use super::status::Status;
 use crate::analysis::workload::Workflow;
 use crate::model::finding::Severity;
@@ -16,6 +16,8 @@ use crate::output::report::{self, Format};
 use crate::pipeline::options::{FixOptions, Options};
 use crate::rules::catalogue::pages;
 
+/// A site's module sets it, so that its users need no `--site`.
+const SITE_VARIABLE: &str = "SIFREADY_SITE";
 /// Where the folder for `--tmpdir` is looked up, in order.
 const TMPDIR_VARIABLES: [&str; 3] = ["APPTAINER_TMPDIR", "SINGULARITY_TMPDIR", "TMPDIR"];
 
@@ -36,18 +38,19 @@ pub fn process_environment() -> BTreeMap<String, String> {
         .collect()
 }
 
-fn default_tmpdir(environment: &BTreeMap<String, String>) -> Option<PathBuf> {
-    TMPDIR_VARIABLES
-        .into_iter()
-        .filter_map(|name| environment.get(name))
-        .find(|folder| !folder.is_empty())
+/// An empty variable counts as not set.
+fn first_path_in(variables: &[&str], environment: &BTreeMap<String, String>) -> Option<PathBuf> {
+    variables
+        .iter()
+        .filter_map(|name| environment.get(*name))
+        .find(|path| !path.is_empty())
         .map(PathBuf::from)
 }
 
 /// The flags of `check`, `fix` and `batch` that say what to read and what to judge it against.
 #[derive(clap::Args)]
 pub struct CommonArgs {
-    /// A built-in site (see `sifready site list`) or a profile's file
+    /// A built-in site (see `sifready site list`) or a profile's file [default: SIFREADY_SITE]
     #[arg(long, value_name = "NAME|FILE", help_heading = "Target")]
     site: Option<PathBuf>,
     /// The cluster's glibc, such as 2.28
@@ -85,7 +88,7 @@ pub struct CommonArgs {
     /// How many nodes the job spans; above 1, MPI is judged and the printed command has srun
     #[arg(long, value_name = "N", help_heading = "The job")]
     nodes: Option<NonZeroU32>,
-    /// Judge the image as this engine starts it
+    /// Judge the image as this engine starts it; `batch` also names the SIFs as its cache does
     #[arg(long, value_name = "ENGINE", value_parser = Workflow::ALL.map(Workflow::name), help_heading = "The job")]
     workflow: Option<String>,
 
@@ -155,7 +158,11 @@ impl CommonArgs {
         Options {
             image: self.image.clone(),
             platform: self.platform.clone(),
-            site: self.site.clone(),
+            exclude: Vec::new(),
+            site: self
+                .site
+                .clone()
+                .or_else(|| first_path_in(&[SITE_VARIABLE], &environment)),
             glibc: self.glibc.clone(),
             gpus: self.gpu.clone(),
             runtime: self.runtime.clone(),
@@ -174,7 +181,10 @@ impl CommonArgs {
             requirements: self.requirement.clone(),
             slim: self.slim,
             jobs: self.jobs.map(usize::from),
-            tmpdir: self.tmpdir.clone().or_else(|| default_tmpdir(&environment)),
+            tmpdir: self
+                .tmpdir
+                .clone()
+                .or_else(|| first_path_in(&TMPDIR_VARIABLES, &environment)),
             no_https: self.no_https,
             authfile: self.authfile.clone(),
             ca_file: self.ca_file.clone(),
@@ -195,7 +205,13 @@ fn parse_copy(text: &str) -> Result<(PathBuf, PathBuf), &'static str> {
 }
 
 const REPORT_FORMATS: [(&str, Format); 4] = [
-    ("text", Format::Text { verbose: false }),
+    (
+        "text",
+        Format::Text {
+            verbose: false,
+            width: None,
+        },
+    ),
     ("json", Format::Json),
     ("sarif", Format::Sarif),
     ("html", Format::Html),
@@ -237,8 +253,9 @@ impl ReportArgs {
 
     pub fn render(&self, reports: &[Report]) -> String {
         let mut format = self.format;
-        if let Format::Text { verbose } = &mut format {
+        if let Format::Text { verbose, width } = &mut format {
             *verbose = self.verbose;
+            *width = terminal_width();
         }
         report::render(reports, format, &pages())
     }

@@ -4,8 +4,9 @@ use std::path::PathBuf;
 use std::slice;
 
 use super::args::{CommonArgs, RepairArgs, ReportArgs};
-use super::console::Console;
+use super::console::{Console, terminal_width};
 use super::status::Status;
+use crate::analysis::workload::Workflow;
 use crate::common::error::{Result, ResultExt};
 use crate::common::text;
 use crate::model::output::OutputFormat;
@@ -38,7 +39,13 @@ pub fn run(args: &Args, console: &Console) -> Result<Status> {
     let mut options = args.repairs.options(args.common.options(console));
     let format = options.format.unwrap_or(OutputFormat::Sif);
     options.format = Some(format);
-    let items = read_items(args, format)?;
+    let engine = options
+        .common
+        .workflow
+        .as_deref()
+        .map(Workflow::parse)
+        .transpose()?;
+    let items = read_items(args, format, engine)?;
     let shard = match args.shard {
         Some(shard) => shard,
         None => Shard::of_slurm_task(|name| options.common.environment.get(name)?.parse().ok())?,
@@ -73,14 +80,16 @@ pub fn run(args: &Args, console: &Console) -> Result<Status> {
     Ok(args.reporting.status(&reports))
 }
 
-fn read_items(args: &Args, format: OutputFormat) -> Result<Vec<Item>> {
+fn read_items(args: &Args, format: OutputFormat, engine: Option<Workflow>) -> Result<Vec<Item>> {
     let text = if args.list.as_os_str() == "-" {
         text::read_text(std::io::stdin()).with_context(|| "cannot read the list")?
     } else {
         text::read_text_file(&args.list)?
     };
-    list::parse(&text, format, |output| made_from(&args.out_dir, output))
-        .with_context(|| args.list.display())
+    list::parse(&text, format, engine, |output| {
+        made_from(&args.out_dir, output)
+    })
+    .with_context(|| args.list.display())
 }
 
 /// One line, which `--verbose` puts the whole report in front of.
@@ -94,7 +103,7 @@ fn outcome_text(outcome: &ItemOutcome, reporting: &ReportArgs) -> String {
     } else {
         ""
     };
-    text + &report::summary(&outcome.report, remark)
+    text + &report::summary(&outcome.report, remark, terminal_width())
 }
 
 /// `reports` are those of this task's share, and `listed` counts the whole list.

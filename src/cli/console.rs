@@ -89,3 +89,16 @@ fn write_to_stdout(text: &str) -> io::Result<()> {
     stream.write_all(text.as_bytes())?;
     stream.flush()
 }
+
+/// `COLUMNS`, or else the width of the terminal on standard output. Nothing for a file or a pipe, whose lines stay whole.
+pub fn terminal_width() -> Option<usize> {
+    let stated = std::env::var("COLUMNS")
+        .ok()
+        .and_then(|text| text.parse().ok());
+    let measured = || {
+        Some(usize::from(
+            terminal_size::terminal_size_of(io::stdout())?.0.0,
+        ))
+    };
+    stated.filter(|&columns| columns > 0).or_else(measured)
+}

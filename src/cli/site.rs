@@ -8,7 +8,8 @@ use crate::common::error::Result;
 use crate::common::text::printable;
 use crate::output::atomic;
 use crate::rules::engine::load_checked_site;
-use crate::target::built_in::{BUILT_IN, load_site, profile_text};
+use crate::target::built_in::BUILT_IN;
+use crate::target::load::{load_site, profile_text};
 use crate::target::probe::Machine;
 
 /// The subcommands of `sifready site`.

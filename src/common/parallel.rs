@@ -41,3 +41,18 @@ pub fn in_parallel<T: Sync, R: Send>(
     results.sort_by_key(|(index, _)| *index);
     results.into_iter().map(|(_, result)| result).collect()
 }
+
+/// Runs `side` on a thread of its own while this one runs `main`, or afterwards where no thread can be started.
+pub fn meanwhile<S: Send, M>(side: impl Fn() -> S + Sync, main: impl FnOnce() -> M) -> (S, M) {
+    thread::scope(|scope| {
+        let started = thread::Builder::new().spawn_scoped(scope, &side);
+        let of_main = main();
+        let of_side = match started {
+            Ok(handle) => handle
+                .join()
+                .unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
+            Err(_) => side(),
+        };
+        (of_side, of_main)
+    })
+}

@@ -2,6 +2,7 @@
 
 pub mod contents;
 pub mod env;
+pub mod identity;
 pub mod launcher;
 pub mod rootfs;
 
@@ -14,12 +15,14 @@ use crate::common::blob::Blob;
 use crate::common::error::{Result, ResultExt, bail};
 use crate::common::limits;
 use crate::common::memo::Memo;
-use crate::common::parallel::in_parallel;
+use crate::common::parallel::{in_parallel, meanwhile};
 use crate::common::resources::Resources;
-use crate::common::version::Version;
+use crate::common::text::with_original_bytes;
+
 use crate::formats::definition::Definition;
 use crate::formats::entry::clean_path;
 use crate::formats::oci::config::Config;
+use crate::formats::oci::digest::digest_of_stream;
 use crate::formats::oci::platform::Architecture;
 use crate::input::inspect::facts::{Facts, Unreadable};
 use crate::input::inspect::interest::Interest;
@@ -29,8 +32,9 @@ use crate::input::oci::add_compression_quirks;
 use crate::input::scan::{self, Sink};
 use crate::input::source::{Opened, Quirk, Source};
 use crate::model::addition::Addition;
-use crate::target::runtime::{Affects, Runtime};
+use crate::target::runtime::Affects;
 use env::{Env, EnvEntry};
+use identity::Identity;
 use launcher::paths::{EXACT_ENV, IMAGE_ENV, LABELS, RUNSCRIPT};
 use launcher::runscript::{self, Command};
 use launcher::{env_script, setup_block};
@@ -39,6 +43,7 @@ use rootfs::tree::Rootfs;
 /// One input after its layers have been read and merged. Repairs change it in memory, and a writer then stores it.
 pub struct Image {
     pub source: Source,
+    pub identity: Identity,
     pub config: Config,
     /// What is unusual about the way that the image is stored.
     pub quirks: Vec<Quirk>,
@@ -76,6 +81,7 @@ impl Image {
     ) -> Result<Self> {
         let mut image = Self::before_scan(opened, interests);
         image.merge_layers(interests, resources, sink)?;
+        image.identity = Identity::of(&image.source, &image.verified, &image.labels());
         if let Source::Wheels(wheels) = &image.source {
             add_loose_wheels(&mut image.rootfs, wheels, resources)?;
         }
@@ -105,6 +111,7 @@ impl Image {
         };
         Self {
             source: opened.source,
+            identity: Identity::default(),
             config: opened.config,
             quirks: opened.quirks,
             from: opened.from,
@@ -129,8 +136,22 @@ impl Image {
         resources: &Resources,
         sink: Option<&mut dyn Sink>,
     ) -> Result<()> {
+        let file = match &self.source {
+            Source::Built(built) => built.file.clone(),
+            _ => None,
+        };
+        let (digest, scans) = meanwhile(
+            || {
+                file.as_ref()
+                    .map(|file| digest_of_stream(file.reader(), None))
+            },
+            || scan::scan(self.source.layers(), interests, resources, sink),
+        );
+        let scans = scans?;
+        if let Source::Built(built) = &mut self.source {
+            built.digest = digest.transpose()?;
+        }
         let layers = self.source.layers();
-        let scans = scan::scan(layers, interests, resources, sink)?;
         for (index, (scan, layer)) in scans.into_iter().zip(layers).enumerate() {
             if let Some(verified) = scan.verified {
                 if layer.is_downloaded() {
@@ -193,8 +214,8 @@ impl Image {
 
     fn read_env_scripts(&mut self) {
         if let Some(text) = self.script_in_force(IMAGE_ENV) {
-            let escapes_once =
-                self.source.is_built() && Affects::ESCAPES_TWICE.spares(self.builder().as_ref());
+            let escapes_once = self.source.is_built()
+                && Affects::ESCAPES_TWICE.spares(identity::builder(&self.labels()).as_ref());
             let script = env_script::read(&text, escapes_once);
             self.env = script.env;
             self.added_env_lines = script.other_lines;
@@ -236,25 +257,14 @@ impl Image {
         labels
     }
 
-    /// The runtime that built a SIF or sandbox, by the label that it left.
-    pub fn builder(&self) -> Option<Runtime> {
-        let version = self
-            .labelled_version("apptainer")
-            .or_else(|| self.labelled_version("singularity"))?;
-        // Apptainer's first releases still wrote Singularity's label.
-        Some(Runtime {
-            is_apptainer: version.part(0) == 1,
-            version: Some(version),
-        })
-    }
-
-    fn labelled_version(&self, runtime: &str) -> Option<Version> {
-        let name = format!("org.label-schema.usage.{runtime}.version");
-        Version::leading(self.labels().get(&name)?.as_str()?)
-    }
-
-    /// The text of a script that a person wrote. Of the script that carries Env, that is the lines added to it.
+    /// The text of a script that a person wrote. Of the script that carries Env, that is the lines added to it. A
+    /// section of the definition file is named by its title.
     pub fn script(&self, path: &Path) -> String {
+        if let Some(definition) = &self.definition
+            && let Some(section) = definition.env_section(&path.to_string_lossy())
+        {
+            return section.text;
+        }
         if self.holds_added_env_lines(path) {
             return self.added_env_lines.clone();
         }
@@ -266,12 +276,21 @@ impl Image {
         if text == self.script(path) {
             return Ok(false);
         }
+        if let Some(definition) = &mut self.definition
+            && let Some(section) = definition.env_section(&path.to_string_lossy())
+        {
+            definition.set_env_section(&section, &text);
+            return Ok(true);
+        }
         if self.holds_added_env_lines(path) {
             self.added_env_lines = text;
             return Ok(true);
         }
-        let mode = self.rootfs.get(path).map_or(0o755, |inode| inode.meta.mode);
-        self.rootfs.put_file(path, mode, text)
+        let file = self.rootfs.get(path);
+        let mode = file.map_or(0o755, |file| file.meta.mode);
+        let original = file.and_then(|file| file.bytes()).unwrap_or_default();
+        let bytes = with_original_bytes(&text, original);
+        self.rootfs.put_file(path, mode, bytes)
     }
 
     fn holds_added_env_lines(&self, path: &Path) -> bool {

@@ -2,6 +2,7 @@
 
 pub mod inspect;
 pub mod layer;
+mod looks;
 pub mod name;
 pub mod oci;
 pub mod open;

@@ -70,6 +70,12 @@ impl Input {
                 image: None,
             });
         };
+        if let Ok(target) = argument.read_link() {
+            bail!(
+                "it is a link to {}, which cannot be reached: {cause}",
+                target.display()
+            );
+        }
         if let Some(image) = text.strip_prefix("docker-daemon:") {
             let image = quote_if_needed(image.trim_start_matches('/'));
             bail!(

@@ -1,19 +1,21 @@
 //! Tells what kind of input a path is, by its content, and opens it.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{self, BufReader, Read};
 use std::path::{Path, PathBuf};
 
 use super::layer::Storage;
+use super::looks::failed_download;
 use super::name::Input;
 use super::registry::settings::Settings;
-use super::search::{FolderKind, contents};
+use super::search::{FolderKind, wheels_in};
 use super::select::Selection;
 use super::source::{Opened, Quirk, Source};
 use super::store::{Store, TarIndex};
 use super::{registry, saved, sif};
 use crate::common::blob::Blob;
 use crate::common::error::{Result, ResultExt, bail};
+use crate::common::globs::Globs;
 use crate::common::limits;
 use crate::common::progress::ProgressReader;
 use crate::common::resources::Resources;
@@ -42,6 +44,8 @@ pub struct Opener<'a> {
     pub resources: &'a Resources,
     /// Otherwise only the config is fetched from a registry.
     pub wants_layers: bool,
+    /// What the search for wheels leaves out of a folder.
+    pub exclude: &'a Globs,
 }
 
 impl Opener<'_> {
@@ -98,7 +102,7 @@ impl Opener<'_> {
 
     fn open_local(&self, path: PathBuf, selection: &Selection) -> Result<Opened> {
         let mut opened = if path.is_dir() {
-            open_folder(&path, selection)?
+            open_folder(&path, selection, self.exclude)?
         } else if path.is_file() {
             self.open_blob(Blob::open(&path)?, &path, selection)?
         } else {
@@ -178,15 +182,15 @@ pub fn open_uncompressed(blob: Blob, selection: &Selection) -> Result<Opened> {
     }
     if let Some(start) = squashfs_start(&head) {
         let start = start as u64;
-        let partition = blob.slice(start, blob.size - start).unwrap_or(blob);
-        let source = Source::bare_root(Storage::SquashFs(partition));
+        let partition = blob.slice(start, blob.size - start).unwrap_or(blob.clone());
+        let source = Source::bare_root(Storage::SquashFs(partition), Some(blob));
         return Ok(Opened::without_config(source));
     }
     if tar::is_tar(&head) {
         return open_tar(blob, selection);
     }
-    if head.is_empty() {
-        bail!("it is empty");
+    if let Some(cause) = failed_download(&head) {
+        bail!("{cause}, as a failed download leaves it; fetch it again");
     }
     if is_ext3(&head) {
         bail!(
@@ -225,7 +229,9 @@ fn open_tar(blob: Blob, selection: &Selection) -> Result<Opened> {
     Ok(Opened::without_config(Source::flat(blob)))
 }
 
-fn open_folder(path: &Path, selection: &Selection) -> Result<Opened> {
+fn open_folder(path: &Path, selection: &Selection, exclude: &Globs) -> Result<Opened> {
+    // A closed folder would look empty. The `.` needs the right to enter it, too.
+    fs::read_dir(path.join(".")).with_context(|| "this folder cannot be read")?;
     match FolderKind::detect(path) {
         FolderKind::Image => {
             let root = path.canonicalize()?;
@@ -235,16 +241,16 @@ fn open_folder(path: &Path, selection: &Selection) -> Result<Opened> {
             Ok(opened)
         }
         FolderKind::Sandbox => {
-            let source = Source::bare_root(Storage::Folder(path.into()));
+            let source = Source::bare_root(Storage::Folder(path.into()), None);
             Ok(Opened::without_config(source))
         }
-        FolderKind::Collection => open_wheels(path),
+        FolderKind::Collection => open_wheels(path, exclude),
     }
 }
 
-fn open_wheels(folder: &Path) -> Result<Opened> {
+fn open_wheels(folder: &Path, exclude: &Globs) -> Result<Opened> {
     let mut wheels = Vec::new();
-    for path in contents(folder).wheels {
+    for path in wheels_in(folder, exclude) {
         let name = path.strip_prefix(folder).unwrap_or(&path);
         wheels.push((name.into(), Blob::closed(&path)?));
     }

@@ -35,7 +35,8 @@ pub fn open(blob: &Blob) -> Result<Opened> {
     let image = BuiltImage {
         layers: vec![Layer::literal(Storage::SquashFs(root.data))],
         root_relations: root.relations,
-        sif: Some(blob.clone()),
+        file: Some(blob.clone()),
+        digest: None,
         objects,
     };
     Ok(Opened::new(Source::Built(image), config))

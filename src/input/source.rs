@@ -71,8 +71,10 @@ pub struct BuiltImage {
     pub layers: Vec<Layer>,
     /// Those of the partition in its SIF.
     pub root_relations: Relations,
-    /// The whole file. Nothing for a sandbox or a bare SquashFS.
-    pub sif: Option<Blob>,
+    /// The whole file. Nothing for a sandbox.
+    pub file: Option<Blob>,
+    /// That of the file, once it has been read.
+    pub digest: Option<Digest>,
     /// What a SIF holds beside its file system.
     pub objects: Vec<SifObject>,
 }
@@ -98,11 +100,12 @@ impl Source {
     }
 
     /// A sandbox, or a SquashFS that is not inside a SIF.
-    pub fn bare_root(storage: Storage) -> Self {
+    pub fn bare_root(storage: Storage, file: Option<Blob>) -> Self {
         Self::Built(BuiltImage {
             layers: vec![Layer::literal(storage)],
             root_relations: Relations::default(),
-            sif: None,
+            file,
+            digest: None,
             objects: Vec::new(),
         })
     }
@@ -152,10 +155,10 @@ impl Source {
     }
 
     pub fn digest(&self) -> Option<&Digest> {
-        if let Self::Layered(image) = self {
-            image.digest.as_ref()
-        } else {
-            None
+        match self {
+            Self::Layered(image) => image.digest.as_ref(),
+            Self::Built(image) => image.digest.as_ref(),
+            Self::Wheels(_) => None,
         }
     }
 

@@ -165,7 +165,8 @@ fn top_name(path: &Path) -> Option<&OsStr> {
     path.iter().nth(1)
 }
 
-fn is_part_of_an_image(path: &Path) -> bool {
+/// `path` is absolute.
+pub fn is_part_of_an_image(path: &Path) -> bool {
     let top = top_name(path).unwrap_or_default().to_string_lossy();
     if matches!(&*top, "blobs" | "oci-layout" | "repositories") {
         return true;

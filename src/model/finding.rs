@@ -51,6 +51,9 @@ pub struct Finding {
     pub advice: Option<String>,
     /// The reason of the waiver that made it a note.
     pub waiver: Option<String>,
+    /// It has its severity only because the site's policy says so.
+    #[serde(default)]
+    pub policy: bool,
 }
 
 impl Finding {

@@ -1,5 +1,7 @@
 //! The result of a job. `docs/report.schema.json` describes the JSON.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use super::addition::Addition;
@@ -20,10 +22,18 @@ pub struct Report {
     pub image: Option<String>,
     /// Such as `linux/amd64`.
     pub platform: Option<String>,
-    /// The digest of the manifest, or of the config where there is no manifest.
+    /// The digest of a SIF's or flat tar's file, else of the manifest, or of the config where there is no manifest.
     pub digest: Option<String>,
+    /// The size of a SIF's file, or of the layers as they are stored.
+    pub stored_bytes: Option<u64>,
+    /// What a SIF's or sandbox's labels say built it, such as `Apptainer 1.4.5`.
+    pub built_by: Option<String>,
+    /// Whether a SIF holds a signature, which is not verified. Nothing for any other form.
+    pub signed: Option<bool>,
     /// The site that it was judged for.
     pub site: Option<String>,
+    /// What is known of the target, by the keys of a profile, such as `glibc`.
+    pub target: BTreeMap<String, String>,
     /// The findings in a word.
     pub verdict: Verdict,
     /// What the verdict is about.
@@ -86,6 +96,9 @@ pub struct Change {
 pub struct RunCommand {
     /// Shell commands, in order. The last one runs the image.
     pub commands: Vec<String>,
+    /// The runtime's flags in the last command, one argument each and without quotes.
+    #[serde(default)]
+    pub flags: Vec<String>,
     /// The reason for each flag, and the site's own advice.
     pub notes: Vec<String>,
 }

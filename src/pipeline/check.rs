@@ -72,6 +72,7 @@ fn steps_to_sif(
         return StepsToSif {
             commands: vec![fix, build],
             is_written_by_fix: false,
+            needs_fakeroot: true,
             sif,
         };
     }
@@ -88,6 +89,7 @@ fn steps_to_sif(
     StepsToSif {
         commands: vec![fix_command(job, input, &sif)],
         is_written_by_fix: true,
+        needs_fakeroot: false,
         sif,
     }
 }

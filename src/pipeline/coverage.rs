@@ -1,13 +1,17 @@
 //! What a verdict is a promise about, and what it is not.
 
+use std::collections::BTreeSet;
+
 use crate::analysis::context::Context;
 use crate::analysis::java::JavaRuntime;
 use crate::analysis::programs::Program;
 use crate::analysis::python::imports::Imports;
 use crate::analysis::python::packages::Package;
 use crate::analysis::r;
+use crate::analysis::startup::apps::{App, MOST_APPS};
+use crate::analysis::startup::environment::Environment;
 use crate::analysis::startup::trace::Startup;
-use crate::common::text::count;
+use crate::common::text::{count, list};
 use crate::model::report::Coverage;
 use crate::rules::catalogue;
 use crate::rules::engine::Engine;
@@ -82,13 +86,20 @@ fn what_is_not_read(context: &Context) -> Vec<String> {
     if job.is_empty() {
         parts.push("your job's command (see --command)".into());
     }
-    if context
-        .image
-        .definition
-        .as_ref()
-        .is_some_and(|definition| definition.has_section("post"))
-    {
+    if context.is_built_further() {
         parts.push("what %post installs".into());
+    }
+    let environments = Environment::of(context).with_apps();
+    let unfollowed: BTreeSet<_> = environments
+        .flat_map(|environment| &environment.unfollowed)
+        .collect();
+    if !unfollowed.is_empty() {
+        let scripts = list(unfollowed.iter().map(|script| script.display()), 2);
+        parts.push(format!("variables that the code in {scripts} computes"));
+    }
+    let further_apps = App::all(context.image).len().saturating_sub(MOST_APPS);
+    if further_apps > 0 {
+        parts.push(format!("the last {}", count(further_apps, "app")));
     }
     parts
 }

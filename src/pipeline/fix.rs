@@ -325,18 +325,14 @@ impl Fixer {
         let offers = |image: &Image| engine.offers(&engine.context(image, Some(format)), input);
         changes.extend(plan::repair(image, offers)?);
 
-        let repaired = engine.context(image, Some(format));
-        for (name, script) in &Environment::of(&repaired).set_by_scripts {
-            if self.is_named_in_a_request(name) {
-                notes.push(format!("{} still sets {name}, after Env", script.display()));
+        if !self.requests.is_empty() {
+            let repaired = engine.context(image, Some(format));
+            for script in &Environment::of(&repaired).unfollowed {
+                let script = script.display();
+                notes.push(format!("{script} runs code that cannot be followed, and may undo the edits of variables"));
             }
         }
         Ok(Repairs { changes, notes })
-    }
-
-    fn is_named_in_a_request(&self, variable: &str) -> bool {
-        self.requests.drop.matches(variable)
-            || self.requests.names_to_keep().any(|kept| kept == variable)
     }
 }
 
@@ -415,6 +411,7 @@ fn steps_to_sif(context: &Context, path: &Path, format: OutputFormat) -> StepsTo
     StepsToSif {
         commands: vec![build_command(context, &sif, &from, is_definition)],
         is_written_by_fix: false,
+        needs_fakeroot: is_definition,
         sif,
     }
 }

@@ -43,6 +43,8 @@ pub struct Job {
     pub registry: Settings,
     pub additions: AdditionRequest,
     pub slims: bool,
+    /// What a search leaves out of a folder.
+    pub exclude: Globs,
     selection: Selection,
     /// The flags that name the target and the additions, for a command that is suggested. Each has a space in front.
     pub target_flags: String,
@@ -54,6 +56,8 @@ pub struct StepsToSif {
     pub sif: String,
     /// The last command is a `sifready fix`, which gives the SIF a test.
     pub is_written_by_fix: bool,
+    /// The last command is a build from a definition file.
+    pub needs_fakeroot: bool,
 }
 
 impl StepsToSif {
@@ -63,6 +67,7 @@ impl StepsToSif {
             commands: Vec::new(),
             sif: sif.to_owned(),
             is_written_by_fix: false,
+            needs_fakeroot: false,
         }
     }
 }
@@ -88,6 +93,12 @@ impl Job {
             },
             additions: addition_request(options)?,
             slims: options.slim,
+            exclude: Globs::parse(
+                options
+                    .exclude
+                    .iter()
+                    .map(|pattern| pattern.trim_end_matches('/')),
+            )?,
             selection,
             target_flags: target_flags(options) + &addition_flags(options),
         })
@@ -100,6 +111,7 @@ impl Job {
             registry: &self.registry,
             resources: &self.resources,
             wants_layers,
+            exclude: &self.exclude,
         };
         opener.open(input).with_context(|| input_label(input))
     }
@@ -161,6 +173,13 @@ impl Job {
                 run.notes.push(format!(
                     "as the first job, `{test}` tries the libraries, the imports and the GPU"
                 ));
+            }
+            if steps.needs_fakeroot && context.site.lacks_fakeroot() {
+                let site = context.site.title();
+                run.notes.insert(
+                    0,
+                    format!("{site} has no fakeroot: build on another machine, and bring the SIF"),
+                );
             }
             let scan = self.scan_commands(context, input, &steps.sif);
             run.commands = [steps.commands, scan, run.commands].concat();

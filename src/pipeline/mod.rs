@@ -6,6 +6,7 @@ pub mod constraints;
 mod coverage;
 mod definition;
 pub mod fix;
+pub mod inputs;
 mod inventory;
 pub mod job;
 pub mod options;

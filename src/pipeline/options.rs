@@ -14,6 +14,8 @@ pub struct Options {
     pub image: Option<String>,
     /// `OS/ARCH`, where an image has several platforms.
     pub platform: Option<String>,
+    /// Globs of the files and folders that the search of a folder leaves out.
+    pub exclude: Vec<String>,
     /// A built-in site's name, or a profile's file.
     pub site: Option<PathBuf>,
     /// The cluster's glibc, such as `2.28`.

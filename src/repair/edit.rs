@@ -2,12 +2,16 @@
 
 use std::path::{Path, PathBuf};
 
+use super::exports;
 use super::redact::redact;
 use crate::analysis::secrets::{self, Match};
+use crate::analysis::startup::export::Export;
+use crate::analysis::startup::variable::Variable;
 use crate::common::error::Result;
-use crate::formats::shell::edit::{Rewrite, rewrite_assignments};
+use crate::formats::shell::edit::Rewrite;
+use crate::formats::shell::search_path::{self, Element};
 use crate::image::Image;
-use crate::image::env::Env;
+
 use crate::image::rootfs::tree::Rootfs;
 
 /// The permission bits of the group and of others.
@@ -17,12 +21,32 @@ const GROUP_AND_OTHER_BITS: u16 = 0o077;
 /// without making it.
 #[derive(Clone, Debug)]
 pub enum Edit {
+    /// Like the next, it changes Env and no script.
     DropVariable(String),
     SetVariable(String, String),
+    /// Makes this the value that a process gets, whatever the scripts set.
+    Override(String, String),
     /// Unlike setting the whole value, any number of these can follow one another.
-    AppendToPath {
-        name: &'static str,
-        folder: String,
+    ExtendPath {
+        name: String,
+        front: Vec<String>,
+        back: Vec<String>,
+    },
+    /// Puts other text in the place of an assignment in a script.
+    ReplaceExport {
+        script: PathBuf,
+        old: String,
+        new: String,
+    },
+    /// Unsets a variable at the end of a script whose own lines need it.
+    Unset {
+        script: PathBuf,
+        name: String,
+    },
+    /// Renames a variable in every Env script.
+    RenameExports {
+        old: String,
+        new: String,
     },
     /// Removes the assignments to a variable from a script.
     DropExport {
@@ -79,11 +103,57 @@ pub enum Setting {
 }
 
 impl Edit {
+    /// The edits after which no process gets the variable. None where a script is too dynamic to edit.
+    pub fn dropping(variable: &Variable) -> Vec<Self> {
+        if variable.why_it_stays().is_some() {
+            return Vec::new();
+        }
+        let name = || variable.name.clone();
+        let mut edits = vec![Self::DropVariable(name())];
+        for exports in variable.exports.chunk_by(|a, b| a.app == b.app) {
+            if let Some(script) = exports.last().and_then(|last| last.needed_until.clone()) {
+                edits.push(Self::Unset {
+                    script,
+                    name: name(),
+                });
+                continue;
+            }
+            for export in exports {
+                edits.push(Self::DropExport {
+                    script: export.script.clone(),
+                    name: name(),
+                });
+            }
+        }
+        edits
+    }
+
+    /// Gives an export these elements. Nothing where a script is too dynamic to edit.
+    pub fn respelling(export: &Export, elements: &[Element]) -> Option<Self> {
+        if export.obstacle.is_some() {
+            return None;
+        }
+        Some(Self::ReplaceExport {
+            script: export.script.clone(),
+            old: export.typed.clone(),
+            new: format!("{}={}", export.name, search_path::join(elements)?),
+        })
+    }
+
+    pub fn append_to_path(name: &str, folder: &str) -> Self {
+        Self::ExtendPath {
+            name: name.into(),
+            front: Vec::new(),
+            back: vec![folder.into()],
+        }
+    }
+
     /// What it sets outright, so that it would undo an earlier edit of the same thing. All other edits compose.
     pub fn replaces(&self) -> Option<Setting> {
         match self {
             Self::DropVariable(name)
             | Self::SetVariable(name, _)
+            | Self::Override(name, _)
             | Self::KeepExact { name, .. } => Some(Setting::Variable(name.clone())),
             Self::SetEntrypoint(_) => Some(Setting::Entrypoint),
             _ => None,
@@ -93,7 +163,7 @@ impl Edit {
     /// What it changes in any way.
     pub fn changes(&self) -> Option<Setting> {
         match self {
-            Self::AppendToPath { name, .. } => Some(Setting::Variable(name.to_string())),
+            Self::ExtendPath { name, .. } => Some(Setting::Variable(name.clone())),
             other => other.replaces(),
         }
     }
@@ -104,13 +174,25 @@ impl Edit {
         let has_changed = match self {
             Self::DropVariable(name) => image.env.remove(name),
             Self::SetVariable(name, value) => image.env.set(name, value),
-            Self::AppendToPath { name, folder } => append_to_path(&mut image.env, name, folder),
+            Self::Override(name, value) => exports::set(image, name, value)?,
+            Self::ExtendPath { name, front, back } => {
+                exports::extend_path(image, name, front, back)?
+            }
+            Self::ReplaceExport { script, old, new } => exports::replace(image, script, old, new)?,
+            Self::Unset { script, name } => {
+                exports::append(image, script, &format!("unset {name}"))?
+            }
+            Self::RenameExports { old, new } => exports::rename(image, old, new)?,
             Self::DropExport { script, name } => {
-                rewrite_variable(image, script, name, |_| Rewrite::Remove)?
+                exports::drop(image, [(script.as_path(), name.as_str())])?
             }
             Self::DropUrlLogins { script, name } => {
-                rewrite_variable(image, script, name, |assignment| {
-                    Rewrite::Replace(secrets::without_url_logins(assignment))
+                exports::rewrite(image, script, |assigned, typed| {
+                    if assigned == name {
+                        Rewrite::Replace(secrets::without_url_logins(typed))
+                    } else {
+                        Rewrite::Keep
+                    }
                 })?
             }
             Self::KeepExact {
@@ -151,35 +233,44 @@ impl Edit {
     }
 }
 
-/// Also drops the empty elements of the search path.
-fn append_to_path(env: &mut Env, name: &str, folder: &str) -> bool {
-    let value = env.get(name).unwrap_or_default();
-    let mut elements: Vec<&str> = value
-        .split(':')
-        .filter(|element| !element.is_empty())
-        .collect();
-    if !elements.contains(&folder) {
-        elements.push(folder);
-    }
-    let value = elements.join(":");
-    env.set(name, &value)
+/// Applies edits, but holds back those that would each read a whole script or all metadata, to make them in one pass.
+#[derive(Default)]
+pub struct Editor {
+    dropped_exports: Vec<(PathBuf, String)>,
+    secrets: Vec<Match>,
 }
 
-/// `rewrite` gets the text of each assignment to `name` in the script.
-fn rewrite_variable(
-    image: &mut Image,
-    script: &Path,
-    name: &str,
-    rewrite: impl Fn(&str) -> Rewrite,
-) -> Result<bool> {
-    let text = rewrite_assignments(&image.script(script), |assigned_name, assignment| {
-        if assigned_name == name {
-            rewrite(assignment)
-        } else {
-            Rewrite::Keep
+impl Editor {
+    /// Returns whether anything changed, or will.
+    pub fn apply(&mut self, edits: &[Edit], image: &mut Image) -> Result<bool> {
+        let mut has_changed = false;
+        for edit in edits {
+            match edit {
+                Edit::Redact(matches) => self.secrets.extend_from_slice(matches),
+                Edit::DropExport { script, name } => {
+                    self.dropped_exports.push((script.clone(), name.clone()))
+                }
+                _ => {
+                    has_changed |= edit.apply(image)?;
+                    continue;
+                }
+            }
+            has_changed = true;
         }
-    });
-    image.set_script(script, text)
+        Ok(has_changed)
+    }
+
+    pub fn finish(self, image: &mut Image) -> Result<()> {
+        let dropped = self.dropped_exports.iter();
+        exports::drop(
+            image,
+            dropped.map(|(script, name)| (script.as_path(), name.as_str())),
+        )?;
+        if !self.secrets.is_empty() {
+            redact(image, &self.secrets)?;
+        }
+        Ok(())
+    }
 }
 
 fn change_mode(rootfs: &mut Rootfs, path: &Path, change: impl Fn(u16) -> u16) -> bool {

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::edit::{Edit, Setting};
+use super::edit::{Edit, Editor, Setting};
 use crate::common::error::{Result, bail};
 use crate::image::Image;
 use crate::model::report::Change;
@@ -100,24 +100,14 @@ fn run_round(mut repairs: Vec<Repair>, image: &mut Image) -> Result<Vec<Change>>
     repairs.sort_by_key(|repair| repair.phase);
     let mut changes = Vec::new();
     let mut changed_settings: HashSet<Setting> = HashSet::new();
-    let mut secrets = Vec::new();
+    let mut editor = Editor::default();
     for Repair { rule, offer, .. } in repairs {
         // Each repair was worked out from the values before this round, so a second one for the same thing waits.
         let mut replaced = offer.edits.iter().filter_map(Edit::replaces);
         if replaced.any(|setting| changed_settings.contains(&setting)) {
             continue;
         }
-        let mut has_changed = false;
-        for edit in &offer.edits {
-            if let Edit::Redact(matches) = edit {
-                // All secrets go in one pass over the metadata.
-                secrets.extend_from_slice(matches);
-                has_changed = true;
-            } else {
-                has_changed |= edit.apply(image)?;
-            }
-        }
-        if has_changed {
+        if editor.apply(&offer.edits, image)? {
             changed_settings.extend(offer.edits.iter().filter_map(Edit::changes));
             changes.push(Change {
                 rule: Some(rule.into()),
@@ -125,8 +115,6 @@ fn run_round(mut repairs: Vec<Repair>, image: &mut Image) -> Result<Vec<Change>>
             });
         }
     }
-    if !secrets.is_empty() {
-        Edit::Redact(secrets).apply(image)?;
-    }
+    editor.finish(image)?;
     Ok(changes)
 }

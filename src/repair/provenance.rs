@@ -8,14 +8,14 @@ use super::slim;
 use crate::common::error::Result;
 use crate::common::text::printable;
 use crate::formats::definition::Definition;
-use crate::formats::oci::digest::{Digest, digest_of_stream};
+
 use crate::image::Image;
+use crate::image::identity::VERSION_LABEL;
 use crate::image::launcher::paths::{LABELS, RECIPE};
 use crate::input::source::Source;
 use crate::model::addition::Addition;
 use crate::model::report::Change;
 
-const VERSION_LABEL: &str = "org.sifready.version";
 const SOURCE_LABEL: &str = "org.sifready.source-digest";
 const REPAIRS_LABEL: &str = "org.sifready.repairs";
 /// The path of a file or folder follows, or a package's name.
@@ -29,7 +29,7 @@ const SLIMMING: &str = "slim";
 
 /// Writes the labels and the definition file that `apptainer inspect` shows.
 pub fn record(image: &mut Image, changes: &[Change]) -> Result<()> {
-    let labels = Value::Object(labels(image, changes)?);
+    let labels = Value::Object(labels(image, changes));
     image
         .rootfs
         .put_file(LABELS, 0o644, format!("{labels:#}\n"))?;
@@ -58,7 +58,7 @@ fn recipe(source: &Source) -> String {
 }
 
 /// The image's labels with sifready's added.
-fn labels(image: &Image, changes: &[Change]) -> Result<Map<String, Value>> {
+fn labels(image: &Image, changes: &[Change]) -> Map<String, Value> {
     let mut labels = image.labels();
     for (name, value) in image.definition.iter().flat_map(Definition::labels) {
         labels.insert(name.into(), value.into());
@@ -67,7 +67,7 @@ fn labels(image: &Image, changes: &[Change]) -> Result<Map<String, Value>> {
 
     // A SIF that is fixed again still comes from the same image.
     let keeps_source = image.source.is_built() && labels.contains_key(SOURCE_LABEL);
-    if !keeps_source && let Some(digest) = source_digest(image)? {
+    if !keeps_source && let Some(digest) = &image.identity.digest {
         labels.insert(SOURCE_LABEL.into(), digest.to_string().into());
     }
 
@@ -79,7 +79,7 @@ fn labels(image: &Image, changes: &[Change]) -> Result<Map<String, Value>> {
         let (name, value) = label_of(addition);
         labels.insert(name, value.into());
     }
-    Ok(labels)
+    labels
 }
 
 /// Without the path on this machine: the bytes depend on the content alone.
@@ -95,20 +95,6 @@ fn label_of(addition: &Addition) -> (String, String) {
             digest.clone(),
         ),
     }
-}
-
-/// The digest of the image, of the SIF file or of the flat tar. A sandbox or a bare SquashFS has none.
-fn source_digest(image: &Image) -> Result<Option<Digest>> {
-    if let Some(digest) = image.source.digest() {
-        return Ok(Some(digest.clone()));
-    }
-    if let Source::Built(built) = &image.source {
-        let file = built.sif.as_ref();
-        return file
-            .map(|file| digest_of_stream(file.reader(), None))
-            .transpose();
-    }
-    Ok(image.verified.first().map(|layer| layer.digest.clone()))
 }
 
 /// Repairs are recorded by rule, never by value, since a value may be what had to go.

@@ -1,12 +1,14 @@
-//! The changes to Env that the user asks for by name.
+//! The changes to variables that the user asks for by name.
 
-use super::edit::Edit;
+use super::edit::{Edit, Editor};
+use crate::analysis::startup::environment::Environment;
+use crate::analysis::startup::variable::Variable;
 use crate::common::error::{Result, bail};
 use crate::common::globs::Globs;
 use crate::formats::shell::name::is_valid_name;
 use crate::image::Image;
 use crate::image::env::Env;
-use crate::image::launcher::paths::DEFAULT_PATH;
+
 use crate::model::report::Change;
 
 /// The edits that the user asked for by name.
@@ -34,12 +36,16 @@ impl Log {
             has_changed |= edit.apply(image)?;
         }
         if has_changed {
-            self.changes.push(Change {
-                rule: None,
-                description,
-            });
+            self.record(description);
         }
         Ok(())
+    }
+
+    fn record(&mut self, description: String) {
+        self.changes.push(Change {
+            rule: None,
+            description,
+        });
     }
 }
 
@@ -49,6 +55,10 @@ impl EnvRequests {
         let renamed = self.rename.iter().map(|(_, new)| new);
         let set = self.set.iter().map(|(name, _)| name);
         renamed.chain(set)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.rename.is_empty() && self.drop.is_empty() && self.set.is_empty()
     }
 
     pub fn validate(&self) -> Result<()> {
@@ -66,45 +76,79 @@ impl EnvRequests {
         }
         self.drop_variables(image, keep, &mut log)?;
         for (name, value) in &self.set {
-            let value = expand_search_path(&image.env, name, value);
-            let edit = Edit::SetVariable(name.clone(), value);
+            let edit = setting(image, name, value);
             log.apply(image, format!("set `{name}`"), &[edit])?;
         }
         Ok((log.changes, log.notes))
     }
 
     fn drop_variables(&self, image: &mut Image, keep: &Globs, log: &mut Log) -> Result<()> {
-        let mut names = Vec::new();
-        for name in image.env.names() {
-            if self.drop.matches(name) && !keep.matches(name) {
-                names.push(name.to_owned());
+        let mut variables = variables_of(image);
+        variables
+            .retain(|variable| self.drop.matches(&variable.name) && !keep.matches(&variable.name));
+        if variables.is_empty() && !self.drop.is_empty() {
+            log.notes.push("--drop-env matched no variable".into());
+        }
+        let mut editor = Editor::default();
+        for variable in &variables {
+            log.notes.extend(variable.why_it_stays());
+            let edits = match Edit::dropping(variable) {
+                edits if edits.is_empty() => vec![Edit::DropVariable(variable.name.clone())],
+                edits => edits,
+            };
+            if editor.apply(&edits, image)? {
+                log.record(format!("drop `{}`", variable.name));
             }
         }
-        if names.is_empty() && !self.drop.is_empty() {
-            log.notes.push("--drop-env matched nothing in Env".into());
-        }
-        for name in names {
-            log.apply(image, format!("drop `{name}`"), &[Edit::DropVariable(name)])?;
-        }
-        Ok(())
+        editor.finish(image)
     }
 }
 
+fn variables_of(image: &Image) -> Vec<Variable> {
+    Variable::collect(image, &Environment::evaluate(image))
+}
+
 fn rename_variable(image: &mut Image, old: &str, new: &str, log: &mut Log) -> Result<()> {
-    if old != new && image.env.get(new).is_some() {
-        log.notes.push(format!(
-            "renaming `{old}` replaces the `{new}` that Env had"
-        ));
-    }
-    let Some((name, value)) = find_variable(&image.env, old) else {
-        log.notes.push(format!("Env has no `{old}` to rename"));
+    let variables = variables_of(image);
+    let named = |name: &str| variables.iter().find(|variable| variable.name == name);
+    if let Some(reason) = named(old).and_then(Variable::why_it_stays) {
+        log.notes.push(format!("`{old}` was not renamed: {reason}"));
         return Ok(());
-    };
-    let description = format!("rename `{name}` to `{new}`");
-    let edits = [
-        Edit::DropVariable(name),
-        Edit::SetVariable(new.into(), value),
-    ];
+    }
+    let in_env = find_variable(&image.env, old);
+    let is_exported = named(old).is_some_and(|variable| !variable.exports.is_empty());
+    if in_env.is_none() && !is_exported {
+        log.notes
+            .push(format!("the image has no `{old}` to rename"));
+        return Ok(());
+    }
+    let mut edits = Vec::new();
+    if let Some(replaced) = named(new)
+        && old != new
+    {
+        log.notes.push(format!(
+            "renaming `{old}` replaces the `{new}` that the image had"
+        ));
+        log.notes.extend(replaced.why_it_stays());
+        for export in &replaced.exports {
+            edits.push(Edit::DropExport {
+                script: export.script.clone(),
+                name: new.into(),
+            });
+        }
+    }
+    let mut description = format!("rename `{old}` to `{new}`");
+    if let Some((name, value)) = in_env {
+        description = format!("rename `{name}` to `{new}`");
+        edits.extend([
+            Edit::DropVariable(name),
+            Edit::SetVariable(new.into(), value),
+        ]);
+    }
+    edits.push(Edit::RenameExports {
+        old: old.into(),
+        new: new.into(),
+    });
     log.apply(image, description, &edits)
 }
 
@@ -126,19 +170,18 @@ fn find_variable(env: &Env, wanted: &str) -> Option<(String, String)> {
 }
 
 /// `PATH=$PATH:/x` extends the image's value. Any other `$` is text.
-fn expand_search_path(env: &Env, name: &str, value: &str) -> String {
-    let earlier = match env.get(name) {
-        Some(earlier) if name.ends_with("PATH") => earlier,
-        None if name == "PATH" => DEFAULT_PATH,
-        _ => return value.into(),
-    };
-    let mut elements = Vec::new();
-    for element in value.split(':') {
-        if element == format!("${name}") || element == format!("${{{name}}}") {
-            elements.push(earlier);
-        } else {
-            elements.push(element);
-        }
+fn setting(image: &Image, name: &str, value: &str) -> Edit {
+    let environment = Environment::evaluate(image);
+    let has_a_value = environment.get(name).is_some() || environment.exports.contains_key(name);
+    let elements: Vec<String> = value.split(':').map(str::to_owned).collect();
+    let is_the_old_value =
+        |element: &String| *element == format!("${name}") || *element == format!("${{{name}}}");
+    match elements.iter().position(is_the_old_value) {
+        Some(position) if has_a_value && name.ends_with("PATH") => Edit::ExtendPath {
+            name: name.into(),
+            front: elements[..position].to_vec(),
+            back: elements[position + 1..].to_vec(),
+        },
+        _ => Edit::Override(name.into(), value.into()),
     }
-    elements.join(":")
 }

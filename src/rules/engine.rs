@@ -15,11 +15,12 @@ use crate::analysis::workload::Workload;
 use crate::common::error::{Result, bail};
 use crate::common::globs::Globs;
 use crate::common::text::suggestion;
+use crate::formats::oci::digest::Digest;
 use crate::image::Image;
 use crate::model::finding::{Finding, Fix, Severity};
 use crate::model::output::OutputFormat;
 use crate::repair::plan::Repair;
-use crate::target::built_in::load_site;
+use crate::target::load::load_site;
 use crate::target::runtime::Affects;
 use crate::target::site::Site;
 
@@ -145,9 +146,12 @@ impl Engine {
         fault: Fault,
     ) -> (Finding, Option<Repair>) {
         let affects = affected_runtimes(context.image, &fault);
+        let own_severity = self.severity_at_the_site(rule, &fault, affects);
+        let by_policy = self.site.policy.severities.get(rule.id).copied().flatten();
         let mut finding = Finding {
             rule: rule.id.into(),
-            severity: self.severity(rule, &fault, affects),
+            severity: by_policy.unwrap_or(own_severity),
+            policy: fault.breaks_policy || by_policy > Some(own_severity),
             message: fault.message,
             subject: fault.subject,
             effect: fault.effect,
@@ -159,7 +163,7 @@ impl Engine {
             waiver: None,
         };
 
-        self.apply_waiver(input, &mut finding);
+        self.apply_waiver(input, context.image.identity.digest.as_ref(), &mut finding);
         if finding.waiver.is_some() {
             return (finding, None);
         }
@@ -179,11 +183,13 @@ impl Engine {
         (finding, Some(repair))
     }
 
-    /// The site's policy counts first, then its runtime, then what the rule said.
-    fn severity(&self, rule: &Rule, fault: &Fault, affects: Option<Affects>) -> Severity {
-        if let Some(&Some(severity)) = self.site.policy.severities.get(rule.id) {
-            return severity;
-        }
+    /// Before its policy has a say. A fault that the site's runtime does not have is a note.
+    fn severity_at_the_site(
+        &self,
+        rule: &Rule,
+        fault: &Fault,
+        affects: Option<Affects>,
+    ) -> Severity {
         if affects.is_some_and(|affects| affects.spares(self.site.runtime.as_ref())) {
             return Severity::Note;
         }
@@ -191,10 +197,10 @@ impl Engine {
     }
 
     /// Of the waivers that cover a finding, the one that expires last counts.
-    fn apply_waiver(&self, input: &str, finding: &mut Finding) {
+    fn apply_waiver(&self, input: &str, digest: Option<&Digest>, finding: &mut Finding) {
         let waivers = self.site.policy.waivers.iter();
         let covering =
-            waivers.filter(|waiver| waiver.covers(&finding.rule, input, &finding.subject));
+            waivers.filter(|waiver| waiver.covers(&finding.rule, input, digest, &finding.subject));
         let Some(waiver) = covering.max_by_key(|waiver| waiver.expires) else {
             return;
         };

@@ -1,9 +1,13 @@
 //! What a rule returns. The engine turns it into a finding.
 
+use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::path::PathBuf;
 
 use crate::analysis::context::Context;
+use crate::analysis::startup::environment::Environment;
+use crate::analysis::startup::export::Export;
+use crate::analysis::startup::variable::Variable;
 use crate::common::text::list;
 use crate::model::finding::Severity;
 use crate::repair::edit::Edit;
@@ -32,6 +36,8 @@ pub struct Fault {
     pub repair: Option<Offer>,
     /// What the user can do.
     pub advice: Option<String>,
+    /// The image would run, and only the site's policy is against it.
+    pub breaks_policy: bool,
 }
 
 impl Fault {
@@ -46,6 +52,7 @@ impl Fault {
             origin: None,
             repair: None,
             advice: None,
+            breaks_policy: false,
         }
     }
 
@@ -58,6 +65,13 @@ impl Fault {
         }
     }
 
+    /// The same for a variable that scripts may set too. Its details name them.
+    pub fn about(variable: &Variable, message: impl Display) -> Self {
+        let places: BTreeSet<String> = variable.exports.iter().map(Export::place).collect();
+        let details = places.iter().map(|place| format!("it is set in {place}"));
+        Self::in_variable(&variable.name, message).details(details)
+    }
+
     /// A fault whose subject is a file of the image.
     pub fn in_file(path: impl Into<PathBuf>, message: impl Display) -> Self {
         let path = path.into();
@@ -68,6 +82,13 @@ impl Fault {
     pub fn brought_by(self, file: impl Into<PathBuf>) -> Self {
         Self {
             origin: Some(Origin::File(file.into())),
+            ..self
+        }
+    }
+
+    pub fn of_policy(self) -> Self {
+        Self {
+            breaks_policy: true,
             ..self
         }
     }
@@ -138,7 +159,18 @@ impl Fault {
         self.fix(description, edits).opt_in_if(true)
     }
 
-    /// Offers to drop the variable that is the subject.
+    /// Offers to drop a variable wherever it is set, or says why that cannot be done.
+    pub fn drop_everywhere(self, variable: &Variable) -> Self {
+        match variable.why_it_stays() {
+            Some(reason) => self.advice(format!("change it by hand: {reason}")),
+            None => self.fix(
+                format!("drop `{}`", variable.name),
+                Edit::dropping(variable),
+            ),
+        }
+    }
+
+    /// Offers to drop from Env the variable that is the subject.
     pub fn drop_variable(self) -> Self {
         let name = self.subject.clone();
         self.fix(format!("drop `{name}`"), [Edit::DropVariable(name)])
@@ -158,15 +190,16 @@ impl Fault {
         context: &Context,
         folders: impl IntoIterator<Item = &'a str>,
     ) -> Self {
-        let known = context.image.env.get("LD_LIBRARY_PATH").unwrap_or_default();
+        let known = Environment::of(context)
+            .get("LD_LIBRARY_PATH")
+            .unwrap_or_default();
         let new: Vec<&str> = folders
             .into_iter()
             .filter(|folder| !known.split(':').any(|other| other == *folder))
             .collect();
-        let edits = new.iter().map(|folder| Edit::AppendToPath {
-            name: "LD_LIBRARY_PATH",
-            folder: folder.to_string(),
-        });
+        let edits = new
+            .iter()
+            .map(|folder| Edit::append_to_path("LD_LIBRARY_PATH", folder));
         self.opt_in_fix(format!("add {} to LD_LIBRARY_PATH", list(&new, 3)), edits)
     }
 }

@@ -4,6 +4,7 @@ pub mod built_in;
 pub mod cpu;
 pub mod driver;
 pub mod gpu;
+pub mod load;
 pub mod mpi;
 mod policy;
 pub mod probe;

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use jiff::civil::Date;
 
 use crate::common::globs::Globs;
+use crate::formats::oci::digest::Digest;
 use crate::model::finding::Severity;
 
 /// The `[policy]` table of a profile: what a site demands of images, and what it lets pass.
@@ -27,6 +28,7 @@ pub struct Waiver {
     pub rule: String,
     /// Empty lists match everything.
     pub images: Globs,
+    pub digests: Vec<Digest>,
     pub subjects: Globs,
     pub reason: String,
     /// The last day on which it holds.
@@ -35,8 +37,15 @@ pub struct Waiver {
 
 impl Waiver {
     /// Whether it is about this finding. It may have expired all the same.
-    pub fn covers(&self, rule: &str, input: &str, subject: &str) -> bool {
-        self.rule == rule && self.covers_input(input) && self.covers_subject(subject)
+    pub fn covers(&self, rule: &str, input: &str, digest: Option<&Digest>, subject: &str) -> bool {
+        self.rule == rule
+            && self.covers_input(input)
+            && self.covers_digest(digest)
+            && self.covers_subject(subject)
+    }
+
+    fn covers_digest(&self, digest: Option<&Digest>) -> bool {
+        self.digests.is_empty() || digest.is_some_and(|digest| self.digests.contains(digest))
     }
 
     fn covers_input(&self, input: &str) -> bool {

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use jiff::civil::Date;
 
+use super::built_in;
 use super::cpu::Cpu;
 use super::driver::Driver;
 use super::gpu::Gpu;
@@ -14,14 +15,17 @@ use super::site::{Advice, MultiNode, Site, parse_glibc, parse_kernel};
 use super::toml_reader::{self, Node};
 use crate::common::error::{Error, Result, bail};
 use crate::common::globs::Globs;
+use crate::common::text::{list, suggestion};
 use crate::formats::entry::clean_path;
+use crate::formats::oci::digest::Digest;
 use crate::formats::oci::platform::Architecture;
 use crate::formats::shell::name::is_valid_name;
 use crate::model::finding::Severity;
 
 pub const FORMAT_VERSION: u32 = 1;
-const KEYS: [&str; 15] = [
+const KEYS: [&str; 17] = [
     "format_version",
+    "extends",
     "name",
     "description",
     "architecture",
@@ -34,6 +38,7 @@ const KEYS: [&str; 15] = [
     "mpi",
     "srun_mpi",
     "binds",
+    "fakeroot",
     "advice",
     "policy",
 ];
@@ -66,7 +71,7 @@ const POLICY_KEYS: [&str; 5] = [
     "build_only_env",
     "waiver",
 ];
-const WAIVER_KEYS: [&str; 5] = ["rule", "image", "subject", "reason", "expires"];
+const WAIVER_KEYS: [&str; 6] = ["rule", "image", "digest", "subject", "reason", "expires"];
 
 pub fn parse(text: &str) -> Result<Site> {
     let document = toml_reader::parse(text)?;
@@ -76,19 +81,18 @@ pub fn parse(text: &str) -> Result<Site> {
     if let Some(version) = version {
         ensure_known_format(version)?;
     }
-    let mut site = Site::default();
+    let mut site = match root.get("extends") {
+        Some(base) => base.parsed(extended_site)?,
+        None => Site::default(),
+    };
     for node in root.entries(&KEYS)? {
         match node.key {
-            "format_version" => {}
+            "format_version" | "extends" => {}
             "name" => site.name = name(node)?,
             "description" => site.description = node.text()?.to_owned(),
-            "advice" => site.advice = advice(node)?,
+            "advice" => read_advice(node, &mut site.advice)?,
             "policy" => site.policy = policy(node)?,
-            key => {
-                if let Some(value) = known_value(node)? {
-                    set_fact(&mut site, key, value)?;
-                }
-            }
+            key => set_fact(&mut site, key, known_value(node)?)?,
         }
     }
     if site.mpi.is_none() && !site.advice.multi_node.host_mpi.is_empty() {
@@ -98,6 +102,22 @@ pub fn parse(text: &str) -> Result<Site> {
         bail!("its first line should be `format_version = {FORMAT_VERSION}`");
     }
     Ok(site)
+}
+
+/// The facts and advice of a built-in site, for a profile to change. No built-in site has a policy.
+fn extended_site(name: &str) -> Result<Site> {
+    let Some(profile) = built_in::profile_named(name) else {
+        let known = built_in::names();
+        bail!(
+            "`extends` takes a built-in site, which are {}{}",
+            list(&known, known.len()),
+            suggestion(name, known)
+        );
+    };
+    Ok(Site {
+        name: None,
+        ..parse(profile)?
+    })
 }
 
 fn ensure_known_format(version: Node) -> Result<()> {
@@ -136,21 +156,33 @@ fn known_value(fact: Node<'_>) -> Result<Option<Node<'_>>> {
     }
 }
 
-fn set_fact(site: &mut Site, key: &str, value: Node) -> Result<()> {
+/// Without a value the fact is unknown, whatever the profile that is extended says.
+fn set_fact(site: &mut Site, key: &str, value: Option<Node>) -> Result<()> {
     match key {
-        "architecture" => site.architecture = Some(value.parsed(parse_architecture)?),
-        "cpu" => site.cpus = value.parsed_items(Cpu::parse)?,
-        "kernel" => site.kernel = Some(value.parsed(parse_kernel)?),
-        "mpi" => site.mpi = Some(value.parsed(parse_family)?),
-        "srun_mpi" => site.srun_mpi = value.texts()?,
-        "glibc" => site.glibc = Some(value.parsed(parse_glibc)?),
-        "runtime" => site.runtime = Some(value.parsed(Runtime::parse)?),
-        "driver" => site.driver = Some(value.parsed(Driver::parse)?),
-        "gpus" => site.gpus = Some(value.parsed_items(Gpu::parse)?),
-        "binds" => site.binds = value.parsed_items(parse_bind_path)?,
+        "architecture" => site.architecture = single(value, parse_architecture)?,
+        "cpu" => site.cpus = several(value, Cpu::parse)?.unwrap_or_default(),
+        "kernel" => site.kernel = single(value, parse_kernel)?,
+        "mpi" => site.mpi = single(value, parse_family)?,
+        "srun_mpi" => {
+            site.srun_mpi = several(value, |text| Ok(text.to_owned()))?.unwrap_or_default()
+        }
+        "glibc" => site.glibc = single(value, parse_glibc)?,
+        "runtime" => site.runtime = single(value, Runtime::parse)?,
+        "driver" => site.driver = single(value, Driver::parse)?,
+        "gpus" => site.gpus = several(value, Gpu::parse)?,
+        "binds" => site.binds = several(value, parse_bind_path)?.unwrap_or_default(),
+        "fakeroot" => site.has_fakeroot = value.map(|value| value.boolean()).transpose()?,
         _ => unreachable!("`{key}` is in KEYS, and nothing reads it"),
     }
     Ok(())
+}
+
+fn single<T>(value: Option<Node>, parse: fn(&str) -> Result<T>) -> Result<Option<T>> {
+    value.map(|value| value.parsed(parse)).transpose()
+}
+
+fn several<T>(value: Option<Node>, parse: fn(&str) -> Result<T>) -> Result<Option<Vec<T>>> {
+    value.map(|value| value.parsed_items(parse)).transpose()
 }
 
 fn parse_architecture(text: &str) -> Result<&'static Architecture> {
@@ -168,8 +200,8 @@ fn parse_bind_path(text: &str) -> Result<String> {
     Ok(path.to_string_lossy().into_owned())
 }
 
-fn advice(table: Node) -> Result<Advice> {
-    let mut advice = Advice::default();
+/// A key that the table lacks stays as it is.
+fn read_advice(table: Node, advice: &mut Advice) -> Result<()> {
     for node in table.entries(&ADVICE_KEYS)? {
         match node.key {
             "command" => advice.command = Some(node.text()?.to_owned()),
@@ -179,16 +211,15 @@ fn advice(table: Node) -> Result<Advice> {
             "image_path" => advice.image_path = Some(node.text()?.to_owned()),
             "notes" => advice.notes = node.texts()?,
             "cve_scan" => advice.scans_for_cves = node.boolean()?,
-            "multi_node" => advice.multi_node = multi_node(node)?,
+            "multi_node" => read_multi_node(node, &mut advice.multi_node)?,
             // `source` and `date` are for the people who read the profile.
             _ => {}
         }
     }
-    Ok(advice)
+    Ok(())
 }
 
-fn multi_node(table: Node) -> Result<MultiNode> {
-    let mut recipe = MultiNode::default();
+fn read_multi_node(table: Node, recipe: &mut MultiNode) -> Result<()> {
     for node in table.entries(&MULTI_NODE_KEYS)? {
         match node.key {
             "host_mpi" => recipe.host_mpi = node.texts()?,
@@ -199,7 +230,7 @@ fn multi_node(table: Node) -> Result<MultiNode> {
             _ => {}
         }
     }
-    Ok(recipe)
+    Ok(())
 }
 
 /// Empty where the table does not have the key.
@@ -264,6 +295,7 @@ fn waiver(table: Node) -> Result<Waiver> {
         expires: waiver_field(table, "expires")?.parsed(parse_date)?,
         reason: waiver_field(table, "reason")?.text()?.to_owned(),
         images: globs(table, "image")?,
+        digests: several(table.get("digest"), parse_digest)?.unwrap_or_default(),
         subjects: globs(table, "subject")?,
     })
 }
@@ -273,6 +305,16 @@ fn waiver_field<'a>(table: Node<'a>, key: &'static str) -> Result<Node<'a>> {
     match table.get(key) {
         Some(node) if !matches!(node.text(), Ok("")) => Ok(node),
         _ => Err(table.error(format!("this waiver has no `{key}`"))),
+    }
+}
+
+/// As a report gives it, or bare as `sha256sum` does.
+fn parse_digest(text: &str) -> Result<Digest> {
+    let text = text.to_lowercase();
+    if text.contains(':') {
+        Digest::parse(&text)
+    } else {
+        Digest::parse(&format!("sha256:{text}"))
     }
 }
 

@@ -1,5 +1,8 @@
 //! What is known about one cluster.
 
+use std::collections::BTreeMap;
+use std::fmt::Display;
+
 use super::cpu::Cpu;
 use super::driver::Driver;
 use super::gpu::Gpu;
@@ -29,6 +32,8 @@ pub struct Site {
     pub srun_mpi: Vec<String>,
     /// Host folders that are mounted over the image's.
     pub binds: Vec<String>,
+    /// Whether users can build a definition file there.
+    pub has_fakeroot: Option<bool>,
     pub advice: Advice,
     pub policy: Policy,
 }
@@ -70,10 +75,45 @@ impl Site {
         self.gpus.as_deref().unwrap_or_default()
     }
 
+    /// The facts that are known, by their keys in a profile.
+    pub fn known_facts(&self) -> BTreeMap<String, String> {
+        let gpus = match self.gpus.as_deref() {
+            Some([]) => "none".into(),
+            _ => joined(self.gpus()),
+        };
+        let facts = [
+            (
+                "architecture",
+                joined(self.architecture.map(|known| known.oci)),
+            ),
+            ("cpu", joined(&self.cpus)),
+            ("kernel", joined(&self.kernel)),
+            ("glibc", joined(&self.glibc)),
+            ("runtime", joined(&self.runtime)),
+            ("gpus", gpus),
+            ("driver", joined(&self.driver)),
+            ("mpi", joined(self.mpi)),
+            ("srun_mpi", joined(&self.srun_mpi)),
+            ("binds", joined(&self.binds)),
+            ("fakeroot", joined(self.has_fakeroot)),
+        ];
+        let known = facts.into_iter().filter(|(_, value)| !value.is_empty());
+        known.map(|(key, value)| (key.to_owned(), value)).collect()
+    }
+
+    pub fn lacks_fakeroot(&self) -> bool {
+        self.has_fakeroot == Some(false)
+    }
+
     /// What to call the target in a message.
     pub fn title(&self) -> &str {
         self.name.as_deref().unwrap_or("the target")
     }
+}
+
+fn joined(values: impl IntoIterator<Item = impl Display>) -> String {
+    let texts: Vec<String> = values.into_iter().map(|value| value.to_string()).collect();
+    texts.join(", ")
 }
 
 /// Accepts 2.x, with any further parts.

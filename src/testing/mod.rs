@@ -307,7 +307,7 @@ impl Case {
         let mut text = String::new();
         for (field, value) in json!(finding).as_object().unwrap() {
             match value {
-                Value::Null => {}
+                Value::Null | Value::Bool(false) => {}
                 Value::String(words) => text += &format!("{field}: {words}\n"),
                 Value::Array(lines) => text.extend(
                     lines

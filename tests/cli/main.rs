@@ -4,9 +4,11 @@
 mod support;
 
 mod adding;
+mod audit;
 mod batch;
 mod building;
 mod definitions;
+mod environment;
 mod faults;
 mod fixing;
 mod forms;

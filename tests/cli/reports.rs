@@ -21,8 +21,8 @@ fn an_audit_goes_on_past_an_unreadable_image() {
     let run = fleet()
         .run("check fleet")
         .exits(2)
-        .prints("will fail   fleet/a.tar: 2 errors")
-        .prints("ready       fleet/sub/layout");
+        .prints("will fail     fleet/a.tar: 2 errors")
+        .prints("ready         fleet/sub/layout");
     assert!(run.stderr.starts_with("error: fleet/broken.sif: ") && run.stderr.lines().count() == 1);
 }
 

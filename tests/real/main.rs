@@ -4,6 +4,7 @@
 mod support;
 
 mod adding;
+mod admin;
 mod archives;
 mod env;
 mod files;

@@ -313,7 +313,7 @@ fn a_browser_sees_only_the_pages_own_elements() {
     work.write("audit.html", work.run("check fleet --format html").stdout);
     let quiet = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync";
     let page = work.shell(&format!("unshare --net chromium {quiet} $([ $(id -u) = 0 ] && echo --no-sandbox) --user-data-dir=profile --dump-dom file://$PWD/audit.html")).exits(0).stdout;
-    let known = "!DOCTYPE html head meta title style body h1 h2 h3 p div table tbody tr th td span a section details summary b code dl dt dd pre ul li";
+    let known = "!DOCTYPE html head meta title style body h1 h2 h3 p div table tbody tr th td span a section details summary b code dl dt dd pre ul li input label";
     let names = page
         .split('<')
         .skip(1)

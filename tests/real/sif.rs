@@ -153,6 +153,7 @@ fn it_serves_as_a_base_and_can_be_signed() {
                 .all(|runtime| runtime.start("run", "signed.sif", &[]).status == Some(0))
         );
     }
+    assert_eq!(work.report("check signed.sif")["signed"], true);
     work.run("fix signed.sif -o again.sif")
         .exits(0)
         .prints("signatures no longer hold");

@@ -59,7 +59,11 @@ pub fn metadata_texts(image: &Image, keeps_layers: bool) -> Vec<Text> {
         add_replaced_scripts(image, &mut texts);
     }
     if let Some(definition) = &image.definition {
-        for line in definition.own_lines() {
+        for section in definition.env_sections() {
+            let rest = add_assignments(Path::new(&section.title), &section.text, &mut texts);
+            texts.push(Text::plain(Place::OwnDefinition, rest));
+        }
+        for line in definition.lines_outside_env_sections() {
             texts.push(Text::plain(Place::OwnDefinition, line));
         }
     }

@@ -2,7 +2,8 @@
 
 use std::collections::HashSet;
 
-use super::environment::own_scripts;
+use super::apps::App;
+use super::env_scripts::own_scripts;
 use super::script::script_at;
 use super::trace::Startup;
 use crate::analysis::context::Context;
@@ -30,6 +31,9 @@ impl References {
         }
         if image.has_own_runscript {
             references.add(&context.rootfs.text(RUNSCRIPT).unwrap_or_default());
+        }
+        for app in App::all(image) {
+            references.add(&app.runscript_text(image).unwrap_or_default());
         }
         for script in own_scripts(image) {
             references.add(&script.text);

@@ -4,9 +4,10 @@ use std::cell::Cell;
 use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 
-use super::environment::{Environment, MOST_VARIABLES};
+use super::environment::Environment;
 use super::invocation::UNKNOWN;
 use super::lookup::{self, home_of_user};
+use super::sourcing::MOST_VARIABLES;
 use crate::analysis::context::Context;
 use crate::formats::entry::clean_path;
 use crate::formats::shell::parse;
@@ -40,14 +41,19 @@ pub struct Expanded {
 impl<'a> Shell<'a> {
     /// As a container starts, with WORKDIR as the current folder.
     pub fn new(context: &Context<'a>) -> Self {
-        let mut variables: BTreeMap<String, String> = Environment::of(context)
+        Self::with(context, Environment::of(context))
+    }
+
+    /// The same for an app, which has an environment of its own.
+    pub fn with(context: &Context<'a>, environment: &Environment) -> Self {
+        let mut variables: BTreeMap<String, String> = environment
             .iter()
             .map(|(name, value)| (name.into(), value.into()))
             .collect();
         variables
             .entry("HOME".into())
             .or_insert_with(|| home_of_user(context));
-        Self {
+        let mut shell = Self {
             rootfs: context.rootfs,
             variables,
             guessed: HashSet::new(),
@@ -55,6 +61,19 @@ impl<'a> Shell<'a> {
             folder: context.image.working_directory(),
             has_changed_folder: false,
             knows_every_command: true,
+        };
+        if !environment.unfollowed.is_empty() {
+            shell.lose_track();
+        }
+        shell
+    }
+
+    /// Something has run that cannot be read, and it may have set anything.
+    pub fn lose_track(&mut self) {
+        self.knows_every_command = false;
+        let library_path = self.variable("LD_LIBRARY_PATH");
+        if !library_path.contains(UNKNOWN) {
+            self.set("LD_LIBRARY_PATH", format!("{library_path}:{UNKNOWN}"));
         }
     }
 

@@ -3,17 +3,24 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use super::command_line::{base_name, launcher_length};
+use super::apps::App;
+use super::command_line::{base_name, is_shell, launcher_length};
 use super::environment::Environment;
 use super::invocation::{AbsentProgram, Invocation, PathAddition, Trace, UNKNOWN};
 use super::shell::Shell;
 use super::tracer::{Origin, Tracer};
 use crate::analysis::context::Context;
-use crate::analysis::index::is_interpreter_name;
+
+use crate::formats::shell::quote::quote_if_needed;
 use crate::image::launcher::paths::RUNSCRIPT;
 
 /// What a user types to start the image's own command.
 pub const RUN: &str = "run";
+/// Whether the words are those that start the image's own command, or an app's.
+pub fn is_the_images_own(command: &str) -> bool {
+    command == RUN || command.starts_with("run --app ")
+}
+
 /// Each names a file that a shell sources as it starts.
 const HOOK_VARIABLES: [&str; 2] = ["BASH_ENV", "ENV"];
 /// The entrypoints of common base images run every file in these.
@@ -48,15 +55,6 @@ pub struct Startup {
 impl Startup {
     pub fn of<'c>(context: &'c Context) -> &'c Self {
         context.remember(Self::trace)
-    }
-
-    /// The starts of a Python interpreter, `#!python` scripts included.
-    #[allow(dead_code)]
-    pub fn python_invocations(&self) -> impl Iterator<Item = &Invocation> {
-        self.invocations.iter().filter(|invocation| {
-            let name = invocation.program.file_name().unwrap_or_default();
-            is_interpreter_name(&name.to_string_lossy())
-        })
     }
 
     fn trace(context: &Context) -> Self {
@@ -99,6 +97,11 @@ impl Startup {
             trace.relative_word = None;
         }
         startup.add(trace);
+        if !is_workflow {
+            for (app, environment) in &Environment::of(context).apps {
+                startup.add(trace_app(context, app, environment));
+            }
+        }
         for command in job {
             let start = if startup.job_needs_entrypoint || is_workflow {
                 &shell
@@ -143,6 +146,14 @@ impl Startup {
             });
         }
     }
+}
+
+fn trace_app(context: &Context, app: &App, environment: &Environment) -> Trace {
+    let command = format!("{RUN} --app {}", quote_if_needed(&app.name));
+    let mut tracer = Tracer::new(context, Shell::with(context, environment), &command);
+    let text = app.runscript_text(context.image).unwrap_or_default();
+    follow_runscript_text(&mut tracer, &app.runscript(), &text);
+    tracer.trace
 }
 
 fn trace_job(context: &Context, shell: Shell, line: &str) -> Trace {
@@ -195,11 +206,28 @@ fn follow_runscript(context: &Context, tracer: &mut Tracer) {
             .unwrap_or_default()
             .into_owned(),
     };
+    follow_runscript_text(tracer, Path::new(RUNSCRIPT), &text);
+}
+
+fn follow_runscript_text(tracer: &mut Tracer, path: &Path, text: &str) {
     let origin = Origin {
-        script: Some(Path::new(RUNSCRIPT)),
+        script: Some(path),
         ..Origin::COMMAND
     };
-    tracer.follow_shell_text(origin, &text);
+    let first_line = text.trim_start().lines().next().unwrap_or_default();
+    let shebang = first_line.strip_prefix("#!").unwrap_or_default();
+    let interpreter: Vec<&str> = shebang.split_whitespace().collect();
+    if interpreter.is_empty() || interpreter.iter().any(|word| is_shell(word)) {
+        tracer.follow_shell_text(origin, text);
+    } else {
+        tracer.follow_command(
+            Origin {
+                is_shebang: true,
+                ..origin
+            },
+            &interpreter,
+        );
+    }
     // A runscript is written for a runtime that has no WORKDIR.
     tracer.trace.relative_word = None;
 }

@@ -9,7 +9,7 @@ use super::place::Place;
 use super::table::TABLE;
 use crate::analysis::context::Context;
 use crate::analysis::startup::command_line::{ShellInput, base_name, is_shell, shell_input};
-use crate::analysis::startup::environment::own_scripts;
+use crate::analysis::startup::env_scripts::own_scripts;
 use crate::analysis::startup::invocation::{Invocation, UNKNOWN};
 use crate::analysis::startup::script::script_at;
 use crate::analysis::startup::shell::Shell;
@@ -60,7 +60,12 @@ impl StartupWrite {
             }
         }
         for script in own_scripts(context.image) {
-            writes.extend(in_text(context, Some(&script.path), &script.text, true));
+            writes.extend(in_text(
+                context,
+                Some(&script.path),
+                &script.text,
+                script.app.is_none(),
+            ));
         }
         writes.sort_by_key(|write| !write.is_certain);
         writes

@@ -1,5 +1,6 @@
 //! Reads text files as editors on any system save them.
 
+use std::collections::HashMap;
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
@@ -49,6 +50,19 @@ pub fn decode(bytes: &[u8]) -> Result<String> {
         bail!("it holds NUL bytes, so it is not a text file; save it as UTF-8");
     }
     Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
+}
+
+/// `edited` was made from the lossy text of `original`. Each line that it kept gets its own bytes back.
+pub fn with_original_bytes(edited: &str, original: &[u8]) -> Vec<u8> {
+    let mut bytes_of_line = HashMap::new();
+    for line in original.split(|&byte| byte == b'\n') {
+        bytes_of_line.insert(String::from_utf8_lossy(line), line);
+    }
+    let mut lines = Vec::new();
+    for line in edited.split('\n') {
+        lines.push(bytes_of_line.get(line).copied().unwrap_or(line.as_bytes()));
+    }
+    lines.join(&b'\n')
 }
 
 #[cfg(test)]

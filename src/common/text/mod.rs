@@ -5,5 +5,5 @@ mod file;
 mod wording;
 
 pub use escape::{percent_encode, printable};
-pub use file::{decode, read_text, read_text_file};
+pub use file::{decode, read_text, read_text_file, with_original_bytes};
 pub use wording::{count, list, shorten, size, suggestion};

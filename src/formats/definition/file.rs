@@ -141,6 +141,11 @@ impl Definition {
             .any(|line| !line.is_empty() && !line.starts_with('#'))
     }
 
+    /// Whether a build runs commands inside the image, which may install anything.
+    pub fn runs_commands(&self) -> bool {
+        self.has_section("post") || self.has_section("appinstall")
+    }
+
     pub fn bytes(&self) -> Vec<u8> {
         let mut bytes = Vec::new();
         for line in &self.lines {

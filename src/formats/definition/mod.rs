@@ -1,5 +1,6 @@
 //! An Apptainer definition file, kept line by line so that an edit leaves the rest as it was typed.
 
+mod environment;
 mod file;
 mod header;
 mod pins_block;

@@ -28,6 +28,14 @@ impl<'a> Section<'a> {
         before_comment.split_whitespace().skip(1).collect()
     }
 
+    /// Each of its lines, with a newline.
+    pub fn text(&self) -> String {
+        self.lines
+            .iter()
+            .flat_map(|line| [line.text(), "\n"])
+            .collect()
+    }
+
     /// The lines that hold more than a comment, trimmed, with their numbers.
     pub fn statements(&self) -> impl Iterator<Item = (usize, &'a str)> + use<'a> {
         let numbered = (self.number + 1..).zip(self.lines.iter().map(|line| line.text().trim()));

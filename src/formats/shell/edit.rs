@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use regex::{Captures, Regex};
+
 use super::parse;
 use super::statement::Statement;
 
@@ -19,13 +21,60 @@ struct Replacement {
     text: String,
 }
 
-/// `decide` gets each assignment's name and its text as typed. A script that cannot be read stays as it is.
+/// `decide` gets the variable and the typed text of each assignment, and of each name that is only exported.
+/// A script that cannot be read stays as it is.
 pub fn rewrite_assignments(script: &str, mut decide: impl FnMut(&str, &str) -> Rewrite) -> String {
     let mut replacements = Vec::new();
     for statement in parse::statements(script).unwrap_or_default() {
         replacements.extend(replacements_in(&statement, script, &mut decide));
     }
 
+    replaced(script, replacements)
+}
+
+/// Renames a variable where it is assigned, exported and expanded.
+pub fn rename_variable(script: &str, old: &str, new: &str) -> String {
+    let assigned = rewrite_assignments(script, |name, typed| {
+        if name == old {
+            Rewrite::Replace(typed.replacen(old, new, 1))
+        } else {
+            Rewrite::Keep
+        }
+    });
+    let Ok(expansion) = Regex::new(&format!(r"(\$\{{?){}\b", regex::escape(old))) else {
+        return assigned;
+    };
+    let mut replacements = Vec::new();
+    for statement in parse::statements(&assigned).unwrap_or_default() {
+        for (word, span) in statement.words.iter().zip(statement.spans) {
+            if word.variables().contains(&old) || !word.commands().is_empty() {
+                let renamed = |found: &Captures| format!("{}{new}", &found[1]);
+                let text = expansion
+                    .replace_all(&assigned[span.clone()], renamed)
+                    .into_owned();
+                replacements.push(Replacement { span, text });
+            }
+        }
+    }
+    replaced(&assigned, replacements)
+}
+
+/// Adds a line after the last one that holds code, with the indentation of the first. It is not added twice.
+pub fn append_line(script: &str, line: &str) -> String {
+    let holds_code = |line: &&str| !line.trim().is_empty() && !line.trim_start().starts_with('#');
+    let mut lines: Vec<&str> = script.lines().collect();
+    let last = lines.iter().rposition(holds_code);
+    if last.is_some_and(|last| lines[last].trim() == line) {
+        return script.to_owned();
+    }
+    let first = script.lines().find(holds_code).unwrap_or_default();
+    let indentation = &first[..first.len() - first.trim_start().len()];
+    let indented = format!("{indentation}{line}");
+    lines.insert(last.map_or(lines.len(), |last| last + 1), &indented);
+    lines.join("\n") + "\n"
+}
+
+fn replaced(script: &str, replacements: Vec<Replacement>) -> String {
     let mut rewritten = String::new();
     let mut position = 0;
     for Replacement { span, text } in replacements {
@@ -43,9 +92,13 @@ fn replacements_in(
 ) -> Vec<Replacement> {
     let mut replacements = Vec::new();
     let mut removed = 0;
+    let mut words = statement.bare_names();
     for assignment in statement.assignments() {
-        let span = assignment.span;
-        match decide(&assignment.name, &script[span.clone()]) {
+        words.push((assignment.variable().to_owned(), assignment.span));
+    }
+    words.sort_by_key(|(_, span)| span.start);
+    for (name, span) in words {
+        match decide(&name, &script[span.clone()]) {
             Rewrite::Keep => {}
             Rewrite::Replace(text) => replacements.push(Replacement { span, text }),
             Rewrite::Remove => {

@@ -6,5 +6,6 @@ pub mod parse;
 pub mod plain;
 pub mod quote;
 mod scanner;
+pub mod search_path;
 pub mod statement;
 pub mod word;

@@ -26,6 +26,20 @@ pub struct Assignment {
     pub span: Range<usize>,
 }
 
+impl Assignment {
+    /// `A+=x` and `A[0]=x` assign to `A`. Any other name is as it was typed.
+    pub fn variable(&self) -> &str {
+        match self.name.split_once(['+', '[']) {
+            Some((name, rest))
+                if is_valid_name(name) && (rest.is_empty() || rest.ends_with(']')) =>
+            {
+                name
+            }
+            _ => &self.name,
+        }
+    }
+}
+
 impl Statement {
     /// Nothing where any word holds an expansion.
     pub fn literals(&self) -> Option<Vec<String>> {
@@ -55,6 +69,29 @@ impl Statement {
             }
         }
         assignments
+    }
+
+    /// The words of a declaration that assign nothing, as in `export NAME`, each with its place. They are not checked.
+    pub fn bare_names(&self) -> Vec<(String, Range<usize>)> {
+        let mut names = Vec::new();
+        if !self.is_declaration() {
+            return names;
+        }
+        for (word, span) in self.words.iter().zip(&self.spans).skip(1) {
+            if let Some(name) = word.literal()
+                && !name.contains('=')
+                && !name.starts_with('-')
+            {
+                names.push((name, span.clone()));
+            }
+        }
+        names
+    }
+
+    /// Whether it runs only in some cases. `script` is the text that it was read from.
+    pub fn is_conditional(&self, script: &str) -> bool {
+        let before = script[..self.span().start].trim_end();
+        self.is_nested || before.ends_with("&&") || before.ends_with("||")
     }
 
     pub fn is_declaration(&self) -> bool {

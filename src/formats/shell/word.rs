@@ -5,7 +5,7 @@ const MOST_VALUE_BYTES: usize = 256 << 10;
 
 /// A word with its quotes and escapes removed, and its expansions still to be done.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Word(Vec<Part>);
+pub struct Word(pub(super) Vec<Part>);
 
 /// A stretch of plain text in a word, or one expansion.
 #[derive(Clone, Debug, PartialEq)]
@@ -110,6 +110,22 @@ impl Word {
             }
         }
         commands
+    }
+
+    /// The names of the variables that it expands, outside any command substitution.
+    pub fn variables(&self) -> Vec<&str> {
+        let mut names = Vec::new();
+        for part in &self.0 {
+            match part {
+                Part::Text(_) | Part::Command(_) => {}
+                Part::Variable { name, word, .. } => {
+                    names.push(name.as_str());
+                    names.extend(word.variables());
+                }
+                Part::Arithmetic(word) => names.extend(word.variables()),
+            }
+        }
+        names
     }
 
     /// Splits `NAME=value`. The name is not checked.

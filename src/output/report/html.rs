@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 
 use maud::{Markup, PreEscaped, html};
 
+use super::wording::VERDICTS;
 use crate::common::text::{count, printable, size};
 use crate::model::finding::{Finding, RulePage, Severity};
 use crate::model::inventory::{Inventory, PackageInfo, SizeInfo};
@@ -36,6 +37,8 @@ pub fn render(reports: &[Report], rules: &[RulePage]) -> String {
                     (count(reports.len(), "input")) ": " (verdict_tally(reports)) ". "
                     "Checked by sifready " (env!("CARGO_PKG_VERSION")) "."
                 }
+                (site_facts(reports))
+                (filter(reports))
                 (matrix(reports, rules))
                 @for (index, report) in reports.iter().enumerate() {
                     (input_section(index, report))
@@ -48,21 +51,60 @@ pub fn render(reports: &[Report], rules: &[RulePage]) -> String {
 
 /// "1 will fail, 2 ready".
 fn verdict_tally(reports: &[Report]) -> String {
-    let worst_first = [
-        Verdict::WillFail,
-        Verdict::AtRisk,
-        Verdict::NotChecked,
-        Verdict::Ready,
-    ];
+    let counts = verdict_counts(reports).into_iter();
+    let phrases: Vec<String> = counts
+        .map(|(words, number)| format!("{number} {words}"))
+        .collect();
+    phrases.join(", ")
+}
+
+/// The verdicts that occur, the worst first.
+fn verdict_counts(reports: &[Report]) -> Vec<(&'static str, usize)> {
     let mut counts = Vec::new();
-    for verdict in worst_first {
-        let matching = reports.iter().filter(|report| report.verdict == verdict);
-        let number = matching.count();
+    for words in VERDICTS {
+        let number = reports
+            .iter()
+            .filter(|report| report.verdict_words() == words)
+            .count();
         if number > 0 {
-            counts.push(format!("{number} {}", verdict.words()));
+            counts.push((words, number));
         }
     }
-    counts.join(", ")
+    counts
+}
+
+/// What every verdict on the page was judged against.
+fn site_facts(reports: &[Report]) -> Markup {
+    let facts = reports
+        .iter()
+        .map(|report| &report.target)
+        .find(|facts| !facts.is_empty());
+    html! {
+        @if let Some(facts) = facts {
+            dl.facts {
+                @for (key, value) in facts {
+                    div { dt { (printable(key)) } dd { (printable(value)) } }
+                }
+            }
+        }
+    }
+}
+
+/// Radio buttons, by which the style sheet hides the rows and sections of every other verdict.
+fn filter(reports: &[Report]) -> Markup {
+    html! {
+        span.quiet { "Show: " }
+        input #all type="radio" name="verdict" checked;
+        label for="all" { "all" }
+        @for (words, number) in verdict_counts(reports) {
+            input id=(class_of(words)) type="radio" name="verdict";
+            label for=(class_of(words)) { (words) " (" (number) ")" }
+        }
+    }
+}
+
+fn class_of(verdict_words: &str) -> String {
+    format!("is-{}", verdict_words.replace(' ', "-"))
 }
 
 /// Text in which `this` is code.
@@ -83,13 +125,13 @@ fn prose(text: &str) -> Markup {
     }
 }
 
-fn badge(verdict: Verdict) -> Markup {
-    let colour = match verdict {
+fn badge(report: &Report) -> Markup {
+    let colour = match report.verdict {
         Verdict::Ready => "ready",
         Verdict::AtRisk => "warning",
         Verdict::WillFail | Verdict::NotChecked => "error",
     };
-    html! { span class={ "badge " (colour) } { (verdict.words()) } }
+    html! { span class={ "badge " (colour) } { (report.verdict_words()) } }
 }
 
 /// Images against the rules that found something, the most severe on the left.
@@ -106,9 +148,9 @@ fn matrix(reports: &[Report], rules: &[RulePage]) -> Markup {
                     }
                 }
                 @for (index, report) in reports.iter().enumerate() {
-                    tr {
+                    tr class={ "input " (class_of(report.verdict_words())) } {
                         td { a href={ "#input-" (index) } { (printable(&report.input)) } }
-                        td { (badge(report.verdict)) }
+                        td { (badge(report)) }
                         @for rule in &columns {
                             (matrix_cell(report, rule))
                         }
@@ -160,8 +202,8 @@ fn matrix_cell(report: &Report, rule: &str) -> Markup {
 
 fn input_section(index: usize, report: &Report) -> Markup {
     html! {
-        section id={ "input-" (index) } {
-            h2 { (printable(&report.input)) " " (badge(report.verdict)) }
+        section id={ "input-" (index) } class={ "input " (class_of(report.verdict_words())) } {
+            h2 { (printable(&report.input)) " " (badge(report)) }
             p.quiet { (printable(&subtitle(report))) }
             @if let Some(coverage) = report.coverage_line() {
                 p.quiet { "The verdict " (printable(&coverage)) "." }

@@ -4,6 +4,7 @@ mod html;
 mod sarif;
 mod terminal;
 mod wording;
+mod wrapping;
 
 use std::ops::RangeInclusive;
 
@@ -20,7 +21,11 @@ const DELETE_AND_C1_CONTROLS: RangeInclusive<char> = '\u{7f}'..='\u{9f}';
 /// What `--format` chooses.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Format {
-    Text { verbose: bool },
+    /// Without a `width`, no line is broken.
+    Text {
+        verbose: bool,
+        width: Option<usize>,
+    },
     Json,
     Sarif,
     Html,
@@ -29,10 +34,10 @@ pub enum Format {
 /// Text holds colour codes; the stream that it is printed to strips them where they are not wanted.
 pub fn render(reports: &[Report], format: Format, rules: &[RulePage]) -> String {
     match format {
-        Format::Text { verbose } => {
+        Format::Text { verbose, width } => {
             let checked = reports.iter().filter(|report| report.error.is_none());
             let texts: Vec<String> = checked
-                .map(|report| terminal::render(report, verbose))
+                .map(|report| terminal::render(report, verbose, width))
                 .collect();
             texts.join("\n")
         }

@@ -2,6 +2,7 @@
 
 use anstyle::{AnsiColor, Style};
 
+use super::wrapping::{self, LEAST_WIDTH};
 use crate::common::limits::MIB;
 use crate::common::text::{count, list, printable, shorten, size};
 use crate::model::addition::Addition;
@@ -19,7 +20,9 @@ const CYAN: Style = AnsiColor::Cyan.on_default().bold();
 const GREEN: Style = AnsiColor::Green.on_default().bold();
 
 const LABEL_WIDTH: usize = 9;
-const VERDICT_WIDTH: usize = 12;
+const VERDICT_WIDTH: usize = 14;
+/// How much further in than its first line a broken line goes on.
+const HANGING_INDENT: usize = 4;
 
 // How much is shown without `--verbose`.
 const LINE_CHARACTERS: usize = 240;
@@ -33,12 +36,14 @@ const SMALLEST_SIZE_SHOWN: u64 = MIB;
 /// Even `--verbose` cuts a package's lists somewhere.
 const LIST_ITEMS_SHOWN_IF_VERBOSE: usize = 99;
 
-pub fn render(report: &Report, verbose: bool) -> String {
-    let mut page = Page {
-        text: String::new(),
-        verbose,
-    };
+pub fn render(report: &Report, verbose: bool, width: Option<usize>) -> String {
+    let mut page = Page::new(verbose, width);
     page.line(BOLD, &report.input, &format!(" ({})", report.identity()));
+    if let Some(digest) = &report.digest
+        && (verbose || report.signed.is_some())
+    {
+        page.line(DIM, &format!("  {digest}"), "");
+    }
     page.blank_line();
     page.additions(report);
     if let Some(output) = &report.output {
@@ -62,7 +67,7 @@ pub fn render(report: &Report, verbose: bool) -> String {
 }
 
 /// One line for an input, for the end of an audit or a batch.
-pub fn summary(report: &Report, remark: &str) -> String {
+pub fn summary(report: &Report, remark: &str, width: Option<usize>) -> String {
     let input = &report.input;
     let output = match &report.output {
         Some(output) => format!(" -> {}", output.path),
@@ -72,35 +77,70 @@ pub fn summary(report: &Report, remark: &str) -> String {
         Some(error) => error.trim_start_matches(&format!("{input}: ")).to_owned(),
         None => report.tally(),
     };
-    let verdict = format!("{:VERDICT_WIDTH$}", report.verdict.words());
+    let verdict = format!("{:VERDICT_WIDTH$}", report.verdict_words());
     let rest = format!("{input}{output}: {outcome}{remark}");
-    styled_line(verdict_style(report.verdict), &verdict, &rest)
+    let mut page = Page::new(false, width);
+    page.indented_line(
+        verdict_style(report.verdict),
+        &verdict,
+        &rest,
+        &" ".repeat(VERDICT_WIDTH),
+    );
+    page.text
 }
 
-/// Only the `lead` gets the style. All text goes through here, so nothing from an image reaches the terminal as a
-/// control.
-fn styled_line(style: Style, lead: &str, rest: &str) -> String {
-    format!("{style}{}{style:#}{}\n", printable(lead), printable(rest))
-}
-
-/// The text of one report so far, and how much the reader asked for.
+/// The text of one report so far, how much the reader asked for, and how wide the terminal is.
 struct Page {
     text: String,
     verbose: bool,
+    width: Option<usize>,
 }
 
 impl Page {
+    fn new(verbose: bool, width: Option<usize>) -> Self {
+        Self {
+            text: String::new(),
+            verbose,
+            width: width.filter(|&width| width >= LEAST_WIDTH),
+        }
+    }
+
     fn line(&mut self, style: Style, lead: &str, rest: &str) {
-        self.text += &styled_line(style, lead, rest);
+        let depth = lead.len() - lead.trim_start().len();
+        self.indented_line(style, lead, rest, &" ".repeat(depth.max(HANGING_INDENT)));
+    }
+
+    /// Only the `lead` gets the style. Where the line is too wide, it goes on after `indent`.
+    /// Text goes through here or `command`, so nothing from an image reaches the terminal as a control.
+    fn indented_line(&mut self, style: Style, lead: &str, rest: &str, indent: &str) {
+        let mut line = format!("{style}{}{style:#}{}", printable(lead), printable(rest));
+        if let Some(width) = self.width {
+            line = wrapping::prose(&line, indent, width).join("\n");
+        }
+        self.text += &line;
+        self.text.push('\n');
+    }
+
+    fn command(&mut self, command: &str) {
+        let mut line = format!("  {}", printable(command));
+        if let Some(width) = self.width {
+            line = wrapping::command(&line, width).join("\n");
+        }
+        self.text += &line;
+        self.text.push('\n');
+    }
+
+    fn shortened(&self, text: &str) -> String {
+        if self.verbose {
+            text.into()
+        } else {
+            shorten(text, LINE_CHARACTERS)
+        }
     }
 
     /// A line that only `--verbose` shows at any length.
     fn short_line(&mut self, style: Style, lead: &str, rest: &str) {
-        if self.verbose {
-            self.line(style, lead, rest);
-        } else {
-            self.line(style, lead, &shorten(rest, LINE_CHARACTERS));
-        }
+        self.line(style, lead, &self.shortened(rest));
     }
 
     /// Never two in a row.
@@ -189,7 +229,8 @@ impl Page {
     }
 
     fn explanation_line(&mut self, label: &str, text: &str) {
-        self.short_line(DIM, &format!("  {label:LABEL_WIDTH$}"), text);
+        let lead = format!("  {label:LABEL_WIDTH$}");
+        self.indented_line(DIM, &lead, &self.shortened(text), &" ".repeat(lead.len()));
     }
 
     fn inventory(&mut self, inventory: &Inventory) {
@@ -267,10 +308,11 @@ impl Page {
     }
 
     fn verdict(&mut self, report: &Report) {
-        let mut lead = format!("verdict: {}", report.verdict.words());
+        let mut lead = format!("verdict: {}", report.verdict_words());
         if let Some(site) = &report.site {
             let preposition = match report.verdict {
                 Verdict::Ready => "for",
+                _ if report.only_breaks_policy() => "at",
                 _ => "on",
             };
             lead += &format!(" {preposition} {site}");
@@ -290,10 +332,10 @@ impl Page {
     fn next_commands(&mut self, run: &RunCommand) {
         self.line(BOLD, "next:", "");
         for command in &run.commands {
-            self.line(PLAIN, "  ", command);
+            self.command(command);
         }
         for note in &run.notes {
-            self.line(DIM, &format!("  # {note}"), "");
+            self.indented_line(DIM, &format!("  # {note}"), "", "  #   ");
         }
     }
 }

@@ -1,10 +1,18 @@
 //! The words that several formats share.
 
-use crate::common::text::count;
+use crate::common::text::{count, size};
 use crate::model::addition::Addition;
 use crate::model::finding::{Finding, Severity};
 use crate::model::inventory::{Inventory, LargePart, PackageInfo};
 use crate::model::report::{Change, Report, Verdict};
+
+const WILL_FAIL: &str = "will fail";
+const BREAKS_POLICY: &str = "breaks policy";
+const MAY_FAIL: &str = "may fail";
+const NOT_CHECKED: &str = "not checked";
+const READY: &str = "ready";
+/// Every wording of a verdict, the worst first.
+pub(super) const VERDICTS: [&str; 5] = [WILL_FAIL, BREAKS_POLICY, MAY_FAIL, NOT_CHECKED, READY];
 
 impl Report {
     /// "1 error, 2 notes".
@@ -36,21 +44,43 @@ impl Report {
         ))
     }
 
-    /// Form, name and platform.
+    /// Form, name and platform, and of a built image its size, builder and signature.
     pub(super) fn identity(&self) -> String {
-        let parts = [&self.form, &self.image, &self.platform];
-        let known: Vec<&str> = parts.into_iter().filter_map(Option::as_deref).collect();
-        known.join(", ")
+        let mut parts: Vec<String> = [&self.form, &self.image, &self.platform]
+            .into_iter()
+            .flatten()
+            .cloned()
+            .collect();
+        parts.extend(self.stored_bytes.map(size));
+        parts.extend(
+            self.built_by
+                .as_ref()
+                .map(|builder| format!("built by {builder}")),
+        );
+        parts.extend(
+            self.signed
+                .map(|is_signed| if is_signed { "signed" } else { "not signed" }.to_owned()),
+        );
+        parts.join(", ")
     }
-}
 
-impl Verdict {
-    pub(super) fn words(self) -> &'static str {
-        match self {
-            Self::Ready => "ready",
-            Self::AtRisk => "may fail",
-            Self::WillFail => "will fail",
-            Self::NotChecked => "not checked",
+    /// Whether the verdict would be milder without the site's policy.
+    pub(super) fn only_breaks_policy(&self) -> bool {
+        let worst = self.worst();
+        let mut decisive = self
+            .findings
+            .iter()
+            .filter(|finding| Some(finding.severity) == worst);
+        worst > Some(Severity::Note) && decisive.all(|finding| finding.policy)
+    }
+
+    pub(super) fn verdict_words(&self) -> &'static str {
+        match self.verdict {
+            _ if self.only_breaks_policy() => BREAKS_POLICY,
+            Verdict::Ready => READY,
+            Verdict::AtRisk => MAY_FAIL,
+            Verdict::WillFail => WILL_FAIL,
+            Verdict::NotChecked => NOT_CHECKED,
         }
     }
 }

@@ -26,7 +26,7 @@ pub fn earlier_sifs(
 ) -> EarlierSifs {
     let mut earlier = EarlierSifs::default();
     if let Source::Built(built) = source
-        && let Some(file) = &built.sif
+        && let Some(file) = &built.file
     {
         earlier.input = OldBlocks::open(file, compression).ok().map(Arc::new);
     }

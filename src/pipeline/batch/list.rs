@@ -1,8 +1,12 @@
 //! A batch's list: one input a line, with an optional output name after it.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
+use indexmap::IndexSet;
+
+use super::cache_name::cache_name;
+use crate::analysis::workload::Workflow;
 use crate::common::error::{Error, Result, ResultExt, bail};
 use crate::formats::oci::digest::Digest;
 use crate::input::name::base_name;
@@ -28,15 +32,30 @@ struct Line {
     output: Option<String>,
 }
 
-/// `made_from` gives the input that an output already belongs to, so that a longer list renames nothing.
+/// Only the inputs, each once, for a caller that writes nothing.
+pub fn inputs(text: &str) -> Result<Vec<String>> {
+    let lines = input_lines(text)?;
+    let inputs: IndexSet<String> = lines.into_iter().map(|line| line.input).collect();
+    Ok(inputs.into_iter().collect())
+}
+
+/// `made_from` gives the input that an output already belongs to, so that a longer list renames nothing. With an
+/// `engine`, SIFs get the names that its cache expects.
 pub fn parse(
     text: &str,
     format: OutputFormat,
+    engine: Option<Workflow>,
     made_from: impl Fn(&str) -> Option<String>,
 ) -> Result<Vec<Item>> {
-    let lines = distinct_lines(text, format)?;
-    if lines.is_empty() {
-        bail!("it lists no input");
+    let engine = engine.filter(|_| format == OutputFormat::Sif);
+    let mut lines = Vec::new();
+    let mut seen = HashSet::new();
+    for mut line in input_lines(text)? {
+        line.output =
+            stated_name(&line, format, engine).with_context(|| format!("line {}", line.number))?;
+        if seen.insert((line.input.clone(), line.output.clone())) {
+            lines.push(line);
+        }
     }
     // Stated names go first, then those of earlier runs, and then the rest in the list's order.
     let mut owners = NameOwners::default();
@@ -106,26 +125,52 @@ fn claim_default_name(
     Ok(name)
 }
 
-/// A line that repeats an earlier one is left out.
-fn distinct_lines(text: &str, format: OutputFormat) -> Result<Vec<Line>> {
-    let mut lines: Vec<Line> = Vec::new();
+/// The lines that name an input, with the outputs as they were typed.
+fn input_lines(text: &str) -> Result<Vec<Line>> {
+    let mut lines = Vec::new();
     for (number, text) in (1..).zip(text.lines()) {
-        let parsed = parse_line(number, text, format).with_context(|| format!("line {number}"))?;
-        let Some(line) = parsed else {
-            continue;
-        };
-        let is_repeated = lines
-            .iter()
-            .any(|earlier| earlier.input == line.input && earlier.output == line.output);
-        if !is_repeated {
-            lines.push(line);
-        }
+        lines.extend(parse_line(number, text).with_context(|| format!("line {number}"))?);
+    }
+    if lines.is_empty() {
+        bail!("it lists no input");
     }
     Ok(lines)
 }
 
+/// The name that the line or the engine prescribes. In place of a name, a line may give the pipeline's address.
+fn stated_name(
+    line: &Line,
+    format: OutputFormat,
+    engine: Option<Workflow>,
+) -> Result<Option<String>> {
+    let stated = line.output.as_deref();
+    let address = stated.unwrap_or(&line.input);
+    if let Some(engine) = engine
+        && address.contains("://")
+    {
+        let name = cache_name(engine, address);
+        ensure_plain(&name)?;
+        return Ok(Some(name));
+    }
+    match stated {
+        Some(name) if engine.is_some() && (name.ends_with(".img") || name.ends_with(".simg")) => {
+            ensure_plain(name)?;
+            Ok(Some(name.to_owned()))
+        }
+        Some(name) => output_name(name, format).map(Some),
+        None => Ok(None),
+    }
+}
+
+fn ensure_plain(name: &str) -> Result<()> {
+    if name.contains('/') || name.starts_with('.') || name.contains(char::is_control) {
+        bail!("`{name}` is not a plain file name for the output");
+    }
+    Ok(())
+}
+
 /// Nothing for an empty line or a comment.
-fn parse_line(number: usize, text: &str, format: OutputFormat) -> Result<Option<Line>> {
+fn parse_line(number: usize, text: &str) -> Result<Option<Line>> {
     let text = text.trim_matches(is_invisible);
     // A path with spaces needs no quotes when it stands alone.
     let fields = if !text.starts_with('#') && Path::new(text).exists() {
@@ -141,7 +186,7 @@ fn parse_line(number: usize, text: &str, format: OutputFormat) -> Result<Option<
     }
     let output = match others {
         [] => None,
-        [name] => Some(output_name(name, format)?),
+        [name] => Some(name.to_string()),
         _ => {
             bail!("it has more than an input and an output name; put a path with spaces in quotes")
         }
@@ -195,9 +240,7 @@ fn split_first_field(text: &str, line_has_tabs: bool) -> Result<(&str, &str)> {
 
 /// A stated name, with the format's extension added where it has none.
 fn output_name(name: &str, format: OutputFormat) -> Result<String> {
-    if name.contains('/') || name.starts_with('.') || name.contains(char::is_control) {
-        bail!("`{name}` is not a plain file name for the output");
-    }
+    ensure_plain(name)?;
     let extension = format.extension();
     match OutputFormat::from_extension(Path::new(name)) {
         Some(named) if named.extension() != extension => {
@@ -220,7 +263,7 @@ mod tests {
     /// `INPUT>OUTPUT` for each item, or the error. An earlier run made `made.sif` from `y/made.tar`.
     fn outputs(text: &str) -> String {
         let made_from = |output: &str| (output == "made.sif").then(|| "y/made.tar".into());
-        let items = match parse(text, OutputFormat::Sif, made_from) {
+        let items = match parse(text, OutputFormat::Sif, None, made_from) {
             Ok(items) => items,
             Err(error) => return error.to_string(),
         };

@@ -1,5 +1,6 @@
 //! Fixes many inputs into one folder, resumably. Any number of processes may share the folder.
 
+mod cache_name;
 pub mod list;
 mod options_digest;
 mod publish;

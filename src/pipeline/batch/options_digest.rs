@@ -6,7 +6,7 @@ use crate::common::error::Result;
 use crate::formats::oci::digest::Digest;
 use crate::model::output::{OutputFormat, SifCompression};
 use crate::pipeline::options::FixOptions;
-use crate::target::built_in::profile_text;
+use crate::target::load::profile_text;
 
 /// The order, nesting and spelling here are part of the state's format.
 pub fn options_digest(options: &FixOptions) -> Result<String> {

@@ -41,14 +41,14 @@ fn skipped_for_the_input(image: &Image) -> Vec<&'static str> {
         skipped.push("files and scripts (no layer was fetched)");
     }
     let lacks_diff_ids = source.layers().iter().any(|layer| layer.diff_id.is_none());
-    if lacks_diff_ids && source.digest().is_some() {
+    if lacks_diff_ids && !source.is_built() && source.digest().is_some() {
         skipped.push("the layers' diff ids (the config lists none)");
     }
     if let Some(definition) = &image.definition {
         if definition.has_section("files") {
             skipped.push("what %files adds");
         }
-        if definition.has_section("post") {
+        if definition.runs_commands() {
             skipped.push("what %post adds");
         }
     }

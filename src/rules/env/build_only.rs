@@ -4,6 +4,7 @@ use serde::Deserialize;
 
 use crate::analysis::context::Context;
 use crate::analysis::startup::references::References;
+use crate::analysis::startup::variable::Variable;
 use crate::common::globs::Globs;
 use crate::common::text::list;
 use crate::model::finding::Severity;
@@ -59,7 +60,7 @@ const EVERY_NAME: usize = usize::MAX - 1;
 
 /// A variable of the image that the table or the site's policy lists.
 struct Listed<'a> {
-    name: &'a str,
+    variable: &'a Variable,
     reason: &'static str,
     overrides_host: bool,
 }
@@ -67,11 +68,12 @@ struct Listed<'a> {
 fn check(context: &Context) -> Vec<Fault> {
     let mut harmless = Vec::new();
     let mut proxies = Vec::new();
-    for (name, _) in context.droppable_variables() {
-        let Some(listed) = look_up(context, name) else {
+    for variable in Variable::droppable(context) {
+        let Some(listed) = look_up(context, variable) else {
             continue;
         };
-        if References::of(context).contains(name) {
+        // A file that is sourced serves the running container, whatever it sets.
+        if References::of(context).contains(&variable.name) || variable.why_it_stays().is_some() {
             continue;
         }
         if listed.overrides_host {
@@ -90,17 +92,18 @@ fn check(context: &Context) -> Vec<Fault> {
     faults
 }
 
-fn look_up<'a>(context: &Context, name: &'a str) -> Option<Listed<'a>> {
+fn look_up<'a>(context: &Context, variable: &'a Variable) -> Option<Listed<'a>> {
+    let name = &variable.name;
     if let Some((_, group)) = GROUPS.iter().find(|(patterns, _)| patterns.matches(name)) {
         return Some(Listed {
-            name,
+            variable,
             reason: &group.reason,
             overrides_host: group.overrides_host,
         });
     }
     if context.site.policy.build_only_env.matches(name) {
         return Some(Listed {
-            name,
+            variable,
             reason: "the site's policy lists it",
             overrides_host: false,
         });
@@ -110,13 +113,18 @@ fn look_up<'a>(context: &Context, name: &'a str) -> Option<Listed<'a>> {
 
 /// One fault for all the variables, or nothing where there are none.
 fn fault(variables: &[Listed]) -> Option<Fault> {
-    let names: Vec<&str> = variables.iter().map(|variable| variable.name).collect();
+    let names: Vec<&str> = variables
+        .iter()
+        .map(|listed| listed.variable.name.as_str())
+        .collect();
     let first = names.first()?;
     let message = format!("{} served only the build", list(&names, 4));
     let reasons = variables
         .iter()
-        .map(|variable| format!("{}: {}", variable.name, variable.reason));
-    let edits = names.iter().map(|&name| Edit::DropVariable(name.into()));
+        .map(|listed| format!("{}: {}", listed.variable.name, listed.reason));
+    let edits = variables
+        .iter()
+        .flat_map(|listed| Edit::dropping(listed.variable));
     let fault = Fault::in_variable(first, message)
         .details(reasons)
         .fix(format!("drop {}", list(&names, EVERY_NAME)), edits);

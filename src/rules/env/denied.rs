@@ -1,4 +1,5 @@
 use crate::analysis::context::Context;
+use crate::analysis::startup::variable::Variable;
 use crate::model::finding::Severity;
 use crate::repair::plan::Phase;
 use crate::rules::fault::Fault;
@@ -11,17 +12,22 @@ pub const RULE: Rule = Rule {
     phase: Phase::Names,
     summary: "The site's policy forbids a variable",
     docs: "\
-The variable matches `denied_env` in the site's profile. `fix` drops it.",
+The variable matches `denied_env` in the site's profile. `fix` drops it from Env, `%environment` and `%appenv`.",
     check,
 };
 
 fn check(context: &Context) -> Vec<Fault> {
     let site = context.site;
     let mut faults = Vec::new();
-    for name in context.image.env.names() {
+    for variable in Variable::all(context) {
+        let name = &variable.name;
         if site.policy.denied_env.matches(name) {
             let message = format!("the policy of {} forbids `{name}`", site.title());
-            faults.push(Fault::in_variable(name, message).drop_variable());
+            faults.push(
+                Fault::about(variable, message)
+                    .of_policy()
+                    .drop_everywhere(variable),
+            );
         }
     }
     faults

@@ -3,6 +3,7 @@ use std::sync::LazyLock;
 use serde::Deserialize;
 
 use crate::analysis::context::Context;
+use crate::analysis::startup::variable::Variable;
 use crate::common::text::list;
 use crate::model::finding::Severity;
 use crate::repair::plan::Phase;
@@ -39,8 +40,9 @@ static TABLE: LazyLock<Table> = LazyLock::new(|| {
 
 fn check(context: &Context) -> Vec<Fault> {
     let mut names = Vec::new();
-    for (name, value) in context.droppable_variables() {
-        let unsets_the_hosts = value.is_empty() && name != "PATH";
+    for variable in Variable::droppable(context) {
+        let name = variable.name.as_str();
+        let unsets_the_hosts = variable.value.as_deref() == Some("") && name != "PATH";
         if is_host_variable(name) || unsets_the_hosts {
             names.push(name);
         }

@@ -29,12 +29,11 @@ fn check(context: &Context) -> Vec<Fault> {
         }
         let EnvEntry { name, value } = entry;
         let message = format!("the policy of {} requires `{required}`", site.title());
-        let fault = Fault::new(&name, message);
+        let fault = Fault::new(&name, message).of_policy();
         faults.push(match value {
-            Some(value) => fault.opt_in_fix(
-                format!("set `{required}`"),
-                [Edit::SetVariable(name, value)],
-            ),
+            Some(value) => {
+                fault.opt_in_fix(format!("set `{required}`"), [Edit::Override(name, value)])
+            }
             None => fault.advice(format!("pass --set-env {name}=VALUE to `sifready fix`")),
         });
     }
@@ -42,10 +41,19 @@ fn check(context: &Context) -> Vec<Fault> {
 }
 
 fn is_met(context: &Context, required: &EnvEntry) -> bool {
-    let Some(found) = Environment::of(context).get(&required.name) else {
-        return false;
-    };
-    required.value.as_deref().is_none_or(|value| value == found)
+    let mut environments = Environment::of(context).with_apps();
+    match &required.value {
+        Some(value) => {
+            environments.all(|environment| environment.get(&required.name) == Some(value))
+        }
+        // A value that a command prints is not known, and is set all the same.
+        None => {
+            let container = Environment::of(context);
+            let exports = container.exports.get(&required.name).into_iter().flatten();
+            exports.into_iter().any(|export| !export.is_conditional)
+                || environments.all(|environment| environment.get(&required.name).is_some())
+        }
+    }
 }
 
 #[cfg(test)]

@@ -3,6 +3,7 @@ use std::sync::LazyLock;
 use serde::Deserialize;
 
 use crate::analysis::context::Context;
+use crate::analysis::startup::variable::Variable;
 use crate::common::text::list;
 use crate::model::finding::Severity;
 use crate::repair::plan::Phase;
@@ -25,6 +26,8 @@ matters if the image keeps files in its own. Other names that begin with `APPTAI
 fine.",
     check,
 };
+
+const READ_ONLY_EFFECT: &str = "every start prints \"readonly variable\", and the value is lost";
 
 /// The names that are treated alike. The others have an arm each in `fault`.
 #[derive(Deserialize)]
@@ -55,7 +58,31 @@ fn check(context: &Context) -> Vec<Fault> {
     for (name, value) in context.image.env.variables() {
         faults.extend(fault(context, name, value));
     }
+    for variable in Variable::all(context) {
+        if !variable.exports.is_empty() && !context.image.env.has(&variable.name) {
+            faults.extend(fault_in_a_script(variable));
+        }
+    }
     faults
+}
+
+/// A script may set HOME and the shell's own variables. Only these names are lost there too.
+fn fault_in_a_script(variable: &Variable) -> Option<Fault> {
+    let name = variable.name.as_str();
+    let reserved = Fault::about(variable, format!("the runtime owns the variable `{name}`"));
+    match name {
+        "e" | "key" => Some(overwritten(reserved, name)),
+        _ if TABLE.read_only.contains(name) => {
+            Some(reserved.effect(READ_ONLY_EFFECT).drop_everywhere(variable))
+        }
+        _ => None,
+    }
+}
+
+fn overwritten(reserved: Fault, name: &str) -> Fault {
+    reserved
+        .effect("the launcher overwrites it")
+        .advice(format!("give it another name with --rename-env {name}=NEW"))
 }
 
 fn fault(context: &Context, name: &str, value: &str) -> Option<Fault> {
@@ -65,9 +92,7 @@ fn fault(context: &Context, name: &str, value: &str) -> Option<Fault> {
             .severity(Severity::Error)
             .effect("every start fails with \"Could not locate the container application\"")
             .drop_variable(),
-        _ if TABLE.read_only.contains(name) => reserved
-            .effect("every start prints \"readonly variable\", and the value is lost")
-            .drop_variable(),
+        _ if TABLE.read_only.contains(name) => reserved.effect(READ_ONLY_EFFECT).drop_variable(),
         _ if TABLE.replaced.contains(name) => reserved
             .effect("the value is silently replaced or lost")
             .drop_variable(),
@@ -79,9 +104,7 @@ fn fault(context: &Context, name: &str, value: &str) -> Option<Fault> {
         "PROMPT_COMMAND" => reserved
             .severity(Severity::Note)
             .effect("the runtime appends its own text"),
-        "e" | "key" => reserved
-            .effect("the launcher overwrites it")
-            .advice(format!("give it another name with --rename-env {name}=NEW")),
+        "e" | "key" => overwritten(reserved, name),
         "HOME" => ignored_home(context, value),
         _ => return None,
     };

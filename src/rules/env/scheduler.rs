@@ -1,10 +1,10 @@
-use std::path::Path;
 use std::sync::LazyLock;
 
 use serde::Deserialize;
 
 use crate::analysis::context::Context;
-use crate::analysis::startup::environment::Environment;
+use crate::analysis::startup::variable::Variable;
+
 use crate::analysis::startup::references::References;
 use crate::model::finding::Severity;
 use crate::repair::plan::Phase;
@@ -54,14 +54,9 @@ static TABLE: LazyLock<Table> = LazyLock::new(|| {
 
 fn check(context: &Context) -> Vec<Fault> {
     let mut faults = Vec::new();
-    for (name, value) in context.droppable_variables() {
-        if is_scheduler_variable(name) {
-            faults.push(set_in_env(context, name, value));
-        }
-    }
-    for (name, script) in &Environment::of(context).set_by_scripts {
-        if is_scheduler_variable(name) && !context.repairs.keep_env.matches(name) {
-            faults.push(set_by_script(name, script));
+    for variable in Variable::droppable(context) {
+        if is_scheduler_variable(&variable.name) {
+            faults.push(fault(context, variable));
         }
     }
     faults
@@ -71,21 +66,22 @@ fn is_scheduler_variable(name: &str) -> bool {
     TABLE.group.iter().any(|group| group.contains(name))
 }
 
-fn set_in_env(context: &Context, name: &str, value: &str) -> Fault {
+fn fault(context: &Context, variable: &Variable) -> Fault {
+    let name = &variable.name;
     // Nobody hides every GPU by accident.
-    let hides_every_gpu = matches!(value, "" | "-1");
+    let hides_every_gpu = matches!(variable.value.as_deref(), Some("" | "-1"));
     let is_meant = hides_every_gpu || References::of(context).contains(name);
-    let message = format!("`{name}={value}` overrides what the scheduler sets");
-    Fault::in_variable(name, message)
-        .effect("the job ignores the GPUs or ranks that it was given")
-        .drop_variable()
-        .opt_in_if(is_meant)
-}
-
-fn set_by_script(name: &str, script: &Path) -> Fault {
-    let script = script.display();
-    let message = format!("{script} sets `{name}`, which overrides the scheduler's");
-    Fault::new(name, message).advice("remove that line")
+    let setting = match &variable.value {
+        Some(value) => format!("{name}={value}"),
+        None => name.clone(),
+    };
+    Fault::about(
+        variable,
+        format!("`{setting}` overrides what the scheduler sets"),
+    )
+    .effect("the job ignores the GPUs or ranks that it was given")
+    .drop_everywhere(variable)
+    .opt_in_if(is_meant)
 }
 
 #[cfg(test)]

@@ -5,8 +5,11 @@ use std::sync::LazyLock;
 use serde::Deserialize;
 
 use crate::analysis::context::Context;
+use crate::analysis::startup::export::Export;
+use crate::analysis::startup::variable::Variable;
 use crate::common::text::list;
 use crate::formats::entry::clean_path;
+use crate::formats::shell::search_path;
 use crate::model::finding::Severity;
 use crate::repair::edit::Edit;
 use crate::repair::plan::Phase;
@@ -22,7 +25,8 @@ pub const RULE: Rule = Rule {
     docs: "\
 `ENV LD_LIBRARY_PATH=$LD_LIBRARY_PATH:/x` leaves an empty element when the base image does not set the variable.
 Empty and relative elements mean the current folder, which under Apptainer is a folder of the host, so host
-libraries and modules can be loaded. A literal `$PATH` is never expanded.
+libraries and modules can be loaded. A literal `$PATH` is never expanded. The same line in `%environment`
+leaves the same element, and is rewritten as `${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}/x`.
 
 `fix` removes such elements. A relative one that names a folder in WORKDIR is made absolute; any other may be
 meant for the folder that you run in, and goes only on request. A folder that does
@@ -73,6 +77,17 @@ fn check(context: &Context) -> Vec<Fault> {
             faults.extend(fault(context, name, value));
         }
     }
+    for export in Variable::all(context)
+        .iter()
+        .flat_map(|variable| &variable.exports)
+    {
+        if is_search_path(&export.name)
+            && !export.is_replaced
+            && export.value.as_deref() != Some("")
+        {
+            faults.extend(fault_in_a_script(context, export));
+        }
+    }
     faults
 }
 
@@ -87,25 +102,8 @@ fn fault(context: &Context, name: &str, value: &str) -> Option<Fault> {
         let problem = problem(context, name, text);
         elements.push(Element { text, problem });
     }
-    let problems: Vec<&Problem> = elements
-        .iter()
-        .flat_map(|element| &element.problem)
-        .collect();
-    if problems.is_empty() {
-        return None;
-    }
-
-    let descriptions: BTreeSet<_> = problems
-        .iter()
-        .map(|problem| &problem.description)
-        .collect();
-    let fault = Fault::in_variable(name, format!("{name} has {}", list(descriptions, 3)))
-        .effect("the search includes the host's current folder");
-
-    // The harmless part of the repair comes first, and what is left then waits for a request.
-    let needs_request = problems
-        .iter()
-        .all(|problem| problem.remedy == Remedy::RemoveOnRequest);
+    let (fault, needs_request) =
+        described(name, elements.iter().flat_map(|element| &element.problem))?;
     let cleaned = cleaned_value(&elements, needs_request);
     let fault = if cleaned.is_empty() {
         fault.drop_variable()
@@ -116,6 +114,67 @@ fn fault(context: &Context, name: &str, value: &str) -> Option<Fault> {
         )
     };
     Some(fault.opt_in_if(needs_request))
+}
+
+/// The fault without its repair, and whether that waits for a request. Nothing where there is no problem.
+fn described<'p>(name: &str, problems: impl Iterator<Item = &'p Problem>) -> Option<(Fault, bool)> {
+    let problems: Vec<&Problem> = problems.collect();
+    if problems.is_empty() {
+        return None;
+    }
+    let descriptions: BTreeSet<_> = problems
+        .iter()
+        .map(|problem| &problem.description)
+        .collect();
+    let fault = Fault::in_variable(name, format!("{name} has {}", list(descriptions, 3)))
+        .effect("the search includes the host's current folder");
+    // The harmless part of the repair comes first, and what is left then waits for a request.
+    let needs_request = problems
+        .iter()
+        .all(|problem| problem.remedy == Remedy::RemoveOnRequest);
+    Some((fault, needs_request))
+}
+
+/// The other elements keep their expansions, and a variable that is empty today stays for the day that it is not.
+fn fault_in_a_script(context: &Context, export: &Export) -> Option<Fault> {
+    let name = &export.name;
+    let mut problems = Vec::new();
+    for element in &export.elements {
+        problems.push(
+            element
+                .value
+                .as_ref()
+                .and_then(|value| problem(context, name, value)),
+        );
+    }
+    let (fault, needs_request) = described(name, problems.iter().flatten())?;
+    let fault = fault.detail(format!("{} has `{}`", export.place(), export.typed));
+    let mut kept = Vec::new();
+    for (element, problem) in export.elements.iter().zip(&problems) {
+        let as_typed = search_path::Element::Word(element.word.clone());
+        match (
+            problem.as_ref().map(|problem| &problem.remedy),
+            &element.word.variables()[..],
+        ) {
+            (None, _) => kept.push(as_typed),
+            (Some(Remedy::RemoveOnRequest), _) if !needs_request => kept.push(as_typed),
+            (Some(Remedy::ReplaceWith(folder)), _) => {
+                kept.push(search_path::Element::folder(folder))
+            }
+            (Some(Remedy::Remove), [variable]) if element.value.as_deref() == Some("") => {
+                kept.push(search_path::Element::Optional(variable.to_string()));
+            }
+            (Some(_), _) => {}
+        }
+    }
+    let Some(edit) = Edit::respelling(export, &kept) else {
+        return Some(fault.advice(format!(
+            "change it by hand: {} is too dynamic to edit",
+            export.place()
+        )));
+    };
+    let description = format!("take that out of {name} in {}", export.place());
+    Some(fault.fix(description, [edit]).opt_in_if(needs_request))
 }
 
 fn cleaned_value(elements: &[Element], is_on_request: bool) -> String {

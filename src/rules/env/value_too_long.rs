@@ -1,6 +1,7 @@
 use crate::analysis::context::Context;
+use crate::analysis::startup::variable::Variable;
 use crate::model::finding::Severity;
-use crate::repair::edit::Edit;
+
 use crate::repair::plan::Phase;
 use crate::rules::fault::Fault;
 use crate::rules::rule::{Reads, Rule};
@@ -22,7 +23,12 @@ const MOST_BYTES: usize = 128 << 10;
 
 fn check(context: &Context) -> Vec<Fault> {
     let mut faults = Vec::new();
-    for (name, value) in context.image.env.variables() {
+    for variable in Variable::all(context)
+        .iter()
+        .filter(|variable| variable.is_set())
+    {
+        let name = &variable.name;
+        let value = variable.value.as_deref().unwrap_or_default();
         let length = name.len() + "=".len() + value.len() + "\0".len();
         let message = if value.contains('\0') {
             format!("`{name}` holds a NUL byte")
@@ -31,10 +37,11 @@ fn check(context: &Context) -> Vec<Fault> {
         } else {
             continue;
         };
-        let fault = Fault::in_variable(name, message)
+        let fault = Fault::about(variable, message)
             .effect("every start fails, with \"argument list too long\" or \"invalid argument\"")
-            .opt_in_fix(format!("drop `{name}`"), [Edit::DropVariable(name.into())])
-            .advice("keep the content in a file");
+            .advice("keep the content in a file")
+            .drop_everywhere(variable)
+            .opt_in_if(true);
         faults.push(fault);
     }
     faults

@@ -6,6 +6,7 @@ use crate::analysis::gpu::host_libraries::is_nvidia_driver;
 use crate::analysis::linker::cache::LoaderCache;
 use crate::analysis::loading::Loading;
 use crate::analysis::startup::environment::Environment;
+use crate::formats::shell::search_path::Element;
 use crate::model::finding::Severity;
 use crate::repair::edit::Edit;
 use crate::repair::plan::Phase;
@@ -135,16 +136,42 @@ fn stubs_on_the_path(context: &Context, folder: &Path, stub: &Path) -> Fault {
         .split(':')
         .collect();
     others.retain(|element| Path::new(element) != folder);
-    let edit = if others.concat().is_empty() {
-        Edit::DropVariable(name)
+    let mut edits = vec![if others.concat().is_empty() {
+        Edit::DropVariable(name.clone())
     } else {
-        Edit::SetVariable(name, others.join(":"))
-    };
-    found_first(stub, "a stub")
-        .effect("CUDA finds no GPU")
+        Edit::SetVariable(name.clone(), others.join(":"))
+    }];
+    let fault = found_first(stub, "a stub").effect("CUDA finds no GPU");
+    for export in Environment::of(context)
+        .exports
+        .get(&name)
+        .into_iter()
+        .flatten()
+    {
+        let others = export
+            .elements
+            .iter()
+            .filter(|element| element.value.as_deref().map(Path::new) != Some(folder));
+        let kept: Vec<Element> = others
+            .map(|element| Element::Word(element.word.clone()))
+            .collect();
+        if kept.len() == export.elements.len() {
+            continue;
+        }
+        match Edit::respelling(export, &kept) {
+            Some(edit) => edits.push(edit),
+            None => {
+                return fault.advice(format!(
+                    "take it off by hand: {} is too dynamic to edit",
+                    export.place()
+                ));
+            }
+        }
+    }
+    fault
         .fix(
             format!("take {} off LD_LIBRARY_PATH", folder.display()),
-            [edit],
+            edits,
         )
         .opt_in_if(is_relied_on(context, folder))
 }

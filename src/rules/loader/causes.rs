@@ -6,7 +6,6 @@ use std::collections::{HashMap, HashSet};
 use crate::analysis::context::Context;
 use crate::analysis::loading::{Demand, LoadOutcome, Victim};
 use crate::common::text::list;
-use crate::model::finding::Severity;
 use crate::rules::fault::Fault;
 
 /// One problem in one unit.
@@ -84,18 +83,10 @@ impl<Problem> Cause<'_, Problem> {
 
     /// `loaders_words` are those that the user would search for, in quotes.
     pub fn fault(&self, context: &Context, message: String, loaders_words: &str) -> Fault {
-        let mut severity = self.demand().severity();
-        // `%post` may install what is missing.
-        if context
-            .image
-            .definition
-            .as_ref()
-            .is_some_and(|definition| definition.has_section("post"))
-        {
-            severity = severity.min(Severity::Warning);
-        }
+        let severity = self.demand().severity();
+
         let mut fault = Fault::new(self.outcome.subject(context), message)
-            .severity(severity)
+            .severity(context.unless_built_further(severity))
             .brought_by(&self.victim.path)
             .effect(format!("{} with {loaders_words}", self.victim.stake.effect));
         if self.titles.len() > 3 {

@@ -4,6 +4,7 @@ use crate::analysis::context::Context;
 use crate::analysis::gpu::software::vendor_in_use;
 use crate::analysis::index::{Binary, Index};
 use crate::analysis::linker::Process;
+use crate::analysis::startup::environment::Environment;
 use crate::common::text::list;
 use crate::model::finding::Severity;
 use crate::repair::plan::Phase;
@@ -105,7 +106,7 @@ fn libraries_named(context: &Context, start: &str) -> Vec<Binary> {
 
 /// By `dlopen` with the plugin's bare name, or through a variable that names its path.
 fn is_found_by(context: &Context, library: &Binary, plugin: &Binary) -> bool {
-    if context.image.env.get("NCCL_NET_PLUGIN") == plugin.path.to_str() {
+    if Environment::of(context).get("NCCL_NET_PLUGIN") == plugin.path.to_str() {
         return true;
     }
     let name = plugin

@@ -52,10 +52,7 @@ fn packages_in_the_images_home(context: &Context, python: &Python) -> Option<Fau
     if is_empty || is_found {
         return None;
     }
-    let path = match context.image.env.get("PYTHONPATH") {
-        None | Some("") => site.clone(),
-        Some(path) => format!("{path}:{site}"),
-    };
+
     let fault = Fault::in_file(
         &site,
         format!("the packages in {site} are found only through the image's HOME"),
@@ -64,7 +61,7 @@ fn packages_in_the_images_home(context: &Context, python: &Python) -> Option<Fau
     .effect("importing them fails with ModuleNotFoundError")
     .opt_in_fix(
         format!("add {site} to PYTHONPATH"),
-        [Edit::SetVariable("PYTHONPATH".into(), path)],
+        [Edit::append_to_path("PYTHONPATH", &site)],
     );
     Some(fault)
 }
@@ -86,7 +83,7 @@ fn packages_in_the_hosts_home(context: &Context) -> Option<Fault> {
     );
     Some(fault.opt_in_fix(
         "set PYTHONNOUSERSITE=1",
-        [Edit::SetVariable("PYTHONNOUSERSITE".into(), "1".into())],
+        [Edit::Override("PYTHONNOUSERSITE".into(), "1".into())],
     ))
 }
 

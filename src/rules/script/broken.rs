@@ -1,8 +1,9 @@
 use crate::analysis::context::Context;
-use crate::analysis::startup::environment::{EnvScript, own_scripts};
+use crate::analysis::startup::env_scripts::{EnvScript, own_scripts};
 use crate::formats::shell::name::is_valid_name;
 use crate::formats::shell::parse::{self, Unclosed};
 use crate::model::finding::Severity;
+use crate::repair::edit::Edit;
 use crate::repair::plan::Phase;
 use crate::rules::fault::Fault;
 use crate::rules::rule::{Reads, Rule};
@@ -16,59 +17,81 @@ pub const RULE: Rule = Rule {
     summary: "An Env script cannot be parsed, or exports an invalid name",
     docs: "\
 The runtime's shell reads a script whole before it runs any of it, so one open quote or bad name in
-`%environment` loses every variable that the script sets. It is the author's own text, so sifready names the
-line and leaves it. The script that carries a Docker image's Env is repaired by the `env-*` rules.",
+`%environment` loses every variable that the script sets. `fix` drops the export of a bad name, as it does in
+Env; `--rename-env` keeps its value. An open quote is for the author to mend. `export NAME:value`, with no `=`,
+costs only itself and is a warning.",
     check,
 };
 
-/// Why a script fails, and on which line.
-struct Problem {
-    line: usize,
-    description: String,
-}
+const LOSES_ALL: &str = "every start prints an error, and nothing that the script sets is set";
 
 fn check(context: &Context) -> Vec<Fault> {
+    own_scripts(context.image)
+        .iter()
+        .flat_map(faults_in)
+        .collect()
+}
+
+fn faults_in(script: &EnvScript) -> Vec<Fault> {
+    let statements = match parse::statements(&script.text) {
+        Ok(statements) => statements,
+        Err(Unclosed(line)) => {
+            let fault = on_line(
+                script,
+                line,
+                "opens a quote or bracket that is never closed",
+            );
+            return vec![
+                fault
+                    .effect(LOSES_ALL)
+                    .advice("mend the line and build again"),
+            ];
+        }
+    };
     let mut faults = Vec::new();
-    for EnvScript { path, text } in own_scripts(context.image) {
-        let Some(Problem { line, description }) = first_problem(&text) else {
+    for statement in statements {
+        // A build replaces its arguments before any shell sees the line.
+        if script.text[statement.span()].contains("{{") {
             continue;
-        };
-        let message = format!("line {line} of {} {description}", path.display());
-        let fault = Fault::in_file(path, message)
-            .affects(Affects::ALL)
-            .effect("every start prints an error, and nothing that the script sets is set")
-            .advice("mend the line and build again");
-        faults.push(fault);
+        }
+        for assignment in statement.assignments() {
+            if !is_valid_name(assignment.variable()) {
+                faults.push(bad_name(script, statement.line, &assignment.name).effect(LOSES_ALL));
+            }
+        }
+        for (name, _) in statement.bare_names() {
+            // The number in `2>/dev/null` is read as a word.
+            if !is_valid_name(&name) && name.parse::<u8>().is_err() {
+                let fault = bad_name(script, statement.line, &name).severity(Severity::Warning);
+                faults.push(
+                    fault.effect("every start prints \"invalid name\", and nothing is set by it"),
+                );
+            }
+        }
     }
     faults
 }
 
-fn first_problem(script: &str) -> Option<Problem> {
-    let statements = match parse::statements(script) {
-        Ok(statements) => statements,
-        Err(Unclosed(line)) => {
-            let description = "opens a quote or bracket that is never closed".to_owned();
-            return Some(Problem { line, description });
-        }
-    };
-    for statement in statements {
-        for assignment in statement.assignments() {
-            let name = assignment.name;
-            if !is_assignable(&name) {
-                return Some(Problem {
-                    line: statement.line,
-                    description: format!("exports `{name}`, which is not a variable name"),
-                });
-            }
-        }
+fn bad_name(script: &EnvScript, line: usize, name: &str) -> Fault {
+    let fault = on_line(
+        script,
+        line,
+        &format!("exports `{name}`, which is not a variable name"),
+    );
+    // It is the rest of a value with a space in it, so dropping it would hide the mistake.
+    if name.starts_with(['-', '/']) || name.is_empty() {
+        return fault.advice("put the value in quotes, with no space beside the `=`");
     }
-    None
+    let edit = Edit::DropExport {
+        script: script.path.clone(),
+        name: name.into(),
+    };
+    fault.fix(format!("drop `{name}`"), [edit])
 }
 
-/// `A+=x` and `A[0]=x` assign to `A`.
-fn is_assignable(target: &str) -> bool {
-    let name = target.split(['+', '[']).next().unwrap_or(target);
-    is_valid_name(name)
+fn on_line(script: &EnvScript, line: usize, problem: &str) -> Fault {
+    let message = format!("line {line} of {} {problem}", script.path.display());
+    Fault::in_file(&script.path, message).affects(Affects::ALL)
 }
 
 #[cfg(test)]

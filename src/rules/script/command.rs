@@ -1,7 +1,7 @@
 use std::path::Path;
 
 use crate::analysis::context::Context;
-use crate::analysis::startup::environment::{EnvScript, own_scripts};
+use crate::analysis::startup::env_scripts::{EnvScript, own_scripts};
 use crate::common::text::list;
 use crate::formats::shell::parse;
 use crate::formats::shell::word::Word;
@@ -35,7 +35,7 @@ fn check(context: &Context) -> Vec<Fault> {
     }
 
     let mut faults = Vec::new();
-    for EnvScript { path, text } in scripts {
+    for EnvScript { path, text, .. } in scripts {
         let commands = command_substitutions(&text);
         if !commands.is_empty() {
             let commands = list(commands, 3);

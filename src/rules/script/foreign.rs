@@ -1,7 +1,7 @@
 use std::path::Path;
 
 use crate::analysis::context::Context;
-use crate::analysis::startup::environment::{EnvScript, own_scripts};
+use crate::analysis::startup::env_scripts::{EnvScript, own_scripts};
 use crate::formats::shell::parse;
 use crate::image::launcher::paths::ENV_FOLDER;
 use crate::model::finding::Severity;
@@ -36,7 +36,7 @@ fn check(context: &Context) -> Vec<Fault> {
         return Vec::new();
     }
     let mut faults = Vec::new();
-    for EnvScript { path, text } in own_scripts(context.image) {
+    for EnvScript { path, text, .. } in own_scripts(context.image) {
         if !is_foreign(&path) {
             continue;
         }

@@ -1,7 +1,8 @@
 use std::path::Path;
 
 use crate::analysis::context::Context;
-use crate::analysis::startup::environment::{EnvScript, Environment, own_scripts};
+use crate::analysis::startup::env_scripts::{EnvScript, own_scripts};
+use crate::analysis::startup::environment::Environment;
 use crate::common::text::list;
 use crate::formats::shell::parse;
 use crate::image::launcher::paths::{ENV_FOLDER, IMAGE_ENV};
@@ -30,7 +31,7 @@ fn check(context: &Context) -> Vec<Fault> {
         return Vec::new();
     }
     let mut faults = Vec::new();
-    for EnvScript { path, text } in own_scripts(context.image) {
+    for EnvScript { path, text, .. } in own_scripts(context.image) {
         let survives_a_build = path.starts_with(ENV_FOLDER) && path != Path::new(IMAGE_ENV);
         if !survives_a_build || does_nothing(&text) {
             continue;
@@ -52,8 +53,8 @@ fn does_nothing(script: &str) -> bool {
 
 fn effect(context: &Context, script: &Path) -> String {
     let mut variables = Vec::new();
-    for (name, set_by) in &Environment::of(context).set_by_scripts {
-        if set_by == script {
+    for (name, exports) in &Environment::of(context).exports {
+        if exports.iter().any(|export| export.script == script) {
             variables.push(name);
         }
     }

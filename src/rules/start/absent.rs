@@ -9,9 +9,10 @@ use crate::formats::shell::quote::quote_if_needed;
 
 /// A definition file may install it.
 pub fn may_be_installed_later(context: &Context) -> bool {
-    let definition = context.image.definition.as_ref();
-    definition
-        .is_some_and(|definition| definition.has_section("post") || definition.has_section("files"))
+    let mut definitions = context.image.definition.iter();
+    context.is_built_further()
+        || definitions
+            .any(|definition| definition.has_section("files") || definition.has_section("appfiles"))
 }
 
 /// Whether the host may have it: it is in the caller's folder, or in one that the site or the user mounts.

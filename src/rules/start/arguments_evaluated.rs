@@ -33,7 +33,7 @@ fn check(context: &Context) -> Vec<Fault> {
         return Vec::new();
     }
     let message = "`run` evaluates its arguments in a shell; `exec` does not";
-    let edit = Edit::SetVariable(NO_EVAL.into(), "1".into());
+    let edit = Edit::Override(NO_EVAL.into(), "1".into());
     let fault = Fault::new("arguments", message)
         .affects(Affects::ALL)
         .opt_in_fix(format!("set {NO_EVAL}=1"), [edit]);

@@ -7,7 +7,7 @@ use crate::analysis::context::Context;
 use crate::analysis::index::Index;
 use crate::analysis::programs::Program;
 use crate::analysis::startup::invocation::{AbsentProgram, AskedBy};
-use crate::analysis::startup::trace::{RUN, Startup};
+use crate::analysis::startup::trace::{Startup, is_the_images_own};
 use crate::formats::shell::quote::quote_if_needed;
 use crate::model::finding::Severity;
 use crate::repair::plan::Phase;
@@ -21,7 +21,7 @@ pub const RULE: Rule = Rule {
     phase: Phase::Startup,
     summary: "The command, or its interpreter, is not in the image",
     docs: "\
-A program that ENTRYPOINT, CMD, the runscript or a `--command` starts is not on PATH, is not executable, or is a
+A program that ENTRYPOINT, CMD, the runscript, an app's runscript or a `--command` starts is not on PATH, is not executable, or is a
 script whose `#!` line names a program that is missing, as it does when saved with Windows line endings. Shell
 scripts are followed to the program that they end with.
 
@@ -65,7 +65,7 @@ fn check(context: &Context) -> Vec<Fault> {
 }
 
 fn failure(context: &Context, command: &str, subject: &str, message: String) -> Fault {
-    let is_beside_the_job = command == RUN && !context.workload.commands.is_empty();
+    let is_beside_the_job = is_the_images_own(command) && !context.workload.commands.is_empty();
     Fault::new(subject, message)
         .effect(format!("`{command}` fails"))
         .severity_if(Severity::Warning, is_beside_the_job)
@@ -87,7 +87,7 @@ fn absent_fault(context: &Context, absent: &AbsentProgram) -> Fault {
 
 fn absent_command(context: &Context, absent: &AbsentProgram) -> Fault {
     let name = &absent.name;
-    if absent.command != RUN && may_be_on_the_host(context, name) {
+    if !is_the_images_own(&absent.command) && may_be_on_the_host(context, name) {
         let message = format!(
             "the command `{name}` is not in the image, so it is taken to be on the host and is not judged"
         );

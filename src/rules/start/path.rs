@@ -5,7 +5,7 @@ use crate::analysis::startup::environment::Environment;
 use crate::analysis::startup::invocation::PathAddition;
 use crate::analysis::startup::trace::Startup;
 use crate::common::text::list;
-use crate::image::launcher::paths::DEFAULT_PATH;
+
 use crate::model::finding::Severity;
 use crate::repair::edit::Edit;
 use crate::repair::plan::Phase;
@@ -40,14 +40,8 @@ fn check_path(context: &Context) -> Option<Fault> {
     let folders: Vec<_> = additions
         .iter()
         .rev()
-        .map(|addition| addition.folder.to_string_lossy())
+        .map(|addition| addition.folder.to_string_lossy().into_owned())
         .collect();
-    let old_path = match context.image.env.get("PATH") {
-        None | Some("") => DEFAULT_PATH,
-        Some(path) => path,
-    };
-    let new_path = format!("{}:{old_path}", folders.join(":"));
-
     let names = list(&folders, 3);
     let message = format!("only {} puts {names} on PATH", first.script.display());
     let effect = if first.is_from_profile {
@@ -55,7 +49,11 @@ fn check_path(context: &Context) -> Option<Fault> {
     } else {
         "`run` finds the programs there, and `exec` does not"
     };
-    let edit = Edit::SetVariable("PATH".into(), new_path);
+    let edit = Edit::ExtendPath {
+        name: "PATH".into(),
+        front: folders,
+        back: Vec::new(),
+    };
     let mut fault = Fault::new("PATH", message)
         .brought_by(&first.script)
         .affects(Affects::ALL)

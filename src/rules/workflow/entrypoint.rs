@@ -35,7 +35,7 @@ fn check(context: &Context) -> Vec<Fault> {
     let names = list(paths.iter().map(|(name, _)| name), 3);
     let edits = paths
         .iter()
-        .map(|(name, value)| Edit::SetVariable(name.to_string(), value.clone()));
+        .map(|(name, value)| Edit::Override(name.to_string(), value.clone()));
     let fault = Fault::new(program, format!("{skips}, which sets {names}"))
         .effect("tasks do not find the programs or libraries there")
         .details(

@@ -3,6 +3,7 @@ use std::path::Path;
 use crate::analysis::context::Context;
 use crate::analysis::python::packages::Package;
 use crate::analysis::startup::environment::Environment;
+use crate::analysis::startup::variable::Variable;
 use crate::analysis::workload::Workflow;
 use crate::analysis::writes::place::Place;
 use crate::analysis::writes::table::{Cache, TABLE};
@@ -79,14 +80,18 @@ fn in_the_image(context: &Context, cache: &Cache, name: &str, value: &str) -> Op
     let fault = fault.advice(format!(
         "run with --env {name}=FOLDER, naming a folder of the host"
     ));
-    let is_set_by_a_script = Environment::of(context).set_by_scripts.contains_key(name);
-    if is_set_by_a_script || (is_filled && !cache.is_a_list) {
+    if is_filled && !cache.is_a_list {
         return Some(fault);
     }
     let new_value = match &cache.home_folder {
         Some(own) if has_home(context) => format!("~/{own}:{value}"),
         Some(own) => format!("{own}:{value}"),
-        None if has_home(context) => return Some(fault.drop_variable().opt_in_if(true)),
+        None if has_home(context) => {
+            let variable = Variable::all(context)
+                .iter()
+                .find(|variable| variable.name == name)?;
+            return Some(fault.drop_everywhere(variable).opt_in_if(true));
+        }
         None => in_the_tasks_folder(name),
     };
     Some(set(fault, name, new_value))
@@ -116,7 +121,7 @@ fn in_the_tasks_folder(variable: &str) -> String {
 fn set(fault: Fault, name: &str, value: String) -> Fault {
     fault.opt_in_fix(
         format!("set {name}={value}"),
-        [Edit::SetVariable(name.into(), value)],
+        [Edit::Override(name.into(), value)],
     )
 }
 

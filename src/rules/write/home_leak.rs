@@ -68,7 +68,7 @@ fn check(context: &Context) -> Vec<Fault> {
         {
             continue;
         }
-        let edit = Edit::SetVariable(variable.clone(), value.clone());
+        let edit = Edit::Override(variable.clone(), value.clone());
         let fault = Fault::new(variable, format!("{what} come before the image's"))
             .opt_in_fix(format!("set {variable}={value}"), [edit]);
         faults.push(fault);
@@ -98,7 +98,7 @@ fn julia_depot_in_the_images_home(context: &Context) -> Option<Fault> {
     .effect("the image's packages are not found")
     .opt_in_fix(
         format!("set {VARIABLE}={value}"),
-        [Edit::SetVariable(VARIABLE.into(), value)],
+        [Edit::Override(VARIABLE.into(), value)],
     );
     Some(fault)
 }

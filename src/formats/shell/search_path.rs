@@ -1,0 +1,131 @@
+//! A search path as a script spells it, so that one element can change and the others keep their expansions.
+
+use super::quote::{quote, quote_if_needed};
+use super::word::{Operator, Part, Word};
+
+/// What stands between two colons.
+pub enum Element {
+    /// One that always has a value.
+    Word(Word),
+    /// A variable that may be empty. It brings its own colon, or an empty element would be left.
+    Optional(String),
+}
+
+impl Element {
+    pub fn folder(folder: &str) -> Self {
+        Self::Word(Word(vec![Part::Text(folder.into())]))
+    }
+}
+
+/// The parts of a word between its plain colons. A leading tilde becomes the `$HOME` that it stands for.
+pub fn split(value: &Word) -> Vec<Word> {
+    let mut elements = Vec::new();
+    let mut current = Word::default();
+    for part in &value.0 {
+        let Part::Text(text) = part else {
+            current.push_part(part.clone());
+            continue;
+        };
+        for character in text.chars() {
+            match character {
+                ':' => elements.push(std::mem::take(&mut current)),
+                '~' if current.0.is_empty() => current.push_part(Part::Variable {
+                    name: "HOME".into(),
+                    operator: Operator::None,
+                    word: Word::default(),
+                }),
+                other => current.push(other),
+            }
+        }
+    }
+    elements.push(current);
+    elements
+}
+
+/// One word of shell text. Nothing where an expansion cannot be spelt again.
+pub fn join(elements: &[Element]) -> Option<String> {
+    let mut text = String::new();
+    let mut has_a_value = false;
+    for element in elements {
+        match element {
+            Element::Optional(name) if has_a_value => text += &format!("${{{name}:+:${name}}}"),
+            Element::Optional(name) => text += &format!("${{{name}:+${name}:}}"),
+            Element::Word(word) => {
+                if has_a_value {
+                    text.push(':');
+                }
+                text += &in_double_quotes(word, false)?;
+                has_a_value = true;
+            }
+        }
+    }
+    Some(format!("\"{text}\""))
+}
+
+fn in_double_quotes(word: &Word, is_in_braces: bool) -> Option<String> {
+    let mut spelt = String::new();
+    for part in &word.0 {
+        spelt += &match part {
+            Part::Text(text) if quote_if_needed(text) == *text => text.clone(),
+            Part::Text(text) if !is_in_braces => format!("\"{}\"", quote(text)),
+            Part::Command(command) if !command.contains('\\') => format!("$({command})"),
+            Part::Variable {
+                name,
+                operator,
+                word,
+            } => {
+                let sign = match operator {
+                    Operator::None => "",
+                    Operator::Default => ":-",
+                    Operator::Alternative => ":+",
+                    Operator::Other => return None,
+                };
+                format!("${{{name}{sign}{}}}", in_double_quotes(word, true)?)
+            }
+            _ => return None,
+        };
+    }
+    Some(spelt)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::formats::shell::parse;
+
+    fn value_under_sh(word: &str) -> String {
+        let script = format!("HOME=/h A=/a; unset U; X={word}; printf %s \"$X\"");
+        let output = std::process::Command::new("sh")
+            .args(["-c", &script])
+            .output()
+            .unwrap();
+        String::from_utf8(output.stdout).unwrap()
+    }
+
+    #[test]
+    fn a_real_shell_reads_the_new_spelling_as_the_old() {
+        for typed in [
+            "/x:$A/lib:~/bin",
+            "'/it'\\''s $A':${U:-/d}",
+            "${A:+$A:}/x:$(echo /c)",
+        ] {
+            let statements = parse::statements(&format!("X={typed}")).unwrap();
+            let words = split(&statements[0].assignments()[0].value);
+            let elements: Vec<Element> = words.into_iter().map(Element::Word).collect();
+            assert_eq!(
+                value_under_sh(&join(&elements).unwrap()),
+                value_under_sh(typed)
+            );
+        }
+    }
+
+    #[test]
+    fn an_optional_variable_leaves_no_empty_element() {
+        let around = |name: &str| {
+            let optional = || Element::Optional(name.into());
+            value_under_sh(&join(&[optional(), Element::folder("/x"), optional()]).unwrap())
+        };
+        assert_eq!(around("U"), "/x");
+        assert_eq!(around("A"), "/a:/x:/a");
+    }
+}

@@ -1,0 +1,132 @@
+//! Changes to variables that scripts set. Only the lines concerned change.
+
+use std::collections::{BTreeMap, HashSet};
+use std::path::Path;
+
+use crate::analysis::startup::env_scripts::own_scripts;
+use crate::analysis::startup::environment::Environment;
+use crate::analysis::startup::export::Export;
+use crate::common::error::Result;
+use crate::formats::shell::edit::{Rewrite, append_line, rename_variable, rewrite_assignments};
+use crate::formats::shell::quote::quote_if_needed;
+use crate::formats::shell::search_path::{self, Element};
+use crate::image::Image;
+use crate::image::launcher::paths::DEFAULT_PATH;
+
+/// Removes the assignments to each name from its script, with one pass over a script however many there are.
+pub fn drop<'a>(
+    image: &mut Image,
+    exports: impl IntoIterator<Item = (&'a Path, &'a str)>,
+) -> Result<bool> {
+    let mut by_script: BTreeMap<&Path, HashSet<&str>> = BTreeMap::new();
+    for (script, name) in exports {
+        by_script.entry(script).or_default().insert(name);
+    }
+    let mut has_changed = false;
+    for (script, names) in by_script {
+        has_changed |= rewrite(image, script, |name, _| {
+            if names.contains(name) {
+                Rewrite::Remove
+            } else {
+                Rewrite::Keep
+            }
+        })?;
+    }
+    Ok(has_changed)
+}
+
+/// `decide` gets the name and the typed text of each assignment in the script.
+pub fn rewrite(
+    image: &mut Image,
+    script: &Path,
+    decide: impl FnMut(&str, &str) -> Rewrite,
+) -> Result<bool> {
+    let text = rewrite_assignments(&image.script(script), decide);
+    image.set_script(script, text)
+}
+
+/// Puts other text in the place of an assignment.
+pub fn replace(image: &mut Image, script: &Path, old: &str, new: &str) -> Result<bool> {
+    rewrite(image, script, |_, typed| {
+        if typed == old {
+            Rewrite::Replace(new.into())
+        } else {
+            Rewrite::Keep
+        }
+    })
+}
+
+pub fn append(image: &mut Image, script: &Path, line: &str) -> Result<bool> {
+    let text = append_line(&image.script(script), line);
+    image.set_script(script, text)
+}
+
+pub fn rename(image: &mut Image, old: &str, new: &str) -> Result<bool> {
+    let mut has_changed = false;
+    for script in own_scripts(image) {
+        has_changed |= image.set_script(&script.path, rename_variable(&script.text, old, new))?;
+    }
+    Ok(has_changed)
+}
+
+/// Gives the variable this value in the container and in every app, in whichever place has the last word.
+pub fn set(image: &mut Image, name: &str, value: &str) -> Result<bool> {
+    let environment = Environment::evaluate(image);
+    let mut has_changed = false;
+    if !environment.exports.contains_key(name) {
+        has_changed = image.env.set(name, value);
+    }
+    let assignment = format!("{name}={}", quote_if_needed(value));
+    for scope in environment.with_apps() {
+        let Some(last) = last_export(scope, name) else {
+            continue;
+        };
+        if last.is_conditional || last.obstacle.is_some() {
+            has_changed |= append(image, &last.script, &format!("export {assignment}"))?;
+        } else if last.value.as_deref() != Some(value) {
+            has_changed |= replace(image, &last.script, &last.typed, &assignment)?;
+        }
+    }
+    Ok(has_changed)
+}
+
+/// Puts folders before and after what a search path holds, in Env or after the last script that sets it.
+pub fn extend_path(
+    image: &mut Image,
+    name: &str,
+    front: &[String],
+    back: &[String],
+) -> Result<bool> {
+    let environment = Environment::evaluate(image);
+    let Some(last) = last_export(&environment, name) else {
+        let value = extended_in_env(image, name, front, back);
+        return Ok(image.env.set(name, &value));
+    };
+    let mut elements: Vec<Element> = front.iter().map(|folder| Element::folder(folder)).collect();
+    elements.push(Element::Optional(name.into()));
+    elements.extend(back.iter().map(|folder| Element::folder(folder)));
+    match search_path::join(&elements) {
+        Some(value) => append(image, &last.script, &format!("export {name}={value}")),
+        None => Ok(false),
+    }
+}
+
+/// Also drops the empty elements.
+fn extended_in_env(image: &Image, name: &str, front: &[String], back: &[String]) -> String {
+    let mut old_value = image.env.get(name).unwrap_or_default();
+    if old_value.is_empty() && name == "PATH" {
+        old_value = DEFAULT_PATH;
+    }
+    let mut elements: Vec<&str> = front.iter().map(String::as_str).collect();
+    elements.extend(old_value.split(':').filter(|element| !element.is_empty()));
+    for folder in back {
+        if !elements.contains(&folder.as_str()) {
+            elements.push(folder);
+        }
+    }
+    elements.join(":")
+}
+
+fn last_export<'e>(environment: &'e Environment, name: &str) -> Option<&'e Export> {
+    environment.exports.get(name)?.last()
+}
