@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use anstyle::AnsiColor;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
+use rustix::termios::tcgetwinsize;
 
 use crate::analysis::secrets::mask;
 use crate::common::error::{Result, ResultExt};
@@ -95,10 +96,6 @@ pub fn terminal_width() -> Option<usize> {
     let stated = std::env::var("COLUMNS")
         .ok()
         .and_then(|text| text.parse().ok());
-    let measured = || {
-        Some(usize::from(
-            terminal_size::terminal_size_of(io::stdout())?.0.0,
-        ))
-    };
-    stated.filter(|&columns| columns > 0).or_else(measured)
+    let measured = || Some(usize::from(tcgetwinsize(io::stdout()).ok()?.ws_col));
+    stated.or_else(measured)
 }

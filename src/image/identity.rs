@@ -70,7 +70,7 @@ pub fn builder(labels: &Map<String, Value>) -> Option<Runtime> {
 fn builders(labels: &Map<String, Value>) -> Option<String> {
     let mut names = Vec::from_iter(builder(labels).map(|runtime| runtime.to_string()));
     if let Some(version) = labels.get(VERSION_LABEL).and_then(Value::as_str) {
-        names.push(format!("sifready {version}"));
+        names.push(format!("sifready-{version}"));
     }
     (!names.is_empty()).then(|| names.join(" and "))
 }

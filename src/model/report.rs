@@ -26,7 +26,7 @@ pub struct Report {
     pub digest: Option<String>,
     /// The size of a SIF's file, or of the layers as they are stored.
     pub stored_bytes: Option<u64>,
-    /// What a SIF's or sandbox's labels say built it, such as `Apptainer 1.4.5`.
+    /// What a SIF's or sandbox's labels say built it, such as `apptainer-1.4.5`.
     pub built_by: Option<String>,
     /// Whether a SIF holds a signature, which is not verified. Nothing for any other form.
     pub signed: Option<bool>,

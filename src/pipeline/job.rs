@@ -165,8 +165,11 @@ impl Job {
             let steps = steps_to_sif(&report);
             let mut run = run_command(context, &steps.sif);
 
-            let gets_a_test =
-                steps.is_written_by_fix && self_test::can_be_installed(context.rootfs);
+            let mut definitions = context.image.definition.iter();
+            let brings_a_test = definitions.any(|definition| definition.has_section("test"));
+            let gets_a_test = steps.is_written_by_fix
+                && !brings_a_test
+                && self_test::can_be_installed(context.rootfs);
             let keeps_a_test = steps.commands.is_empty() && self_test::is_installed(context.rootfs);
             if gets_a_test || keeps_a_test {
                 let test = test_command(context, &steps.sif);

@@ -87,7 +87,7 @@ fn a_report_identifies_its_sif_and_a_waiver_can_too() {
     assert_eq!(report["stored_bytes"], bytes.len());
     assert_eq!(
         report["built_by"],
-        concat!("sifready ", env!("CARGO_PKG_VERSION"))
+        concat!("sifready-", env!("CARGO_PKG_VERSION"))
     );
     assert_eq!(report["signed"], false);
 

@@ -375,7 +375,7 @@ fn a_full_disk_and_a_read_only_folder_leave_nothing() {
 fn too_many_entries_are_refused_in_bounded_memory() {
     let work = Workspace::new();
     let frame = crate::support::images::zstd(
-        &header(tar::EntryType::Directory, b"f", 0, |_| {}).repeat(10_000),
+        &header(tar::EntryType::Regular, b"f", 0, |_| {}).repeat(10_000),
     );
     let manifest = json!([{"Config": "c", "Layers": ["l"]}]).to_string();
     work.write(
@@ -386,6 +386,6 @@ fn too_many_entries_are_refused_in_bounded_memory() {
             .file("l", frame.repeat(501))
             .bytes(),
     );
-    work.shell("ulimit -v 2097152; ulimit -t 900; exec \"$S\" check in.tar")
+    work.shell("ulimit -v 2097152; ulimit -t 240; exec \"$S\" check in.tar")
         .refuses("limit of 5000000");
 }

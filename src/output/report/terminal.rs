@@ -38,12 +38,11 @@ const LIST_ITEMS_SHOWN_IF_VERBOSE: usize = 99;
 
 pub fn render(report: &Report, verbose: bool, width: Option<usize>) -> String {
     let mut page = Page::new(verbose, width);
-    page.line(BOLD, &report.input, &format!(" ({})", report.identity()));
-    if let Some(digest) = &report.digest
-        && (verbose || report.signed.is_some())
-    {
-        page.line(DIM, &format!("  {digest}"), "");
+    let mut identity = report.identity();
+    if let Some(digest) = &report.digest {
+        identity += &format!(", {digest}");
     }
+    page.line(BOLD, &report.input, &format!(" ({identity})"));
     page.blank_line();
     page.additions(report);
     if let Some(output) = &report.output {

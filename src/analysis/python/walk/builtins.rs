@@ -119,8 +119,8 @@ fn pure_function(name: &str, arguments: &[Value]) -> Option<Value> {
         }
         ("object", []) => Some(Value::Object),
         ("dict", []) => Some(Value::Dict(Dict::new().into())),
-        ("list", []) => Some(Value::list(Vec::new())),
-        ("list", [items]) => Some(Value::list(items.items()?)),
+        ("list" | "set" | "frozenset", []) => Some(Value::list(Vec::new())),
+        ("list" | "set" | "frozenset", [items]) => Some(Value::list(items.items()?)),
         ("tuple", [items]) => Some(Value::tuple(items.items()?)),
         ("bool", [value]) => Some(Value::from_truth(value.truth())),
         ("str", [value]) => Some(
