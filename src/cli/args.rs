@@ -13,11 +13,9 @@ use crate::model::finding::Severity;
 use crate::model::output::{OutputFormat, SifCompression};
 use crate::model::report::Report;
 use crate::output::report::{self, Format};
-use crate::pipeline::options::{FixOptions, Options};
+use crate::pipeline::options::{FixOptions, Options, SITE_VARIABLE};
 use crate::rules::catalogue::pages;
 
-/// A site's module sets it, so that its users need no `--site`.
-const SITE_VARIABLE: &str = "SIFREADY_SITE";
 /// Where the folder for `--tmpdir` is looked up, in order.
 const TMPDIR_VARIABLES: [&str; 3] = ["APPTAINER_TMPDIR", "SINGULARITY_TMPDIR", "TMPDIR"];
 

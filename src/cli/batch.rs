@@ -59,6 +59,10 @@ pub fn run(args: &Args, console: &Console) -> Result<Status> {
         if !shard.takes(position) {
             continue;
         }
+        if engine.is_some() && item.output.ends_with(".sif") && !item.input.contains("://") {
+            let Item { input, output } = item;
+            console.warn(&format!("{input} has no address after it, so the pipeline must name the file {output} itself"));
+        }
         let outcome = batch.run(item);
         if let Some(error) = &outcome.report.error {
             console.error(error);
@@ -73,7 +77,10 @@ pub fn run(args: &Args, console: &Console) -> Result<Status> {
     }
 
     if args.reporting.is_text() {
-        console.print(&totals(&reports, skipped, items.len()))?;
+        console.print(&report::fitted(
+            &totals(&reports, skipped, items.len()),
+            terminal_width(),
+        ))?;
     } else {
         console.print(&args.reporting.render(&reports))?;
     }
@@ -115,5 +122,5 @@ fn totals(reports: &[Report], skipped: usize, listed: usize) -> String {
         .count();
     let written = taken - skipped - failed;
     let inputs = text::count(listed, "input");
-    format!("{taken} of {inputs}: {written} written, {skipped} skipped, {failed} failed\n")
+    format!("{taken} of {inputs}: {written} written, {skipped} skipped, {failed} failed")
 }

@@ -1,6 +1,7 @@
 //! Standard output for results; standard error for progress and errors. A closed stream is never a panic.
 
 use std::io::{self, ErrorKind, IsTerminal, Write};
+use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
 use anstyle::AnsiColor;
@@ -11,6 +12,7 @@ use crate::analysis::secrets::mask;
 use crate::common::error::{Result, ResultExt};
 use crate::common::progress::{Event, Progress};
 use crate::common::text::printable;
+use crate::output::report::fitted;
 
 /// Work that is over sooner needs no bar.
 const QUIET_START: Duration = Duration::from_millis(400);
@@ -34,7 +36,7 @@ impl Console {
         let began = Instant::now();
         let is_terminal = io::stderr().is_terminal();
         Progress::new(move |event| match event {
-            Event::Warning(message) => console.diagnostic("warning", AnsiColor::Yellow, message),
+            Event::Warning(message) => console.warn(message),
             _ if !is_terminal => {}
             Event::Stage { name, bytes } => console.begin_stage(name, bytes),
             Event::Advance(bytes) => console.advance(bytes, began),
@@ -71,6 +73,10 @@ impl Console {
         }
     }
 
+    pub fn warn(&self, message: &str) {
+        self.diagnostic("warning", AnsiColor::Yellow, message);
+    }
+
     pub fn error(&self, message: &str) {
         self.bar.finish_and_clear();
         self.diagnostic("error", AnsiColor::Red, message);
@@ -79,8 +85,12 @@ impl Console {
     fn diagnostic(&self, kind: &str, colour: AnsiColor, message: &str) {
         let style = colour.on_default().bold();
         let message = printable(&mask(message));
+        let text = fitted(
+            &format!("{style}{kind}:{style:#} {message}"),
+            width_of(io::stderr()),
+        );
         self.bar.suspend(|| {
-            let _ = writeln!(anstream::stderr(), "{style}{kind}:{style:#} {message}");
+            let _ = write!(anstream::stderr(), "{text}");
         });
     }
 }
@@ -91,11 +101,15 @@ fn write_to_stdout(text: &str) -> io::Result<()> {
     stream.flush()
 }
 
-/// `COLUMNS`, or else the width of the terminal on standard output. Nothing for a file or a pipe, whose lines stay whole.
 pub fn terminal_width() -> Option<usize> {
+    width_of(io::stdout())
+}
+
+/// `COLUMNS`, or else the terminal's width. Nothing for a file or a pipe, whose lines stay whole.
+fn width_of(stream: impl AsFd) -> Option<usize> {
     let stated = std::env::var("COLUMNS")
         .ok()
         .and_then(|text| text.parse().ok());
-    let measured = || Some(usize::from(tcgetwinsize(io::stdout()).ok()?.ws_col));
+    let measured = || Some(usize::from(tcgetwinsize(&stream).ok()?.ws_col));
     stated.or_else(measured)
 }

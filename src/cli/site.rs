@@ -66,11 +66,17 @@ fn built_in_sites() -> Result<String> {
 
 /// The text of a valid profile, made safe for a terminal.
 fn checked_profile(name_or_file: &Path) -> Result<String> {
-    load_checked_site(name_or_file)?;
+    let site = load_checked_site(name_or_file)?;
     let mut text = String::new();
     for line in profile_text(name_or_file)?.lines() {
         text += &printable(&line.replace('\t', " "));
         text.push('\n');
+    }
+    if let Some(base) = &site.extends {
+        text += &format!("\n# With what `sifready site show {base}` prints, its facts are:\n");
+        for (key, value) in site.known_facts() {
+            text += &format!("#   {key}: {}\n", printable(&value));
+        }
     }
     Ok(text)
 }

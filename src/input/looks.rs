@@ -2,13 +2,19 @@
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
-use std::path::{Component, Path};
+use std::path::{Path, PathBuf};
+
+use serde_json::Value;
 
 use super::store::is_part_of_an_image;
+use crate::common::limits;
 use crate::formats::compression::Compression;
+use crate::formats::entry::clean_path;
 
-/// Any of these shows that a tar is a root file system.
-const SIGNS_OF_A_ROOT: [&str; 8] = [
+/// Any of these shows that a tar is an image archive or a root file system.
+const SIGNS: [&str; 10] = [
+    "oci-layout",
+    "repositories",
     ".dockerenv",
     ".singularity.d",
     "bin/sh",
@@ -33,6 +39,19 @@ pub fn failed_download(head: &[u8]) -> Option<&'static str> {
     }
 }
 
+/// Whether a `manifest.json` is something else's, as a web application has one. A damaged one may be an image's.
+pub fn is_some_other_manifest(file: impl Read) -> bool {
+    let Ok(document) =
+        serde_json::from_reader::<_, Value>(BufReader::new(file.take(limits::TEXT_FILE_BYTES)))
+    else {
+        return false;
+    };
+    // `docker save` writes a list of images, and skopeo the manifest itself.
+    document.is_object()
+        && document.get("schemaVersion").is_none()
+        && document.get("layers").is_none()
+}
+
 /// Whether the file is a tar that reads to its end and holds no image. A damaged one may have held an image.
 pub fn is_some_other_tar(path: &Path) -> bool {
     matches!(holds_an_image(path), Ok(false))
@@ -52,7 +71,11 @@ fn holds_an_image(path: &Path) -> io::Result<bool> {
 fn any_sign(entries: tar::Entries<impl Read>) -> io::Result<bool> {
     let mut is_empty = true;
     for entry in entries {
-        if is_sign_of_an_image(&entry?.path()?) {
+        let entry = entry?;
+        let path = clean_path(&entry.path()?);
+        if is_sign_of_an_image(&path)
+            || (path == Path::new("/manifest.json") && !is_some_other_manifest(entry))
+        {
             return Ok(true);
         }
         is_empty = false;
@@ -61,24 +84,11 @@ fn any_sign(entries: tar::Entries<impl Read>) -> io::Result<bool> {
     Ok(is_empty)
 }
 
-fn is_sign_of_an_image(member: &Path) -> bool {
-    let names: Vec<Component> = member
-        .components()
-        .filter(|part| matches!(part, Component::Normal(_)))
-        .collect();
-    let below = |depth: usize| {
-        Path::new("/").join(names.iter().skip(depth).collect::<std::path::PathBuf>())
-    };
-    let path = below(0);
+/// `path` is absolute.
+fn is_sign_of_an_image(path: &Path) -> bool {
     // `tar -cf image.tar folder` puts everything one level down.
-    let in_a_folder = below(1);
-    SIGNS_OF_A_ROOT
-        .iter()
-        .any(|sign| path == Path::new("/").join(sign))
-        || path == Path::new("/manifest.json")
-        || is_part_of_an_image(&path)
-        || ["/oci-layout", "/repositories"]
-            .iter()
-            .any(|name| in_a_folder == Path::new(name))
-        || in_a_folder.ends_with("layer.tar")
+    let in_the_top_folder: PathBuf = path.iter().skip(2).collect();
+    let is_named =
+        |sign: &&str| path == Path::new("/").join(sign) || in_the_top_folder == Path::new(sign);
+    is_part_of_an_image(path) || SIGNS.iter().any(is_named) || path.ends_with("layer.tar")
 }

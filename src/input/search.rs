@@ -1,12 +1,13 @@
 //! What a folder of inputs holds.
 
 use std::collections::HashSet;
+use std::fs::File;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use walkdir::{DirEntry, WalkDir};
 
-use super::looks::{failed_download, is_some_other_tar};
+use super::looks::{is_some_other_manifest, is_some_other_tar};
 use super::name::strip_image_ending;
 use crate::common::blob::Blob;
 use crate::common::globs::Globs;
@@ -31,9 +32,13 @@ pub enum FolderKind {
 impl FolderKind {
     pub fn detect(folder: &Path) -> Self {
         let has = |name: &str| folder.join(name).symlink_metadata().is_ok();
+        let has_manifest = || match File::open(folder.join("manifest.json")) {
+            Ok(file) => !is_some_other_manifest(file),
+            Err(_) => has("manifest.json"),
+        };
         if has(".singularity.d") || (has("etc") && has("bin") && has("usr")) {
             Self::Sandbox
-        } else if has("oci-layout") || has("manifest.json") || (has("index.json") && has("blobs")) {
+        } else if has("oci-layout") || has_manifest() || (has("index.json") && has("blobs")) {
             Self::Image
         } else {
             Self::Collection
@@ -96,10 +101,12 @@ fn is_left_out(entry: &DirEntry, top: &Path, exclude: &Globs) -> bool {
     // The layers that a runtime has downloaded. The images that it made of them lie beside this folder.
     let is_a_layer_cache = path.ends_with("cache/blob");
     let below_top = path.strip_prefix(top).unwrap_or(path);
+    let absolute = std::path::absolute(path).unwrap_or_default();
     let spellings = [
         name.clone(),
         below_top.to_string_lossy(),
         path.to_string_lossy(),
+        absolute.to_string_lossy(),
     ];
     is_a_companion
         || is_a_layer_cache
@@ -142,11 +149,13 @@ fn is_image(path: &Path) -> bool {
             name.contains(".tar") || name.ends_with('z') || name.ends_with("zst");
         return !(is_named_as_a_tar && is_some_other_tar(path));
     }
-    // Nextflow names its images so, but disks, overlays and brain scans have that ending too.
+    // Nextflow names its images so, but disks, overlays and brain scans have that ending too. Text is a failed download.
     let may_be_one = name.ends_with(".img");
     match Blob::open(path).and_then(|blob| blob.head(SIF_HEAD_BYTES)) {
         Ok(head) if may_be_one => {
-            is_sif(&head) || head.starts_with(SQUASHFS_MAGIC) || failed_download(&head).is_some()
+            is_sif(&head)
+                || head.starts_with(SQUASHFS_MAGIC)
+                || !head.contains(&0) && head.is_ascii()
         }
         Ok(head) => is_sif(&head),
         Err(_) => may_be_one,

@@ -15,6 +15,7 @@ use crate::analysis::run_command::build_command;
 use crate::analysis::secrets::{Mask, Secret};
 use crate::analysis::slim::other_gpus::seems_for_others;
 use crate::analysis::startup::environment::Environment;
+use crate::analysis::startup::references::References;
 use crate::common::error::{Result, ResultExt, bail};
 use crate::common::globs::Globs;
 use crate::formats::shell::quote::quote_if_needed;
@@ -32,7 +33,7 @@ use crate::output::atomic::Partial;
 use crate::output::place;
 use crate::output::request::OutputRequest;
 use crate::output::sif::{self, SifWriter};
-use crate::repair::requests::EnvRequests;
+use crate::repair::requests::{EnvRequests, Log};
 use crate::repair::self_test;
 use crate::repair::{plan, provenance, runtime_files};
 use crate::rules::engine::matching_rules;
@@ -311,7 +312,11 @@ impl Fixer {
     /// Makes the user's own edits, and then the repairs that the rules offer.
     fn repair(&self, image: &mut Image, format: OutputFormat, input: &str) -> Result<Repairs> {
         let engine = &self.job.engine;
-        let (mut changes, mut notes) = self.requests.apply(image, &engine.repairs.keep_env)?;
+        let Log {
+            mut changes,
+            mut notes,
+            gone,
+        } = self.requests.apply(image, &engine.repairs.keep_env)?;
         let slimmed = self
             .job
             .slim(image)
@@ -327,6 +332,14 @@ impl Fixer {
 
         if !self.requests.is_empty() {
             let repaired = engine.context(image, Some(format));
+            for name in gone
+                .iter()
+                .filter(|name| References::of(&repaired).contains(name))
+            {
+                notes.push(format!(
+                    "the command or a script still refers to `{name}`, which is no longer set"
+                ));
+            }
             for script in &Environment::of(&repaired).unfollowed {
                 let script = script.display();
                 notes.push(format!("{script} runs code that cannot be followed, and may undo the edits of variables"));

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::coverage::coverage;
-use super::options::Options;
+use super::options::{Options, SITE_VARIABLE};
 use super::report::findings_report;
 use crate::additions::plan::{AdditionPlan, Applied};
 use crate::additions::request::AdditionRequest;
@@ -97,7 +97,7 @@ impl Job {
                 options
                     .exclude
                     .iter()
-                    .map(|pattern| pattern.trim_end_matches('/')),
+                    .map(|pattern| pattern.trim_start_matches("./").trim_end_matches('/')),
             )?,
             selection,
             target_flags: target_flags(options) + &addition_flags(options),
@@ -221,7 +221,11 @@ impl Job {
 
 /// The site's profile, with single facts in place of its own.
 fn target_site(options: &Options) -> Result<Site> {
+    let default_site = options.environment.get(SITE_VARIABLE).map(Path::new);
     let mut site = match &options.site {
+        Some(name_or_file) if default_site == Some(name_or_file) => {
+            load_checked_site(name_or_file).with_context(|| SITE_VARIABLE)?
+        }
         Some(name_or_file) => load_checked_site(name_or_file)?,
         None => Site::default(),
     };

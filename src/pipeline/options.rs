@@ -6,6 +6,9 @@ use std::path::PathBuf;
 use crate::common::progress::Progress;
 use crate::model::output::{OutputFormat, SifCompression};
 
+/// A site's module sets it, so that its users need no `--site`.
+pub const SITE_VARIABLE: &str = "SIFREADY_SITE";
+
 /// How to read an input and what to judge it against. Start from `Options::default()`.
 #[derive(Clone, Default)]
 #[non_exhaustive]

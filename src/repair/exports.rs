@@ -81,9 +81,18 @@ pub fn set(image: &mut Image, name: &str, value: &str) -> Result<bool> {
         let Some(last) = last_export(scope, name) else {
             continue;
         };
-        if last.is_conditional || last.obstacle.is_some() {
+        if scope.certain_value(name) == Some(value) {
+            continue;
+        }
+        if last.script_may_end_early {
+            // No line is sure to be the last, so all of them and Env must agree.
+            has_changed |= image.env.set(name, value);
+            for export in &scope.exports[name] {
+                has_changed |= replace(image, &export.script, &export.typed, &assignment)?;
+            }
+        } else if last.is_conditional || last.obstacle.is_some() || !scope.certainly_has(name) {
             has_changed |= append(image, &last.script, &format!("export {assignment}"))?;
-        } else if last.value.as_deref() != Some(value) {
+        } else {
             has_changed |= replace(image, &last.script, &last.typed, &assignment)?;
         }
     }
@@ -98,7 +107,17 @@ pub fn extend_path(
     back: &[String],
 ) -> Result<bool> {
     let environment = Environment::evaluate(image);
-    let Some(last) = last_export(&environment, name) else {
+    let present: Vec<String> = environment
+        .get(name)
+        .unwrap_or_default()
+        .split(':')
+        .map(String::from)
+        .collect();
+    if present.starts_with(front) && back.iter().all(|folder| present.contains(folder)) {
+        return Ok(false);
+    }
+    let reachable = last_export(&environment, name).filter(|last| !last.script_may_end_early);
+    let Some(last) = reachable else {
         let value = extended_in_env(image, name, front, back);
         return Ok(image.env.set(name, &value));
     };

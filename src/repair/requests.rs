@@ -23,9 +23,12 @@ pub struct EnvRequests {
 
 /// What came of the requests so far.
 #[derive(Default)]
-struct Log {
-    changes: Vec<Change>,
-    notes: Vec<String>,
+pub struct Log {
+    pub changes: Vec<Change>,
+    /// On requests that came to nothing.
+    pub notes: Vec<String>,
+    /// The variables that nothing sets any more.
+    pub gone: Vec<String>,
 }
 
 impl Log {
@@ -68,8 +71,7 @@ impl EnvRequests {
         }
     }
 
-    /// Returns the changes, and notes on requests that came to nothing.
-    pub fn apply(&self, image: &mut Image, keep: &Globs) -> Result<(Vec<Change>, Vec<String>)> {
+    pub fn apply(&self, image: &mut Image, keep: &Globs) -> Result<Log> {
         let mut log = Log::default();
         for (old, new) in &self.rename {
             rename_variable(image, old, new, &mut log)?;
@@ -79,7 +81,7 @@ impl EnvRequests {
             let edit = setting(image, name, value);
             log.apply(image, format!("set `{name}`"), &[edit])?;
         }
-        Ok((log.changes, log.notes))
+        Ok(log)
     }
 
     fn drop_variables(&self, image: &mut Image, keep: &Globs, log: &mut Log) -> Result<()> {
@@ -96,6 +98,13 @@ impl EnvRequests {
                 edits if edits.is_empty() => vec![Edit::DropVariable(variable.name.clone())],
                 edits => edits,
             };
+            if variable
+                .exports
+                .iter()
+                .all(|export| export.needed_until.is_none() && export.obstacle.is_none())
+            {
+                log.gone.push(variable.name.clone());
+            }
             if editor.apply(&edits, image)? {
                 log.record(format!("drop `{}`", variable.name));
             }
@@ -144,6 +153,9 @@ fn rename_variable(image: &mut Image, old: &str, new: &str, log: &mut Log) -> Re
             Edit::DropVariable(name),
             Edit::SetVariable(new.into(), value),
         ]);
+    }
+    if old != new {
+        log.gone.push(old.into());
     }
     edits.push(Edit::RenameExports {
         old: old.into(),

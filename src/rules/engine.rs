@@ -163,7 +163,7 @@ impl Engine {
             waiver: None,
         };
 
-        self.apply_waiver(input, context.image.identity.digest.as_ref(), &mut finding);
+        self.apply_waiver(input, digest_for_waivers(context.image), &mut finding);
         if finding.waiver.is_some() {
             return (finding, None);
         }
@@ -214,6 +214,14 @@ impl Engine {
                 .push(format!("its waiver expired on {expires}"));
         }
     }
+}
+
+/// A definition file or an addition makes another image of the one that has the digest.
+fn digest_for_waivers(image: &Image) -> Option<&Digest> {
+    if image.definition.is_some() || !image.added.is_empty() {
+        return None;
+    }
+    image.identity.digest.as_ref()
 }
 
 /// What a build has decided stays in the built image, whichever runtime starts it.

@@ -85,10 +85,16 @@ pub fn parse(text: &str) -> Result<Site> {
         Some(base) => base.parsed(extended_site)?,
         None => Site::default(),
     };
+    // A recipe that binds the host's MPI is for that MPI alone.
+    if let Some(mpi) = root.get("mpi")
+        && single(known_value(mpi)?, parse_family)? != site.mpi
+    {
+        site.advice.multi_node = MultiNode::default();
+    }
     for node in root.entries(&KEYS)? {
         match node.key {
             "format_version" | "extends" => {}
-            "name" => site.name = name(node)?,
+            "name" => site.name = optional_text(node)?,
             "description" => site.description = node.text()?.to_owned(),
             "advice" => read_advice(node, &mut site.advice)?,
             "policy" => site.policy = policy(node)?,
@@ -116,6 +122,7 @@ fn extended_site(name: &str) -> Result<Site> {
     };
     Ok(Site {
         name: None,
+        extends: Some(name.into()),
         ..parse(profile)?
     })
 }
@@ -132,10 +139,11 @@ fn ensure_known_format(version: Node) -> Result<()> {
     )))
 }
 
-fn name(node: Node) -> Result<Option<String>> {
+/// Nothing for an empty one, which takes back what an extended profile says.
+fn optional_text(node: Node) -> Result<Option<String>> {
     match node.text()? {
         "" => Ok(None),
-        name => Ok(Some(name.to_owned())),
+        text => Ok(Some(text.to_owned())),
     }
 }
 
@@ -204,11 +212,11 @@ fn parse_bind_path(text: &str) -> Result<String> {
 fn read_advice(table: Node, advice: &mut Advice) -> Result<()> {
     for node in table.entries(&ADVICE_KEYS)? {
         match node.key {
-            "command" => advice.command = Some(node.text()?.to_owned()),
+            "command" => advice.command = optional_text(node)?,
             "gpu_flag" => advice.omit_gpu_flag = !node.boolean()?,
             "flags" => advice.flags = node.texts()?,
             "before" => advice.before = node.texts()?,
-            "image_path" => advice.image_path = Some(node.text()?.to_owned()),
+            "image_path" => advice.image_path = optional_text(node)?,
             "notes" => advice.notes = node.texts()?,
             "cve_scan" => advice.scans_for_cves = node.boolean()?,
             "multi_node" => read_multi_node(node, &mut advice.multi_node)?,
@@ -225,7 +233,7 @@ fn read_multi_node(table: Node, recipe: &mut MultiNode) -> Result<()> {
             "host_mpi" => recipe.host_mpi = node.texts()?,
             "host_mpi_binds" => recipe.host_mpi_binds = node.parsed_items(parse_bind_path)?,
             "srun_flags" => recipe.srun_flags = node.texts()?,
-            "network_plugin" => recipe.network_plugin = Some(node.text()?.to_owned()),
+            "network_plugin" => recipe.network_plugin = optional_text(node)?,
             "notes" => recipe.notes = node.texts()?,
             _ => {}
         }
@@ -290,6 +298,10 @@ fn parse_severity(text: &str) -> Result<Option<Severity>> {
 
 fn waiver(table: Node) -> Result<Waiver> {
     table.entries(&WAIVER_KEYS)?;
+    if let Some(digests) = table.get("digest").filter(|node| node.items().is_empty()) {
+        return Err(digests
+            .error("this waiver's `digest` lists none; leave the key out to waive every image"));
+    }
     Ok(Waiver {
         rule: waiver_field(table, "rule")?.text()?.to_owned(),
         expires: waiver_field(table, "expires")?.parsed(parse_date)?,

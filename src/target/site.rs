@@ -18,6 +18,8 @@ use crate::formats::oci::platform::Architecture;
 pub struct Site {
     pub name: Option<String>,
     pub description: String,
+    /// The built-in site that its profile extends.
+    pub extends: Option<String>,
     pub architecture: Option<&'static Architecture>,
     /// One for each kind of compute node. Empty where they are unknown.
     pub cpus: Vec<Cpu>,

@@ -47,6 +47,7 @@ fn a_search_finds_each_image_once_and_names_each_failure() {
         "<!DOCTYPE html><title>502</title>",
     )
     .write("all/work/tool.img", "")
+    .write("all/manifest.json", "{\"name\": \"site\"}")
     .write("all/work/brain.img", noise(1, 4096))
     .write("all/data.tar", &data)
     .write("all/data.tar.gz", gzip(&data))
@@ -55,7 +56,7 @@ fn a_search_finds_each_image_once_and_names_each_failure() {
     .write("all/old/b.sif", "x")
     .write("all/short.sif", &work.read("good.sif")[..20_000]);
     work.shell("cp good.sif all; cd all; ln -s good.sif a-link.sif; ln good.sif same.sif; ln -s gone.sif latest.sif; mkfifo pipe.sif").exits(0);
-    let found = audited(&work, "all --exclude old/");
+    let found = audited(&work, "all --exclude ./old/");
     let wanted = [
         "all/.snakemake/singularity/a.simg: it is a web page",
         "all/good.sif",
@@ -104,6 +105,9 @@ fn a_report_identifies_its_sif_and_a_waiver_can_too() {
     work.run("check good.sif --site ours.toml")
         .exits(0)
         .prints("waived: Reviewed.");
+    work.write("more.def", "Bootstrap: localimage\nFrom: good.sif\n")
+        .run("check more.def --site ours.toml")
+        .exits(1);
     work.run("fix in.tar -o good.sif --force --set-env OTHER=1")
         .exits(0);
     work.run("check good.sif --site ours.toml").exits(1);
@@ -165,6 +169,13 @@ fn a_default_profile_extends_a_built_in_one() {
     );
     assert_eq!(report("--site lumi")["site"], "lumi");
 
+    work.write(
+        "other.toml",
+        "format_version = 1\nextends = 'lumi'\nmpi = 'unknown'",
+    );
+    work.run("site show other.toml")
+        .exits(0)
+        .prints("gpus: gfx90a");
     work.write("typo.toml", "format_version = 1\nextends = 'lumy'");
     work.run("site show typo.toml")
         .refuses("did you mean `lumi`");
@@ -207,7 +218,7 @@ fn a_batch_fills_an_engines_cache() {
     let host = &registry.host;
     work.write(
         "images.txt",
-        format!("docker://{host}/team/app:1\nin.tar docker://example/tool:2\n"),
+        format!("docker://{host}/team/app:1\nin.tar example/tool:2\n"),
     );
     work.run("batch images.txt --out-dir nextflow --workflow nextflow --no-https")
         .prints("2 written");

@@ -83,6 +83,22 @@ fn a_repair_changes_only_the_lines_concerned() {
             "",
             "export PYTHONPATH=\"/opt${PYTHONPATH:+:$PYTHONPATH}\"\n",
         ),
+        ("export PROFILER=1 2>/dev/null\n", DENIED, ": 2>/dev/null\n"),
+        (
+            "export PROFILER=4\nexport A=$((PROFILER*2))\n",
+            DENIED,
+            "export PROFILER=4\nexport A=$((PROFILER*2))\nunset PROFILER\n",
+        ),
+        (
+            "true && \\\n export A=1\n",
+            "--set-env A=2",
+            "true && \\\n export A=1\nexport A=2\n",
+        ),
+        (
+            "export A=1\ncat <$A \\$A\nunset A\nexport A=2\n",
+            "--rename-env A=N",
+            "export N=1\ncat <$N \\$A\nunset N\nexport N=2\n",
+        ),
         (
             "export CI_A=1\nexport A=1\n",
             "--drop-env CI_*",
@@ -150,6 +166,8 @@ fn what_is_too_dynamic_to_edit_stays_and_says_so() {
         "eval 'export PROFILER=1'",
         ". /opt/site.sh",
         "export PROFILER={{ ON }}",
+        ": ${PROFILER:=1}\nexport PROFILER",
+        "export PROFILER=1\n[ -d $PROFILER ] || return",
     ] {
         let work = workspace(&format!("%arguments\nON=1\n%environment\n{line}\n"));
         work.run("fix my.def -o out.def --site ours.toml")
@@ -204,6 +222,37 @@ fn a_required_value_must_hold_in_every_app() {
 }
 
 #[test]
+fn a_required_value_must_not_hang_on_a_condition() {
+    for lines in [
+        "[ -d /x ] && \\\n export MODE=safe",
+        "export MODE=safe\nif [ -d /x ]; then unset MODE; fi",
+    ] {
+        let work = workspace(&format!("%environment\n{lines}\n"));
+        work.write(
+            "ours.toml",
+            "format_version = 1\n[policy]\nrequired_env = [\"MODE=safe\"]\n",
+        );
+        assert_eq!(
+            work.faults("my.def --site ours.toml"),
+            ["env-required"],
+            "{lines}"
+        );
+        work.run("fix my.def -o out.def --site ours.toml --apply env-required")
+            .exits(0);
+    }
+}
+
+#[test]
+fn a_default_can_be_a_secret_and_a_name_that_is_gone_can_be_missed() {
+    let work = workspace(
+        "%environment\nexport TOOL=sh DB_PASSWORD=${DB_PASSWORD:-s3cr3tPassw0rdXyz}\n%runscript\nexec $TOOL\n",
+    );
+    assert_eq!(work.faults("my.def"), ["env-secret"]);
+    work.run("fix my.def -o out.def --rename-env TOOL=NEW")
+        .prints("still refers to `TOOL`");
+}
+
+#[test]
 fn each_runscript_is_judged_with_its_own_environment() {
     workspace("%apprun plot\nexec plot\n%apprun solve\nexec /opt/gone/solver \"$@\"\n")
         .run("check my.def")
@@ -214,8 +263,17 @@ fn each_runscript_is_judged_with_its_own_environment() {
         .run("check my.def")
         .exits(1)
         .prints("/usr/bin/python3");
+    workspace("%runscript\nset -eu\ngone\necho done\n")
+        .run("check my.def")
+        .exits(1);
+    workspace("%runscript\ngone\necho done\n")
+        .run("check my.def")
+        .exits(0)
+        .prints("goes on without it");
     for sections in [
         "%apprun plot\nexec plot\n",
+        "%arguments\nS=sh\n%runscript\nexec /bin/{{ S }}\n",
+        "%runscript\nset -e\nnvidia-smi\ngone || true\nsh\n",
         "%appenv other\nexport PATH=/scif/apps/plot/bin:$PATH\n%apprun other\nexec plot\n",
         "%environment\nconda activate x\n%runscript\nexec tool\n",
     ] {

@@ -165,14 +165,20 @@ fn add_assignments(path: &Path, script: &str, texts: &mut Vec<Text>) -> String {
     rest + &script[position..]
 }
 
-/// A value that needs expanding is taken as it is written.
+/// Of `${NAME:-default}` that is the default. Any other value that needs expanding is taken as it is written.
 fn assigned_value(script: &str, assignment: &Assignment) -> String {
     if let Some(literal) = assignment.value.literal() {
         return literal;
     }
     let written = &script[assignment.span.clone()];
     let (_, value) = written.split_once('=').unwrap_or_default();
-    value.trim_matches('"').to_owned()
+    let value = value.trim_matches('"');
+    let is_one_default =
+        value.starts_with("${") && value.ends_with('}') && assignment.value.variables().len() == 1;
+    match assignment.value.expand(&|_| None) {
+        Some(default) if is_one_default && !default.is_empty() => default,
+        _ => value.to_owned(),
+    }
 }
 
 fn add_comments_and_code(path: &Path, script: &str, texts: &mut Vec<Text>) {

@@ -13,6 +13,7 @@ struct Table {
     builtins: Group,
     inert: Group,
     launchers: Group,
+    gpu_tools: Group,
     environment_managers: Group,
 }
 
@@ -42,6 +43,11 @@ pub fn is_builtin(word: &str) -> bool {
 /// It starts nothing, whatever files it names.
 pub fn is_inert(word: &str) -> bool {
     TABLE.inert.names.contains(word)
+}
+
+/// The runtime binds it from the host.
+pub fn comes_with_a_gpu(word: &str) -> bool {
+    TABLE.gpu_tools.names.contains(base_name(word))
 }
 
 pub fn is_environment_manager(word: &str) -> bool {

@@ -1,6 +1,6 @@
 //! The variables that a process gets once Env is repaired and the image's other scripts have been sourced.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 
 use super::apps::{App, MOST_APPS};
@@ -13,6 +13,8 @@ use crate::image::Image;
 /// The variables as a process sees them. Rules that ask what a program will find read these, and not Env.
 pub struct Environment {
     values: BTreeMap<String, String>,
+    uncertain: HashSet<String>,
+    may_be_unset: HashSet<String>,
     /// What scripts set after Env, by name. For an app, only what its own script sets.
     pub exports: BTreeMap<String, Vec<Export>>,
     /// The scripts that may set more than could be followed.
@@ -50,6 +52,8 @@ impl Environment {
     fn after(shell: &Sourcing) -> Self {
         Self {
             values: shell.exported_values(),
+            uncertain: shell.uncertain.clone(),
+            may_be_unset: shell.may_be_unset.clone(),
             exports: shell.exports(),
             unfollowed: shell.unfollowed.clone(),
             apps: Vec::new(),
@@ -61,6 +65,22 @@ impl Environment {
         std::iter::once(self).chain(self.apps.iter().map(|(_, environment)| environment))
     }
 
+    /// Nothing where a condition or a command decides it.
+    pub fn certain_value(&self, name: &str) -> Option<&str> {
+        if self.uncertain.contains(name) {
+            return None;
+        }
+        self.get(name)
+    }
+
+    /// Also where its value is not known.
+    pub fn certainly_has(&self, name: &str) -> bool {
+        let mut exports = self.exports.get(name).into_iter().flatten();
+        let is_set = self.values.contains_key(name) || exports.any(|export| !export.is_conditional);
+        is_set && !self.may_be_unset.contains(name)
+    }
+
+    /// The likely value, where a script leaves it in doubt.
     pub fn get(&self, name: &str) -> Option<&str> {
         self.values.get(name).map(String::as_str)
     }

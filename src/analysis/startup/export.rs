@@ -23,6 +23,8 @@ pub struct Export {
     pub is_replaced: bool,
     /// Where other lines read the variable, so that it must stay until the end of this script.
     pub needed_until: Option<PathBuf>,
+    /// A line that is added to its script may never be reached.
+    pub script_may_end_early: bool,
     /// Why it cannot be edited, such as "through `eval`".
     pub obstacle: Option<String>,
 }

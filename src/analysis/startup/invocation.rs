@@ -31,6 +31,8 @@ pub struct AbsentProgram {
     pub asked_by: AskedBy,
     /// As for an invocation.
     pub command: String,
+    /// The command fails for it. Otherwise a runscript prints an error and goes on.
+    pub is_fatal: bool,
 }
 
 /// Where a program's name stands.

@@ -150,8 +150,8 @@ impl<'a> Shell<'a> {
             for word in &statement.words {
                 words.push(self.expand_noting(word, is_guess)?);
             }
-            // The number in `2>/dev/null` is read as a word.
-            words.retain(|word| !word.starts_with('-') && word != "2");
+
+            words.retain(|word| !word.starts_with('-'));
             let words: Vec<&str> = words.iter().map(String::as_str).collect();
             output = match words[..] {
                 ["cd", target] => {

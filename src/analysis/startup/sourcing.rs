@@ -9,6 +9,7 @@ use super::env_scripts::EnvScript;
 use super::export::{Export, TypedElement};
 use super::script::Script;
 use crate::common::limits;
+use crate::formats::shell::expansions::expanded_names;
 use crate::formats::shell::name::is_valid_name;
 use crate::formats::shell::statement::{Assignment, Statement};
 use crate::formats::shell::word::Word;
@@ -36,7 +37,11 @@ pub struct Sourcing<'a> {
     /// Under `set -a`, every assignment exports.
     exports_all: bool,
     /// The variables whose entry in `values` may be out of date.
-    uncertain: HashSet<String>,
+    pub uncertain: HashSet<String>,
+    /// Those among them that a condition may have unset.
+    pub may_be_unset: HashSet<String>,
+    /// The scripts with a `return` or `exit`, whose last line may never be reached.
+    ending_early: HashSet<PathBuf>,
     /// By name, in the order of the scripts.
     assignments: HashMap<String, Vec<Export>>,
     /// The scripts that do something which is not followed, and which may set any variable.
@@ -71,6 +76,8 @@ impl<'a> Sourcing<'a> {
             values,
             exports_all: false,
             uncertain: HashSet::new(),
+            may_be_unset: HashSet::new(),
+            ending_early: HashSet::new(),
             assignments: HashMap::new(),
             unfollowed: BTreeSet::new(),
             indirect_texts: 0,
@@ -104,10 +111,21 @@ impl<'a> Sourcing<'a> {
 
     /// The assignments to the variables that a process gets, by name.
     pub fn exports(&self) -> BTreeMap<String, Vec<Export>> {
-        let assignments = self.assignments.clone().into_iter();
-        assignments
-            .filter(|(name, _)| self.exported.contains(name))
-            .collect()
+        let mut by_name = BTreeMap::from_iter(self.assignments.clone());
+        by_name.retain(|name, _| self.exported.contains(name));
+        for export in by_name.values_mut().flatten() {
+            export.script_may_end_early = self.ending_early.contains(&export.script);
+            if export
+                .needed_until
+                .as_ref()
+                .is_some_and(|script| self.ending_early.contains(script))
+            {
+                export
+                    .obstacle
+                    .get_or_insert("for lines that may end the script early".into());
+            }
+        }
+        by_name
     }
 
     pub fn source(&mut self, script: &EnvScript) {
@@ -124,7 +142,19 @@ impl<'a> Sourcing<'a> {
             self.lose_track(&position);
             return;
         };
+        let mut reads = expanded_names(text).into_iter().peekable();
         for statement in &statements {
+            while let Some(read) = reads.next_if(|read| read.start < statement.span().start) {
+                self.note_read(&position, &text[read]);
+            }
+            let assignments = statement.assignments();
+            while let Some(read) = reads.next_if(|read| read.start < statement.span().end) {
+                let name = &text[read];
+                // `PATH=/x:$PATH` goes with the variable.
+                if !matches!(&assignments[..], [only] if only.variable() == name) {
+                    self.note_read(&position, name);
+                }
+            }
             let mut here = position.clone();
             here.is_conditional |= statement.is_conditional(text);
             if !position.script.path.is_absolute()
@@ -133,13 +163,38 @@ impl<'a> Sourcing<'a> {
                 here.obstacle = Some("with a build argument".into());
             }
             self.follow_statement(&here, statement, text);
-            position.is_conditional |= matches!(&*statement.command(), "return" | "exit");
+            if matches!(&*statement.command(), "return" | "exit") {
+                position.is_conditional = true;
+                // In a file that is sourced, it ends only that file.
+                if position.obstacle.is_none() {
+                    self.ending_early.insert(position.script.path.clone());
+                }
+            }
+        }
+        for read in reads {
+            self.note_read(&position, &text[read]);
         }
     }
 
     fn follow_statement(&mut self, position: &Position, statement: &Statement, text: &str) {
         let assignments = statement.assignments();
-        self.note_reads(position, statement, &assignments);
+        for (name, value) in statement.words.iter().flat_map(Word::assigned_defaults) {
+            let by_default = Position {
+                obstacle: Some(format!("with `${{{name}:=…}}`")),
+                ..position.clone()
+            };
+            if !assignments.iter().any(|assignment| assignment.name == name) {
+                self.assign(
+                    &by_default,
+                    &Assignment {
+                        name,
+                        value,
+                        span: statement.span(),
+                    },
+                    &text[statement.span()],
+                );
+            }
+        }
         let words: Vec<Option<String>> = statement
             .words
             .iter()
@@ -222,6 +277,7 @@ impl<'a> Sourcing<'a> {
             is_conditional: position.is_conditional,
             is_replaced: false,
             needed_until: None,
+            script_may_end_early: false,
             obstacle: position.obstacle.clone(),
         };
         let mut likely_value = None;
@@ -232,10 +288,15 @@ impl<'a> Sourcing<'a> {
                 .value
                 .expand(&|name| self.values.get(name).cloned());
         }
-        if position.is_conditional || export.value.is_none() {
-            self.uncertain.insert(name.into());
-        } else {
+        let changes_nothing =
+            export.value.is_some() && export.value.as_ref() == self.values.get(name);
+        if export.value.is_some() && !position.is_conditional {
             self.uncertain.remove(name);
+        } else if !changes_nothing {
+            self.uncertain.insert(name.into());
+        }
+        if !position.is_conditional {
+            self.may_be_unset.remove(name);
         }
         let builds_on_the_old_value =
             likely_value.is_some() && assignment.value.variables().contains(&name);
@@ -267,36 +328,20 @@ impl<'a> Sourcing<'a> {
     fn unset(&mut self, position: &Position, name: &str) {
         if position.is_conditional {
             self.uncertain.insert(name.into());
+            self.may_be_unset.insert(name.into());
             return;
         }
         self.values.remove(name);
         self.assignments.remove(name);
     }
 
-    fn note_reads(
-        &mut self,
-        position: &Position,
-        statement: &Statement,
-        assignments: &[Assignment],
-    ) {
-        for word in &statement.words {
-            let mut names = word.variables();
-            for command in word.commands() {
-                names.extend(command.split(|character: char| {
-                    !character.is_ascii_alphanumeric() && character != '_'
-                }));
-            }
-            for name in names {
-                let is_its_own = matches!(assignments, [only] if only.variable() == name);
-                if !is_its_own
-                    && let Some(last) = self
-                        .assignments
-                        .get_mut(name)
-                        .and_then(|all| all.last_mut())
-                {
-                    last.needed_until = Some(position.script.path.clone());
-                }
-            }
+    fn note_read(&mut self, position: &Position, name: &str) {
+        if let Some(last) = self
+            .assignments
+            .get_mut(name)
+            .and_then(|all| all.last_mut())
+        {
+            last.needed_until = Some(position.script.path.clone());
         }
     }
 

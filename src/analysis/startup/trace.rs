@@ -152,7 +152,7 @@ fn trace_app(context: &Context, app: &App, environment: &Environment) -> Trace {
     let command = format!("{RUN} --app {}", quote_if_needed(&app.name));
     let mut tracer = Tracer::new(context, Shell::with(context, environment), &command);
     let text = app.runscript_text(context.image).unwrap_or_default();
-    follow_runscript_text(&mut tracer, &app.runscript(), &text);
+    follow_runscript_text(context, &mut tracer, &app.runscript(), &text);
     tracer.trace
 }
 
@@ -206,10 +206,14 @@ fn follow_runscript(context: &Context, tracer: &mut Tracer) {
             .unwrap_or_default()
             .into_owned(),
     };
-    follow_runscript_text(tracer, Path::new(RUNSCRIPT), &text);
+    follow_runscript_text(context, tracer, Path::new(RUNSCRIPT), &text);
 }
 
-fn follow_runscript_text(tracer: &mut Tracer, path: &Path, text: &str) {
+fn follow_runscript_text(context: &Context, tracer: &mut Tracer, path: &Path, text: &str) {
+    let text = match &context.image.definition {
+        Some(definition) => &definition.with_arguments_in(text, UNKNOWN),
+        None => text,
+    };
     let origin = Origin {
         script: Some(path),
         ..Origin::COMMAND

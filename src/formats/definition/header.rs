@@ -100,6 +100,13 @@ impl Definition {
         Ok(expanded)
     }
 
+    /// A section's text with each build argument replaced by its default, or by `unknown` where it has none.
+    pub fn with_arguments_in(&self, text: &str, unknown: &str) -> String {
+        let arguments = self.section("arguments");
+        let text = with_defaults(&with_defaults(text, &arguments), &arguments);
+        ARGUMENT.replace_all(&text, unknown).into_owned()
+    }
+
     /// A build argument that `From:` depends on.
     pub fn argument_in_from(&self) -> Option<&str> {
         let from = self.field("from")?;

@@ -2,8 +2,7 @@
 
 use std::ops::Range;
 
-use regex::{Captures, Regex};
-
+use super::expansions::expanded_names;
 use super::parse;
 use super::statement::Statement;
 
@@ -32,7 +31,7 @@ pub fn rewrite_assignments(script: &str, mut decide: impl FnMut(&str, &str) -> R
     replaced(script, replacements)
 }
 
-/// Renames a variable where it is assigned, exported and expanded.
+/// Renames a variable where it is assigned, exported, unset and expanded.
 pub fn rename_variable(script: &str, old: &str, new: &str) -> String {
     let assigned = rewrite_assignments(script, |name, typed| {
         if name == old {
@@ -41,32 +40,27 @@ pub fn rename_variable(script: &str, old: &str, new: &str) -> String {
             Rewrite::Keep
         }
     });
-    let Ok(expansion) = Regex::new(&format!(r"(\$\{{?){}\b", regex::escape(old))) else {
-        return assigned;
-    };
-    let mut replacements = Vec::new();
+    let mut spans = expanded_names(&assigned);
     for statement in parse::statements(&assigned).unwrap_or_default() {
-        for (word, span) in statement.words.iter().zip(statement.spans) {
-            if word.variables().contains(&old) || !word.commands().is_empty() {
-                let renamed = |found: &Captures| format!("{}{new}", &found[1]);
-                let text = expansion
-                    .replace_all(&assigned[span.clone()], renamed)
-                    .into_owned();
-                replacements.push(Replacement { span, text });
-            }
+        if statement.command() == "unset" {
+            spans.extend(statement.spans.into_iter().skip(1));
         }
     }
-    replaced(&assigned, replacements)
+    spans.retain(|span| assigned[span.clone()] == *old);
+    spans.sort_by_key(|span| span.start);
+    let replacements = spans.into_iter().map(|span| Replacement {
+        span,
+        text: new.into(),
+    });
+    replaced(&assigned, replacements.collect())
 }
 
-/// Adds a line after the last one that holds code, with the indentation of the first. It is not added twice.
+/// Adds a line after the last one that holds code, with the indentation of the first.
 pub fn append_line(script: &str, line: &str) -> String {
     let holds_code = |line: &&str| !line.trim().is_empty() && !line.trim_start().starts_with('#');
     let mut lines: Vec<&str> = script.lines().collect();
     let last = lines.iter().rposition(holds_code);
-    if last.is_some_and(|last| lines[last].trim() == line) {
-        return script.to_owned();
-    }
+
     let first = script.lines().find(holds_code).unwrap_or_default();
     let indentation = &first[..first.len() - first.trim_start().len()];
     let indented = format!("{indentation}{line}");

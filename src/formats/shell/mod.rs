@@ -1,6 +1,7 @@
 //! Shell text: quoting it, reading it without running it, and editing it.
 
 pub mod edit;
+pub mod expansions;
 pub mod name;
 pub mod parse;
 pub mod plain;

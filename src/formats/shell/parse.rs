@@ -113,7 +113,15 @@ impl Parser<'_> {
                     let line = self.scanner.line();
                     let start = self.scanner.position();
                     let word = self.word(depth)?;
-                    list.add_word(word, line, start..self.scanner.position());
+                    // The number in `2>/dev/null` belongs to the redirection.
+                    let is_number = self
+                        .scanner
+                        .since(start)
+                        .bytes()
+                        .all(|byte| byte.is_ascii_digit());
+                    if !(is_number && matches!(self.scanner.peek(), Some('<' | '>'))) {
+                        list.add_word(word, line, start..self.scanner.position());
+                    }
                 }
             }
         }
@@ -242,8 +250,10 @@ impl Parser<'_> {
 
     fn operator(&mut self) -> Operator {
         let scanner = &mut self.scanner;
-        if scanner.eat(":-") || scanner.eat("-") || scanner.eat(":=") {
+        if scanner.eat(":-") || scanner.eat("-") {
             Operator::Default
+        } else if scanner.eat(":=") || scanner.eat("=") {
+            Operator::Assign
         } else if scanner.eat(":+") || scanner.eat("+") {
             Operator::Alternative
         } else if scanner.is_at("}") {

@@ -77,6 +77,7 @@ fn in_double_quotes(word: &Word, is_in_braces: bool) -> Option<String> {
                 let sign = match operator {
                     Operator::None => "",
                     Operator::Default => ":-",
+                    Operator::Assign => ":=",
                     Operator::Alternative => ":+",
                     Operator::Other => return None,
                 };

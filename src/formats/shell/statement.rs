@@ -90,8 +90,14 @@ impl Statement {
 
     /// Whether it runs only in some cases. `script` is the text that it was read from.
     pub fn is_conditional(&self, script: &str) -> bool {
-        let before = script[..self.span().start].trim_end();
+        let before = self.code_before(script);
         self.is_nested || before.ends_with("&&") || before.ends_with("||")
+    }
+
+    /// What precedes it, up to the last sign that is no blank and no continuation of a line.
+    pub fn code_before<'s>(&self, script: &'s str) -> &'s str {
+        script[..self.span().start]
+            .trim_end_matches(|character: char| character.is_whitespace() || character == '\\')
     }
 
     pub fn is_declaration(&self) -> bool {

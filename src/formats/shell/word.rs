@@ -27,8 +27,10 @@ pub enum Part {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Operator {
     None,
-    /// `:-`, `-` or `:=`: the word stands in for a variable that is not set.
+    /// `:-` or `-`: the word stands in for a variable that is not set.
     Default,
+    /// `:=` or `=`: it also becomes the variable's value.
+    Assign,
     /// `:+` or `+`: the word stands in for a variable that is set.
     Alternative,
     /// Any other, such as `%` or `#`. These are not modelled.
@@ -128,6 +130,22 @@ impl Word {
         names
     }
 
+    /// The name in each `${NAME:=word}`, with that expansion as a word of its own.
+    pub fn assigned_defaults(&self) -> Vec<(String, Word)> {
+        let mut assigned = Vec::new();
+        for part in &self.0 {
+            if let Part::Variable {
+                name,
+                operator: Operator::Assign,
+                ..
+            } = part
+            {
+                assigned.push((name.clone(), Word(vec![part.clone()])));
+            }
+        }
+        assigned
+    }
+
     /// Splits `NAME=value`. The name is not checked.
     pub fn assignment(&self) -> Option<(String, Word)> {
         let [Part::Text(first), later_parts @ ..] = self.0.as_slice() else {
@@ -149,9 +167,11 @@ fn expand_variable(
     let value = value_of(name).unwrap_or_default();
     let is_set = !value.is_empty();
     match operator {
-        Operator::Default if !is_set => word.expand(value_of),
+        Operator::Default | Operator::Assign if !is_set => word.expand(value_of),
         Operator::Alternative if is_set => word.expand(value_of),
-        Operator::None | Operator::Default | Operator::Alternative => Some(value),
+        Operator::None | Operator::Default | Operator::Assign | Operator::Alternative => {
+            Some(value)
+        }
         Operator::Other => None,
     }
 }

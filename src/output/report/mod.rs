@@ -14,6 +14,7 @@ use crate::model::finding::RulePage;
 use crate::model::report::Report;
 
 pub use terminal::summary;
+pub use wrapping::fitted;
 
 const SCHEMA_VERSION: u32 = 1;
 const DELETE_AND_C1_CONTROLS: RangeInclusive<char> = '\u{7f}'..='\u{9f}';

@@ -9,6 +9,14 @@ const CONTINUATION_INDENT: &str = "      ";
 /// What the end of a line may need: a closing quote, or a space, and then the backslash.
 const ROOM_TO_CONTINUE: usize = 2;
 
+/// A message on lines of its own.
+pub fn fitted(text: &str, width: Option<usize>) -> String {
+    match width {
+        Some(width @ LEAST_WIDTH..) => prose(text, "    ", width).join("\n") + "\n",
+        _ => format!("{text}\n"),
+    }
+}
+
 /// Breaks between words, and inside only a word that is longer than a line. Later lines begin with `indent`.
 pub fn prose(text: &str, indent: &str, width: usize) -> Vec<String> {
     let options = Options::new(width)

@@ -144,7 +144,14 @@ fn stated_name(
     engine: Option<Workflow>,
 ) -> Result<Option<String>> {
     let stated = line.output.as_deref();
-    let address = stated.unwrap_or(&line.input);
+    let address = match stated {
+        // Nextflow's own spelling of a Docker image.
+        Some(name) if !name.contains("://") && name.contains([':', '/']) => {
+            &format!("docker://{name}")
+        }
+        Some(name) => name,
+        None => &line.input,
+    };
     if let Some(engine) = engine
         && address.contains("://")
     {
@@ -156,6 +163,9 @@ fn stated_name(
         Some(name) if engine.is_some() && (name.ends_with(".img") || name.ends_with(".simg")) => {
             ensure_plain(name)?;
             Ok(Some(name.to_owned()))
+        }
+        Some(name) if name.contains("://") => {
+            bail!("`{name}` is an address, which names an output only with --workflow")
         }
         Some(name) => output_name(name, format).map(Some),
         None => Ok(None),

@@ -41,18 +41,13 @@ fn check(context: &Context) -> Vec<Fault> {
 }
 
 fn is_met(context: &Context, required: &EnvEntry) -> bool {
-    let mut environments = Environment::of(context).with_apps();
+    let container = Environment::of(context);
+    let name = &required.name;
     match &required.value {
-        Some(value) => {
-            environments.all(|environment| environment.get(&required.name) == Some(value))
-        }
-        // A value that a command prints is not known, and is set all the same.
-        None => {
-            let container = Environment::of(context);
-            let exports = container.exports.get(&required.name).into_iter().flatten();
-            exports.into_iter().any(|export| !export.is_conditional)
-                || environments.all(|environment| environment.get(&required.name).is_some())
-        }
+        Some(value) => container
+            .with_apps()
+            .all(|scope| scope.certain_value(name) == Some(value)),
+        None => container.certainly_has(name),
     }
 }
 

@@ -173,7 +173,7 @@ fn fault_in_a_script(context: &Context, export: &Export) -> Option<Fault> {
             export.place()
         )));
     };
-    let description = format!("take that out of {name} in {}", export.place());
+    let description = format!("clean up {name} in {}", export.place());
     Some(fault.fix(description, [edit]).opt_in_if(needs_request))
 }
 

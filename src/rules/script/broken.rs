@@ -60,8 +60,7 @@ fn faults_in(script: &EnvScript) -> Vec<Fault> {
             }
         }
         for (name, _) in statement.bare_names() {
-            // The number in `2>/dev/null` is read as a word.
-            if !is_valid_name(&name) && name.parse::<u8>().is_err() {
+            if !is_valid_name(&name) {
                 let fault = bad_name(script, statement.line, &name).severity(Severity::Warning);
                 faults.push(
                     fault.effect("every start prints \"invalid name\", and nothing is set by it"),

@@ -23,7 +23,8 @@ pub const RULE: Rule = Rule {
     docs: "\
 A program that ENTRYPOINT, CMD, the runscript, an app's runscript or a `--command` starts is not on PATH, is not executable, or is a
 script whose `#!` line names a program that is missing, as it does when saved with Windows line endings. Shell
-scripts are followed to the program that they end with.
+scripts are followed to the program that they end with. In a runscript every command counts: one that it survives,
+without `set -e`, is a warning.
 
 `exec` with another command still works, so the image's own command is only a warning once `--command` names the
 job. A `--command` that is a path outside the image's folders is taken to be on the host, and is a note.",
@@ -82,7 +83,18 @@ fn absent_fault(context: &Context, absent: &AbsentProgram) -> Fault {
         failure(context, &absent.command, &path, message).advice(advice(context, absent, script));
     let is_mounted =
         matches!(absent.asked_by, AskedBy::Script(_)) && may_be_on_the_host(context, name);
-    fault.severity_if(Severity::Warning, is_mounted)
+    if is_mounted {
+        let advice = format!("bind the host's folder that holds {name}, or put it in the image");
+        return fault.severity(Severity::Warning).advice(advice);
+    }
+    if !absent.is_fatal {
+        let effect = format!(
+            "`{}` prints \"not found\", and goes on without it",
+            absent.command
+        );
+        return fault.severity(Severity::Warning).effect(effect);
+    }
+    fault
 }
 
 fn absent_command(context: &Context, absent: &AbsentProgram) -> Fault {

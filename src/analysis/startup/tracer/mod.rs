@@ -42,6 +42,12 @@ impl Origin<'_> {
         is_decisive: true,
     };
 
+    /// Other scripts often try a tool and go on. A runscript's author means each of its commands.
+    fn is_in_a_runscript(self) -> bool {
+        self.script
+            .is_some_and(|script| script.ends_with("runscript"))
+    }
+
     pub fn uncertain(self) -> Self {
         Self {
             is_certain: false,
@@ -202,10 +208,12 @@ impl<'a> Tracer<'a> {
         let is_on_path = !name.contains('/');
         let may_be_known_to_the_shell =
             command_line::is_builtin(name) || !self.shell.knows_every_command;
-        // The number in `2>/dev/null` is read as a word.
-        let is_a_name = !name.bytes().all(|byte| byte.is_ascii_digit()) && !name.contains(UNKNOWN);
+        let is_a_name = !name.is_empty() && !name.contains(UNKNOWN);
+
+        let is_from_the_host = command_line::comes_with_a_gpu(name);
         if !origin.is_certain
-            || !origin.is_decisive
+            || !(origin.is_decisive || origin.is_in_a_runscript())
+            || is_from_the_host
             || !is_a_name
             || (is_on_path && may_be_known_to_the_shell)
         {
@@ -220,6 +228,7 @@ impl<'a> Tracer<'a> {
             name: name.into(),
             asked_by,
             command: self.command.clone(),
+            is_fatal: origin.is_decisive,
         });
     }
 

@@ -72,9 +72,10 @@ impl Tracer<'_> {
             text = text.replace(idiom, plain);
         }
         let mut follows_a_test = false;
+        let mut stops_at_a_failure = false;
         let statements = parse::statements(&text).unwrap_or_default();
         for (position, statement) in statements.iter().enumerate() {
-            let before = text[..statement.span().start].trim_end();
+            let before = statement.code_before(&text);
             let after = text[statement.span().end..]
                 .lines()
                 .next()
@@ -92,9 +93,13 @@ impl Tracer<'_> {
             let may_fail = after.contains("||") || before.ends_with("=(");
             let command = statement.command();
             let is_last = command == "exec" || position + 1 == statements.len();
+
+            let is_stopped_here =
+                stops_at_a_failure && origin.is_in_a_runscript() && !after.contains(['&', '|']);
             let here = Origin {
                 is_certain: origin.is_certain && !is_conditional && !may_fail,
-                is_decisive: origin.is_decisive && (is_last || origin.script.is_none()),
+                is_decisive: origin.is_decisive
+                    && (is_last || is_stopped_here || origin.script.is_none()),
                 ..origin
             };
             self.follow_statement(here, statement, &text, is_conditional);
@@ -104,6 +109,9 @@ impl Tracer<'_> {
                 "[" | "[[" | "test" | "command" | "which" | "type" | "hash"
             );
             follows_a_test = is_test || (is_conditional && before.ends_with("&&"));
+            if let Some(is_on) = errexit_set_by(statement) {
+                stops_at_a_failure = is_on;
+            }
             if ends_the_script(statement) {
                 origin = origin.uncertain();
             }
@@ -220,6 +228,16 @@ fn awaits_a_program(words: &[&str]) -> bool {
         ["exec", rest @ ..] => awaits_a_program(rest),
         _ => launcher_length(words).is_some(),
     }
+}
+
+/// Whether `set -e` is on after a statement that changes it.
+fn errexit_set_by(statement: &Statement) -> Option<bool> {
+    let words = statement.literals()?;
+    let [command, options, ..] = &words[..] else {
+        return None;
+    };
+    let names_it = options.contains('e') || words.iter().any(|word| word == "errexit");
+    (command == "set" && names_it).then(|| options.starts_with('-'))
 }
 
 /// `exit 1` is left out: a script that gets there has failed anyway.
