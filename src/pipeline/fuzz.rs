@@ -15,6 +15,7 @@ use crate::formats::pip::arguments::Argument;
 use crate::formats::pip::pylock::Lock;
 use crate::formats::pip::requirement::TypedRequirement;
 use crate::formats::pip::{entry_points, record, requirements_file};
+use crate::formats::shell::edit::rename_variable;
 use crate::formats::shell::parse;
 use crate::image::Image;
 use crate::image::launcher::{env_script, runscript, setup_block};
@@ -116,6 +117,7 @@ fn shell_script(bytes: &[u8]) {
     let _ = runscript::read(&text);
     let _ = secrets::mask(&text);
     let _ = env_script::read(&text, true);
+    let _ = rename_variable(&text, "A", "B");
     for statement in parse::statements(&text).iter().flatten() {
         for word in &statement.words {
             let _ = word.expand(&|name| Some(name.into()));
@@ -185,6 +187,9 @@ fn definition(bytes: &[u8]) {
     let _ = definition.files_entries();
     let _ = definition.labels();
     let _ = Build::new(&definition, "my.def");
+    let mut on_no_files = Opened::without_config(Source::flat(Blob::of_bytes([0; 1024])));
+    on_no_files.definition = Some(definition.clone());
+    let _ = whole_job(on_no_files);
     definition.add_pins(&["a==1".into()]);
     definition.clear_pins();
     let mut rootfs = Rootfs::new(&[]);
@@ -243,6 +248,7 @@ mod tests {
             "definition" => vec![
                 fixed_sample("sample.def"),
                 b"Bootstrap: docker\nFrom: a:{{ V }}\n%arguments\nV=1\n%post\nx\n".into(),
+                b"Bootstrap: docker\nFrom: a\n%environment\nexport PATH=~/a:$X: a.b=1 UID=$((A+1))\neval 'A=1' >$A\n%appenv a\n: ${B:=1}\n%apprun a\nset -e\nx\n".into(),
                 b"Bootstrap: docker\nFrom: a\n%files\n\"a b\" /c\n%post\nA=1 pip install -qU 'a>1' && \\\n rm -rf ~/$A/*\necho a >> $B\n".into(),
             ],
             "pip" => vec![

@@ -150,6 +150,24 @@ fn setting<'a>(settings: &'a str, wanted: &str) -> Option<&'a str> {
 }
 
 impl Python {
+    /// Where its wheels have put libraries: its sites, and files such as `lib/libmpi.so.12` of its prefix.
+    pub fn places_of_wheel_libraries(&self, rootfs: &Rootfs) -> Vec<PathBuf> {
+        let mut places = self.sites.clone();
+        for site in &self.sites {
+            for metadata in rootfs
+                .names_in(site)
+                .filter(|name| name.ends_with(".dist-info"))
+            {
+                let record = rootfs
+                    .text(site.join(&*metadata).join("RECORD"))
+                    .unwrap_or_default();
+                let outside = record.lines().filter(|path| path.starts_with("../"));
+                places.extend(outside.filter_map(|path| rootfs.canonical(site.join(path))));
+            }
+        }
+        places
+    }
+
     /// The one that the image starts comes first.
     pub fn all<'c>(context: &'c Context) -> &'c [Self] {
         context.remember(discover).as_slice()

@@ -332,6 +332,20 @@ mod tests {
     }
 
     #[test]
+    fn a_wheel_may_bring_a_library_outside_its_site() {
+        let with_record = |record: &str| {
+            let files = library(
+                "usr/local/lib/wheel/liba.so.1",
+                ElfFile::library("liba.so.1"),
+            )
+            .file(&format!("{SITE}/b-1.dist-info/RECORD"), record);
+            case(ElfFile::module().needs("liba.so.1")).files(files)
+        };
+        with_record("../../wheel/liba.so.1,,").hits(&RULE, Note, "loaded first");
+        with_record("b/__init__.py,,").hits(&RULE, Error, "liba.so.1");
+    }
+
+    #[test]
     fn the_jobs_command_is_judged_as_cmd_is() {
         let tool = ElfFile::program().dynamic().needs("liba.so");
         let case = |line| {

@@ -34,7 +34,7 @@ pub fn launches<'a>(context: &'a Context<'a>) -> Vec<Launch<'a>> {
         let Some(mut process) = Process::running(context, python.interpreter.as_ref()) else {
             continue;
         };
-        process.allow_preloading_from(&python.sites);
+        process.allow_preloading_from(&python.places_of_wheel_libraries(context.rootfs));
         let mut units = Vec::new();
         if let Some(folder) = python.standard_library(context.rootfs)
             && standard_libraries.insert(folder.clone())

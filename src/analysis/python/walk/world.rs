@@ -91,7 +91,7 @@ impl<'a> World<'a> {
     pub fn new(context: &'a Context<'a>, python: &'a Python, version: (u32, u32)) -> Self {
         let mut process = Process::running(context, python.interpreter.as_ref());
         if let Some(process) = &mut process {
-            process.allow_preloading_from(&python.sites);
+            process.allow_preloading_from(&python.places_of_wheel_libraries(context.rootfs));
         }
         let is_bound = |folder: &Path| {
             context
