@@ -63,16 +63,42 @@ impl Syntax {
         }
     }
 
+    /// Frees most of a module's tree. The bodies do not run as it is imported, and each function keeps its range.
+    pub fn drop_function_bodies(&mut self) {
+        let needed = self.stack_bytes();
+        stacker::maybe_grow(needed, 2 * needed, || drop_bodies(&mut self.statements));
+    }
+
+    /// `a + a + …` is as deep as it is long, and a tree is dropped by recursion.
+    fn stack_bytes(&self) -> usize {
+        (self.longest_line + 1024) * STACK_BYTES_PER_LEVEL
+    }
+
     pub fn statements(&self) -> &[Stmt] {
         &self.statements
     }
 }
 
 impl Drop for Syntax {
-    /// `a + a + …` is as deep as it is long, and a tree is dropped by recursion.
     fn drop(&mut self) {
-        let needed = (self.longest_line + 1024) * STACK_BYTES_PER_LEVEL;
+        let needed = self.stack_bytes();
         stacker::maybe_grow(needed, 2 * needed, || self.statements.clear());
+    }
+}
+
+/// Those of functions and of methods.
+fn drop_bodies(statements: &mut [Stmt]) {
+    for statement in statements {
+        let members = match statement {
+            Stmt::ClassDef(class) => &mut class.body[..],
+            other => std::slice::from_mut(other),
+        };
+        for function in members
+            .iter_mut()
+            .filter_map(Stmt::as_function_def_stmt_mut)
+        {
+            function.body = Suite::default();
+        }
     }
 }
 

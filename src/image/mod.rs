@@ -69,6 +69,8 @@ pub struct Image {
     pub original_command: Command,
     /// What Python's imports do. Few repairs bear on that, so it is not worked out again for each.
     pub imports: Memo,
+    /// How many threads an analysis of it may use.
+    pub threads: usize,
 }
 
 impl Image {
@@ -80,6 +82,7 @@ impl Image {
         sink: Option<&mut dyn Sink>,
     ) -> Result<Self> {
         let mut image = Self::before_scan(opened, interests);
+        image.threads = resources.jobs;
         image.merge_layers(interests, resources, sink)?;
         image.identity = Identity::of(&image.source, &image.verified, &image.labels());
         if let Source::Wheels(wheels) = &image.source {
@@ -123,6 +126,7 @@ impl Image {
             added_env_lines: String::new(),
             command,
             imports: Memo::default(),
+            threads: 1,
             has_own_runscript: false,
             has_exact_runscript: false,
             original_env: Env::default(),

@@ -88,6 +88,16 @@ impl<'a> Finder<'a> {
         self.in_folders(&[target.parent()?.into()], name)
     }
 
+    /// Where a module is, if no package on the way changes its own search path.
+    pub fn dotted(&self, dotted: &str) -> Option<Found> {
+        let mut names = dotted.split('.');
+        let mut found = self.top_level(names.next()?)?;
+        for name in names {
+            found = self.in_folders(&found.folders, name)?;
+        }
+        Some(found)
+    }
+
     pub fn in_folders(&self, folders: &[PathBuf], name: &str) -> Option<Found> {
         let mut portions = Vec::new();
         for folder in folders {

@@ -31,7 +31,11 @@ pub fn source_of(file: &Inode) -> Option<String> {
     if file.file_size() == Some(0) {
         return Some(String::new());
     }
-    let bytes = file.fact::<Stashed>()?.read().ok()?;
+    text_of(file.fact()?)
+}
+
+pub fn text_of(source: &Stashed) -> Option<String> {
+    let bytes = source.read().ok()?;
     Some(match String::from_utf8(bytes) {
         Ok(text) => text,
         Err(error) => String::from_utf8_lossy(error.as_bytes()).into_owned(),
@@ -62,7 +66,7 @@ fn around_word<'a>(source: &'a str, name: &'a str) -> impl Iterator<Item = (&'a 
 }
 
 /// What a module's functions could do. Most functions are never followed, so this is read from the text.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Powers {
     /// Names that a function may rebind, by `global` or `nonlocal`.
     pub rebound_names: Vec<String>,

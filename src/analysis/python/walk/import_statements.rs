@@ -7,6 +7,7 @@ use super::machine::{Flow, Machine};
 use super::module::top_level;
 use super::value::{Binding, ModuleId, Value};
 use crate::analysis::python::failure::Cause;
+use crate::analysis::python::finder::{Code, Found};
 
 impl Machine<'_> {
     pub fn import_statement(&mut self, import: &ast::StmtImport) -> Flow {
@@ -25,6 +26,58 @@ impl Machine<'_> {
             }
         }
         Ok(())
+    }
+
+    /// Has the files parsed that a module's own `import` statements name. The last go first, since the walk itself
+    /// begins with the first.
+    pub fn announce_imports(&mut self, statements: &[ast::Stmt]) {
+        for statement in statements.iter().rev() {
+            if !self.ahead.has_room() {
+                return;
+            }
+            for dotted in self.modules_named_by(statement) {
+                if !self.by_name.contains_key(dotted.as_str())
+                    && let Some(Found {
+                        code: Code::Source(path),
+                        ..
+                    }) = self.world.finder.dotted(&dotted)
+                    && let Some(file) = self.world.rootfs.get(&path)
+                {
+                    self.ahead.announce(path, file);
+                }
+            }
+        }
+    }
+
+    fn modules_named_by(&self, statement: &ast::Stmt) -> Vec<String> {
+        let import = match statement {
+            ast::Stmt::Import(import) => {
+                return import
+                    .names
+                    .iter()
+                    .map(|alias| alias.name.to_string())
+                    .collect();
+            }
+            ast::Stmt::ImportFrom(import) => import,
+            _ => return Vec::new(),
+        };
+        let written = import.module.as_deref().unwrap_or_default();
+        let Some(parent) = absolute_name(self.module().package(), import.level as usize, written)
+        else {
+            return Vec::new();
+        };
+        match self.by_name.get(parent.as_str()) {
+            Some(&package) if self.has_submodules(package) => {
+                let unbound = import
+                    .names
+                    .iter()
+                    .filter(|alias| self.bound_in(package, &alias.name).is_none());
+                unbound
+                    .map(|alias| format!("{parent}.{}", alias.name))
+                    .collect()
+            }
+            _ => vec![parent],
+        }
     }
 
     /// `import a.b as c` gives the attribute `a.b`, which the package may have bound to something else.

@@ -2,17 +2,17 @@
 
 use std::path::PathBuf;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use super::machine::{Flow, Frame, Machine, Run, STEPS_OF_A_MODULE, Stop};
 use super::module::{Module, State, top_level};
+use super::parse_ahead::Parsed;
 use super::stack::with_room;
 use super::value::{LONGEST_TEXT, ModuleId, Value};
 use super::world::Opening;
 use crate::analysis::index::Binary;
 use crate::analysis::python::failure::Cause;
 use crate::analysis::python::finder::{Code, Found};
-use crate::analysis::python::source::Powers;
-use crate::formats::python::Syntax;
 
 /// So that many small files cannot take long.
 const STEPS_OF_A_BYTE: usize = 40;
@@ -210,7 +210,12 @@ impl Machine<'_> {
     /// Runs a module's body. What comes of that does not depend on why it was imported, so it begins with no doubts.
     pub fn run_text(&mut self, id: ModuleId, text: Rc<str>) -> Flow {
         self.modules[id].state = State::Running;
-        self.note_powers(id, Powers::of(&text));
+        let file = self.modules[id].file.as_deref();
+        let parsed = match file.and_then(|file| self.ahead.take(file)) {
+            Some(parsed) => parsed,
+            None => Arc::new(Parsed::of(&text, self.world.version)),
+        };
+        self.note_powers(id, parsed.powers.clone());
         let run = Run {
             module: id,
             is_certainly_imported: self.run.is_certainly_imported
@@ -227,7 +232,7 @@ impl Machine<'_> {
         let importer = std::mem::replace(&mut self.run, run);
         let asked_name = self.asked_name.take();
         self.import_depth += 1;
-        let flow = with_room(|| self.run_statements(&text));
+        let flow = with_room(|| self.run_statements(&parsed, &text));
         self.import_depth -= 1;
         self.asked_name = asked_name;
         self.run = importer;
@@ -238,16 +243,17 @@ impl Machine<'_> {
         flow
     }
 
-    fn run_statements(&mut self, text: &str) -> Flow {
-        let syntax = match Syntax::parse(text, self.world.version) {
+    fn run_statements(&mut self, parsed: &Parsed, text: &str) -> Flow {
+        let syntax = match &parsed.syntax {
             Ok(syntax) => syntax,
             // In another encoding than UTF-8, the fault may be one of the reading.
             Err(error) if error.is_certain && !text.contains(char::REPLACEMENT_CHARACTER) => {
                 self.run.frame.offset = error.offset;
-                return Err(self.raise("SyntaxError", Cause::Syntax(error.message)));
+                return Err(self.raise("SyntaxError", Cause::Syntax(error.message.clone())));
             }
             Err(_) => return Err(Stop::GiveUp),
         };
+        self.announce_imports(syntax.statements());
         for statement in syntax.statements() {
             self.run.setback = None;
             self.block(std::slice::from_ref(statement))?;

@@ -8,6 +8,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::exception::{Exception, Lineage, Origin};
 use super::module::Module;
+use super::parse_ahead::ParseAhead;
 use super::value::{Definition, ModuleId, Scope, Value};
 use super::world::World;
 use crate::analysis::python::failure::Cause;
@@ -81,6 +82,7 @@ pub struct Run {
 /// An interpreter that runs what it knows and passes over the rest. It reports only what certainly happens.
 pub struct Machine<'a> {
     pub world: World<'a>,
+    pub ahead: ParseAhead,
     pub modules: Vec<Module>,
     /// `sys.modules`.
     pub by_name: FxHashMap<Rc<str>, ModuleId>,
@@ -103,8 +105,9 @@ pub struct Machine<'a> {
 }
 
 impl<'a> Machine<'a> {
-    pub fn new(world: World<'a>) -> Self {
+    pub fn new(world: World<'a>, threads: usize) -> Self {
         Self {
+            ahead: ParseAhead::new(world.version, threads),
             world,
             modules: Vec::new(),
             by_name: FxHashMap::default(),

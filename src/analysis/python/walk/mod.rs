@@ -20,6 +20,7 @@ mod machine;
 mod methods;
 mod module;
 mod operators;
+mod parse_ahead;
 mod paths;
 mod stack;
 mod standard;
@@ -62,7 +63,7 @@ impl<'a> Walk<'a> {
     pub fn start(context: &'a Context<'a>, python: &'a Python) -> Option<Self> {
         python.interpreter.as_ref()?;
         let version = python.version.filter(|(major, _)| *major == 3)?;
-        let mut machine = Machine::new(World::new(context, python, version));
+        let mut machine = Machine::new(World::new(context, python, version), context.image.threads);
         let prompt = machine.add("__main__", Vec::new());
         let mut walk = Self { machine, prompt };
         walk.run_site_hooks(python);
@@ -92,12 +93,7 @@ impl<'a> Walk<'a> {
 
     /// Whether the module has a file, or a folder, that an import would find.
     pub fn can_find(&self, dotted: &str) -> bool {
-        let finder = &self.machine.world.finder;
-        let mut names = dotted.split('.');
-        let mut found = names.next().and_then(|name| finder.top_level(name));
-        for name in names {
-            found = found.and_then(|parent| finder.in_folders(&parent.folders, name));
-        }
+        let found = self.machine.world.finder.dotted(dotted);
         found.is_some_and(|found| !matches!(found.code, Code::Nothing))
     }
 
@@ -130,6 +126,7 @@ impl<'a> Walk<'a> {
 
     fn attempt(&mut self, code: impl FnOnce(&mut Machine) -> Flow) -> Option<Failure> {
         let machine = &mut self.machine;
+        machine.ahead.clear();
         machine.run = Run {
             module: self.prompt,
             is_certainly_imported: true,
