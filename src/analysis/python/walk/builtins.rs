@@ -1,5 +1,7 @@
 //! The built-in functions that decide what a module imports and binds.
 
+use std::collections::BTreeSet;
+
 use super::attributes::Answer;
 use super::machine::{Flow, Machine};
 use super::value::{Dict, Value};
@@ -120,7 +122,8 @@ fn pure_function(name: &str, arguments: &[Value]) -> Option<Value> {
         ("object", []) => Some(Value::Object),
         ("dict", []) => Some(Value::Dict(Dict::new().into())),
         ("list" | "set" | "frozenset", []) => Some(Value::list(Vec::new())),
-        ("list" | "set" | "frozenset", [items]) => Some(Value::list(items.items()?)),
+        ("set" | "frozenset", [items]) => distinct_texts(&items.items()?),
+        ("list", [items]) => Some(Value::list(items.items()?)),
         ("tuple", [items]) => Some(Value::tuple(items.items()?)),
         ("bool", [value]) => Some(Value::from_truth(value.truth())),
         ("str", [value]) => Some(
@@ -139,6 +142,12 @@ fn pure_function(name: &str, arguments: &[Value]) -> Option<Value> {
         ("all", [items]) => find_truth(items, false),
         _ => None,
     }
+}
+
+/// Nothing unless every item is a text.
+fn distinct_texts(items: &[Value]) -> Option<Value> {
+    let texts: BTreeSet<&str> = items.iter().map(Value::as_text).collect::<Option<_>>()?;
+    Some(Value::list(texts.into_iter().map(Value::text).collect()))
 }
 
 /// `any` looks for a true item, and `all` for a false one.

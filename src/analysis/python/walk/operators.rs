@@ -95,9 +95,13 @@ fn is_identical(left: &Value, right: &Value) -> Option<bool> {
 }
 
 fn order(left: &Value, right: &Value) -> Option<Ordering> {
-    let (Value::Sequence(_), Value::Sequence(_)) = (left, right) else {
+    let (Value::Sequence(one), Value::Sequence(other)) = (left, right) else {
         return order_of_constants(left, right);
     };
+    // A list may stand for a set, where `<` asks for a subset.
+    if !one.is_tuple || !other.is_tuple {
+        return None;
+    }
     let ones = left.items()?;
     let others = right.items()?;
     for (one, other) in ones.iter().zip(&others) {
