@@ -56,10 +56,7 @@ fn each_finding_in_a_section_is_real_and_each_repair_reaches_the_process() {
         let wanted = "env-denied env-reserved-name env-scheduler env-search-path script-broken start-command-missing";
         assert_eq!(rules.join(" "), wanted, "{input}");
     }
-    assert_eq!(
-        work.report("check built.sif")["built_by"],
-        "Apptainer 1.4.5"
-    );
+    assert_eq!(work.report("check built.sif")["built_by"], NEW);
 
     let flags = "--site ours.toml --set-env MODE=safe --rename-env OLD=NEW";
     work.run(&format!("fix built.sif -o out.sif {flags}"))
