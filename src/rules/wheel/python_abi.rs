@@ -86,11 +86,14 @@ fn abis(package: &Package) -> Vec<Abi> {
         abis.extend(abi_of_module(&module.path));
     }
     // A library that is opened by ctypes fits any Python, whatever its wheel says.
-    if !abis.is_empty() || package.entry_points().is_empty() {
+    if package.entry_points().is_empty() {
         return abis;
     }
+    let has_named_modules = !abis.is_empty();
     for tag in &package.tags {
-        if tag.has_abi()
+        // A wheel for the stable ABI may hold a stray module with its builder's version in the name.
+        if (tag.is_stable_abi() || !has_named_modules)
+            && tag.has_abi()
             && let Some(minor) = tag.python.strip_prefix("cp").and_then(minor_version)
         {
             let is_stable = tag.is_stable_abi();
@@ -151,5 +154,18 @@ mod tests {
         case("np/a.abi3.so", "cp38-abi3").spares(&RULE);
         case("np/a.cpython-311-x86_64-linux-gnu.so", "cp311-cp311").spares(&RULE);
         assert_snapshot(&RULE);
+    }
+
+    #[test]
+    fn a_stray_module_does_not_count_against_the_stable_abi() {
+        let with_tags = |tags| {
+            let stray = "a/version.cpython-39-x86_64-linux-gnu.so";
+            let package = Dist::new("a", "1")
+                .python(tags)
+                .binary(stray, &ElfFile::module());
+            Case::new().python().package(package)
+        };
+        with_tags("cp39-abi3").spares(&RULE);
+        with_tags("cp39-cp39").hits(&RULE, Error, "cp39");
     }
 }

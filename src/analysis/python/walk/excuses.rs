@@ -83,9 +83,12 @@ impl Machine<'_> {
         let is_own_package = top_level(dotted) == module.top_level();
         let has_import_hook = module.powers.has_import_hook;
         let source = self.source(maker).unwrap_or_default();
+        if has_import_hook && quotes(&source, top_level(dotted)) {
+            return true;
+        }
         match dotted.rsplit_once('.') {
             Some((_, name)) if is_own_package => spells(&source, name),
-            _ => quotes(&source, dotted) || (has_import_hook && quotes(&source, top_level(dotted))),
+            _ => quotes(&source, dotted),
         }
     }
 
