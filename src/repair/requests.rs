@@ -8,6 +8,7 @@ use crate::common::globs::Globs;
 use crate::formats::shell::name::is_valid_name;
 use crate::image::Image;
 use crate::image::env::Env;
+use crate::image::launcher::paths::DEFAULT_PATH;
 
 use crate::model::report::Change;
 
@@ -183,17 +184,30 @@ fn find_variable(env: &Env, wanted: &str) -> Option<(String, String)> {
 
 /// `PATH=$PATH:/x` extends the image's value. Any other `$` is text.
 fn setting(image: &Image, name: &str, value: &str) -> Edit {
-    let environment = Environment::evaluate(image);
-    let has_a_value = environment.get(name).is_some() || environment.exports.contains_key(name);
-    let elements: Vec<String> = value.split(':').map(str::to_owned).collect();
     let is_the_old_value =
-        |element: &String| *element == format!("${name}") || *element == format!("${{{name}}}");
-    match elements.iter().position(is_the_old_value) {
-        Some(position) if has_a_value && name.ends_with("PATH") => Edit::ExtendPath {
-            name: name.into(),
-            front: elements[..position].to_vec(),
-            back: elements[position + 1..].to_vec(),
-        },
-        _ => Edit::Override(name.into(), value.into()),
+        |element: &str| element == format!("${name}") || element == format!("${{{name}}}");
+    let mut elements = value.split(':');
+    if !name.ends_with("PATH") || !elements.clone().any(is_the_old_value) {
+        return Edit::Override(name.into(), value.into());
     }
+    if Environment::evaluate(image).exports.contains_key(name) {
+        let front = elements
+            .by_ref()
+            .take_while(|element| !is_the_old_value(element));
+        let front = front.map(String::from).collect();
+        // A search finds nothing new in a second copy of the old value.
+        let back = elements.filter(|element| !is_the_old_value(element));
+        return Edit::ExtendPath {
+            name: name.into(),
+            front,
+            back: back.map(String::from).collect(),
+        };
+    }
+    let default = (name == "PATH").then_some(DEFAULT_PATH);
+    let expand = |element| match image.env.get(name).or(default) {
+        Some(old_value) if is_the_old_value(element) => old_value,
+        _ => element,
+    };
+    let expanded: Vec<&str> = elements.map(expand).collect();
+    Edit::Override(name.into(), expanded.join(":"))
 }

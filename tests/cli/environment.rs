@@ -120,6 +120,11 @@ fn a_repair_changes_only_the_lines_concerned() {
             "export PATH=/a:$PATH\nexport PATH=\"/b${PATH:+:$PATH}\"\n",
         ),
         (
+            "export PATH=/a:$PATH\n",
+            "--set-env PATH=$PATH:/b:${PATH}",
+            "export PATH=/a:$PATH\nexport PATH=\"${PATH:+$PATH:}/b\"\n",
+        ),
+        (
             "A=1\nexport A B=\"${A}/$AB\" C='$A'\n",
             "--rename-env A=N",
             "N=1\nexport N B=\"${N}/$AB\" C='$A'\n",

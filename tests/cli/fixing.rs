@@ -117,13 +117,27 @@ fn users_can_drop_keep_set_and_rename() {
             "CUDA_VISIBLE_DEVICES=a=b"
         ])
     );
-    assert_eq!(
-        fixed(&quiet_image(), "--set-env PATH=/x:$PATH").1["config"]["Env"],
-        json!(["PATH=/x:/bin"])
-    );
+
     Workspace::new()
         .run("fix in.tar -o out.tar --set-env a.b=1")
         .refuses("not a variable name");
+}
+
+#[test]
+fn a_search_path_that_is_set_has_the_old_value_wherever_it_is_named() {
+    // To `man`, an empty element stands for its default folders.
+    let image = quiet_image().with_env(&["MANPATH=/man:"]);
+    for (request, wanted) in [
+        ("PATH=/x:$PATH", ["PATH=/x:/bin", "MANPATH=/man:"]),
+        (
+            "PATH=$PATH:/x:${PATH}",
+            ["PATH=/bin:/x:/bin", "MANPATH=/man:"],
+        ),
+        ("MANPATH=/x:$MANPATH", ["PATH=/bin", "MANPATH=/x:/man:"]),
+    ] {
+        let (_, config) = fixed(&image, &format!("--set-env {request}"));
+        assert_eq!(config["config"]["Env"], json!(wanted), "{request}");
+    }
 }
 
 #[test]
