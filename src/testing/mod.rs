@@ -339,11 +339,16 @@ impl Case {
         self.repaired(rule, false)
     }
 
+    /// The image as it is read, and the job that read it.
+    pub fn read(&self) -> (Job, Image) {
+        let job = self.job(None);
+        let opened = job.open(&self.write(), true).unwrap();
+        let image = job.read(opened, None).unwrap();
+        (job, image)
+    }
+
     fn repaired(&self, rule: &Rule, unsafe_fixes: bool) -> Image {
-        let job = self.job(Some(rule));
-        let mut image = job
-            .read(job.open(&self.write(), true).unwrap(), None)
-            .unwrap();
+        let (_, mut image) = self.read();
         self.repair(&mut image, rule, unsafe_fixes);
         image
     }

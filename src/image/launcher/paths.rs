@@ -14,6 +14,8 @@ pub const EXACT_ENV: &str = "/.singularity.d/env/11-sifready-exact.sh";
 /// What a definition file's `%environment` becomes.
 pub const USER_ENV: &str = "/.singularity.d/env/90-environment.sh";
 pub const RUNSCRIPT: &str = "/.singularity.d/runscript";
+/// The part of sifready's own `apptainer test` that imports the packages.
+pub const SELF_TEST_PYTHON: &str = "/.singularity.d/sifready_test.py";
 pub const LABELS: &str = "/.singularity.d/labels.json";
 /// The definition file that the image was built from.
 pub const RECIPE: &str = "/.singularity.d/Singularity";

@@ -12,10 +12,10 @@ use crate::analysis::startup::trace::Startup;
 use crate::common::error::Result;
 use crate::formats::shell::parse;
 use crate::formats::shell::quote::quote_portably;
+use crate::image::launcher::paths::SELF_TEST_PYTHON;
 use crate::image::rootfs::tree::Rootfs;
 
 const TEST: &str = "/.singularity.d/test";
-const PYTHON_PART: &str = "/.singularity.d/sifready_test.py";
 const SCRIPT: &str = include_str!("test.sh");
 const PYTHON_SOURCE: &str = include_str!("sifready_test.py");
 /// The line of the script after which the checks go.
@@ -56,7 +56,7 @@ pub fn script(context: &Context) -> Option<String> {
 
 pub fn install(rootfs: &mut Rootfs, script: String) -> Result<()> {
     rootfs.put_file(TEST, 0o755, script)?;
-    rootfs.put_file(PYTHON_PART, 0o644, PYTHON_SOURCE)?;
+    rootfs.put_file(SELF_TEST_PYTHON, 0o644, PYTHON_SOURCE)?;
     Ok(())
 }
 
@@ -109,4 +109,35 @@ fn call(function: &str, arguments: &[&Path]) -> Option<String> {
         line += &format!(" {}", quote_portably(argument.as_os_str())?);
     }
     Some(line + "\n")
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+    use crate::analysis::python::imports::Imports;
+    use crate::image::Image;
+    use crate::repair::runtime_files::install_everything;
+    use crate::testing::*;
+
+    #[test]
+    fn the_files_of_a_sif_do_not_have_the_imports_followed_again() {
+        let app = Dist::new("app", "1").text("app/__init__.py", "");
+        let command = json!(["/usr/bin/python3", "-m", "app"]);
+        let case = Case::new().python().package(app).config("Cmd", command);
+        let (job, mut image) = case.read();
+        let imports_of = |image: &Image| -> Arc<Imports> {
+            Imports::of(&job.engine.context(image, None));
+            image.imports.get_or_replace(|_| true, || unreachable!())
+        };
+        let first = imports_of(&image);
+
+        install_everything(&mut image).unwrap();
+        install(&mut image.rootfs, SCRIPT.into()).unwrap();
+        assert!(Arc::ptr_eq(&first, &imports_of(&image)));
+
+        image.rootfs.put_file("/new.py", 0o644, "x = 1").unwrap();
+        assert!(!Arc::ptr_eq(&first, &imports_of(&image)));
+    }
 }
