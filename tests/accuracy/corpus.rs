@@ -7,10 +7,14 @@ use serde::Deserialize;
 use crate::support::environments::Recipe;
 use crate::support::images::sha256;
 
+/// Rules are tuned on the first alone.
+pub const SETS: [&str; 3] = ["tuning", "set-aside", "later"];
+
 #[derive(Deserialize)]
 struct Corpus {
     dates: Vec<String>,
     python: String,
+    later: String,
     conda: BTreeMap<String, String>,
     debian: BTreeMap<String, String>,
     r: BTreeMap<String, String>,
@@ -18,6 +22,8 @@ struct Corpus {
 
 /// One environment, and the command that shows whether it works.
 pub struct Trial {
+    /// One of `SETS`.
+    pub set: &'static str,
     pub kind: &'static str,
     pub package: String,
     pub variant: String,
@@ -26,17 +32,16 @@ pub struct Trial {
 }
 
 impl Trial {
-    /// Such packages are not looked at while the rules are being written.
-    pub fn is_set_aside(&self) -> bool {
-        let digest = sha256(self.package.as_bytes());
-        u32::from_str_radix(&digest[..8], 16)
-            .unwrap()
-            .is_multiple_of(3)
-    }
-
     pub fn title(&self) -> String {
         format!("{}/{}/{}", self.kind, self.package, self.variant)
     }
+}
+
+/// A third of the packages is set aside.
+fn set_of(package: &str) -> &'static str {
+    let digest = sha256(package.as_bytes());
+    let number = u32::from_str_radix(&digest[..8], 16).unwrap();
+    SETS[usize::from(number.is_multiple_of(3))]
 }
 
 pub fn trials() -> Vec<Trial> {
@@ -45,9 +50,18 @@ pub fn trials() -> Vec<Trial> {
     for entry in corpus.python.split_whitespace() {
         trials.extend(from_pypi(entry, &corpus.dates));
     }
+    for entry in corpus.later.split_whitespace() {
+        for trial in from_pypi(entry, &corpus.dates) {
+            trials.push(Trial {
+                set: SETS[2],
+                ..trial
+            });
+        }
+    }
     for (specs, command) in corpus.conda {
         let recipe = Recipe::Conda(specs.clone());
         trials.push(Trial {
+            set: set_of(&specs),
             kind: "conda",
             package: specs,
             variant: "installed".into(),
@@ -73,6 +87,7 @@ fn from_pypi(entry: &str, dates: &[String]) -> Vec<Trial> {
     let (package, module) = entry.split_once(':').unwrap_or((entry, entry));
     let today = &dates[0];
     let as_of = |date: &String| Trial {
+        set: set_of(package),
         kind: "PyPI",
         package: package.into(),
         variant: date.clone(),
@@ -91,6 +106,7 @@ fn from_debian(kind: &'static str, package: &str, base: &str, command: &str) -> 
         onto: base.into(),
     };
     [("installed", installed), ("copied", copied)].map(|(variant, recipe)| Trial {
+        set: set_of(package),
         kind,
         package: package.into(),
         variant: variant.into(),

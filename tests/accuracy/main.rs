@@ -10,14 +10,8 @@ mod site;
 use std::process::ExitCode;
 use std::sync::Mutex;
 
-use corpus::Trial;
+use corpus::{SETS, Trial};
 use judge::Outcome;
-
-const SETS: [&str; 2] = ["tuning", "set-aside"];
-
-fn set_of(trial: &Trial) -> &'static str {
-    SETS[usize::from(trial.is_set_aside())]
-}
 
 fn judge_all(trials: &[Trial]) -> Vec<(&Trial, Outcome)> {
     let waiting = Mutex::new(trials.iter());
@@ -74,7 +68,7 @@ fn main() -> ExitCode {
     trials.retain(|trial| {
         filters
             .iter()
-            .all(|filter| format!("{}/{}", set_of(trial), trial.title()).contains(filter))
+            .all(|filter| format!("{}/{}", trial.set, trial.title()).contains(filter))
     });
     let results = judge_all(&trials);
 
@@ -90,7 +84,7 @@ fn main() -> ExitCode {
         for kind in &kinds {
             let chosen = results
                 .iter()
-                .filter(|(trial, _)| set_of(trial) == set && trial.kind == *kind);
+                .filter(|(trial, _)| trial.set == set && trial.kind == *kind);
             let outcomes: Vec<Outcome> = chosen.map(|(_, outcome)| *outcome).collect();
             if !outcomes.is_empty() {
                 row(&format!("{kind}, {set}"), &outcomes);
