@@ -82,6 +82,7 @@ pub fn run_command(context: &Context, sif: &str) -> RunCommand {
         commands,
         flags: arguments,
         notes,
+        test: None,
     }
 }
 

@@ -101,6 +101,15 @@ pub struct RunCommand {
     pub flags: Vec<String>,
     /// The reason for each flag, and the site's own advice.
     pub notes: Vec<String>,
+    /// The command that runs the SIF's own test, where it has sifready's.
+    #[serde(default)]
+    pub test: Option<String>,
+}
+
+impl RunCommand {
+    /// What a report says above `test`.
+    pub(crate) const TEST_LEAD: &str =
+        "as the first job, try the libraries, the imports and the GPU:";
 }
 
 impl Report {

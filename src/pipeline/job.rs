@@ -172,10 +172,7 @@ impl Job {
                 && self_test::can_be_installed(context.rootfs);
             let keeps_a_test = steps.commands.is_empty() && self_test::is_installed(context.rootfs);
             if gets_a_test || keeps_a_test {
-                let test = test_command(context, &steps.sif);
-                run.notes.push(format!(
-                    "as the first job, `{test}` tries the libraries, the imports and the GPU"
-                ));
+                run.test = Some(test_command(context, &steps.sif));
             }
             if steps.needs_fakeroot && context.site.lacks_fakeroot() {
                 let site = context.site.title();

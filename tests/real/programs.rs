@@ -193,7 +193,7 @@ fn the_sifs_own_test_passes_until_an_import_crashes() {
         .with("Cmd", json!(["python3"]));
     work.write("good.tar", image.docker_archive());
     work.run("fix good.tar -o good.sif --fail-on never")
-        .prints("`apptainer test --cleanenv good.sif`");
+        .prints("\n  apptainer test --cleanenv good.sif\n");
     runtime
         .start(&action, "good.sif", &[])
         .exits(0)

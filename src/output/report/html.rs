@@ -355,6 +355,7 @@ fn run_commands(run: &RunCommand) -> Markup {
         pre {
             @for command in &run.commands { (printable(command)) "\n" }
             @for note in &run.notes { "# " (printable(note)) "\n" }
+            @if let Some(test) = &run.test { "# " (RunCommand::TEST_LEAD) "\n" (printable(test)) "\n" }
         }
     }
 }

@@ -334,8 +334,16 @@ impl Page {
             self.command(command);
         }
         for note in &run.notes {
-            self.indented_line(DIM, &format!("  # {note}"), "", "  #   ");
+            self.comment(note);
         }
+        if let Some(test) = &run.test {
+            self.comment(RunCommand::TEST_LEAD);
+            self.command(test);
+        }
+    }
+
+    fn comment(&mut self, text: &str) {
+        self.indented_line(DIM, &format!("  # {text}"), "", "  #   ");
     }
 }
 
