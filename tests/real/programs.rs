@@ -230,4 +230,10 @@ fn the_sifs_own_test_needs_only_a_shell() {
                 .prints(words);
         }
     }
+    for runtime in each_runtime(&work) {
+        runtime
+            .start("test --bind /dev", "now-new.sif", &[])
+            .exits(1)
+            .prints("leave /dev out of --bind");
+    }
 }

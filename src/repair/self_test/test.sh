@@ -43,6 +43,13 @@ packages() {
     fi
 }
 
+# Under the runtime's default `mount dev = yes`, a bind of /dev is mounted with nodev, which closes the GPUs too.
+if ! true 2>&- >/dev/null; then
+    printf '%-5s %s\n' FAIL "/dev/null cannot be opened: leave /dev out of --bind"
+    echo failed
+    exit 1
+fi
+
 # The checks for this image.
 
 if [ "$status" = 0 ]; then echo passed; else echo failed; fi
