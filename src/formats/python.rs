@@ -21,7 +21,7 @@ pub struct Syntax {
 pub struct SyntaxError {
     pub offset: TextSize,
     pub message: String,
-    /// False for a version of Python whose grammar is not known exactly.
+    /// False where Python's own grammar may differ from the one that is known here.
     pub is_certain: bool,
 }
 
@@ -58,7 +58,8 @@ impl Syntax {
             Some((range, message)) => Err(SyntaxError {
                 offset: range.start(),
                 message,
-                is_certain: (OLDEST_GRAMMAR..=newest).contains(&version),
+                is_certain: (OLDEST_GRAMMAR..=newest).contains(&version)
+                    && !is_at_a_semicolon(source, range.start()),
             }),
         }
     }
@@ -84,6 +85,15 @@ impl Drop for Syntax {
         let needed = self.stack_bytes();
         stacker::maybe_grow(needed, 2 * needed, || self.statements.clear());
     }
+}
+
+/// Ruff refuses some lines there that Python takes, such as `raise; x` and `x; match = 1`. Minified code has them.
+fn is_at_a_semicolon(source: &str, offset: TextSize) -> bool {
+    source
+        .split_at_checked(offset.to_usize())
+        .is_some_and(|(before, rest)| {
+            rest.starts_with(';') || before.trim_end_matches([' ', '\t']).ends_with(';')
+        })
 }
 
 /// Those of functions and of methods.
