@@ -138,27 +138,11 @@ pub fn run_in(sandbox: &Path, command: &str) -> Finished {
         name: NEW,
         work: &work,
     };
-    // The sandboxes are read-only and share most of their files, so Python keeps its bytecode outside them.
-    let bytecode = cached("bytecode", |folder| {
-        work.shell(&format!("mkdir -m 777 {}", folder.display()))
-            .exits(0);
-    });
-    let action = format!(
-        "exec --home {} --bind {}:/mnt",
-        work.path("home").display(),
-        bytecode.display()
-    );
+    // Sandboxes share no bytecode: Python takes two versions of a file for one if their size and mtime agree.
+    let action = format!("exec --home {}", work.path("home").display());
     runtime.start(
         &action,
         sandbox.to_str().unwrap(),
-        &[
-            "env",
-            "PYTHONPYCACHEPREFIX=/mnt",
-            "timeout",
-            "600",
-            "sh",
-            "-c",
-            command,
-        ],
+        &["timeout", "600", "sh", "-c", command],
     )
 }
