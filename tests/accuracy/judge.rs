@@ -100,7 +100,7 @@ fn cause(stderr: &str) -> (String, String) {
         r#"(?x)
         (?:No\ module\ named|import\ name|no\ attribute|keyword\ argument|no\ package\ called)\ ['‘]([\w.]+)
         | `(?:\w+\.)+(\w+)`\ was\ removed | undefined\ symbol:\ (\w+) | \b(lib[\w+.-]+?)\.so | (libm(?:agic|pi))\b
-        | cannot\ load\ library\ '(lib[\w+.-]+?)-\d+'"#,
+        | cannot\ load\ library\ '([\w+.-]+?)-\d+'"#,
     )
     .unwrap();
     for line in std::iter::once(last).chain(lines.iter().rev()) {
