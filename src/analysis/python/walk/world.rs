@@ -144,8 +144,15 @@ impl<'a> World<'a> {
 
     /// Whether the path lies among Python's own files, where no bind or other program makes one appear.
     pub fn is_installed_with_python(&self, path: &Path) -> bool {
-        let mut sites = self.python.sites[self.python.sites_from_variable..].iter();
-        self.finder.is_standard(path) || sites.any(|site| path.starts_with(site))
+        let sites = self.python.sites[self.python.sites_from_variable..].iter();
+        // Packages look for their files in `lib/python3.N` too, since that is where a checkout's top folder would be.
+        let is_pythons = |folder: &&Path| {
+            folder
+                .file_name()
+                .is_some_and(|name| name.as_encoded_bytes().starts_with(b"python"))
+        };
+        let mut folders = sites.map(|site| site.parent().filter(is_pythons).unwrap_or(site));
+        self.finder.is_standard(path) || folders.any(|folder| path.starts_with(folder))
     }
 
     pub fn holds_module(&mut self, folder: &Path, name: &str) -> bool {
