@@ -254,6 +254,7 @@ mod tests {
             "pip" => vec![
                 b"-i ${U}\na[b]>=1,<2 ; os_name == 'x' \\\n --hash=sha256:0 # c\nb @ file:///b-1-py3-none-any.whl\n".into(),
                 b"lock-version = '1.0'\n[[packages]]\nname = 'a'\nwheels = [{url = 'a%2B.whl', hashes = {sha256 = '0'}}]\n".into(),
+                b"a.b (~=1.0) ; ('3.9' <= python_version or 'x' not in os_name) and extra != 'c'\n".into(),
                 b"[console_scripts]\na = b.c:d [e]\n\"f,g\",sha256=h,1\n".into(),
             ],
             _ => script_seeds(),

@@ -8,14 +8,13 @@ use pep508_rs::{
 use super::interpreters::Python;
 use super::packages::{Package, Packages};
 use crate::analysis::context::Context;
+use crate::formats::pip::requirement::parse_pep508;
 use crate::formats::shell::quote::quote_if_needed;
 
 /// jax's extras that pin other versions on purpose.
 const TEST_EXTRAS: [&str; 2] = ["ci", "minimum-jaxlib"];
 /// A distribution with one of these endings provides the one without, as opencv-python-headless does.
 const VARIANTS: [&str; 6] = ["headless", "binary", "cpu", "gpu", "rocm", "nightly"];
-/// Longer lines are not requirements that a person wrote, and nesting in them could exhaust the parser's stack.
-const LONGEST_REQUIREMENT: usize = 1024;
 
 /// A requirement that no installed package meets.
 pub struct UnmetRequirement<'a> {
@@ -45,11 +44,8 @@ impl UnmetRequirement<'_> {
 }
 
 fn parsed(package: &Package) -> Vec<Requirement> {
-    let lines = package
-        .requires
-        .iter()
-        .filter(|line| line.len() < LONGEST_REQUIREMENT);
-    lines.filter_map(|line| line.parse().ok()).collect()
+    let lines = package.requires.iter();
+    lines.filter_map(|line| parse_pep508(line).ok()).collect()
 }
 
 fn specifiers(requirement: &Requirement) -> Option<&VersionSpecifiers> {
@@ -74,8 +70,8 @@ pub fn required_names(context: &Context, package: &Package) -> Vec<String> {
     let plain = package
         .requires
         .iter()
-        .filter(|line| line.len() < LONGEST_REQUIREMENT && !line.contains("extra"));
-    let requirements = plain.filter_map(|line| line.parse::<Requirement>().ok());
+        .filter(|line| !line.contains("extra"));
+    let requirements = plain.filter_map(|line| parse_pep508(line).ok());
     requirements
         .filter(|requirement| requirement.evaluate_markers(&markers, &[]))
         .map(|requirement| requirement.name.to_string())

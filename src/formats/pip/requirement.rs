@@ -66,17 +66,40 @@ pub fn without_query(url: &str) -> &str {
     url.split(['?', '#']).next().unwrap_or(url)
 }
 
+/// The only way to the crate's parser, which must be kept from some texts.
 pub fn parse_pep508(text: &str) -> Result<Requirement> {
     if text.len() > LONGEST_REQUIREMENT {
         bail!("a requirement is longer than the limit of {LONGEST_REQUIREMENT} bytes");
     }
-    match text.parse::<Requirement>() {
-        Ok(requirement) => Ok(requirement),
-        Err(error) => bail!(
-            "`{text}` is not one requirement, such as `name>=1.2`: {}",
-            error.message
-        ),
+    let cause = match fault_that_would_panic(text) {
+        Some(fault) => fault,
+        None => match text.parse::<Requirement>() {
+            Ok(requirement) => return Ok(requirement),
+            Err(error) => error.message.to_string(),
+        },
+    };
+    bail!("`{text}` is not one requirement, such as `name>=1.2`: {cause}")
+}
+
+/// What pep508_rs panics on, where it should return an error.
+fn fault_that_would_panic(text: &str) -> Option<String> {
+    const PUNCTUATION: [char; 3] = ['-', '_', '.'];
+    let name_and_extras = text
+        .split([';', '@', '(', '<', '>', '=', '!', '~'])
+        .next()?;
+    let is_in_a_name =
+        |letter: char| letter.is_ascii_alphanumeric() || PUNCTUATION.contains(&letter);
+    let mut names = name_and_extras.split(|letter| !is_in_a_name(letter));
+    if let Some(name) = names.find(|name| name.ends_with(PUNCTUATION)) {
+        return Some(format!("the name `{name}` must end in a letter or digit"));
     }
+    let mut before_tildes = text
+        .match_indices("~=")
+        .map(|(start, _)| text[..start].trim_end());
+    if before_tildes.any(|before| before.ends_with(['"', '\''])) {
+        return Some("in a marker, the quoted value belongs after `~=`".into());
+    }
+    None
 }
 
 /// Whether that version satisfies it. None does where it names a particular wheel.
@@ -125,5 +148,28 @@ mod tests {
             assert!(kind(source).contains("pip wheel"), "{source}");
         }
         assert!(kind("jaxopt diffrax").contains("not one requirement"));
+    }
+
+    #[test]
+    fn a_typing_slip_is_an_error_with_its_cause() {
+        for slip in [
+            "scikit- learn",
+            "a.>=1",
+            "a_é",
+            "a[b-]",
+            "a[b, c.",
+            "a[b_ ,c]==1",
+        ] {
+            assert!(kind(slip).contains("must end in a letter"), "{slip}");
+        }
+        assert!(kind("a ; 'x' ~= os_name").contains("belongs after"));
+        for valid in [
+            "a[b-c]==1.*",
+            "a~=1.0",
+            "a ; python_version ~= '3.9'",
+            "a ; extra == 'b-'",
+        ] {
+            assert_eq!(kind(valid), "name a", "{valid}");
+        }
     }
 }

@@ -105,6 +105,7 @@ mod tests {
             "tomli; python_version < '3.11'",
             "num-py>=2; extra == 'test'",
             "colorama; sys_platform == 'win32'",
+            "num-py[all-]>=1",
         ] {
             case(met).spares(&RULE);
         }
