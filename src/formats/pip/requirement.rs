@@ -93,9 +93,16 @@ fn fault_that_would_panic(text: &str) -> Option<String> {
     if let Some(name) = names.find(|name| name.ends_with(PUNCTUATION)) {
         return Some(format!("the name `{name}` must end in a letter or digit"));
     }
-    let mut before_tildes = text
+    let (_, marker) = text.split_once(';')?;
+    if let Some(letter) = marker
+        .chars()
+        .find(|letter| !letter.is_ascii() && !letter.is_whitespace())
+    {
+        return Some(format!("its marker has `{letter}`, which is not ASCII"));
+    }
+    let mut before_tildes = marker
         .match_indices("~=")
-        .map(|(start, _)| text[..start].trim_end());
+        .map(|(start, _)| marker[..start].trim_end());
     if before_tildes.any(|before| before.ends_with(['"', '\''])) {
         return Some("in a marker, the quoted value belongs after `~=`".into());
     }
@@ -163,9 +170,13 @@ mod tests {
             assert!(kind(slip).contains("must end in a letter"), "{slip}");
         }
         assert!(kind("a ; 'x' ~= os_name").contains("belongs after"));
+        for pasted in ["a ; os_name == 'x' é", "a ; os_name == “posix”"] {
+            assert!(kind(pasted).contains("not ASCII"), "{pasted}");
+        }
         for valid in [
             "a[b-c]==1.*",
             "a~=1.0",
+            "a ;\u{a0}os_name == 'posix'",
             "a ; python_version ~= '3.9'",
             "a ; extra == 'b-'",
         ] {
