@@ -17,10 +17,10 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
-
-use crate::common::error::{Result, ResultExt};
 use console::Console;
 use status::Status;
+
+use crate::common::error::{Result, ResultExt};
 
 /// Makes a Docker image work under Apptainer and Singularity, and tells you before the upload whether it will run on
 /// your cluster
@@ -71,7 +71,7 @@ enum Command {
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
     let console = Console::new();
-    signals::remove_partial_outputs_on_signals();
+    signals::clean_up_on_signals();
     // A bug must not look like a verdict: a panic would exit with a status of its own.
     let status = match catch_unwind(AssertUnwindSafe(|| run(cli.command, &console))) {
         Ok(Ok(status)) => status,

@@ -1,4 +1,4 @@
-//! Leaves no partial output behind when a signal ends the process.
+//! Leaves no temporary file and no child process behind when a signal ends the process.
 
 use std::io::{self, IsTerminal};
 use std::sync::mpsc;
@@ -8,9 +8,9 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::iterator::Signals;
 use signal_hook::low_level::emulate_default_handler;
 
-use crate::output::atomic;
+use crate::common::cleanup;
 
-pub fn remove_partial_outputs_on_signals() {
+pub fn clean_up_on_signals() {
     let mut caught = vec![SIGINT, SIGTERM, SIGXFSZ];
     // SIGHUP is left alone without a terminal, where `nohup` may have asked for it to be ignored.
     if io::stdout().is_terminal() {
@@ -36,7 +36,7 @@ fn watch(mut signals: Signals) {
         if signal == SIGXFSZ {
             continue;
         }
-        atomic::abandon_all(|| {
+        cleanup::run_all(|| {
             let _ = emulate_default_handler(signal);
         });
     }

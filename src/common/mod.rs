@@ -3,6 +3,8 @@
 pub mod arrival;
 pub mod blob;
 pub mod bytes;
+pub mod child;
+pub mod cleanup;
 mod deserialize;
 pub mod error;
 pub mod globs;

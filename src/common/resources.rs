@@ -2,8 +2,9 @@
 
 use std::fs::{File, Permissions};
 use std::os::unix::fs::PermissionsExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
+use super::cleanup::{self, Cleanup};
 use super::error::{Result, ResultExt};
 use super::progress::Progress;
 use super::stash::Stash;
@@ -16,6 +17,20 @@ pub struct Resources {
     pub tmpdir: PathBuf,
     pub progress: Progress,
     pub stash: Stash,
+}
+
+/// A temporary folder, which is removed when it is dropped or a signal ends the process.
+#[derive(Debug)]
+pub struct ScratchFolder {
+    path: PathBuf,
+    _cleanup: Cleanup,
+}
+
+impl ScratchFolder {
+    /// Its absolute path.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
 }
 
 impl Default for Resources {
@@ -31,17 +46,24 @@ impl Default for Resources {
 }
 
 impl Resources {
-    /// A private folder, for the files that another program must find by name.
-    pub fn scratch_folder(&self) -> Result<tempfile::TempDir> {
+    /// Makes a private folder, for the files that another program must find by name.
+    pub fn scratch_folder(&self) -> Result<ScratchFolder> {
         let mut builder = tempfile::Builder::new();
         builder
             .prefix("sifready-")
             .permissions(Permissions::from_mode(0o700));
-        builder.tempdir_in(&self.tmpdir).with_context(|| {
+        let mut cleanups = cleanup::hold_signals();
+        let folder = builder.tempdir_in(&self.tmpdir).with_context(|| {
             format!(
                 "cannot make a temporary folder in {} (see --tmpdir)",
                 self.tmpdir.display()
             )
+        })?;
+        let path = folder.keep();
+        let to_remove = path.clone();
+        Ok(ScratchFolder {
+            path,
+            _cleanup: cleanups.add(move || cleanup::remove(&to_remove)),
         })
     }
 

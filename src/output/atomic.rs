@@ -4,34 +4,11 @@ use std::fs::{self, File, Permissions};
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use super::hidden_name;
 use super::place::{GROUP, OTHERS, OWNER, already_exists, folder_of, widest_mode};
+use crate::common::cleanup::{self, Cleanup, remove};
 use crate::common::error::{Result, ResultExt};
-
-/// What a signal handler must remove.
-static UNFINISHED: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
-
-fn unfinished() -> MutexGuard<'static, Vec<PathBuf>> {
-    UNFINISHED.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-/// Removes every partial output, then calls `die`. Until that returns, no output can be begun or finished.
-pub fn abandon_all(die: impl FnOnce()) {
-    let paths = unfinished();
-    for path in paths.iter() {
-        remove(path);
-    }
-    die();
-}
-
-fn remove(path: &Path) {
-    // Twice, since another thread may still be adding a file to a folder.
-    let _ = fs::remove_file(path)
-        .or_else(|_| fs::remove_dir_all(path))
-        .or_else(|_| fs::remove_dir_all(path));
-}
 
 /// An output under its hidden name. It is removed unless it is committed.
 pub struct Partial {
@@ -39,6 +16,9 @@ pub struct Partial {
     /// The hidden name.
     pub path: PathBuf,
     pub destination: PathBuf,
+    /// The mode that it gets with its name. Until then it is its owner's alone, since it may still hold a secret.
+    mode: u32,
+    _cleanup: Cleanup,
 }
 
 impl Partial {
@@ -78,40 +58,50 @@ impl Partial {
         let mut builder = tempfile::Builder::new();
         builder.prefix(&prefix).suffix(hidden_name::SUFFIX);
 
-        let mut registered = unfinished();
+        let mut cleanups = cleanup::hold_signals();
         let (file, path) = make(&mut builder, folder_of(destination))
             // The cause alone: the library's own message names the hidden file.
             .map_err(|cause| io::Error::from(cause.kind()))
             .with_context(|| format!("cannot write {}", destination.display()))?;
-        registered.push(path.clone());
-        drop(registered);
+        let to_remove = path.clone();
+        let cleanup = cleanups.add(move || remove(&to_remove));
+        drop(cleanups);
 
         // The lock shows that this process lives where its id cannot be seen, as in another PID namespace.
         let _ = file.try_lock();
-        let partial = Self {
+        let mut partial = Self {
+            mode: file.metadata()?.mode(),
             file,
             path,
             destination: destination.into(),
+            _cleanup: cleanup,
         };
         partial
-            .narrow_mode(inputs)
+            .set_mode(partial.mode & !(GROUP | OTHERS))
             .with_context(|| partial.cannot_write())?;
+        partial.narrow_to(inputs)?;
         Ok(partial)
     }
 
-    fn narrow_mode(&self, inputs: &[PathBuf]) -> io::Result<()> {
+    /// Makes the output no more open than these files, or than the file that it will replace.
+    pub fn narrow_to(&mut self, inputs: &[PathBuf]) -> Result<()> {
         let created = self.file.metadata()?;
         let mut allowed = widest_mode(&self.destination, inputs, created.gid());
-        // A folder has yet to be filled.
+        // A folder that its owner cannot enter could not be removed.
         if created.is_dir() {
             allowed |= OWNER;
         }
-        let unwanted = (OWNER | GROUP | OTHERS) & !allowed;
-        if created.mode() & unwanted == 0 {
-            return Ok(());
-        }
-        let narrowed = Permissions::from_mode(created.mode() & !unwanted);
-        match self.file.set_permissions(narrowed) {
+        self.mode &= allowed | !(OWNER | GROUP | OTHERS);
+        Ok(())
+    }
+
+    /// Makes the output its owner's alone.
+    pub fn make_private(&mut self) {
+        self.mode &= !(GROUP | OTHERS);
+    }
+
+    fn set_mode(&self, mode: u32) -> io::Result<()> {
+        match self.file.set_permissions(Permissions::from_mode(mode)) {
             // A FAT disk or a Windows share has one mode for all its files.
             Err(cause) if cause.kind() == ErrorKind::PermissionDenied => Ok(()),
             Err(cause) if cause.kind() == ErrorKind::Unsupported => Ok(()),
@@ -143,8 +133,10 @@ impl Partial {
 
     /// Returns false, and keeps the hidden file, where something is in the way.
     pub fn try_commit(&self, force: bool) -> Result<bool> {
+        self.set_mode(self.mode)
+            .with_context(|| self.cannot_write())?;
         self.flush()?;
-        let _no_signal_in_between = unfinished();
+        let _no_signal_in_between = cleanup::hold_signals();
         match self.rename(force) {
             Ok(()) => Ok(true),
             Err(cause) if cause.kind() == ErrorKind::AlreadyExists => Ok(false),
@@ -163,14 +155,6 @@ impl Partial {
         } else {
             rename_unless_taken(&self.path, &self.destination)
         }
-    }
-}
-
-impl Drop for Partial {
-    fn drop(&mut self) {
-        let mut registered = unfinished();
-        remove(&self.path);
-        registered.retain(|path| *path != self.path);
     }
 }
 

@@ -1,0 +1,50 @@
+//! Runs another program, so that neither it nor anything that it starts outlives the job.
+
+use std::os::unix::process::CommandExt;
+use std::process::{self, Command, Output, Stdio};
+use std::time::{Duration, Instant};
+use std::{io, thread};
+
+use rustix::process::{Pid, Signal, kill_process_group, test_kill_process_group};
+
+use super::cleanup::{self, Cleanup};
+
+/// How long a program has to clean up after itself before it is killed.
+const GRACE_TIME: Duration = Duration::from_secs(5);
+const POLL_TIME: Duration = Duration::from_millis(20);
+
+/// A running program in a process group of its own. Dropping it ends the group.
+pub struct Child {
+    pub process: process::Child,
+    _cleanup: Cleanup,
+}
+
+impl Child {
+    /// Starts the command with no standard input.
+    pub fn spawn(command: &mut Command) -> io::Result<Self> {
+        let mut cleanups = cleanup::hold_signals();
+        let process = command.stdin(Stdio::null()).process_group(0).spawn()?;
+        let group = Pid::from_child(&process);
+        Ok(Self {
+            process,
+            _cleanup: cleanups.add(move || end_group(group)),
+        })
+    }
+}
+
+/// Runs the command to its end, and returns what it printed.
+pub fn output(command: &mut Command) -> io::Result<Output> {
+    let child = Child::spawn(command.stdout(Stdio::piped()).stderr(Stdio::piped()))?;
+    child.process.wait_with_output()
+}
+
+fn end_group(group: Pid) {
+    if kill_process_group(group, Signal::TERM).is_err() {
+        return;
+    }
+    let deadline = Instant::now() + GRACE_TIME;
+    while test_kill_process_group(group).is_ok() && Instant::now() < deadline {
+        thread::sleep(POLL_TIME);
+    }
+    let _ = kill_process_group(group, Signal::KILL);
+}
