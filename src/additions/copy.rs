@@ -1,15 +1,23 @@
 //! Copies a file or folder from this machine into the image.
 
+use std::collections::HashSet;
+use std::fs;
 use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use super::layer::{FileBody, NewLayer};
+use super::layer::{FileBody, NewLayer, is_an_added_link};
 use super::listing::{Item, ItemKind, Listing, file_kind};
 use super::workbench::Workbench;
+use crate::analysis::secrets::credential::is_throwaway;
+use crate::analysis::secrets::has_a_known_shape;
 use crate::common::error::{Result, ResultExt, bail};
+use crate::common::limits;
 use crate::formats::entry::clean_path;
 use crate::formats::oci::digest::{Digest, Hasher};
+use crate::image::Image;
+use crate::image::launcher::paths::{FOLDER, SECTION_FILES, WRITTEN_BY_SIFREADY};
+use crate::image::privacy::Privacy;
 use crate::image::rootfs::tree::Rootfs;
 use crate::model::addition::{Addition, AdditionKind};
 
@@ -30,30 +38,121 @@ pub struct FileCopy {
     pub style: CopyStyle,
 }
 
+/// A copy whose place in the image is known.
+pub struct PlacedCopy<'a> {
+    copy: &'a FileCopy,
+    root: PathBuf,
+}
+
+impl PlacedCopy<'_> {
+    /// Writes the files as one layer, and returns their digest.
+    pub fn write_layer(&self, bench: &mut Workbench) -> Result<Digest> {
+        let step = format!("COPY {} # sifready", self.root.display());
+        let links = self.links_that_became_folders(&bench.image.rootfs);
+        let written = bench.add_layer(&step, |layer| self.copy.write(layer, &self.root, &links));
+        written.with_context(|| format!("cannot add {}", self.copy.listing.root.display()))
+    }
+
+    /// Each of its items, with that item's path in the image.
+    fn items(&self) -> impl Iterator<Item = (&Item, PathBuf)> {
+        self.copy
+            .listing
+            .items
+            .iter()
+            .map(|item| (item, item.path_under(&self.root)))
+    }
+
+    /// The links that an earlier `--add` made where this one has a folder. The image's own links are followed instead.
+    fn links_that_became_folders(&self, rootfs: &Rootfs) -> HashSet<&Path> {
+        let folders = self
+            .items()
+            .skip(1)
+            .filter(|(item, _)| item.kind == ItemKind::Folder);
+        let at_links = folders.filter(|(_, path)| {
+            self.copy.style == CopyStyle::Docker
+                && rootfs.get_link(path).is_some_and(is_an_added_link)
+        });
+        at_links.map(|(item, _)| item.relative.as_path()).collect()
+    }
+
+    /// Whether this layer or a later one has replaced or removed any of its files.
+    pub fn is_displaced(&self, rootfs: &Rootfs, first_layer: u32) -> bool {
+        let mut files = self
+            .items()
+            .filter(|(item, _)| item.kind != ItemKind::Folder);
+        files.any(|(_, path)| {
+            rootfs
+                .get_link(path)
+                .is_none_or(|file| file.layer.is_none_or(|layer| layer >= first_layer))
+        })
+    }
+
+    /// Records the files that not every user of this machine could read, and those that spell out a secret.
+    pub fn note_private_files(&self, image: &mut Image) -> Result<()> {
+        for (item, path) in self.items() {
+            let source = item.path_under(&self.copy.listing.root);
+            let reason = match item.kind {
+                ItemKind::File { size, .. }
+                    if holds_a_secret(&source, size, &path, &image.logins)? =>
+                {
+                    Privacy::HoldsASecret
+                }
+                _ if item.is_restricted => Privacy::Restricted(source),
+                _ => continue,
+            };
+            image.private_files.push((path, reason));
+        }
+        Ok(())
+    }
+
+    /// Makes a script of the runtime that it brings count, in place of the definition file's section for that script.
+    /// Refuses a file that sifready must write itself.
+    fn take_over_runtime_files(&self, image: &mut Image) -> Result<()> {
+        for (_, path) in self.items().filter(|(_, path)| path.starts_with(FOLDER)) {
+            if WRITTEN_BY_SIFREADY.iter().any(|own| path == Path::new(own)) {
+                bail!(
+                    "cannot add {}: sifready writes that file itself",
+                    path.display()
+                );
+            }
+            let section = SECTION_FILES
+                .iter()
+                .find(|(_, file)| path == Path::new(file));
+            if let (Some(definition), Some((section, _))) = (&mut image.definition, section) {
+                definition.clear_sections(section);
+            }
+        }
+        Ok(())
+    }
+}
+
 impl FileCopy {
-    /// Makes one layer of it.
-    pub fn apply(&self, bench: &mut Workbench) -> Result<()> {
-        let path = self.place_in(&bench.image.rootfs);
-        let source = self.listing.root.display().to_string();
-        let step = format!("COPY {} # sifready", path.display());
-        let digest = bench
-            .add_layer(&step, |layer| self.write(layer, &path))
-            .with_context(|| format!("cannot add {source}"))?;
+    /// Adds the file or folder as one layer, and records it as an addition.
+    pub fn apply(&self, bench: &mut Workbench) -> Result<PlacedCopy<'_>> {
+        let placed = PlacedCopy {
+            copy: self,
+            root: self.place_in(&bench.image.rootfs),
+        };
+        if self.style == CopyStyle::Docker {
+            placed.take_over_runtime_files(bench.image)?;
+        }
+        let digest = placed.write_layer(bench)?;
+
         let kind = if self.listing.is_folder() {
             AdditionKind::Folder
         } else {
             AdditionKind::File
         };
-        bench.image.added.push(Addition {
+        let addition = Addition::new(
             kind,
-            source,
-            path: path.display().to_string(),
-            digest: digest.to_string(),
-            name: None,
-            version: None,
-            replaces: None,
-        });
-        Ok(())
+            self.listing.root.display().to_string(),
+            &placed.root,
+            digest,
+        );
+        let added = &mut bench.image.added;
+        added.retain(|earlier| earlier.kind != AdditionKind::File || earlier.path != addition.path);
+        added.push(addition);
+        Ok(placed)
     }
 
     /// The paths that its files may get, as far as that can be said before the image has been read.
@@ -90,13 +189,28 @@ impl FileCopy {
     }
 
     /// Returns the digest of a file's bytes, or of a line for each name in a folder.
-    fn write(&self, layer: &mut NewLayer, root: &Path) -> Result<Digest> {
+    fn write(
+        &self,
+        layer: &mut NewLayer,
+        root: &Path,
+        replaced_links: &HashSet<&Path>,
+    ) -> Result<Digest> {
+        let real_root = layer.real_path(root)?;
+        let root = if self.listing.is_folder() {
+            &real_root
+        } else {
+            root
+        };
         let mut folder_hasher = Hasher::new(None);
         for item in &self.listing.items {
             let path = item.path_under(root);
             let description = match &item.kind {
                 ItemKind::Folder => {
-                    layer.folder(&path)?;
+                    if replaced_links.contains(item.relative.as_path()) {
+                        layer.folder_over_link(&path)?;
+                    } else {
+                        layer.folder(&path)?;
+                    }
                     b"folder".to_vec()
                 }
                 ItemKind::Symlink(target) => {
@@ -146,4 +260,16 @@ impl FileCopy {
         }
         Ok(digest)
     }
+}
+
+/// Whether a text file has one of these logins in it, a token of a known shape, or a password in a URL.
+fn holds_a_secret(source: &Path, size: u64, in_image: &Path, logins: &[String]) -> Result<bool> {
+    if size > limits::SCRIPT_BYTES {
+        return Ok(false);
+    }
+    let Ok(text) = String::from_utf8(fs::read(source).with_context(|| source.display())?) else {
+        return Ok(false);
+    };
+    let has_a_login = logins.iter().any(|login| text.contains(login));
+    Ok(has_a_login || (!is_throwaway(&in_image.to_string_lossy()) && has_a_known_shape(&text)))
 }

@@ -9,11 +9,14 @@ use crate::common::error::{Error, Result, bail};
 use crate::common::resources::Resources;
 use crate::formats::entry::{Meta, WHITEOUT_PREFIX};
 use crate::formats::oci::digest::{Digest, Hasher};
-use crate::image::rootfs::tree::{Inode, Rootfs};
+use crate::image::rootfs::tree::{Inode, Kind, Rootfs};
 use crate::output::archive::layer_writer::LayerWriter;
 
 /// 2 January 1980. A zip file cannot hold an earlier year, and programs do pack up their own files.
 const FIXED_TIME: u32 = 315_619_200;
+/// The times of files lie in the 34 years after that, and so never in the future.
+const TIME_SPAN: u32 = 1 << 30;
+
 const FILE_MODE: u16 = 0o644;
 const PROGRAM_MODE: u16 = 0o755;
 const FOLDER_MODE: u16 = 0o755;
@@ -35,6 +38,10 @@ pub struct NewLayer<'a> {
     resources: &'a Resources,
     /// The paths that it has written, each with whether it is a folder.
     written: HashMap<PathBuf, bool>,
+    /// The links of the image that it has replaced by folders, and that paths no longer go through.
+    replaced_links: Vec<PathBuf>,
+    /// The bytecode of the source files that it replaces.
+    stale_bytecode: Vec<PathBuf>,
 }
 
 impl<'a> NewLayer<'a> {
@@ -44,13 +51,25 @@ impl<'a> NewLayer<'a> {
             writer: LayerWriter::new(file),
             resources,
             written: HashMap::new(),
+            replaced_links: Vec::new(),
+            stale_bytecode: Vec::new(),
         }
     }
 
-    /// One that is there already keeps its owner and mode.
+    /// Adds a folder. One that is there already keeps its owner and mode.
     pub fn folder(&mut self, path: &Path) -> Result<()> {
         let real = self.real_path(path)?;
         self.folders_down_to(&real)
+    }
+
+    /// Adds a folder in place of the link at this path.
+    pub fn folder_over_link(&mut self, path: &Path) -> Result<()> {
+        let real = self.make_room_for(path)?;
+        let written = self.writer.directory(&real, &meta(FOLDER_MODE));
+        written.map_err(|cause| cannot_write(self.resources, cause))?;
+        self.written.insert(real.clone(), true);
+        self.replaced_links.push(real);
+        Ok(())
     }
 
     /// Replaces a file or link of that name, and returns the digest of the bytes.
@@ -68,10 +87,23 @@ impl<'a> NewLayer<'a> {
             has_failed: false,
         };
         match self.writer.file(&path, &meta(mode), body.size, &mut source) {
-            Ok(()) => source.hasher.finish(),
-            Err(cause) if source.has_failed => Err(cause.into()),
-            Err(cause) => Err(cannot_write(self.resources, cause)),
+            Ok(()) => {}
+            Err(cause) if source.has_failed => return Err(cause.into()),
+            Err(cause) => return Err(cannot_write(self.resources, cause)),
         }
+
+        let digest = source.hasher.finish()?;
+        let mtime = time_of_content(&digest);
+        let dated = self.writer.set_last_time(body.size, mtime);
+        dated.map_err(|cause| cannot_write(self.resources, cause))?;
+
+        let replaced = self.rootfs.get_link(&path);
+        let is_unchanged = replaced
+            .is_some_and(|old| old.meta.mtime == mtime && old.file_size() == Some(body.size));
+        if !is_unchanged && !self.is_behind_a_replaced_link(&path) {
+            self.stale_bytecode.extend(self.rootfs.bytecode_of(&path));
+        }
+        Ok(digest)
     }
 
     pub fn symlink(&mut self, path: &Path, target: &Path) -> Result<()> {
@@ -87,17 +119,38 @@ impl<'a> NewLayer<'a> {
         written.map_err(|cause| cannot_write(self.resources, cause))
     }
 
-    pub fn finish(self) -> Result<()> {
+    pub fn finish(mut self) -> Result<()> {
+        for path in std::mem::take(&mut self.stale_bytecode) {
+            if !self.written.contains_key(&path) {
+                self.remove(&path)?;
+            }
+        }
         let written = self.writer.finish();
         written.map_err(|cause| cannot_write(self.resources, cause))
     }
 
-    /// With every link of the image replaced. It need not exist.
+    /// The path with every link of the image replaced. It need not exist.
     pub fn real_path(&self, path: &Path) -> Result<PathBuf> {
+        if self.is_behind_a_replaced_link(path) {
+            return Ok(path.to_owned());
+        }
         let Some(resolved) = self.rootfs.resolve(path) else {
             bail!("{} is behind a loop of links in the image", path.display())
         };
         Ok(resolved.path)
+    }
+
+    fn is_behind_a_replaced_link(&self, path: &Path) -> bool {
+        self.replaced_links
+            .iter()
+            .any(|link| path.starts_with(link))
+    }
+
+    /// What the image has at a real path, unless this layer has cut the way to it.
+    fn existing(&self, real: &Path) -> Option<&'a Inode> {
+        self.rootfs
+            .get_link(real)
+            .filter(|_| !self.is_behind_a_replaced_link(real))
     }
 
     /// Writes the folders above a file or link, and returns its real path.
@@ -110,7 +163,7 @@ impl<'a> NewLayer<'a> {
         let real = parent.join(name);
         ensure_no_whiteout(&real)?;
         let was_written_as_folder = self.written.insert(real.clone(), false) == Some(true);
-        if was_written_as_folder || self.rootfs.get_link(&real).is_some_and(Inode::is_directory) {
+        if was_written_as_folder || self.existing(&real).is_some_and(Inode::is_directory) {
             bail!("a file cannot replace the folder {}", real.display());
         }
         Ok(real)
@@ -124,7 +177,7 @@ impl<'a> NewLayer<'a> {
         let mut path = PathBuf::from("/");
         for name in real.iter().skip(1) {
             path.push(name);
-            let existing = self.rootfs.get_link(&path);
+            let existing = self.existing(&path);
             let meta = match (self.written.get(&path), existing) {
                 (Some(true), _) => continue,
                 (None, Some(inode)) if inode.is_directory() => inode.meta.clone(),
@@ -138,6 +191,13 @@ impl<'a> NewLayer<'a> {
         }
         Ok(())
     }
+}
+
+/// A time that differs where the content does. Python's bytecode and numba's cache go by a file's time and size, and
+/// would otherwise take an edited file for the old one.
+fn time_of_content(digest: &Digest) -> u32 {
+    let number = u32::from_str_radix(&digest.hex[..8], 16).unwrap_or_default();
+    FIXED_TIME + 1 + number % TIME_SPAN
 }
 
 fn meta(mode: u16) -> Meta {
@@ -185,4 +245,9 @@ impl Read for CheckedSource<'_> {
         self.hasher.update(&buffer[..length]);
         Ok(length)
     }
+}
+
+/// Whether it is a link that sifready added, in this run or an earlier one.
+pub fn is_an_added_link(inode: &Inode) -> bool {
+    matches!(inode.kind, Kind::Symlink(_)) && inode.meta.mtime == FIXED_TIME
 }

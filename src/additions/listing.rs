@@ -12,6 +12,7 @@ use crate::output::hidden_name;
 use crate::output::place::location;
 
 const ANY_EXECUTE: u32 = 0o111;
+const OTHERS_READ: u32 = 0o004;
 
 /// What becomes of the links in a folder. One that is named itself is always followed.
 #[derive(Clone, Copy, PartialEq)]
@@ -32,6 +33,8 @@ pub struct Item {
     /// Empty for the root.
     pub relative: PathBuf,
     pub kind: ItemKind,
+    /// Not every user of this machine may read it.
+    pub is_restricted: bool,
 }
 
 /// All of a name's metadata that bears on the layer, or shows that its content has changed.
@@ -74,7 +77,12 @@ impl Listing {
             let kind =
                 kind_at(path, follows).with_context(|| format!("cannot add {}", path.display()))?;
             let relative = path.strip_prefix(root).unwrap_or(path).to_owned();
-            items.push(Item { relative, kind });
+            let is_restricted = !matches!(kind, ItemKind::Symlink(_)) && is_restricted(path)?;
+            items.push(Item {
+                relative,
+                kind,
+                is_restricted,
+            });
         }
         Ok(Self {
             root: root.to_owned(),
@@ -89,8 +97,14 @@ impl Listing {
 
     /// Adds what changes when a name, size, time or mode in it does.
     pub fn stamp(&self, hasher: &mut Hasher) {
-        for Item { relative, kind } in &self.items {
-            hasher.update(format!("{:?} {relative:?} {kind:?}\n", self.root).as_bytes());
+        for Item {
+            relative,
+            kind,
+            is_restricted,
+        } in &self.items
+        {
+            let mark = if *is_restricted { " restricted" } else { "" };
+            hasher.update(format!("{:?} {relative:?} {kind:?}{mark}\n", self.root).as_bytes());
         }
     }
 }
@@ -133,6 +147,11 @@ fn kind_at(path: &Path, follows_link: bool) -> Result<ItemKind> {
     } else {
         bail!("it is a socket, pipe or device")
     }
+}
+
+/// Whether some users of this machine may not read the file or folder.
+pub fn is_restricted(path: &Path) -> Result<bool> {
+    Ok(path.metadata()?.mode() & OTHERS_READ == 0)
 }
 
 pub fn file_kind(metadata: &Metadata) -> ItemKind {

@@ -3,14 +3,27 @@
 use super::python::request::PipRequest;
 use super::python::resolve;
 use super::python::selection::Selection;
-use super::python::target::TargetPython;
 use super::python::wheel_file::WheelFile;
+use super::python::wheelhouse::Wheelhouse;
 use super::workbench::Workbench;
-use crate::common::error::{Result, ResultExt};
+use crate::analysis::python::interpreters::Python;
+use crate::analysis::secrets::Mask;
+use crate::common::error::{Error, Result, ResultExt, bail};
+
+/// The wheels that flags name outright, in folders and locks.
+#[derive(Default)]
+pub struct Supplies {
+    pub wheelhouses: Vec<Wheelhouse>,
+    pub locks: PipRequest,
+}
 
 /// The packages that have been asked for. They are in the image only after `install`.
 #[derive(Default)]
 pub struct PendingPackages {
+    /// They are chosen just before the first request is, so that they can supply what `%post` asks for.
+    supplies: Option<Supplies>,
+    /// On wheels that were left out.
+    pub notes: Vec<String>,
     selection: Option<Selection>,
     /// Not resolved yet, since the next request may join it. With what a message calls it.
     request: Option<(PipRequest, String)>,
@@ -19,28 +32,60 @@ pub struct PendingPackages {
 }
 
 impl PendingPackages {
-    /// What was chosen for another Python is installed first.
+    pub fn new(supplies: Supplies) -> Self {
+        let has_any = !supplies.wheelhouses.is_empty() || !supplies.locks.is_empty();
+        Self {
+            supplies: has_any.then_some(supplies),
+            ..Self::default()
+        }
+    }
+
+    /// Chooses the wheels that flags name, unless that has been done.
+    pub fn take_supplies(&mut self, bench: &mut Workbench) -> Result<()> {
+        let Some(Supplies { wheelhouses, locks }) = self.supplies.take() else {
+            return Ok(());
+        };
+        let python = python_of_the_job(bench)?;
+        for wheelhouse in &wheelhouses {
+            let notes = wheelhouse.choose(self.selection_for(bench, &python)?)?;
+            self.notes.extend(notes);
+        }
+        self.ask(bench, &python, locks, "cannot add the packages")
+    }
+
+    /// The selection for the Python that this program starts. What was chosen for another Python is installed first.
     pub fn selection_for(
         &mut self,
         bench: &mut Workbench,
-        python: TargetPython,
+        python: &Python,
     ) -> Result<&mut Selection> {
-        if let Some(selection) = &self.selection
-            && selection.python.scheme.purelib != python.scheme.purelib
+        if self
+            .selection
+            .as_ref()
+            .is_some_and(|selection| selection.python.scheme != python.scheme)
         {
             self.install(bench)?;
         }
-        Ok(self.selection.get_or_insert_with(|| Selection::new(python)))
+        let selection = match self.selection.take() {
+            Some(selection) => selection,
+            None => Selection::new(&bench.context(), python)?,
+        };
+        Ok(self.selection.insert(selection))
     }
 
+    /// Notes a request. `label` is what an error calls it.
     pub fn ask(
         &mut self,
         bench: &mut Workbench,
-        python: TargetPython,
+        python: &Python,
         request: PipRequest,
         label: &str,
     ) -> Result<()> {
         self.selection_for(bench, python)?;
+        bench
+            .image
+            .logins
+            .extend(resolve::logins_of(&request, bench.network));
         if let Some((earlier, labels)) = &mut self.request
             && earlier.can_join(&request)
         {
@@ -58,7 +103,14 @@ impl PendingPackages {
         else {
             return Ok(());
         };
-        resolve::choose(&request, selection, bench.network, bench.resources).with_context(|| label)
+        let chosen = resolve::choose(&request, selection, bench.network, bench.resources)
+            .with_context(|| label);
+        // uv and the server quote URLs.
+        chosen.or_else(|error| {
+            Err(Error::new(
+                Mask::new(&[], &bench.image.logins)?.apply(&error.to_string()),
+            ))
+        })
     }
 
     pub fn install(&mut self, bench: &mut Workbench) -> Result<()> {
@@ -67,5 +119,13 @@ impl PendingPackages {
             self.installed.extend(selection.install(bench)?);
         }
         Ok(())
+    }
+}
+
+/// The Python that flags install packages for.
+pub fn python_of_the_job(bench: &Workbench) -> Result<Python> {
+    match Python::of_the_job(&bench.context()) {
+        Some(python) => Ok(python.clone()),
+        None => bail!("the image has no Python to install packages for"),
     }
 }

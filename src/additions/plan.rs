@@ -3,15 +3,14 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use super::copy::{CopyStyle, FileCopy};
+use super::copy::{CopyStyle, FileCopy, PlacedCopy};
 use super::definition::build::Build;
 use super::definition::files;
 use super::listing::{Links, Listing};
-use super::packages::PendingPackages;
-use super::python::lock::{LocalWheels, lock_of};
-use super::python::place::Place;
-use super::python::request::{PipRequest, RequestReader};
-use super::python::target::TargetPython;
+use super::packages::{PendingPackages, Supplies, python_of_the_job};
+use super::python::lock::{LockUse, has_token, lock_of};
+use super::python::reader::RequestReader;
+use super::python::request::PipRequest;
 use super::python::wheel_file::WheelFile;
 use super::python::wheelhouse::Wheelhouse;
 use super::request::AdditionRequest;
@@ -28,7 +27,9 @@ const LOCK_IN_IMAGE: &str = "/.singularity.d/pylock.toml";
 
 /// The additions, with the files on this machine listed and the requirements read.
 pub struct AdditionPlan {
-    /// Those of `%files` come first.
+    /// Those of `%files`.
+    definition_copies: Vec<FileCopy>,
+    /// Those of `--add`.
     copies: Vec<FileCopy>,
     wheelhouses: Vec<Wheelhouse>,
     pip: PipRequest,
@@ -43,7 +44,12 @@ pub struct Applied {
     pub notes: Vec<String>,
     /// Of the packages that were added, with local wheels by their paths.
     pub lock: String,
+    /// A URL in the lock holds a token.
+    pub is_lock_private: bool,
 }
+
+/// Makes the changes to variables that the user asked for.
+pub type EditVariables<'a> = dyn FnMut(&mut Image) -> Result<()> + 'a;
 
 impl AdditionPlan {
     pub fn new(
@@ -60,17 +66,11 @@ impl AdditionPlan {
             });
         }
         let wheelhouses = request.wheels.iter().map(|path| Wheelhouse::read(path));
-        let mut reader = RequestReader::new(Place::Host, &settings.environment);
-        for line in &request.pip {
-            reader.add_line(line).with_context(|| "--pip")?;
-        }
-        for path in &request.requirements {
-            reader.add_file(path)?;
-        }
         Ok(Self {
             copies,
+            definition_copies: Vec::new(),
             wheelhouses: wheelhouses.collect::<Result<_>>()?,
-            pip: reader.finish(),
+            pip: read_requirements(request, settings)?,
             build: None,
             output: output.map(Path::to_owned),
         })
@@ -86,13 +86,16 @@ impl AdditionPlan {
 
     /// Takes on a definition file's `%files` alone. Its build arguments must have been replaced.
     pub fn add_files_section(&mut self, definition: &Definition) -> Result<()> {
-        let copies = files::copies(definition, self.output.as_deref())?;
-        self.copies.splice(0..0, copies);
+        self.definition_copies = files::copies(definition, self.output.as_deref())?;
         Ok(())
     }
 
+    fn all_copies(&self) -> impl Iterator<Item = &FileCopy> {
+        self.definition_copies.iter().chain(&self.copies)
+    }
+
     fn listings(&self) -> impl Iterator<Item = &Listing> {
-        let of_copies = self.copies.iter().map(|copy| &copy.listing);
+        let of_copies = self.all_copies().map(|copy| &copy.listing);
         of_copies.chain(self.wheelhouses.iter().map(|house| &house.listing))
     }
 
@@ -108,15 +111,17 @@ impl AdditionPlan {
 
     /// The paths at which the image's own files will probably be replaced.
     pub fn replaced_paths(&self) -> HashSet<PathBuf> {
-        self.copies
-            .iter()
+        self.all_copies()
             .flat_map(FileCopy::possible_paths)
             .collect()
     }
 
     /// Changes when any file on this machine that the plan reads does. Nothing where it reads none.
     pub fn stamp(&self) -> Result<Option<Digest>> {
-        if self.listings().next().is_none() && self.pip.paths.is_empty() {
+        if self.listings().next().is_none()
+            && self.pip.paths.is_empty()
+            && self.pip.expanded_lines.is_empty()
+        {
             return Ok(None);
         }
         let mut hasher = Hasher::new(None);
@@ -126,41 +131,110 @@ impl AdditionPlan {
         for path in &self.pip.paths {
             Listing::read(path, Links::Keep, self.output.as_deref())?.stamp(&mut hasher);
         }
+        for line in &self.pip.expanded_lines {
+            hasher.update(format!("{line}\n").as_bytes());
+        }
         hasher.finish().map(Some)
     }
 
-    /// Packages that flags name come before `%post`, so that a lock can supply all that it asks for.
-    pub fn apply(self, bench: &mut Workbench) -> Result<Applied> {
+    /// Makes the additions: the definition file's, then the files of flags, then their packages.
+    /// A file that a flag adds has the last word over all of them.
+    pub fn apply(
+        mut self,
+        bench: &mut Workbench,
+        edit_variables: &mut EditVariables,
+    ) -> Result<Applied> {
+        let names_nothing = self.pip.is_empty() && !self.pip.paths.is_empty();
+        let supplies = Supplies {
+            wheelhouses: self.wheelhouses,
+            locks: self.pip.take_locks(),
+        };
+        let mut packages = PendingPackages::new(supplies);
+
+        let mut placed = Vec::new();
+        for copy in &self.definition_copies {
+            placed.push(copy.apply(bench)?);
+        }
+        let scratch = self
+            .build
+            .as_ref()
+            .map(|_| bench.resources.scratch_folder())
+            .transpose()?;
+        if let (Some(build), Some(scratch)) = (&self.build, &scratch) {
+            build.apply(bench, &mut packages, scratch.path())?;
+        }
+
+        // Before the packages, since a file may be the Python that they are for, or the script that chooses it.
+        let first_of_flags = placed.len();
         for copy in &self.copies {
-            copy.apply(bench)?;
+            placed.push(copy.apply(bench)?);
         }
-        let mut notes = Vec::new();
-        let mut packages = PendingPackages::default();
-        for wheelhouse in &self.wheelhouses {
-            let python = TargetPython::in_use(&bench.context())?;
-            notes.extend(wheelhouse.choose(packages.selection_for(bench, python)?)?);
+        edit_variables(bench.image)?;
+        packages.take_supplies(bench)?;
+        if !self.pip.is_empty() {
+            let python = python_of_the_job(bench)?;
+            packages.ask(bench, &python, self.pip, "cannot add the packages")?;
         }
-        if self.pip.is_empty() && !self.pip.paths.is_empty() {
+        let first_of_packages = bench.image.source.layers().len() as u32;
+        packages.install(bench)?;
+        record_in_image(bench.image, &packages.installed)?;
+        restore_displaced(bench, &placed[first_of_flags..], first_of_packages)?;
+
+        for copy in &placed {
+            copy.note_private_files(bench.image)?;
+        }
+        let image = &mut *bench.image;
+        // `%post` often removes what `%files` brought for it.
+        image
+            .added
+            .retain(|addition| image.rootfs.get_link(&addition.path).is_some());
+
+        let mut notes = packages.notes;
+        if names_nothing {
             notes.push("the requirements name no package".into());
         }
-        if !self.pip.is_empty() {
-            let python = TargetPython::in_use(&bench.context())?;
-            packages.ask(bench, python, self.pip, "cannot add the packages")?;
-        }
-        if let Some(build) = &self.build {
-            let copies = bench.resources.scratch_folder()?;
-            build.apply(bench, &mut packages, copies.path())?;
-            packages.install(bench)?;
-        }
-        packages.install(bench)?;
-
-        record_in_image(bench.image, &packages.installed)?;
-        let lock = lock_of(Vec::new(), &packages.installed, LocalWheels::ByPath).text()?;
-        Ok(Applied { notes, lock })
+        drop(scratch);
+        let lock = lock_of(Vec::new(), &packages.installed, LockUse::Repeating).text()?;
+        let is_lock_private = packages.installed.iter().any(has_token)
+            || image.logins.iter().any(|login| lock.contains(login));
+        Ok(Applied {
+            notes,
+            lock,
+            is_lock_private,
+        })
     }
 }
 
-/// The lock keeps what an earlier `fix` added.
+fn read_requirements(request: &AdditionRequest, settings: &Settings) -> Result<PipRequest> {
+    if request.pip.is_empty() && request.requirements.is_empty() {
+        return Ok(PipRequest::default());
+    }
+    let mut reader = RequestReader::with_host_settings(settings)?;
+    for line in &request.pip {
+        reader.add_line(line).with_context(|| "--pip")?;
+    }
+    for path in &request.requirements {
+        reader.add_file(path);
+    }
+    reader.finish()
+}
+
+/// Adds the user's files again, from the first one that a layer of packages has replaced or removed.
+fn restore_displaced(
+    bench: &mut Workbench,
+    copies: &[PlacedCopy],
+    first_of_packages: u32,
+) -> Result<()> {
+    let first_displaced = copies
+        .iter()
+        .position(|copy| copy.is_displaced(&bench.image.rootfs, first_of_packages));
+    for copy in &copies[first_displaced.unwrap_or(copies.len())..] {
+        copy.write_layer(bench)?;
+    }
+    Ok(())
+}
+
+/// Stores the lock in the image. It keeps what an earlier `fix` added.
 fn record_in_image(image: &mut Image, wheels: &[WheelFile]) -> Result<()> {
     if wheels.is_empty() {
         return Ok(());
@@ -169,7 +243,7 @@ fn record_in_image(image: &mut Image, wheels: &[WheelFile]) -> Result<()> {
         Some(text) => Lock::parse(&text).with_context(|| LOCK_IN_IMAGE)?.packages,
         None => Vec::new(),
     };
-    let lock = lock_of(earlier, wheels, LocalWheels::ByFileName);
+    let lock = lock_of(earlier, wheels, LockUse::InImage);
     image.rootfs.put_file(LOCK_IN_IMAGE, 0o644, lock.text()?)?;
     Ok(())
 }

@@ -113,7 +113,12 @@ pub struct CommonArgs {
     #[arg(long, value_name = "PATH", help_heading = "Contents")]
     add_wheels: Vec<PathBuf>,
     /// Install a package and what it needs, and keep all that the image has (needs uv)
-    #[arg(long, value_name = "REQUIREMENT", help_heading = "Contents")]
+    #[arg(
+        long,
+        value_name = "REQUIREMENT",
+        allow_hyphen_values = true,
+        help_heading = "Contents"
+    )]
     pip: Vec<String>,
     /// The same for a requirements file, or install exactly what a pylock.toml lists
     #[arg(long, short, value_name = "FILE", help_heading = "Contents")]

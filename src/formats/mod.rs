@@ -1,11 +1,13 @@
 //! Bytes to values and back. A format that is both read and written has one layout for both.
 
 pub mod block_index;
+pub mod bytecode;
 pub mod compression;
 pub mod definition;
 pub mod elf;
 pub mod entry;
 pub mod kpack;
+pub mod libc;
 pub mod loader_cache;
 pub mod oci;
 pub mod pip;
@@ -15,3 +17,4 @@ pub mod sif;
 pub mod squashfs;
 pub mod tar;
 pub mod wheel;
+pub mod wheel_tag;

@@ -1,12 +1,12 @@
 //! Wheels: their names and tags, their zip container, and the headers of their metadata.
 
-use std::fmt;
 use std::io::BufReader;
 
 use zerocopy::little_endian::{U16, U32, U64};
 use zerocopy::{FromBytes, Immutable, KnownLayout, Unaligned};
 use zip::ZipArchive;
 
+use super::wheel_tag::{Tag, expand_tag};
 use crate::common::blob::{Blob, BlobReader};
 use crate::common::error::{Result, ResultExt, bail};
 use crate::common::{limits, text};
@@ -40,56 +40,6 @@ impl<'a> WheelName<'a> {
     pub fn tags(&self) -> Vec<Tag> {
         expand_tag(&self.tag_sets.join("-"))
     }
-}
-
-/// What a wheel is built for, such as `cp311-abi3-manylinux2014_x86_64`.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Tag {
-    pub python: String,
-    pub abi: String,
-    pub platform: String,
-}
-
-impl Tag {
-    /// Whether it fits its own Python and every later one.
-    pub fn is_stable_abi(&self) -> bool {
-        self.abi == "abi3"
-    }
-
-    pub fn has_abi(&self) -> bool {
-        self.abi != "none"
-    }
-}
-
-impl fmt::Display for Tag {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        write!(formatter, "{}-{}-{}", self.python, self.abi, self.platform)
-    }
-}
-
-/// `py2.py3-none-any` stands for two tags.
-pub fn expand_tag(compressed: &str) -> Vec<Tag> {
-    const MOST_TAGS: usize = 256;
-    let tag_sets: Vec<&str> = compressed.split('-').collect();
-    let [pythons, abis, platforms] = *tag_sets else {
-        return Vec::new();
-    };
-    let mut tags = Vec::new();
-    for python in pythons.split('.') {
-        for abi in abis.split('.') {
-            for platform in platforms.split('.') {
-                if tags.len() == MOST_TAGS {
-                    return tags;
-                }
-                tags.push(Tag {
-                    python: python.into(),
-                    abi: abi.into(),
-                    platform: platform.into(),
-                });
-            }
-        }
-    }
-    tags
 }
 
 /// The lines of METADATA, PKG-INFO or WHEEL that say what a package is and needs.

@@ -12,6 +12,11 @@ use crate::target::runtime::Runtime;
 /// The label that says which version of sifready wrote a SIF.
 pub const VERSION_LABEL: &str = "org.sifready.version";
 
+/// How the label of an addition begins. The path of a file or folder follows, or a package's name.
+pub const ADDED_LABEL_PREFIX: &str = "org.sifready.added.";
+/// The label that lists the rules whose repairs were made.
+pub const REPAIRS_LABEL: &str = "org.sifready.repairs";
+
 /// What an audit records of an input. It is taken before any addition or repair.
 #[derive(Default)]
 pub struct Identity {

@@ -4,13 +4,22 @@ pub mod contents;
 pub mod env;
 pub mod identity;
 pub mod launcher;
+pub mod privacy;
 pub mod rootfs;
 
 use std::borrow::Cow;
 use std::path::{Path, PathBuf};
 
+use env::{Env, EnvEntry};
+use identity::Identity;
+use launcher::paths::{EXACT_ENV, IMAGE_ENV, LABELS, RUNSCRIPT};
+use launcher::runscript::{self, Command};
+use launcher::{env_script, setup_block};
+use rootfs::tree::Rootfs;
 use serde_json::{Map, Value};
 
+use self::identity::ADDED_LABEL_PREFIX;
+use self::privacy::Privacy;
 use crate::common::blob::Blob;
 use crate::common::error::{Result, ResultExt, bail};
 use crate::common::limits;
@@ -18,7 +27,6 @@ use crate::common::memo::Memo;
 use crate::common::parallel::{in_parallel, meanwhile};
 use crate::common::resources::Resources;
 use crate::common::text::with_original_bytes;
-
 use crate::formats::definition::Definition;
 use crate::formats::entry::clean_path;
 use crate::formats::oci::config::Config;
@@ -33,12 +41,6 @@ use crate::input::scan::{self, Sink};
 use crate::input::source::{Opened, Quirk, Source};
 use crate::model::addition::Addition;
 use crate::target::runtime::Affects;
-use env::{Env, EnvEntry};
-use identity::Identity;
-use launcher::paths::{EXACT_ENV, IMAGE_ENV, LABELS, RUNSCRIPT};
-use launcher::runscript::{self, Command};
-use launcher::{env_script, setup_block};
-use rootfs::tree::Rootfs;
 
 /// One input after its layers have been read and merged. Repairs change it in memory, and a writer then stores it.
 pub struct Image {
@@ -56,6 +58,14 @@ pub struct Image {
     pub rootfs: Rootfs,
     /// The files and packages that the user added, which are the topmost layers.
     pub added: Vec<Addition>,
+    /// The added files that are private, by their paths in the image.
+    pub private_files: Vec<(PathBuf, Privacy)>,
+    /// The files of credentials that a repair has left out.
+    pub left_out: Vec<PathBuf>,
+    /// The passwords and tokens with which the additions were fetched.
+    pub logins: Vec<String>,
+    /// How many layers the input had. Those above them are additions.
+    input_layers: u32,
     pub env: Env,
     /// Lines that someone added to the script that carries Env.
     pub added_env_lines: String,
@@ -113,6 +123,10 @@ impl Image {
             cmd: opened.config.list("Cmd"),
         };
         Self {
+            input_layers: opened.source.layers().len() as u32,
+            private_files: Vec::new(),
+            left_out: Vec::new(),
+            logins: Vec::new(),
             source: opened.source,
             identity: Identity::default(),
             config: opened.config,
@@ -194,12 +208,41 @@ impl Image {
         }
         layers.push(layer);
         self.config.record_layer(step);
-        // In a built image the scripts decide, and the layer may have replaced one.
-        if self.source.is_built() {
+        // The layer may have replaced a script that decides.
+        let has_written = |path: &str| {
+            self.rootfs
+                .get(path)
+                .is_some_and(|file| file.layer == Some(index))
+        };
+        let (has_new_env, has_new_runscript) = (has_written(IMAGE_ENV), has_written(RUNSCRIPT));
+        if has_new_env {
             self.read_env_scripts();
+        }
+        if has_new_runscript {
             self.read_runscript();
         }
         Ok(())
+    }
+
+    /// Whether the file at this path is one that the user added.
+    pub fn is_added(&self, path: impl AsRef<Path>) -> bool {
+        let layer = self.rootfs.get(path).and_then(|file| file.layer);
+        layer.is_some_and(|layer| layer >= self.input_layers)
+    }
+
+    /// Whether the user added this file by its own name, in this run or the one that wrote the input.
+    pub fn is_added_by_name(&self, path: &Path) -> bool {
+        let labels = self.labels();
+        let earlier = labels
+            .keys()
+            .filter_map(|name| name.strip_prefix(ADDED_LABEL_PREFIX));
+        let mut named = self
+            .added
+            .iter()
+            .map(|addition| addition.path.as_str())
+            .chain(earlier);
+        let id = self.rootfs.find(path);
+        named.any(|named| named.starts_with('/') && self.rootfs.find(named) == id)
     }
 
     /// The text of a launcher script, where it decides and the config does not.
@@ -208,9 +251,9 @@ impl Image {
         if self.source.is_built() {
             return Some(self.rootfs.text(path).unwrap_or_default());
         }
-        // In any other, a build writes them from the config, and only a block of repairs comes after that.
+        // In any other, a build writes them from the config. Only a block of repairs and additions come after that.
         let id = self.rootfs.find(path)?;
-        if !self.rootfs.changed.contains(&id) {
+        if !self.rootfs.changed.contains(&id) && !self.is_added(path) {
             return None;
         }
         self.rootfs[id].text()

@@ -1,5 +1,8 @@
 //! What a report says about the files and packages that the user added.
 
+use std::fmt::Display;
+use std::path::Path;
+
 use serde::{Deserialize, Serialize};
 
 /// One file, folder or Python package that was put into the image.
@@ -20,6 +23,12 @@ pub struct Addition {
     pub version: Option<String>,
     /// The version of the package that Python found before.
     pub replaces: Option<String>,
+    /// The Python that a package was installed for.
+    #[serde(default)]
+    pub python: Option<String>,
+    /// The index or folder that a package was found in. `None` for a wheel that was named by itself.
+    #[serde(default)]
+    pub index: Option<String>,
 }
 
 /// The kinds of addition.
@@ -36,6 +45,25 @@ pub enum AdditionKind {
 }
 
 impl Addition {
+    pub(crate) fn new(
+        kind: AdditionKind,
+        source: String,
+        path: &Path,
+        digest: impl Display,
+    ) -> Self {
+        Self {
+            kind,
+            source,
+            path: path.display().to_string(),
+            digest: digest.to_string(),
+            name: None,
+            version: None,
+            replaces: None,
+            python: None,
+            index: None,
+        }
+    }
+
     /// `NAME==VERSION` for a package, and else its path in the image.
     pub(crate) fn title(&self) -> String {
         match (&self.name, &self.version) {

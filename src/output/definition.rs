@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use crate::OutputFormat;
 use crate::common::error::{Result, bail};
 use crate::common::text::printable;
 use crate::formats::definition::Definition;
@@ -74,7 +75,7 @@ pub fn render(image: &Image, bootstrap: &str, from: &str, block: Option<Vec<Stri
 }
 
 /// Where a repaired copy of the image goes, if a runtime cannot build from the input.
-pub fn clean_archive_beside(definition: &Path) -> PathBuf {
+pub fn clean_copy_beside(definition: &Path, format: OutputFormat) -> PathBuf {
     let stem = definition.file_stem().unwrap_or_default().to_string_lossy();
-    definition.with_file_name(format!("{}.clean.tar", base_name(&stem)))
+    definition.with_file_name(format!("{}.clean.{}", base_name(&stem), format.extension()))
 }

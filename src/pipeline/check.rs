@@ -30,7 +30,10 @@ pub fn check(job: &Job, input: &Path) -> Result<Report> {
         ));
     }
     let mut image = job.read(opened, None).with_context(|| input_label(input))?;
-    for note in job.add(additions, &mut image, input)?.notes {
+    for note in job
+        .add(additions, &mut image, input, &mut |_| Ok(()))?
+        .notes
+    {
         job.resources.progress.warn(&note);
     }
     job.slim(&mut image).with_context(|| input_label(input))?;
@@ -39,7 +42,7 @@ pub fn check(job: &Job, input: &Path) -> Result<Report> {
     let report = job.report(&context, &input, |report| {
         steps_to_sif(job, &context, &input, report, builds_directly)
     });
-    masked(&report, &Mask::new(Secret::all(&context))?)
+    masked(&report, &Mask::new(Secret::all(&context), &image.logins)?)
 }
 
 /// Moves a definition file's `%files` into the additions, so that the rules see them and no longer allow for them.
@@ -97,5 +100,5 @@ fn steps_to_sif(
 fn fix_command(job: &Job, input: &str, output: &str) -> String {
     let input = quote_if_needed(input);
     let output = quote_if_needed(output);
-    format!("sifready fix {input} -o {output}{}", job.target_flags)
+    format!("sifready fix {input} -o {output}{}", job.flags)
 }

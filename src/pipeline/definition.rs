@@ -3,8 +3,8 @@
 
 use super::job::Job;
 use crate::analysis::context::Context;
-use crate::analysis::secrets::{Mask, Secret};
-use crate::common::error::{Result, bail};
+use crate::analysis::secrets::{Place, Secret};
+use crate::common::error::Result;
 use crate::common::text::{list, shorten};
 use crate::formats::compression::Compression;
 use crate::formats::oci::config::Config;
@@ -14,6 +14,7 @@ use crate::input::source::{Form, Quirk};
 use crate::model::output::OutputFormat;
 use crate::output::atomic::Partial;
 use crate::output::request::{OutputRequest, Staged};
+use crate::output::sif::{self, SifWriter};
 use crate::output::{archive, definition};
 use crate::repair::runtime_files;
 use crate::rules::file::mount_point_dangling;
@@ -26,7 +27,15 @@ const NAME_CHARACTERS_SHOWN: usize = 80;
 pub fn can_build_from(context: &Context) -> bool {
     let image = context.image;
     let runtime = context.site.runtime.as_ref();
-    image.added.is_empty()
+    // A build embeds the original config, and `%setup` cannot take a secret out of that.
+    let is_in_the_input = |place: &Place| {
+        !matches!(place, Place::OwnDefinition | Place::LowerLayer(_))
+            && !place.is_in_a_definitions_section()
+    };
+    let has_secrets = Secret::all(context)
+        .iter()
+        .any(|secret| secret.everywhere().any(is_in_the_input));
+    !has_secrets
         && from_line_can_name(image)
         && image.quirks.iter().all(|quirk| is_harmless(quirk, runtime))
         && (mount_point_dangling::RULE.check)(context).is_empty()
@@ -56,13 +65,13 @@ pub fn stage(
     image: &mut Image,
     original_config: Option<Config>,
 ) -> Result<Staged> {
-    let Some(original_config) = original_config else {
-        return stage_with_clean_archive(job, request, image);
+    let Some(original_config) = original_config.filter(|_| image.added.is_empty()) else {
+        return stage_with_clean_copy(job, request, image);
     };
     let has_repairs = has_repairs(image);
     if has_repairs {
         if !definition::fits_in_setup(image) {
-            return stage_with_clean_archive(job, request, image);
+            return stage_with_clean_copy(job, request, image);
         }
         runtime_files::install_env_and_command(image, false)?;
     }
@@ -86,7 +95,7 @@ fn stage_with_block(
     has_repairs: bool,
 ) -> Result<Staged> {
     let image = context.image;
-    let mut notes = notes_on_embedded_config(context)?;
+    let mut notes = Vec::from_iter(note_on_embedded_config(image));
     let block = if has_repairs {
         Some(definition::repairs_block(image, &notes)?)
     } else {
@@ -109,77 +118,74 @@ fn stage_with_block(
     Ok(Staged { files, notes })
 }
 
-/// What stays in a SIF that is built from the input, whatever `%setup` does.
-fn notes_on_embedded_config(context: &Context) -> Result<Vec<String>> {
-    let image = context.image;
-    let secrets = Secret::all(context);
-    let mask = Mask::new(secrets)?;
+/// Says which dropped variables a SIF that is built from the input still lists, whatever `%setup` does.
+fn note_on_embedded_config(image: &Image) -> Option<String> {
     let original = Env::of(&image.config.list("Env"));
     let mut dropped = original.names();
     dropped.retain(|name| !image.env.has(name));
-
-    let mut notes = Vec::new();
-    if !dropped.is_empty() && !image.source.is_built() {
-        let quoted = dropped.iter().map(|name| quoted_name(name, &mask));
-        let names = list(quoted, DROPPED_NAMES_SHOWN);
-        notes.push(format!(
-            "a definition file cannot remove anything from the config that a SIF embeds, so it still lists {names}"
-        ));
+    if dropped.is_empty() || image.source.is_built() {
+        return None;
     }
-    if !secrets.is_empty() {
-        notes.push("a secret stays readable in the built SIF; only a .sif or .tar from sifready removes it".into());
-    }
-    Ok(notes)
+    let quoted = dropped
+        .iter()
+        .map(|name| format!("`{}`", shorten(name, NAME_CHARACTERS_SHOWN)));
+    let names = list(quoted, DROPPED_NAMES_SHOWN);
+    Some(format!(
+        "a definition file cannot remove anything from the config that a SIF embeds, so it still lists {names}"
+    ))
 }
 
-fn quoted_name(name: &str, mask: &Mask) -> String {
-    format!("`{}`", shorten(&mask.apply(name), NAME_CHARACTERS_SHOWN))
-}
-
-/// A repaired archive, and a definition file that builds from it.
-fn stage_with_clean_archive(
-    job: &Job,
-    request: OutputRequest,
-    image: &mut Image,
-) -> Result<Staged> {
-    if image.source.is_built() {
-        bail!("a definition file cannot name, repair or add to this SIF or sandbox; write a .sif");
-    }
-    let archive_path = definition::clean_archive_beside(request.path);
-    let archive_request = OutputRequest {
-        path: &archive_path,
-        format: OutputFormat::DockerArchive,
+/// Writes a repaired copy of the image, and a definition file that builds from it.
+fn stage_with_clean_copy(job: &Job, request: OutputRequest, image: &mut Image) -> Result<Staged> {
+    let (format, bootstrap) = if image.source.is_built() {
+        (OutputFormat::Sif, "localimage")
+    } else {
+        (OutputFormat::DockerArchive, "docker-archive")
+    };
+    let path = definition::clean_copy_beside(request.path, format);
+    let copy_request = OutputRequest {
+        path: &path,
+        format,
         ..request
     };
-    archive_request.ensure_free()?;
+    copy_request.ensure_free()?;
 
     let cause = if image.added.is_empty() {
-        "a runtime cannot build from the input"
+        "a runtime cannot repair the input as it builds"
     } else {
         "the input lacks the additions"
     };
     let mut notes = vec![format!(
         "{cause}, so the definition file names a repaired copy, {}",
-        archive_path.display()
+        path.display()
     )];
-    let from = if archive_path
-        .to_str()
-        .is_some_and(definition::fits_from_line)
-    {
-        archive_path.as_os_str()
+    let from = if path.to_str().is_some_and(definition::fits_from_line) {
+        path.as_os_str()
     } else {
         notes.push("From: cannot spell the output's folder, so run the build inside it".into());
-        archive_path.file_name().unwrap_or_default()
+        path.file_name().unwrap_or_default()
     };
 
     let mut files = Vec::new();
     if !request.dry_run {
-        runtime_files::install_exact_values(image)?;
-        let keeps_zstd = job.target_reads_zstd_layers();
-        let archive = archive::stage(archive_request, image, keeps_zstd, &job.resources)?;
-        files.push(archive);
-        let bytes = definition::render(image, "docker-archive", &from.to_string_lossy(), None);
+        files.extend(stage_copy(job, copy_request, image)?);
+        let bytes = definition::render(image, bootstrap, &from.to_string_lossy(), None);
         files.push(Partial::with_bytes(request.path, &bytes, request.inputs)?);
     }
     Ok(Staged { files, notes })
+}
+
+fn stage_copy(job: &Job, request: OutputRequest, image: &mut Image) -> Result<Vec<Partial>> {
+    if request.format == OutputFormat::Sif {
+        runtime_files::install_everything(image)?;
+        let writer = SifWriter::new(request, &mut image.source, &job.resources)?;
+        return Ok(sif::finish(Some(writer), request, image, &job.resources)?.files);
+    }
+    runtime_files::install_exact_values(image)?;
+    Ok(vec![archive::stage(
+        request,
+        image,
+        job.target_reads_zstd_layers(),
+        &job.resources,
+    )?])
 }

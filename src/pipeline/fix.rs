@@ -2,15 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
-use super::definition;
 use super::job::{Job, StepsToSif, input_label};
 use super::options::{FixOptions, Options};
 use super::report::masked;
+use super::{definition, privacy};
 use crate::additions::definition::scripts;
 use crate::additions::plan::AdditionPlan;
 use crate::additions::sparing::SparingSink;
-use crate::analysis::context::Context;
-use crate::analysis::context::RepairSettings;
+use crate::analysis::context::{Context, RepairSettings};
 use crate::analysis::run_command::build_command;
 use crate::analysis::secrets::{Mask, Secret};
 use crate::analysis::slim::other_gpus::seems_for_others;
@@ -21,6 +20,7 @@ use crate::common::globs::Globs;
 use crate::formats::shell::quote::quote_if_needed;
 use crate::formats::sif::SifObject;
 use crate::image::Image;
+use crate::image::launcher::paths::SECTION_FILES;
 use crate::input::layer::Layer;
 use crate::input::name::{definition_named, local_paths};
 use crate::input::scan::Sink;
@@ -28,14 +28,12 @@ use crate::input::source::{Opened, Source};
 use crate::input::stamp::strict_stamp;
 use crate::model::output::{Output, OutputFormat, SifCompression};
 use crate::model::report::{Change, Report};
-use crate::output::archive;
 use crate::output::atomic::Partial;
-use crate::output::place;
 use crate::output::request::OutputRequest;
 use crate::output::sif::{self, SifWriter};
+use crate::output::{archive, place};
 use crate::repair::requests::{EnvRequests, Log};
-use crate::repair::self_test;
-use crate::repair::{plan, provenance, runtime_files};
+use crate::repair::{plan, provenance, runtime_files, self_test};
 use crate::rules::engine::matching_rules;
 use crate::target::site::Site;
 
@@ -181,15 +179,21 @@ impl Fixer {
         let input_name = input.to_string_lossy();
         let stamps_before = unverified_stamps(&opened.source, request.inputs);
         let (mut image, sif_writer) = self.read(opened, &additions, request, input)?;
-        let added = job.add(additions, &mut image, input)?;
-
         let as_read = job.engine.context(&image, None);
         let mut secrets = Secret::all(&as_read).to_vec();
-        let mut original_config = None;
-        if format == OutputFormat::Def && definition::can_build_from(&as_read) {
-            original_config = Some(image.config.clone());
+        let original_config = (format == OutputFormat::Def && definition::can_build_from(&as_read))
+            .then(|| image.config.clone());
+
+        let mut requested = Log::default();
+        let added = job.add(additions, &mut image, input, &mut |image| {
+            requested = self.requests.apply(image, &job.engine.repairs.keep_env)?;
+            Ok(())
+        })?;
+        ensure_output_keeps_additions(&image, format)?;
+        if !image.added.is_empty() {
+            secrets.extend_from_slice(Secret::all(&job.engine.context(&image, None)));
         }
-        let repairs = self.repair(&mut image, format, &input_name)?;
+        let repairs = self.repair(&mut image, requested, format, &input_name)?;
 
         let mut staged = match format {
             OutputFormat::Sif => {
@@ -209,13 +213,6 @@ impl Fixer {
                 archive::write(request, &image, keeps_zstd, &job.resources)?
             }
         };
-        if let Some(path) = &self.write_lock
-            && !self.dry_run
-        {
-            staged
-                .files
-                .insert(0, Partial::with_bytes(path, added.lock.as_bytes(), &[])?);
-        }
         if unverified_stamps(&image.source, request.inputs) != stamps_before {
             bail!(
                 "{}: the input changed while it was read; run again when nothing writes to it",
@@ -225,6 +222,23 @@ impl Fixer {
 
         let as_written = job.engine.context(&image, Some(format));
         secrets.extend_from_slice(Secret::all(&as_written));
+        staged
+            .notes
+            .extend(privacy::protect(&as_written, &mut staged.files)?);
+        if let Some(path) = &self.write_lock
+            && !self.dry_run
+        {
+            let mut lock = Partial::with_bytes(path, added.lock.as_bytes(), &[])?;
+            if added.is_lock_private {
+                lock.make_private();
+                staged.notes.push(format!(
+                    "only you can read {}, since a URL in it holds a token",
+                    path.display()
+                ));
+            }
+            staged.files.insert(0, lock);
+        }
+
         let mut report = job.report(&as_written, &input_name, |_| {
             steps_to_sif(&as_written, request.path, format)
         });
@@ -236,7 +250,7 @@ impl Fixer {
             notes: [added.notes, repairs.notes, staged.notes].concat(),
         });
         Ok(StagedFix {
-            report: masked(&report, &Mask::new(&secrets)?)?,
+            report: masked(&report, &Mask::new(&secrets, &image.logins)?)?,
             files: staged.files,
         })
     }
@@ -309,14 +323,20 @@ impl Fixer {
         Ok((image, writer))
     }
 
-    /// Makes the user's own edits, and then the repairs that the rules offer.
-    fn repair(&self, image: &mut Image, format: OutputFormat, input: &str) -> Result<Repairs> {
+    /// Slims the image, and makes the repairs that the rules offer. `requested` is what the user's own edits did.
+    fn repair(
+        &self,
+        image: &mut Image,
+        requested: Log,
+        format: OutputFormat,
+        input: &str,
+    ) -> Result<Repairs> {
         let engine = &self.job.engine;
         let Log {
             mut changes,
             mut notes,
             gone,
-        } = self.requests.apply(image, &engine.repairs.keep_env)?;
+        } = requested;
         let slimmed = self
             .job
             .slim(image)
@@ -403,6 +423,16 @@ fn ensure_convertible(opened: &Opened, format: OutputFormat) -> Result<()> {
             bail!(
                 "it has an overlay partition, whose files sifready cannot read; remove it with `apptainer sif del` first"
             )
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Refuses an added script that a build from this kind of output would replace with its own.
+fn ensure_output_keeps_additions(image: &Image, format: OutputFormat) -> Result<()> {
+    match SECTION_FILES.iter().find(|(_, file)| image.is_added(file)) {
+        Some((_, file)) if format != OutputFormat::Sif => {
+            bail!("a runtime's build would replace {file}; write a .sif to add it")
         }
         _ => Ok(()),
     }

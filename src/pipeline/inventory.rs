@@ -9,7 +9,7 @@ use crate::analysis::python::manylinux::{earned_tag, is_system_library};
 use crate::analysis::python::packages::Package;
 use crate::analysis::slim::plan::SlimPlan;
 use crate::analysis::slim::size::Sizes;
-use crate::formats::wheel::Tag;
+use crate::formats::wheel_tag::Tag;
 use crate::model::inventory::{Inventory, MpiInfo, PackageInfo, PythonInfo, SizeInfo};
 use crate::target::vendor::Vendor;
 

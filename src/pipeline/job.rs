@@ -3,9 +3,10 @@
 use std::path::Path;
 
 use super::coverage::coverage;
+use super::flags::flags_of;
 use super::options::{Options, SITE_VARIABLE};
 use super::report::findings_report;
-use crate::additions::plan::{AdditionPlan, Applied};
+use crate::additions::plan::{AdditionPlan, Applied, EditVariables};
 use crate::additions::request::AdditionRequest;
 use crate::additions::workbench::Workbench;
 use crate::analysis::INTERESTS;
@@ -46,8 +47,8 @@ pub struct Job {
     /// What a search leaves out of a folder.
     pub exclude: Globs,
     selection: Selection,
-    /// The flags that name the target and the additions, for a command that is suggested. Each has a space in front.
-    pub target_flags: String,
+    /// The options as flags, for a command that is suggested. Each has a space in front.
+    pub flags: String,
 }
 
 /// The commands that lead up to a SIF, and that SIF's name.
@@ -88,7 +89,8 @@ impl Job {
             registry: Settings {
                 no_https: options.no_https,
                 authfile: options.authfile.clone(),
-                ca_file: options.ca_file.clone(),
+                ca_files: Vec::from_iter(options.ca_file.clone()),
+                unverified_hosts: Vec::new(),
                 environment: options.environment.clone(),
             },
             additions: addition_request(options)?,
@@ -100,7 +102,7 @@ impl Job {
                     .map(|pattern| pattern.trim_start_matches("./").trim_end_matches('/')),
             )?,
             selection,
-            target_flags: target_flags(options) + &addition_flags(options),
+            flags: flags_of(options),
         })
     }
 
@@ -126,9 +128,17 @@ impl Job {
         AdditionPlan::new(&self.additions, &self.registry, output)
     }
 
-    pub fn add(&self, plan: AdditionPlan, image: &mut Image, input: &Path) -> Result<Applied> {
+    /// Makes the additions. `edit_variables` runs before the packages are chosen, since PATH decides their Python.
+    pub fn add(
+        &self,
+        plan: AdditionPlan,
+        image: &mut Image,
+        input: &Path,
+        edit_variables: &mut EditVariables,
+    ) -> Result<Applied> {
         let mut bench = Workbench::new(image, &self.engine, &self.registry, &self.resources);
-        plan.apply(&mut bench).with_context(|| input_label(input))
+        plan.apply(&mut bench, edit_variables)
+            .with_context(|| input_label(input))
     }
 
     /// Does nothing without `--slim`.
@@ -210,7 +220,7 @@ impl Job {
             "sifready fix {} -o {}{}",
             quote_if_needed(input),
             quote_if_needed(&archive),
-            self.target_flags
+            self.flags
         );
         vec![fix, grype(format!("docker-archive:{archive}"))]
     }
@@ -288,78 +298,6 @@ fn resources(options: &Options) -> Resources {
         progress: options.progress.clone(),
         stash: defaults.stash,
     }
-}
-
-fn target_flags(options: &Options) -> String {
-    let mut flags = String::new();
-    if let Some(image) = &options.image {
-        flags += &flag("image", image);
-    }
-    if let Some(platform) = &options.platform {
-        flags += &flag("platform", platform);
-    }
-    if let Some(site) = &options.site {
-        flags += &flag("site", &site.to_string_lossy());
-    }
-    if let Some(glibc) = &options.glibc {
-        flags += &flag("glibc", glibc);
-    }
-    if !options.gpus.is_empty() {
-        flags += &flag("gpu", &options.gpus.join(","));
-    }
-    if let Some(runtime) = &options.runtime {
-        flags += &flag("runtime", runtime);
-    }
-    if let Some(driver) = &options.driver {
-        flags += &flag("driver", driver);
-    }
-    if !options.cpus.is_empty() {
-        flags += &flag("cpu", &options.cpus.join(","));
-    }
-    if let Some(kernel) = &options.kernel {
-        flags += &flag("kernel", kernel);
-    }
-    if let Some(nodes) = options.nodes {
-        flags += &flag("nodes", &nodes.to_string());
-    }
-    if let Some(workflow) = &options.workflow {
-        flags += &flag("workflow", workflow);
-    }
-    for line in &options.commands {
-        flags += &flag("command", line);
-    }
-    if options.slim {
-        flags += " --slim";
-    }
-    if options.no_https {
-        flags += " --no-https";
-    }
-    flags
-}
-
-fn addition_flags(options: &Options) -> String {
-    let mut flags = String::new();
-    for (source, destination) in &options.add {
-        flags += &flag(
-            "add",
-            &format!("{}:{}", source.display(), destination.display()),
-        );
-    }
-    for path in &options.add_wheels {
-        flags += &flag("add-wheels", &path.to_string_lossy());
-    }
-    for line in &options.pip {
-        // With `=`, since the line may be one of pip's options.
-        flags += &format!(" --pip={}", quote_if_needed(line));
-    }
-    for path in &options.requirements {
-        flags += &flag("requirement", &path.to_string_lossy());
-    }
-    flags
-}
-
-fn flag(name: &str, value: &str) -> String {
-    format!(" --{name} {}", quote_if_needed(value))
 }
 
 /// What to call an input in an error. A mistyped reference may hold a password.

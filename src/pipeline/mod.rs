@@ -6,10 +6,12 @@ pub mod constraints;
 mod coverage;
 mod definition;
 pub mod fix;
+mod flags;
 pub mod inputs;
 mod inventory;
 pub mod job;
 pub mod options;
+mod privacy;
 pub mod report;
 
 #[cfg(any(fuzzing, test))]

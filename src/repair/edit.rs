@@ -11,8 +11,7 @@ use crate::common::error::Result;
 use crate::formats::shell::edit::Rewrite;
 use crate::formats::shell::search_path::{self, Element};
 use crate::image::Image;
-
-use crate::image::rootfs::tree::Rootfs;
+use crate::image::rootfs::tree::{Id, Rootfs};
 
 /// The permission bits of the group and of others.
 const GROUP_AND_OTHER_BITS: u16 = 0o077;
@@ -91,6 +90,10 @@ pub enum Edit {
         text: &'static str,
     },
     Remove(PathBuf),
+    /// Removes a file of credentials.
+    LeaveOut(PathBuf),
+    /// Blanks a file that has lost its name, in the layer that an archive would keep.
+    Erase(Id),
     /// Keeps the pip of a definition file's `%post` to these `NAME==VERSION`.
     PinPackages(Vec<String>),
 }
@@ -224,6 +227,11 @@ impl Edit {
             Self::MakeRelativeLink { path, to } => make_relative_link(rootfs, path, to)?,
             Self::WriteFile { path, text } => rootfs.put_file(path, 0o644, *text)?,
             Self::Remove(path) => rootfs.remove(path),
+            Self::LeaveOut(path) => {
+                image.left_out.push(path.clone());
+                rootfs.remove(path)
+            }
+            Self::Erase(id) => rootfs.erase(*id),
             Self::PinPackages(pins) => image
                 .definition
                 .as_mut()

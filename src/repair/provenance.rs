@@ -8,18 +8,14 @@ use super::slim;
 use crate::common::error::Result;
 use crate::common::text::printable;
 use crate::formats::definition::Definition;
-
 use crate::image::Image;
-use crate::image::identity::VERSION_LABEL;
+use crate::image::identity::{ADDED_LABEL_PREFIX, REPAIRS_LABEL, VERSION_LABEL};
 use crate::image::launcher::paths::{LABELS, RECIPE};
 use crate::input::source::Source;
 use crate::model::addition::Addition;
 use crate::model::report::Change;
 
 const SOURCE_LABEL: &str = "org.sifready.source-digest";
-const REPAIRS_LABEL: &str = "org.sifready.repairs";
-/// The path of a file or folder follows, or a package's name.
-const ADDED_LABEL_PREFIX: &str = "org.sifready.added.";
 
 /// The value of the repairs label where there were none.
 const NO_REPAIRS: &str = "none";

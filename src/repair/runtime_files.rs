@@ -79,8 +79,9 @@ pub fn install_everything(image: &mut Image) -> Result<()> {
     add_accounts_and_links(rootfs)?;
     replace_stray_devices(rootfs)?;
     for (path, text) in stock_scripts() {
-        if !is_built || !rootfs.exists(&path) {
-            rootfs.put_file(path, 0o755, text)?;
+        let is_kept = image.is_added(&path) || (is_built && image.rootfs.exists(&path));
+        if !is_kept {
+            image.rootfs.put_file(path, 0o755, text)?;
         }
     }
     install_env_and_command(image, !is_built)

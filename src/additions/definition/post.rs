@@ -1,21 +1,23 @@
 //! Does what the commands of `%post` would do.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use super::file_commands;
 use super::shell::{Expanded, Shell};
 use super::step::{FileCommand, Step};
 use crate::additions::packages::PendingPackages;
-use crate::additions::python::place::{ImageFiles, Place};
-use crate::additions::python::request::RequestReader;
-use crate::additions::python::target::TargetPython;
+use crate::additions::python::pip_settings;
+use crate::additions::python::place::ImageFiles;
+use crate::additions::python::reader::{Installer, RequestReader};
+use crate::additions::python::request::PipRequest;
 use crate::additions::workbench::Workbench;
-use crate::analysis::startup::lookup::program;
-use crate::common::error::{Result, ResultExt, bail};
+use crate::analysis::context::Context;
+use crate::analysis::python::interpreters::Python;
+use crate::common::error::{Error, Result, ResultExt, bail};
 use crate::formats::entry::clean_path;
-use crate::formats::pip::arguments::{self, Argument};
+use crate::formats::pip::arguments::Argument;
+use crate::formats::pip::configuration::settings_in_variables;
 use crate::formats::shell::plain::PlainCommand;
-use crate::image::rootfs::tree::Rootfs;
 
 /// One command, with its place in the definition file.
 pub struct PostCommand {
@@ -109,54 +111,56 @@ impl Post<'_, '_> {
         shell: &Shell,
         label: &str,
     ) -> Result<()> {
-        let image = &*self.bench.image;
-        let place = Place::Image(ImageFiles {
-            image,
+        self.packages.take_supplies(self.bench)?;
+        let python = python_behind(&self.bench.context(), pip, shell).with_context(|| label)?;
+        let request = self
+            .read_request(pip, typed, shell, &python)
+            .with_context(|| label)?;
+        self.packages.ask(self.bench, &python, request, label)
+    }
+
+    fn read_request(
+        &self,
+        pip: &str,
+        typed: Vec<Argument>,
+        shell: &Shell,
+        python: &Python,
+    ) -> Result<PipRequest> {
+        let files = ImageFiles {
+            image: self.bench.image,
             resources: self.bench.resources,
             current_folder: &shell.folder,
             copies: self.copies,
-        });
-        let mut reader = RequestReader::new(place, &shell.variables);
-        arguments_in_variables(shell)
-            .and_then(|settings| reader.add_arguments([settings, typed].concat()))
-            .with_context(|| label)?;
-        let request = reader.finish();
-        let python = python_behind(pip, shell, &image.rootfs)
-            .and_then(|path| TargetPython::started_by(&self.bench.context(), &path))
-            .with_context(|| label)?;
-        self.packages.ask(self.bench, python, request, label)
-    }
-}
-
-/// Only what `%post` itself sets counts. The image's own `PIP_INDEX_URL` is often one that only the vendor reaches.
-fn arguments_in_variables(shell: &Shell) -> Result<Vec<Argument>> {
-    let mut all = Vec::new();
-    for (name, value) in &shell.variables {
-        if shell.exported.contains(name) {
-            all.extend(arguments::of_variable(name, value).with_context(|| name)?);
+        };
+        let (installer, settings) = if pip.ends_with("uv") {
+            (
+                Installer::Uv,
+                pip_settings::arguments_in_the_image(&settings_in_variables(
+                    "UV_",
+                    &shell.variables,
+                ))?,
+            )
+        } else {
+            (
+                Installer::Pip,
+                pip_settings::of_the_image(&files, &shell.variables, &python.prefix)?,
+            )
+        };
+        let mut reader = RequestReader::with_host_settings(self.bench.network)?.in_image(
+            files,
+            installer,
+            &shell.variables,
+        );
+        if !typed.contains(&Argument::Isolated) {
+            reader.add_settings(settings)?;
         }
+        reader.add_arguments(typed)?;
+        reader.finish()
     }
-    Ok(all)
 }
 
-/// The Python that a `pip`, `python` or `uv` command installs for. The image need not have pip itself.
-fn python_behind(command: &str, shell: &Shell, rootfs: &Rootfs) -> Result<PathBuf> {
-    let find = |name: &str| program(rootfs, name, shell.search_path(), &shell.folder);
-    let name = command.rsplit('/').next().unwrap_or(command);
-    let version = name.trim_start_matches(char::is_alphabetic);
-    let python_name = format!("python{}", if version.is_empty() { "3" } else { version });
-    let found = find(command);
-    if found.is_none() && (command.contains('/') || name.starts_with("python")) {
-        bail!("the image has no {command}");
-    }
-    let own_python = match found {
-        Some(python) if name.starts_with("python") => Some(python),
-        Some(pip) if name.starts_with("pip") => Some(pip.with_file_name(&python_name)),
-        _ => None,
-    };
-    let python = own_python.filter(|python| rootfs.is_file(python));
-    match python.or_else(|| find(&python_name)) {
-        Some(python) => Ok(python),
-        None => bail!("the image has no {python_name} on PATH to install for"),
-    }
+fn python_behind(context: &Context, _: &str, _: &Shell) -> Result<Python> {
+    Python::of_the_job(context)
+        .cloned()
+        .ok_or(Error::new("the image has no Python"))
 }

@@ -4,9 +4,8 @@ use std::path::Path;
 
 use url::Url;
 
-use super::index_settings::IndexSettings;
-use super::request::path_in;
-use super::target::TargetPython;
+use super::logins::Logins;
+use super::place::path_in;
 use super::wheel_file::{WheelFile, WheelSource};
 use crate::common::blob::Blob;
 use crate::common::error::{Result, ResultExt, bail};
@@ -14,6 +13,7 @@ use crate::common::parallel::in_parallel;
 use crate::common::process_limits;
 use crate::common::resources::Resources;
 use crate::formats::oci::digest::Digest;
+use crate::formats::pip::compatibility::SupportedTags;
 use crate::formats::pip::pylock::{LockedFile, LockedPackage};
 use crate::input::registry::file_download::RemoteFile;
 use crate::input::registry::settings::Settings;
@@ -22,13 +22,17 @@ const PARALLEL_DOWNLOADS: usize = 4;
 
 /// What the downloads of one install share.
 pub struct Downloader<'a> {
-    pub indexes: IndexSettings<'a>,
+    pub logins: Logins<'a>,
     pub settings: &'a Settings,
     pub resources: &'a Resources,
 }
 
-/// The one that pip would take.
-pub fn best_wheel<'a>(package: &'a LockedPackage, python: &TargetPython) -> Result<&'a LockedFile> {
+/// The wheel that pip would take: the one that fits best, among those with a hash that `prefers` accepts.
+pub fn best_wheel<'a>(
+    package: &'a LockedPackage,
+    tags: &SupportedTags,
+    prefers: impl Fn(&LockedFile) -> bool,
+) -> Result<&'a LockedFile> {
     let title = format!(
         "{} {}",
         package.name,
@@ -39,10 +43,12 @@ pub fn best_wheel<'a>(package: &'a LockedPackage, python: &TargetPython) -> Resu
     if files.is_empty() {
         bail!("{title} has no wheel; make one with `pip wheel`, and pass it to --add-wheels");
     }
-    let fit_of = |file: &LockedFile| python.interpreter.fit(&file.file_name());
-    match files.into_iter().max_by_key(|file| fit_of(file)) {
-        Some(file) if fit_of(file).is_some() => Ok(file),
-        _ => bail!("no wheel of {title} fits: {}", python.mismatch()),
+    let fitting = files
+        .into_iter()
+        .filter_map(|file| Some((prefers(file), tags.fit(&file.file_name())?, file)));
+    match fitting.max_by(|a, b| (a.0, &a.1).cmp(&(b.0, &b.1))) {
+        Some((_, _, file)) => Ok(file),
+        None => bail!("no wheel of {title} fits: {}", tags.mismatch()),
     }
 }
 
@@ -68,7 +74,7 @@ impl Downloader<'_> {
         let (blob, source) = match (path.or(url.and_then(path_in)), url) {
             (Some(path), _) => (
                 Blob::closed(&path)?,
-                WheelSource::File(std::path::absolute(path)?),
+                WheelSource::File(path.canonicalize()?),
             ),
             (None, Some(url)) => self
                 .download(url, &name, digest.as_ref())
@@ -94,7 +100,7 @@ impl Downloader<'_> {
         digest: Option<&Digest>,
     ) -> Result<(Blob, WheelSource)> {
         let mut url = Url::parse(url).with_context(|| "its URL is not valid")?;
-        let authorization = self.indexes.authorization(&url);
+        let authorization = self.logins.authorization(&url);
         if url.set_username("").and(url.set_password(None)).is_err() {
             bail!("its URL names no server");
         }

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::io::{Cursor, Read};
 use std::path::{Component, Path, PathBuf};
 
-use super::target::TargetPython;
 use super::wheel_file::{WheelArchive, WheelFile, member_text, read_small};
 use crate::additions::layer::{FileBody, NewLayer};
+use crate::analysis::python::interpreters::Python;
 use crate::common::error::{Result, ResultExt, bail};
 use crate::formats::pip::entry_points::{self, EntryPoint};
 use crate::formats::pip::record;
@@ -17,14 +17,14 @@ const ANY_EXECUTE: u32 = 0o111;
 const PYTHON_PLACEHOLDER: &[u8] = b"#!python";
 
 /// Returns the folder of packages that the wheel went into.
-pub fn install(layer: &mut NewLayer, wheel: &WheelFile, python: &TargetPython) -> Result<PathBuf> {
+pub fn install(layer: &mut NewLayer, wheel: &WheelFile, python: &Python) -> Result<PathBuf> {
     let scheme = &python.scheme;
     let site = if wheel.root_is_purelib {
         &scheme.purelib
     } else {
         &scheme.platlib
     };
-    let mut installer = Installer {
+    let mut installer = Unpacking {
         layer,
         wheel,
         python,
@@ -40,10 +40,10 @@ pub fn install(layer: &mut NewLayer, wheel: &WheelFile, python: &TargetPython) -
 }
 
 /// One wheel while it is written.
-struct Installer<'a, 'l> {
+struct Unpacking<'a, 'l> {
     layer: &'a mut NewLayer<'l>,
     wheel: &'a WheelFile,
-    python: &'a TargetPython,
+    python: &'a Python,
     /// Where the wheel's root goes, and where the paths in RECORD start.
     site: &'a Path,
     shebang: String,
@@ -57,7 +57,7 @@ struct Destination<'a> {
     name: &'a str,
 }
 
-impl Installer<'_, '_> {
+impl Unpacking<'_, '_> {
     fn unpack(&mut self, archive: &mut WheelArchive) -> Result<()> {
         let own_record = format!("{}/RECORD", self.wheel.dist_info);
         for index in 0..archive.len() {
@@ -142,7 +142,7 @@ impl Installer<'_, '_> {
         else {
             return;
         };
-        versioned.name += &self.python.interpreter.version_text();
+        versioned.name += &self.python.version_text().unwrap_or_default();
         scripts.retain(|script| !script.name.starts_with("pip3."));
         scripts.push(versioned);
     }

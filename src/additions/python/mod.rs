@@ -3,17 +3,20 @@
 //! A `Selection` gathers wheels from files, locks and uv's resolutions. They are then installed together.
 
 mod download;
-mod index_settings;
+mod hashes;
+mod indexes;
 mod install;
 pub mod lock;
+mod logins;
+pub mod pip_settings;
 pub mod place;
+pub mod reader;
 pub mod request;
 pub mod resolve;
-mod scheme;
 pub mod selection;
 mod stubs;
-pub mod target;
 mod uninstall;
 mod uv;
+mod uv_settings;
 pub mod wheel_file;
 pub mod wheelhouse;

@@ -4,14 +4,17 @@ use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 
+use url::Url;
+
 use crate::common::error::{Result, ResultExt, bail};
 use crate::common::resources::Resources;
+use crate::common::text::read_text_file;
 use crate::formats::entry::clean_path;
 use crate::image::Image;
 use crate::image::contents::read_files;
 
 /// The file system that paths are looked up in.
-pub enum Place<'a> {
+pub enum FileSystem<'a> {
     Host,
     Image(ImageFiles<'a>),
 }
@@ -25,7 +28,25 @@ pub struct ImageFiles<'a> {
     pub copies: &'a Path,
 }
 
-impl Place<'_> {
+/// The path that a location names. `None` for a URL on the network.
+pub fn path_in(location: &str) -> Option<PathBuf> {
+    if location.starts_with("file:") {
+        return Url::parse(location).ok()?.to_file_path().ok();
+    }
+    if location.contains("://") {
+        return None;
+    }
+    Some(location.into())
+}
+
+pub fn file_url(path: &Path) -> Result<String> {
+    let Ok(url) = Url::from_file_path(std::path::absolute(path)?) else {
+        bail!("{} cannot be written as a URL", path.display())
+    };
+    Ok(url.into())
+}
+
+impl FileSystem<'_> {
     pub fn exists(&self, path: &Path) -> bool {
         match self {
             Self::Host => path.exists(),
@@ -47,6 +68,14 @@ impl Place<'_> {
 }
 
 impl ImageFiles<'_> {
+    /// The text of a file. `None` where the image has no such file.
+    pub fn text(&self, path: &Path) -> Result<Option<String>> {
+        if !self.image.rootfs.is_file(path) {
+            return Ok(None);
+        }
+        read_text_file(&self.copy_out(&clean_path(path))?).map(Some)
+    }
+
     fn copy_out(&self, path: &Path) -> Result<PathBuf> {
         let rootfs = &self.image.rootfs;
         let mut wanted = Vec::new();

@@ -3,24 +3,27 @@
 use std::collections::BTreeSet;
 use std::fs;
 
-use pep508_rs::VersionOrUrl;
-
 use super::download::{Downloader, best_wheel};
-use super::index_settings::IndexSettings;
+use super::hashes::Hashes;
+use super::indexes::ResolveOptions;
 use super::lock;
-use super::request::{PipRequest, Renewal, Wanted, file_url};
+use super::logins::Logins;
+use super::place::file_url;
+use super::request::{PipRequest, Renewal, Wanted};
 use super::selection::Selection;
 use super::stubs::stubs;
 use super::uv::{self, Question, Resolution};
-use super::wheel_file::WheelFile;
+use super::wheel_file::{WheelFile, WheelSource};
 use crate::common::error::{Error, Result, ResultExt, bail};
 use crate::common::resources::Resources;
 use crate::common::text::list;
-use crate::formats::pip::pylock::{Lock, LockedPackage};
-use crate::formats::pip::requirement::is_met_by;
+use crate::formats::pip::pylock::{Lock, LockedFile, LockedPackage};
+use crate::formats::pip::requirement::{is_met_by, url_of};
 use crate::input::registry::settings::Settings;
 
 const PACKAGES_SHOWN: usize = 6;
+/// How often uv is asked again after it has taken a release that excludes this Python.
+const MOST_EXCLUSIONS: usize = 20;
 
 /// Adds what one `pip install` asks for to the selection: first its locks, and then its requirements.
 pub fn choose(
@@ -29,25 +32,22 @@ pub fn choose(
     settings: &Settings,
     resources: &Resources,
 ) -> Result<()> {
-    let mut indexes = IndexSettings::read(settings, &request.options);
-    for wanted in &request.wanted {
-        if let Some(VersionOrUrl::Url(url)) = &wanted.requirement.version_or_url {
-            indexes.add_url(url.as_str());
-        }
-    }
+    let settings = &request.options.network(settings);
     let downloader = Downloader {
-        indexes,
+        logins: Logins::new(settings, request),
         settings,
         resources,
     };
     for file in &request.locks {
         lock::choose(file, selection, &downloader).with_context(|| file.path.display())?;
     }
-    let markers = &selection.python.markers;
-    let applies = |wanted: &&Wanted| wanted.requirement.evaluate_markers(markers, &[]);
-    let resolver = Resolver {
+
+    let applies = |line: &&Wanted| line.requirement.evaluate_markers(&selection.markers, &[]);
+    let mut resolver = Resolver {
         wanted: request.wanted.iter().filter(applies).collect(),
-        request,
+        constraints: request.constraints.iter().filter(applies).collect(),
+        excluded: Vec::new(),
+        options: &request.options,
         selection,
         downloader: &downloader,
     };
@@ -57,17 +57,45 @@ pub fn choose(
     Ok(())
 }
 
+/// The passwords and tokens that a request is fetched with.
+pub fn logins_of(request: &PipRequest, settings: &Settings) -> Vec<String> {
+    Logins::new(settings, request).secrets()
+}
+
 /// One request against one state of the image's packages.
 struct Resolver<'a> {
     /// Those whose markers hold.
     wanted: Vec<&'a Wanted>,
-    request: &'a PipRequest,
+    constraints: Vec<&'a Wanted>,
+    /// Constraints against the releases that uv took and pip would not.
+    excluded: Vec<String>,
+    options: &'a ResolveOptions,
     selection: &'a Selection,
     downloader: &'a Downloader<'a>,
 }
 
 impl Resolver<'_> {
-    fn new_wheels(&self) -> Result<Vec<WheelFile>> {
+    /// Resolves and downloads the wheels that the request needs beyond what is there.
+    fn new_wheels(&mut self) -> Result<Vec<WheelFile>> {
+        loop {
+            let wheels = self.resolve_and_download()?;
+            // uv ignores an upper bound in `Requires-Python`, and pip does not.
+            let is_for_other_pythons = |wheel: &&WheelFile| {
+                self.selection
+                    .ensure_python_is(wheel.requires_python())
+                    .is_err()
+            };
+            match wheels.iter().find(is_for_other_pythons) {
+                Some(wheel) if wheel.index.is_some() && self.excluded.len() < MOST_EXCLUSIONS => {
+                    self.excluded
+                        .push(format!("{}!={}", wheel.name, wheel.version))
+                }
+                _ => return Ok(wheels),
+            }
+        }
+    }
+
+    fn resolve_and_download(&self) -> Result<Vec<WheelFile>> {
         let must_change = self.names_where(|wanted| !self.is_satisfied(wanted));
         let has_extras = self
             .wanted
@@ -76,18 +104,47 @@ impl Resolver<'_> {
         if must_change.is_empty() && !has_extras {
             return Ok(Vec::new());
         }
-        let lock = self.solve(&must_change)?;
+        let mut packages = self.solve(&must_change)?.packages;
+        packages.retain(|package| !self.stays(package));
+
         let mut files = Vec::new();
-        for package in &lock.packages {
-            if !self.stays(package) {
-                files.push(best_wheel(package, &self.selection.python)?);
+        for package in &packages {
+            let hashes = self.hashes_of(&package.name);
+            if self.options.requires_hashes {
+                hashes.ensure_given()?;
+            }
+            let is_listed = |file: &LockedFile| {
+                hashes.allow(|digest| file.hashes.get(digest.algorithm) == Some(&digest.hex))
+            };
+            files.push(best_wheel(package, &self.selection.tags, is_listed)?);
+        }
+
+        let mut wheels = self.downloader.fetch_all(&files, None)?;
+        for (wheel, package) in wheels.iter_mut().zip(&packages) {
+            if !self
+                .hashes_of(&wheel.name)
+                .allow(|digest| wheel.has_digest(digest))
+            {
+                bail!(
+                    "{} has the hash {}, which is not one that its requirement lists",
+                    wheel.file_name,
+                    wheel.digest
+                );
+            }
+            if package.archive.is_none() {
+                let is_local = matches!(wheel.source, WheelSource::File(_));
+                wheel.index = package
+                    .index
+                    .clone()
+                    .filter(|_| !is_local)
+                    .or_else(|| wheel.source.folder());
             }
         }
-        let wheels = self.downloader.fetch_all(&files, None)?;
-        for wheel in &wheels {
-            self.ensure_stated_hash(wheel)?;
-        }
         Ok(wheels)
+    }
+
+    fn hashes_of<'s>(&'s self, name: &'s str) -> Hashes<'s> {
+        Hashes::of(name, self.wanted.iter().chain(&self.constraints).copied())
     }
 
     /// A named package that is installed already may change too, but only where nothing else helps.
@@ -110,18 +167,22 @@ impl Resolver<'_> {
 
     fn is_satisfied(&self, wanted: &Wanted) -> bool {
         let version = self.selection.version_of(wanted.name());
-        wanted.renewal == Renewal::Keep
-            && version.is_some_and(|version| is_met_by(&wanted.requirement, &version))
+        let mut lines = self
+            .constraints
+            .iter()
+            .copied()
+            .filter(|line| line.name() == wanted.name())
+            .chain([wanted]);
+        self.renewal_of(wanted.name()) == Renewal::Keep
+            && version
+                .is_some_and(|version| lines.all(|line| is_met_by(&line.requirement, &version)))
     }
 
     /// A wheel that is named by its path or URL is installed whatever is there: it may have been rebuilt.
     fn renewal_of(&self, name: &str) -> Renewal {
         let mut renewal = Renewal::Keep;
         for wanted in self.wanted.iter().filter(|wanted| wanted.name() == name) {
-            if matches!(
-                wanted.requirement.version_or_url,
-                Some(VersionOrUrl::Url(_))
-            ) {
+            if url_of(&wanted.requirement).is_some() {
                 return Renewal::Reinstall;
             }
             renewal = renewal.max(wanted.renewal);
@@ -140,11 +201,11 @@ impl Resolver<'_> {
             .map(|wanted| wanted.text.clone())
             .collect();
         let mut constraints: Vec<String> = self
-            .request
             .constraints
             .iter()
-            .map(ToString::to_string)
+            .map(|line| line.text.clone())
             .collect();
+        constraints.extend_from_slice(&self.excluded);
         let mut preferences = Vec::new();
         for stub in stubs(self.selection, changeable) {
             let renewal = self.renewal_of(&stub.name);
@@ -169,9 +230,9 @@ impl Resolver<'_> {
             requirements,
             constraints,
             preferences: Lock::new(preferences),
-            options: &self.downloader.indexes.options,
-            find_links: &stub_folder,
-            interpreter: &self.selection.python.interpreter,
+            options: self.options,
+            stubs: &stub_folder,
+            selection: self.selection,
         };
         uv::resolve(&question, folder.path(), self.downloader.settings)
     }
@@ -185,24 +246,6 @@ impl Resolver<'_> {
         self.renewal_of(&package.name) != Renewal::Reinstall
             && resolved.is_some()
             && self.selection.version_of(&package.name) == resolved
-    }
-
-    fn ensure_stated_hash(&self, wheel: &WheelFile) -> Result<()> {
-        for wanted in self
-            .wanted
-            .iter()
-            .filter(|wanted| wanted.name() == wheel.name)
-        {
-            let is_listed = wanted.digests.iter().any(|digest| wheel.has_digest(digest));
-            if !wanted.digests.is_empty() && !is_listed {
-                bail!(
-                    "{} has the hash {}, which is not one that its requirement lists",
-                    wheel.file_name,
-                    wheel.digest
-                );
-            }
-        }
-        Ok(())
     }
 
     /// uv does not know that a stub stands for something installed, so that is added to its explanation.
@@ -219,8 +262,13 @@ impl Resolver<'_> {
                 in_the_way.push(format!("{name} {version}"));
             }
         }
-        let interpreter = &self.selection.python.interpreter;
-        let mut message = format!("the requirements cannot be met for {interpreter}");
+        let mut message = format!("the requirements cannot be met for {}", self.selection.tags);
+        if !self.excluded.is_empty() {
+            message += &format!(
+                ", which `Requires-Python` excludes from some releases ({})",
+                list(&self.excluded, PACKAGES_SHOWN)
+            );
+        }
         if !in_the_way.is_empty() {
             message += &format!(
                 " while the image keeps its {} (ask for a version that fits, or name an installed package to let it change)",

@@ -1,60 +1,126 @@
 //! The wheels that have been chosen for one Python, until they are installed together.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
+use pep508_rs::MarkerEnvironment;
 use pep508_rs::pep440_rs::Version;
 
 use super::install::install;
-use super::target::TargetPython;
 use super::uninstall::paths_to_remove;
 use super::wheel_file::WheelFile;
 use crate::additions::workbench::Workbench;
-use crate::common::error::{Result, ResultExt};
-use crate::model::addition::{Addition, AdditionKind};
+use crate::analysis::context::Context;
+use crate::analysis::python::interpreters::Python;
+use crate::analysis::python::packages::{Package, Packages};
+use crate::common::error::{Result, ResultExt, bail};
+use crate::formats::pip::compatibility::SupportedTags;
+use crate::image::privacy::Privacy;
+use crate::{Addition, AdditionKind};
 
 /// A Python's packages as they will be. The layer depends only on the wheels, and not on how they were chosen.
+///
+/// It borrows nothing, so that the image can change while it is used.
 pub struct Selection {
-    pub python: TargetPython,
+    pub python: Python,
+    pub full_version: Version,
+    pub tags: SupportedTags,
+    pub markers: MarkerEnvironment,
+    /// By normalised name, the package that an import would find.
+    pub installed: BTreeMap<String, Package>,
+    /// The folders from which a replaced package is removed. One elsewhere belongs to the distribution or to a venv's
+    /// base, and the new version only goes in front of it.
+    own_sites: Vec<PathBuf>,
     /// By normalised name.
     pub wheels: BTreeMap<String, WheelFile>,
 }
 
 impl Selection {
-    pub fn new(python: TargetPython) -> Self {
-        Self {
-            python,
-            wheels: BTreeMap::new(),
+    /// Starts with what the Python has, and no wheel.
+    pub fn new(context: &Context, python: &Python) -> Result<Self> {
+        let rootfs = context.rootfs;
+        let (Some(tags), Some(markers), Some(full_version)) = (
+            python.supported_tags(rootfs),
+            python.markers(),
+            python.full_version(),
+        ) else {
+            bail!(
+                "{} is not a Python 3 for a known processor, so no package can be installed for it",
+                python.command.display()
+            )
+        };
+
+        let mut installed = BTreeMap::new();
+        for (_, package) in Packages::of(context).visible_to(python) {
+            if !package.version.is_empty() {
+                installed
+                    .entry(package.name.clone())
+                    .or_insert_with(|| package.clone());
+            }
         }
+
+        // What comes before the new version on the search path would hide it, so that must go too.
+        let scheme = &python.scheme;
+        let mut own_sites: Vec<PathBuf> = [&scheme.purelib, &scheme.platlib]
+            .iter()
+            .filter_map(|site| rootfs.canonical(site))
+            .collect();
+        let position = python
+            .sites
+            .iter()
+            .position(|site| own_sites.contains(site));
+        own_sites
+            .extend_from_slice(&python.sites[..position.unwrap_or(python.sites_from_variable)]);
+        Ok(Self {
+            python: python.clone(),
+            full_version,
+            tags,
+            markers,
+            installed,
+            own_sites,
+            wheels: BTreeMap::new(),
+        })
     }
 
-    /// It takes the place of any version that was installed or chosen before.
+    /// Takes the wheel, in place of any version that was installed or chosen before.
     pub fn choose(&mut self, wheel: WheelFile) -> Result<()> {
-        wheel.ensure_runs_on(&self.python.interpreter)?;
+        self.ensure_python_is(wheel.requires_python())
+            .with_context(|| &wheel.file_name)?;
         self.wheels.insert(wheel.name.clone(), wheel);
         Ok(())
     }
 
-    /// The version that the Python will have. Nothing where it will not have the package.
+    /// Refuses a `Requires-Python` that excludes this Python. As for pip, one that is not valid excludes nothing.
+    pub fn ensure_python_is(&self, required: Option<&str>) -> Result<()> {
+        match required.map(str::parse::<pep508_rs::pep440_rs::VersionSpecifiers>) {
+            Some(Ok(specifiers)) if !specifiers.contains(&self.full_version) => {
+                bail!(
+                    "it requires Python {specifiers}, and the image has {}",
+                    self.python.full_version_text()
+                )
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The version that the Python will have. `None` where it will not have the package.
     pub fn version_of(&self, name: &str) -> Option<Version> {
         match self.wheels.get(name) {
             Some(wheel) => Some(wheel.version.clone()),
-            None => Some(self.python.installed.get(name)?.version()),
+            None => Some(self.installed.get(name)?.parsed_version()),
         }
     }
 
     /// Whether the Python will have that version. As for `==`, a vendor's `1.0+rocm` counts as `1.0`.
     pub fn has(&self, name: &str, version: &Version) -> bool {
-        let Some(own) = self.version_of(name) else {
-            return false;
-        };
-        own == *version || own.without_local() == *version
+        self.version_of(name)
+            .is_some_and(|own| own == *version || own.without_local() == *version)
     }
 
     /// Each package that the Python will have, with its `Requires-Dist` lines.
     pub fn requirements(&self) -> BTreeMap<&str, Vec<String>> {
         let mut all = BTreeMap::new();
-        for (name, package) in &self.python.installed {
+        for (name, package) in &self.installed {
             all.insert(name.as_str(), package.requires.clone());
         }
         for (name, wheel) in &self.wheels {
@@ -78,17 +144,31 @@ impl Selection {
             }
             Ok(additions)
         })?;
-        bench.image.added.extend(additions);
+
+        let image = &mut *bench.image;
+        for (wheel, addition) in self.wheels.values().zip(additions) {
+            // An earlier command of `%post` may have added the version that this one replaces.
+            image
+                .added
+                .retain(|earlier| earlier.name != addition.name || earlier.path != addition.path);
+            if let Some(original) = &wheel.restricted_original {
+                let metadata = Path::new(&addition.path).join(&wheel.dist_info);
+                image
+                    .private_files
+                    .push((metadata, Privacy::Restricted(original.clone())));
+            }
+            image.added.push(addition);
+        }
         Ok(self.wheels.into_values().collect())
     }
 
     fn remove_replaced(&self, bench: &mut Workbench) -> Result<()> {
-        let mut replaced = Vec::new();
-        for (name, package) in &self.python.installed {
-            if package.is_removable && self.wheels.contains_key(name) {
-                replaced.push((name.as_str(), package));
-            }
-        }
+        let mut replaced: Vec<&Package> = self
+            .wheels
+            .keys()
+            .filter_map(|name| self.installed.get(name))
+            .collect();
+        replaced.retain(|package| self.own_sites.iter().any(|site| site == package.location()));
         if replaced.is_empty() {
             return Ok(());
         }
@@ -99,15 +179,21 @@ impl Selection {
     }
 
     fn addition(&self, wheel: &WheelFile, site: &Path) -> Addition {
-        let replaced = self.python.installed.get(&wheel.name);
         Addition {
-            kind: AdditionKind::Package,
-            source: wheel.file_name.clone(),
-            path: site.display().to_string(),
-            digest: wheel.digest.to_string(),
             name: Some(wheel.name.clone()),
             version: Some(wheel.version.to_string()),
-            replaces: replaced.map(|package| package.version_text.clone()),
+            replaces: self
+                .installed
+                .get(&wheel.name)
+                .map(|package| package.version.clone()),
+            python: Some(self.python.command.display().to_string()),
+            index: wheel.index.clone(),
+            ..Addition::new(
+                AdditionKind::Package,
+                wheel.file_name.clone(),
+                site,
+                &wheel.digest,
+            )
         }
     }
 }

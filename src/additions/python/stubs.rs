@@ -6,15 +6,15 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
+use pep508_rs::PackageName;
 use pep508_rs::pep440_rs::Version;
-use pep508_rs::{PackageName, VersionOrUrl};
 use regex::Regex;
 use zip::ZipWriter;
 use zip::write::SimpleFileOptions;
 
 use super::selection::Selection;
 use crate::common::error::{Result, ResultExt};
-use crate::formats::pip::requirement::{is_met_by, parse_pep508};
+use crate::formats::pip::requirement::{is_met_by, parse_pep508, url_of};
 
 const WHEEL: &str = "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n";
 
@@ -60,10 +60,10 @@ impl Stub {
         let Ok(requirement) = parse_pep508(&line) else {
             return;
         };
-        if matches!(requirement.version_or_url, Some(VersionOrUrl::Url(_))) {
+        if url_of(&requirement).is_some() {
             return;
         }
-        if !requirement.evaluate_markers(&selection.python.markers, &[]) {
+        if !requirement.evaluate_markers(&selection.markers, &[]) {
             // It may belong to an extra that the user asks for.
             self.requires.push(line);
             return;

@@ -3,17 +3,17 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use super::target::{InstalledPackage, TargetPython};
 use super::wheel_file::read_small;
-use crate::analysis::python::packages::normalise_name;
+use crate::analysis::python::interpreters::Python;
+use crate::analysis::python::packages::Package;
 use crate::common::error::{Result, bail};
 use crate::common::resources::Resources;
+use crate::formats::bytecode::CACHE_FOLDER;
 use crate::formats::pip::record;
+use crate::formats::pip::requirement::normalise_name;
 use crate::image::Image;
 use crate::image::contents::read_files;
 use crate::image::rootfs::tree::Rootfs;
-
-const BYTECODE_FOLDER: &str = "__pycache__";
 
 /// The file in which a package lists what it installed.
 struct FileList {
@@ -26,14 +26,14 @@ struct FileList {
 /// What `pip uninstall` would remove, by paths that hold no links. A folder stands for all that is in it.
 pub fn paths_to_remove(
     image: &Image,
-    python: &TargetPython,
-    packages: &[(&str, &InstalledPackage)],
+    python: &Python,
+    packages: &[&Package],
     resources: &Resources,
 ) -> Result<BTreeSet<PathBuf>> {
     let rootfs = &image.rootfs;
     let mut lists = Vec::new();
-    for (name, package) in packages {
-        lists.extend(file_lists(rootfs, name, package)?);
+    for package in packages {
+        lists.extend(file_lists(rootfs, package)?);
     }
     let mut removal = Removal {
         rootfs,
@@ -49,18 +49,19 @@ pub fn paths_to_remove(
 }
 
 /// A site may hold the metadata of several versions, where an earlier install was careless.
-fn file_lists(rootfs: &Rootfs, name: &str, package: &InstalledPackage) -> Result<Vec<FileList>> {
+fn file_lists(rootfs: &Rootfs, package: &Package) -> Result<Vec<FileList>> {
+    let (name, site) = (package.name.as_str(), package.location());
     let mut lists = Vec::new();
-    for folder in rootfs.names_in(&package.site) {
+    for folder in rootfs.names_in(site) {
         let (stem, list_name) = match folder.rsplit_once('.') {
             Some((stem, "dist-info")) => (stem, "RECORD"),
             Some((stem, "egg-info")) => (stem, "installed-files.txt"),
             _ => continue,
         };
-        let metadata = package.site.join(&*folder);
+        let metadata = site.join(&*folder);
         let path = metadata.join(list_name);
         if normalise_name(stem.split('-').next().unwrap_or(stem)) == name && rootfs.is_file(&path) {
-            let site = package.site.clone();
+            let site = site.to_owned();
             lists.push(FileList {
                 path,
                 metadata,
@@ -71,8 +72,8 @@ fn file_lists(rootfs: &Rootfs, name: &str, package: &InstalledPackage) -> Result
     if lists.is_empty() {
         bail!(
             "{name} {} cannot be replaced: it has no RECORD in {}, so its files are not known",
-            package.version_text,
-            package.site.display()
+            package.version,
+            site.display()
         );
     }
     Ok(lists)
@@ -81,7 +82,7 @@ fn file_lists(rootfs: &Rootfs, name: &str, package: &InstalledPackage) -> Result
 /// The paths that are to go, so far.
 struct Removal<'a> {
     rootfs: &'a Rootfs,
-    python: &'a TargetPython,
+    python: &'a Python,
     paths: BTreeSet<PathBuf>,
 }
 
@@ -111,7 +112,7 @@ impl Removal<'_> {
             if !is_file || !(is_in_site || is_in_prefix) {
                 continue;
             }
-            self.add_bytecode_of(&found.path);
+            self.paths.extend(self.rootfs.bytecode_of(&found.path));
             if is_in_site {
                 let above = found.path.ancestors().skip(1);
                 folders.extend(
@@ -129,30 +130,10 @@ impl Removal<'_> {
         }
     }
 
-    fn add_bytecode_of(&mut self, source: &Path) {
-        let name = source.file_name().unwrap_or_default().to_string_lossy();
-        let Some(stem) = name.strip_suffix(".py") else {
-            return;
-        };
-        let folder = source.with_file_name(BYTECODE_FOLDER);
-        if !self
-            .rootfs
-            .get_link(&folder)
-            .is_some_and(|inode| inode.is_directory())
-        {
-            return;
-        }
-        for compiled in self.rootfs.names_in(&folder) {
-            if compiled.split('.').next() == Some(stem) {
-                self.paths.insert(folder.join(&*compiled));
-            }
-        }
-    }
-
     fn add_if_emptied(&mut self, folder: PathBuf) {
         let mut names = self.rootfs.names_in(&folder);
         let is_emptied =
-            names.all(|name| name == BYTECODE_FOLDER || self.paths.contains(&folder.join(&*name)));
+            names.all(|name| name == CACHE_FOLDER || self.paths.contains(&folder.join(&*name)));
         drop(names);
         if is_emptied {
             self.paths.insert(folder);

@@ -2,21 +2,30 @@
 
 use std::fs;
 use std::io::ErrorKind;
-use std::path::Path;
-use std::process::{Command, Stdio};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output};
 
-use super::request::ResolveOptions;
+use super::indexes::ResolveOptions;
+use super::selection::Selection;
+use super::uv_settings::READ_VARIABLES;
+use crate::analysis::secrets::without_url_logins;
+use crate::common::child;
 use crate::common::error::{Result, ResultExt, bail};
 use crate::common::text::read_text_file;
-use crate::formats::pip::compatibility::{Interpreter, LibcVersion};
-use crate::formats::pip::pylock::Lock;
-use crate::input::registry::settings::Settings;
+use crate::formats::libc::Flavour;
+use crate::formats::pip::compatibility::SupportedTags;
+use crate::formats::pip::pylock::{Lock, LockedPackage};
+use crate::formats::wheel::WheelName;
+use crate::input::registry::settings::{Settings, files_with_extension};
+use crate::input::registry::tls;
 
 /// The minor versions of glibc 2 that uv's `--python-platform` has a name for.
 const KNOWN_GLIBCS: [u32; 12] = [17, 28, 31, 32, 33, 34, 35, 36, 37, 38, 39, 40];
 const KNOWN_MACHINES: [&str; 2] = ["x86_64", "aarch64"];
 const HOW_TO_GET_UV: &str =
     "install it with `pip install uv` or `brew install uv`, or pass wheels to --add-wheels";
+/// What a report calls the index that is used where none is named.
+const PUBLIC_INDEX: &str = "PyPI";
 
 /// What uv is asked.
 pub struct Question<'a> {
@@ -25,68 +34,226 @@ pub struct Question<'a> {
     /// The versions to take where they will do.
     pub preferences: Lock,
     pub options: &'a ResolveOptions,
-    /// A further folder of wheels to choose from.
-    pub find_links: &'a Path,
-    pub interpreter: &'a Interpreter,
+    /// The folder of the wheels that stand for the installed packages.
+    pub stubs: &'a Path,
+    pub selection: &'a Selection,
 }
 
 /// What uv answers where it could do its work.
 pub enum Resolution {
+    /// Each package that comes from an index names it.
     Solved(Lock),
     /// With uv's explanation.
     Unsolvable(String),
 }
 
-/// `folder` is for the files that uv reads and writes. It runs in the current folder, whose `uv.toml` counts.
+/// One question, written to files for uv.
+struct Compile<'a> {
+    question: &'a Question<'a>,
+    /// It is private, since the files may hold logins. A command line would show them to other users.
+    folder: &'a Path,
+    settings: &'a Settings,
+}
+
+/// Asks uv. `folder` is for the files that it reads and writes.
 pub fn resolve(question: &Question, folder: &Path, settings: &Settings) -> Result<Resolution> {
-    let requirements = folder.join("requirements.in");
-    let constraints = folder.join("constraints.txt");
-    let lock = folder.join("pylock.toml");
-    fs::write(&requirements, question.requirements.join("\n"))?;
-    fs::write(&constraints, question.constraints.join("\n"))?;
-    // uv prefers the versions that its output has already.
-    fs::write(&lock, question.preferences.text()?)?;
-
-    let mut command = Command::new("uv");
-    command.env_clear().envs(&settings.environment);
-    command.args([
-        "pip",
-        "compile",
-        "--quiet",
-        "--color",
-        "never",
-        "--format",
-        "pylock.toml",
-    ]);
-    command.args(["--only-binary", ":all:", "--no-sources"]);
-    command.args(["--python-version", &question.interpreter.version_text()]);
-    command.args(["--python-platform", &platform_name(question.interpreter)?]);
-    command.arg(&requirements).arg("--output-file").arg(&lock);
-    command.arg("--constraint").arg(&constraints);
-    command.arg("--find-links").arg(question.find_links);
-    add_options(&mut command, question.options, settings);
-
-    let output = match command.stdin(Stdio::null()).output() {
-        Err(cause) if cause.kind() == ErrorKind::NotFound => {
-            bail!("requirements are resolved by uv, which is not on PATH; {HOW_TO_GET_UV}")
-        }
-        other => other.with_context(|| "cannot run uv")?,
+    let compile = Compile {
+        question,
+        folder,
+        settings,
     };
-    if output.status.success() {
-        let lock = Lock::parse(&read_text_file(&lock)?).with_context(|| "uv's answer")?;
-        return Ok(Resolution::Solved(lock));
+    compile.write_files()?;
+    let lock_file = folder.join("pylock.toml");
+    // uv prefers the versions that its output has already.
+    fs::write(&lock_file, question.preferences.text()?)?;
+
+    let output = compile.run(&lock_file, &["--format", "pylock.toml"])?;
+    if !output.status.success() {
+        return explanation(&output, question).map(Resolution::Unsolvable);
     }
+    let mut lock = Lock::parse(&read_text_file(&lock_file)?).with_context(|| "uv's answer")?;
+    compile.name_indexes(&mut lock)?;
+    Ok(Resolution::Solved(lock))
+}
+
+impl Compile<'_> {
+    fn write_files(&self) -> Result<()> {
+        let Question {
+            requirements,
+            constraints,
+            options,
+            stubs,
+            ..
+        } = self.question;
+        let mut folders = vec![stubs.to_path_buf()];
+        if !options.host_wheelhouses.is_empty() {
+            folders.push(self.portable_wheels()?);
+        }
+        fs::write(self.folder.join("requirements.in"), requirements.join("\n"))?;
+        fs::write(self.folder.join("constraints.txt"), constraints.join("\n"))?;
+        fs::write(
+            self.folder.join("uv.toml"),
+            options.uv_configuration(&folders)?,
+        )?;
+        if !self.settings.ca_files.is_empty() {
+            fs::write(
+                self.folder.join("certificates.pem"),
+                tls::trusted_bundle(self.settings)?,
+            )?;
+        }
+        Ok(())
+    }
+
+    /// Makes a folder of links to this machine's own wheels, without those that are built for it alone.
+    fn portable_wheels(&self) -> Result<PathBuf> {
+        let links = self.folder.join("portable");
+        fs::create_dir(&links)?;
+        let wheelhouses = self.question.options.host_wheelhouses.iter();
+        for wheel in wheelhouses.flat_map(|folder| files_with_extension(folder, "whl")) {
+            let name = wheel.file_name().unwrap_or_default();
+            let tags = WheelName::parse(&name.to_string_lossy())
+                .map(|name| name.tags())
+                .unwrap_or_default();
+            if tags.iter().any(|tag| !tag.platform.starts_with("linux_"))
+                && !links.join(name).is_symlink()
+            {
+                std::os::unix::fs::symlink(&wheel, links.join(name))?;
+            }
+        }
+        Ok(links)
+    }
+
+    /// Runs `uv pip compile`. It takes the ABI from a Python of this machine, so it is told which kind to use.
+    fn run(&self, output_file: &Path, flags: &[&str]) -> Result<Output> {
+        let abi = self.question.selection.tags.abi;
+        if abi.is_free_threaded {
+            return self.run_with(
+                output_file,
+                &[flags, &["--python", &format!("3.{}t", abi.minor)]].concat(),
+            );
+        }
+        let output = self.run_with(output_file, &[flags, &["--python", "3+gil"]].concat())?;
+        // An older uv does not know that request, and passes over free-threaded Pythons by itself.
+        if !output.status.success() && String::from_utf8_lossy(&output.stderr).contains("3+gil") {
+            return self.run_with(output_file, flags);
+        }
+        Ok(output)
+    }
+
+    fn run_with(&self, output_file: &Path, flags: &[&str]) -> Result<Output> {
+        let Question {
+            options, selection, ..
+        } = self.question;
+        let mut command = Command::new("uv");
+        command.env_clear().envs(&self.settings.environment);
+        for name in READ_VARIABLES {
+            command.env_remove(name);
+        }
+        if !self.settings.ca_files.is_empty() {
+            command.env("SSL_CERT_FILE", self.folder.join("certificates.pem"));
+        }
+
+        command.args([
+            "pip",
+            "compile",
+            "--quiet",
+            "--color",
+            "never",
+            "--only-binary",
+            ":all:",
+            "--no-sources",
+        ]);
+        command.arg("--project").arg(self.folder);
+        command
+            .arg("--config-file")
+            .arg(self.folder.join("uv.toml"));
+        command.args(["--python-version", &selection.full_version.to_string()]);
+        command.args(["--python-platform", &platform_name(&selection.tags)?]);
+        command.arg(self.folder.join("requirements.in"));
+        command
+            .arg("--constraint")
+            .arg(self.folder.join("constraints.txt"));
+        command.arg("--output-file").arg(output_file).args(flags);
+        if options.no_dependencies {
+            command.arg("--no-deps");
+        }
+
+        match child::output(&mut command) {
+            Err(cause) if cause.kind() == ErrorKind::NotFound => {
+                bail!("requirements are resolved by uv, which is not on PATH; {HOW_TO_GET_UV}")
+            }
+            other => other.with_context(|| "cannot run uv"),
+        }
+    }
+
+    /// Fills in the index of each package. Only uv's other format says which of several it took a package from.
+    fn name_indexes(&self, lock: &mut Lock) -> Result<()> {
+        let options = self.question.options;
+        let further = options.urls().count() - usize::from(options.default_index.is_some());
+        if further == 0 {
+            let only = options
+                .default_index
+                .as_ref()
+                .map_or(PUBLIC_INDEX.into(), |index| without_url_logins(&index.url));
+            lock.packages
+                .iter_mut()
+                .for_each(|package| package.index = Some(only.clone()));
+            return Ok(());
+        }
+
+        let file = self.folder.join("annotated.txt");
+        let pin = |package: &LockedPackage| {
+            Some(format!("{}=={}\n", package.name, package.version.as_ref()?))
+        };
+        fs::write(
+            &file,
+            lock.packages.iter().filter_map(pin).collect::<String>(),
+        )?;
+        self.run(
+            &file,
+            &["--no-header", "--no-annotate", "--emit-index-annotation"],
+        )?;
+
+        let text = read_text_file(&file)?;
+        for (pinned, annotation) in text.lines().zip(text.lines().skip(1)) {
+            if let Some(index) = annotation.trim().strip_prefix("# from ")
+                && let Some((name, _)) = pinned.split_once("==")
+                && let Some(package) = lock
+                    .packages
+                    .iter_mut()
+                    .find(|package| package.name == name)
+            {
+                package.index = Some(without_url_logins(index));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Why there is no solution. Any other failure of uv is an error.
+fn explanation(output: &Output, question: &Question) -> Result<String> {
     let message = one_line(&String::from_utf8_lossy(&output.stderr));
     if let Some((_, explanation)) =
         message.split_once("No solution found when resolving dependencies")
     {
-        let explanation = explanation
+        return Ok(explanation
             .trim_start_matches([' ', ':'])
-            .trim_start_matches("cause: ");
-        return Ok(Resolution::Unsolvable(explanation.to_owned()));
+            .trim_start_matches("cause: ")
+            .to_owned());
     }
     if message.contains("'--format") {
         bail!("this uv is too old to write a pylock.toml; upgrade it");
+    }
+    let abi = question.selection.tags.abi;
+    if message.contains("python-build-standalone") || message.contains("No interpreter found") {
+        let kind = if abi.is_free_threaded {
+            format!("free-threaded Python 3.{}", abi.minor)
+        } else {
+            "Python 3".into()
+        };
+        bail!(
+            "uv needs a {kind} on this machine, and could neither find nor download one; put one on PATH"
+        );
     }
     bail!(
         "uv failed ({}): {}",
@@ -95,73 +262,23 @@ pub fn resolve(question: &Question, folder: &Path, settings: &Settings) -> Resul
     )
 }
 
-/// URLs go into variables, since they may hold a login and other users can see a command line.
-fn add_options(command: &mut Command, options: &ResolveOptions, settings: &Settings) {
-    if let Some(url) = &options.index_url {
-        command
-            .env("UV_DEFAULT_INDEX", url)
-            .env_remove("UV_INDEX_URL");
-    }
-    if !options.extra_index_urls.is_empty() {
-        let mut urls = options.extra_index_urls.clone();
-        urls.extend(
-            settings
-                .variable(&["UV_EXTRA_INDEX_URL"])
-                .map(str::to_owned),
-        );
-        command.env("UV_EXTRA_INDEX_URL", urls.join(" "));
-    }
-    // A flag overrides its variable, so the user's own are repeated.
-    let own_links = settings
-        .variable(&["UV_FIND_LINKS"])
-        .into_iter()
-        .flat_map(|list| list.split(','));
-    for location in options
-        .find_links
-        .iter()
-        .map(String::as_str)
-        .chain(own_links)
-    {
-        command.arg(format!("--find-links={location}"));
-    }
-    for file in settings
-        .variable(&["UV_CONSTRAINT"])
-        .unwrap_or_default()
-        .split_whitespace()
-    {
-        command.arg(format!("--constraint={file}"));
-    }
-    for host in &options.trusted_hosts {
-        command.arg(format!("--allow-insecure-host={host}"));
-    }
-    if options.no_index {
-        command.arg("--no-index");
-    }
-    if options.pre_releases {
-        command.arg("--prerelease=allow");
-    }
-    if options.no_dependencies {
-        command.arg("--no-deps");
-    }
-}
-
 /// The newest platform that uv has a name for and the image can run.
-fn platform_name(interpreter: &Interpreter) -> Result<String> {
-    let machine = interpreter.machine;
-    let system = match interpreter.libc {
-        LibcVersion::Glibc(major, minor) => {
+fn platform_name(tags: &SupportedTags) -> Result<String> {
+    let machine = tags.machine;
+    let system = match &tags.libc {
+        Some((Flavour::Glibc, version)) => {
             let known = KNOWN_GLIBCS
                 .iter()
-                .rfind(|&&known| (2, known) <= (major, minor));
+                .rfind(|&&known| (2, known) <= version.major_minor());
             known.map(|minor| format!("manylinux_2_{minor}"))
         }
-        LibcVersion::Musl(..) => Some("unknown-linux-musl".into()),
-        LibcVersion::Unknown => None,
+        Some((Flavour::Musl, _)) => Some("unknown-linux-musl".into()),
+        None => None,
     };
     match system {
         Some(system) if KNOWN_MACHINES.contains(&machine) => Ok(format!("{machine}-{system}")),
         _ => bail!(
-            "uv cannot resolve for {interpreter}; download the wheels, and pass them to --add-wheels"
+            "uv cannot resolve for {tags}; download the wheels, and pass them to --add-wheels"
         ),
     }
 }

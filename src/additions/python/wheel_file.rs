@@ -3,19 +3,17 @@
 use std::io::{BufReader, Read};
 use std::path::{Path, PathBuf};
 
-use pep508_rs::pep440_rs::{Version, VersionSpecifiers};
+use pep508_rs::pep440_rs::Version;
+use url::Url;
 use zip::ZipArchive;
 
-use crate::analysis::python::packages::normalise_name;
+use crate::additions::listing::is_restricted;
 use crate::common::blob::{Blob, BlobReader};
 use crate::common::error::{Result, ResultExt, bail};
 use crate::common::{limits, text};
 use crate::formats::oci::digest::{Digest, digest_of_stream};
-use crate::formats::pip::compatibility::Interpreter;
+use crate::formats::pip::requirement::normalise_name;
 use crate::formats::wheel::{WheelName, header_values, open_zip};
-
-/// The image does not say its Python's patch level, and a late one passes what excludes early, faulty releases.
-const ASSUMED_PATCH_LEVEL: u64 = 99;
 
 pub type WheelArchive = ZipArchive<BufReader<BlobReader>>;
 
@@ -27,6 +25,16 @@ pub enum WheelSource {
     File(PathBuf),
 }
 
+impl WheelSource {
+    /// The folder that holds the file, or the server that has it.
+    pub fn folder(&self) -> Option<String> {
+        match self {
+            Self::Url(url) => Some(Url::parse(url).ok()?.origin().ascii_serialization()),
+            Self::File(path) => Some(path.parent()?.display().to_string()),
+        }
+    }
+}
+
 /// A wheel that is whole on this machine.
 pub struct WheelFile {
     pub file_name: String,
@@ -34,6 +42,10 @@ pub struct WheelFile {
     pub name: String,
     pub version: Version,
     pub source: WheelSource,
+    /// The index or folder that it was found in, without any login.
+    pub index: Option<String>,
+    /// Its file on this machine, where not every user may read that.
+    pub restricted_original: Option<PathBuf>,
     pub blob: Blob,
     /// Always a SHA-256.
     pub digest: Digest,
@@ -71,11 +83,17 @@ impl WheelFile {
             .lines()
             .take_while(|line| !line.is_empty())
             .collect();
+        let restricted_original = match &source {
+            WheelSource::File(path) if is_restricted(path)? => Some(path.clone()),
+            _ => None,
+        };
         Ok(Self {
             file_name: file_name.to_owned(),
             name,
             version,
             source,
+            index: None,
+            restricted_original,
             digest: digest_of_stream(blob.reader(), None)?,
             blob,
             dist_info,
@@ -89,10 +107,9 @@ impl WheelFile {
         lines.map(str::to_owned).collect()
     }
 
-    /// Its tags do not tell, since a pure wheel is tagged for every Python 3.
-    pub fn ensure_runs_on(&self, interpreter: &Interpreter) -> Result<()> {
-        let wanted = header_values(&self.headers, "Requires-Python").next();
-        ensure_python_is(wanted, interpreter).with_context(|| &self.file_name)
+    /// The Pythons that it is for. Its tags do not tell, since a pure wheel is tagged for every Python 3.
+    pub fn requires_python(&self) -> Option<&str> {
+        header_values(&self.headers, "Requires-Python").next()
     }
 
     /// Whether it has this digest, in whichever algorithm.
@@ -104,28 +121,16 @@ impl WheelFile {
     }
 }
 
-/// `wanted` is a `Requires-Python`. As for pip, one that is not valid excludes nothing.
-pub fn ensure_python_is(wanted: Option<&str>, interpreter: &Interpreter) -> Result<()> {
-    let Some(Ok(specifiers)) = wanted.map(str::parse::<VersionSpecifiers>) else {
-        return Ok(());
-    };
-    let (major, minor) = interpreter.version;
-    if !specifiers.contains(&Version::new([
-        major.into(),
-        minor.into(),
-        ASSUMED_PATCH_LEVEL,
-    ])) {
-        bail!("it requires Python {specifiers}, and the image has {major}.{minor}");
-    }
-    Ok(())
-}
-
 /// The normalised name and the version that a wheel's file name gives.
 pub fn name_and_version(file_name: &str) -> Result<(String, Version)> {
     if let Some(parts) = WheelName::parse(file_name)
+        && !file_name.contains([' ', '('])
         && let Ok(version) = parts.version.parse()
     {
         return Ok((normalise_name(parts.name), version));
+    }
+    if file_name.ends_with(").whl") {
+        bail!("a browser has added a number to its name; rename it without the ` (1)`");
     }
     bail!("its name is not that of a wheel, NAME-VERSION-PYTHON-ABI-PLATFORM.whl")
 }

@@ -76,7 +76,12 @@ impl Wheelhouse {
             if self.listing.is_folder() && selection.has(name, &version) {
                 installed_already.push(format!("{name} {version}"));
             } else {
-                selection.choose(WheelFile::open(path)?)?;
+                let mut wheel = WheelFile::open(path)?;
+                wheel.index = self
+                    .listing
+                    .is_folder()
+                    .then(|| self.listing.root.display().to_string());
+                selection.choose(wheel)?;
             }
         }
         let root = self.listing.root.display();
@@ -99,17 +104,14 @@ fn best_fit<'a>(files: &'a [PathBuf], selection: &Selection) -> Result<&'a Path>
     let mut fitting = Vec::new();
     for path in files {
         let name = file_name(path);
-        if let Some(fit) = selection.python.interpreter.fit(&name) {
+        if let Some(fit) = selection.tags.fit(&name) {
             let (_, version) = name_and_version(&name)?;
             fitting.push((version, fit, path));
         }
     }
     let Some((_, _, path)) = fitting.into_iter().max() else {
         let names = list(files.iter().map(|path| file_name(path)), NAMES_SHOWN);
-        bail!(
-            "{names} cannot be installed: {}",
-            selection.python.mismatch()
-        )
+        bail!("{names} cannot be installed: {}", selection.tags.mismatch())
     };
     Ok(path)
 }

@@ -5,41 +5,10 @@ use std::path::{Path, PathBuf};
 
 use crate::analysis::index::Binary;
 use crate::common::version::{Version, split_symbol_version};
-use crate::formats::elf::file::{Elf, VersionNeed};
+use crate::formats::elf::file::Elf;
+use crate::formats::libc::Flavour;
 use crate::formats::oci::platform::Architecture;
 use crate::image::rootfs::tree::Rootfs;
-
-/// The two C libraries, whose loaders search differently and cannot load each other's files.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Flavour {
-    Glibc,
-    Musl,
-}
-
-impl Flavour {
-    /// Nothing for a static binary, or one that needs no C library.
-    pub fn of(elf: &Elf) -> Option<Self> {
-        let mut names = elf.needed.iter().chain(&elf.interpreter);
-        if names.any(|name| name.contains("musl-") || name == "libc.so") {
-            return Some(Self::Musl);
-        }
-        // libgcc_s has versions named GLIBC_ on musl too.
-        let is_glibcs = |need: &VersionNeed| {
-            need.version.starts_with("GLIBC_") && !need.library.starts_with("libgcc_s")
-        };
-        elf.version_needs
-            .iter()
-            .any(is_glibcs)
-            .then_some(Self::Glibc)
-    }
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Glibc => "glibc",
-            Self::Musl => "musl",
-        }
-    }
-}
 
 /// One C library in the image. It stands for its loader too.
 #[derive(Clone)]

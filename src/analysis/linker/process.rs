@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use super::closure::{Closure, LoadedObject, MissingLibrary, Problems};
 use super::host::is_supplied_by_host;
-use super::libc::{Flavour, Libc};
+use super::libc::Libc;
 use super::search::{Folder, Found, OwnPaths, Search, Via};
 use super::symbols::{UndefinedSymbols, not_defined_by};
 use crate::analysis::context::Context;
@@ -19,6 +19,7 @@ use crate::analysis::startup::environment::Environment;
 use crate::analysis::startup::invocation::UNKNOWN;
 use crate::analysis::startup::trace::Startup;
 use crate::formats::elf::linkage::Import;
+use crate::formats::libc::Flavour;
 use crate::image::rootfs::tree::Id;
 
 /// From this release on, glibc does not make the stack executable for a library that is opened later.

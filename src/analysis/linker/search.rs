@@ -3,9 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use super::cache::LoaderCache;
-use super::libc::{Flavour, Libc};
+use super::libc::Libc;
 use crate::analysis::index::Binary;
 use crate::formats::elf::file::Elf;
+use crate::formats::libc::Flavour;
 use crate::image::rootfs::tree::{Id, Rootfs};
 
 /// Every CPU of a present-day cluster has these levels.

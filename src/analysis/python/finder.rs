@@ -7,6 +7,7 @@ use serde::Deserialize;
 
 use super::interpreters::Python;
 use crate::analysis::index::Binary;
+use crate::formats::wheel_tag::Abi;
 use crate::image::rootfs::tree::{Id, Rootfs};
 
 /// What a module is made from.
@@ -51,6 +52,9 @@ impl<'a> Finder<'a> {
         let (first_sites, sites) = python.sites.split_at(python.sites_from_variable);
         let mut path = first_sites.to_vec();
         if let Some(folder) = &standard_library {
+            let zipped = folder
+                .with_file_name(python.folder_name().unwrap_or_default().replace('.', "") + ".zip");
+            path.extend(rootfs.canonical(zipped));
             path.push(folder.clone());
             path.push(folder.join("lib-dynload"));
         }
@@ -155,21 +159,15 @@ impl<'a> Finder<'a> {
         code
     }
 
+    /// Whether this Python loads a file with this ending, after the first dot, as an extension module.
     fn is_extension_suffix(&self, suffix: &str) -> bool {
-        if suffix == "so" || suffix == "abi3.so" {
-            return true;
-        }
-        let tag = suffix
-            .strip_prefix("cpython-")
-            .and_then(|rest| rest.split('-').next());
-        let (major, minor) = self.version;
-        let threading = if self.python.is_free_threaded {
-            "t"
-        } else {
-            ""
-        };
-        let own_tag = format!("{major}{minor}{threading}");
-        suffix.ends_with(".so") && tag.is_some_and(|tag| tag.trim_end_matches('m') == own_tag)
+        // Python 3.15 adds `abi3t.so` and `abi3-PLATFORM.so`.
+        let is_new_stable =
+            self.version >= (3, 15) && suffix.starts_with("abi3") && suffix.ends_with(".so");
+        let abi = Abi::of_module(&format!(".{suffix}")).filter(|_| suffix.ends_with(".so"));
+        matches!(suffix, "so" | "abi3.so")
+            || is_new_stable
+            || (abi.is_some() && abi == self.python.abi())
     }
 
     pub fn is_inside_the_interpreter(&self, name: &str) -> bool {

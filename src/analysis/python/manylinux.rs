@@ -7,9 +7,9 @@ use serde::Deserialize;
 
 use super::packages::Package;
 use crate::analysis::index::Binary;
-use crate::analysis::linker::libc::Flavour;
 use crate::common::version::{Version, split_symbol_version};
 use crate::formats::elf::file::{VersionNeed, library_stem};
+use crate::formats::libc::Flavour;
 use crate::formats::oci::platform::Architecture;
 
 #[derive(Deserialize)]
@@ -42,9 +42,6 @@ static TABLE: LazyLock<Table> = LazyLock::new(|| {
     toml::from_str(include_str!("../../data/manylinux.toml")).expect("the table is valid")
 });
 
-/// The tags from before PEP 600, with the glibc minor version that each stands for.
-const LEGACY_TAGS: [(&str, u32); 3] = [("1_", 5), ("2010_", 12), ("2014_", 17)];
-
 /// Whether a wheel may count on the system for this library.
 pub fn is_system_library(name: &str) -> bool {
     let loaders = ["ld-linux", "ld64", "ld-musl", "libc.musl"];
@@ -55,53 +52,6 @@ pub fn is_system_library(name: &str) -> bool {
             .names
             .iter()
             .any(|known| known == library_stem(name))
-}
-
-/// A `manylinux` or `musllinux` tag: the oldest C library that a wheel promises to work with.
-#[derive(Clone, Debug, PartialEq)]
-pub struct PlatformTag<'a> {
-    pub text: &'a str,
-    pub flavour: Flavour,
-    pub version: Version,
-    pub machine: &'a str,
-}
-
-impl<'a> PlatformTag<'a> {
-    /// Nothing for `any` and plain `linux_*`, which promise nothing.
-    pub fn parse(text: &'a str) -> Option<Self> {
-        let (flavour, rest) = match text.strip_prefix("manylinux") {
-            Some(rest) => (Flavour::Glibc, rest),
-            None => (Flavour::Musl, text.strip_prefix("musllinux")?),
-        };
-        for (name, minor) in LEGACY_TAGS {
-            if let Some(machine) = rest.strip_prefix(name) {
-                return Some(Self {
-                    text,
-                    flavour,
-                    version: Version::from_parts(&[2, minor]),
-                    machine,
-                });
-            }
-        }
-        let mut parts = rest.strip_prefix('_')?.splitn(3, '_');
-        let major = parts.next()?.parse().ok()?;
-        let minor = parts.next()?.parse().ok()?;
-        Some(Self {
-            text,
-            flavour,
-            version: Version::from_parts(&[major, minor]),
-            machine: parts.next()?,
-        })
-    }
-
-    /// A wheel with several tags must honour the lowest.
-    pub fn lowest_of(package: &'a Package) -> Option<Self> {
-        package
-            .tags
-            .iter()
-            .filter_map(|tag| Self::parse(&tag.platform))
-            .min_by(|a, b| a.version.cmp(&b.version))
-    }
 }
 
 /// The glibc release that has this version of the C library's own symbols.

@@ -3,10 +3,12 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use crate::formats::pip::record;
 use crate::formats::wheel::header_lines;
 use crate::input::inspect::facts::Excerpt;
 use crate::input::inspect::interest::{Interest, Keep};
 
+/// What kind of file describes an installation.
 #[derive(Clone, Copy, PartialEq)]
 pub enum MetadataFile {
     /// METADATA, PKG-INFO or WHEEL.
@@ -44,6 +46,7 @@ impl MetadataFile {
             "RECORD" if in_metadata => Some(Self::Record),
             "direct_url.json" | "top_level.txt" if in_metadata => Some(Self::Lines),
             "pyvenv.cfg" => Some(Self::Lines),
+            "version" if folder.ends_with("pyenv/") => Some(Self::Lines),
             "plugin_support.py" if folder.ends_with("/jaxlib/") => Some(Self::Lines),
             _ if name.ends_with(".egg-info") => Some(Self::Headers),
             // PyTorch checkpoints end in .pth too.
@@ -66,31 +69,28 @@ impl MetadataFile {
                 .lines()
                 .filter(|line| line.starts_with(|c: char| c.is_alphabetic() || c == '_'))
                 .collect(),
-            Self::Record => record_excerpt(text).into_iter().collect(),
+            Self::Record => return Vec::from_iter(record_excerpt(text)).join("\n"),
         };
         lines.join("\n")
     }
 }
 
 /// Libraries and the outermost `__init__.py` files in full, and of every other file only the top folder.
-fn record_excerpt(text: &str) -> BTreeSet<&str> {
-    let paths: BTreeSet<&str> = text
-        .lines()
-        .filter_map(|line| Some(line.rsplitn(3, ',').last()?.trim_matches('"')))
-        .collect();
+fn record_excerpt(text: &str) -> BTreeSet<String> {
+    let paths: BTreeSet<String> = record::paths(text).into_iter().collect();
     let is_outermost_package = |folder: &str| {
         let mut above = folder.match_indices('/').map(|(slash, _)| &folder[..slash]);
         !above.any(|outer| paths.contains(format!("{outer}/__init__.py").as_str()))
     };
     let mut kept = BTreeSet::new();
-    for &path in &paths {
-        kept.extend(path.split('/').next());
+    for path in &paths {
+        kept.extend(path.split('/').next().map(String::from));
         if path.contains(".so")
             || path
                 .strip_suffix("/__init__.py")
                 .is_some_and(is_outermost_package)
         {
-            kept.insert(path);
+            kept.insert(path.clone());
         }
     }
     kept

@@ -4,6 +4,7 @@ mod command;
 pub mod failure;
 mod finder;
 pub mod imports;
+pub mod in_use;
 pub mod interpreters;
 pub mod jax;
 pub mod manylinux;

@@ -4,17 +4,22 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
+use pep508_rs::pep440_rs;
+
 use super::interpreters::Python;
 use crate::analysis::context::Context;
 use crate::analysis::index::{Binary, Index};
-use crate::analysis::linker::libc::Flavour;
 use crate::common::version::{Version, split_symbol_version};
 use crate::formats::elf::file::VersionNeed;
-use crate::formats::wheel::{Tag, WheelName, expand_tag, header_values};
+use crate::formats::libc::Flavour;
+use crate::formats::pip::requirement::normalise_name;
+use crate::formats::wheel::{WheelName, header_values};
+use crate::formats::wheel_tag::{Tag, expand_tag};
 use crate::image::rootfs::tree::{Id, Rootfs};
 use crate::input::inspect::wheel::Wheel;
 
 /// Where a package is.
+#[derive(Clone)]
 pub enum Home {
     /// `python` indexes the context's Pythons.
     Installed {
@@ -25,6 +30,7 @@ pub enum Home {
 }
 
 /// A distribution, or files in a site that none accounts for.
+#[derive(Clone)]
 pub struct Package {
     /// Normalised as in PEP 503.
     pub name: String,
@@ -36,14 +42,6 @@ pub struct Package {
     pub home: Home,
     /// Its `.dist-info` or `.egg-info`, where it is installed.
     pub metadata: Option<PathBuf>,
-}
-
-pub fn normalise_name(name: &str) -> String {
-    name.to_lowercase()
-        .split(['-', '_', '.'])
-        .filter(|part| !part.is_empty())
-        .collect::<Vec<_>>()
-        .join("-")
 }
 
 /// Every package, with the look-ups that keep the rules from searching through all of them for each one.
@@ -296,6 +294,16 @@ impl Package {
             })
             .collect();
         package
+    }
+
+    /// Its version, for comparing. Of a distribution's own, such as `0.23ubuntu1`, only the numbers count.
+    pub fn parsed_version(&self) -> pep440_rs::Version {
+        let numbers = || Version::leading(&self.version)?.to_string().parse().ok();
+        self.version
+            .parse()
+            .ok()
+            .or_else(numbers)
+            .unwrap_or_else(|| pep440_rs::Version::new([0]))
     }
 
     pub fn title(&self) -> String {

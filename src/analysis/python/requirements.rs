@@ -1,14 +1,12 @@
 //! Whether the installed packages satisfy one another's `Requires-Dist`.
 
-use pep508_rs::pep440_rs::{Operator, Version, VersionSpecifiers};
-use pep508_rs::{
-    ExtraName, MarkerEnvironment, MarkerEnvironmentBuilder, Requirement, VersionOrUrl,
-};
+use pep508_rs::pep440_rs::{Operator, VersionSpecifiers};
+use pep508_rs::{ExtraName, MarkerEnvironment, Requirement, VersionOrUrl};
 
 use super::interpreters::Python;
 use super::packages::{Package, Packages};
 use crate::analysis::context::Context;
-use crate::formats::pip::requirement::parse_pep508;
+use crate::formats::pip::requirement::{is_met_by, parse_pep508};
 use crate::formats::shell::quote::quote_if_needed;
 
 /// jax's extras that pin other versions on purpose.
@@ -52,13 +50,6 @@ fn specifiers(requirement: &Requirement) -> Option<&VersionSpecifiers> {
     match &requirement.version_or_url {
         Some(VersionOrUrl::VersionSpecifier(specifiers)) => Some(specifiers),
         _ => None,
-    }
-}
-
-fn is_met_by(requirement: &Requirement, package: &Package) -> bool {
-    match (specifiers(requirement), package.version.parse::<Version>()) {
-        (Some(specifiers), Ok(version)) => specifiers.contains(&version),
-        _ => true,
     }
 }
 
@@ -116,9 +107,9 @@ pub fn unmet<'a>(context: &'a Context, package: &Package) -> Vec<UnmetRequiremen
                 let mut pins = requirements
                     .iter()
                     .filter(|other| other.name == requirement.name);
-                pins.any(|pin| is_met_by(pin, found))
+                pins.any(|pin| is_met_by(pin, &found.parsed_version()))
             }
-            Some(found) => is_met_by(requirement, found),
+            Some(found) => is_met_by(requirement, &found.parsed_version()),
             None => is_of_an_extra || is_provided_otherwise(context, python, &name),
         };
         if !is_met {
@@ -153,31 +144,7 @@ fn is_provided_otherwise(context: &Context, python: &Python, name: &str) -> bool
 /// The Python that a package is installed for, and the values of the markers there.
 fn markers<'a>(context: &'a Context, package: &Package) -> Option<(&'a Python, MarkerEnvironment)> {
     let python = &Python::all(context)[package.python()?];
-    Some((python, markers_for(context, python)?))
-}
-
-/// Nothing where the Python's version is not known.
-pub fn markers_for(context: &Context, python: &Python) -> Option<MarkerEnvironment> {
-    let version = python.version_text()?;
-    // The patch level is not known; a late one suits markers that exclude early, faulty releases.
-    let full_version = format!("{version}.99");
-    let markers = MarkerEnvironmentBuilder {
-        implementation_name: "cpython",
-        implementation_version: &full_version,
-        os_name: "posix",
-        platform_machine: context
-            .image
-            .architecture()
-            .map_or("x86_64", |architecture| architecture.machine),
-        platform_python_implementation: "CPython",
-        platform_release: "",
-        platform_system: "Linux",
-        platform_version: "",
-        python_full_version: &full_version,
-        python_version: &version,
-        sys_platform: "linux",
-    };
-    MarkerEnvironment::try_from(markers).ok()
+    Some((python, python.markers()?))
 }
 
 /// The command, in backticks, for a finding's advice.

@@ -3,46 +3,116 @@
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
+use indexmap::IndexSet;
 use regex::Regex;
 
 use crate::formats::entry::clean_path;
 use crate::image::rootfs::tree::Rootfs;
 
-/// The folders of packages under one prefix, canonical and in import order. `python` is such as `python3.11`.
-pub fn sites_of(rootfs: &Rootfs, prefix: &Path, python: &str) -> Vec<PathBuf> {
-    let mut candidates = Vec::new();
-    let is_distributions = prefix == Path::new("/usr");
-    let is_debians = is_distributions && rootfs.exists("/etc/debian_version");
-    if is_distributions {
-        candidates.push(format!("/usr/local/lib/{python}/dist-packages").into());
-        // Red Hat's also reads /usr/local, unless that is another Python's home.
-        let has_own_python = rootfs
-            .get_link(format!("/usr/local/bin/{python}"))
-            .is_some_and(|file| file.elf().is_some());
-        if !is_debians && !has_own_python {
-            candidates.push(format!("/usr/local/lib/{python}/site-packages").into());
-            candidates.push(format!("/usr/local/lib64/{python}/site-packages").into());
-        }
-    }
-    candidates.push(prefix.join(format!("lib/{python}/dist-packages")));
-    if !is_debians {
-        candidates.push(prefix.join(format!("lib/{python}/site-packages")));
-        candidates.push(prefix.join(format!("lib64/{python}/site-packages")));
-    }
-    if python.starts_with("python3") {
-        candidates.push(prefix.join("lib/python3/dist-packages"));
-    }
+/// Where a Python imports packages from, and where pip puts them.
+#[derive(Clone, Default)]
+pub struct Layout {
+    /// The folders that exist, canonical and in import order.
+    pub sites: Vec<PathBuf>,
+    pub scheme: Scheme,
+    /// The folders that Red Hat's Python would read if the user site were on.
+    pub hidden_sites: Vec<PathBuf>,
+}
 
-    let mut sites = Vec::new();
-    for site in candidates
-        .iter()
-        .filter_map(|folder: &PathBuf| rootfs.canonical(folder))
-    {
-        if !sites.contains(&site) {
-            sites.push(site);
+/// The folders into which pip puts the parts of a wheel, as `sysconfig` names them.
+#[derive(Clone, Default, PartialEq)]
+pub struct Scheme {
+    pub purelib: PathBuf,
+    pub platlib: PathBuf,
+    pub scripts: PathBuf,
+    /// A package's headers go into a folder of its name in this one.
+    pub headers: PathBuf,
+    /// The prefix, which holds all the others.
+    pub data: PathBuf,
+}
+
+impl Scheme {
+    fn under(prefix: &Path, folder_name: &str, site: &str, platlib: &str) -> Self {
+        Self {
+            purelib: prefix.join("lib").join(folder_name).join(site),
+            platlib: prefix.join(platlib).join(folder_name).join(site),
+            scripts: prefix.join("bin"),
+            headers: prefix.join("include").join(folder_name),
+            data: prefix.to_owned(),
         }
     }
-    sites
+}
+
+impl Layout {
+    /// The layout of one prefix. `folder_name` is such as `python3.11`, and `platlib` is `lib` or `lib64`.
+    pub fn of(
+        rootfs: &Rootfs,
+        prefix: &Path,
+        folder_name: &str,
+        platlib: &str,
+        has_user_site: bool,
+    ) -> Self {
+        let local = Path::new("/usr/local");
+        let under = |prefix: &Path, site: &str| {
+            ["lib", "lib64"].map(|lib| prefix.join(lib).join(folder_name).join(site))
+        };
+        let is_system = prefix == Path::new("/usr");
+        let is_debians = is_system && is_debians(rootfs, folder_name);
+
+        let mut scheme = Scheme::under(prefix, folder_name, "site-packages", platlib);
+        let mut candidates = Vec::new();
+        let mut hidden = Vec::new();
+        if is_debians {
+            scheme = Scheme::under(local, folder_name, "dist-packages", "lib");
+            candidates.push(scheme.purelib.clone());
+        } else if is_system && !is_home_of_a_python(rootfs, local, folder_name) {
+            // Red Hat and SUSE, which use lib64, keep pip out of /usr.
+            let local_sites = under(local, "site-packages");
+            if platlib == "lib64" || rootfs.exists(&local_sites[0]) {
+                scheme = Scheme::under(local, folder_name, "site-packages", platlib);
+            }
+            if has_user_site || !rootfs.exists("/etc/redhat-release") {
+                candidates.extend(local_sites);
+            } else {
+                hidden.extend(local_sites);
+            }
+        }
+
+        candidates.push(prefix.join("lib").join(folder_name).join("dist-packages"));
+        if !is_debians {
+            candidates.extend(under(prefix, "site-packages"));
+        }
+        if folder_name.starts_with("python3") {
+            candidates.push(prefix.join("lib/python3/dist-packages"));
+        }
+        Self {
+            sites: existing(rootfs, &candidates),
+            scheme,
+            hidden_sites: existing(rootfs, &hidden),
+        }
+    }
+}
+
+/// Debian and Ubuntu patch their Python to read `dist-packages`, and to keep its settings in `/etc`.
+fn is_debians(rootfs: &Rootfs, folder_name: &str) -> bool {
+    rootfs.exists("/etc/debian_version")
+        || rootfs.exists(format!("/etc/{folder_name}/sitecustomize.py"))
+        || rootfs.exists(format!("/usr/local/lib/{folder_name}/dist-packages"))
+}
+
+fn is_home_of_a_python(rootfs: &Rootfs, prefix: &Path, folder_name: &str) -> bool {
+    rootfs
+        .get_link(prefix.join("bin").join(folder_name))
+        .is_some_and(|file| file.elf().is_some())
+}
+
+/// The real path of each folder that exists, once.
+fn existing(rootfs: &Rootfs, folders: &[PathBuf]) -> Vec<PathBuf> {
+    let real: IndexSet<PathBuf> = folders
+        .iter()
+        .filter_map(|folder| rootfs.canonical(folder))
+        .collect();
+    real.into_iter().collect()
 }
 
 /// What the `.pth` files and editable installs of a site point to, each with the file that says so.
@@ -72,10 +142,12 @@ static QUOTED_PATH: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r#"['"](?:file://)?(/[^'"]+)['"]"#).expect("the pattern is valid"));
 
 fn targets_in<'a>(file_name: &str, text: &'a str) -> Vec<&'a str> {
-    if file_name.ends_with(".pth") || file_name.ends_with(".egg-link") {
-        // An egg link's second line is `.` or `..`.
-        let is_folder = |line: &&str| !line.starts_with('#') && !is_code(line) && line.len() > 2;
-        return text.lines().map(str::trim).filter(is_folder).collect();
+    if file_name.ends_with(".pth") {
+        let is_folder = |line: &&str| !line.is_empty() && !line.starts_with('#') && !is_code(line);
+        return text.lines().map(str::trim_end).filter(is_folder).collect();
+    }
+    if file_name.ends_with(".egg-link") {
+        return text.lines().take(1).collect();
     }
     let is_editable = file_name.starts_with("__editable__")
         || text.replace(' ', "").contains(r#""editable":true"#);

@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use super::packages::{Package, normalise_name};
+use super::packages::Package;
+use crate::formats::pip::requirement::normalise_name;
 use crate::image::rootfs::tree::Rootfs;
 
 /// Folders of a source tree that careless packaging installs beside the package.

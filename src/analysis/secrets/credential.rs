@@ -6,6 +6,7 @@ use std::sync::{Arc, LazyLock, OnceLock};
 use regex::bytes::Regex;
 use serde::Deserialize;
 
+use super::recognise::in_text;
 use crate::input::inspect::facts::Fact;
 use crate::input::inspect::interest::{Interest, Keep, PassingFile};
 
@@ -32,6 +33,13 @@ pub const CREDENTIALS: Interest = Interest {
 struct Table {
     kind: Vec<CredentialKind>,
     not_real: Vec<NotReal>,
+    templates: Templates,
+}
+
+/// Files that show what to write, and source code that is named like a file of settings.
+#[derive(Deserialize)]
+struct Templates {
+    endings: Vec<String>,
 }
 
 /// Where one kind of credential is kept, and what it looks like.
@@ -42,8 +50,15 @@ struct CredentialKind {
     /// A file directly in one of these may have any name.
     #[serde(default)]
     folders: Vec<String>,
+    /// A file whose name contains one of these counts too.
+    #[serde(default)]
+    name_parts: Vec<String>,
     /// A regex that shows that the file really holds one, rather than settings or a placeholder.
-    content: String,
+    /// Without it, the file is searched for secrets as Env is.
+    content: Option<String>,
+    /// A file counts only if its first block holds this. It spares reading the many files with a common ending.
+    #[serde(default)]
+    marker: String,
     #[serde(skip)]
     compiled: OnceLock<Regex>,
 }
@@ -60,18 +75,25 @@ static TABLE: LazyLock<Table> = LazyLock::new(|| {
 });
 
 impl CredentialKind {
-    fn matches_path(&self, file: &PassingFile) -> bool {
+    fn matches_file(&self, file: &PassingFile) -> bool {
         let folder = &file.path[..file.path.len() - file.name.len()];
-        self.endings
+        let has_the_name = self
+            .endings
             .iter()
             .any(|ending| file.path.ends_with(ending))
             || self.folders.iter().any(|known| folder.ends_with(known))
+            || self.name_parts.iter().any(|part| file.name.contains(part));
+        has_the_name && memchr::memmem::find(file.head, self.marker.as_bytes()).is_some()
     }
 
     fn matches_content(&self, bytes: &[u8]) -> bool {
-        self.compiled
-            .get_or_init(|| Regex::new(&self.content).expect("the built-in patterns are valid"))
-            .is_match(bytes)
+        let Some(pattern) = &self.content else {
+            let text = String::from_utf8_lossy(bytes);
+            let mut settings = text.lines().map(|line| line.replace(" = ", "="));
+            return settings.any(|line| !in_text(&line).is_empty());
+        };
+        let compile = || Regex::new(pattern).expect("the built-in patterns are valid");
+        self.compiled.get_or_init(compile).is_match(bytes)
     }
 }
 
@@ -86,16 +108,22 @@ fn read_credential(file: &PassingFile, bytes: &[u8]) -> Option<Arc<dyn Fact>> {
     }))
 }
 
-/// What a file may hold, going by its path alone.
+/// What a file may hold, going by its path and first block.
 fn kind_of(file: &PassingFile) -> Option<&'static CredentialKind> {
-    let kind = TABLE.kind.iter().find(|kind| kind.matches_path(file))?;
-    if is_throwaway(file.path) {
+    let kind = TABLE.kind.iter().find(|kind| kind.matches_file(file))?;
+    let is_a_template = TABLE
+        .templates
+        .endings
+        .iter()
+        .any(|ending| file.name.ends_with(ending));
+    if is_a_template || is_throwaway(file.path) {
         return None;
     }
     Some(kind)
 }
 
-fn is_throwaway(path: &str) -> bool {
+/// Whether a key at this path is only for tests or examples.
+pub fn is_throwaway(path: &str) -> bool {
     // A user may be called `test`.
     let path = without_home(path);
     let mut parts = TABLE.not_real.iter().flat_map(|group| &group.parts);

@@ -12,8 +12,13 @@ const MASK: &str = "[masked]";
 pub struct Mask(Spellings);
 
 impl Mask {
-    pub fn new<'a>(known: impl IntoIterator<Item = &'a Secret>) -> Result<Self> {
-        let matches = known.into_iter().flat_map(|secret| &secret.matches);
+    /// `logins` are masked too, whether or not the image holds them.
+    pub fn new(secrets: &[Secret], logins: &[String]) -> Result<Self> {
+        let logins: Vec<Secret> = logins.iter().map(|login| Secret::of_login(login)).collect();
+        let matches = secrets
+            .iter()
+            .chain(&logins)
+            .flat_map(|secret| &secret.matches);
         Ok(Self(Spellings::of(matches)?))
     }
 

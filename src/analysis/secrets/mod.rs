@@ -13,7 +13,7 @@ mod values;
 
 pub use masking::{Mask, mask};
 pub use place::Place;
-pub use recognise::{Match, without_url_logins};
+pub use recognise::{Match, has_a_known_shape, logins_in_url, without_url_logins};
 pub use secret::Secret;
 
 /// What stands where a secret was, in an output.

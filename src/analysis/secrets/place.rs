@@ -3,6 +3,8 @@
 use std::fmt;
 use std::path::PathBuf;
 
+use crate::image::rootfs::tree::Id;
+
 /// Where a text is, which decides what removing a secret from it would do.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Place {
@@ -23,23 +25,23 @@ pub enum Place {
     Notes(PathBuf),
     SifDefinition,
     /// A script that a later layer replaced or deleted.
-    LowerLayer,
+    LowerLayer(Id),
     /// The user's own definition file, which named the image.
     OwnDefinition,
 }
 
 impl Place {
-    /// False for the user's own definition file and for a layer that stays.
-    pub fn is_removable(&self) -> bool {
-        !matches!(self, Self::LowerLayer | Self::OwnDefinition)
-    }
-
     /// Whether it is a record of the build, which no program reads.
     pub fn is_record(&self) -> bool {
         matches!(
             self,
             Self::History | Self::Config | Self::Notes(_) | Self::SifDefinition
         )
+    }
+
+    /// Whether it is an assignment in `%environment` or `%appenv`, which is named by its title and not by a path.
+    pub fn is_in_a_definitions_section(&self) -> bool {
+        matches!(self, Self::Export { script, .. } if script.is_relative())
     }
 
     /// The name of the variable whose value it is.
@@ -63,7 +65,7 @@ impl fmt::Display for Place {
             Self::History => "the build history",
             Self::Config => "the config",
             Self::SifDefinition => "the SIF's definition file",
-            Self::LowerLayer => "a script in a lower layer",
+            Self::LowerLayer(_) => "a script in a lower layer",
             Self::OwnDefinition => "your definition file",
         };
         formatter.write_str(name)

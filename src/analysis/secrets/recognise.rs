@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use regex::{Regex, RegexSet};
+use url::Url;
 
 use super::names::{SecretKind, kind_by_name};
 use super::table::{Shape, TABLE};
-use super::values::is_placeholder;
+use super::values::{is_distinctive, is_placeholder, looks_like_a_token};
 
 /// How far a harmless value is searched for another pair, as in `OPTS=-Ddb.password=x`.
 const NESTED_PAIR_BYTES: usize = 4096;
@@ -35,6 +36,13 @@ pub fn in_text(text: &str) -> Vec<Match> {
     matches.into_values().collect()
 }
 
+/// Whether a text holds a token of a known shape, or a password in a URL. Names are no guide in source code.
+pub fn has_a_known_shape(text: &str) -> bool {
+    let mut matches = Matches::new();
+    add_shapes(text, &mut matches);
+    !matches.is_empty()
+}
+
 /// For a variable or label, whose value is known to end where the text does.
 pub fn in_pair(name: &str, value: &str) -> Vec<Match> {
     let mut inside = in_text(value);
@@ -57,6 +65,30 @@ pub fn without_url_logins(value: &str) -> String {
     static LOGIN: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r#"://[^/[:space:]'"]+@"#).expect("valid"));
     LOGIN.replace_all(value, "://").into_owned()
+}
+
+/// What lets its holder in at this URL: the password or lone user name, and any token in the path or query.
+pub fn logins_in_url(url: &Url) -> Vec<String> {
+    // A user name without a password is a token, unless it is one such as `git`.
+    let lone_name = Some(url.username()).filter(|name| is_distinctive(name));
+    let mut logins = Vec::from_iter(url.password().or(lone_name).map(str::to_owned));
+
+    let mut previous = "";
+    // PyPI and its mirrors keep a file under its hash.
+    let (path, _) = url
+        .path()
+        .split_once("/packages/")
+        .unwrap_or((url.path(), ""));
+    for segment in path.split('/') {
+        let is_announced = matches!(previous, "t" | "token") && is_distinctive(segment);
+        if is_announced || looks_like_a_token(segment) {
+            logins.push(segment.to_owned());
+        }
+        previous = segment;
+    }
+    let values = url.query_pairs().map(|(_, value)| value.into_owned());
+    logins.extend(values.filter(|value| is_distinctive(value)));
+    logins
 }
 
 /// Every alternative has one group, so the first group that matched is the name and the second is the value.

@@ -25,6 +25,27 @@ impl Secret {
         context.remember(find).as_slice()
     }
 
+    /// A password or token that a package index was given. It is a secret wherever it stands.
+    pub fn of_login(login: &str) -> Self {
+        const SHORTEST_ASSIGNED: usize = 6;
+        // A weak one counts only in a URL, and as the value of a variable.
+        let leads: &[&str] = if login.len() < SHORTEST_ASSIGNED {
+            &[""]
+        } else {
+            &["=", "=\"", "='"]
+        };
+        let with_lead = |lead: &&str| Match {
+            name: "an index's login".into(),
+            value: login.into(),
+            lead: lead.to_string(),
+            is_guess: false,
+        };
+        Self {
+            matches: leads.iter().map(with_lead).collect(),
+            ..Self::default()
+        }
+    }
+
     pub fn name(&self) -> &str {
         &self.matches[0].name
     }
@@ -59,7 +80,14 @@ impl Secret {
 fn find(context: &Context) -> Vec<Secret> {
     let texts = metadata_texts(context.image, context.output.keeps_layers);
     let mut secrets = recognised_in(&texts);
+    for login in &context.image.logins {
+        match secrets.iter_mut().find(|secret| secret.value() == login) {
+            Some(known) => known.matches.extend(Secret::of_login(login).matches),
+            None => secrets.push(Secret::of_login(login)),
+        }
+    }
     add_copies(&mut secrets, &texts);
+    secrets.retain(|secret| secret.everywhere().next().is_some());
     secrets
 }
 
@@ -84,14 +112,17 @@ fn recognised_in(texts: &[Text]) -> Vec<Secret> {
 }
 
 fn add_copies(secrets: &mut [Secret], texts: &[Text]) {
-    let first_matches = secrets.iter().map(|secret| &secret.matches[0]);
+    let mut owners = Vec::new();
+    for (index, secret) in secrets.iter().enumerate() {
+        owners.extend(std::iter::repeat_n(index, secret.matches.len()));
+    }
     // A failure here comes again when the report is masked, and ends the job there.
-    let Ok(spellings) = Spellings::of(first_matches) else {
+    let Ok(spellings) = Spellings::of(secrets.iter().flat_map(|secret| &secret.matches)) else {
         return;
     };
     for text in texts {
         for index in spellings.found_in(&text.text) {
-            let secret = &mut secrets[index];
+            let secret = &mut secrets[owners[index]];
             if !secret.places.contains(&text.place) {
                 secret.copies.insert(text.place.clone());
             }

@@ -193,13 +193,13 @@ fn add_comments_and_code(path: &Path, script: &str, texts: &mut Vec<Text>) {
 fn add_replaced_scripts(image: &Image, texts: &mut Vec<Text>) {
     let current: HashSet<Id> = launcher_files(image).iter().map(|&(_, id)| id).collect();
     for (id, inode) in image.rootfs.all_inodes() {
-        if inode.layer.is_none() || current.contains(&id) {
+        if inode.layer.is_none() || current.contains(&id) || image.rootfs.erased.contains(&id) {
             continue;
         }
         let bytes = inode.bytes().unwrap_or_default();
-        if !bytes.is_empty() {
+        if !bytes.is_empty() && image.rootfs.find("/etc/passwd") != Some(id) {
             let text = String::from_utf8_lossy(bytes);
-            texts.push(Text::plain(Place::LowerLayer, text));
+            texts.push(Text::plain(Place::LowerLayer(id), text));
         }
     }
 }

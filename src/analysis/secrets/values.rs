@@ -44,6 +44,19 @@ pub fn looks_random(value: &str) -> bool {
         && !is_gpg_fingerprint(value)
 }
 
+/// Whether a part of a URL's path is random text. Unlike a key, such a token may be short and have no digit.
+pub fn looks_like_a_token(segment: &str) -> bool {
+    const SHORTEST_TOKEN: usize = 12;
+    let words = segment.split(['-', '_']);
+    let longest_word = words.map(str::len).max().unwrap_or(0);
+    let is_one_word = segment
+        .bytes()
+        .all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
+    is_one_word
+        && longest_word >= SHORTEST_TOKEN
+        && changes_of_kind(segment) * BYTES_PER_CHANGE >= segment.len()
+}
+
 /// Whether it stands in for a secret or points to one, as `${TOKEN}`, `/run/secrets/db`, `changeme` and `xxxx` do.
 pub fn is_placeholder(value: &str) -> bool {
     static PLACEHOLDER: LazyLock<Regex> = LazyLock::new(|| {

@@ -36,7 +36,8 @@ pub fn own_scripts(image: &Image) -> Vec<EnvScript> {
     }];
     for path in env_scripts(&image.rootfs) {
         // A build replaces the script of `%environment`.
-        let is_replaced = path == Path::new(USER_ENV) && !image.source.is_built();
+        let is_replaced =
+            path == Path::new(USER_ENV) && !image.source.is_built() && !image.is_added(&path);
         if !is_replaced && !is_generated(&path) {
             scripts.extend(EnvScript::read(&image.rootfs, path));
         }

@@ -1,6 +1,7 @@
 //! The variables that the image's own start-up reads. Dropping one of those changes what the image does.
 
 use std::collections::HashSet;
+use std::path::{Path, PathBuf};
 
 use super::apps::App;
 use super::env_scripts::own_scripts;
@@ -11,7 +12,11 @@ use crate::image::launcher::paths::RUNSCRIPT;
 
 /// Every word of the command, the start-up scripts and other values that could be a variable being read.
 #[derive(Default)]
-pub struct References(HashSet<String>);
+pub struct References {
+    names: HashSet<String>,
+    /// The absolute paths among those words.
+    paths: HashSet<PathBuf>,
+}
 
 impl References {
     pub fn of<'c>(context: &'c Context) -> &'c Self {
@@ -21,13 +26,16 @@ impl References {
     fn collect(context: &Context) -> Self {
         let image = context.image;
         let mut references = Self::default();
-        for word in image.command.words() {
-            references.add(word);
-        }
         if let Some(definition) = &image.definition {
             for line in definition.own_lines() {
                 references.add(line);
             }
+            // What the build reads, the job need not.
+            references.paths.clear();
+            references.add_paths(&definition.section("runscript").join("\n"));
+        }
+        for word in image.command.words() {
+            references.add(word);
         }
         if image.has_own_runscript {
             references.add(&context.rootfs.text(RUNSCRIPT).unwrap_or_default());
@@ -48,6 +56,7 @@ impl References {
         for path in startup.files.iter().chain(&startup.profiles) {
             if let Some(script) = script_at(context, path) {
                 references.add(&script.names);
+                references.add_paths(&script.lines);
             }
         }
         references
@@ -58,8 +67,25 @@ impl References {
             let is_comment = line.trim_start().starts_with('#');
             if !is_comment && !only_exports(line) {
                 self.add_words(line);
+                self.add_paths(line);
             }
         }
+    }
+
+    fn add_paths(&mut self, text: &str) {
+        let words = text.split(|character: char| {
+            character.is_whitespace() || "\"'=;,:<>()".contains(character)
+        });
+        self.paths.extend(
+            words
+                .filter(|word| word.starts_with('/'))
+                .map(PathBuf::from),
+        );
+    }
+
+    /// Whether the command or a script spells out this path.
+    pub fn mention_file(&self, path: &Path) -> bool {
+        self.paths.contains(path)
     }
 
     fn add_words(&mut self, line: &str) {
@@ -69,7 +95,7 @@ impl References {
             // `NAME=` sets a variable, and does not read it.
             let is_assigned = piece.ends_with('=') && !follows_dollar;
             if !is_assigned {
-                self.0
+                self.names
                     .insert(piece.trim_end_matches(ends_a_name).to_owned());
             }
             follows_dollar = piece.ends_with('$');
@@ -77,7 +103,7 @@ impl References {
     }
 
     pub fn contains(&self, name: &str) -> bool {
-        self.0.contains(name)
+        self.names.contains(name)
     }
 }
 

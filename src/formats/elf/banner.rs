@@ -1,4 +1,4 @@
-//! What the libraries of MPI, NCCL and rocBLAS say about themselves in their strings.
+//! What Python and the libraries of MPI, NCCL and rocBLAS say about themselves in their strings.
 
 use std::collections::BTreeSet;
 use std::sync::LazyLock;
@@ -18,6 +18,7 @@ const MPI: [&str; 4] = [
     "libmpi_cray.so.",
 ];
 const COLLECTIVES: [&str; 4] = ["libnccl.so", "librccl.so", "libnccl-net", "librccl-net"];
+const PYTHON: [&str; 3] = ["python3", "libpython3.", "platform-python3"];
 const ROCBLAS: &str = "librocblas.so";
 const LONGEST_DEVICE: usize = 32;
 
@@ -34,10 +35,12 @@ pub struct Banner {
     pub plugin_interfaces: BTreeSet<u8>,
     /// It is a rocBLAS that was built to read its kernels from side files.
     pub reads_tensile_files: bool,
+    /// The minor and patch versions in the strings of a CPython that look like its own release. The likeliest come first.
+    pub python_releases: Vec<(u32, u32)>,
 }
 
 impl Banner {
-    /// Nothing for any other library.
+    /// Reads the strings of the file with this SONAME or, for a program, this name. `None` for any other file.
     pub fn read(bytes: &ElfBytes, soname: &str) -> Option<Box<Self>> {
         let is_one_of = |names: &[&str]| names.iter().any(|name| soname.starts_with(name));
         let add: fn(&mut Self, &[u8]) = if is_one_of(&MPI) {
@@ -46,6 +49,8 @@ impl Banner {
             Self::add_plugin_interfaces
         } else if is_one_of(&[ROCBLAS]) {
             |banner, part| banner.reads_tensile_files |= holds(part, "TensileLibrary")
+        } else if is_one_of(&PYTHON) {
+            Self::add_python_releases
         } else {
             return None;
         };
@@ -83,6 +88,25 @@ impl Banner {
         } else if let Some(position) = memmem::find(part, b"Open MPI v%d") {
             self.is_open_mpi = true;
             self.version = release_near(part, position);
+        }
+    }
+
+    /// The linker may store the release as the end of a longer string, such as the folder that Python is installed in.
+    fn add_python_releases(&mut self, part: &[u8]) {
+        const MOST_RELEASES: usize = 16;
+        static RELEASE: LazyLock<Regex> = LazyLock::new(|| {
+            Regex::new(r"(?-u)3\.(\d{1,2})\.(\d{1,2})(?:(?:a|b|rc)\d)?\+?\x00").expect("valid")
+        });
+        let number = |digits: &[u8]| String::from_utf8_lossy(digits).parse().unwrap_or_default();
+        for found in RELEASE.captures_iter(part).take(MOST_RELEASES) {
+            let is_whole_string = part[..found.get_match().start()].ends_with(b"\0");
+            let position = if is_whole_string {
+                0
+            } else {
+                self.python_releases.len()
+            };
+            self.python_releases
+                .insert(position, (number(&found[1]), number(&found[2])));
         }
     }
 

@@ -74,10 +74,11 @@ fn read_machine_needs(bytes: &ElfBytes, path: &Path, names: &[u8], file: &mut El
     let is_program = file.interpreter.is_some() || (file.soname.is_none() && names.len() <= 1);
     file.notes = Notes::read(bytes, file.is_64_bit);
     file.instructions = Instructions::read(bytes, path, is_program, names);
-    file.banner = file
+    let name = file
         .soname
-        .as_ref()
-        .and_then(|soname| Banner::read(bytes, soname));
+        .as_deref()
+        .or(path.file_name().and_then(|name| name.to_str()));
+    file.banner = name.and_then(|name| Banner::read(bytes, name));
 }
 
 fn interpreter(bytes: &ElfBytes, segments: &Segments) -> Parsed<Option<String>> {

@@ -25,6 +25,16 @@ pub enum Argument {
     ExtraIndexUrl(String),
     FindLinks(String),
     TrustedHost(String),
+    /// A file or folder of certificate authorities.
+    Certificates(String),
+    Proxy(String),
+    /// uv's name for how several indexes are searched.
+    IndexStrategy(String),
+    /// Only files that were uploaded before this date count.
+    UploadedBefore(String),
+    RequireHashes,
+    /// The settings in files and variables do not count.
+    Isolated,
     NoIndex,
     PreReleases,
     NoDependencies,
@@ -66,9 +76,15 @@ fn meaning_of(option: &str) -> Result<Meaning> {
         "-c" | "--constraint" | "--constraints" => Meaning::WithValue(Argument::ConstraintsFile),
         "--hash" => Meaning::WithValue(Argument::Hash),
         "-i" | "--index-url" | "--default-index" => Meaning::WithValue(Argument::IndexUrl),
-        "--extra-index-url" => Meaning::WithValue(Argument::ExtraIndexUrl),
+        "--extra-index-url" | "--index" => Meaning::WithValue(Argument::ExtraIndexUrl),
+        "--cert" => Meaning::WithValue(Argument::Certificates),
+        "--proxy" => Meaning::WithValue(Argument::Proxy),
+        "--index-strategy" => Meaning::WithValue(Argument::IndexStrategy),
+        "--uploaded-prior-to" | "--exclude-newer" => Meaning::WithValue(Argument::UploadedBefore),
+        "--require-hashes" => Meaning::Switch(Argument::RequireHashes),
+        "--isolated" | "--no-config" => Meaning::Switch(Argument::Isolated),
         "-f" | "--find-links" => Meaning::WithValue(Argument::FindLinks),
-        "--trusted-host" => Meaning::WithValue(Argument::TrustedHost),
+        "--trusted-host" | "--allow-insecure-host" => Meaning::WithValue(Argument::TrustedHost),
         "--no-index" => Meaning::Switch(Argument::NoIndex),
         "--pre" => Meaning::Switch(Argument::PreReleases),
         "--no-deps" | "--no-dependencies" => Meaning::Switch(Argument::NoDependencies),
@@ -134,21 +150,22 @@ fn split_option(word: &str) -> (&str, Option<&str>) {
     }
 }
 
-/// What a variable such as `PIP_INDEX_URL` or `UV_CONSTRAINT` stands for. Nothing for any other variable.
-pub fn of_variable(name: &str, value: &str) -> Result<Vec<Argument>> {
-    let Some(setting) = name.strip_prefix("PIP_").or(name.strip_prefix("UV_")) else {
-        return Ok(Vec::new());
-    };
-    let option = format!("--{}", setting.to_lowercase().replace('_', "-"));
-    let is_off = ["", "0", "false", "no", "off"].contains(&value.to_lowercase().as_str());
-    Ok(match meaning_of(&option)? {
-        Meaning::WithValue(argument) => {
-            let values = value.split_whitespace().map(str::to_owned);
-            values.map(argument).collect()
-        }
-        Meaning::Switch(argument) if !is_off => vec![argument],
+/// The arguments that a setting such as `index-url` stands for. As for pip, one that is not known stands for none.
+pub fn of_setting(name: &str, value: &str) -> Vec<Argument> {
+    match meaning_of(&format!("--{name}")) {
+        Ok(Meaning::WithValue(argument)) if name == "cert" => vec![argument(value.to_owned())],
+        Ok(Meaning::WithValue(argument)) => value
+            .split_whitespace()
+            .map(|word| argument(word.to_owned()))
+            .collect(),
+        Ok(Meaning::Switch(argument)) if is_on(value) => vec![argument],
         _ => Vec::new(),
-    })
+    }
+}
+
+/// Whether a setting's value turns it on.
+pub fn is_on(value: &str) -> bool {
+    !["", "0", "f", "false", "n", "no", "off", ":none:"].contains(&value.to_lowercase().as_str())
 }
 
 /// A command line that starts pip, in any of the usual ways.

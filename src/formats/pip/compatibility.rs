@@ -2,67 +2,62 @@
 
 use std::fmt;
 
-use crate::formats::wheel::{Tag, WheelName};
+use crate::common::version::Version;
+use crate::formats::libc::Flavour;
+use crate::formats::wheel::WheelName;
+use crate::formats::wheel_tag::{Abi, PlatformTag, Tag};
 
-/// The first manylinux tags, with the minor version of glibc 2 that each stands for.
-const OLD_MANYLINUX: [(&str, u32); 3] = [
-    ("manylinux1", 5),
-    ("manylinux2010", 12),
-    ("manylinux2014", 17),
-];
-
-/// A CPython on a Linux system: all that a wheel's tags are compared with.
+/// All that a wheel's tags are compared with: a CPython 3 on a Linux system.
 #[derive(Clone)]
-pub struct Interpreter {
-    /// Major and minor.
-    pub version: (u32, u32),
-    pub is_free_threaded: bool,
+pub struct SupportedTags {
+    pub abi: Abi,
     /// As `uname -m` prints it.
     pub machine: &'static str,
-    pub libc: LibcVersion,
-}
-
-/// A C library, with its major and minor version.
-#[derive(Clone, Copy)]
-pub enum LibcVersion {
-    Glibc(u32, u32),
-    Musl(u32, u32),
-    /// A static program, or one whose loader is missing.
-    Unknown,
+    /// `None` for a static program, or one whose loader is missing.
+    pub libc: Option<(Flavour, Version)>,
 }
 
 /// How well a tag fits. A greater one is preferred.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Fit {
     abi: AbiFit,
     python_minor: u32,
     platform: PlatformFit,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 enum AbiFit {
     None,
     Stable,
     Exact,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 enum PlatformFit {
     Any,
     /// `linux_x86_64`, which promises nothing about the C library.
     Linux,
-    Libc(u32, u32),
+    Libc(Version),
 }
 
-impl Interpreter {
-    /// Nothing where no tag of that file name fits.
+impl SupportedTags {
+    /// How well the best tag in a wheel's file name fits. `None` where none does.
     pub fn fit(&self, file_name: &str) -> Option<Fit> {
         let tags = WheelName::parse(file_name)?.tags();
         tags.iter().filter_map(|tag| self.fit_of_tag(tag)).max()
     }
 
     fn fit_of_tag(&self, tag: &Tag) -> Option<Fit> {
-        let (abi, python_minor) = self.python_fit(tag)?;
+        let python_minor = tag.python_minor()?;
+        let is_cpythons = tag.python.starts_with("cp");
+        let abi = match tag.cpython_abi() {
+            Some(abi) if !abi.loads_in(self.abi) => return None,
+            Some(abi) if abi.is_stable => AbiFit::Stable,
+            Some(_) => AbiFit::Exact,
+            None if tag.abi != "none" || python_minor > self.abi.minor => return None,
+            None if is_cpythons && python_minor != self.abi.minor => return None,
+            None => AbiFit::None,
+        };
         Some(Fit {
             abi,
             python_minor,
@@ -70,102 +65,59 @@ impl Interpreter {
         })
     }
 
-    fn python_fit(&self, tag: &Tag) -> Option<(AbiFit, u32)> {
-        let (major, own_minor) = self.version;
-        let (implementation, digits) = tag.python.split_at_checked(2)?;
-        let minor = match digits.strip_prefix(&major.to_string())? {
-            "" => 0,
-            minor => minor.parse().ok()?,
-        };
-        let abi = match (implementation, tag.abi.as_str()) {
-            ("py", "none") if minor <= own_minor => AbiFit::None,
-            ("cp", "none") if minor == own_minor => AbiFit::None,
-            ("cp", "abi3") if minor <= own_minor && !self.is_free_threaded => AbiFit::Stable,
-            ("cp", abi) if minor == own_minor && abi == self.abi() => AbiFit::Exact,
-            _ => return None,
-        };
-        Some((abi, minor))
-    }
-
     fn platform_fit(&self, platform: &str) -> Option<PlatformFit> {
         if platform == "any" {
             return Some(PlatformFit::Any);
         }
-        let system = platform.strip_suffix(self.machine)?.strip_suffix('_')?;
-        if system == "linux" {
+        if platform.strip_prefix("linux_") == Some(self.machine) {
             return Some(PlatformFit::Linux);
         }
-        let (needed, own) = match self.libc {
-            LibcVersion::Glibc(major, minor) => (glibc_of(system)?, (major, minor)),
-            LibcVersion::Musl(major, minor) => {
-                (version_after("musllinux_", system)?, (major, minor))
-            }
-            LibcVersion::Unknown => return None,
-        };
-        (needed <= own).then_some(PlatformFit::Libc(needed.0, needed.1))
+        let tag = PlatformTag::parse(platform)?;
+        let (flavour, version) = self.libc.as_ref()?;
+        let fits =
+            tag.machine == self.machine && tag.flavour == *flavour && tag.version <= *version;
+        fits.then_some(PlatformFit::Libc(tag.version))
     }
 
-    fn abi(&self) -> String {
-        let (major, minor) = self.version;
-        let flags = if self.is_free_threaded {
-            "t"
-        } else if self.version < (3, 8) {
+    /// Says what the image has and which tags to look for, for a wheel that does not fit.
+    pub fn mismatch(&self) -> String {
+        let machine = self.machine;
+        let platform = match &self.libc {
+            Some((flavour, version)) => {
+                let family = if *flavour == Flavour::Glibc {
+                    "manylinux"
+                } else {
+                    "musllinux"
+                };
+                let (major, minor) = version.major_minor();
+                format!("{family}_{major}_{minor}_{machine} (or an older {family})")
+            }
+            None => format!("linux_{machine}"),
+        };
+        let minor = self.abi.minor;
+        let flags = if minor < 8 {
             "m"
         } else {
-            ""
-        };
-        format!("cp{major}{minor}{flags}")
-    }
-
-    pub fn version_text(&self) -> String {
-        let (major, minor) = self.version;
-        format!("{major}.{minor}")
-    }
-
-    /// The tags to look for, in words.
-    pub fn what_fits(&self) -> String {
-        let (major, minor) = self.version;
-        let machine = self.machine;
-        let platform = match self.libc {
-            LibcVersion::Glibc(major, minor) => {
-                format!("manylinux_{major}_{minor}_{machine} (or an older manylinux)")
-            }
-            LibcVersion::Musl(major, minor) => {
-                format!("musllinux_{major}_{minor}_{machine} (or an older musllinux)")
-            }
-            LibcVersion::Unknown => format!("linux_{machine}"),
+            self.abi.threading_suffix()
         };
         format!(
-            "cp{major}{minor}-{}-{platform}, or py{major}-none-any",
-            self.abi()
+            "the image has {self}, which takes wheels tagged cp3{minor}-cp3{minor}{flags}-{platform}, or py3-none-any"
         )
     }
 }
 
-fn glibc_of(system: &str) -> Option<(u32, u32)> {
-    match OLD_MANYLINUX.iter().find(|(name, _)| *name == system) {
-        Some(&(_, minor)) => Some((2, minor)),
-        None => version_after("manylinux_", system),
-    }
-}
-
-fn version_after(prefix: &str, system: &str) -> Option<(u32, u32)> {
-    let (major, minor) = system.strip_prefix(prefix)?.split_once('_')?;
-    Some((major.parse().ok()?, minor.parse().ok()?))
-}
-
-impl fmt::Display for Interpreter {
+impl fmt::Display for SupportedTags {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        let Self { abi, machine, libc } = self;
         write!(
             formatter,
-            "Python {} on {}",
-            self.version_text(),
-            self.machine
+            "Python 3.{}{} on {machine}",
+            abi.minor,
+            abi.threading_suffix()
         )?;
-        match self.libc {
-            LibcVersion::Glibc(major, minor) => write!(formatter, " with glibc {major}.{minor}"),
-            LibcVersion::Musl(major, minor) => write!(formatter, " with musl {major}.{minor}"),
-            LibcVersion::Unknown => Ok(()),
+        match libc {
+            Some((flavour, version)) => write!(formatter, " with {} {version}", flavour.name()),
+            None => Ok(()),
         }
     }
 }
@@ -176,11 +128,14 @@ mod tests {
 
     #[test]
     fn tags_fit_and_rank_as_for_pip() {
-        let python = Interpreter {
-            version: (3, 11),
-            is_free_threaded: false,
+        let python = SupportedTags {
+            abi: Abi {
+                minor: 11,
+                is_stable: false,
+                is_free_threaded: false,
+            },
             machine: "x86_64",
-            libc: LibcVersion::Glibc(2, 28),
+            libc: Some((Flavour::Glibc, Version::from_parts(&[2, 28]))),
         };
         let fit = |tag: &str| python.fit(&format!("a-1-{tag}.whl"));
         let from_worst_to_best = [
@@ -198,6 +153,7 @@ mod tests {
             "py312-none-any",
             "cp312-abi3-manylinux1_x86_64",
             "cp310-cp310-manylinux1_x86_64",
+            "cp311-cp311t-manylinux1_x86_64",
             "cp311-cp311-manylinux_2_29_x86_64",
             "cp311-cp311-musllinux_1_1_x86_64",
             "cp311-cp311-manylinux2014_aarch64",

@@ -2,6 +2,7 @@
 
 pub mod arguments;
 pub mod compatibility;
+pub mod configuration;
 pub mod entry_points;
 pub mod pylock;
 pub mod record;

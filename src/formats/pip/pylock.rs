@@ -1,11 +1,14 @@
 //! `pylock.toml`, the lock file of PEP 751, as far as an installer of wheels needs it.
 
 use std::collections::BTreeMap;
+use std::sync::LazyLock;
 
+use pep508_rs::MarkerEnvironment;
 use percent_encoding::percent_decode_str;
+use regex::{Captures, Regex};
 use serde::{Deserialize, Serialize};
 
-use super::requirement::without_query;
+use super::requirement::{normalise_name, parse_pep508, without_query};
 use crate::common::error::{Result, ResultExt, bail};
 use crate::formats::oci::digest::Digest;
 
@@ -20,17 +23,27 @@ pub struct Lock {
     #[serde(default)]
     created_by: String,
     pub requires_python: Option<String>,
+    /// Markers, of which one must hold if there are any.
+    #[serde(default, skip_serializing)]
+    pub environments: Vec<String>,
+    /// The dependency groups that are installed when none is asked for.
+    #[serde(default, skip_serializing)]
+    default_groups: Vec<String>,
     #[serde(default)]
     pub packages: Vec<LockedPackage>,
 }
 
 /// One version of a package, with its wheels for any number of platforms.
 #[derive(Default, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub struct LockedPackage {
     pub name: String,
     pub version: Option<String>,
     /// Where it is false, the package is not installed.
     pub marker: Option<String>,
+    pub requires_python: Option<String>,
+    /// The index that it was found in.
+    pub index: Option<String>,
     /// A file that was named by its path or URL.
     pub archive: Option<LockedFile>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -54,6 +67,8 @@ impl Lock {
             lock_version: LOCK_VERSION.into(),
             created_by: OUR_NAME.into(),
             requires_python: None,
+            environments: Vec::new(),
+            default_groups: Vec::new(),
             packages,
         }
     }
@@ -79,6 +94,26 @@ impl Lock {
             );
         }
         Ok(lock)
+    }
+
+    /// Evaluates one of its markers for an install of the default groups and no extra.
+    pub fn holds(&self, marker: &str, environment: &MarkerEnvironment) -> Result<bool> {
+        static MEMBERSHIP: LazyLock<Regex> = LazyLock::new(|| {
+            Regex::new(r#"['"]([^'"]*)['"]\s*(not\s+)?in\s+(extras|dependency_groups)\b"#)
+                .expect("valid")
+        });
+        // The parser knows only PEP 508, so each test of these two sets becomes one that has the same result.
+        let plain = MEMBERSHIP.replace_all(marker, |found: &Captures| {
+            let is_that_group = |group: &String| normalise_name(group) == normalise_name(&found[1]);
+            let is_member =
+                &found[3] == "dependency_groups" && self.default_groups.iter().any(is_that_group);
+            if is_member == found.get(2).is_none() {
+                "os_name == 'posix'"
+            } else {
+                "os_name != 'posix'"
+            }
+        });
+        Ok(parse_pep508(&format!("package ; {plain}"))?.evaluate_markers(environment, &[]))
     }
 
     /// Such a lock lists only what was added, and no package that the image had already.

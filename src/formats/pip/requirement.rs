@@ -61,6 +61,16 @@ impl TypedRequirement {
     }
 }
 
+/// A package's name in the one spelling of PEP 503.
+pub fn normalise_name(name: &str) -> String {
+    let lowercase = name.to_lowercase();
+    let words: Vec<&str> = lowercase
+        .split(['-', '_', '.'])
+        .filter(|word| !word.is_empty())
+        .collect();
+    words.join("-")
+}
+
 /// A URL up to its query or fragment.
 pub fn without_query(url: &str) -> &str {
     url.split(['?', '#']).next().unwrap_or(url)
@@ -109,12 +119,19 @@ fn fault_that_would_panic(text: &str) -> Option<String> {
     None
 }
 
-/// Whether that version satisfies it. None does where it names a particular wheel.
+/// Whether an installed version satisfies it. Any does where it names a URL, since the version says nothing about that.
 pub fn is_met_by(requirement: &Requirement, version: &Version) -> bool {
     match &requirement.version_or_url {
-        None => true,
         Some(VersionOrUrl::VersionSpecifier(specifiers)) => specifiers.contains(version),
-        Some(VersionOrUrl::Url(_)) => false,
+        Some(VersionOrUrl::Url(_)) | None => true,
+    }
+}
+
+/// The URL that it names in place of a version.
+pub fn url_of(requirement: &Requirement) -> Option<&str> {
+    match &requirement.version_or_url {
+        Some(VersionOrUrl::Url(url)) => Some(url.as_str()),
+        _ => None,
     }
 }
 

@@ -1,5 +1,6 @@
 //! The lines of a requirements or constraints file.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
@@ -31,12 +32,17 @@ pub fn logical_lines(text: &str) -> Vec<(usize, String)> {
     lines
 }
 
+/// The text with each `${NAME}` replaced, where that variable has a value.
+pub fn with_variables<'a>(text: &'a str, variables: &BTreeMap<String, String>) -> Cow<'a, str> {
+    VARIABLE.replace_all(text, |found: &Captures| match variables.get(&found[1]) {
+        Some(value) if !value.is_empty() => value.clone(),
+        _ => found[0].to_owned(),
+    })
+}
+
 /// A line is one requirement, which may hold spaces, and then options. `${NAME}` is replaced where it is set.
 pub fn parse_line(line: &str, variables: &BTreeMap<String, String>) -> Result<Vec<Argument>> {
-    let line = VARIABLE.replace_all(line, |found: &Captures| match variables.get(&found[1]) {
-        Some(value) => value.clone(),
-        None => found[0].to_owned(),
-    });
+    let line = with_variables(line, variables);
     let options_start = FIRST_OPTION
         .find(&line)
         .map_or(line.len(), |found| found.start());

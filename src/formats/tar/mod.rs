@@ -3,17 +3,18 @@
 mod body;
 mod header;
 
-use std::io::{Read, Seek, SeekFrom};
+use std::io;
+use std::io::{Read, Seek, SeekFrom, Write};
+
+use body::{Body, SparseBody};
+pub use header::is_tar;
+use header::{BLOCK_BYTES, Header, Next, next_header};
 
 use super::entry::{EntryKind, Visit, path_of};
 use crate::common::blob::Blob;
 use crate::common::bytes::{is_all_zeros, read_fully};
 use crate::common::error::{Result, bail};
 use crate::common::{limits, text};
-use body::{Body, SparseBody};
-use header::{BLOCK_BYTES, Header, Next, next_header};
-
-pub use header::is_tar;
 
 /// The record size of tar's default blocking factor.
 const USUAL_RECORD_BYTES: u64 = 20 * BLOCK_BYTES;
@@ -48,6 +49,39 @@ fn walk_members(stream: &mut dyn Read, visit: &mut Visit) -> Result<()> {
         read_fully(stream, &mut discarded[..padding as usize])?;
     }
     Ok(())
+}
+
+/// Copies a tar with zeros in place of the content of some members, which are counted from 0.
+/// Every header stays, so hard links and whiteouts keep their meaning.
+pub fn copy_blanked(stream: &mut dyn Read, blanked: &[u32], copy: &mut dyn Write) -> Result<()> {
+    let mut copying = Tee { stream, copy };
+    let mut member = 0;
+    while let Next::Header(header) = next_header(&mut copying)? {
+        let length = header.stored_size.next_multiple_of(BLOCK_BYTES);
+        if blanked.contains(&member) {
+            io::copy(&mut copying.stream.take(length), &mut io::sink())?;
+            io::copy(&mut io::repeat(0).take(length), copying.copy)?;
+        } else {
+            io::copy(&mut (&mut copying).take(length), &mut io::sink())?;
+        }
+        member += 1;
+    }
+    io::copy(&mut copying, &mut io::sink())?;
+    Ok(())
+}
+
+/// A reader that also writes what passes to `copy`.
+struct Tee<'a> {
+    stream: &'a mut dyn Read,
+    copy: &'a mut dyn Write,
+}
+
+impl Read for Tee<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let length = self.stream.read(buffer)?;
+        self.copy.write_all(&buffer[..length])?;
+        Ok(length)
+    }
 }
 
 /// What follows a tar's end marker. Where no digest vouches for the tar, this is the only sign that a page of zeros

@@ -19,6 +19,16 @@ pub const SELF_TEST_PYTHON: &str = "/.singularity.d/sifready_test.py";
 pub const LABELS: &str = "/.singularity.d/labels.json";
 /// The definition file that the image was built from.
 pub const RECIPE: &str = "/.singularity.d/Singularity";
+/// The sections of a definition file that become a file of their own.
+pub const SECTION_FILES: [(&str, &str); 5] = [
+    ("runscript", RUNSCRIPT),
+    ("startscript", "/.singularity.d/startscript"),
+    ("test", "/.singularity.d/test"),
+    ("help", "/.singularity.d/runscript.help"),
+    ("environment", USER_ENV),
+];
+/// The files that record the image's Env and origin, which every SIF gets afresh.
+pub const WRITTEN_BY_SIFREADY: [&str; 5] = [IMAGE_ENV, EXACT_ENV, LABELS, RECIPE, SELF_TEST_PYTHON];
 /// One folder for each SCIF app.
 pub const APPS: &str = "/scif/apps";
 /// Where `--nv` and `--rocm` bind the host's libraries.

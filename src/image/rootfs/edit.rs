@@ -29,6 +29,13 @@ impl Rootfs {
         false
     }
 
+    /// Marks a file whose bytes no output may hold. A file that still has a name is left as it is.
+    pub fn erase(&mut self, id: Id) -> bool {
+        let mut has_a_name = false;
+        self.walk_all(|_, named| has_a_name |= named == id);
+        !has_a_name && self.erased.insert(id)
+    }
+
     pub fn set_mode(&mut self, id: Id, mode: u16) -> bool {
         let meta = &mut self.inodes[id as usize].meta;
         if meta.mode == mode {

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crate::common::blob::Blob;
+use crate::formats::bytecode;
 use crate::formats::elf::file::Elf;
 use crate::formats::entry::{Meta, Special};
 use crate::input::inspect::facts::{Excerpt, Fact, Facts};
@@ -97,6 +98,8 @@ pub struct Rootfs {
     pub changed: BTreeSet<Id>,
     /// What a repair removed, by paths that hold no links.
     pub removed: BTreeSet<PathBuf>,
+    /// The files whose bytes must also go from the layers that an archive keeps.
+    pub erased: BTreeSet<Id>,
     /// What this user could not read from a folder, and why.
     pub unreadable: Vec<(PathBuf, String)>,
 }
@@ -115,6 +118,7 @@ impl Rootfs {
             cleared_in: BTreeMap::new(),
             changed: BTreeSet::new(),
             removed: BTreeSet::new(),
+            erased: BTreeSet::new(),
             unreadable: Vec::new(),
         }
     }
@@ -236,6 +240,21 @@ impl Rootfs {
             .flat_map(move |children| children.range::<OsStr, _>(range))
             .filter_map(|(name, _)| name.to_str())
             .take_while(move |name| name.starts_with(start))
+    }
+
+    /// The files of bytecode that any Python has compiled from this source file.
+    pub fn bytecode_of(&self, source: &Path) -> Vec<PathBuf> {
+        let Some((folder, name_start)) = bytecode::place_of(source) else {
+            return Vec::new();
+        };
+        let Some(id) = self.resolve_link(&folder).and_then(|found| found.opened()) else {
+            return Vec::new();
+        };
+        let names = self.names_starting_with(id, name_start);
+        names
+            .filter(|name| name.ends_with(".pyc"))
+            .map(|name| folder.join(name))
+            .collect()
     }
 
     pub fn child(&self, id: Id, name: &OsStr) -> Option<Id> {

@@ -17,7 +17,7 @@ mod pull;
 mod reference;
 mod retry;
 pub mod settings;
-mod tls;
+pub mod tls;
 mod transport;
 
 pub use pull::{open, resolve};

@@ -8,7 +8,10 @@ use std::path::{Path, PathBuf};
 pub struct Settings {
     pub no_https: bool,
     pub authfile: Option<PathBuf>,
-    pub ca_file: Option<PathBuf>,
+    /// Files of certificate authorities to trust beside the system's.
+    pub ca_files: Vec<PathBuf>,
+    /// The hosts whose certificate is not checked, as pip's `trusted-host` names them.
+    pub unverified_hosts: Vec<String>,
     /// Where credentials, proxies and the cache are looked up.
     pub environment: BTreeMap<String, String>,
 }

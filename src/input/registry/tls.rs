@@ -4,6 +4,8 @@ use std::io::{Read, Write};
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use rustls::client::WebPkiServerVerifier;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::pki_types::pem::PemObject;
@@ -36,13 +38,24 @@ fn trusted_certificates(host: &str, settings: &Settings) -> Result<Vec<Certifica
     Ok(certificates)
 }
 
+/// The certificates that are trusted for every host, as a PEM file for another program.
+pub fn trusted_bundle(settings: &Settings) -> Result<String> {
+    let mut bundle = String::new();
+    for certificate in trusted_certificates("", settings)? {
+        let encoded = STANDARD.encode(&certificate);
+        let lines = textwrap::fill(&encoded, 64);
+        bundle += &format!("-----BEGIN CERTIFICATE-----\n{lines}\n-----END CERTIFICATE-----\n");
+    }
+    Ok(bundle)
+}
+
 fn certificate_files(host: &str, settings: &Settings) -> Vec<PathBuf> {
     let mut folders = vec![
         PathBuf::from("/etc/containers/certs.d"),
         PathBuf::from("/etc/docker/certs.d"),
     ];
     folders.extend(settings.path_under("HOME", ".config/containers/certs.d"));
-    let mut files = Vec::from_iter(settings.ca_file.clone());
+    let mut files = settings.ca_files.clone();
     for folder in folders {
         files.extend(files_with_extension(&folder.join(host), "crt"));
     }
@@ -55,6 +68,8 @@ fn certificate_files(host: &str, settings: &Settings) -> Vec<PathBuf> {
 struct Verifier {
     usual: Arc<WebPkiServerVerifier>,
     trusted: Vec<CertificateDer<'static>>,
+    /// The user has said that any certificate will do for these hosts.
+    unverified_hosts: Vec<String>,
 }
 
 /// The dates are checked before this, so an expired certificate gives another error.
@@ -77,6 +92,13 @@ impl ServerCertVerifier for Verifier {
         ocsp_response: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
+        if self
+            .unverified_hosts
+            .iter()
+            .any(|host| *host == name.to_str())
+        {
+            return Ok(ServerCertVerified::assertion());
+        }
         match self
             .usual
             .verify_server_cert(presented, intermediates, name, ocsp_response, now)
@@ -136,11 +158,25 @@ impl TlsConnector {
         let usual = WebPkiServerVerifier::builder_with_provider(roots.into(), provider.clone())
             .build()
             .with_context(|| "TLS")?;
+        // An entry with a port holds for that port alone.
+        let name_of = |address: &String| match address.rsplit_once(':') {
+            Some((name, _)) => (address == host).then(|| name.to_owned()),
+            None => Some(address.clone()),
+        };
+        let unverified_hosts = settings
+            .unverified_hosts
+            .iter()
+            .filter_map(name_of)
+            .collect();
         let config = ClientConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()
             .with_context(|| "TLS")?
             .dangerous()
-            .with_custom_certificate_verifier(Arc::new(Verifier { usual, trusted }))
+            .with_custom_certificate_verifier(Arc::new(Verifier {
+                usual,
+                trusted,
+                unverified_hosts,
+            }))
             .with_no_client_auth();
         Ok(Self(Arc::new(config)))
     }

@@ -2,13 +2,16 @@
 
 use std::ffi::OsString;
 use std::fs::File;
-use std::io::{self, BufWriter, Read, Write};
+use std::io::{self, BufWriter, Read, Seek, Write};
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use tar::{Builder, EntryType, Header};
 
 use super::tar_header::tar_header;
 use crate::formats::entry::{Meta, WHITEOUT_PREFIX};
+
+const BLOCK_BYTES: u64 = 512;
 
 /// A tar whose entries carry an inode's owner, time and xattrs. It takes absolute paths, as the tree has them.
 pub struct LayerWriter<'a> {
@@ -31,6 +34,20 @@ impl<'a> LayerWriter<'a> {
     pub fn file(&mut self, path: &Path, meta: &Meta, size: u64, body: impl Read) -> io::Result<()> {
         let mut header = self.begin_entry(EntryType::Regular, meta, size)?;
         self.tar.append_data(&mut header, relative(path), body)
+    }
+
+    /// Changes the time of the file that was written last, whose size is given.
+    pub fn set_last_time(&mut self, size: u64, mtime: u32) -> io::Result<()> {
+        let buffered = self.tar.get_mut();
+        let end = buffered.stream_position()?;
+        let start = end - size.next_multiple_of(BLOCK_BYTES) - BLOCK_BYTES;
+
+        let file = buffered.get_ref();
+        let mut header = Header::new_old();
+        file.read_exact_at(header.as_mut_bytes(), start)?;
+        header.set_mtime(mtime.into());
+        header.set_cksum();
+        file.write_all_at(header.as_bytes(), start)
     }
 
     pub fn symlink(&mut self, path: &Path, meta: &Meta, target: &Path) -> io::Result<()> {

@@ -1,7 +1,8 @@
 //! The layers of an archive, in a compression that the target reads.
 
+use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{BufReader, Write};
+use std::io::{BufReader, BufWriter, Read, Write};
 use std::sync::Arc;
 
 use libdeflater::{CompressionLvl, Compressor};
@@ -10,11 +11,13 @@ use crate::common::blob::Blob;
 use crate::common::bytes::read_fully;
 use crate::common::error::{Result, ResultExt};
 use crate::common::parallel::in_parallel;
-use crate::common::progress::{Event, ProgressReader};
+use crate::common::progress::ProgressReader;
 use crate::common::resources::Resources;
 use crate::formats::compression::Compression;
 use crate::formats::oci::digest::{Hasher, Hashing, digest_of_stream};
+use crate::formats::tar;
 use crate::image::Image;
+use crate::image::rootfs::tree::Kind;
 use crate::input::layer::{Storage, Verified};
 
 /// Each piece becomes a gzip member of its own, so that all cores can share one layer.
@@ -49,26 +52,85 @@ impl LayerBlob {
     }
 }
 
-/// The layers as they are, except those whose compression the target cannot read.
+/// The layers as they are, except those that hold an erased file or whose compression the target cannot read.
 pub fn readable_layers(
     image: &Image,
     keeps_zstd: bool,
     resources: &Resources,
 ) -> Result<Vec<LayerBlob>> {
     let mut layers = input_layers(image);
-    if layers.iter().all(|layer| layer.is_readable(keeps_zstd)) {
+    let erased = erased_entries(image);
+    if erased.is_empty() && layers.iter().all(|layer| layer.is_readable(keeps_zstd)) {
         return Ok(layers);
     }
     // One file for all, since an image may have more layers than a process has descriptors.
     let scratch = Arc::new(resources.scratch_file()?);
     let tmpdir = resources.tmpdir.display();
-    for layer in &mut layers {
-        if !layer.is_readable(keeps_zstd) {
+    for (index, layer) in (0..).zip(&mut layers) {
+        if let Some(entries) = erased.get(&index) {
+            *layer = with_blanks(layer, entries, &scratch, resources)
+                .with_context(|| format!("cannot rewrite a layer in {tmpdir} (see --tmpdir)"))?;
+        } else if !layer.is_readable(keeps_zstd) {
             *layer = recompress_as_gzip(layer, &scratch, resources)
                 .with_context(|| format!("cannot recompress a layer in {tmpdir} (see --tmpdir)"))?;
         }
     }
     Ok(layers)
+}
+
+/// The entries that hold erased files, by their layer.
+fn erased_entries(image: &Image) -> BTreeMap<u32, Vec<u32>> {
+    let mut entries: BTreeMap<u32, Vec<u32>> = BTreeMap::new();
+    for &id in &image.rootfs.erased {
+        if let Kind::File { content, .. } = &image.rootfs[id].kind
+            && let Some(position) = content.position()
+        {
+            entries
+                .entry(position.layer)
+                .or_default()
+                .push(position.entry);
+        }
+    }
+    entries
+}
+
+/// Appends to `scratch` a copy of the layer, with zeros in place of the content of these entries.
+fn with_blanks(
+    layer: &LayerBlob,
+    entries: &[u32],
+    scratch: &Arc<File>,
+    resources: &Resources,
+) -> Result<LayerBlob> {
+    let mut plain = decoded(layer, resources)?;
+    let file = resources.scratch_file()?;
+    let mut copy = BufWriter::with_capacity(READ_BUFFER_BYTES, &file);
+    tar::copy_blanked(&mut plain, entries, &mut copy)?;
+    copy.flush()?;
+    drop(copy);
+    plain.hasher.finish()?;
+    recompress_as_gzip(
+        &LayerBlob::uncompressed(Blob::of_file(file)?)?,
+        scratch,
+        resources,
+    )
+}
+
+/// The layer's tar. Finishing the hasher shows that the input has not changed since it was checked.
+fn decoded<'a>(
+    layer: &LayerBlob,
+    resources: &'a Resources,
+) -> Result<Hashing<impl Read + use<'a>>> {
+    let LayerBlob { blob, verified } = layer;
+    resources.progress.begin_stage("recompressing", blob.size);
+    let reported = ProgressReader {
+        inner: blob.reader(),
+        progress: &resources.progress,
+    };
+    let stored = BufReader::with_capacity(READ_BUFFER_BYTES, reported);
+    Ok(Hashing {
+        inner: verified.compression.decoder(stored, blob.size)?,
+        hasher: Hasher::new(Some(&verified.diff_id)),
+    })
 }
 
 fn input_layers(image: &Image) -> Vec<LayerBlob> {
@@ -93,21 +155,7 @@ fn recompress_as_gzip(
     scratch: &Arc<File>,
     resources: &Resources,
 ) -> Result<LayerBlob> {
-    let LayerBlob { blob, verified } = layer;
-    resources.progress.tell(Event::Stage {
-        name: "recompressing",
-        bytes: blob.size,
-    });
-    let reported = ProgressReader {
-        inner: blob.reader(),
-        progress: &resources.progress,
-    };
-    let stored = BufReader::with_capacity(READ_BUFFER_BYTES, reported);
-    let mut plain = Hashing {
-        inner: verified.compression.decoder(stored, blob.size)?,
-        hasher: Hasher::new(Some(&verified.diff_id)),
-    };
-
+    let mut plain = decoded(layer, resources)?;
     let start = scratch.metadata()?.len();
     let mut gzip_hasher = Hasher::new(None);
     let mut buffer = vec![0; PIECES_AT_ONCE * GZIP_PIECE_BYTES];

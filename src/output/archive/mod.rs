@@ -7,6 +7,8 @@ mod members;
 mod repair_layer;
 mod tar_header;
 
+use layout::Layout;
+
 use super::atomic::Partial;
 use super::request::{OutputRequest, Staged};
 use crate::common::error::{Result, ResultExt, bail};
@@ -18,7 +20,6 @@ use crate::image::Image;
 use crate::image::launcher::paths::FOLDER;
 use crate::input::source::Form;
 use crate::model::output::OutputFormat;
-use layout::Layout;
 
 const VARIABLES_IN_A_NOTE: usize = 8;
 const PATHS_IN_A_NOTE: usize = 4;
@@ -111,12 +112,12 @@ fn note_on_script_variables(image: &Image) -> Option<String> {
 }
 
 fn note_on_removed_files(image: &Image) -> Option<String> {
-    let removed = image.rootfs.removed.iter();
-    let not_the_runtimes = removed.filter(|path| !path.starts_with(FOLDER));
-    let paths = list(not_the_runtimes.map(|path| path.display()), PATHS_IN_A_NOTE);
-    if paths.is_empty() {
+    let mut kept = image.rootfs.removed.clone();
+    kept.retain(|path| !path.starts_with(FOLDER) && !image.left_out.contains(path));
+    if kept.is_empty() {
         return None;
     }
+    let paths = list(kept.iter().map(|path| path.display()), PATHS_IN_A_NOTE);
     Some(format!(
         "the original layers are kept, and still hold: {paths}"
     ))

@@ -266,7 +266,7 @@ fn additions(report: &Report) -> Markup {
             ul {
                 @for addition in &report.added {
                     li {
-                        (printable(&addition.description())) " "
+                        (printable(&(addition.description() + &addition.route()))) " "
                         span.quiet { (printable(&addition.digest)) }
                     }
                 }

@@ -1,6 +1,7 @@
 //! Reports for people. Errors and warnings are shown in full; a note takes one line unless more is asked for.
 
 use anstyle::{AnsiColor, Style};
+use indexmap::IndexMap;
 
 use super::wrapping::{self, LEAST_WIDTH};
 use crate::common::limits::MIB;
@@ -158,23 +159,26 @@ impl Page {
         }
     }
 
-    /// The packages that are simply new share one line.
+    /// Prints the additions. The new packages that came the same way share one line.
     fn additions(&mut self, report: &Report) {
         let is_written = report.output.as_ref().is_some_and(|output| output.written);
         let lead = if is_written { "added:" } else { "would add:" };
-        let mut new_packages = Vec::new();
+        let mut new_packages: IndexMap<String, Vec<String>> = IndexMap::new();
         for addition in &report.added {
-            let mut text = format!(" {}", addition.description());
+            let mut text = format!(" {}{}", addition.description(), addition.route());
             if self.verbose {
                 text += &format!(" ({})", addition.digest);
             } else if is_new_package(addition) {
-                new_packages.push(addition.title());
+                new_packages
+                    .entry(addition.route())
+                    .or_default()
+                    .push(addition.title());
                 continue;
             }
             self.line(GREEN, lead, &text);
         }
-        if !new_packages.is_empty() {
-            self.line(GREEN, lead, &format!(" {}", new_packages.join(" ")));
+        for (route, titles) in new_packages {
+            self.line(GREEN, lead, &format!(" {}{route}", titles.join(" ")));
         }
     }
 

@@ -132,6 +132,13 @@ impl Addition {
             (Some(_), None) => title,
         }
     }
+
+    /// Says which Python a package went to, and where it came from. Empty for a file.
+    pub(super) fn route(&self) -> String {
+        let python = self.python.as_ref().map(|python| format!(", for {python}"));
+        let index = self.index.as_ref().map(|index| format!(", from {index}"));
+        python.unwrap_or_default() + &index.unwrap_or_default()
+    }
 }
 
 impl Inventory {

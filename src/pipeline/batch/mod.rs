@@ -9,6 +9,11 @@ mod state;
 
 use std::path::{Path, PathBuf};
 
+use list::Item;
+use options_digest::options_digest;
+use publish::Publisher;
+use state::{Record, State};
+
 use super::fix::Fixer;
 use super::options::FixOptions;
 use super::report::failure_report;
@@ -18,12 +23,8 @@ use crate::input::name::local_paths;
 use crate::input::stamp::{input_version, stamp};
 use crate::model::output::OutputFormat;
 use crate::model::report::Report;
-use crate::output::definition::clean_archive_beside;
+use crate::output::definition::clean_copy_beside;
 use crate::output::place::Protected;
-use list::Item;
-use options_digest::options_digest;
-use publish::Publisher;
-use state::{Record, State};
 
 /// In an input's version, this stands between that of the image and that of the files which are added to it.
 const ADDITIONS_MARK: &str = " + ";
@@ -112,14 +113,15 @@ impl<'a> Batch<'a> {
         self.out_dir.join(&item.output)
     }
 
-    /// The output, and the archive that a definition file may need.
+    /// The output, and the repaired copies that a definition file may need.
     fn paths_written_for(&self, item: &Item) -> Vec<PathBuf> {
         let output = self.output_path(item);
         if OutputFormat::from_extension(&output) != Some(OutputFormat::Def) {
             return vec![output];
         }
-        let archive = clean_archive_beside(&output);
-        vec![output, archive]
+        let copies = [OutputFormat::DockerArchive, OutputFormat::Sif]
+            .map(|format| clean_copy_beside(&output, format));
+        [&[output], &copies[..]].concat()
     }
 
     /// A failure becomes a report, so that the batch goes on.

@@ -1,60 +1,87 @@
 //! One digest for the options that bear on an output or its report. A batch redoes an output when it changes.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::common::error::Result;
 use crate::formats::oci::digest::Digest;
 use crate::model::output::{OutputFormat, SifCompression};
-use crate::pipeline::options::FixOptions;
+use crate::pipeline::options::{FixOptions, Options};
 use crate::target::load::profile_text;
 
-/// The order, nesting and spelling here are part of the state's format.
+/// Hashes the options. The order, nesting and spelling here are part of the state's format.
 pub fn options_digest(options: &FixOptions) -> Result<String> {
-    let common = &options.common;
-    let profile = common.site.as_deref().map(profile_text).transpose()?;
-    let format = options.format.map_or("", OutputFormat::name);
-    let is_zstd = options.compression == SifCompression::Zstd;
+    // No `..`, so that a new option does not compile until it is handled here.
+    let FixOptions {
+        common,
+        format,
+        compression,
+        unsafe_fixes,
+        apply,
+        drop_env,
+        set_env,
+        rename_env,
+        // These do not bear on an output's content.
+        reuse: _,
+        write_lock: _,
+        force: _,
+        dry_run: _,
+    } = options;
+    let Options {
+        image,
+        platform,
+        site,
+        glibc,
+        gpus,
+        driver,
+        cpus,
+        kernel,
+        runtime,
+        commands,
+        nodes,
+        workflow,
+        select,
+        ignore,
+        keep_env,
+        add,
+        add_wheels,
+        pip,
+        requirements,
+        slim,
+        exclude: _,
+        jobs: _,
+        tmpdir: _,
+        no_https: _,
+        authfile: _,
+        ca_file: _,
+        environment: _,
+        progress: _,
+    } = common;
+
+    let profile = site.as_deref().map(profile_text).transpose()?;
     let mut document = vec![
-        json!([
-            &common.image,
-            &common.platform,
-            &profile,
-            &common.glibc,
-            &common.runtime
-        ]),
-        json!([
-            &common.gpus,
-            &common.select,
-            &common.ignore,
-            &common.keep_env,
-            &options.apply,
-            &options.drop_env
-        ]),
-        json!([&options.set_env, &options.rename_env]),
-        json!([format]),
-        json!([options.unsafe_fixes, is_zstd]),
+        json!([image, platform, profile, glibc, runtime]),
+        json!([gpus, select, ignore, keep_env, apply, drop_env]),
+        json!([set_env, rename_env]),
+        json!([format.map_or("", OutputFormat::name)]),
+        json!([unsafe_fixes, *compression == SifCompression::Zstd]),
     ];
-    // Later options count only where they are given, so that an older state stays valid.
-    if !common.commands.is_empty() {
-        document.push(json!({"commands": &common.commands}));
-    }
-    if common.driver.is_some() || !common.cpus.is_empty() || common.kernel.is_some() {
-        document.push(
-            json!({"driver": &common.driver, "cpus": &common.cpus, "kernel": &common.kernel}),
-        );
-    }
-    if common.nodes > Some(1) || common.workflow.is_some() {
-        document.push(json!({"nodes": common.nodes, "workflow": &common.workflow}));
-    }
-    if !common.add.is_empty() {
-        document.push(json!({"add": format!("{:?}", common.add)}));
-    }
-    if !(common.add_wheels.is_empty() && common.pip.is_empty() && common.requirements.is_empty()) {
-        let paths = format!("{:?} {:?}", common.add_wheels, common.requirements);
-        document.push(json!({"pip": &common.pip, "package-files": paths}));
-    }
-    if common.slim {
-        document.push(json!({"slim": true}));
-    }
+
+    // The other options count only where they are given, so that a state from before them stays valid.
+    let mut add_if = |is_given: bool, part: Value| document.extend(is_given.then_some(part));
+    add_if(!commands.is_empty(), json!({"commands": commands}));
+    add_if(
+        driver.is_some() || !cpus.is_empty() || kernel.is_some(),
+        json!({"driver": driver, "cpus": cpus, "kernel": kernel}),
+    );
+    add_if(
+        *nodes > Some(1) || workflow.is_some(),
+        json!({"nodes": nodes, "workflow": workflow}),
+    );
+    add_if(!add.is_empty(), json!({"add": format!("{add:?}")}));
+    add_if(
+        !add_wheels.is_empty() || !pip.is_empty() || !requirements.is_empty(),
+        json!({"pip": pip, "package-files": format!("{add_wheels:?} {requirements:?}")}),
+    );
+    add_if(*slim, json!({"slim": true}));
     Ok(Digest::of(json!(document).to_string().as_bytes()).to_string())
 }

@@ -23,12 +23,12 @@ ends in a word such as `TOKEN`, `PASSWORD` or `API_KEY`. `GPG_KEY`, `TOKENIZERS_
 `*_PASSWORD_FILE` do not.
 
 Every report masks the value. `fix` drops the variable or its whole `export`, or takes the login out of a URL, and
-replaces the value with `[removed]` in the rest of the metadata. A definition file cannot do that: the runtime
-embeds the original config. Revoke the secret either way.
+replaces the value with `[removed]` in the rest of the metadata. A definition file then builds from a repaired copy of the image. Revoke the secret either way.
 
 Two cases wait for a request. A secret that the command or a start-up script uses may be a server's own password,
 and would become empty or a known text. And a value that only a name such as `DB_SECRET` suggests may be a mere
-name, so other values that hold it are not touched by default.",
+name, so other values that hold it are not touched by default. An output that still holds a secret can be read
+only by its owner.",
     check,
 };
 
@@ -102,10 +102,13 @@ fn edits(context: &Context, secret: &Secret) -> Vec<Edit> {
                 edits.push(Edit::DropUrlLogins { script, name });
             }
             Place::Export { script, name } => edits.push(Edit::DropExport { script, name }),
+            Place::LowerLayer(id) => edits.push(Edit::Erase(id)),
             _ => {}
         }
     }
-    if secret.everywhere().any(Place::is_removable) {
+    let is_redactable =
+        |place: &Place| !matches!(place, Place::LowerLayer(_) | Place::OwnDefinition);
+    if secret.everywhere().any(is_redactable) {
         edits.push(Edit::Redact(secret.matches.clone()));
     }
     edits

@@ -4,8 +4,11 @@ use std::path::{Path, PathBuf};
 use crate::analysis::context::Context;
 use crate::analysis::history::History;
 use crate::analysis::index::Index;
+use crate::analysis::needs::Need;
 use crate::analysis::secrets::credential::Credential;
+use crate::analysis::startup::references::References;
 use crate::common::text::list;
+use crate::formats::shell::quote::quote_if_needed;
 use crate::image::rootfs::tree::Id;
 use crate::model::finding::Severity;
 use crate::repair::edit::Edit;
@@ -21,11 +24,11 @@ pub const RULE: Rule = Rule {
     summary: "A file in the image holds a credential",
     docs: "\
 Files such as `.netrc`, `.git-credentials`, `.pypirc`, cloud keys and private keys are reported if their content
-is a credential. Test keys inside installed packages are not. Deleting a file in a later build step does not
-remove it from the earlier layer, so each finding says whether a lower layer still holds it.
+is a credential. Test keys inside installed packages are not. `fix` leaves such a file out of every kind of output, and also any copy that a lower layer holds although a later
+build step deleted it. Bind your own at run time: `--bind ~/.netrc:/root/.netrc`.
 
-A SIF from sifready holds no byte of a deleted file. An archive keeps its layers, so there a removed file stays
-readable. The build step that wrote such a file may spell its content out, so no report quotes that step and `fix`
+A file stays if you added it by its own name, or if the command, a start-up script or a variable names it. The output
+can then be read only by its owner. `--ignore file-credential` keeps them all, on the same terms. The build step that wrote such a file may spell its content out, so no report quotes that step and `fix`
 blanks it.",
     check,
 };
@@ -35,14 +38,16 @@ struct Copies<'a> {
     what: &'a str,
     /// The names that they have in the image now.
     names: Vec<&'a PathBuf>,
-    /// The layers, counted from 1, that hold a copy which no longer has a name.
-    lower_layers: Vec<u32>,
+    /// The copies that no longer have a name, each with its layer, counted from 1.
+    in_lower_layers: Vec<(Id, u32)>,
+    /// The copies that still have one.
+    present: Vec<Id>,
 }
 
 fn check(context: &Context) -> Vec<Fault> {
     let mut faults = Vec::new();
     for (path, copies) in copies_by_path(context) {
-        faults.extend(readable_credential(path, &copies));
+        faults.extend(readable_credential(context, path, &copies));
     }
     for (&step, path) in &History::of(context).credential_steps {
         faults.push(revealing_step(step, path));
@@ -64,47 +69,86 @@ fn copies_by_path<'c>(context: &'c Context) -> BTreeMap<&'c Path, Copies<'c>> {
         let copies = by_path.entry(path).or_insert(Copies {
             what,
             names: Vec::new(),
-            lower_layers: Vec::new(),
+            in_lower_layers: Vec::new(),
+            present: Vec::new(),
         });
         if let Some(names) = names_by_inode.remove(&id) {
             copies.names.extend(names);
+            copies.present.push(id);
         } else if context.output.keeps_layers
+            && !context.rootfs.erased.contains(&id)
             && let Some(layer) = inode.layer
         {
-            copies.lower_layers.push(layer + 1);
+            copies.in_lower_layers.push((id, layer + 1));
         }
     }
     by_path
 }
 
-/// Nothing where no copy can be read any more.
-fn readable_credential(path: &Path, copies: &Copies) -> Option<Fault> {
-    let shown = path.display();
-    let what = copies.what;
-    let layers = list(&copies.lower_layers, 4);
-    let is_present = !copies.names.is_empty();
-    let is_in_a_lower_layer = !copies.lower_layers.is_empty();
+/// The fault of a file that can be read from the image or its layers. `None` where no copy is left.
+fn readable_credential(context: &Context, path: &Path, copies: &Copies) -> Option<Fault> {
+    let (shown, what) = (path.display(), copies.what);
+    let layers = list(copies.in_lower_layers.iter().map(|(_, layer)| layer), 4);
+    let mut edits: Vec<Edit> = copies
+        .in_lower_layers
+        .iter()
+        .map(|(id, _)| Edit::Erase(*id))
+        .collect();
+    let effect = "everyone who can read the image has it, whatever the file's mode";
 
-    let fault = if is_present {
-        let fault = Fault::in_file(path, format!("{shown} holds {what}"));
-        if is_in_a_lower_layer {
-            fault.detail(format!("lower layer {layers} still holds an earlier copy"))
-        } else {
-            fault.detail("no lower layer holds another copy")
-        }
-    } else if is_in_a_lower_layer {
+    if copies.names.is_empty() {
         let message = format!("{shown} is gone, but lower layer {layers} still holds {what} in it");
-        Fault::new(&shown, message)
-    } else {
-        return None;
-    };
+        let fault = Fault::new(&shown, message)
+            .effect(effect)
+            .advice("revoke it");
+        return (!edits.is_empty())
+            .then(|| fault.fix(format!("erase the deleted {shown} from its layer"), edits));
+    }
 
-    let edits = copies.names.iter().map(|&name| Edit::Remove(name.clone()));
-    let fault = fault
-        .effect("everyone who can read the image has it, whatever the file's mode")
-        .advice("revoke it; a SIF from `sifready fix` leaves deleted files out")
-        .opt_in_fix(format!("remove {shown}"), edits);
-    Some(fault)
+    let mut fault = Fault::in_file(path, format!("{shown} holds {what}")).effect(effect);
+    if !edits.is_empty() {
+        fault = fault.detail(format!("lower layer {layers} still holds an earlier copy"));
+    }
+    edits.extend(
+        copies
+            .names
+            .iter()
+            .map(|&name| Edit::LeaveOut(name.clone())),
+    );
+    edits.extend(copies.present.iter().map(|id| Edit::Erase(*id)));
+
+    let bind = format!("--bind FILE:{}", quote_if_needed(&path.to_string_lossy()));
+    let description =
+        format!("leave out {shown}, which holds {what}; if the job needs it, run with {bind}");
+    let reason_to_stay = copies
+        .names
+        .iter()
+        .find_map(|name| why_it_stays(context, name));
+    Some(
+        fault
+            .details(&reason_to_stay)
+            .advice(format!(
+                "revoke it if the image was shared, and give the job its own with {bind}"
+            ))
+            .fix(description, edits)
+            .opt_in_if(reason_to_stay.is_some()),
+    )
+}
+
+/// Why the job is known to need the file.
+fn why_it_stays(context: &Context, path: &Path) -> Option<String> {
+    if context.image.is_added_by_name(path) {
+        return Some("it stays, since you added it by name".into());
+    }
+    let id = context.rootfs.find(path);
+    let need = Need::all(context)
+        .iter()
+        .find(|need| context.rootfs.find(&need.path) == id);
+    if let Some(need) = need {
+        return Some(format!("it stays, since {} names it", need.reason));
+    }
+    let is_named = References::of(context).mention_file(path);
+    is_named.then(|| "it stays, since the start-up names it".into())
 }
 
 fn revealing_step(step: usize, path: &Path) -> Fault {

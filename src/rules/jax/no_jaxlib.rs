@@ -1,7 +1,7 @@
 use crate::analysis::context::Context;
 use crate::analysis::image_libc::image_libc;
-use crate::analysis::linker::libc::Flavour;
 use crate::analysis::python::jax::installations;
+use crate::formats::libc::Flavour;
 use crate::model::finding::Severity;
 use crate::repair::plan::Phase;
 use crate::rules::fault::Fault;

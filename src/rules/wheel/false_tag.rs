@@ -1,11 +1,12 @@
 use crate::analysis::context::Context;
 use crate::analysis::index::Binary;
-use crate::analysis::linker::libc::Flavour;
-use crate::analysis::python::manylinux::{PlatformTag, earned_tag, highest_of_each, needs_beyond};
+use crate::analysis::python::manylinux::{earned_tag, highest_of_each, needs_beyond};
 use crate::analysis::python::packages::Package;
 use crate::common::text::list;
 use crate::formats::elf::file::VersionNeed;
+use crate::formats::libc::Flavour;
 use crate::formats::oci::platform::Architecture;
+use crate::formats::wheel_tag::PlatformTag;
 use crate::model::finding::Severity;
 use crate::repair::plan::Phase;
 use crate::rules::fault::Fault;
@@ -30,7 +31,7 @@ fn check(context: &Context) -> Vec<Fault> {
 }
 
 fn fault(package: &Package) -> Option<Fault> {
-    let tag = PlatformTag::lowest_of(package)?;
+    let tag = PlatformTag::lowest_of(&package.tags)?;
     let too_new = if tag.flavour == Flavour::Glibc {
         needs_beyond(package, &tag.version)
     } else {

@@ -1,13 +1,12 @@
 use std::collections::BTreeSet;
 
 use crate::analysis::context::Context;
-use crate::analysis::linker::libc::Flavour;
-use crate::analysis::python::manylinux::{
-    PlatformTag, glibc_needed, highest_of_each, needs_beyond,
-};
+use crate::analysis::python::manylinux::{glibc_needed, highest_of_each, needs_beyond};
 use crate::analysis::python::packages::Package;
 use crate::common::text::{count, list};
 use crate::common::version::Version;
+use crate::formats::libc::Flavour;
+use crate::formats::wheel_tag::PlatformTag;
 use crate::model::finding::Severity;
 use crate::repair::plan::Phase;
 use crate::rules::fault::Fault;
@@ -98,7 +97,7 @@ fn check_wheel_file(context: &Context, package: &Package, glibc: &Version) -> Op
 
 /// For a wheel whose binaries would load, but whose tag may ask for more than they need.
 fn refused_by_pip(package: &Package, glibc: &Version) -> Option<Fault> {
-    let tag = PlatformTag::lowest_of(package)?;
+    let tag = PlatformTag::lowest_of(&package.tags)?;
     if tag.version <= *glibc {
         return None;
     }

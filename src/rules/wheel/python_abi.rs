@@ -1,9 +1,7 @@
-use std::collections::BTreeSet;
-use std::path::Path;
-
 use crate::analysis::context::Context;
 use crate::analysis::python::interpreters::Python;
 use crate::analysis::python::packages::{Package, Packages};
+use crate::formats::wheel_tag::{Abi, Tag};
 use crate::model::finding::Severity;
 use crate::repair::plan::Phase;
 use crate::rules::fault::Fault;
@@ -21,22 +19,6 @@ packages are copied from another build stage. `abi3` and pure wheels fit any lat
     check,
 };
 
-/// An ABI of CPython 3 that extension modules are built for.
-struct Abi {
-    minor: u32,
-    /// Under the stable ABI, `abi3`, later versions fit too.
-    is_stable: bool,
-    /// For a build without the GIL, as in `cp313t`.
-    is_free_threaded: bool,
-}
-
-impl Abi {
-    fn fits(&self, minor: u32, is_free_threaded: bool) -> bool {
-        let is_version_right = minor == self.minor || (self.is_stable && minor > self.minor);
-        is_version_right && is_free_threaded == self.is_free_threaded
-    }
-}
-
 fn check(context: &Context) -> Vec<Fault> {
     Package::all(context)
         .iter()
@@ -47,30 +29,25 @@ fn check(context: &Context) -> Vec<Fault> {
 
 fn fault(context: &Context, package: &Package) -> Option<Fault> {
     let site = Packages::of(context).sites.get(package.location())?;
-    let mut readers = BTreeSet::new();
-    for &reader in &site.readers {
-        let python = &Python::all(context)[reader];
-        readers.extend(
-            python
-                .version
-                .map(|version| (version, python.is_free_threaded)),
-        );
-    }
+    let readers: Vec<Abi> = site
+        .readers
+        .iter()
+        .filter_map(|&reader| Python::all(context)[reader].abi())
+        .collect();
     let abis = abis(package);
-    for &((_, minor), is_free_threaded) in &readers {
-        if abis.iter().any(|abi| abi.fits(minor, is_free_threaded)) {
-            return None;
-        }
+    if readers
+        .iter()
+        .any(|&reader| abis.iter().any(|abi| abi.loads_in(reader)))
+    {
+        return None;
     }
 
-    let suffix = |is_free_threaded| if is_free_threaded { "t" } else { "" };
-    let &((major, minor), is_free_threaded) = readers.first()?;
-    let abi = abis.first()?;
-    let wanted = format!("{}{}", abi.minor, suffix(abi.is_free_threaded));
+    let title = |abi: &Abi| format!("{}{}", abi.minor, abi.threading_suffix());
+    let wanted = title(abis.first()?);
     let message = format!(
-        "{} is built for Python 3.{wanted} (cp3{wanted}), and installed for Python {major}.{minor}{}",
+        "{} is built for Python 3.{wanted} (cp3{wanted}), and installed for Python 3.{}",
         package.title(),
-        suffix(is_free_threaded)
+        title(readers.first()?)
     );
     let fault = Fault::new(&package.name, message)
         .brought_by(&package.binaries.first()?.path)
@@ -83,47 +60,23 @@ fn fault(context: &Context, package: &Package) -> Option<Fault> {
 fn abis(package: &Package) -> Vec<Abi> {
     let mut abis = Vec::new();
     for module in package.entry_points() {
-        abis.extend(abi_of_module(&module.path));
+        abis.extend(Abi::of_module(
+            &module
+                .path
+                .file_name()
+                .unwrap_or_default()
+                .to_string_lossy(),
+        ));
     }
     // A library that is opened by ctypes fits any Python, whatever its wheel says.
     if package.entry_points().is_empty() {
         return abis;
     }
     let has_named_modules = !abis.is_empty();
-    for tag in &package.tags {
-        // A wheel for the stable ABI may hold a stray module with its builder's version in the name.
-        if (tag.is_stable_abi() || !has_named_modules)
-            && tag.has_abi()
-            && let Some(minor) = tag.python.strip_prefix("cp").and_then(minor_version)
-        {
-            let is_stable = tag.is_stable_abi();
-            let is_free_threaded = tag.abi.ends_with('t');
-            abis.push(Abi {
-                minor,
-                is_stable,
-                is_free_threaded,
-            });
-        }
-    }
+    let of_tags = package.tags.iter().filter_map(Tag::cpython_abi);
+    // A wheel for the stable ABI may hold a stray module with its builder's version in the name.
+    abis.extend(of_tags.filter(|abi| abi.is_stable || !has_named_modules));
     abis
-}
-
-/// From a name such as `a.cpython-312-x86_64-linux-gnu.so`.
-fn abi_of_module(path: &Path) -> Option<Abi> {
-    let name = path.file_name()?.to_str()?;
-    let (_, suffix) = name.split_once(".cpython-")?;
-    Some(Abi {
-        minor: minor_version(suffix)?,
-        is_stable: false,
-        is_free_threaded: suffix.split('-').next()?.ends_with('t'),
-    })
-}
-
-/// 12 for a text that begins with `312`. Nothing for another major version.
-fn minor_version(text: &str) -> Option<u32> {
-    let rest = text.strip_prefix('3')?;
-    let digits = rest.split(|c: char| !c.is_ascii_digit()).next()?;
-    digits.parse().ok()
 }
 
 #[cfg(test)]

@@ -1,9 +1,9 @@
 use crate::analysis::context::Context;
 use crate::analysis::image_libc::libc_of;
 use crate::analysis::index::Index;
-use crate::analysis::linker::libc::Flavour;
 use crate::analysis::python::interpreters::Python;
 use crate::analysis::python::packages::Package;
+use crate::formats::libc::Flavour;
 use crate::model::finding::Severity;
 use crate::repair::plan::Phase;
 use crate::rules::fault::Fault;

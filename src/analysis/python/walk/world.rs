@@ -10,8 +10,9 @@ use crate::analysis::linker::{Load, Process};
 use crate::analysis::python::failure::Cause;
 use crate::analysis::python::finder::Finder;
 use crate::analysis::python::interpreters::Python;
-use crate::analysis::python::packages::{Packages, normalise_name};
+use crate::analysis::python::packages::Packages;
 use crate::analysis::startup::environment::Environment;
+use crate::formats::pip::requirement::normalise_name;
 use crate::image::rootfs::tree::{Id, Rootfs};
 
 /// A container inherits variables that begin so from a login or a job, so the image does not decide them.
