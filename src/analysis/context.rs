@@ -115,12 +115,13 @@ impl<'a> Context<'a> {
             .is_some_and(Definition::runs_commands)
     }
 
-    /// For what is missing from the image. A definition file's `%post` may install it, so it is no error there.
+    /// The severity of something that the image lacks. It is only a note where a `%post` may install it.
     pub fn unless_built_further(&self, severity: Severity) -> Severity {
         if self.is_built_further() {
-            return severity.min(Severity::Warning);
+            Severity::Note
+        } else {
+            severity
         }
-        severity
     }
 
     /// Whether `run` goes through sifready's runscript.

@@ -9,6 +9,7 @@ use serde::Deserialize;
 use super::access::mode;
 use super::context::Context;
 use super::secrets::credential::Credential;
+use crate::common::table::table;
 use crate::formats::elf::file::Elf;
 use crate::image::rootfs::tree::{Id, Rootfs};
 use crate::input::inspect::facts::{Facts, Unreadable};
@@ -199,10 +200,7 @@ struct Cache {
     part: String,
 }
 
-static CACHES: LazyLock<CacheTable> = LazyLock::new(|| {
-    toml::from_str(include_str!("../data/package_caches.toml"))
-        .expect("the built-in table is valid")
-});
+static CACHES: LazyLock<CacheTable> = table!("package_caches.toml");
 
 /// Whether it is one of the unpacked copies that a package manager keeps, and that nothing runs.
 pub fn is_in_a_cache(rootfs: &Rootfs, path: &Path) -> bool {

@@ -15,6 +15,7 @@ use super::python::interpreters::Python;
 use super::r;
 use super::startup::environment::Environment;
 use super::startup::trace::Startup;
+use crate::common::table::table;
 use crate::image::rootfs::tree::Rootfs;
 
 #[derive(Deserialize)]
@@ -28,10 +29,7 @@ struct Group {
     folders: Vec<PathBuf>,
 }
 
-static SYSTEM_FOLDERS: LazyLock<Table> = LazyLock::new(|| {
-    toml::from_str(include_str!("../data/system_folders.toml"))
-        .expect("the built-in table is valid")
-});
+static SYSTEM_FOLDERS: LazyLock<Table> = table!("system_folders.toml");
 
 /// Where an installation keeps, beside `bin`, what its programs read and start.
 const DATA_FOLDERS: [&str; 3] = ["lib", "libexec", "share"];

@@ -11,6 +11,7 @@ use super::mpi::settings::settings_for_ranks;
 use super::mpi::usage::MpiUse;
 use super::needs::Need;
 use super::python::interpreters::Python;
+use super::startup::environment::Environment;
 use super::startup::trace::Startup;
 use super::workload::{JobCommand, Workflow};
 use super::writes::startup::{StartupWrite, s6_init};
@@ -58,12 +59,16 @@ pub fn run_command(context: &Context, sif: &str) -> RunCommand {
     }
     if Launch::of(context) == Some(Launch::HostMpi) {
         commands.extend_from_slice(&site.advice.multi_node.host_mpi);
+        commands.extend(keeping_library_path(context));
     }
 
     let flags = choose_flags(context);
     let location = location_at_site(site, sif);
     for step in steps(context) {
         let mut words = srun_words(context, step.ranks);
+        if context.workload.workflow == Some(Workflow::Nextflow) {
+            words.push("env - PATH=\"$PATH\"".into());
+        }
         words.push(runtime_command(site).to_owned());
         words.push(step.action.to_owned());
         words.extend(engine_flags(context).iter().map(|flag| flag.to_string()));
@@ -84,6 +89,36 @@ pub fn run_command(context: &Context, sif: &str) -> RunCommand {
         notes,
         test: None,
     }
+}
+
+/// A site's MPI module sets LD_LIBRARY_PATH for containers, which replaces the image's. This adds the image's again.
+fn keeping_library_path(context: &Context) -> Option<String> {
+    let own: Vec<_> = Environment::of(context)
+        .folders("LD_LIBRARY_PATH")
+        .map(Path::to_string_lossy)
+        .collect();
+    if own.is_empty() {
+        return None;
+    }
+    // Apptainer reads both prefixes, and prefers its own.
+    let prefixes: &[&str] = if runtime_command(context.site) == "apptainer" {
+        &["APPTAINER", "SINGULARITY"]
+    } else {
+        &["SINGULARITY"]
+    };
+    let names: Vec<String> = prefixes
+        .iter()
+        .map(|prefix| format!("{prefix}ENV_LD_LIBRARY_PATH"))
+        .collect();
+    let of_the_site: String = names
+        .iter()
+        .map(|name| format!("${{{name}:+${name}:}}"))
+        .collect();
+    Some(format!(
+        "export {}=\"{of_the_site}\"{}",
+        names[0],
+        quote_if_needed(&own.join(":"))
+    ))
 }
 
 /// The arguments in a piece of shell text. One that holds an expansion, as a site's own flags may, stays as it is typed.

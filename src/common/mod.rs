@@ -15,6 +15,7 @@ pub mod process_limits;
 pub mod progress;
 pub mod resources;
 pub mod stash;
+pub mod table;
 pub mod text;
 pub mod version;
 pub mod workers;

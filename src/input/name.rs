@@ -7,6 +7,7 @@ use serde::Deserialize;
 
 use crate::common::blob::Blob;
 use crate::common::error::{Result, bail};
+use crate::common::table::table;
 use crate::formats::definition::Definition;
 use crate::formats::shell::quote::quote_if_needed;
 
@@ -26,9 +27,7 @@ struct EndingGroup {
     endings: Vec<String>,
 }
 
-static IMAGE_ENDINGS: LazyLock<Vec<String>> = LazyLock::new(|| {
-    let list: EndingList = toml::from_str(include_str!("../data/image_endings.toml"))
-        .expect("the built-in list is valid");
+static IMAGE_ENDINGS: LazyLock<Vec<String>> = table!("image_endings.toml", |list: EndingList| {
     list.group
         .into_iter()
         .flat_map(|group| group.endings)

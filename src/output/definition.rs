@@ -2,13 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::OutputFormat;
 use crate::common::error::{Result, bail};
 use crate::common::text::printable;
 use crate::formats::definition::Definition;
 use crate::image::Image;
 use crate::image::launcher::{env_script, runscript, setup_block};
 use crate::input::name::base_name;
+use crate::model::output::OutputFormat;
 
 const HEADING_FOR_A_REGISTRY: &str =
     "# Written by sifready. Run the build anywhere that reaches the registry.\n";

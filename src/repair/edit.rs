@@ -1,9 +1,12 @@
 //! Repairs as data, and what each does to an image in memory.
 
+use std::mem;
 use std::path::{Path, PathBuf};
 
+use super::edit::secrets::credential::Credential;
 use super::exports;
 use super::redact::redact;
+use crate::analysis::access::mode;
 use crate::analysis::secrets::{self, Match};
 use crate::analysis::startup::export::Export;
 use crate::analysis::startup::variable::Variable;
@@ -63,6 +66,7 @@ pub enum Edit {
         remove_from_config: bool,
     },
     SetEntrypoint(Vec<String>),
+    SetCmd(Vec<String>),
     /// Replaces these secrets in everything but variables.
     Redact(Vec<Match>),
     /// Replaces the text of a step of the build history, by its index.
@@ -87,7 +91,7 @@ pub enum Edit {
     },
     WriteFile {
         path: PathBuf,
-        text: &'static str,
+        text: String,
     },
     Remove(PathBuf),
     /// Removes a file of credentials.
@@ -102,7 +106,7 @@ pub enum Edit {
 #[derive(PartialEq, Eq, Hash)]
 pub enum Setting {
     Variable(String),
-    Entrypoint,
+    Command,
 }
 
 impl Edit {
@@ -143,6 +147,18 @@ impl Edit {
         })
     }
 
+    /// Lets every user write to this file or folder. `None` where they can already, and for the root and setuid files.
+    pub fn opening_for_writes(rootfs: &Rootfs, path: &Path) -> Option<Self> {
+        let path = rootfs
+            .canonical(path)
+            .filter(|real| real.parent().is_some())?;
+        let inode = rootfs.get(&path)?;
+        let bits = if inode.is_directory() { 0o777 } else { 0o666 };
+        let is_setuid = !inode.is_directory() && inode.meta.mode & mode::SETUID_OR_SETGID != 0;
+        (inode.meta.mode & bits != bits && !is_setuid && !inode.has::<Credential>())
+            .then_some(Self::GrantMode { path, bits })
+    }
+
     pub fn append_to_path(name: &str, folder: &str) -> Self {
         Self::ExtendPath {
             name: name.into(),
@@ -158,7 +174,7 @@ impl Edit {
             | Self::SetVariable(name, _)
             | Self::Override(name, _)
             | Self::KeepExact { name, .. } => Some(Setting::Variable(name.clone())),
-            Self::SetEntrypoint(_) => Some(Setting::Entrypoint),
+            Self::SetEntrypoint(_) | Self::SetCmd(_) => Some(Setting::Command),
             _ => None,
         }
     }
@@ -203,10 +219,9 @@ impl Edit {
                 remove_from_config,
             } => image.env.keep_exact(name, *remove_from_config),
             Self::SetEntrypoint(words) => {
-                let differs = image.command.entrypoint != *words;
-                image.command.entrypoint.clone_from(words);
-                differs
+                mem::replace(&mut image.command.entrypoint, words.clone()) != *words
             }
+            Self::SetCmd(words) => mem::replace(&mut image.command.cmd, words.clone()) != *words,
             Self::Redact(matches) => {
                 redact(image, matches)?;
                 true
@@ -225,7 +240,7 @@ impl Edit {
             }
             Self::MakeFolder { path, mode } => rootfs.put_directory(path, *mode)?,
             Self::MakeRelativeLink { path, to } => make_relative_link(rootfs, path, to)?,
-            Self::WriteFile { path, text } => rootfs.put_file(path, 0o644, *text)?,
+            Self::WriteFile { path, text } => rootfs.put_file(path, 0o644, text.as_str())?,
             Self::Remove(path) => rootfs.remove(path),
             Self::LeaveOut(path) => {
                 image.left_out.push(path.clone());

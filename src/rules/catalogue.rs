@@ -95,6 +95,7 @@ pub static ALL: &[Rule] = &[
     write::at_start::RULE,
     write::cache::RULE,
     write::home_leak::RULE,
+    write::host_variables::RULE,
     workflow::missing_program::RULE,
     workflow::entrypoint::RULE,
     site::library::RULE,

@@ -7,6 +7,7 @@ use std::sync::LazyLock;
 use serde::Deserialize;
 
 use crate::common::error::{Result, bail};
+use crate::common::table::table;
 use crate::common::text::suggestion;
 
 const HIGHEST_LEVEL: u8 = 4;
@@ -185,9 +186,7 @@ impl Model {
     }
 }
 
-static TABLE: LazyLock<Table> = LazyLock::new(|| {
-    toml::from_str(include_str!("../data/cpu_models.toml")).expect("the built-in table is valid")
-});
+static TABLE: LazyLock<Table> = table!("cpu_models.toml");
 
 #[cfg(test)]
 mod tests {

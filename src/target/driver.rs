@@ -8,6 +8,7 @@ use serde::Deserialize;
 
 use super::vendor::Vendor;
 use crate::common::error::{Error, Result, bail};
+use crate::common::table::table;
 use crate::common::text::list;
 use crate::common::version::Version;
 
@@ -162,9 +163,7 @@ fn rocm_support(driver: &Version, rocm: &Version) -> Support {
     Support::Outside(format!("AMD supports ROCm {window} on it"))
 }
 
-static TABLES: LazyLock<Tables> = LazyLock::new(|| {
-    toml::from_str(include_str!("../data/gpu_drivers.toml")).expect("the built-in tables are valid")
-});
+static TABLES: LazyLock<Tables> = table!("gpu_drivers.toml");
 
 /// The contents of `src/data/gpu_drivers.toml`.
 #[derive(Deserialize)]

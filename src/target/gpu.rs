@@ -9,6 +9,7 @@ use serde::Deserialize;
 
 use super::vendor::Vendor;
 use crate::common::error::{Result, bail};
+use crate::common::table::table;
 use crate::common::version::Version;
 
 /// The numbers that are taken for an NVIDIA compute capability: 3.0 to 19.9.
@@ -176,10 +177,10 @@ struct VendorModels {
     models: Vec<Model>,
 }
 
-static MODELS: LazyLock<Vec<Model>> = LazyLock::new(|| {
-    let vendors: BTreeMap<String, VendorModels> =
-        toml::from_str(include_str!("../data/gpu_models.toml"))
-            .expect("the built-in models are valid");
+static MODELS: LazyLock<Vec<Model>> = table!("gpu_models.toml", |vendors: BTreeMap<
+    String,
+    VendorModels,
+>| {
     vendors
         .into_values()
         .flat_map(|vendor| vendor.models)
@@ -227,11 +228,9 @@ struct GenericTargets {
     target: Vec<GenericTarget>,
 }
 
-static GENERIC_TARGETS: LazyLock<Vec<GenericTarget>> = LazyLock::new(|| {
-    let table: GenericTargets = toml::from_str(include_str!("../data/amd_generic_targets.toml"))
-        .expect("the built-in targets are valid");
-    table.target
-});
+static GENERIC_TARGETS: LazyLock<Vec<GenericTarget>> =
+    table!("amd_generic_targets.toml", |table: GenericTargets| table
+        .target);
 
 #[cfg(test)]
 mod tests {

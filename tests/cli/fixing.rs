@@ -172,11 +172,14 @@ fn fixing_twice_changes_nothing() {
 
 #[test]
 fn opt_in_repairs_wait_to_be_asked() {
-    let image = quiet_image().with_layer(glibc_python());
-    assert_eq!(fixed(&image, "").1["config"]["Env"], json!(["PATH=/bin"]));
+    let image = quiet_image().with_env(&["PS1=x"]);
     assert_eq!(
-        fixed(&image, "--apply python-user-site").1["config"]["Env"],
-        json!(["PATH=/bin", "PYTHONNOUSERSITE=1"])
+        fixed(&image, "").1["config"]["Env"],
+        json!(["PATH=/bin", "PS1=x"])
+    );
+    assert_eq!(
+        fixed(&image, "--apply env-reserved-name").1["config"]["Env"],
+        json!(["PATH=/bin"])
     );
 }
 
@@ -257,10 +260,8 @@ fn a_secret_is_in_no_report_and_no_output() {
             .all(|output| !contains(&unpacked(&work.read(output)), &secret[..12]))
     );
     assert!(work.faults("out.sif").is_empty() && work.faults("out.tar").is_empty());
-    assert!(
-        work.faults("out.def").contains(&"env-secret".to_owned()),
-        "a build still embeds the original config"
-    );
+    assert!(work.faults("out.def").is_empty());
+    assert!(!contains(&work.read("out.clean.tar"), &secret[..12]));
 }
 
 #[test]

@@ -205,8 +205,10 @@ fn a_whiteout_s_name_is_a_file_outside_a_layer() {
     work.unpack("box", &quiet_image().layers[0])
         .unpack("box", &files.bytes())
         .write("box/usr/x", "");
-    work.run("fix box -o once.sif").exits(0);
-    work.run("fix once.sif -o twice.sif").exits(0);
+    work.run("fix box -o once.sif --ignore file-credential")
+        .exits(0);
+    work.run("fix once.sif -o twice.sif --ignore file-credential")
+        .exits(0);
     assert_eq!(work.faults("twice.sif --select file"), ["file-credential"]);
     work.write("flat.tar", files.bytes())
         .run("fix flat.tar -o out.tar")

@@ -183,13 +183,12 @@ fn a_removed_file_leaves_no_byte_and_costs_one_block() {
                 .file("last", "its neighbour"),
         ],
     )]);
-    work.run("fix in.tar -o with.sif --fail-on never").exits(0);
+    work.run("fix in.tar -o with.sif --ignore file-credential")
+        .exits(0);
     assert!(contains(&unpacked(&work.read("with.sif")), "hunter22"));
     for input in ["with.sif", "in.tar --reuse with.sif"] {
         let fix = work
-            .run(&format!(
-                "fix {input} -o without.sif --force --apply file-credential"
-            ))
+            .run(&format!("fix {input} -o without.sif --force"))
             .exits(0);
         let held = unpacked(&work.read("without.sif"));
         assert!(!contains(&held, "hunter22") && contains(&held, "its neighbour"));

@@ -111,7 +111,7 @@ fn a_sif_reads_back_as_the_image_that_it_was_made_from() {
     }
     let sif = work.read("out.sif");
     assert!(
-        contains(&sif, "env-build-only, env-invalid-name")
+        contains(&sif, "env-build-only, env-invalid-name, ")
             && contains(&sif, sha256(&sample::image().config_bytes()))
     );
 }

@@ -16,7 +16,7 @@ use crate::analysis::python::packages::{Package, Packages};
 use crate::common::error::{Result, ResultExt, bail};
 use crate::formats::pip::compatibility::SupportedTags;
 use crate::image::privacy::Privacy;
-use crate::{Addition, AdditionKind};
+use crate::model::addition::{Addition, AdditionKind};
 
 /// A Python's packages as they will be. The layer depends only on the wheels, and not on how they were chosen.
 ///

@@ -1,6 +1,5 @@
 //! Tells code, which everyone may read, from what is private, by a file's name and by what was seen in it.
 
-use std::ffi::OsStr;
 use std::path::Path;
 use std::sync::LazyLock;
 
@@ -8,36 +7,21 @@ use serde::Deserialize;
 
 use crate::analysis::secrets::credential::Credential;
 use crate::analysis::startup::script::Script;
+use crate::common::table::{Names, table};
 use crate::formats::elf::file::Elf;
 use crate::image::rootfs::tree::Inode;
 
 #[derive(Deserialize)]
 struct Table {
-    private_folders: Group,
-    private_words: Group,
-    private_endings: Group,
-    key_variable_words: Group,
-    code_endings: Group,
-    library_folders: Group,
+    private_folders: Names,
+    private_words: Names,
+    private_endings: Names,
+    key_variable_words: Names,
+    code_endings: Names,
+    library_folders: Names,
 }
 
-#[derive(Deserialize)]
-struct Group {
-    names: Vec<String>,
-}
-
-impl Group {
-    fn contains(&self, name: impl AsRef<OsStr>) -> bool {
-        self.names
-            .iter()
-            .any(|listed| name.as_ref() == listed.as_str())
-    }
-}
-
-static TABLE: LazyLock<Table> = LazyLock::new(|| {
-    toml::from_str(include_str!("../../data/private_files.toml"))
-        .expect("the built-in table is valid")
-});
+static TABLE: LazyLock<Table> = table!("private_files.toml");
 
 pub fn is_code(path: &Path, inode: &Inode) -> bool {
     if inode.file_size().is_none() {

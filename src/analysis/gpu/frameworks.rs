@@ -6,6 +6,7 @@ use serde::Deserialize;
 
 use crate::analysis::context::Context;
 use crate::analysis::python::packages::Package;
+use crate::common::table::table;
 use crate::common::version::Version;
 use crate::formats::shell::quote::quote_if_needed;
 use crate::target::driver::Support;
@@ -44,9 +45,7 @@ struct Table {
     framework: Vec<Framework>,
 }
 
-static TABLE: LazyLock<Table> = LazyLock::new(|| {
-    toml::from_str(include_str!("../../data/gpu_frameworks.toml")).expect("the table is valid")
-});
+static TABLE: LazyLock<Table> = table!("gpu_frameworks.toml");
 
 impl Framework {
     pub fn of(package: &Package) -> Option<&'static Self> {

@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 use serde::Deserialize;
 
 use crate::common::globs::Globs;
+use crate::common::table::table;
 use crate::formats::elf::file::library_stem;
 use crate::target::mpi::Family;
 use crate::target::vendor::Vendor;
@@ -25,9 +26,7 @@ struct Group {
     names: Globs,
 }
 
-static LISTS: LazyLock<Lists> = LazyLock::new(|| {
-    toml::from_str(include_str!("../../data/host_libraries.toml")).expect("the table is valid")
-});
+static LISTS: LazyLock<Lists> = table!("host_libraries.toml");
 
 impl Group {
     fn has(&self, library: &str) -> bool {

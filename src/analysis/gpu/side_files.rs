@@ -11,6 +11,7 @@ use serde::Deserialize;
 
 use crate::analysis::context::Context;
 use crate::analysis::startup::environment::Environment;
+use crate::common::table::table;
 use crate::formats::kpack;
 use crate::image::rootfs::tree::Rootfs;
 use crate::input::inspect::facts::Fact;
@@ -74,9 +75,7 @@ struct Table {
     library: Vec<Library>,
 }
 
-static TABLE: LazyLock<Table> = LazyLock::new(|| {
-    toml::from_str(include_str!("../../data/amd_side_files.toml")).expect("the table is valid")
-});
+static TABLE: LazyLock<Table> = table!("amd_side_files.toml");
 
 impl Library {
     pub fn named(name: &str) -> Option<&'static Self> {
@@ -312,12 +311,18 @@ fn target_by_name(layout: Layout, inside: &str) -> Option<String> {
         Layout::Tensile if has_ending(&TENSILE_ENDINGS) => first_target(inside),
         Layout::Aotriton if top_folder.starts_with("amd-gfx") => first_target(top_folder),
         Layout::Kpack if has_ending(&[".kpack"]) => first_target(inside),
+        Layout::Miopen if is_miopens_default_model(inside) => None,
         // `gfx90878` is a gfx908 with 0x78 compute units.
         Layout::Miopen if has_ending(&MIOPEN_ENDINGS) => known_amd_processors()
             .find(|processor| inside.starts_with(processor))
             .map(str::to_owned),
         _ => None,
     }
+}
+
+/// MIOpen's heuristic loads gfx908's model on every GPU that has none of its own, and throws without it.
+fn is_miopens_default_model(name: &str) -> bool {
+    name.starts_with("gfx908") && name.ends_with(".model")
 }
 
 /// `TensileLibrary_lazy_gfx90a.dat`, the older `TensileLibrary_gfx90a.dat`, or the merged `TensileLibrary.dat`.

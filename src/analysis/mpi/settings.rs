@@ -9,6 +9,7 @@ use super::launch::Launch;
 use super::usage::MpiUse;
 use crate::analysis::context::Context;
 use crate::analysis::startup::environment::Environment;
+use crate::common::table::table;
 use crate::common::version::Version;
 
 #[derive(Deserialize)]
@@ -27,10 +28,7 @@ struct Setting {
     before: Option<String>,
 }
 
-static TABLE: LazyLock<Table> = LazyLock::new(|| {
-    toml::from_str(include_str!("../../data/mpi_settings.toml"))
-        .expect("the built-in table is valid")
-});
+static TABLE: LazyLock<Table> = table!("mpi_settings.toml");
 
 impl Setting {
     /// Where the release is unknown it does, since an MPI passes over a variable that it does not know.

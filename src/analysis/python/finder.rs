@@ -7,6 +7,7 @@ use serde::Deserialize;
 
 use super::interpreters::Python;
 use crate::analysis::index::Binary;
+use crate::common::table::table;
 use crate::formats::wheel_tag::Abi;
 use crate::image::rootfs::tree::{Id, Rootfs};
 
@@ -225,7 +226,4 @@ struct Group {
     removed_in: Option<(u32, u32)>,
 }
 
-static NATIVE_MODULES: LazyLock<NativeModules> = LazyLock::new(|| {
-    toml::from_str(include_str!("../../data/python_standard.toml"))
-        .expect("the built-in table is valid")
-});
+static NATIVE_MODULES: LazyLock<NativeModules> = table!("python_standard.toml");

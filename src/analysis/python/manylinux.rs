@@ -7,6 +7,7 @@ use serde::Deserialize;
 
 use super::packages::Package;
 use crate::analysis::index::Binary;
+use crate::common::table::table;
 use crate::common::version::{Version, split_symbol_version};
 use crate::formats::elf::file::{VersionNeed, library_stem};
 use crate::formats::libc::Flavour;
@@ -38,9 +39,7 @@ struct SystemLibraries {
     names: Vec<String>,
 }
 
-static TABLE: LazyLock<Table> = LazyLock::new(|| {
-    toml::from_str(include_str!("../../data/manylinux.toml")).expect("the table is valid")
-});
+static TABLE: LazyLock<Table> = table!("manylinux.toml");
 
 /// Whether a wheel may count on the system for this library.
 pub fn is_system_library(name: &str) -> bool {

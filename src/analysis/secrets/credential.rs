@@ -7,6 +7,7 @@ use regex::bytes::Regex;
 use serde::Deserialize;
 
 use super::recognise::in_text;
+use crate::common::table::table;
 use crate::input::inspect::facts::Fact;
 use crate::input::inspect::interest::{Interest, Keep, PassingFile};
 
@@ -69,10 +70,7 @@ struct NotReal {
     parts: Vec<String>,
 }
 
-static TABLE: LazyLock<Table> = LazyLock::new(|| {
-    toml::from_str(include_str!("../../data/credential_files.toml"))
-        .expect("the built-in table is valid")
-});
+static TABLE: LazyLock<Table> = table!("credential_files.toml");
 
 impl CredentialKind {
     fn matches_file(&self, file: &PassingFile) -> bool {
@@ -147,7 +145,7 @@ mod tests {
     #[test]
     fn every_pattern_compiles_and_spares_an_empty_file() {
         for kind in &TABLE.kind {
-            assert!(!kind.matches_content(b""), "{}", kind.content);
+            assert!(!kind.matches_content(b""), "{}", kind.what);
         }
     }
 }

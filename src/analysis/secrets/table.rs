@@ -5,6 +5,8 @@ use std::sync::{LazyLock, OnceLock};
 use regex::Regex;
 use serde::Deserialize;
 
+use crate::common::table::table;
+
 #[derive(Deserialize)]
 pub struct Table {
     pub names: Names,
@@ -12,9 +14,7 @@ pub struct Table {
     pub shapes: Vec<Shape>,
 }
 
-pub static TABLE: LazyLock<Table> = LazyLock::new(|| {
-    toml::from_str(include_str!("../../data/secrets.toml")).expect("the built-in table is valid")
-});
+pub static TABLE: LazyLock<Table> = table!("secrets.toml");
 
 /// The words by which a name says that its value is a secret, or that it is none.
 #[derive(Deserialize)]

@@ -4,6 +4,8 @@ use std::sync::LazyLock;
 
 use serde::Deserialize;
 
+use crate::common::table::table;
+
 #[derive(Deserialize)]
 pub struct Table {
     pub old_processors: Vec<String>,
@@ -37,6 +39,4 @@ pub struct GpuFileName {
     pub end: String,
 }
 
-pub static TABLE: LazyLock<Table> = LazyLock::new(|| {
-    toml::from_str(include_str!("../../data/slimming.toml")).expect("the table is valid")
-});
+pub static TABLE: LazyLock<Table> = table!("slimming.toml");

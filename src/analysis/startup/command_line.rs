@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 
 use serde::Deserialize;
 
+use crate::common::table::table;
 use crate::formats::shell::name::is_valid_name;
 
 #[derive(Deserialize)]
@@ -22,9 +23,7 @@ struct Group {
     names: HashSet<String>,
 }
 
-static TABLE: LazyLock<Table> = LazyLock::new(|| {
-    toml::from_str(include_str!("../../data/commands.toml")).expect("the built-in table is valid")
-});
+static TABLE: LazyLock<Table> = table!("commands.toml");
 
 /// `env` of `/usr/bin/env`.
 pub fn base_name(word: &str) -> &str {

@@ -4,7 +4,9 @@ use std::path::{Path, PathBuf};
 
 use super::apps::App;
 use crate::image::Image;
-use crate::image::launcher::paths::{EXACT_ENV, IMAGE_ENV, STOCK_SCRIPTS, USER_ENV, env_scripts};
+use crate::image::launcher::paths::{
+    EXACT_ENV, HOST_FILES_ENV, IMAGE_ENV, STOCK_SCRIPTS, USER_ENV, env_scripts,
+};
 use crate::image::rootfs::tree::Rootfs;
 
 /// One such script.
@@ -66,7 +68,8 @@ pub fn own_scripts(image: &Image) -> Vec<EnvScript> {
 
 /// Whether a runtime or sifready wrote the script.
 fn is_generated(script: &Path) -> bool {
-    script == Path::new(IMAGE_ENV)
-        || script == Path::new(EXACT_ENV)
+    [IMAGE_ENV, EXACT_ENV, HOST_FILES_ENV]
+        .iter()
+        .any(|own| script == Path::new(own))
         || STOCK_SCRIPTS.iter().any(|name| script.ends_with(name))
 }

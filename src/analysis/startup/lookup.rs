@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use super::environment::Environment;
 use crate::analysis::context::Context;
 use crate::analysis::index::Index;
+use crate::image::Image;
 use crate::image::rootfs::tree::Rootfs;
 
 /// As a shell finds a command, with the image's WORKDIR as the current folder.
@@ -62,11 +63,14 @@ pub fn local_python_module(
         .find(|file| rootfs.is_file(file))
 }
 
-/// The home that `/etc/passwd` gives the image's USER, or else root's.
-pub fn home_of_user(context: &Context) -> String {
-    let user_and_group = context.image.config.text("User");
+/// The HOME of a Docker container: that of Env, else the one that `/etc/passwd` gives the image's USER, else root's.
+pub fn home_under_docker(image: &Image) -> String {
+    if let Some(home) = image.env.get("HOME").filter(|home| home.starts_with('/')) {
+        return home.to_owned();
+    }
+    let user_and_group = image.config.text("User");
     let user = user_and_group.split(':').next().unwrap_or_default();
-    let passwd = context.rootfs.text("/etc/passwd").unwrap_or_default();
+    let passwd = image.rootfs.text("/etc/passwd").unwrap_or_default();
     for line in passwd.lines() {
         let fields: Vec<&str> = line.split(':').collect();
         if let [name, _password, uid, _gid, _comment, home, ..] = fields[..]

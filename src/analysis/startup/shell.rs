@@ -6,7 +6,9 @@ use std::path::{Path, PathBuf};
 
 use super::environment::Environment;
 use super::invocation::UNKNOWN;
-use super::lookup::{self, home_of_user};
+use super::lookup::{
+    home_under_docker, {self},
+};
 use super::sourcing::MOST_VARIABLES;
 use crate::analysis::context::Context;
 use crate::formats::entry::clean_path;
@@ -52,7 +54,7 @@ impl<'a> Shell<'a> {
             .collect();
         variables
             .entry("HOME".into())
-            .or_insert_with(|| home_of_user(context));
+            .or_insert_with(|| home_under_docker(context.image));
         let mut shell = Self {
             rootfs: context.rootfs,
             variables,

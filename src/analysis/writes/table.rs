@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 
 use serde::Deserialize;
 
+use crate::common::table::{Names, table};
 use crate::model::finding::Severity;
 
 #[derive(Deserialize)]
@@ -24,8 +25,6 @@ pub struct Cache {
     pub packages: Vec<String>,
     #[serde(default)]
     pub is_a_list: bool,
-    /// For a list, the folder in a user's home that should come first.
-    pub home_folder: Option<String>,
     pub without: Severity,
     pub effect: String,
 }
@@ -38,11 +37,4 @@ pub struct Commands {
     pub fixed_file: BTreeMap<String, String>,
 }
 
-#[derive(Deserialize)]
-pub struct Names {
-    pub names: Vec<String>,
-}
-
-pub static TABLE: LazyLock<Table> = LazyLock::new(|| {
-    toml::from_str(include_str!("../../data/writes.toml")).expect("the built-in table is valid")
-});
+pub static TABLE: LazyLock<Table> = table!("writes.toml");

@@ -121,7 +121,7 @@ impl Definition {
         let mut labels = Vec::new();
         for section in self.sections_named("labels") {
             for (_, text) in section.statements() {
-                let (name, value) = text.split_once([' ', '\t']).unwrap_or((text, ""));
+                let (name, value) = text.split_once(char::is_whitespace).unwrap_or((text, ""));
                 labels.push((name, value.trim()));
             }
         }

@@ -6,6 +6,7 @@ use regex::Regex;
 use serde::Deserialize;
 
 use crate::common::error::{Result, bail};
+use crate::common::table::table;
 
 static PIP_NAME: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"^pip(3(\.\d+)?)?$").expect("valid"));
@@ -56,9 +57,7 @@ struct OptionGroup {
     with_value: Vec<String>,
 }
 
-static HARMLESS: LazyLock<HarmlessOptions> = LazyLock::new(|| {
-    toml::from_str(include_str!("../../data/pip_options.toml")).expect("the built-in list is valid")
-});
+static HARMLESS: LazyLock<HarmlessOptions> = table!("pip_options.toml");
 
 /// What an option is followed by and stands for.
 enum Meaning {

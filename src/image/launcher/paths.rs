@@ -11,6 +11,8 @@ pub const ENV_FOLDER: &str = "/.singularity.d/env";
 pub const IMAGE_ENV: &str = "/.singularity.d/env/10-docker2singularity.sh";
 /// Sourced right after the image's Env, and left alone by `apptainer build`.
 pub const EXACT_ENV: &str = "/.singularity.d/env/11-sifready-exact.sh";
+/// Sourced after the image's own scripts. It drops the host's variables that name a missing path.
+pub const HOST_FILES_ENV: &str = "/.singularity.d/env/98-sifready-host.sh";
 /// What a definition file's `%environment` becomes.
 pub const USER_ENV: &str = "/.singularity.d/env/90-environment.sh";
 pub const RUNSCRIPT: &str = "/.singularity.d/runscript";

@@ -10,6 +10,7 @@ use super::endpoint::Endpoint;
 use super::settings::Settings;
 use crate::common::error::Result;
 use crate::common::progress::Progress;
+use crate::common::table::table;
 
 #[derive(Deserialize)]
 struct LocationList {
@@ -24,11 +25,8 @@ struct Location {
     under_home: Option<String>,
 }
 
-static USUAL_LOCATIONS: LazyLock<Vec<Location>> = LazyLock::new(|| {
-    let list: LocationList = toml::from_str(include_str!("../../data/auth_files.toml"))
-        .expect("the built-in list is valid");
-    list.file
-});
+static USUAL_LOCATIONS: LazyLock<Vec<Location>> =
+    table!("auth_files.toml", |list: LocationList| list.file);
 
 impl Location {
     fn path(&self, settings: &Settings) -> Option<PathBuf> {

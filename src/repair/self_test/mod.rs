@@ -5,6 +5,7 @@ use std::path::Path;
 
 use crate::analysis::context::Context;
 use crate::analysis::python::interpreters::Python;
+use crate::analysis::python::packages::{Package, Packages};
 use crate::analysis::r;
 use crate::analysis::startup::environment::Environment;
 use crate::analysis::startup::invocation::UNKNOWN;
@@ -37,17 +38,40 @@ pub fn can_be_installed(rootfs: &Rootfs) -> bool {
     rootfs.is_file("/bin/sh") && (is_free || is_installed(rootfs))
 }
 
-/// The script for this image. Nothing where the image's test stays as it is.
+/// How many distributions the scan found for this Python. The test fails if Python itself finds fewer.
+fn expected_packages(context: &Context, python: &Python) -> usize {
+    let visible = Packages::of(context)
+        .visible_to(python)
+        .map(|(_, package)| package);
+    let has_metadata = |package: &&Package| {
+        package
+            .metadata
+            .as_ref()
+            .is_some_and(|folder| context.rootfs.is_file(folder.join("METADATA")))
+    };
+    BTreeSet::from_iter(visible.filter(has_metadata).map(|package| &package.name)).len()
+}
+
+/// The script for this image. `None` where the image's test stays as it is.
 pub fn script(context: &Context) -> Option<String> {
-    // An earlier `fix` may have been told the job, and this one is not.
-    let is_kept = is_installed(context.rootfs) && context.workload.commands.is_empty();
-    if is_kept || !can_be_installed(context.rootfs) {
+    if !can_be_installed(context.rootfs) {
         return None;
     }
     let mut checks = program_checks(context);
+    // An earlier `fix` may have been told the job, and this one is not.
+    if is_installed(context.rootfs) && context.workload.commands.is_empty() {
+        let earlier = context.rootfs.text(TEST).unwrap_or_default();
+        checks.extend(
+            earlier
+                .split_inclusive('\n')
+                .filter(|line| line.starts_with("program '"))
+                .map(String::from),
+        );
+    }
     for python in Python::all(context) {
         if python.is_used && python.interpreter.is_some() {
-            checks.extend(call("packages", &[&python.command]));
+            let count = expected_packages(context, python).to_string();
+            checks.extend(call("packages", &[&python.command, Path::new(&count)]));
         }
     }
     let lines: String = checks.into_iter().collect();

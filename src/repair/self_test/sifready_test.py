@@ -187,8 +187,12 @@ def import_row(package: Package, folder: str) -> Row:
     return Row("note" if is_harmless else "FAIL", f"{text}: {outcome.words}")
 
 
+def installed_names() -> set[str]:
+    return {normalise(distribution.metadata["Name"] or "") for distribution in metadata.distributions()}
+
+
 def gpu_rows(folder: str) -> list[Row]:
-    names = {normalise(distribution.metadata["Name"] or "") for distribution in metadata.distributions()}
+    names = installed_names()
     operations = {}
     if any(re.match(r"jax(lib)?_(cuda|rocm)", name) for name in names):
         operations["JAX"] = JAX_OPERATION
@@ -220,6 +224,9 @@ def main() -> int:
         working = len(imports) - len(rows)
         rows.insert(0, Row("ok", f"import {working} of {len(imports)} packages of {sys.executable}"))
         rows += gpu_rows(folder)
+    found, expected = len(installed_names()), int(sys.argv[1])
+    if found < expected:
+        rows.append(Row("FAIL", f"{sys.executable} finds {found} of the image's {expected} packages"))
     for row in rows:
         printable = "".join(character if character.isprintable() else "?" for character in row.text)
         print(f"{row.result:5} {printable[:240]}")

@@ -31,10 +31,10 @@ END
     printf '%-5s %s\n' "$result" "load $2${cause:+: $cause}"
 }
 
-# packages PYTHON
+# packages PYTHON COUNT: imports each package, and expects to find at least COUNT.
 packages() {
     if "$1" -B -c 'import sys; sys.exit(3 if sys.version_info < (3, 8) else 0)'; then
-        "$1" -B -s /.singularity.d/sifready_test.py || status=1
+        "$1" -B /.singularity.d/sifready_test.py "$2" || status=1
     elif [ $? = 3 ]; then
         printf '%-5s %s\n' skip "$1 is older than 3.8"
     else

@@ -6,6 +6,7 @@ use crate::analysis::context::Context;
 use crate::analysis::startup::references::References;
 use crate::analysis::startup::variable::Variable;
 use crate::common::globs::Globs;
+use crate::common::table::table;
 use crate::common::text::list;
 use crate::model::finding::Severity;
 use crate::repair::edit::Edit;
@@ -37,23 +38,13 @@ struct Table {
 /// Variables that serve only a build, all for one reason.
 #[derive(Deserialize)]
 struct Group {
-    names: Vec<String>,
+    names: Globs,
     reason: String,
     #[serde(default)]
     overrides_host: bool,
 }
 
-/// Each group, with its names as patterns.
-static GROUPS: LazyLock<Vec<(Globs, Group)>> = LazyLock::new(|| {
-    let table: Table = toml::from_str(include_str!("../../data/build_only.toml"))
-        .expect("the built-in table is valid");
-    let mut groups = Vec::new();
-    for group in table.group {
-        let patterns = Globs::parse(&group.names).expect("the built-in patterns are valid");
-        groups.push((patterns, group));
-    }
-    groups
-});
+static GROUPS: LazyLock<Vec<Group>> = table!("build_only.toml", |table: Table| table.group);
 
 /// A limit for `list` that leaves no name out.
 const EVERY_NAME: usize = usize::MAX - 1;
@@ -94,7 +85,7 @@ fn check(context: &Context) -> Vec<Fault> {
 
 fn look_up<'a>(context: &Context, variable: &'a Variable) -> Option<Listed<'a>> {
     let name = &variable.name;
-    if let Some((_, group)) = GROUPS.iter().find(|(patterns, _)| patterns.matches(name)) {
+    if let Some(group) = GROUPS.iter().find(|group| group.names.matches(name)) {
         return Some(Listed {
             variable,
             reason: &group.reason,

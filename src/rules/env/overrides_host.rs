@@ -4,6 +4,7 @@ use serde::Deserialize;
 
 use crate::analysis::context::Context;
 use crate::analysis::startup::variable::Variable;
+use crate::common::table::{Names, table};
 use crate::common::text::list;
 use crate::model::finding::Severity;
 use crate::repair::plan::Phase;
@@ -24,19 +25,10 @@ wins over both. A variable that the image sets to the empty string ends up unset
 
 #[derive(Deserialize)]
 struct Table {
-    group: Vec<Group>,
+    group: Vec<Names>,
 }
 
-/// Variables that users set on the host, all for one reason.
-#[derive(Deserialize)]
-struct Group {
-    names: Vec<String>,
-}
-
-static TABLE: LazyLock<Table> = LazyLock::new(|| {
-    toml::from_str(include_str!("../../data/host_variables.toml"))
-        .expect("the built-in table is valid")
-});
+static TABLE: LazyLock<Table> = table!("host_variables.toml");
 
 fn check(context: &Context) -> Vec<Fault> {
     let mut names = Vec::new();

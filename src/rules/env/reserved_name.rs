@@ -4,6 +4,7 @@ use serde::Deserialize;
 
 use crate::analysis::context::Context;
 use crate::analysis::startup::variable::Variable;
+use crate::common::table::{Names, table};
 use crate::common::text::list;
 use crate::model::finding::Severity;
 use crate::repair::plan::Phase;
@@ -32,26 +33,12 @@ const READ_ONLY_EFFECT: &str = "every start prints \"readonly variable\", and th
 /// The names that are treated alike. The others have an arm each in `fault`.
 #[derive(Deserialize)]
 struct Table {
-    read_only: Group,
-    replaced: Group,
-    home_skeleton: Group,
+    read_only: Names,
+    replaced: Names,
+    home_skeleton: Names,
 }
 
-#[derive(Deserialize)]
-struct Group {
-    names: Vec<String>,
-}
-
-impl Group {
-    fn contains(&self, name: &str) -> bool {
-        self.names.iter().any(|listed| listed == name)
-    }
-}
-
-static TABLE: LazyLock<Table> = LazyLock::new(|| {
-    toml::from_str(include_str!("../../data/reserved_variables.toml"))
-        .expect("the built-in table is valid")
-});
+static TABLE: LazyLock<Table> = table!("reserved_variables.toml");
 
 fn check(context: &Context) -> Vec<Fault> {
     let mut faults = Vec::new();
@@ -122,7 +109,7 @@ fn ignored_home(context: &Context, home: &str) -> Fault {
     let own_files: Vec<_> = context
         .rootfs
         .names_in(home)
-        .filter(|name| !TABLE.home_skeleton.contains(name))
+        .filter(|name| !TABLE.home_skeleton.contains(&**name))
         .collect();
     if own_files.is_empty() || home == "/" {
         return fault.severity(Severity::Note);

@@ -3,9 +3,9 @@ use std::sync::LazyLock;
 use serde::Deserialize;
 
 use crate::analysis::context::Context;
-use crate::analysis::startup::variable::Variable;
-
 use crate::analysis::startup::references::References;
+use crate::analysis::startup::variable::Variable;
+use crate::common::table::table;
 use crate::model::finding::Severity;
 use crate::repair::plan::Phase;
 use crate::rules::fault::Fault;
@@ -47,10 +47,7 @@ impl Group {
     }
 }
 
-static TABLE: LazyLock<Table> = LazyLock::new(|| {
-    toml::from_str(include_str!("../../data/scheduler_variables.toml"))
-        .expect("the built-in table is valid")
-});
+static TABLE: LazyLock<Table> = table!("scheduler_variables.toml");
 
 fn check(context: &Context) -> Vec<Fault> {
     let mut faults = Vec::new();

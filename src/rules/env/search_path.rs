@@ -7,6 +7,7 @@ use serde::Deserialize;
 use crate::analysis::context::Context;
 use crate::analysis::startup::export::Export;
 use crate::analysis::startup::variable::Variable;
+use crate::common::table::{Names, table};
 use crate::common::text::list;
 use crate::formats::entry::clean_path;
 use crate::formats::shell::search_path;
@@ -36,19 +37,10 @@ not exist is harmless, and `$ORIGIN` in LD_LIBRARY_PATH is the loader's own.",
 
 #[derive(Deserialize)]
 struct Table {
-    group: Vec<Group>,
+    group: Vec<Names>,
 }
 
-/// The search paths of one kind of program.
-#[derive(Deserialize)]
-struct Group {
-    names: Vec<String>,
-}
-
-static TABLE: LazyLock<Table> = LazyLock::new(|| {
-    toml::from_str(include_str!("../../data/search_paths.toml"))
-        .expect("the built-in table is valid")
-});
+static TABLE: LazyLock<Table> = table!("search_paths.toml");
 
 /// One element of a search path, with what is wrong with it.
 struct Element<'a> {

@@ -227,16 +227,13 @@ mod tests {
     }
 
     #[test]
-    fn a_replaced_script_is_still_in_its_layer() {
+    fn a_replaced_script_is_erased_from_its_layer() {
         let script = |text| Tar::new().file(".singularity.d/env/91-environment.sh", text);
-        assert_eq!(
-            Case::new()
-                .files(script("export DB_PASSWORD=sunshine"))
-                .files(script(""))
-                .hits(&RULE, Warning, "lower layer")
-                .fix,
-            None
-        );
+        let case = Case::new()
+            .files(script("export DB_PASSWORD=sunshine"))
+            .files(script(""));
+        case.hits(&RULE, Warning, "a script in a lower layer");
+        assert_eq!(case.safely_fixed(&RULE).rootfs.erased.len(), 1);
         assert_snapshot(&RULE);
     }
 

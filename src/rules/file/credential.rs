@@ -169,7 +169,7 @@ mod tests {
     fn says_whether_a_lower_layer_holds_it() {
         let case =
             || Case::new().files(Tar::new().file("root/.netrc", "machine a login b password c"));
-        case().hits(&RULE, Warning, "no lower layer");
+        case().hits(&RULE, Warning, "leave out /root/.netrc");
         case().files(Tar::new().file("root/.wh..netrc", "")).hits(
             &RULE,
             Warning,
@@ -190,5 +190,58 @@ mod tests {
             .file(&format!("{SITE}/x/server.key"), key);
         Case::new().files(harmless).spares(&RULE);
         assert_snapshot(&RULE);
+    }
+
+    #[test]
+    fn a_file_that_the_job_names_stays() {
+        let key =
+            || Case::new().files(Tar::new().file("app/tls.key", "-----BEGIN PRIVATE KEY-----\n"));
+        let stays = |case: Case| case.safely_fixed(&RULE).rootfs.exists("/app/tls.key");
+        assert!(!stays(key()));
+        assert!(stays(key().env(&["KEY_FILE=/app/tls.key"])));
+        assert!(stays(
+            key().config("Cmd", json!(["sh", "--key=/app/tls.key"]))
+        ));
+    }
+
+    #[test]
+    fn a_projects_settings_are_told_from_their_templates() {
+        let token = "Zq8xT3vLp9Wm4Kd7";
+        for (path, text, is_one) in [
+            ("app/.env.local", format!("db_password = {token}"), true),
+            (
+                "app/prod.env",
+                format!("export OPENAI_API_KEY='{token}'"),
+                true,
+            ),
+            (
+                "app/.git/modules/a/config",
+                format!("[remote \"origin\"]\nurl = https://me:{token}@h/a"),
+                true,
+            ),
+            (
+                "app/requirements-dev.txt",
+                format!("-i https://h/t/{token}/simple"),
+                true,
+            ),
+            ("app/.env.example", format!("API_KEY={token}"), false),
+            (
+                "app/.env",
+                "BATCH_SIZE=32\nAPI_KEY=${API_KEY}".into(),
+                false,
+            ),
+            (
+                "app/requirements.txt",
+                "-i https://${USER}:${TOKEN}@h/simple".into(),
+                false,
+            ),
+        ] {
+            let kept = Case::new()
+                .files(Tar::new().file(path, text))
+                .safely_fixed(&RULE)
+                .rootfs
+                .exists(path);
+            assert_eq!(kept, !is_one, "{path}");
+        }
     }
 }

@@ -76,7 +76,7 @@ fn check_file(context: &Context, path: &str) -> Option<Fault> {
     }
     let edit = Edit::WriteFile {
         path: path.into(),
-        text: "",
+        text: String::new(),
     };
     Some(fault.fix(format!("make {path} an empty file"), [edit]))
 }

@@ -35,7 +35,7 @@ fn missing_account_files(context: &Context) -> Option<Fault> {
             missing.push(path);
             edits.push(Edit::WriteFile {
                 path: path.into(),
-                text,
+                text: text.into(),
             });
         }
     }

@@ -9,6 +9,7 @@ use serde::Deserialize;
 use crate::analysis::context::Context;
 use crate::analysis::index::Index;
 use crate::analysis::ownership::distribution::Family;
+use crate::common::table::table;
 use crate::formats::shell::quote::quote_if_needed;
 
 #[derive(Deserialize)]
@@ -17,10 +18,7 @@ struct Table {
     packages: HashMap<String, String>,
 }
 
-static DEBIAN: LazyLock<Table> = LazyLock::new(|| {
-    toml::from_str(include_str!("../../data/debian_libraries.toml"))
-        .expect("the built-in table is valid")
-});
+static DEBIAN: LazyLock<Table> = table!("debian_libraries.toml");
 
 /// An image whose distribution is not known gets Debian's, which most are built on.
 pub fn install_command(context: &Context, libraries: &BTreeSet<&str>) -> String {

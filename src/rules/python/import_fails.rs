@@ -9,8 +9,8 @@ use crate::analysis::python::failure::Cause;
 use crate::analysis::python::imports::{FailedImport, Imports};
 use crate::analysis::python::jax::installations;
 use crate::analysis::python::packages::Package;
-use crate::analysis::python::requirements::pip_install;
-use crate::analysis::python::requirements::unmet;
+use crate::analysis::python::requirements::{pip_install, unmet};
+use crate::common::table::table;
 use crate::common::text::{list, shorten};
 use crate::common::version::Version;
 use crate::formats::shell::quote::quote_if_needed;
@@ -232,10 +232,7 @@ struct KnownModule {
     requirement: String,
 }
 
-static MODULES: LazyLock<ModuleTable> = LazyLock::new(|| {
-    toml::from_str(include_str!("../../data/python_modules.toml"))
-        .expect("the built-in table is valid")
-});
+static MODULES: LazyLock<ModuleTable> = table!("python_modules.toml");
 
 /// A module's name is given to pip only where something says that it is a distribution's: a stranger may own it.
 fn advice_on_module(context: &Context, culprit: Option<&Package>, module: &str) -> String {

@@ -15,8 +15,9 @@ pub const RULE: Rule = Rule {
     summary: "The command works only in WORKDIR, which the runtimes ignore",
     docs: "\
 A container starts in the caller's folder, so `CMD python main.py` does not find its file; `--compat` does not
-help. The printed run command has `--pwd`. On request, `fix` wraps the entrypoint in a `cd`; relative output
-paths then point into the read-only image.",
+help. The printed run command has `--pwd`. `fix` makes the command change to that folder, as under Docker; relative
+output paths then point into the read-only image. Where CMD needs the folder and ENTRYPOINT does not, that waits for a
+request, since it would also move the commands that you give to `run`.",
     check,
 };
 
@@ -32,20 +33,27 @@ fn check(context: &Context) -> Vec<Fault> {
         .affects(Affects::ALL)
         .effect("`run` fails with \"can't open\" or \"No such file\"")
         .advice(format!("run with --pwd {workdir}"));
-    if context.rootfs.is_file(SHELL) {
-        let entrypoint = wrapped_in_cd(&context.image.command.entrypoint, &workdir);
-        fault = fault.opt_in_fix(
-            format!("make the entrypoint change to {workdir}"),
-            [Edit::SetEntrypoint(entrypoint)],
-        );
+    if context.rootfs.is_file(SHELL) && context.workload.commands.is_empty() {
+        let command = &context.image.command;
+        let description = format!("make the command change to {workdir}");
+        fault = if command.entrypoint.is_empty() {
+            fault.fix(
+                description,
+                [Edit::SetCmd(wrapped_in_cd(&command.cmd, &workdir))],
+            )
+        } else {
+            let is_only_for_cmd = command.cmd.iter().any(|own| own.contains(word.as_str()));
+            let edit = Edit::SetEntrypoint(wrapped_in_cd(&command.entrypoint, &workdir));
+            fault.fix(description, [edit]).opt_in_if(is_only_for_cmd)
+        };
     }
     vec![fault]
 }
 
 /// The folder is passed as `$0`, so it needs no quoting.
-fn wrapped_in_cd(entrypoint: &[String], folder: &str) -> Vec<String> {
+fn wrapped_in_cd(command: &[String], folder: &str) -> Vec<String> {
     let wrapper = [SHELL, "-c", "cd \"$0\" && exec \"$@\"", folder].map(str::to_owned);
-    let words = entrypoint.iter().skip_while(|word| word.is_empty());
+    let words = command.iter().skip_while(|word| word.is_empty());
     wrapper.iter().chain(words).cloned().collect()
 }
 

@@ -108,7 +108,9 @@ mod tests {
         let printed = |engine| with("bin/bash", engine).command("sed -n p a").printed();
         assert_eq!(
             printed("nextflow"),
-            ["apptainer exec --no-home --pid image.sif /bin/bash -c 'sed -n p a'"]
+            [
+                "env - PATH=\"$PATH\" apptainer exec --no-home --pid image.sif /bin/bash -c 'sed -n p a'"
+            ]
         );
         assert!(
             printed("snakemake")[0]

@@ -19,7 +19,8 @@ pub const RULE: Rule = Rule {
     summary: "The start-up writes into the read-only image",
     docs: "\
 Entrypoints, runscripts and the files that they source are read for `mkdir`, `ln`, `sed -i`, redirections and their
-like. Where the job certainly gets to such a write, it is a warning, and the printed command has `--writable-tmpfs`.
+like. Where the job certainly gets to such a write, it is a warning, and the printed command has `--writable-tmpfs`. You are not root in the
+container, so `fix` also lets every user write to those places.
 A write under a condition, one that may fail, and one to an empty top folder such as `/output` are a note.
 
 s6-overlay's `/init` writes under `/run`, and wants to be root and process 1. On request, `fix` takes it out of the
@@ -61,12 +62,26 @@ fn check(context: &Context) -> Vec<Fault> {
         .flags
         .iter()
         .any(|flag| flag == "--writable-tmpfs");
+    let openings = if first.is_certain {
+        openings(context, writes)
+    } else {
+        Vec::new()
+    };
+    let closed = if openings.is_empty() {
+        ""
+    } else {
+        ", where only root may write"
+    };
     let mut fault = Fault::new(
         &who,
         format!(
-            "{who} {verb} to {} in the read-only image",
+            "{who} {verb} to {} in the read-only image{closed}",
             list(&targets, 3)
         ),
+    )
+    .fix(
+        "let every user write where the start-up does, under --writable-tmpfs",
+        openings,
     )
     .severity_if(Severity::Note, !first.is_certain || is_writable)
     .affects(Affects::ALL)
@@ -76,6 +91,27 @@ fn check(context: &Context) -> Vec<Fault> {
         fault = fault.brought_by(script);
     }
     vec![fault]
+}
+
+/// The edits without which these writes are denied even under `--writable-tmpfs`.
+fn openings(context: &Context, writes: &[StartupWrite]) -> Vec<Edit> {
+    let rootfs = context.rootfs;
+    let mut places = BTreeSet::new();
+    for StartupWrite { target, .. } in writes {
+        places.insert(target.as_path());
+        // A new name needs the folder, and so does replacing a file as `sed -i` does.
+        if !rootfs.is_directory(target) {
+            places.extend(
+                target
+                    .ancestors()
+                    .find(|folder| rootfs.is_directory(folder)),
+            );
+        }
+    }
+    places
+        .into_iter()
+        .filter_map(|place| Edit::opening_for_writes(rootfs, place))
+        .collect()
 }
 
 fn s6(context: &Context, init: &Invocation) -> Fault {

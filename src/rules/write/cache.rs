@@ -21,8 +21,9 @@ pub const RULE: Rule = Rule {
     summary: "A cache lies in the read-only image",
     docs: "\
 Variables such as `TRITON_CACHE_DIR`, `HF_HOME` and `JULIA_DEPOT_PATH` that point into the image make the first
-download or compilation fail. On request, `fix` drops the variable, so that the cache goes to the home folder; a
-Julia depot stays, behind the user's own. A cache that is already filled may be all that the job needs, so it is a
+download or compilation fail. `fix` drops the variable, so that the cache goes to the home folder; a Julia depot stays,
+behind one that can be written. That waits for a request where the variable names an empty top folder such as `/data`,
+since users may bind their own there. To keep the old place, run with `--env NAME=FOLDER`. A cache that is already filled may be all that the job needs, so it is a
 note and stays.
 
 Nextflow mounts no home folder. With `--workflow nextflow`, packages that keep their cache there are found too, and
@@ -59,7 +60,8 @@ fn in_the_image(context: &Context, cache: &Cache, name: &str, value: &str) -> Op
     } else {
         value
     };
-    if Place::of(context, Path::new(folder)) == Place::Host {
+    let place = Place::of(context, Path::new(folder));
+    if place == Place::Host {
         return None;
     }
     let is_filled = holds_a_file(context, Path::new(folder));
@@ -83,18 +85,28 @@ fn in_the_image(context: &Context, cache: &Cache, name: &str, value: &str) -> Op
     if is_filled && !cache.is_a_list {
         return Some(fault);
     }
-    let new_value = match &cache.home_folder {
-        Some(own) if has_home(context) => format!("~/{own}:{value}"),
-        Some(own) => format!("{own}:{value}"),
-        None if has_home(context) => {
-            let variable = Variable::all(context)
+    let fault = if cache.is_a_list {
+        set(fault, name, format!("{}:{value}", writable_depot(context)))
+    } else if has_home(context) {
+        fault.drop_everywhere(
+            Variable::all(context)
                 .iter()
-                .find(|variable| variable.name == name)?;
-            return Some(fault.drop_everywhere(variable).opt_in_if(true));
-        }
-        None => in_the_tasks_folder(name),
+                .find(|variable| variable.name == name)?,
+        )
+    } else {
+        set(fault, name, in_the_tasks_folder(name))
     };
-    Some(set(fault, name, new_value))
+    let may_be_bound = place == Place::MountPoint && context.workload.workflow.is_none();
+    Some(fault.opt_in_if(may_be_bound))
+}
+
+/// A first depot for Julia. It is not `~/.julia`, whose environments would hide the image's.
+pub(super) fn writable_depot(context: &Context) -> &'static str {
+    if has_home(context) {
+        "~/.cache/container-julia"
+    } else {
+        ".cache/container-julia"
+    }
 }
 
 fn without_a_home(context: &Context, cache: &Cache) -> Option<Fault> {
@@ -119,7 +131,7 @@ fn in_the_tasks_folder(variable: &str) -> String {
 }
 
 fn set(fault: Fault, name: &str, value: String) -> Fault {
-    fault.opt_in_fix(
+    fault.fix(
         format!("set {name}={value}"),
         [Edit::Override(name.into(), value)],
     )
@@ -151,7 +163,11 @@ mod tests {
         };
         case("TRITON_CACHE_DIR=/opt/cache").hits(&RULE, Warning, "drop `TRITON_CACHE_DIR`");
         case("HF_HOME=/opt/models").hits(&RULE, Note, "filled");
-        case("JULIA_DEPOT_PATH=/opt/julia:").hits(&RULE, Warning, "=~/.julia:/opt/julia:");
+        case("JULIA_DEPOT_PATH=/opt/julia:").hits(
+            &RULE,
+            Warning,
+            "=~/.cache/container-julia:/opt/julia:",
+        );
         for elsewhere in [
             "HF_HOME=/tmp/hf",
             "HF_HOME=hf",
@@ -160,6 +176,18 @@ mod tests {
         ] {
             case(elsewhere).spares(&RULE);
         }
+        assert!(
+            !case("HF_HOME=/opt/cache")
+                .safely_fixed(&RULE)
+                .env
+                .has("HF_HOME")
+        );
+        assert!(
+            case("HF_HOME=/data/hf")
+                .safely_fixed(&RULE)
+                .env
+                .has("HF_HOME")
+        );
         case("HF_HOME=/data/hf")
             .site("binds = ['/data']")
             .spares(&RULE);

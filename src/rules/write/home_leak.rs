@@ -2,9 +2,11 @@ use std::sync::LazyLock;
 
 use serde::Deserialize;
 
+use super::cache::writable_depot;
 use crate::analysis::context::Context;
 use crate::analysis::startup::environment::Environment;
-use crate::analysis::startup::lookup::{find_program, home_of_user};
+use crate::analysis::startup::lookup::{find_program, home_under_docker};
+use crate::common::table::table;
 use crate::model::finding::Severity;
 use crate::repair::edit::Edit;
 use crate::repair::plan::Phase;
@@ -19,11 +21,11 @@ pub const RULE: Rule = Rule {
     summary: "A tool takes packages from the host's home folder",
     docs: "\
 The caller's home is mounted, so R loads what is in `~/R` before the image's packages, although it was compiled for
-the host. Jupyter has such a folder too. On request, `fix` sets the variable that keeps each out. Neither
-workflow engine mounts the caller's home.
+the host. Jupyter has such a folder too. `fix` sets the variable that keeps each out. To use your own for one job, set
+it again: `--env R_LIBS_USER=$HOME/R/library`.
 
 Julia reads only the depot in the caller's home, so packages in the image's `/root/.julia` are not found. That is a
-warning, and the repair names both depots.",
+warning, and `fix` names that depot, behind one in the caller's home that is only for containers.",
     check,
 };
 
@@ -41,16 +43,10 @@ struct Tool {
     value: String,
 }
 
-static TABLE: LazyLock<Table> = LazyLock::new(|| {
-    toml::from_str(include_str!("../../data/home_folders.toml"))
-        .expect("the built-in table is valid")
-});
+static TABLE: LazyLock<Table> = table!("home_folders.toml");
 
 fn check(context: &Context) -> Vec<Fault> {
     let mut faults = Vec::from_iter(julia_depot_in_the_images_home(context));
-    if context.workload.workflow.is_some() {
-        return faults;
-    }
     for Tool {
         programs,
         what,
@@ -70,7 +66,7 @@ fn check(context: &Context) -> Vec<Fault> {
         }
         let edit = Edit::Override(variable.clone(), value.clone());
         let fault = Fault::new(variable, format!("{what} come before the image's"))
-            .opt_in_fix(format!("set {variable}={value}"), [edit]);
+            .fix(format!("set {variable}={value}"), [edit]);
         faults.push(fault);
     }
     faults
@@ -79,9 +75,7 @@ fn check(context: &Context) -> Vec<Fault> {
 fn julia_depot_in_the_images_home(context: &Context) -> Option<Fault> {
     const VARIABLE: &str = "JULIA_DEPOT_PATH";
     let environment = Environment::of(context);
-    let home = environment
-        .get("HOME")
-        .map_or_else(|| home_of_user(context), str::to_owned);
+    let home = home_under_docker(context.image);
     let depot = format!("{}/.julia", home.trim_end_matches('/'));
     if environment.get(VARIABLE).is_some()
         || !context.rootfs.is_directory(format!("{depot}/packages"))
@@ -89,14 +83,14 @@ fn julia_depot_in_the_images_home(context: &Context) -> Option<Fault> {
         return None;
     }
     // Julia writes to the first, and puts its own in place of the empty last one.
-    let value = format!("~/.julia:{depot}:");
+    let value = format!("{}:{depot}:", writable_depot(context));
     let fault = Fault::in_file(
         &depot,
         format!("Julia reads the host's ~/.julia in place of {depot}"),
     )
     .severity(Severity::Warning)
     .effect("the image's packages are not found")
-    .opt_in_fix(
+    .fix(
         format!("set {VARIABLE}={value}"),
         [Edit::Override(VARIABLE.into(), value)],
     );
@@ -113,10 +107,10 @@ mod tests {
         let r = || Case::new().files(Tar::new().program("usr/bin/Rscript", "#!/bin/sh\n"));
         r().hits(&RULE, Note, "set R_LIBS_USER=NULL");
         r().env(&["R_LIBS_USER=/opt/r"]).spares(&RULE);
-        r().workflow("snakemake").spares(&RULE);
+        assert_eq!(r().safely_fixed(&RULE).env.get("R_LIBS_USER"), Some("NULL"));
         Case::new().spares(&RULE);
         let julia = || Case::new().files(Tar::new().file("root/.julia/packages/A/a.jl", ""));
-        julia().hits(&RULE, Warning, "=~/.julia:/root/.julia:");
+        julia().hits(&RULE, Warning, "=~/.cache/container-julia:/root/.julia:");
         julia().env(&["JULIA_DEPOT_PATH=/opt/julia"]).spares(&RULE);
         assert_snapshot(&RULE);
     }

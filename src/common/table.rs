@@ -1,0 +1,34 @@
+//! The curated tables in `src/data`, which are compiled into the program.
+
+use std::ffi::OsStr;
+
+use serde::Deserialize;
+
+/// A row that only lists names. Its reason or source stays in the file.
+#[derive(Deserialize)]
+pub struct Names {
+    pub names: Vec<String>,
+}
+
+impl Names {
+    pub fn contains(&self, name: impl AsRef<OsStr>) -> bool {
+        self.names
+            .iter()
+            .any(|listed| name.as_ref() == listed.as_str())
+    }
+}
+
+/// The value for a `static LazyLock` that holds the table in this file of `src/data`, or what a function makes of it.
+macro_rules! table {
+    ($file:literal) => {
+        table!($file, std::convert::identity)
+    };
+    ($file:literal, $convert:expr) => {
+        std::sync::LazyLock::new(|| {
+            let text = include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/src/data/", $file));
+            ($convert)(toml::from_str(text).expect(concat!($file, " is valid")))
+        })
+    };
+}
+
+pub(crate) use table;
