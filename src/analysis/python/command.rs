@@ -2,17 +2,17 @@
 
 use std::path::{Path, PathBuf};
 
-use super::walk::Program;
+use super::walk::MainCode;
 use crate::analysis::startup::invocation::{Invocation, UNKNOWN};
 use crate::image::rootfs::tree::Rootfs;
 
 /// Nothing for the prompt, standard input, and a script that is not in the image.
-pub fn program_of<'a>(rootfs: &Rootfs, start: &'a Invocation) -> Option<Program<'a>> {
+pub fn program_of<'a>(rootfs: &Rootfs, start: &'a Invocation) -> Option<MainCode<'a>> {
     let mut words = start.arguments.iter().map(String::as_str);
     let program = loop {
         let word = words.next()?;
         let Some(flags) = word.strip_prefix('-') else {
-            break Program::Script(rootfs.canonical(start.folder.join(word))?);
+            break MainCode::Script(rootfs.canonical(start.folder.join(word))?);
         };
         if flags.is_empty() || flags.starts_with('-') {
             return None;
@@ -27,21 +27,21 @@ pub fn program_of<'a>(rootfs: &Rootfs, start: &'a Invocation) -> Option<Program<
         };
         match &flags[position..=position] {
             _ if value.contains(UNKNOWN) => return None,
-            "c" => break Program::Text(value),
-            "m" => break Program::Module(value),
+            "c" => break MainCode::Text(value),
+            "m" => break MainCode::Module(value),
             _ => {}
         }
     };
     match &program {
-        Program::Script(file) if !rootfs.is_file(file) => None,
+        MainCode::Script(file) if !rootfs.is_file(file) => None,
         _ => Some(program),
     }
 }
 
 /// What this start has at the front of `sys.path`. Nothing stands for a folder that is unknown.
-pub fn first_folders(start: &Invocation, program: &Program) -> Vec<Option<PathBuf>> {
+pub fn first_folders(start: &Invocation, program: &MainCode) -> Vec<Option<PathBuf>> {
     let own_folder = match program {
-        Program::Script(file) => file.parent().map(Path::to_owned),
+        MainCode::Script(file) => file.parent().map(Path::to_owned),
         _ => Some(start.folder.clone()),
     };
     let mut folders = vec![own_folder];

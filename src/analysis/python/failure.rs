@@ -6,7 +6,7 @@ use crate::analysis::index::Binary;
 
 /// The first cause of an exception, and where a traceback would show it.
 #[derive(Clone, Debug)]
-pub struct Failure {
+pub struct Traceback {
     pub cause: Cause,
     /// The module whose statement failed.
     pub module: String,

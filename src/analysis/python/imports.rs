@@ -5,13 +5,13 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::command::{first_folders, program_of};
-use super::failure::{Cause, Failure};
+use super::failure::{Cause, Traceback};
 use super::interpreters::Python;
 use super::packages::{Package, Packages};
 use super::requirements::required_names;
 use super::top_levels::{main_module, modules_of};
 pub use super::walk::Observed;
-use super::walk::{Program, Walk};
+use super::walk::{ImportWalk, MainCode};
 use crate::analysis::context::Context;
 use crate::analysis::demand::Demand;
 use crate::analysis::gpu::software::flag_in_use;
@@ -31,7 +31,7 @@ pub struct FailedImport {
     /// What the user types, such as `import cv2`.
     pub typed: String,
     pub demand: Demand,
-    pub failure: Failure,
+    pub failure: Traceback,
 }
 
 /// What the imports of one Python do.
@@ -131,7 +131,7 @@ impl Imports {
                 .collect();
             let has_work =
                 !own_starts.is_empty() || Packages::judged_for(context, index).next().is_some();
-            if has_work && let Some(mut walk) = Walk::start(context, python) {
+            if has_work && let Some(mut walk) = ImportWalk::start(context, python) {
                 imports
                     .failed
                     .extend(found.import_packages(context, index, &mut walk));
@@ -165,7 +165,7 @@ impl PythonImports {
         &mut self,
         context: &Context,
         index: usize,
-        walk: &mut Walk,
+        walk: &mut ImportWalk,
     ) -> Vec<FailedImport> {
         let python = &Python::all(context)[index];
         let mut required = HashSet::new();
@@ -202,7 +202,12 @@ impl PythonImports {
     }
 }
 
-fn demand_of(python: &Python, package: &Package, is_dependency: bool, failure: &Failure) -> Demand {
+fn demand_of(
+    python: &Python,
+    package: &Package,
+    is_dependency: bool,
+    failure: &Traceback,
+) -> Demand {
     // Such a package came along for one feature or platform. What needs it fails too, and is reported then.
     let is_unused_here = matches!(failure.cause, Cause::NoModule(_) | Cause::Raised { .. });
     if is_dependency
@@ -221,7 +226,7 @@ fn run_command(
     context: &Context,
     python: usize,
     start: &Invocation,
-    walk: &mut Walk,
+    walk: &mut ImportWalk,
 ) -> Option<FailedImport> {
     let program = program_of(context.rootfs, start)?;
     let failure = walk.run(&program, &first_folders(start, &program))?;
@@ -231,7 +236,7 @@ fn run_command(
         Cause::Raised { ref class, .. } if class == "SystemExit" => return None,
         // `-m` and `-c` also look in the folder that the container is started from.
         Cause::NoModule(_) => {
-            !matches!(program, Program::Script(_)) && failure.module == "__main__"
+            !matches!(program, MainCode::Script(_)) && failure.module == "__main__"
         }
         _ => false,
     };

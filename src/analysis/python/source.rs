@@ -72,7 +72,7 @@ fn around_word<'a>(source: &'a str, name: &'a str) -> impl Iterator<Item = (&'a 
 
 /// What a module's functions could do. Most functions are never followed, so this is read from the text.
 #[derive(Clone, Default)]
-pub struct Powers {
+pub struct Effects {
     /// Names that a function may rebind, by `global` or `nonlocal`.
     pub rebound_names: Vec<String>,
     /// It may make modules that are no files, by an import hook or through `sys.modules`.
@@ -82,7 +82,7 @@ pub struct Powers {
     pub extends_search_path: bool,
 }
 
-static POWERS: LazyLock<Regex> = LazyLock::new(|| {
+static EFFECTS: LazyLock<Regex> = LazyLock::new(|| {
     let pattern = r"(?mx-u)
           global\ [\w,\ ]+ | nonlocal\ [\w,\ ]+
         | meta_path | path_hooks | \.modules\[[\w.,'\x22%+{}()\ ]+\]\ *=[\ \w] | \.modules\.(?:setdefault|update)
@@ -90,10 +90,10 @@ static POWERS: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(pattern).expect("the pattern is valid")
 });
 
-impl Powers {
+impl Effects {
     pub fn of(source: &str) -> Self {
-        let mut powers = Self::default();
-        for found in POWERS.find_iter(source) {
+        let mut effects = Self::default();
+        for found in EFFECTS.find_iter(source) {
             let text = found.as_str();
             if let Some(names) = text
                 .strip_prefix("global ")
@@ -101,18 +101,18 @@ impl Powers {
             {
                 let before = source[..found.start()].trim_end_matches([' ', '\t']);
                 if before.ends_with(['\n', ':', ';']) {
-                    powers
+                    effects
                         .rebound_names
                         .extend(names.split(',').map(|name| name.trim().into()));
                 }
             } else if text.starts_with("sys.path") || text == "addsitedir" {
-                powers.extends_search_path = true;
+                effects.extends_search_path = true;
             } else {
-                powers.makes_modules = true;
-                powers.has_import_hook |= text == "meta_path";
+                effects.makes_modules = true;
+                effects.has_import_hook |= text == "meta_path";
             }
         }
-        powers
+        effects
     }
 }
 
@@ -139,15 +139,15 @@ mod tests {
     use super::*;
 
     #[test]
-    fn reads_powers_from_statements_and_not_from_prose() {
-        let powers = Powers::of(
+    fn reads_effects_from_statements_and_not_from_prose() {
+        let effects = Effects::of(
             "def f():\n    global a, b\n    # the global state\n    sys.modules[n] = m\n",
         );
-        assert_eq!(powers.rebound_names, ["a", "b"]);
-        assert!(powers.makes_modules && !powers.extends_search_path);
+        assert_eq!(effects.rebound_names, ["a", "b"]);
+        assert!(effects.makes_modules && !effects.extends_search_path);
 
-        let powers = Powers::of("sys.path.insert(0, x)\nif sys.modules[n] == m: pass\n");
-        assert!(powers.extends_search_path && !powers.makes_modules);
+        let effects = Effects::of("sys.path.insert(0, x)\nif sys.modules[n] == m: pass\n");
+        assert!(effects.extends_search_path && !effects.makes_modules);
     }
 
     #[test]

@@ -1,24 +1,24 @@
 //! Attributes, and when a module can be known to lack one.
 
-use super::machine::{Flow, Machine, Stop};
 use super::paths;
 use super::value::{Binding, ModuleId, Value};
+use super::walker::{Flow, Stop, Walker};
 use crate::analysis::python::failure::Cause;
 use crate::analysis::python::source::may_bind;
 
 /// What a module says when it is asked for a name.
-pub enum Answer {
+pub enum Lookup {
     Has(Value),
     Lacks,
     Unknown,
 }
 
-impl Machine<'_> {
+impl Walker<'_> {
     pub fn attribute(&mut self, owner: &Value, name: &str) -> Flow<Value> {
         match owner {
             Value::Module(module) => match self.ask(*module, name)? {
-                Answer::Has(value) => Ok(value),
-                Answer::Lacks => {
+                Lookup::Has(value) => Ok(value),
+                Lookup::Lacks => {
                     let module = self.modules[*module].name.to_string();
                     Err(self.raise(
                         "AttributeError",
@@ -28,7 +28,7 @@ impl Machine<'_> {
                         },
                     ))
                 }
-                Answer::Unknown => self.unknown(),
+                Lookup::Unknown => self.unknown(),
             },
             Value::Standard(object) => Ok(self.standard_object(object, name)),
             _ => {
@@ -52,7 +52,7 @@ impl Machine<'_> {
         let binding = module.scope.get(name)?;
         if module.is_opaque
             || module
-                .powers
+                .effects
                 .rebound_names
                 .iter()
                 .any(|rebound| rebound == name)
@@ -66,9 +66,9 @@ impl Machine<'_> {
     }
 
     /// Does what `getattr` does.
-    pub fn ask(&mut self, module: ModuleId, name: &str) -> Flow<Answer> {
+    pub fn ask(&mut self, module: ModuleId, name: &str) -> Flow<Lookup> {
         if name == "__dict__" {
-            return Ok(Answer::Has(Value::Globals(module)));
+            return Ok(Lookup::Has(Value::Globals(module)));
         }
         let binding = self.bound_in(module, name);
         if self.modules[module].is_standard {
@@ -78,43 +78,43 @@ impl Machine<'_> {
             if !binding.is_sure {
                 self.may_raise();
             }
-            return Ok(Answer::Has(binding.value));
+            return Ok(Lookup::Has(binding.value));
         }
         if !self.can_lack(module, name) {
-            return Ok(Answer::Unknown);
+            return Ok(Lookup::Unknown);
         }
         let is_absent = match self.bound_in(module, "__getattr__") {
             Some(hook) => return self.ask_hook(module, &hook.value, name),
             None => self.is_never_bound(module, name),
         };
         Ok(if is_absent {
-            Answer::Lacks
+            Lookup::Lacks
         } else {
-            Answer::Unknown
+            Lookup::Unknown
         })
     }
 
-    fn ask_standard(&mut self, module: ModuleId, name: &str, binding: Option<Binding>) -> Answer {
+    fn ask_standard(&mut self, module: ModuleId, name: &str, binding: Option<Binding>) -> Lookup {
         let dotted = self.modules[module].name.clone();
         let value = self.standard_object(&dotted, name);
         match binding {
-            _ if !matches!(value, Value::Standard(_)) => Answer::Has(value),
+            _ if !matches!(value, Value::Standard(_)) => Lookup::Has(value),
             Some(Binding {
                 value: Value::Module(inner),
                 ..
-            }) if name != "path" => Answer::Has(Value::Module(inner)),
-            Some(Binding { is_sure: true, .. }) => Answer::Has(value),
+            }) if name != "path" => Lookup::Has(Value::Module(inner)),
+            Some(Binding { is_sure: true, .. }) => Lookup::Has(value),
             None if self.can_lack(module, name)
                 && self.is_never_bound(module, name)
                 && !self.has_hook_for_other_names(module) =>
             {
-                Answer::Lacks
+                Lookup::Lacks
             }
             _ => {
                 if !self.is_modelled(&dotted, name) {
                     self.may_raise();
                 }
-                Answer::Has(value)
+                Lookup::Has(value)
             }
         }
     }
@@ -199,22 +199,22 @@ impl Machine<'_> {
     }
 
     /// Runs a module's `__getattr__`. A name that it finds in a table of removed ones is gone, whatever else is unknown.
-    fn ask_hook(&mut self, module: ModuleId, hook: &Value, name: &str) -> Flow<Answer> {
+    fn ask_hook(&mut self, module: ModuleId, hook: &Value, name: &str) -> Flow<Lookup> {
         if !matches!(hook, Value::Function(_)) || !self.is_certain() {
-            return Ok(Answer::Unknown);
+            return Ok(Lookup::Unknown);
         }
         let outer = self.asked_name.replace((name.into(), false));
         let flow = self.call_positional(hook, vec![Value::text(name)]);
         let asked = std::mem::replace(&mut self.asked_name, outer);
         let is_recognised = asked.is_some_and(|(_, is_recognised)| is_recognised);
         match flow {
-            Ok(Value::Unknown) => Ok(Answer::Unknown),
-            Ok(value) => Ok(Answer::Has(value)),
+            Ok(Value::Unknown) => Ok(Lookup::Unknown),
+            Ok(value) => Ok(Lookup::Has(value)),
             Err(Stop::Raise(_)) if !is_recognised && !self.is_never_bound(module, name) => {
-                Ok(Answer::Unknown)
+                Ok(Lookup::Unknown)
             }
             Err(Stop::Raise(exception)) if exception.class.derives_from("AttributeError") => {
-                Ok(Answer::Lacks)
+                Ok(Lookup::Lacks)
             }
             Err(stop) => Err(stop),
         }

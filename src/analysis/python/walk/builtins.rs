@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use super::attributes::Answer;
-use super::machine::{Flow, Machine};
+use super::attributes::Lookup;
 use super::value::{Dict, Value};
+use super::walker::{Flow, Walker};
 
 /// Those that cannot change their arguments.
 const FUNCTIONS: [&str; 30] = [
@@ -57,7 +57,7 @@ pub fn is_flag_of_a_build(name: &str) -> bool {
     name.starts_with("__") && name.ends_with("__") && !name.contains(char::is_lowercase)
 }
 
-impl Machine<'_> {
+impl Walker<'_> {
     pub fn call_builtin(&mut self, name: &str, arguments: &[Value]) -> Flow<Value> {
         let own_module = self.run.frame.module;
         let result = match (name, arguments) {
@@ -71,16 +71,16 @@ impl Machine<'_> {
             }
             ("getattr", [Value::Module(module), Value::Text(name), default]) => {
                 Some(match self.ask_whether(*module, name)? {
-                    Answer::Has(value) => value,
-                    Answer::Lacks => default.clone(),
-                    Answer::Unknown => Value::Unknown,
+                    Lookup::Has(value) => value,
+                    Lookup::Lacks => default.clone(),
+                    Lookup::Unknown => Value::Unknown,
                 })
             }
             ("hasattr", [Value::Module(module), Value::Text(name)]) => {
                 Some(match self.ask_whether(*module, name)? {
-                    Answer::Has(_) => Value::Bool(true),
-                    Answer::Lacks => Value::Bool(false),
-                    Answer::Unknown => Value::Unknown,
+                    Lookup::Has(_) => Value::Bool(true),
+                    Lookup::Lacks => Value::Bool(false),
+                    Lookup::Unknown => Value::Unknown,
                 })
             }
             ("setattr", [owner, name, value]) => {
@@ -103,12 +103,12 @@ impl Machine<'_> {
     }
 
     /// As `ask`, but a name that may not be there is unknown.
-    fn ask_whether(&mut self, module: usize, name: &str) -> Flow<Answer> {
+    fn ask_whether(&mut self, module: usize, name: &str) -> Flow<Lookup> {
         let is_sure = self
             .bound_in(module, name)
             .is_some_and(|binding| binding.is_sure);
         Ok(match self.ask(module, name)? {
-            Answer::Has(_) if !is_sure => Answer::Unknown,
+            Lookup::Has(_) if !is_sure => Lookup::Unknown,
             answer => answer,
         })
     }

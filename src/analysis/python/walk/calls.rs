@@ -7,8 +7,8 @@ use ruff_python_ast::{self as ast, Expr, Parameters, Stmt};
 use ruff_text_size::TextLen;
 
 use super::handlers::lineage_of;
-use super::machine::{Flow, Frame, Machine, Stop};
-use super::value::{Definition, Dict, Function, Scope, Value};
+use super::value::{Dict, ParsedFunction, PlainFunction, Scope, Value};
+use super::walker::{Flow, Frame, Stop, Walker};
 use crate::analysis::python::failure::Cause;
 use crate::analysis::python::source::spells;
 use crate::formats::python::Syntax;
@@ -45,7 +45,7 @@ impl Arguments {
     }
 }
 
-impl Machine<'_> {
+impl Walker<'_> {
     pub fn call_expression(&mut self, call: &ast::ExprCall) -> Flow<Value> {
         let Expr::Attribute(method) = &*call.func else {
             let callee = self.evaluate(&call.func)?;
@@ -124,7 +124,7 @@ impl Machine<'_> {
         self.unknown()
     }
 
-    fn definition(&mut self, function: &Function) -> Option<Rc<Definition>> {
+    fn definition(&mut self, function: &PlainFunction) -> Option<Rc<ParsedFunction>> {
         let key = (function.module, function.range);
         if !self.definitions.contains_key(&key) {
             let definition = self.parse_definition(function);
@@ -133,17 +133,17 @@ impl Machine<'_> {
         self.definitions.get(&key)?.clone()
     }
 
-    fn parse_definition(&mut self, function: &Function) -> Option<Rc<Definition>> {
+    fn parse_definition(&mut self, function: &PlainFunction) -> Option<Rc<ParsedFunction>> {
         let source = self.source(function.module)?;
         let text = format!("{KEYWORD}{}", source.get(function.range.to_std_range())?);
         let syntax = Syntax::parse(&text, self.world.version).ok()?;
-        Some(Rc::new(Definition {
+        Some(Rc::new(ParsedFunction {
             syntax,
             is_generator: spells(&text, "yield"),
         }))
     }
 
-    fn call_function(&mut self, function: &Function, arguments: Arguments) -> Flow<Value> {
+    fn call_function(&mut self, function: &PlainFunction, arguments: Arguments) -> Flow<Value> {
         let definition = self.definition(function);
         let Some(definition) = definition.as_deref() else {
             return self.call_unknown(&arguments);
@@ -167,7 +167,7 @@ impl Machine<'_> {
             ..Frame::default()
         };
         let (flow, frame) = self.run_body(frame, &tree.body);
-        let may_have_returned = std::mem::take(&mut self.run.doubts.has_returned);
+        let may_have_returned = std::mem::take(&mut self.run.uncertainty.has_returned);
         let is_sure = !may_have_returned && self.is_certain();
         match flow {
             Err(Stop::GiveUp) => {
@@ -201,7 +201,7 @@ impl Machine<'_> {
 
     fn refuse_unknown_keywords(
         &self,
-        function: &Function,
+        function: &PlainFunction,
         tree: &ast::StmtFunctionDef,
         arguments: &Arguments,
     ) -> Flow {
@@ -238,7 +238,7 @@ impl Machine<'_> {
 
 /// Nothing where it is unknown what some parameter gets.
 fn bind_parameters(
-    function: &Function,
+    function: &PlainFunction,
     parameters: &Parameters,
     arguments: &Arguments,
 ) -> Option<Rc<Scope>> {

@@ -7,8 +7,8 @@ use ruff_text_size::{Ranged, TextRange};
 
 use super::exception::Lineage;
 use super::handlers::lineage_of;
-use super::machine::{Flow, Machine};
-use super::value::{Class, Function, Scope, Value};
+use super::value::{Class, PlainFunction, Scope, Value};
+use super::walker::{Flow, Walker};
 use crate::analysis::python::source::{may_fill_a_module, writes_names};
 
 /// From this version on, an annotation is evaluated only on request.
@@ -20,7 +20,7 @@ pub fn is_transparent_decorator(dotted: &str) -> bool {
     TRANSPARENT.contains(&dotted)
 }
 
-impl Machine<'_> {
+impl Walker<'_> {
     pub fn annotation(&mut self, annotation: &Expr) -> Flow {
         if !self.module().postpones_annotations && self.world.version < LAZY_ANNOTATIONS {
             self.evaluate(annotation)?;
@@ -62,7 +62,7 @@ impl Machine<'_> {
         }
         let closure = frame.locals.clone();
         self.closures.extend(closure.as_ref().map(Rc::downgrade));
-        let value = Function {
+        let value = PlainFunction {
             module: frame.module,
             range: TextRange::new(function.name.start(), function.end()) + frame.text_start,
             defaults,

@@ -97,9 +97,9 @@ impl Lineage {
 
 /// A cause, and the statement at which it arose.
 #[derive(Clone)]
-pub struct Origin {
+pub struct RaiseSite {
     pub cause: Cause,
-    /// An index into the machine's modules.
+    /// An index into the walker's modules.
     pub module: usize,
     pub offset: TextSize,
 }
@@ -108,5 +108,5 @@ pub struct Origin {
 pub struct Exception {
     pub class: Rc<Lineage>,
     /// Of the first exception in the chain that led to this one.
-    pub origin: Origin,
+    pub origin: RaiseSite,
 }

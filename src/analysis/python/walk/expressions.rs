@@ -8,12 +8,12 @@ use ruff_python_ast::{
 };
 
 use super::builtins::{builtin, is_flag_of_a_build};
-use super::machine::{Flow, Machine, Stop};
 use super::stack::with_room;
 use super::value::{Dict, Scope, Value};
+use super::walker::{Flow, Stop, Walker};
 use crate::analysis::python::failure::Cause;
 
-impl Machine<'_> {
+impl Walker<'_> {
     pub fn evaluate(&mut self, expression: &Expr) -> Flow<Value> {
         self.step()?;
         Ok(match expression {
@@ -90,7 +90,7 @@ impl Machine<'_> {
     fn look_up(&mut self, name: &str) -> Flow<Value> {
         let module = self.module();
         if module
-            .powers
+            .effects
             .rebound_names
             .iter()
             .any(|rebound| rebound == name)
@@ -197,9 +197,8 @@ impl Machine<'_> {
             Some(truth) if truth == operator.is_or() => Ok(value),
             Some(_) => with_room(|| self.and_or(operator, rest)),
             None => {
-                self.perhaps(|machine| {
-                    with_room(|| machine.and_or(operator, rest))
-                        .map(|other| other.forget_contents())
+                self.perhaps(|walker| {
+                    with_room(|| walker.and_or(operator, rest)).map(|other| other.forget_contents())
                 })?;
                 Ok(Value::Unknown)
             }
@@ -212,10 +211,8 @@ impl Machine<'_> {
             Some(false) => self.evaluate(&choice.orelse),
             None => {
                 for branch in [&choice.body, &choice.orelse] {
-                    self.perhaps(|machine| {
-                        machine
-                            .evaluate(branch)
-                            .map(|value| value.forget_contents())
+                    self.perhaps(|walker| {
+                        walker.evaluate(branch).map(|value| value.forget_contents())
                     })?;
                 }
                 Ok(Value::Unknown)
@@ -269,22 +266,22 @@ impl Machine<'_> {
             return Ok(());
         };
         let iterable = self.evaluate(&clause.iter)?;
-        let round = |machine: &mut Self, item| {
-            machine.assign(&clause.target, item)?;
+        let round = |walker: &mut Self, item| {
+            walker.assign(&clause.target, item)?;
             let passes = if clause.ifs.is_empty() {
                 Some(true)
             } else {
-                machine.and_or(BoolOp::And, &clause.ifs)?.truth()
+                walker.and_or(BoolOp::And, &clause.ifs)?.truth()
             };
-            if passes != Some(true) && !machine.is_certain() {
+            if passes != Some(true) && !walker.is_certain() {
                 *items = None;
             }
             with_room(|| match passes {
-                Some(true) => machine.comprehend(inner, element, items),
+                Some(true) => walker.comprehend(inner, element, items),
                 Some(false) => Ok(()),
                 None => {
                     *items = None;
-                    machine.perhaps(|machine| machine.comprehend(inner, element, items))
+                    walker.perhaps(|walker| walker.comprehend(inner, element, items))
                 }
             })
         };

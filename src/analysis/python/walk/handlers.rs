@@ -5,8 +5,8 @@ use std::rc::Rc;
 use ruff_python_ast::{self as ast, ExceptHandler, ExceptHandlerExceptHandler as Handler, Stmt};
 
 use super::exception::{Exception, Lineage};
-use super::machine::{Flow, Machine, Stop};
 use super::value::Value;
+use super::walker::{Flow, Stop, Walker};
 use crate::analysis::python::failure::Cause;
 
 /// What came of a block whose exceptions could be caught.
@@ -38,7 +38,7 @@ fn catches(classes: &Value, exception: &Lineage) -> Option<bool> {
     answer
 }
 
-impl Machine<'_> {
+impl Walker<'_> {
     /// An exception that the code makes. It is explained by the one being handled, or by what was just not found.
     pub fn new_exception(&self, class: Rc<Lineage>, message: Option<&Value>) -> Value {
         let handled = self
@@ -46,7 +46,7 @@ impl Machine<'_> {
             .handling
             .as_ref()
             .map(|handled| handled.origin.clone());
-        let origin = handled.or(self.run.setback.clone()).unwrap_or_else(|| {
+        let origin = handled.or(self.run.last_miss.clone()).unwrap_or_else(|| {
             self.origin(Cause::Raised {
                 class: class.name().into(),
                 message: message.and_then(Value::to_text),
@@ -75,14 +75,14 @@ impl Machine<'_> {
     }
 
     fn guarded(&mut self, body: &[Stmt]) -> Guarded {
-        let had_raised = self.run.doubts.has_raised;
+        let had_raised = self.run.uncertainty.has_raised;
         let earlier_raises = self.run.possible_raises;
         self.run.guards += 1;
         let flow = self.block(body);
         self.run.guards -= 1;
         let may_have_raised = self.run.possible_raises > earlier_raises;
         self.run.possible_raises = earlier_raises;
-        self.run.doubts.has_raised = had_raised;
+        self.run.uncertainty.has_raised = had_raised;
         Guarded {
             flow,
             may_have_raised,
@@ -143,12 +143,12 @@ impl Machine<'_> {
         handlers: &[(&Handler, Value)],
     ) -> Flow {
         match flow {
-            Ok(()) => self.perhaps(|machine| machine.block(&attempt.orelse))?,
+            Ok(()) => self.perhaps(|walker| walker.block(&attempt.orelse))?,
             Err(Stop::Raise(_)) => {}
             stop => self.as_possibility(stop)?,
         }
         for (handler, _) in handlers {
-            self.perhaps(|machine| machine.handle(handler, None))?;
+            self.perhaps(|walker| walker.handle(handler, None))?;
         }
         if !catches_all(handlers) {
             self.may_raise();
@@ -164,7 +164,7 @@ impl Machine<'_> {
             );
         }
         if let Some(exception) = &exception {
-            self.run.setback = Some(exception.origin.clone());
+            self.run.last_miss = Some(exception.origin.clone());
         }
         let outer = std::mem::replace(&mut self.run.handling, exception);
         let flow = self.block(&handler.body);

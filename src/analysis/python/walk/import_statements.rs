@@ -2,14 +2,14 @@
 
 use ruff_python_ast as ast;
 
-use super::attributes::Answer;
-use super::machine::{Flow, Machine};
+use super::attributes::Lookup;
 use super::module::top_level;
 use super::value::{Binding, ModuleId, Value};
+use super::walker::{Flow, Walker};
 use crate::analysis::python::failure::Cause;
 use crate::analysis::python::finder::{Code, Found};
 
-impl Machine<'_> {
+impl Walker<'_> {
     pub fn import_statement(&mut self, import: &ast::StmtImport) -> Flow {
         for alias in &import.names {
             let module = self.import(&alias.name)?;
@@ -123,8 +123,8 @@ impl Machine<'_> {
             return self.import_submodule_from(module, &dotted, binding);
         }
         match self.ask(module, name)? {
-            Answer::Has(value) => Ok(value),
-            Answer::Lacks if !self.has_submodules(module) || !self.may_be_made(&dotted) => {
+            Lookup::Has(value) => Ok(value),
+            Lookup::Lacks if !self.has_submodules(module) || !self.may_be_made(&dotted) => {
                 let module = self.modules[module].name.to_string();
                 Err(self.raise(
                     "ImportError",
@@ -157,7 +157,7 @@ impl Machine<'_> {
         if !may_have_attribute {
             return Ok(Value::Module(self.import(dotted)?));
         }
-        self.perhaps(|machine| machine.import(dotted).map(drop))?;
+        self.perhaps(|walker| walker.import(dotted).map(drop))?;
         Ok(Value::Unknown)
     }
 
@@ -253,7 +253,7 @@ impl Machine<'_> {
         if self.may_be_made(dotted) {
             return Ok(Value::Unknown);
         }
-        self.note_setback(Cause::NoModule(dotted.into()));
+        self.note_miss(Cause::NoModule(dotted.into()));
         Ok(Value::None)
     }
 }

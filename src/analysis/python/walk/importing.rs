@@ -4,12 +4,12 @@ use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use super::machine::{Flow, Frame, Machine, Run, STEPS_OF_A_MODULE, Stop};
-use super::module::{Module, State, top_level};
-use super::parse_ahead::Parsed;
+use super::module::{Module, ModuleState, top_level};
+use super::parse_ahead::ParsedModule;
 use super::stack::with_room;
 use super::value::{LONGEST_TEXT, ModuleId, Value};
-use super::world::Opening;
+use super::walker::{Execution, Flow, Frame, STEPS_OF_A_MODULE, Stop, Walker};
+use super::world::LoadResult;
 use crate::analysis::index::Binary;
 use crate::analysis::python::failure::Cause;
 use crate::analysis::python::finder::{Code, Found};
@@ -19,7 +19,7 @@ const STEPS_OF_A_BYTE: usize = 40;
 /// Python's own limit on recursion allows about this many.
 const DEEPEST_IMPORT: usize = 200;
 
-impl Machine<'_> {
+impl Walker<'_> {
     /// Imports a module, and its parents first.
     pub fn import(&mut self, dotted: &str) -> Flow<ModuleId> {
         if dotted.len() > LONGEST_TEXT {
@@ -38,7 +38,7 @@ impl Machine<'_> {
             None => self.load(parent, dotted)?,
         };
         let module = &self.modules[id];
-        if let State::Failed(exception) = &module.state {
+        if let ModuleState::Failed(exception) = &module.state {
             return Err(Stop::Raise(exception.clone()));
         }
         if module.may_raise {
@@ -82,10 +82,10 @@ impl Machine<'_> {
             Code::Nothing => Ok(()),
         };
         self.modules[id].state = match flow {
-            Err(Stop::Raise(exception)) => State::Failed(exception),
-            _ => State::Done,
+            Err(Stop::Raise(exception)) => ModuleState::Failed(exception),
+            _ => ModuleState::Done,
         };
-        if let (Some(parent), State::Done) = (parent, &self.modules[id].state) {
+        if let (Some(parent), ModuleState::Done) = (parent, &self.modules[id].state) {
             self.modules[parent]
                 .scope
                 .bind(name, Value::Module(id), self.is_certain());
@@ -173,9 +173,9 @@ impl Machine<'_> {
         module.is_standard = self.world.finder.is_standard(&binary.path);
         let name = module.name.clone();
         match self.world.load(binary, &name) {
-            Opening::Fails(cause) => return Err(self.raise("ImportError", cause)),
-            Opening::Unknown => self.modules[id].may_raise = true,
-            Opening::Loads => {}
+            LoadResult::Fails(cause) => return Err(self.raise("ImportError", cause)),
+            LoadResult::Unknown => self.modules[id].may_raise = true,
+            LoadResult::Loads => {}
         }
         if binary.elf.needs_numpy_1 && top_level(&name) != "numpy" && self.world.has_numpy_2() {
             // Some such modules raise ImportError and others ValueError, so only a handler of both is sure to catch it.
@@ -207,16 +207,16 @@ impl Machine<'_> {
         self.world.observed.unread_files.extend(module.file.clone());
     }
 
-    /// Runs a module's body. What comes of that does not depend on why it was imported, so it begins with no doubts.
+    /// Runs a module's body. What comes of that does not depend on why it was imported, so it begins with no uncertainty.
     pub fn run_text(&mut self, id: ModuleId, text: Rc<str>) -> Flow {
-        self.modules[id].state = State::Running;
+        self.modules[id].state = ModuleState::Running;
         let file = self.modules[id].file.as_deref();
         let parsed = match file.and_then(|file| self.ahead.take(file)) {
             Some(parsed) => parsed,
-            None => Arc::new(Parsed::of(&text, self.world.version)),
+            None => Arc::new(ParsedModule::of(&text, self.world.version)),
         };
-        self.note_powers(id, parsed.powers.clone());
-        let run = Run {
+        self.note_effects(id, parsed.effects.clone());
+        let run = Execution {
             module: id,
             is_certainly_imported: self.run.is_certainly_imported
                 && self.is_certain()
@@ -227,7 +227,7 @@ impl Machine<'_> {
                 ..Frame::default()
             },
             steps_left: STEPS_OF_A_MODULE.min(STEPS_OF_A_BYTE * (text.len() + 512)),
-            ..Run::default()
+            ..Execution::default()
         };
         let importer = std::mem::replace(&mut self.run, run);
         let asked_name = self.asked_name.take();
@@ -243,7 +243,7 @@ impl Machine<'_> {
         flow
     }
 
-    fn run_statements(&mut self, parsed: &Parsed, text: &str) -> Flow {
+    fn run_statements(&mut self, parsed: &ParsedModule, text: &str) -> Flow {
         let syntax = match &parsed.syntax {
             Ok(syntax) => syntax,
             // In another encoding than UTF-8, the fault may be one of the reading.
@@ -255,7 +255,7 @@ impl Machine<'_> {
         };
         self.announce_imports(syntax.statements());
         for statement in syntax.statements() {
-            self.run.setback = None;
+            self.run.last_miss = None;
             self.block(std::slice::from_ref(statement))?;
         }
         Ok(())

@@ -2,10 +2,10 @@
 
 use ruff_python_ast::{self as ast, Expr};
 
-use super::machine::{Flow, Machine};
 use super::value::Value;
+use super::walker::{Flow, Walker};
 
-impl Machine<'_> {
+impl Walker<'_> {
     pub fn subscript(&mut self, subscript: &ast::ExprSubscript) -> Flow<Value> {
         let container = self.evaluate(&subscript.value)?;
         let found = if let Expr::Slice(slice) = &*subscript.slice {

@@ -1,12 +1,12 @@
 //! Shared libraries that Python code opens by hand, through ctypes or cffi.
 
 use super::calls::Arguments;
-use super::machine::{Flow, Machine};
 use super::value::Value;
-use super::world::Opening;
+use super::walker::{Flow, Walker};
+use super::world::LoadResult;
 use crate::analysis::python::failure::Cause;
 
-impl Machine<'_> {
+impl Walker<'_> {
     /// Nothing for another function.
     pub fn call_ctypes(&mut self, function: &str, arguments: &Arguments) -> Option<Flow<Value>> {
         let name = arguments.positional.first()?;
@@ -50,7 +50,7 @@ impl Machine<'_> {
                 .soname_for(&name)
                 .map_or(Value::Unknown, |soname| Value::text(&soname));
         }
-        self.note_setback(Cause::NoLibrary(name));
+        self.note_miss(Cause::NoLibrary(name));
         Value::None
     }
 
@@ -63,9 +63,9 @@ impl Machine<'_> {
         };
         let importer = self.modules[self.run.module].name.clone();
         match self.world.dlopen(name, &importer) {
-            Opening::Loads => Ok(Value::Object),
-            Opening::Fails(cause) => Err(self.raise("OSError", cause)),
-            Opening::Unknown => self.unknown(),
+            LoadResult::Loads => Ok(Value::Object),
+            LoadResult::Fails(cause) => Err(self.raise("OSError", cause)),
+            LoadResult::Unknown => self.unknown(),
         }
     }
 

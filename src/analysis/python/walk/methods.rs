@@ -2,11 +2,11 @@
 
 use std::rc::Rc;
 
-use super::machine::{Flow, Machine};
 use super::operators::fill;
 use super::value::{Dict, MOST_ITEMS, Sequence, Value};
+use super::walker::{Flow, Walker};
 
-impl Machine<'_> {
+impl Walker<'_> {
     pub fn call_method(&mut self, owner: &Value, method: &str, arguments: &[Value]) -> Flow<Value> {
         let result = match owner {
             Value::Text(text) => text_method(text, method, arguments),

@@ -8,15 +8,14 @@ mod attributes;
 mod builtins;
 mod calls;
 mod definitions;
+mod dynamic_modules;
 mod exception;
-mod excuses;
 mod expressions;
 mod handlers;
 mod import_statements;
 mod importing;
 mod items;
 mod libraries;
-mod machine;
 mod methods;
 mod module;
 mod operators;
@@ -26,24 +25,25 @@ mod stack;
 mod standard;
 mod statements;
 mod value;
+mod walker;
 mod world;
 
 pub use world::Observed;
 
 use std::path::{Path, PathBuf};
 
-use super::failure::Failure;
+use super::failure::Traceback;
 use super::finder::Code;
 use super::interpreters::Python;
 use super::site_folders::is_code;
 use crate::analysis::context::Context;
 use crate::formats::python::line_at;
-use machine::{Flow, Machine, Run, STEPS_OF_A_MODULE, Stop};
 use value::ModuleId;
+use walker::{Execution, Flow, STEPS_OF_A_MODULE, Stop, Walker};
 use world::World;
 
 /// What an interpreter is asked to run.
-pub enum Program<'a> {
+pub enum MainCode<'a> {
     Script(PathBuf),
     /// `-m`.
     Module(&'a str),
@@ -52,27 +52,27 @@ pub enum Program<'a> {
 }
 
 /// One Python's imports. They share their modules, so that each file is read once.
-pub struct Walk<'a> {
-    machine: Machine<'a>,
+pub struct ImportWalk<'a> {
+    walker: Walker<'a>,
     /// What stands as the importer of a package.
     prompt: ModuleId,
 }
 
-impl<'a> Walk<'a> {
+impl<'a> ImportWalk<'a> {
     /// Nothing for a Python 2, and for packages that have no interpreter.
     pub fn start(context: &'a Context<'a>, python: &'a Python) -> Option<Self> {
         python.interpreter.as_ref()?;
         let version = python.version.filter(|(major, _)| *major == 3)?;
-        let mut machine = Machine::new(World::new(context, python, version), context.image.threads);
-        let prompt = machine.add("__main__", Vec::new());
-        let mut walk = Self { machine, prompt };
+        let mut walker = Walker::new(World::new(context, python, version), context.image.threads);
+        let prompt = walker.add("__main__", Vec::new());
+        let mut walk = Self { walker, prompt };
         walk.run_site_hooks(python);
         Some(walk)
     }
 
     /// What `site` runs at every start. A failure there is printed, and Python goes on.
     fn run_site_hooks(&mut self, python: &Python) {
-        let rootfs = self.machine.world.rootfs;
+        let rootfs = self.walker.world.rootfs;
         for site in &python.sites[python.sites_from_variable..] {
             // The finder knows namespace packages without their `-nspkg.pth`.
             for name in rootfs
@@ -81,9 +81,9 @@ impl<'a> Walk<'a> {
             {
                 let text = rootfs.text(site.join(&*name)).unwrap_or_default();
                 for line in text.lines().filter(|line| is_code(line)) {
-                    self.attempt(|machine| {
-                        let hook = machine.add("site", Vec::new());
-                        machine.run_text(hook, line.into())
+                    self.attempt(|walker| {
+                        let hook = walker.add("site", Vec::new());
+                        walker.run_text(hook, line.into())
                     });
                 }
             }
@@ -93,17 +93,21 @@ impl<'a> Walk<'a> {
 
     /// Whether the module has a file, or a folder, that an import would find.
     pub fn can_find(&self, dotted: &str) -> bool {
-        let found = self.machine.world.finder.dotted(dotted);
+        let found = self.walker.world.finder.dotted(dotted);
         found.is_some_and(|found| !matches!(found.code, Code::Nothing))
     }
 
-    pub fn import(&mut self, dotted: &str) -> Option<Failure> {
-        self.attempt(|machine| machine.import(dotted).map(drop))
+    pub fn import(&mut self, dotted: &str) -> Option<Traceback> {
+        self.attempt(|walker| walker.import(dotted).map(drop))
     }
 
     /// `first_folders` go before the search path. Nothing among them stands for a folder that is unknown.
-    pub fn run(&mut self, program: &Program, first_folders: &[Option<PathBuf>]) -> Option<Failure> {
-        let world = &mut self.machine.world;
+    pub fn run(
+        &mut self,
+        program: &MainCode,
+        first_folders: &[Option<PathBuf>],
+    ) -> Option<Traceback> {
+        let world = &mut self.walker.world;
         let usual_path = world.finder.path.clone();
         let had_unknown_path = world.has_unknown_path;
         world
@@ -111,38 +115,38 @@ impl<'a> Walk<'a> {
             .path
             .splice(0..0, first_folders.iter().flatten().cloned());
         world.has_unknown_path |= first_folders.contains(&None);
-        let failure = self.attempt(|machine| match program {
-            Program::Script(file) => run_main(machine, file, ""),
-            Program::Module(dotted) => run_module(machine, dotted),
-            Program::Text(text) => {
-                let main = machine.add("__main__", Vec::new());
-                machine.run_text(main, (*text).into())
+        let failure = self.attempt(|walker| match program {
+            MainCode::Script(file) => run_main(walker, file, ""),
+            MainCode::Module(dotted) => run_module(walker, dotted),
+            MainCode::Text(text) => {
+                let main = walker.add("__main__", Vec::new());
+                walker.run_text(main, (*text).into())
             }
         });
-        self.machine.world.finder.path = usual_path;
-        self.machine.world.has_unknown_path = had_unknown_path;
+        self.walker.world.finder.path = usual_path;
+        self.walker.world.has_unknown_path = had_unknown_path;
         failure
     }
 
-    fn attempt(&mut self, code: impl FnOnce(&mut Machine) -> Flow) -> Option<Failure> {
-        let machine = &mut self.machine;
-        machine.ahead.clear();
-        machine.run = Run {
+    fn attempt(&mut self, code: impl FnOnce(&mut Walker) -> Flow) -> Option<Traceback> {
+        let walker = &mut self.walker;
+        walker.ahead.clear();
+        walker.run = Execution {
             module: self.prompt,
             is_certainly_imported: true,
             steps_left: STEPS_OF_A_MODULE,
-            ..Run::default()
+            ..Execution::default()
         };
-        machine.run.frame.module = self.prompt;
-        let Err(Stop::Raise(exception)) = code(machine) else {
+        walker.run.frame.module = self.prompt;
+        let Err(Stop::Raise(exception)) = code(walker) else {
             return None;
         };
         let origin = &exception.origin;
-        let line = machine
+        let line = walker
             .source(origin.module)
             .map(|source| line_at(&source, origin.offset));
-        let module = &machine.modules[origin.module];
-        Some(Failure {
+        let module = &walker.modules[origin.module];
+        Some(Traceback {
             cause: origin.cause.clone(),
             module: module.name.to_string(),
             place: module.file.clone().zip(line),
@@ -150,35 +154,35 @@ impl<'a> Walk<'a> {
     }
 
     pub fn finish(mut self) -> Observed {
-        let world = &mut self.machine.world;
+        let world = &mut self.walker.world;
         world.observed.has_numpy_2 = world.has_numpy_2();
         std::mem::take(&mut world.observed)
     }
 }
 
-fn run_main(machine: &mut Machine, file: &Path, package: &str) -> Flow {
-    let main = machine.add("__main__", Vec::new());
-    machine.modules[main].run_from = Some(package.into());
-    machine.run_file(main, file.into())
+fn run_main(walker: &mut Walker, file: &Path, package: &str) -> Flow {
+    let main = walker.add("__main__", Vec::new());
+    walker.modules[main].run_from = Some(package.into());
+    walker.run_file(main, file.into())
 }
 
 /// `python -m` runs a module, or a package's `__main__`.
-fn run_module(machine: &mut Machine, dotted: &str) -> Flow {
+fn run_module(walker: &mut Walker, dotted: &str) -> Flow {
     let (package, name) = dotted.rsplit_once('.').unwrap_or(("", dotted));
     let found = if package.is_empty() {
-        machine.world.finder.top_level(name)
+        walker.world.finder.top_level(name)
     } else {
-        let parent = machine.import(package)?;
-        machine.find_submodule(parent, name)
+        let parent = walker.import(package)?;
+        walker.find_submodule(parent, name)
     };
     match found {
         Some(found) if !found.folders.is_empty() && name != "__main__" => {
-            run_module(machine, &format!("{dotted}.__main__"))
+            run_module(walker, &format!("{dotted}.__main__"))
         }
         Some(found) => match found.code {
-            Code::Source(file) => run_main(machine, &file, package),
+            Code::Source(file) => run_main(walker, &file, package),
             _ => Ok(()),
         },
-        None => machine.import(dotted).map(drop),
+        None => walker.import(dotted).map(drop),
     }
 }

@@ -5,10 +5,10 @@ use std::rc::Rc;
 
 use super::exception::Exception;
 use super::value::{ModuleId, Scope};
-use crate::analysis::python::source::Powers;
+use crate::analysis::python::source::Effects;
 
 #[derive(Clone, Default)]
-pub enum State {
+pub enum ModuleState {
     /// Its body has begun, so a circular import finds it half filled.
     Running,
     #[default]
@@ -25,11 +25,11 @@ pub struct Module {
     pub folders: Vec<PathBuf>,
     /// For `__main__`, the package that `python -m` found it in.
     pub run_from: Option<String>,
-    pub state: State,
+    pub state: ModuleState,
     pub scope: Rc<Scope>,
     /// The modules that it imports `*` from.
     pub stars: Vec<ModuleId>,
-    pub powers: Powers,
+    pub effects: Effects,
     pub is_standard: bool,
     /// It is native, or was not read, or has put another object in its own place. It may have any name and submodule.
     pub is_opaque: bool,
@@ -47,7 +47,7 @@ impl Module {
     }
 
     pub fn is_running(&self) -> bool {
-        matches!(self.state, State::Running)
+        matches!(self.state, ModuleState::Running)
     }
 
     /// `__package__`.

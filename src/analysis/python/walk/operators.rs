@@ -4,11 +4,11 @@ use std::cmp::Ordering;
 
 use ruff_python_ast::{self as ast, CmpOp, Operator};
 
-use super::machine::{Flow, Machine};
 use super::paths;
 use super::value::Value;
+use super::walker::{Flow, Walker};
 
-impl Machine<'_> {
+impl Walker<'_> {
     pub fn comparison(&mut self, comparison: &ast::ExprCompare) -> Flow<Value> {
         let mut left = self.evaluate(&comparison.left)?;
         for (operator, right) in comparison.ops.iter().zip(&comparison.comparators) {

@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock, Weak};
 use crossbeam_channel::{Sender, unbounded};
 
 use super::stack::with_room;
-use crate::analysis::python::source::{Powers, text_of};
+use crate::analysis::python::source::{Effects, text_of};
 use crate::common::stash::Stashed;
 use crate::formats::python::{Syntax, SyntaxError};
 use crate::image::rootfs::tree::Inode;
@@ -16,12 +16,12 @@ use crate::image::rootfs::tree::Inode;
 const MOST_WAITING_BYTES: u64 = 2 << 20;
 
 /// What is read from a module's text before any of it runs.
-pub struct Parsed {
+pub struct ParsedModule {
     pub syntax: Result<Syntax, SyntaxError>,
-    pub powers: Powers,
+    pub effects: Effects,
 }
 
-impl Parsed {
+impl ParsedModule {
     pub fn of(text: &str, version: (u32, u32)) -> Self {
         let mut syntax = with_room(|| Syntax::parse(text, version));
         if let Ok(syntax) = &mut syntax {
@@ -29,21 +29,21 @@ impl Parsed {
         }
         Self {
             syntax,
-            powers: Powers::of(text),
+            effects: Effects::of(text),
         }
     }
 }
 
 /// One file, which is parsed by whichever thread gets to it first.
-struct Task {
+struct ParseTask {
     source: Stashed,
     bytes: u64,
-    parsed: OnceLock<Option<Arc<Parsed>>>,
+    parsed: OnceLock<Option<Arc<ParsedModule>>>,
 }
 
-impl Task {
-    fn finish(&self, version: (u32, u32)) -> Option<Arc<Parsed>> {
-        let parse = || Some(Arc::new(Parsed::of(&text_of(&self.source)?, version)));
+impl ParseTask {
+    fn finish(&self, version: (u32, u32)) -> Option<Arc<ParsedModule>> {
+        let parse = || Some(Arc::new(ParsedModule::of(&text_of(&self.source)?, version)));
         self.parsed.get_or_init(parse).clone()
     }
 }
@@ -52,15 +52,15 @@ impl Task {
 pub struct ParseAhead {
     version: (u32, u32),
     /// Nothing where there is no second thread.
-    queue: Option<Sender<Weak<Task>>>,
-    waiting: HashMap<PathBuf, Arc<Task>>,
+    queue: Option<Sender<Weak<ParseTask>>>,
+    waiting: HashMap<PathBuf, Arc<ParseTask>>,
     waiting_bytes: u64,
 }
 
 impl ParseAhead {
     /// The thread ends when this is dropped.
     pub fn new(version: (u32, u32), threads: usize) -> Self {
-        let (queue, tasks) = unbounded::<Weak<Task>>();
+        let (queue, tasks) = unbounded::<Weak<ParseTask>>();
         let work = move || {
             for task in tasks.iter().filter_map(|task| task.upgrade()) {
                 task.finish(version);
@@ -87,7 +87,7 @@ impl ParseAhead {
         if self.waiting_bytes + bytes > MOST_WAITING_BYTES || self.waiting.contains_key(&path) {
             return;
         }
-        let task = Arc::new(Task {
+        let task = Arc::new(ParseTask {
             source: source.clone(),
             bytes,
             parsed: OnceLock::new(),
@@ -99,7 +99,7 @@ impl ParseAhead {
     }
 
     /// Nothing for a file that was not announced.
-    pub fn take(&mut self, path: &Path) -> Option<Arc<Parsed>> {
+    pub fn take(&mut self, path: &Path) -> Option<Arc<ParsedModule>> {
         let task = self.waiting.remove(path)?;
         self.waiting_bytes -= task.bytes;
         task.finish(self.version)

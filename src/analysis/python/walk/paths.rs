@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use super::machine::Machine;
 use super::value::{LONGEST_TEXT, Value};
+use super::walker::Walker;
 use crate::formats::entry::clean_path;
 
 /// A `pathlib.Path`, which drops `.` and repeated slashes.
@@ -55,7 +55,7 @@ pub fn attribute(owner: &Value, name: &str) -> Option<Value> {
     }
 }
 
-impl Machine<'_> {
+impl Walker<'_> {
     /// Nothing for another function, or where the result is unknown.
     pub fn call_path_function(&self, function: &str, arguments: &[Value]) -> Option<Value> {
         if function == "pathlib.Path" {

@@ -2,8 +2,8 @@
 
 use super::calls::Arguments;
 use super::definitions::is_transparent_decorator;
-use super::machine::{Flow, Machine};
 use super::value::Value;
+use super::walker::{Flow, Walker};
 use crate::analysis::python::failure::Cause;
 
 /// Functions that never raise, so that what follows them in a `try` still runs.
@@ -16,7 +16,7 @@ const HARMLESS: [&str; 6] = [
     "typing.",
 ];
 
-impl Machine<'_> {
+impl Walker<'_> {
     /// An attribute of a standard module, or of something in one.
     pub fn standard_object(&self, owner: &str, name: &str) -> Value {
         match (owner, name) {

@@ -3,14 +3,14 @@
 use ruff_python_ast::{self as ast, ElifElseClause, Expr, Stmt};
 use ruff_text_size::Ranged;
 
-use super::machine::{Flow, Machine, Stop};
 use super::stack::with_room;
 use super::value::Value;
+use super::walker::{Flow, Stop, Walker};
 
 /// A longer loop is taken as one over unknown items.
 const MOST_ROUNDS: usize = 512;
 
-impl Machine<'_> {
+impl Walker<'_> {
     pub fn block(&mut self, statements: &[Stmt]) -> Flow {
         with_room(|| {
             for statement in statements {
@@ -42,9 +42,9 @@ impl Machine<'_> {
             }
             Stmt::For(repeat) => {
                 let iterable = self.evaluate(&repeat.iter)?;
-                let round = |machine: &mut Self, item| {
-                    machine.assign(&repeat.target, item)?;
-                    machine.block(&repeat.body)
+                let round = |walker: &mut Self, item| {
+                    walker.assign(&repeat.target, item)?;
+                    walker.block(&repeat.body)
                 };
                 self.repeat(&iterable, round, &repeat.orelse)?;
             }
@@ -52,7 +52,7 @@ impl Machine<'_> {
                 self.evaluate(&repeat.test)?;
                 self.repeat(
                     &Value::Unknown,
-                    |machine, _| machine.block(&repeat.body),
+                    |walker, _| walker.block(&repeat.body),
                     &repeat.orelse,
                 )?;
             }
@@ -176,10 +176,8 @@ impl Machine<'_> {
 
     /// An `else` has no test.
     fn choose(&mut self, test: Option<&Expr>, body: &[Stmt], others: &[ElifElseClause]) -> Flow {
-        let otherwise = |machine: &mut Self| match others.split_first() {
-            Some((next, rest)) => {
-                with_room(|| machine.choose(next.test.as_ref(), &next.body, rest))
-            }
+        let otherwise = |walker: &mut Self| match others.split_first() {
+            Some((next, rest)) => with_room(|| walker.choose(next.test.as_ref(), &next.body, rest)),
             None => Ok(()),
         };
         let truth = match test {
@@ -190,7 +188,7 @@ impl Machine<'_> {
             Some(true) => self.block(body),
             Some(false) => otherwise(self),
             None => {
-                self.perhaps(|machine| machine.block(body))?;
+                self.perhaps(|walker| walker.block(body))?;
                 self.perhaps(otherwise)
             }
         }
@@ -199,7 +197,7 @@ impl Machine<'_> {
     fn match_statement(&mut self, choice: &ast::StmtMatch) -> Flow {
         self.evaluate(&choice.subject)?;
         for case in &choice.cases {
-            self.perhaps(|machine| machine.block(&case.body))?;
+            self.perhaps(|walker| walker.block(&case.body))?;
         }
         Ok(())
     }
@@ -211,7 +209,7 @@ impl Machine<'_> {
         mut round: impl FnMut(&mut Self, Value) -> Flow,
         afterwards: &[Stmt],
     ) -> Flow {
-        let had_left_outer_loop = self.run.doubts.has_left_loop;
+        let had_left_outer_loop = self.run.uncertainty.has_left_loop;
         let flow = match iterable.items() {
             Some(items) if items.len() <= MOST_ROUNDS && self.is_certain() => items
                 .into_iter()
@@ -222,14 +220,14 @@ impl Machine<'_> {
             _ => {
                 self.may_raise();
                 // The second round sees what the first has made unknown.
-                (0..2).try_for_each(|_| self.perhaps(|machine| round(machine, Value::Unknown)))
+                (0..2).try_for_each(|_| self.perhaps(|walker| round(walker, Value::Unknown)))
             }
         };
         let may_have_left =
-            std::mem::replace(&mut self.run.doubts.has_left_loop, had_left_outer_loop);
+            std::mem::replace(&mut self.run.uncertainty.has_left_loop, had_left_outer_loop);
         match flow {
             Err(Stop::Break) => Ok(()),
-            Ok(()) if may_have_left => self.perhaps(|machine| machine.block(afterwards)),
+            Ok(()) if may_have_left => self.perhaps(|walker| walker.block(afterwards)),
             Ok(()) => self.block(afterwards),
             stop if may_have_left => self.as_possibility(stop),
             stop => stop,

@@ -18,7 +18,7 @@ pub const MOST_ITEMS: usize = 2048;
 /// How deep containers are compared.
 const DEEPEST_COMPARISON: usize = 4;
 
-/// An index into the machine's modules.
+/// An index into the walker's modules.
 pub type ModuleId = usize;
 
 /// An object. Instances of classes are not modelled, so most values are unknown.
@@ -38,7 +38,7 @@ pub enum Value {
     Module(ModuleId),
     /// The dictionary of a module's names.
     Globals(ModuleId),
-    Function(Rc<Function>),
+    Function(Rc<PlainFunction>),
     Class(Rc<Class>),
     Exception(Rc<Exception>),
     /// Something of the standard library, by its dotted name, such as `os.path.join`.
@@ -60,7 +60,7 @@ pub struct Dict {
 }
 
 /// A function. Its tree is dropped with its module's, and parsed again if it is ever called.
-pub struct Function {
+pub struct PlainFunction {
     pub module: ModuleId,
     /// From its name to the end of its body.
     pub range: TextRange,
@@ -77,7 +77,7 @@ pub struct Class {
 }
 
 /// A function's text, parsed.
-pub struct Definition {
+pub struct ParsedFunction {
     pub syntax: Syntax,
     pub is_generator: bool,
 }
@@ -336,7 +336,7 @@ impl Drop for Dict {
     }
 }
 
-impl Drop for Function {
+impl Drop for PlainFunction {
     fn drop(&mut self) {
         with_room(|| {
             self.defaults.clear();

@@ -42,7 +42,7 @@ const FROM_THE_HOST: [&str; 23] = [
 ];
 
 /// What came of asking the loader for a file.
-pub enum Opening {
+pub enum LoadResult {
     Loads,
     Fails(Cause),
     /// The host supplies it, or it is built for another machine.
@@ -215,7 +215,7 @@ impl<'a> World<'a> {
     }
 
     /// Opens an extension module, or a library for the module with this name.
-    pub fn load(&mut self, binary: &Binary, module: &str) -> Opening {
+    pub fn load(&mut self, binary: &Binary, module: &str) -> LoadResult {
         self.native_packages.insert(top_level(module).into());
         self.observed.opened.insert(binary.id);
         let Some(process) = self
@@ -223,7 +223,7 @@ impl<'a> World<'a> {
             .as_ref()
             .filter(|process| process.is_native(binary))
         else {
-            return Opening::Unknown;
+            return LoadResult::Unknown;
         };
         let load = process.open(binary);
         let mut missing = load
@@ -236,10 +236,10 @@ impl<'a> World<'a> {
         let may_be_there =
             missing.all(|library| library.is_from_host || self.preloaded.contains(&library.name));
         if lacks_libraries && may_be_there && !load.lacks_a_version() {
-            return Opening::Unknown;
+            return LoadResult::Unknown;
         }
         if load.fails() {
-            return Opening::Fails(Cause::Unloadable(binary.clone()));
+            return LoadResult::Fails(Cause::Unloadable(binary.clone()));
         }
         self.preloaded.extend(binary.elf.soname.clone());
         self.preloaded.extend(
@@ -248,29 +248,29 @@ impl<'a> World<'a> {
                 .iter()
                 .filter_map(|object| object.binary.elf.soname.clone()),
         );
-        Opening::Loads
+        LoadResult::Loads
     }
 
-    pub fn dlopen(&mut self, name: &str, module: &str) -> Opening {
+    pub fn dlopen(&mut self, name: &str, module: &str) -> LoadResult {
         let path = Path::new(name);
         if name.contains('/') {
             return match Binary::at(self.rootfs, path) {
                 Some(binary) if path.is_absolute() => self.load(&binary, module),
                 None if self.is_installed_with_python(path) && !self.rootfs.exists(path) => {
-                    Opening::Fails(Cause::NoLibrary(name.into()))
+                    LoadResult::Fails(Cause::NoLibrary(name.into()))
                 }
-                _ => Opening::Unknown,
+                _ => LoadResult::Unknown,
             };
         }
         let Some(load) = self.open_by_name(name) else {
-            return Opening::Unknown;
+            return LoadResult::Unknown;
         };
         match &load.opened {
             Some(binary) => self.load(binary, module),
             None if load.fails() && !name.is_empty() && !self.preloaded.contains(name) => {
-                Opening::Fails(Cause::NoLibrary(name.into()))
+                LoadResult::Fails(Cause::NoLibrary(name.into()))
             }
-            None => Opening::Unknown,
+            None => LoadResult::Unknown,
         }
     }
 

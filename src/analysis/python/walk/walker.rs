@@ -6,10 +6,10 @@ use std::rc::Rc;
 use ruff_text_size::{TextRange, TextSize};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::exception::{Exception, Lineage, Origin};
+use super::exception::{Exception, Lineage, RaiseSite};
 use super::module::Module;
 use super::parse_ahead::ParseAhead;
-use super::value::{Definition, ModuleId, Scope, Value};
+use super::value::{ModuleId, ParsedFunction, Scope, Value};
 use super::world::World;
 use crate::analysis::python::failure::Cause;
 use crate::analysis::python::source::source_of;
@@ -33,7 +33,7 @@ pub type Flow<T = ()> = Result<T, Stop>;
 
 /// The reasons why the statement at hand may not run. With none, it certainly does.
 #[derive(Clone, Copy, Default)]
-pub struct Doubts {
+pub struct Uncertainty {
     /// It is under a condition that is unknown.
     pub in_branch: bool,
     /// An earlier statement of the enclosing `try` may have raised.
@@ -61,12 +61,12 @@ pub struct Frame {
 
 /// One module's body being run, with the calls that it makes. An import begins a fresh one.
 #[derive(Default)]
-pub struct Run {
+pub struct Execution {
     pub module: ModuleId,
     /// Whether the import that the walk began with certainly gets here, with nothing to catch a failure.
     pub is_certainly_imported: bool,
     pub frame: Frame,
-    pub doubts: Doubts,
+    pub uncertainty: Uncertainty,
     /// How many enclosing statements could catch an exception.
     pub guards: usize,
     /// How often something may have raised inside those.
@@ -74,19 +74,19 @@ pub struct Run {
     /// The exception whose handler is running.
     pub handling: Option<Rc<Exception>>,
     /// What was last looked for in vain, in this statement of the module. It explains a `raise` that follows.
-    pub setback: Option<Origin>,
+    pub last_miss: Option<RaiseSite>,
     pub call_depth: usize,
     pub steps_left: usize,
 }
 
 /// An interpreter that runs what it knows and passes over the rest. It reports only what certainly happens.
-pub struct Machine<'a> {
+pub struct Walker<'a> {
     pub world: World<'a>,
     pub ahead: ParseAhead,
     pub modules: Vec<Module>,
     /// `sys.modules`.
     pub by_name: FxHashMap<Rc<str>, ModuleId>,
-    pub run: Run,
+    pub run: Execution,
     pub import_depth: usize,
     /// The top-level packages that put modules in `sys.modules` under names that are unknown.
     pub alias_makers: FxHashSet<String>,
@@ -98,20 +98,20 @@ pub struct Machine<'a> {
     /// The name that a module's `__getattr__` is asked for, and whether it has found that in a table of its own.
     pub asked_name: Option<(Rc<str>, bool)>,
     /// Functions that have been called, so that each closure of one shares a tree.
-    pub definitions: FxHashMap<(ModuleId, TextRange), Option<Rc<Definition>>>,
+    pub definitions: FxHashMap<(ModuleId, TextRange), Option<Rc<ParsedFunction>>>,
     /// Scopes that a function inside them refers to. They are emptied at the end, or they would never be freed.
     pub closures: Vec<std::rc::Weak<Scope>>,
     recent_sources: VecDeque<(ModuleId, Rc<str>)>,
 }
 
-impl<'a> Machine<'a> {
+impl<'a> Walker<'a> {
     pub fn new(world: World<'a>, threads: usize) -> Self {
         Self {
             ahead: ParseAhead::new(world.version, threads),
             world,
             modules: Vec::new(),
             by_name: FxHashMap::default(),
-            run: Run::default(),
+            run: Execution::default(),
             import_depth: 0,
             alias_makers: FxHashSet::default(),
             module_makers: Vec::new(),
@@ -154,15 +154,18 @@ impl<'a> Machine<'a> {
     }
 
     pub fn is_certain(&self) -> bool {
-        let doubts = self.run.doubts;
-        !(doubts.in_branch || doubts.has_raised || doubts.has_returned || doubts.has_left_loop)
+        let uncertainty = self.run.uncertainty;
+        !(uncertainty.in_branch
+            || uncertainty.has_raised
+            || uncertainty.has_returned
+            || uncertainty.has_left_loop)
     }
 
     /// Notes that an exception is possible here. Where nothing would catch it, the import fails either way, so what
     /// follows stays certain.
     pub fn may_raise(&mut self) {
         if self.run.guards > 0 {
-            self.run.doubts.has_raised = true;
+            self.run.uncertainty.has_raised = true;
             self.run.possible_raises += 1;
         }
     }
@@ -175,9 +178,9 @@ impl<'a> Machine<'a> {
 
     /// Runs code that may or may not run.
     pub fn perhaps(&mut self, code: impl FnOnce(&mut Self) -> Flow) -> Flow {
-        let was_in_branch = std::mem::replace(&mut self.run.doubts.in_branch, true);
+        let was_in_branch = std::mem::replace(&mut self.run.uncertainty.in_branch, true);
         let flow = code(self);
-        self.run.doubts.in_branch = was_in_branch;
+        self.run.uncertainty.in_branch = was_in_branch;
         self.as_possibility(flow)
     }
 
@@ -191,24 +194,24 @@ impl<'a> Machine<'a> {
             }
             Err(Stop::Return(value)) => {
                 value.forget_contents();
-                self.run.doubts.has_returned = true;
+                self.run.uncertainty.has_returned = true;
             }
-            Err(Stop::Break | Stop::Continue) => self.run.doubts.has_left_loop = true,
+            Err(Stop::Break | Stop::Continue) => self.run.uncertainty.has_left_loop = true,
             Err(Stop::GiveUp) => return Err(Stop::GiveUp),
         }
         Ok(())
     }
 
-    pub fn origin(&self, cause: Cause) -> Origin {
-        Origin {
+    pub fn origin(&self, cause: Cause) -> RaiseSite {
+        RaiseSite {
             cause,
             module: self.run.frame.module,
             offset: self.run.frame.offset,
         }
     }
 
-    pub fn note_setback(&mut self, cause: Cause) {
-        self.run.setback = Some(self.origin(cause));
+    pub fn note_miss(&mut self, cause: Cause) {
+        self.run.last_miss = Some(self.origin(cause));
     }
 
     /// `class` is one of the standard exceptions.
@@ -257,7 +260,7 @@ impl<'a> Machine<'a> {
     }
 }
 
-impl Drop for Machine<'_> {
+impl Drop for Walker<'_> {
     fn drop(&mut self) {
         for scope in self.closures.iter().filter_map(std::rc::Weak::upgrade) {
             scope.names.take();

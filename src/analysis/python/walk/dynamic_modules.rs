@@ -1,28 +1,28 @@
 //! The ways in which a module that the finder does not find may be imported all the same.
 
-use super::machine::Machine;
 use super::module::top_level;
 use super::value::ModuleId;
-use crate::analysis::python::source::{Powers, spells};
+use super::walker::Walker;
+use crate::analysis::python::source::{Effects, spells};
 
-impl Machine<'_> {
-    pub fn note_powers(&mut self, id: ModuleId, powers: Powers) {
+impl Walker<'_> {
+    pub fn note_effects(&mut self, id: ModuleId, effects: Effects) {
         let module = &mut self.modules[id];
-        if powers.makes_modules && !module.is_standard {
+        if effects.makes_modules && !module.is_standard {
             self.module_makers.push(id);
         }
-        if powers.extends_search_path && !module.is_standard {
+        if effects.extends_search_path && !module.is_standard {
             self.path_extenders.push(id);
         }
-        module.powers = powers;
+        module.effects = effects;
     }
 
     pub fn may_be_made(&mut self, dotted: &str) -> bool {
-        let is_excused = match dotted.rsplit_once('.') {
+        let may_exist = match dotted.rsplit_once('.') {
             Some((parent, _)) => self.may_have_any_submodule(parent),
             None => self.world.may_have_any_module(),
         };
-        if is_excused {
+        if may_exist {
             return true;
         }
         let (makers_seen, extenders_seen) = self.ruled_out.get(dotted).copied().unwrap_or_default();
@@ -48,7 +48,8 @@ impl Machine<'_> {
         let package = self.modules[module].top_level().to_owned();
         let mut hooks = self.module_makers.clone();
         hooks.retain(|&maker| {
-            self.modules[maker].powers.has_import_hook && self.modules[maker].top_level() != package
+            self.modules[maker].effects.has_import_hook
+                && self.modules[maker].top_level() != package
         });
         hooks.into_iter().any(|hook| {
             self.source(hook)
@@ -66,7 +67,7 @@ impl Machine<'_> {
         let is_filled_natively =
             package == self.module().top_level() && self.world.has_native_code(package);
         module.is_opaque
-            || module.powers.makes_modules
+            || module.effects.makes_modules
             || *module.name != *parent
             || is_filled_natively
             || self.alias_makers.contains(package)
@@ -77,11 +78,11 @@ impl Machine<'_> {
     fn may_make(&mut self, maker: ModuleId, dotted: &str) -> bool {
         let module = &self.modules[maker];
         // A module that tries an import spells its name too.
-        if maker == self.run.frame.module && !module.powers.has_import_hook {
+        if maker == self.run.frame.module && !module.effects.has_import_hook {
             return false;
         }
         let is_own_package = top_level(dotted) == module.top_level();
-        let has_import_hook = module.powers.has_import_hook;
+        let has_import_hook = module.effects.has_import_hook;
         let source = self.source(maker).unwrap_or_default();
         if has_import_hook && quotes(&source, top_level(dotted)) {
             return true;
