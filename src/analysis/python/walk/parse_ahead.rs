@@ -6,7 +6,6 @@ use std::sync::{Arc, OnceLock, Weak};
 
 use crossbeam_channel::{Sender, unbounded};
 
-use super::stack::with_room;
 use crate::analysis::python::source::{Effects, text_of};
 use crate::common::stash::Stashed;
 use crate::formats::python::{Syntax, SyntaxError};
@@ -23,7 +22,7 @@ pub struct ParsedModule {
 
 impl ParsedModule {
     pub fn of(text: &str, version: (u32, u32)) -> Self {
-        let mut syntax = with_room(|| Syntax::parse(text, version));
+        let mut syntax = Syntax::parse(text, version);
         if let Ok(syntax) = &mut syntax {
             syntax.drop_function_bodies();
         }

@@ -143,7 +143,7 @@ impl Walker<'_> {
             Expr::Tuple(ast::ExprTuple { elts, .. }) | Expr::List(ast::ExprList { elts, .. }) => {
                 with_room(|| self.unpack(elts, &value))?;
             }
-            Expr::Starred(starred) => self.assign(&starred.value, Value::Unknown)?,
+            Expr::Starred(starred) => with_room(|| self.assign(&starred.value, Value::Unknown))?,
             _ => {}
         }
         Ok(())

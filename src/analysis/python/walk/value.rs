@@ -344,3 +344,9 @@ impl Drop for PlainFunction {
         });
     }
 }
+
+impl Drop for Scope {
+    fn drop(&mut self) {
+        with_room(|| self.parent = None);
+    }
+}

@@ -1,20 +1,25 @@
 //! Python source as a syntax tree. The grammar is ruff's.
 
-use ruff_python_ast::token::TokenKind;
+mod depth;
+
 use ruff_python_ast::{PySourceType, PythonVersion, Stmt, Suite};
 use ruff_python_parser::{ParseOptions, parse_unchecked};
 use ruff_text_size::TextSize;
 
-/// What dropping one level of a tree may take of the stack.
-const STACK_BYTES_PER_LEVEL: usize = 256;
+/// Source that may nest deeper is not parsed. CPython's own compiler gives up at a few thousand levels.
+const DEEPEST_TREE: usize = 3000;
+/// More than the parser takes of the stack for one level, even when it is not optimised.
+const STACK_BYTES_PER_LEVEL: usize = 16 << 10;
+/// For the parser's outermost calls, and for the reserve below which it would move to a small stack of its own.
+const SPARE_STACK_BYTES: usize = 256 << 10;
 /// Older Pythons accept what ruff does not, such as `async` as a name.
 const OLDEST_GRAMMAR: (u32, u32) = (3, 7);
 
 /// The statements of a file, or of a part of one.
 pub struct Syntax {
     statements: Suite,
-    /// The tree is no deeper than the tokens on its longest line, apart from indented blocks.
-    longest_line: usize,
+    /// An upper bound. A tree is dropped by recursion.
+    depth: usize,
 }
 
 /// Why there is no tree.
@@ -26,14 +31,19 @@ pub struct SyntaxError {
 }
 
 impl Syntax {
-    /// Syntax that came after `version` is an error.
+    /// Parses source as that version of Python would. Syntax that came after it is an error.
     pub fn parse(source: &str, version: (u32, u32)) -> Result<Self, SyntaxError> {
+        let depth = depth::depth_within(source, DEEPEST_TREE).ok_or_else(|| SyntaxError {
+            offset: TextSize::default(),
+            message: "it is nested too deeply".into(),
+            is_certain: false,
+        })?;
         let (major, minor) = PythonVersion::latest().as_tuple();
         let newest = (major.into(), minor.into());
         let (major, minor) = version.clamp(OLDEST_GRAMMAR, newest);
         let target = PythonVersion::from((major as u8, minor as u8));
         let options = ParseOptions::from(PySourceType::Python).with_target_version(target);
-        let parsed = parse_unchecked(source, options);
+        let parsed = with_stack_for(depth, || parse_unchecked(source, options));
 
         let invalid = parsed
             .errors()
@@ -43,11 +53,8 @@ impl Syntax {
             .unsupported_syntax_errors()
             .first()
             .map(|error| (error.range, error.to_string()));
-        let lines = parsed
-            .tokens()
-            .split(|token| token.kind() == TokenKind::Newline);
         let syntax = Self {
-            longest_line: lines.map(<[_]>::len).max().unwrap_or(0),
+            depth,
             statements: parsed
                 .try_into_module()
                 .map(|module| module.into_suite())
@@ -66,13 +73,7 @@ impl Syntax {
 
     /// Frees most of a module's tree. The bodies do not run as it is imported, and each function keeps its range.
     pub fn drop_function_bodies(&mut self) {
-        let needed = self.stack_bytes();
-        stacker::maybe_grow(needed, 2 * needed, || drop_bodies(&mut self.statements));
-    }
-
-    /// `a + a + …` is as deep as it is long, and a tree is dropped by recursion.
-    fn stack_bytes(&self) -> usize {
-        (self.longest_line + 1024) * STACK_BYTES_PER_LEVEL
+        with_stack_for(self.depth, || drop_bodies(&mut self.statements));
     }
 
     pub fn statements(&self) -> &[Stmt] {
@@ -82,9 +83,14 @@ impl Syntax {
 
 impl Drop for Syntax {
     fn drop(&mut self) {
-        let needed = self.stack_bytes();
-        stacker::maybe_grow(needed, 2 * needed, || self.statements.clear());
+        with_stack_for(self.depth, || self.statements.clear());
     }
+}
+
+/// Runs `work` with enough stack to recurse through a tree of this depth.
+fn with_stack_for<T>(depth: usize, work: impl FnOnce() -> T) -> T {
+    let bytes = SPARE_STACK_BYTES + depth * STACK_BYTES_PER_LEVEL;
+    stacker::maybe_grow(bytes, bytes, work)
 }
 
 /// Ruff refuses some lines there that Python takes, such as `raise; x` and `x; match = 1`. Minified code has them.
@@ -146,9 +152,57 @@ mod tests {
         );
     }
 
+    /// Every way to nest that the parser or a tree's destructor recurses through.
+    fn nested(depth: usize) -> Vec<String> {
+        let shapes = [
+            ("", "(", "a", ",)", " = 1"),
+            ("del ", "[", "a", "]", ""),
+            ("for ", "[*", "a", "]", " in b: pass"),
+            ("", "-", "a", "", " = 1"),
+            ("x = ", "not ", "a", "", ""),
+            ("x = ", "", "a", "+a", ""),
+            ("x = ", "", "a", ".b()", ""),
+            ("x = ", "a**", "a", "", ""),
+            ("x = ", "lambda a, b: ", "a", "", ""),
+            ("x = ", "yield a, ", "a", "", ""),
+            ("x = ", "a if b else ", "a", "", ""),
+            ("x = ", "f'{", "a", "}'", ""),
+            ("x = ", "[a for a in ", "a", "]", ""),
+            ("x = ", "(')', ", "a", ")", ""),
+            ("x = ", "([}", "a", "", ""),
+            ("with (", "", "a", "+a", ") + 1: pass"),
+            ("match a:\n case ", "[", "a", "]", "(): pass"),
+        ];
+        let sources = shapes.iter().map(|(start, opener, middle, closer, end)| {
+            let (openers, closers) = (opener.repeat(depth), closer.repeat(depth));
+            format!("{start}{openers}{middle}{closers}{end}\n")
+        });
+        sources.collect()
+    }
+
     #[test]
-    fn a_deep_tree_does_not_overflow_the_stack() {
-        let source = format!("x = a{}\n", "+a".repeat(100_000));
+    fn source_that_nests_too_deeply_is_refused_and_not_blamed() {
+        for source in nested(50_000) {
+            let error = Syntax::parse(&source, (3, 12)).err().unwrap();
+            assert!(!error.is_certain, "{source:.20}");
+        }
+    }
+
+    #[test]
+    fn the_deepest_source_that_is_parsed_fits_on_the_stack() {
+        for depth in [DEEPEST_TREE / 5, DEEPEST_TREE / 2 - 5, DEEPEST_TREE - 5] {
+            let sources = nested(depth);
+            let results: Vec<_> = sources
+                .iter()
+                .map(|source| Syntax::parse(source, (3, 12)))
+                .collect();
+            assert!(results[0].is_ok());
+        }
+    }
+
+    #[test]
+    fn a_long_table_is_not_deep() {
+        let source = format!("x = [{}]\n", "(-1, a.b),".repeat(10 * DEEPEST_TREE));
         assert!(Syntax::parse(&source, (3, 11)).is_ok());
     }
 }
