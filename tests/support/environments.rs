@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use super::conda_history;
 use super::images::sha256;
 use super::peers::{NEW, Runtime, cached, peer};
 use super::workspace::{Finished, Workspace};
@@ -13,24 +14,34 @@ const SYSTEM_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 pub enum Recipe {
     /// A venv, with these arguments for `uv pip install`. Those after a `|` are installed later, alone.
     Venv(String),
+    /// A Python of this version, with these arguments for `uv pip install`. It has no venv, as in Python's own images.
+    Pip { python: String, arguments: String },
+    /// A conda environment with these specs.
     Conda(String),
+    /// The same, solved among the packages that had been built by a date.
+    CondaAsOf { date: String, specs: String },
     /// Debian packages, with what they depend on.
     Apt(String),
     /// The files of one Debian package, copied onto a system that has only the other packages.
-    Copied {
-        package: String,
-        onto: String,
-    },
+    Copied { package: String, onto: String },
 }
 
 impl Recipe {
-    /// The sandbox, or what the installer said.
+    /// Returns a name that no other recipe has.
+    pub fn name(&self) -> String {
+        let digest = sha256(format!("{self:?}").as_bytes());
+        format!("environment-{}", &digest[..12])
+    }
+
+    /// Deletes the sandbox, if it is there. The installers' caches stay, so it is quickly built again.
+    pub fn remove(&self) {
+        let command = format!("rm -rf {}", peer(&self.name()).display());
+        Workspace::new().shell(&command).exits(0);
+    }
+
+    /// Returns the sandbox, or what the installer said as it refused.
     pub fn sandbox(&self) -> Result<PathBuf, String> {
-        let name = format!(
-            "environment-{}",
-            &sha256(format!("{self:?}").as_bytes())[..12]
-        );
-        let folder = cached(&name, |folder| {
+        let folder = cached(&self.name(), |folder| {
             let root = folder.join("root");
             let script = format!(
                 "set -e; umask 022; mkdir {}; {}",
@@ -53,24 +64,38 @@ impl Recipe {
     fn search_path(&self) -> String {
         match self {
             Self::Venv(_) => format!("/opt/venv/bin:{SYSTEM_PATH}"),
-            Self::Conda(_) => format!("/opt/conda/bin:{SYSTEM_PATH}"),
+            Self::Pip { .. } => format!("/opt/python/bin:{SYSTEM_PATH}"),
+            Self::Conda(_) | Self::CondaAsOf { .. } => format!("/opt/conda/bin:{SYSTEM_PATH}"),
             Self::Apt(_) | Self::Copied { .. } => SYSTEM_PATH.into(),
         }
     }
 
     fn script(&self, root: &Path) -> String {
-        let root = root.display();
+        let root = root.display().to_string();
         let link_to = |tree: PathBuf| format!("cp -al {} {root}", tree.display());
         match self {
-            Self::Venv(steps) => format!(
-                "{}; {}",
-                link_to(debian_tree()),
-                venv_script(&root.to_string(), steps)
+            Self::Venv(steps) => {
+                format!("{}; {}", link_to(debian_tree()), venv_script(&root, steps))
+            }
+            Self::Pip { python, arguments } => format!(
+                "{}; {} pip install --link-mode hardlink --python {root}/opt/python/bin/python {arguments}; {}",
+                link_to(python_tree(python)),
+                uv(),
+                relocate_scripts(&root, "/opt/python")
             ),
             Self::Conda(specs) => format!(
-                "{}; micromamba create -qy -p {root}/opt/conda --relocate-prefix /opt/conda -c conda-forge {specs}",
-                link_to(debian_tree())
+                "{}; {}",
+                link_to(debian_tree()),
+                conda_script(&root, "/opt/conda", specs)
             ),
+            Self::CondaAsOf { date, specs } => match conda_history::solve(date, specs) {
+                Ok(pins) => format!(
+                    "export MAMBA_PINNED_PACKAGES='{}'; {}",
+                    pins.join(","),
+                    Self::Conda(format!("--no-pyc {specs}")).script(Path::new(&root))
+                ),
+                Err(refusal) => format!("cat >&2 <<'END'\n{refusal}\nEND\nexit 1"),
+            },
             Self::Apt(packages) => format!(
                 "mmdebstrap --quiet --variant=minbase --include=python3,{packages} bookworm {root} $(cat {})",
                 peer("debian-mirror").display()
@@ -102,12 +127,42 @@ fn debian_tree() -> PathBuf {
     })
 }
 
-fn venv_script(root: &str, steps: &str) -> String {
-    let uv = format!(
+/// Returns Debian with conda-forge's build of a Python in /opt/python, without conda's other programs or any package.
+fn python_tree(version: &str) -> PathBuf {
+    cached(&format!("debian12-python{version}"), |tree| {
+        let root = tree.display().to_string();
+        let script = format!(
+            "umask 022; cp -al {} {root}; {}; cd {root}/opt/python; \
+             rm -rf conda-meta lib/python{version}/site-packages/*; find bin ! -type d ! -name 'python*' -delete",
+            debian_tree().display(),
+            conda_script(&root, "/opt/python", &format!("--no-pyc python={version}"))
+        );
+        Workspace::new().shell(&script).exits(0);
+    })
+}
+
+fn conda_script(root: &str, prefix: &str, specs: &str) -> String {
+    format!(
+        "micromamba create -qy -p {root}{prefix} --relocate-prefix {prefix} -c conda-forge {specs}"
+    )
+}
+
+/// Returns the start of a command line for uv.
+fn uv() -> String {
+    format!(
         "{} -q --cache-dir {}",
         peer("tools/bin/uv").display(),
         peer("uv-cache").display()
-    );
+    )
+}
+
+/// Returns a command that makes the scripts of a prefix name it as the container sees it.
+fn relocate_scripts(root: &str, prefix: &str) -> String {
+    format!("grep -rlIF {root} {root}{prefix}/bin | xargs -r sed -i 's|{root}||g'")
+}
+
+fn venv_script(root: &str, steps: &str) -> String {
+    let uv = uv();
     let mut script = format!("{uv} venv --python /usr/bin/python3 {root}/opt/venv");
     for (number, step) in steps.split('|').enumerate() {
         let alone = if number > 0 { "--no-deps" } else { "" };
@@ -115,8 +170,7 @@ fn venv_script(root: &str, steps: &str) -> String {
             "; {uv} pip install --link-mode hardlink --python {root}/opt/venv/bin/python {alone} {step}"
         );
     }
-    // The scripts name the venv as it lies on this machine.
-    script + &format!("; grep -rlIF {root} {root}/opt/venv/bin | xargs -r sed -i 's|{root}||g'")
+    format!("{script}; {}", relocate_scripts(root, "/opt/venv"))
 }
 
 fn make_startable(root: &Path, search_path: String) {
@@ -143,6 +197,6 @@ pub fn run_in(sandbox: &Path, command: &str) -> Finished {
     runtime.start(
         &action,
         sandbox.to_str().unwrap(),
-        &["timeout", "600", "sh", "-c", command],
+        &["timeout", "1800", "sh", "-c", command],
     )
 }

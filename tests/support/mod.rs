@@ -1,6 +1,7 @@
 //! Builders that the unit tests, both test tiers and the benchmark share. Each uses only some of them.
 #![allow(dead_code)]
 
+pub mod conda_history;
 pub mod elf;
 pub mod environments;
 pub mod images;
