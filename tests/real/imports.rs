@@ -6,6 +6,7 @@ use crate::support::environments::{Recipe, run_in};
 use crate::support::images::Tar;
 use crate::support::imports::import_cases;
 use crate::support::peers::peer;
+use crate::support::python::Dist;
 use crate::support::workspace::Workspace;
 
 const DEBIANS_SITE: &str = "usr/local/lib/python3.11/dist-packages";
@@ -118,6 +119,58 @@ fn real_packages_that_import_are_ready() {
 }
 
 #[test]
+fn a_lazy_import_fails_only_where_python_runs_it() {
+    let recipe = Recipe::Pip {
+        python: "3.15".into(),
+        arguments: "six==1.17.0".into(),
+    };
+    let work = Workspace::new();
+    work.shell(&format!(
+        "cp -al {} root",
+        recipe.sandbox().unwrap().display()
+    ))
+    .exits(0);
+    let cases = [
+        (
+            "keyword",
+            "lazy import gone\nlazy from gone.too import name",
+            true,
+        ),
+        (
+            "listed",
+            "__lazy_modules__ = ['gone']\nimport gone\nfrom gone import name",
+            true,
+        ),
+        ("eager", "lazy import json\nimport gone", false),
+        (
+            "unlisted",
+            "__lazy_modules__ = ['json']\nimport gone",
+            false,
+        ),
+    ];
+    for (name, source, _) in cases {
+        let name = format!("is_{name}");
+        let dist = Dist::new(&name, "1").text(&format!("{name}.py"), source);
+        work.unpack(
+            "root",
+            &dist
+                .installed_in("opt/python/lib/python3.15/site-packages")
+                .bytes(),
+        );
+    }
+    let findings = errors_and_warnings(&work.report("check root")).concat();
+    for (name, _, works) in cases {
+        let run = run_in(&work.path("root"), &format!("python -c 'import is_{name}'"));
+        assert_eq!(run.status == Some(0), works, "{name}: {}", run.stderr);
+        assert_eq!(
+            findings.contains(&format!("`import is_{name}`")),
+            !works,
+            "{name}: {findings}"
+        );
+    }
+}
+
+#[test]
 fn the_folders_of_packages_are_those_that_site_finds() {
     let work = Workspace::new();
     work.shell(&format!(
@@ -130,7 +183,7 @@ fn the_folders_of_packages_are_those_that_site_finds() {
     )
     .exits(0);
     let install = |site: &str, name: &str, source: &str| {
-        let dist = crate::support::python::Dist::new(name, "1").text(&format!("{name}.py"), source);
+        let dist = Dist::new(name, "1").text(&format!("{name}.py"), source);
         work.unpack("root", &dist.installed_in(site).bytes());
     };
     install(DEBIANS_SITE, "shared", "");

@@ -38,8 +38,7 @@ impl Syntax {
             message: "it is nested too deeply".into(),
             is_certain: false,
         })?;
-        let (major, minor) = PythonVersion::latest().as_tuple();
-        let newest = (major.into(), minor.into());
+        let newest = numbers(PythonVersion::latest_preview());
         let (major, minor) = version.clamp(OLDEST_GRAMMAR, newest);
         let target = PythonVersion::from((major as u8, minor as u8));
         let options = ParseOptions::from(PySourceType::Python).with_target_version(target);
@@ -65,7 +64,8 @@ impl Syntax {
             Some((range, message)) => Err(SyntaxError {
                 offset: range.start(),
                 message,
-                is_certain: (OLDEST_GRAMMAR..=newest).contains(&version)
+                // The newest grammar is a preview, which may lack something.
+                is_certain: (OLDEST_GRAMMAR..=numbers(PythonVersion::latest())).contains(&version)
                     && !is_at_a_semicolon(source, range.start()),
             }),
         }
@@ -85,6 +85,10 @@ impl Drop for Syntax {
     fn drop(&mut self) {
         with_stack_for(self.depth, || self.statements.clear());
     }
+}
+
+fn numbers(version: PythonVersion) -> (u32, u32) {
+    (version.major.into(), version.minor.into())
 }
 
 /// Runs `work` with enough stack to recurse through a tree of this depth.
@@ -150,6 +154,14 @@ mod tests {
                 .unwrap()
                 .is_certain
         );
+    }
+
+    #[test]
+    fn a_lazy_import_needs_python_3_15() {
+        let source = "lazy import json\nlazy from os import path\n";
+        assert!(Syntax::parse(source, (3, 15)).is_ok());
+        assert!(Syntax::parse(source, (3, 16)).is_ok());
+        assert!(Syntax::parse(source, (3, 14)).err().unwrap().is_certain);
     }
 
     /// Every way to nest that the parser or a tree's destructor recurses through.

@@ -9,9 +9,17 @@ use super::walker::{Flow, Walker};
 use crate::analysis::python::failure::Cause;
 use crate::analysis::python::finder::{Code, Found};
 
+/// From this version on, `__lazy_modules__` lists the modules whose import waits for their first use.
+const LAZY_IMPORTS: (u32, u32) = (3, 15);
+
 impl Walker<'_> {
     pub fn import_statement(&mut self, import: &ast::StmtImport) -> Flow {
         for alias in &import.names {
+            if import.is_lazy || self.is_listed_as_lazy(&alias.name) {
+                let name = alias.asname.as_deref().unwrap_or(top_level(&alias.name));
+                self.bind(name, Value::Unknown);
+                continue;
+            }
             let module = self.import(&alias.name)?;
             match &alias.asname {
                 Some(name) => {
@@ -26,6 +34,15 @@ impl Walker<'_> {
             }
         }
         Ok(())
+    }
+
+    /// Whether the running module's `__lazy_modules__` may list this module.
+    fn is_listed_as_lazy(&mut self, dotted: &str) -> bool {
+        if self.world.version < LAZY_IMPORTS || self.run.frame.locals.is_some() {
+            return false;
+        }
+        let list = self.scope().get("__lazy_modules__");
+        list.is_some_and(|list| self.contains(&list.value, &Value::text(dotted)) != Some(false))
     }
 
     /// Has the files parsed that a module's own `import` statements name. The last go first, since the walk itself
@@ -99,6 +116,9 @@ impl Walker<'_> {
             return Ok(());
         }
         let module = match absolute_name(self.module().package(), import.level as usize, written) {
+            Some(dotted) if import.is_lazy || self.is_listed_as_lazy(&dotted) => {
+                self.add_stand_in(&dotted)
+            }
             Some(dotted) => self.import(&dotted)?,
             None => self.add_opaque(written),
         };

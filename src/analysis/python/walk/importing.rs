@@ -116,15 +116,21 @@ impl Walker<'_> {
         self.modules.len() - 1
     }
 
-    /// For a module that may exist, although the image has no file for it.
+    /// Adds a module of which nothing is known, and enters it in `sys.modules`.
     pub fn add_opaque(&mut self, dotted: &str) -> ModuleId {
+        let id = self.add_stand_in(dotted);
+        self.by_name.entry(dotted.into()).or_insert(id);
+        id
+    }
+
+    /// Adds a module of which nothing is known, for one import alone. The next import of that name is judged afresh.
+    pub fn add_stand_in(&mut self, dotted: &str) -> ModuleId {
         let id = self.add(dotted, Vec::new());
         let module = &mut self.modules[id];
         module.is_opaque = true;
         module.may_raise = true;
         // Without its source, the standard library is still known by its models.
         module.is_standard = self.world.finder.standard_library.is_none();
-        self.by_name.entry(dotted.into()).or_insert(id);
         id
     }
 
