@@ -74,6 +74,12 @@ pub fn standard_library() -> Tar {
         ("contextlib.py", "suppress = 0"),
         ("typing.py", "TYPE_CHECKING = False"),
         ("pathlib.py", "Path = 0"),
+        ("enum.py", "IntEnum = 0"),
+        ("site.py", "addsitedir = 0"),
+        (
+            "ssl.py",
+            "import enum, _socket\nenum.IntEnum._convert_('Options', __name__, source=_socket)",
+        ),
         ("ctypes/__init__.py", "CDLL = cdll = 0"),
         ("ctypes/util.py", "find_library = 0"),
         ("importlib/__init__.py", "import_module = 0"),

@@ -70,54 +70,8 @@ fn around_word<'a>(source: &'a str, name: &'a str) -> impl Iterator<Item = (&'a 
     })
 }
 
-/// What a module's functions could do. Most functions are never followed, so this is read from the text.
-#[derive(Clone, Default)]
-pub struct Effects {
-    /// Names that a function may rebind, by `global` or `nonlocal`.
-    pub rebound_names: Vec<String>,
-    /// It may make modules that are no files, by an import hook or through `sys.modules`.
-    pub makes_modules: bool,
-    /// It may serve a whole package in place of the installed one.
-    pub has_import_hook: bool,
-    pub extends_search_path: bool,
-}
-
-static EFFECTS: LazyLock<Regex> = LazyLock::new(|| {
-    let pattern = r"(?mx-u)
-          global\ [\w,\ ]+ | nonlocal\ [\w,\ ]+
-        | meta_path | path_hooks | \.modules\[[\w.,'\x22%+{}()\ ]+\]\ *=[\ \w] | \.modules\.(?:setdefault|update)
-        | sys\.path(?:\.(?:insert|append|extend)|\ \+?=\ |\[[\d:]+\]\ =\ ) | addsitedir";
-    Regex::new(pattern).expect("the pattern is valid")
-});
-
-impl Effects {
-    pub fn of(source: &str) -> Self {
-        let mut effects = Self::default();
-        for found in EFFECTS.find_iter(source) {
-            let text = found.as_str();
-            if let Some(names) = text
-                .strip_prefix("global ")
-                .or(text.strip_prefix("nonlocal "))
-            {
-                let before = source[..found.start()].trim_end_matches([' ', '\t']);
-                if before.ends_with(['\n', ':', ';']) {
-                    effects
-                        .rebound_names
-                        .extend(names.split(',').map(|name| name.trim().into()));
-                }
-            } else if text.starts_with("sys.path") || text == "addsitedir" {
-                effects.extends_search_path = true;
-            } else {
-                effects.makes_modules = true;
-                effects.has_import_hook |= text == "meta_path";
-            }
-        }
-        effects
-    }
-}
-
 static WRITES_NAMES: LazyLock<Regex> = LazyLock::new(|| {
-    let pattern = r"(?x-u) globals\(\) (?: \[ | \.update | \.setdefault | \r?\n | , ) | exec\( | \.modules\[__name__\]";
+    let pattern = r"(?x-u) globals\(\) (?: \[ | \.update | \.setdefault | \r?\n | [,)] ) | exec\( | \.modules\[__name__\]";
     Regex::new(pattern).expect("the pattern is valid")
 });
 
@@ -137,18 +91,6 @@ pub fn may_fill_a_module(class: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn reads_effects_from_statements_and_not_from_prose() {
-        let effects = Effects::of(
-            "def f():\n    global a, b\n    # the global state\n    sys.modules[n] = m\n",
-        );
-        assert_eq!(effects.rebound_names, ["a", "b"]);
-        assert!(effects.makes_modules && !effects.extends_search_path);
-
-        let effects = Effects::of("sys.path.insert(0, x)\nif sys.modules[n] == m: pass\n");
-        assert!(effects.extends_search_path && !effects.makes_modules);
-    }
 
     #[test]
     fn a_name_is_spelled_only_as_a_whole_word() {

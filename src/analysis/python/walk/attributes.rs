@@ -33,13 +33,13 @@ impl Walker<'_> {
             Value::Standard(object) => Ok(self.standard_object(object, name)),
             _ => {
                 if name == "f_globals" {
-                    self.modules[self.run.module].is_open = true;
+                    self.open(self.run.module);
                 }
                 match paths::attribute(owner, name).or_else(|| version_field(owner, name)) {
                     Some(value) => Ok(value),
                     None => {
                         // It is a method, which may be called from anywhere.
-                        owner.forget_contents();
+                        self.lose_track_of(owner);
                         self.unknown()
                     }
                 }
@@ -47,22 +47,14 @@ impl Walker<'_> {
         }
     }
 
+    /// Returns what other modules find bound to a module's attribute, before its `__getattr__` is asked.
     pub fn bound_in(&self, module: ModuleId, name: &str) -> Option<Binding> {
-        let module = &self.modules[module];
-        let binding = module.scope.get(name)?;
-        if module.is_opaque
-            || module
-                .effects
-                .rebound_names
-                .iter()
-                .any(|rebound| rebound == name)
-        {
-            return Some(Binding {
-                value: Value::Unknown,
-                ..binding
-            });
-        }
-        Some(binding)
+        let binding = self.global_binding(module, name)?;
+        Some(if self.modules[module].is_opaque {
+            binding.without_value()
+        } else {
+            binding
+        })
     }
 
     /// Does what `getattr` does.
@@ -126,7 +118,10 @@ impl Walker<'_> {
     }
 
     /// A half-filled module may get the name yet, and native code may add any name to the modules of its own package.
-    fn can_lack(&self, module: ModuleId, name: &str) -> bool {
+    fn can_lack(&mut self, module: ModuleId, name: &str) -> bool {
+        if self.may_be_patched_in(module, name) {
+            return false;
+        }
         let module = &self.modules[module];
         let is_own_package = module.top_level() == self.module().top_level();
         let is_filled_natively = is_own_package && self.world.has_native_code(module.top_level());
@@ -223,9 +218,7 @@ impl Walker<'_> {
     /// `name` is nothing where it is unknown.
     pub fn set_attribute(&mut self, owner: &Value, name: Option<&str>, value: Value) {
         match (owner, name) {
-            (Value::Module(module), Some("__class__") | None) => {
-                self.modules[*module].is_open = true
-            }
+            (Value::Module(module), Some("__class__") | None) => self.open(*module),
             (Value::Module(module), Some(name)) => {
                 // A patch by another package is there only for those who have imported that package.
                 let is_own =
@@ -234,7 +227,11 @@ impl Walker<'_> {
                     .scope
                     .bind(name, value, is_own && self.is_certain());
             }
-            _ => value.forget_contents(),
+            (Value::Unknown, Some(name)) => {
+                self.patches.add_on_unknown(name);
+                self.lose_track_of(&value);
+            }
+            _ => self.lose_track_of(&value),
         }
     }
 }

@@ -88,7 +88,7 @@ impl Walker<'_> {
                 Some(Value::None)
             }
             ("exec", _) => {
-                self.modules[own_module].is_open = true;
+                self.open(own_module);
                 for argument in arguments {
                     self.give_away(argument);
                 }

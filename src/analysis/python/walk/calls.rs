@@ -66,7 +66,7 @@ impl Walker<'_> {
         if arguments.are_positional() {
             return self.call_method(&owner, &method.attr, &arguments.positional);
         }
-        self.give_away(&owner);
+        self.lose_track_of(&owner);
         self.call_unknown(&arguments)
     }
 
@@ -80,7 +80,10 @@ impl Walker<'_> {
             let value = self.evaluate(&keyword.value)?;
             match &keyword.arg {
                 Some(name) => arguments.keywords.push((name.id.clone(), value)),
-                None => arguments.has_more |= value.truth() != Some(false),
+                None => {
+                    arguments.has_more |= value.truth() != Some(false);
+                    value.forget_contents();
+                }
             }
         }
         Ok(arguments)

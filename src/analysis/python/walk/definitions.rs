@@ -36,6 +36,9 @@ impl Walker<'_> {
             are_transparent &=
                 matches!(value, Value::Standard(dotted) if is_transparent_decorator(&dotted));
         }
+        if !are_transparent {
+            self.may_raise();
+        }
         Ok(are_transparent)
     }
 
@@ -81,7 +84,9 @@ impl Walker<'_> {
     fn note_hidden_writes(&mut self, name: &Identifier, range: TextRange) {
         let is_hook = matches!(name.as_str(), "__getattr__" | "__dir__");
         if !is_hook && self.text_of(range).is_some_and(writes_names) {
-            self.modules[self.run.frame.module].is_open = true;
+            let module = &mut self.modules[self.run.frame.module];
+            module.is_open = true;
+            module.has_unseen_writer = true;
         }
     }
 

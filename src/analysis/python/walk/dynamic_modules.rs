@@ -1,9 +1,10 @@
 //! The ways in which a module that the finder does not find may be imported all the same.
 
+use super::effects::Effects;
 use super::module::top_level;
-use super::value::ModuleId;
+use super::value::{ModuleId, Value};
 use super::walker::Walker;
-use crate::analysis::python::source::{Effects, spells};
+use crate::analysis::python::source::spells;
 
 impl Walker<'_> {
     pub fn note_effects(&mut self, id: ModuleId, effects: Effects) {
@@ -13,6 +14,15 @@ impl Walker<'_> {
         }
         if effects.extends_search_path && !module.is_standard {
             self.path_extenders.push(id);
+        }
+        if !module.is_standard {
+            self.patches.add(id, &effects);
+            for name in &effects.variables {
+                self.world.forget_variable(Some(name));
+            }
+        }
+        if effects.mutated_names.contains("__path__") {
+            module.scope.bind("__path__", Value::Unknown, false);
         }
         module.effects = effects;
     }
@@ -77,8 +87,10 @@ impl Walker<'_> {
     /// An import hook, or a list of aliases, spells what it serves.
     fn may_make(&mut self, maker: ModuleId, dotted: &str) -> bool {
         let module = &self.modules[maker];
+        let serves_any_name =
+            module.effects.has_import_hook || self.alias_makers.contains(module.top_level());
         // A module that tries an import spells its name too.
-        if maker == self.run.frame.module && !module.effects.has_import_hook {
+        if maker == self.run.frame.module && !serves_any_name {
             return false;
         }
         let is_own_package = top_level(dotted) == module.top_level();

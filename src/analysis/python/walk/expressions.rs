@@ -63,11 +63,7 @@ impl Walker<'_> {
                     _ => Value::Unknown,
                 })
             }
-            Expr::Named(named) => {
-                let value = self.evaluate(&named.value)?;
-                self.assign(&named.target, value.clone())?;
-                Ok(value)
-            }
+            Expr::Named(named) => self.named_expression(named),
             Expr::ListComp(list) => self.comprehension(&list.generators, &[&list.elt]),
             Expr::SetComp(set) => self.comprehension(&set.generators, &[&set.elt]),
             Expr::DictComp(dict) => self.dict_comprehension(dict),
@@ -87,22 +83,32 @@ impl Walker<'_> {
         }
     }
 
+    /// Returns the scopes of the running code, innermost first, without the module's.
+    fn local_scopes(&self) -> impl Iterator<Item = &Rc<Scope>> {
+        std::iter::successors(self.run.frame.locals.as_ref(), |scope| {
+            scope.parent.as_ref()
+        })
+    }
+
+    /// Evaluates `name := value`. Within a comprehension, that binds the name in a scope further out.
+    fn named_expression(&mut self, named: &ast::ExprNamed) -> Flow<Value> {
+        let value = self.evaluate(&named.value)?;
+        if let Expr::Name(name) = &*named.target {
+            let mut scopes = self.local_scopes().chain([&self.module().scope]).skip(1);
+            if let Some(outer) = scopes.find(|scope| scope.get(&name.id).is_some()) {
+                outer.bind(&name.id, Value::Unknown, false);
+            }
+        }
+        self.assign(&named.target, value.clone())?;
+        Ok(value)
+    }
+
     fn look_up(&mut self, name: &str) -> Flow<Value> {
-        let module = self.module();
-        if module
-            .effects
-            .rebound_names
-            .iter()
-            .any(|rebound| rebound == name)
-        {
+        if self.module().effects.rebound_names.contains(name) {
             return Ok(Value::Unknown);
         }
-        let locals = std::iter::successors(self.run.frame.locals.as_ref(), |scope| {
-            scope.parent.as_ref()
-        });
-        let binding = locals
-            .chain([&module.scope])
-            .find_map(|scope| scope.get(name));
+        let local = self.local_scopes().find_map(|scope| scope.get(name));
+        let binding = local.or_else(|| self.global_binding(self.run.frame.module, name));
         if let Some(binding) = binding {
             if !binding.is_sure {
                 self.may_raise();

@@ -118,11 +118,11 @@ impl Walker<'_> {
             Value::Standard(object) => match &**object {
                 "sys.modules" => self.register(key.as_text(), &value),
                 "os.environ" => self.world.forget_variable(key.as_text()),
-                _ => value.forget_contents(),
+                _ => self.lose_track_of(&value),
             },
             _ => {
                 container.forget_contents();
-                value.forget_contents();
+                self.lose_track_of(&value);
                 self.may_raise();
             }
         }
@@ -141,6 +141,12 @@ impl Walker<'_> {
                     Some(None) => default.first().cloned().unwrap_or(Value::None),
                     None => Value::Unknown,
                 })
+            }
+            ("os.environ.update", [new @ Value::Dict(_)]) => {
+                for name in new.items().unwrap_or_else(|| vec![Value::Unknown]) {
+                    self.world.forget_variable(name.as_text());
+                }
+                Some(Value::None)
             }
             ("os.environ.setdefault" | "os.environ.pop" | "os.environ.update", _) => {
                 self.world

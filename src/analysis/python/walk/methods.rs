@@ -23,7 +23,7 @@ impl Walker<'_> {
         }
         // A text changes nothing, and is no module's name here.
         if owner.as_text().is_none() {
-            self.give_away(owner);
+            self.lose_track_of(owner);
             for argument in arguments {
                 self.give_away(argument);
             }

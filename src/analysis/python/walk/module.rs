@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 use std::rc::Rc;
 
+use super::effects::Effects;
 use super::exception::Exception;
 use super::value::{ModuleId, Scope};
-use crate::analysis::python::source::Effects;
 
 #[derive(Clone, Default)]
 pub enum ModuleState {
@@ -35,6 +35,8 @@ pub struct Module {
     pub is_opaque: bool,
     /// It may have names that the walk did not see being bound.
     pub is_open: bool,
+    /// It has a function that may bind any of its names, whenever that is called.
+    pub has_unseen_writer: bool,
     /// It raises an exception under a condition that is unknown.
     pub may_raise: bool,
     /// It has `from __future__ import annotations`.

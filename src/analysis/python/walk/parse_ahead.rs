@@ -6,7 +6,8 @@ use std::sync::{Arc, OnceLock, Weak};
 
 use crossbeam_channel::{Sender, unbounded};
 
-use crate::analysis::python::source::{Effects, text_of};
+use super::effects::Effects;
+use crate::analysis::python::source::text_of;
 use crate::common::stash::Stashed;
 use crate::formats::python::{Syntax, SyntaxError};
 use crate::image::rootfs::tree::Inode;
@@ -23,13 +24,11 @@ pub struct ParsedModule {
 impl ParsedModule {
     pub fn of(text: &str, version: (u32, u32)) -> Self {
         let mut syntax = Syntax::parse(text, version);
+        let effects = Effects::of(text, syntax.as_ref().map_or(&[], Syntax::statements));
         if let Ok(syntax) = &mut syntax {
             syntax.drop_function_bodies();
         }
-        Self {
-            syntax,
-            effects: Effects::of(text),
-        }
+        Self { syntax, effects }
     }
 }
 

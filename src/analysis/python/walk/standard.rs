@@ -16,6 +16,10 @@ const HARMLESS: [&str; 6] = [
     "typing.",
 ];
 
+/// Functions that take `__name__` to find a module's files or to label something. Any other may fill that module, as
+/// `enum`'s `_convert_` does.
+const READ_A_MODULES_NAME: [&str; 3] = ["importlib.", "pkgutil.", "collections.namedtuple"];
+
 impl Walker<'_> {
     /// An attribute of a standard module, or of something in one.
     pub fn standard_object(&self, owner: &str, name: &str) -> Value {
@@ -58,6 +62,8 @@ impl Walker<'_> {
         {
             return if arguments.are_positional() {
                 self.call_builtin(name, positional)
+            } else if name == "exec" {
+                self.call_builtin(name, &Vec::from_iter(arguments.values().cloned()))
             } else {
                 self.unknown()
             };
@@ -80,15 +86,20 @@ impl Walker<'_> {
             result = result.or_else(|| self.call_path_function(function, positional));
             result = result.or_else(|| self.call_on_standard_container(function, positional));
         }
+        if function == "os.environ.update" && !arguments.are_positional() {
+            self.world.forget_variable(None);
+        }
         if let Some(value) = result {
             return Ok(value);
         }
         if HARMLESS.iter().any(|start| function.starts_with(start)) {
             return Ok(Value::Unknown);
         }
+        let only_reads_names = READ_A_MODULES_NAME
+            .iter()
+            .any(|start| function.starts_with(start));
         for value in arguments.values() {
-            // The standard library is given a module's name to label things with.
-            if value.as_text().is_none() {
+            if !only_reads_names || value.as_text().is_none() {
                 self.give_away(value);
             }
         }

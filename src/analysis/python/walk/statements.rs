@@ -1,6 +1,6 @@
 //! Blocks, assignments, conditions and loops.
 
-use ruff_python_ast::{self as ast, ElifElseClause, Expr, Stmt};
+use ruff_python_ast::{self as ast, ElifElseClause, Expr, Pattern, Stmt};
 use ruff_text_size::Ranged;
 
 use super::stack::with_room;
@@ -164,6 +164,10 @@ impl Walker<'_> {
         match target {
             Expr::Subscript(subscript) => {
                 let container = self.evaluate(&subscript.value)?;
+                if matches!(&container, Value::Standard(object) if &**object == "os.environ") {
+                    let name = self.evaluate(&subscript.slice)?;
+                    self.world.forget_variable(name.as_text());
+                }
                 container.forget_contents();
             }
             Expr::Name(name) => {
@@ -197,9 +201,50 @@ impl Walker<'_> {
     fn match_statement(&mut self, choice: &ast::StmtMatch) -> Flow {
         self.evaluate(&choice.subject)?;
         for case in &choice.cases {
-            self.perhaps(|walker| walker.block(&case.body))?;
+            self.perhaps(|walker| {
+                walker.bind_captures(&case.pattern);
+                if let Some(guard) = &case.guard {
+                    walker.evaluate(guard)?;
+                }
+                walker.block(&case.body)
+            })?;
         }
         Ok(())
+    }
+
+    /// Binds each name that a `case` captures to an unknown value.
+    fn bind_captures(&mut self, pattern: &Pattern) {
+        let mut waiting = vec![pattern];
+        while let Some(pattern) = waiting.pop() {
+            let mut captured = &None;
+            match pattern {
+                Pattern::MatchAs(capture) => {
+                    captured = &capture.name;
+                    waiting.extend(capture.pattern.as_deref());
+                }
+                Pattern::MatchStar(rest) => captured = &rest.name,
+                Pattern::MatchMapping(mapping) => {
+                    captured = &mapping.rest;
+                    waiting.extend(&mapping.patterns);
+                }
+                Pattern::MatchSequence(sequence) => waiting.extend(&sequence.patterns),
+                Pattern::MatchOr(choices) => waiting.extend(&choices.patterns),
+                Pattern::MatchClass(class) => {
+                    waiting.extend(&class.arguments.patterns);
+                    waiting.extend(
+                        class
+                            .arguments
+                            .keywords
+                            .iter()
+                            .map(|keyword| &keyword.pattern),
+                    );
+                }
+                Pattern::MatchValue(_) | Pattern::MatchSingleton(_) => {}
+            }
+            if let Some(name) = captured {
+                self.bind(name, Value::Unknown);
+            }
+        }
     }
 
     /// Runs `round` for each item, and then `afterwards` unless a round breaks.

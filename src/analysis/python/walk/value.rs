@@ -51,6 +51,8 @@ pub struct Sequence {
     pub items: RefCell<Vec<Value>>,
     /// Where this is false it has these items, in some order, and perhaps others.
     pub is_complete: Cell<bool>,
+    /// For a tuple: the contents of its items have been forgotten.
+    has_escaped: Cell<bool>,
 }
 
 /// A dictionary, as far as its keys are text.
@@ -87,6 +89,8 @@ pub struct ParsedFunction {
 pub struct Scope {
     pub names: RefCell<FxHashMap<Name, Binding>>,
     pub parent: Option<Rc<Scope>>,
+    /// How often unknown code may have overwritten its names.
+    generation: Cell<u32>,
 }
 
 /// What a name stands for.
@@ -95,6 +99,22 @@ pub struct Binding {
     pub value: Value,
     /// False where only code that may not have run binds it.
     pub is_sure: bool,
+    /// The scope's generation when the name was bound.
+    generation: u32,
+}
+
+impl Binding {
+    pub fn without_value(self) -> Self {
+        Self {
+            value: Value::Unknown,
+            ..self
+        }
+    }
+}
+
+/// Whether a name is one such as `__path__`, which only Python and a module's own statements bind.
+pub fn is_special(name: &str) -> bool {
+    name.starts_with("__") && name.ends_with("__")
 }
 
 impl Value {
@@ -126,7 +146,15 @@ impl Value {
             is_tuple,
             items: items.into(),
             is_complete: true.into(),
+            has_escaped: false.into(),
         }))
+    }
+
+    pub fn is_constant(&self) -> bool {
+        matches!(
+            self,
+            Self::None | Self::Bool(_) | Self::Int(_) | Self::Text(_)
+        )
     }
 
     pub fn as_text(&self) -> Option<&str> {
@@ -238,6 +266,9 @@ impl Value {
                 sequence.is_complete.set(false);
                 sequence.items.take()
             }
+            Self::Sequence(tuple) if !tuple.has_escaped.replace(true) => {
+                tuple.items.borrow().clone()
+            }
             Self::Dict(dict) => {
                 dict.is_complete.set(false);
                 dict.entries.take().into_values().collect()
@@ -287,36 +318,48 @@ impl Scope {
         Rc::new(Self {
             names: RefCell::default(),
             parent,
+            generation: Cell::default(),
         })
     }
 
+    /// Returns a name's binding in this scope alone.
     pub fn get(&self, name: &str) -> Option<Binding> {
-        self.names.borrow().get(name).cloned()
+        let binding = self.names.borrow().get(name).cloned()?;
+        let is_current = binding.generation == self.generation.get();
+        // Whoever binds a module's name again binds it to the same module.
+        let is_lasting =
+            || is_special(name) || matches!(binding.value, Value::Module(_) | Value::Standard(_));
+        Some(if is_current || is_lasting() {
+            binding
+        } else {
+            binding.without_value()
+        })
     }
 
-    /// A binding that may not happen leaves a name that stands for either value.
+    /// Makes the present values unknown, except modules and special names. The names stay bound.
+    pub fn forget_values(&self) {
+        self.generation.set(self.generation.get().wrapping_add(1));
+    }
+
+    /// Binds a name. A binding that may not happen leaves a name that stands for either value.
     pub fn bind(&self, name: &str, value: Value, is_certain: bool) {
-        let binding = match self.get(name) {
-            _ if is_certain => Binding {
-                value,
-                is_sure: true,
-            },
+        let (value, is_sure) = match self.get(name) {
+            _ if is_certain => (value, true),
             Some(old) if old.value.is_same(&value) => return,
             // Code that uses the name has either this module or a NameError.
-            None if matches!(value, Value::Module(_)) => Binding {
-                value,
-                is_sure: false,
-            },
+            None if matches!(value, Value::Module(_)) => (value, false),
             old => {
                 value.forget_contents();
                 if let Some(old) = &old {
                     old.value.forget_contents();
                 }
-                Binding {
-                    value: Value::Unknown,
-                    is_sure: old.is_some_and(|old| old.is_sure),
-                }
+                (Value::Unknown, old.is_some_and(|old| old.is_sure))
             }
+        };
+        let binding = Binding {
+            value,
+            is_sure,
+            generation: self.generation.get(),
         };
         self.names.borrow_mut().insert(name.into(), binding);
     }

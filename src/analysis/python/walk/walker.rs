@@ -9,6 +9,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::exception::{Exception, Lineage, RaiseSite};
 use super::module::Module;
 use super::parse_ahead::ParseAhead;
+use super::unseen_writes::Patches;
 use super::value::{ModuleId, ParsedFunction, Scope, Value};
 use super::world::World;
 use crate::analysis::python::failure::Cause;
@@ -95,6 +96,7 @@ pub struct Walker<'a> {
     pub path_extenders: Vec<ModuleId>,
     /// For each name that was not found, how many of each of those have been seen not to provide it.
     pub ruled_out: FxHashMap<String, (usize, usize)>,
+    pub patches: Patches,
     /// The name that a module's `__getattr__` is asked for, and whether it has found that in a table of its own.
     pub asked_name: Option<(Rc<str>, bool)>,
     /// Functions that have been called, so that each closure of one shares a tree.
@@ -117,6 +119,7 @@ impl<'a> Walker<'a> {
             module_makers: Vec::new(),
             path_extenders: Vec::new(),
             ruled_out: FxHashMap::default(),
+            patches: Patches::default(),
             asked_name: None,
             definitions: FxHashMap::default(),
             closures: Vec::new(),
@@ -234,29 +237,10 @@ impl<'a> Walker<'a> {
         }))
     }
 
-    pub fn bind(&mut self, name: &str, value: Value) {
-        self.scope().bind(name, value, self.is_certain());
-    }
-
     /// The function's own inside a call, and else the module's.
     pub fn scope(&self) -> &Scope {
         let locals = self.run.frame.locals.as_ref();
         locals.unwrap_or(&self.module().scope)
-    }
-
-    /// For a value that code which is not followed gets hold of.
-    pub fn give_away(&mut self, value: &Value) {
-        value.forget_contents();
-        let id = match value {
-            Value::Module(id) | Value::Globals(id) => *id,
-            // A helper finds its caller by `__name__`.
-            Value::Text(name) if *name == self.modules[self.run.module].name => self.run.module,
-            _ => return,
-        };
-        // Packages fill their own modules. Another's is passed to be used.
-        if self.modules[id].top_level() == self.modules[self.run.module].top_level() {
-            self.modules[id].is_open = true;
-        }
     }
 }
 

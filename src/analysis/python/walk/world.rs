@@ -83,6 +83,8 @@ pub struct World<'a> {
     native_packages: HashSet<String>,
     /// Variables that the code has set.
     changed_variables: HashSet<String>,
+    /// The code has set a variable whose name is unknown.
+    has_changed_any_variable: bool,
     /// For a folder, the names of the modules anywhere below it.
     module_names: HashMap<PathBuf, HashSet<String>>,
 }
@@ -116,13 +118,15 @@ impl<'a> World<'a> {
             preloaded: HashSet::new(),
             native_packages: HashSet::new(),
             changed_variables: HashSet::new(),
+            has_changed_any_variable: false,
             module_names: HashMap::new(),
         }
     }
 
     /// Nothing where it is unknown whether, or to what, the variable is set.
     pub fn variable(&mut self, name: &str) -> Option<Option<&'a str>> {
-        if self.changed_variables.contains(name)
+        if self.has_changed_any_variable
+            || self.changed_variables.contains(name)
             || FROM_THE_HOST.iter().any(|start| name.starts_with(start))
         {
             return None;
@@ -135,6 +139,7 @@ impl<'a> World<'a> {
     }
 
     pub fn forget_variable(&mut self, name: Option<&str>) {
+        self.has_changed_any_variable |= name.is_none();
         self.changed_variables.extend(name.map(String::from));
     }
 
