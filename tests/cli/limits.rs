@@ -5,7 +5,8 @@ use tar::EntryType;
 
 use crate::support::elf::ElfFile;
 use crate::support::images::*;
-use crate::support::python::Dist;
+use crate::support::imports::standard_library;
+use crate::support::python::{Dist, glibc_python};
 use crate::support::quiet_image;
 use crate::support::workspace::{Finished, Workspace};
 
@@ -204,4 +205,51 @@ fn a_login_node_s_limits_cost_only_time() {
         .exits(0);
         assert!(work.read("a.sif") == work.read("free.sif"), "{limit}");
     }
+}
+
+/// Checks an image that has a package `app` with these modules, each a name and its source.
+fn with_modules(modules: impl IntoIterator<Item = (String, String)>) -> Finished {
+    let mut app = Dist::new("app", "1");
+    for (name, source) in modules {
+        app = app.text(&format!("app/{name}.py"), source);
+    }
+    with_layer(
+        glibc_python()
+            .then(standard_library())
+            .then(app.installed()),
+    )
+}
+
+#[test]
+fn python_source_that_nests_deeply() {
+    let target = format!("{}a{} = 1\n", "(".repeat(50_000), ",)".repeat(50_000));
+    with_modules([("__init__".into(), target)]).prints("could not be followed");
+}
+
+#[test]
+fn a_chain_of_star_imports() {
+    // Copying every name would take 160 million steps.
+    let length = 4000;
+    let names = |number| -> String {
+        (0..20)
+            .map(|index| format!("n{number}_{index} = 1\n"))
+            .collect()
+    };
+    let link = |number: usize| {
+        (
+            format!("m{number}"),
+            format!("from .m{} import *\n{}", number - 1, names(number)),
+        )
+    };
+    let imports: String = (1..length)
+        .map(|number| format!("import app.m{number}\n"))
+        .collect();
+    let ends = [
+        (
+            "__init__".into(),
+            format!("{imports}from .m{} import n0_0\nimport gone\n", length - 1),
+        ),
+        ("m0".into(), names(0)),
+    ];
+    with_modules((1..length).map(link).chain(ends)).prints("imports `gone`");
 }

@@ -4,7 +4,6 @@ use super::paths;
 use super::value::{Binding, ModuleId, Value};
 use super::walker::{Flow, Stop, Walker};
 use crate::analysis::python::failure::Cause;
-use crate::analysis::python::source::may_bind;
 
 /// What a module says when it is asked for a name.
 pub enum Lookup {
@@ -129,23 +128,6 @@ impl Walker<'_> {
         !module.is_opaque && !module.is_running() && !is_filled_natively && !is_special
     }
 
-    /// Whether `__all__` is a list that nothing changes, and lacks the name.
-    fn keeps_from_star(&mut self, module: ModuleId, name: &str) -> bool {
-        let Some(exports) = self
-            .bound_in(module, "__all__")
-            .and_then(|binding| binding.value.items())
-        else {
-            return false;
-        };
-        let is_unlisted = exports
-            .iter()
-            .all(|export| export.as_text().is_some_and(|export| export != name));
-        is_unlisted
-            && self
-                .source(module)
-                .is_some_and(|text| text.matches("__all__").count() == 1)
-    }
-
     /// A module that has no public name of its own, in a package with native code, is there to be filled by that.
     fn is_left_for_native_code(&self, module: ModuleId) -> bool {
         let module = &self.modules[module];
@@ -164,33 +146,9 @@ impl Walker<'_> {
         if self.find_submodule(module, name).is_some() {
             return false;
         }
-        if self.is_left_for_native_code(module) || self.may_be_replaced(module) {
-            return false;
-        }
-        let mut sources = vec![module];
-        let mut next = 0;
-        while let Some(&source) = sources.get(next) {
-            next += 1;
-            if source != module && self.keeps_from_star(source, name) {
-                continue;
-            }
-            let found = &self.modules[source];
-            if found.is_opaque || found.is_open || found.is_running() {
-                return false;
-            }
-            for star in &found.stars {
-                if !sources.contains(star) {
-                    sources.push(*star);
-                }
-            }
-            if self
-                .source(source)
-                .is_some_and(|text| may_bind(&text, name))
-            {
-                return false;
-            }
-        }
-        true
+        !self.is_left_for_native_code(module)
+            && !self.may_be_replaced(module)
+            && !self.may_bind_unseen(module, name)
     }
 
     /// Runs a module's `__getattr__`. A name that it finds in a table of removed ones is gone, whatever else is unknown.

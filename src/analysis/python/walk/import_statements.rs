@@ -133,7 +133,7 @@ impl Walker<'_> {
         Ok(())
     }
 
-    fn import_from(&mut self, module: ModuleId, name: &str) -> Flow<Value> {
+    pub fn import_from(&mut self, module: ModuleId, name: &str) -> Flow<Value> {
         let binding = self.bound_in(module, name);
         let is_known = binding
             .as_ref()
@@ -179,62 +179,6 @@ impl Walker<'_> {
         }
         self.perhaps(|walker| walker.import(dotted).map(drop))?;
         Ok(Value::Unknown)
-    }
-
-    fn import_all(&mut self, source: ModuleId) -> Flow {
-        let importer = self.run.frame.module;
-        self.modules[importer].stars.push(source);
-        let exports = self
-            .bound_in(source, "__all__")
-            .map(|binding| binding.value);
-        let listed = exports.as_ref().and_then(Value::items);
-        if let Some(listed) = &listed {
-            for name in listed.iter().filter_map(Value::as_text) {
-                if self.bound_in(source, name).is_none()
-                    && self.find_submodule(source, name).is_some()
-                {
-                    self.import_from(source, name)?;
-                }
-            }
-        }
-        let is_listed = |name: &str| {
-            listed
-                .as_ref()
-                .map(|listed| listed.iter().any(|item| item.as_text() == Some(name)))
-        };
-        let names: Vec<_> = self.modules[source]
-            .scope
-            .names
-            .borrow()
-            .keys()
-            .cloned()
-            .collect();
-        for name in names {
-            // Where `__all__` is unknown, any public name may come along. Decorators add to one that seems known.
-            let is_exported = match is_listed(&name) {
-                Some(true) => true,
-                _ if name.starts_with('_') => continue,
-                _ if exports.is_none() => true,
-                Some(false) if self.modules[importer].scope.get(&name).is_none() => continue,
-                _ => false,
-            };
-            let Some(binding) = self.bound_in(source, &name) else {
-                continue;
-            };
-            let value = match binding.value {
-                Value::Module(_) => binding.value,
-                _ if self.modules[source].is_standard => {
-                    self.standard_object(&self.modules[source].name, &name)
-                }
-                value => value,
-            };
-            self.modules[importer].scope.bind(
-                &name,
-                value,
-                is_exported && binding.is_sure && self.is_certain(),
-            );
-        }
-        Ok(())
     }
 
     /// `importlib.import_module`. An argument is nothing where it is unknown.

@@ -16,6 +16,8 @@ use crate::analysis::python::finder::{Code, Found};
 
 /// So that many small files cannot take long.
 const STEPS_OF_A_BYTE: usize = 40;
+/// For this much source, `import *` may copy one more name.
+const BYTES_OF_A_STAR_NAME: usize = 4;
 /// Python's own limit on recursion allows about this many.
 const DEEPEST_IMPORT: usize = 200;
 
@@ -222,6 +224,7 @@ impl Walker<'_> {
             None => Arc::new(ParsedModule::of(&text, self.world.version)),
         };
         self.note_effects(id, parsed.effects.clone());
+        self.star_names_left += text.len() / BYTES_OF_A_STAR_NAME;
         let run = Execution {
             module: id,
             is_certainly_imported: self.run.is_certainly_imported

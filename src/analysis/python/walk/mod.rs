@@ -24,6 +24,7 @@ mod parse_ahead;
 mod paths;
 mod stack;
 mod standard;
+mod stars;
 mod statements;
 mod unseen_writes;
 mod value;

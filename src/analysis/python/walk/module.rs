@@ -37,6 +37,8 @@ pub struct Module {
     pub is_open: bool,
     /// It has a function that may bind any of its names, whenever that is called.
     pub has_unseen_writer: bool,
+    /// One of its stars may have brought names that the walk did not see.
+    pub has_star_of_unseen_names: bool,
     /// It raises an exception under a condition that is unknown.
     pub may_raise: bool,
     /// It has `from __future__ import annotations`.
@@ -46,6 +48,10 @@ pub struct Module {
 impl Module {
     pub fn top_level(&self) -> &str {
         top_level(&self.name)
+    }
+
+    pub fn may_have_unseen_names(&self) -> bool {
+        self.is_opaque || self.is_open || self.has_star_of_unseen_names
     }
 
     pub fn is_running(&self) -> bool {

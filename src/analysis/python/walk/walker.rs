@@ -17,6 +17,8 @@ use crate::analysis::python::source::source_of;
 
 /// Statements and expressions that one module may take, with the functions that it calls.
 pub const STEPS_OF_A_MODULE: usize = 400_000;
+/// How many names `import *` may copy before any source has been read.
+const FIRST_STAR_NAMES: usize = 50_000;
 /// How many texts of modules stay in memory.
 const RECENT_SOURCES: usize = 8;
 
@@ -97,6 +99,9 @@ pub struct Walker<'a> {
     /// For each name that was not found, how many of each of those have been seen not to provide it.
     pub ruled_out: FxHashMap<String, (usize, usize)>,
     pub patches: Patches,
+    /// How many more names `import *` may copy. A chain of stars copies each name many times, so the allowance grows
+    /// only with the source that is read.
+    pub star_names_left: usize,
     /// The name that a module's `__getattr__` is asked for, and whether it has found that in a table of its own.
     pub asked_name: Option<(Rc<str>, bool)>,
     /// Functions that have been called, so that each closure of one shares a tree.
@@ -120,6 +125,7 @@ impl<'a> Walker<'a> {
             path_extenders: Vec::new(),
             ruled_out: FxHashMap::default(),
             patches: Patches::default(),
+            star_names_left: FIRST_STAR_NAMES,
             asked_name: None,
             definitions: FxHashMap::default(),
             closures: Vec::new(),
