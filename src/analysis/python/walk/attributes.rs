@@ -177,6 +177,9 @@ impl Walker<'_> {
     pub fn set_attribute(&mut self, owner: &Value, name: Option<&str>, value: Value) {
         match (owner, name) {
             (Value::Module(module), Some("__class__") | None) => self.open(*module),
+            (Value::Module(module), Some("path")) if &*self.modules[*module].name == "sys" => {
+                self.lose_search_path()
+            }
             (Value::Module(module), Some(name)) => {
                 // A patch by another package is there only for those who have imported that package.
                 let is_own =

@@ -49,15 +49,17 @@ impl Walker<'_> {
     pub fn call_expression(&mut self, call: &ast::ExprCall) -> Flow<Value> {
         let Expr::Attribute(method) = &*call.func else {
             let callee = self.evaluate(&call.func)?;
-            let arguments = self.arguments(&call.arguments)?;
-            return self.call(&callee, arguments);
+            let name = call.func.as_name_expr().map_or("", |name| name.id.as_str());
+            return self.call_by_name(name, &callee, &call.arguments);
         };
         let owner = self.evaluate(&method.value)?;
         if let Value::Module(_) | Value::Standard(_) = owner {
             self.refuse_old_protobuf_code(&owner, &method.attr)?;
             let callee = self.attribute(&owner, &method.attr)?;
-            let arguments = self.arguments(&call.arguments)?;
-            return self.call(&callee, arguments);
+            return self.call_by_name(&method.attr, &callee, &call.arguments);
+        }
+        if let Value::Unknown | Value::Object | Value::Class(_) = owner {
+            self.note_unfollowed_call(&method.attr);
         }
         let arguments = self.arguments(&call.arguments)?;
         if let Some(result) = self.call_library_opener(&method.attr, &arguments) {
@@ -68,6 +70,25 @@ impl Walker<'_> {
         }
         self.lose_track_of(&owner);
         self.call_unknown(&arguments)
+    }
+
+    /// Calls what a name stands for.
+    fn call_by_name(
+        &mut self,
+        name: &str,
+        callee: &Value,
+        written: &ast::Arguments,
+    ) -> Flow<Value> {
+        let arguments = self.arguments(written)?;
+        let is_followed = match callee {
+            Value::Standard(_) => true,
+            Value::Function(_) => self.is_worth_following() && !arguments.has_more,
+            _ => false,
+        };
+        if !is_followed {
+            self.note_unfollowed_call(name);
+        }
+        self.call(callee, arguments)
     }
 
     fn arguments(&mut self, written: &ast::Arguments) -> Flow<Arguments> {

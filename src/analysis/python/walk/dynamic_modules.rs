@@ -17,6 +17,12 @@ impl Walker<'_> {
         }
         if !module.is_standard {
             self.patches.add(id, &effects);
+            for name in &effects.path_editing_functions {
+                self.path_editing_functions
+                    .entry(name.clone())
+                    .or_default()
+                    .push(id);
+            }
             for name in &effects.variables {
                 self.world.forget_variable(Some(name));
             }
@@ -25,6 +31,11 @@ impl Walker<'_> {
             module.scope.bind("__path__", Value::Unknown, false);
         }
         module.effects = effects;
+    }
+
+    /// Whether a module that the finder does not find may be imported all the same.
+    pub fn may_exist_unseen(&mut self, dotted: &str) -> bool {
+        self.may_be_on_lost_path(dotted) || self.may_be_made(dotted)
     }
 
     pub fn may_be_made(&mut self, dotted: &str) -> bool {

@@ -6,6 +6,7 @@ use regex::Regex;
 use ruff_python_ast::name::Name;
 use ruff_python_ast::statement_visitor::{StatementVisitor, walk_stmt};
 use ruff_python_ast::{self as ast, Expr, Stmt};
+use ruff_text_size::TextRange;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::stack::with_room;
@@ -48,6 +49,8 @@ pub struct Effects {
     /// It may serve a whole package in place of the installed one.
     pub has_import_hook: bool,
     pub extends_search_path: bool,
+    /// The functions and classes that do so.
+    pub path_editing_functions: Vec<Name>,
 }
 
 /// An assignment such as `np.float = float`.
@@ -66,6 +69,7 @@ impl Effects {
         for found in IMPORT_SYSTEM.find_iter(text) {
             if found.as_str().starts_with("sys.path") || found.as_str() == "addsitedir" {
                 reader.effects.extends_search_path = true;
+                reader.path_edits.push(found.start());
             } else {
                 reader.effects.makes_modules = true;
                 reader.effects.has_import_hook |= found.as_str() == "meta_path";
@@ -81,6 +85,8 @@ impl Effects {
 struct Reader<'a> {
     effects: Effects,
     is_in_function: bool,
+    /// The offsets at which the text edits `sys.path`, in order.
+    path_edits: Vec<usize>,
     /// For each name that some import binds, the last part of what it stands for.
     imported: FxHashMap<&'a str, &'a str>,
     /// Each object that a function sets an attribute of, with that attribute unless it is computed.
@@ -99,7 +105,12 @@ impl<'a> StatementVisitor<'a> for Reader<'a> {
             | Stmt::ImportFrom(ast::StmtImportFrom { names, .. }) => {
                 names.iter().for_each(|alias| self.read_alias(alias));
             }
+            Stmt::ClassDef(class) => {
+                self.read_definition(&class.name, class.range);
+                with_room(|| self.visit_body(&class.body));
+            }
             Stmt::FunctionDef(function) => {
+                self.read_definition(&function.name, function.range);
                 let was_in_function = std::mem::replace(&mut self.is_in_function, true);
                 with_room(|| self.visit_body(&function.body));
                 self.is_in_function = was_in_function;
@@ -133,6 +144,21 @@ impl<'a> StatementVisitor<'a> for Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
+    /// Notes whether the function or class in this range edits `sys.path`.
+    fn read_definition(&mut self, name: &ast::Identifier, range: TextRange) {
+        let range = range.to_std_range();
+        let next = self
+            .path_edits
+            .partition_point(|&offset| offset < range.start);
+        if self
+            .path_edits
+            .get(next)
+            .is_some_and(|offset| range.contains(offset))
+        {
+            self.effects.path_editing_functions.push(name.id.clone());
+        }
+    }
+
     fn read_alias(&mut self, alias: &'a ast::Alias) {
         let dotted = alias.name.as_str();
         match &alias.asname {

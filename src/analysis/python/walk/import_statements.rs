@@ -144,7 +144,7 @@ impl Walker<'_> {
         }
         match self.ask(module, name)? {
             Lookup::Has(value) => Ok(value),
-            Lookup::Lacks if !self.has_submodules(module) || !self.may_be_made(&dotted) => {
+            Lookup::Lacks if !self.has_submodules(module) || !self.may_exist_unseen(&dotted) => {
                 let module = self.modules[module].name.to_string();
                 Err(self.raise(
                     "ImportError",
@@ -214,7 +214,7 @@ impl Walker<'_> {
         if found.is_some() {
             return Ok(Value::Object);
         }
-        if self.may_be_made(dotted) {
+        if self.may_exist_unseen(dotted) {
             return Ok(Value::Unknown);
         }
         self.note_miss(Cause::NoModule(dotted.into()));

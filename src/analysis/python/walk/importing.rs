@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use super::exception::RaiseSite;
 use super::module::{Module, ModuleState, top_level};
 use super::parse_ahead::ParsedModule;
 use super::stack::with_room;
@@ -27,16 +28,25 @@ impl Walker<'_> {
         if dotted.len() > LONGEST_TEXT {
             return Ok(self.add_opaque(""));
         }
+        if self.is_shadowed(dotted) {
+            self.may_raise();
+            return Ok(self.add_stand_in(dotted));
+        }
         let mut parent = None;
         for (dot, _) in dotted.match_indices('.') {
-            parent = Some(self.import_one(parent, &dotted[..dot])?);
+            let package = self.import_one(parent, &dotted[..dot])?;
+            let is_stand_in = self.by_name.get(&dotted[..dot]) != Some(&package);
+            if is_stand_in {
+                return Ok(self.add_stand_in(dotted));
+            }
+            parent = Some(package);
         }
         self.import_one(parent, dotted)
     }
 
     fn import_one(&mut self, parent: Option<ModuleId>, dotted: &str) -> Flow<ModuleId> {
         let id = match self.by_name.get(dotted) {
-            Some(&id) => id,
+            Some(&id) => self.import_again(id),
             None => self.load(parent, dotted)?,
         };
         let module = &self.modules[id];
@@ -49,6 +59,47 @@ impl Walker<'_> {
             self.may_raise();
         }
         Ok(id)
+    }
+
+    /// Returns the module to use for one that was imported before. Python tries a failed import again, so that gives a
+    /// stand-in if its cause may have been cured.
+    fn import_again(&mut self, id: ModuleId) -> ModuleId {
+        self.note_import(id);
+        if let ModuleState::Failed(exception) = self.modules[id].state.clone()
+            && self.may_be_cured(&exception.origin)
+        {
+            let dotted = self.modules[id].name.clone();
+            return self.add_stand_in(&dotted);
+        }
+        id
+    }
+
+    /// Whether the code that has run since a failure may have taken its cause away.
+    fn may_be_cured(&mut self, origin: &RaiseSite) -> bool {
+        match &origin.cause {
+            Cause::NoModule(dotted) if dotted.contains('.') => {
+                self.by_name.contains_key(dotted.as_str()) || self.may_be_on_lost_path(dotted)
+            }
+            Cause::NoModule(name) => {
+                self.by_name.contains_key(name.as_str())
+                    || self.world.finder.top_level(name).is_some()
+                    || self.may_exist_unseen(name)
+            }
+            Cause::NoName { module, name } | Cause::NoImportedName { module, name } => {
+                let module = self.by_name.get(module.as_str()).copied();
+                module.is_none_or(|module| {
+                    self.bound_in(module, name).is_some() || self.may_be_patched_in(module, name)
+                })
+            }
+            Cause::NoDistribution(_) => self.has_lost_search_path(),
+            Cause::Unloadable(binary) => {
+                let importer = self.modules[origin.module].name.clone();
+                !matches!(self.world.load(binary, &importer), LoadResult::Fails(_))
+            }
+            Cause::NoLibrary(name) => self.world.is_preloaded(name),
+            Cause::OldProtobufCode => !self.world.uses_native_protobuf(),
+            _ => false,
+        }
     }
 
     fn load(&mut self, parent: Option<ModuleId>, dotted: &str) -> Flow<ModuleId> {
@@ -66,6 +117,9 @@ impl Walker<'_> {
                         .bind(name, Value::Module(id), false);
                 }
                 return Ok(id);
+            }
+            if self.may_be_on_lost_path(dotted) {
+                return Ok(self.add_stand_in(dotted));
             }
             return Err(self.raise("ModuleNotFoundError", Cause::NoModule(dotted.into())));
         };
@@ -217,6 +271,7 @@ impl Walker<'_> {
 
     /// Runs a module's body. What comes of that does not depend on why it was imported, so it begins with no uncertainty.
     pub fn run_text(&mut self, id: ModuleId, text: Rc<str>) -> Flow {
+        self.note_import(id);
         self.modules[id].state = ModuleState::Running;
         let file = self.modules[id].file.as_deref();
         let parsed = match file.and_then(|file| self.ahead.take(file)) {
@@ -242,6 +297,9 @@ impl Walker<'_> {
         let asked_name = self.asked_name.take();
         self.import_depth += 1;
         let flow = with_room(|| self.run_statements(&parsed, &text));
+        if matches!(flow, Err(Stop::GiveUp)) && parsed.effects.extends_search_path {
+            self.lose_search_path();
+        }
         self.import_depth -= 1;
         self.asked_name = asked_name;
         self.run = importer;

@@ -116,6 +116,7 @@ impl Walker<'_> {
                 self.set_attribute(&Value::Module(*module), key.as_text(), value)
             }
             Value::Standard(object) => match &**object {
+                "sys.path" => self.lose_search_path(),
                 "sys.modules" => self.register(key.as_text(), &value),
                 "os.environ" => self.world.forget_variable(key.as_text()),
                 _ => self.lose_track_of(&value),
@@ -128,7 +129,7 @@ impl Walker<'_> {
         }
     }
 
-    /// Calls a method of `sys.modules`, `sys.path` or `os.environ`. Nothing for any other function.
+    /// Calls a method of `sys.modules` or `os.environ`. Nothing for any other function.
     pub fn call_on_standard_container(
         &mut self,
         function: &str,
@@ -160,16 +161,6 @@ impl Walker<'_> {
             ("sys.modules.setdefault" | "sys.modules.update", _) => {
                 self.register(arguments.first().and_then(Value::as_text), &Value::Unknown);
                 Some(Value::Unknown)
-            }
-            ("sys.path.append" | "sys.path.insert" | "site.addsitedir", [.., folder]) => {
-                // It goes last, since the packages that are walked later must not find it first.
-                self.world.finder.path.extend(
-                    folder
-                        .as_path()
-                        .filter(|path| path.starts_with('/'))
-                        .map(Into::into),
-                );
-                Some(Value::None)
             }
             _ => None,
         }

@@ -22,6 +22,7 @@ mod module;
 mod operators;
 mod parse_ahead;
 mod paths;
+mod search_path;
 mod stack;
 mod standard;
 mod stars;
@@ -41,7 +42,7 @@ use super::interpreters::Python;
 use super::site_folders::is_code;
 use crate::analysis::context::Context;
 use crate::formats::python::line_at;
-use value::ModuleId;
+
 use walker::{Execution, Flow, STEPS_OF_A_MODULE, Stop, Walker};
 use world::World;
 
@@ -57,8 +58,6 @@ pub enum MainCode<'a> {
 /// One Python's imports. They share their modules, so that each file is read once.
 pub struct ImportWalk<'a> {
     walker: Walker<'a>,
-    /// What stands as the importer of a package.
-    prompt: ModuleId,
 }
 
 impl<'a> ImportWalk<'a> {
@@ -66,9 +65,8 @@ impl<'a> ImportWalk<'a> {
     pub fn start(context: &'a Context<'a>, python: &'a Python) -> Option<Self> {
         python.interpreter.as_ref()?;
         let version = python.version.filter(|(major, _)| *major == 3)?;
-        let mut walker = Walker::new(World::new(context, python, version), context.image.threads);
-        let prompt = walker.add("__main__", Vec::new());
-        let mut walk = Self { walker, prompt };
+        let walker = Walker::new(World::new(context, python, version), context.image.threads);
+        let mut walk = Self { walker };
         walk.run_site_hooks(python);
         Some(walk)
     }
@@ -88,10 +86,17 @@ impl<'a> ImportWalk<'a> {
                         let hook = walker.add("site", Vec::new());
                         walker.run_text(hook, line.into())
                     });
+                    self.keep_lost_search_path();
                 }
             }
         }
         self.import("sitecustomize");
+        self.keep_lost_search_path();
+    }
+
+    /// Makes an unknown edit of `sys.path` by the code that has just run count for every later import.
+    fn keep_lost_search_path(&mut self) {
+        self.walker.world.has_unknown_path |= self.walker.has_lost_search_path();
     }
 
     /// Whether the module has a file, or a folder, that an import would find.
@@ -112,7 +117,11 @@ impl<'a> ImportWalk<'a> {
     ) -> Option<Traceback> {
         let world = &mut self.walker.world;
         let usual_path = world.finder.path.clone();
+        let usual_front = world.front_folders.clone();
         let had_unknown_path = world.has_unknown_path;
+        world
+            .front_folders
+            .splice(0..0, first_folders.iter().flatten().cloned());
         world
             .finder
             .path
@@ -127,6 +136,7 @@ impl<'a> ImportWalk<'a> {
             }
         });
         self.walker.world.finder.path = usual_path;
+        self.walker.world.front_folders = usual_front;
         self.walker.world.has_unknown_path = had_unknown_path;
         failure
     }
@@ -134,13 +144,14 @@ impl<'a> ImportWalk<'a> {
     fn attempt(&mut self, code: impl FnOnce(&mut Walker) -> Flow) -> Option<Traceback> {
         let walker = &mut self.walker;
         walker.ahead.clear();
+        walker.prompt = walker.add("__main__", Vec::new());
         walker.run = Execution {
-            module: self.prompt,
+            module: walker.prompt,
             is_certainly_imported: true,
             steps_left: STEPS_OF_A_MODULE,
             ..Execution::default()
         };
-        walker.run.frame.module = self.prompt;
+        walker.run.frame.module = walker.prompt;
         let Err(Stop::Raise(exception)) = code(walker) else {
             return None;
         };

@@ -30,6 +30,10 @@ pub struct Module {
     /// The modules that it imports `*` from.
     pub stars: Vec<ModuleId>,
     pub effects: Effects,
+    /// It, or something that it imports, edits `sys.path` in a way that the walk could not follow.
+    pub edits_search_path: bool,
+    /// The modules that import it, as far as they have yet to learn of such an edit.
+    pub importers: Vec<ModuleId>,
     pub is_standard: bool,
     /// It is native, or was not read, or has put another object in its own place. It may have any name and submodule.
     pub is_opaque: bool,

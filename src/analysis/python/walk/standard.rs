@@ -2,6 +2,7 @@
 
 use super::calls::Arguments;
 use super::definitions::is_transparent_decorator;
+use super::search_path::is_search_path;
 use super::value::Value;
 use super::walker::{Flow, Walker};
 use crate::analysis::python::failure::Cause;
@@ -81,6 +82,9 @@ impl Walker<'_> {
             };
             return Err(self.raise("SystemExit", cause));
         }
+        if let Some(value) = self.call_on_search_path(function, positional) {
+            return Ok(value);
+        }
         let mut result = self.call_about_platform(function, positional);
         if arguments.are_positional() {
             result = result.or_else(|| self.call_path_function(function, positional));
@@ -99,7 +103,9 @@ impl Walker<'_> {
             .iter()
             .any(|start| function.starts_with(start));
         for value in arguments.values() {
-            if !only_reads_names || value.as_text().is_none() {
+            let is_only_read =
+                is_search_path(value) || only_reads_names && value.as_text().is_some();
+            if !is_only_read {
                 self.give_away(value);
             }
         }
@@ -147,6 +153,7 @@ impl Walker<'_> {
             "importlib.util.find_spec" | "pkgutil.find_loader" => self.find_spec(name?),
             "importlib.metadata.version" => match self.world.distribution_version(name?)? {
                 Some(version) => Ok(Value::text(version)),
+                None if self.has_lost_search_path() => return None,
                 None => {
                     Err(self.raise("PackageNotFoundError", Cause::NoDistribution(name?.into())))
                 }

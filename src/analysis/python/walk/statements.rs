@@ -3,6 +3,7 @@
 use ruff_python_ast::{self as ast, ElifElseClause, Expr, Pattern, Stmt};
 use ruff_text_size::Ranged;
 
+use super::search_path::is_search_path;
 use super::stack::with_room;
 use super::value::Value;
 use super::walker::{Flow, Stop, Walker};
@@ -116,6 +117,10 @@ impl Walker<'_> {
     fn augmented_assignment(&mut self, assignment: &ast::StmtAugAssign) -> Flow {
         let old = self.evaluate(&assignment.target)?;
         let operand = self.evaluate(&assignment.value)?;
+        if is_search_path(&old) {
+            self.call_on_search_path("sys.path.extend", &[operand]);
+            return Ok(());
+        }
         if let Value::Sequence(list) = &old
             && !list.is_tuple
             && assignment.op.is_add()

@@ -5,6 +5,7 @@ use ruff_python_ast::name::Name;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::effects::{Effects, last_part};
+use super::search_path::is_search_path;
 use super::value::{Binding, ModuleId, Value, is_special};
 use super::walker::Walker;
 use crate::analysis::python::source::spells;
@@ -94,6 +95,9 @@ impl Walker<'_> {
     /// Notes that code which is not followed gets hold of a value.
     pub fn give_away(&mut self, value: &Value) {
         value.forget_contents();
+        if is_search_path(value) {
+            self.lose_search_path();
+        }
         let id = match value {
             Value::Module(id) | Value::Globals(id) => *id,
             // A helper finds its caller by `__name__`.

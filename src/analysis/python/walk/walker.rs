@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::rc::Rc;
 
+use ruff_python_ast::name::Name;
 use ruff_text_size::{TextRange, TextSize};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -90,12 +91,16 @@ pub struct Walker<'a> {
     /// `sys.modules`.
     pub by_name: FxHashMap<Rc<str>, ModuleId>,
     pub run: Execution,
+    /// The importer of the package or program that is being followed.
+    pub prompt: ModuleId,
     pub import_depth: usize,
     /// The top-level packages that put modules in `sys.modules` under names that are unknown.
     pub alias_makers: FxHashSet<String>,
     /// The modules that may make others, and those that may add to `sys.path`.
     pub module_makers: Vec<ModuleId>,
     pub path_extenders: Vec<ModuleId>,
+    /// For the name of a function or class that edits `sys.path`, the modules that define one.
+    pub path_editing_functions: FxHashMap<Name, Vec<ModuleId>>,
     /// For each name that was not found, how many of each of those have been seen not to provide it.
     pub ruled_out: FxHashMap<String, (usize, usize)>,
     pub patches: Patches,
@@ -119,7 +124,9 @@ impl<'a> Walker<'a> {
             modules: Vec::new(),
             by_name: FxHashMap::default(),
             run: Execution::default(),
+            prompt: 0,
             import_depth: 0,
+            path_editing_functions: FxHashMap::default(),
             alias_makers: FxHashSet::default(),
             module_makers: Vec::new(),
             path_extenders: Vec::new(),

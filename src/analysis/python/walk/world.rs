@@ -76,6 +76,8 @@ pub struct World<'a> {
     pub observed: Observed,
     /// The command sets a search path that is unknown, or the site binds a part of it.
     pub has_unknown_path: bool,
+    /// The folders that the code or the command has put before the others in `sys.path`.
+    pub front_folders: Vec<PathBuf>,
     process: Option<Process<'a>>,
     /// The SONAMEs of what has been opened by hand. Those libraries are found from then on, wherever they lie.
     preloaded: HashSet<String>,
@@ -114,6 +116,7 @@ impl<'a> World<'a> {
             finder: Finder::new(context.rootfs, python, version),
             observed: Observed::default(),
             has_unknown_path: Environment::of(context).folders("PYTHONPATH").any(is_bound),
+            front_folders: Vec::new(),
             process,
             preloaded: HashSet::new(),
             native_packages: HashSet::new(),
@@ -213,6 +216,11 @@ impl<'a> World<'a> {
         self.finder
             .in_folders(&folders, name)
             .is_some_and(|found| found.is_extension())
+    }
+
+    /// Whether a library with this SONAME has been opened, so that the loader need not find it.
+    pub fn is_preloaded(&self, name: &str) -> bool {
+        self.preloaded.contains(name)
     }
 
     pub fn has_native_code(&self, package: &str) -> bool {
