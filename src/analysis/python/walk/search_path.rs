@@ -154,3 +154,28 @@ fn file_of(found: Found) -> Option<PathBuf> {
         Code::Unreadable | Code::Nothing => None,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::testing::imports::standard_library;
+    use crate::testing::*;
+
+    #[test]
+    fn an_edit_counts_only_for_the_imports_that_reach_it() {
+        let packages = [
+            ("a", "import sys\nsys.path.append(input())"),
+            ("b", "import shared"),
+            ("c", "import a"),
+            ("d", "import c, shared"),
+            ("e", "import shared"),
+        ];
+        let shared = Tar::new().file(&format!("{SITE}/shared.py"), "import gone");
+        let mut case = Case::new().python().files(standard_library()).files(shared);
+        for (name, source) in packages {
+            case = case.package(Dist::new(name, "1").text(&format!("{name}.py"), source));
+        }
+        let findings = format!("{:?}", case.findings());
+        let failing = packages.map(|(name, _)| findings.contains(&format!("`import {name}`")));
+        assert_eq!(failing, [false, true, false, false, true]);
+    }
+}
