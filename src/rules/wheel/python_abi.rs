@@ -89,6 +89,10 @@ fn abis(package: &Package) -> Vec<Abi> {
     if package.entry_points().is_empty() {
         return abis;
     }
+    // A wheel for any platform works without the modules that were left in it.
+    if package.tags.iter().any(|tag| tag.platform == "any") {
+        return Vec::new();
+    }
     let has_named_modules = !abis.is_empty();
     for tag in &package.tags {
         // A wheel for the stable ABI may hold a stray module with its builder's version in the name.
@@ -154,6 +158,15 @@ mod tests {
         case("np/a.abi3.so", "cp38-abi3").spares(&RULE);
         case("np/a.cpython-311-x86_64-linux-gnu.so", "cp311-cp311").spares(&RULE);
         assert_snapshot(&RULE);
+    }
+
+    #[test]
+    fn a_stray_module_does_not_count_against_a_pure_wheel() {
+        let package = Dist::new("a", "1")
+            .python("py3-none")
+            .platform("any")
+            .binary("a/fast.cpython-35m-x86_64-linux-gnu.so", &ElfFile::module());
+        Case::new().python().package(package).spares(&RULE);
     }
 
     #[test]
