@@ -1,5 +1,6 @@
 //! Why an import fails.
 
+use std::fmt;
 use std::path::PathBuf;
 
 use crate::analysis::index::Binary;
@@ -49,4 +50,29 @@ pub enum Cause {
         class: String,
         message: Option<String>,
     },
+}
+
+/// For the log. It leaves out an exception's message, which may hold the value of a variable.
+impl fmt::Display for Cause {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        let words = match self {
+            Self::NoModule(module) => format!("no module {module}"),
+            Self::NoName { module, name } | Self::NoImportedName { module, name } => {
+                format!("no name {name} in {module}")
+            }
+            Self::NoKeyword {
+                function, keyword, ..
+            } => format!("no keyword {keyword} in {function}"),
+            Self::NoDistribution(name) => format!("no distribution {name}"),
+            Self::Unloadable(binary) => format!("{} does not load", binary.path.display()),
+            Self::NoLibrary(name) => format!("no library {name}"),
+            Self::BuiltForNumpy1(binary) => {
+                format!("{} is built for NumPy 1", binary.path.display())
+            }
+            Self::OldProtobufCode => "code from an old protoc".into(),
+            Self::Syntax(_) => "a syntax error".into(),
+            Self::Raised { class, .. } => format!("raises {class}"),
+        };
+        formatter.write_str(&words)
+    }
 }

@@ -4,6 +4,8 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use tracing::debug;
+
 use super::command::{first_folders, program_of};
 use super::failure::{Cause, Traceback};
 use super::interpreters::Python;
@@ -173,11 +175,14 @@ impl PythonImports {
         for (number, package) in Packages::of(context).visible_to(python) {
             required.extend(required_names(context, package));
             let modules = modules_of(context.rootfs, package);
-            if package.python() == Some(index)
-                && let Some(main) =
-                    main_module(package, &modules).filter(|main| walk.can_find(main))
-            {
-                judged.push((number, package, main.to_owned()));
+            if package.python() == Some(index) {
+                match main_module(package, &modules).filter(|main| walk.can_find(main)) {
+                    Some(main) => judged.push((number, package, main.to_owned())),
+                    None => debug!(
+                        "{} is not followed, since no module of it is found",
+                        package.name
+                    ),
+                }
             }
             for module in modules {
                 self.owners.entry(module).or_insert(number);
@@ -187,6 +192,7 @@ impl PythonImports {
 
         let mut failed = Vec::new();
         for (number, package, main) in judged {
+            debug!("following `import {main}`");
             if let Some(failure) = walk.import(&main) {
                 failed.push(FailedImport {
                     python: index,
@@ -214,6 +220,10 @@ fn demand_of(
         && is_unused_here
         && failure.module.starts_with(&package.name.replace('-', "_"))
     {
+        debug!(
+            "the failure of {} is a note, since it is only a dependency",
+            package.name
+        );
         Demand::Optional
     } else if python.is_used {
         Demand::Certain
@@ -228,18 +238,25 @@ fn run_command(
     start: &Invocation,
     walk: &mut ImportWalk,
 ) -> Option<FailedImport> {
-    let program = program_of(context.rootfs, start)?;
-    let failure = walk.run(&program, &first_folders(start, &program))?;
-    let is_in_the_users_folder = match failure.cause {
-        // A program that gives up by itself does so for want of arguments or variables, which the job will have.
-        Cause::Raised { .. } if failure.module == "__main__" => return None,
-        Cause::Raised { ref class, .. } if class == "SystemExit" => return None,
-        // `-m` and `-c` also look in the folder that the container is started from.
-        Cause::NoModule(_) => {
-            !matches!(program, MainCode::Script(_)) && failure.module == "__main__"
-        }
-        _ => false,
+    let Some(program) = program_of(context.rootfs, start) else {
+        debug!(
+            "a start of {} is not followed, since its code is not in the image",
+            start.program.display()
+        );
+        return None;
     };
+    let failure = walk.run(&program, &first_folders(start, &program))?;
+    // A program that gives up by itself does so for want of arguments or variables, which the job will have.
+    if let Cause::Raised { class, .. } = &failure.cause
+        && (failure.module == "__main__" || class == "SystemExit")
+    {
+        debug!("the command's {class} does not count, since the job may give it what it lacks");
+        return None;
+    }
+    // `-m` and `-c` also look in the folder that the container is started from.
+    let is_in_the_users_folder = matches!(failure.cause, Cause::NoModule(_))
+        && !matches!(program, MainCode::Script(_))
+        && failure.module == "__main__";
     let is_certain = start.is_job && start.is_certain && !is_in_the_users_folder;
     Some(FailedImport {
         python,

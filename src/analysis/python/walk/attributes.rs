@@ -1,5 +1,7 @@
 //! Attributes, and when a module can be known to lack one.
 
+use tracing::debug;
+
 use super::paths;
 use super::value::{Binding, ModuleId, Value};
 use super::walker::{Flow, Stop, Walker};
@@ -72,7 +74,11 @@ impl Walker<'_> {
             return Ok(Lookup::Has(binding.value));
         }
         if !self.can_lack(module, name) {
-            return Ok(Lookup::Unknown);
+            return Ok(self.unknown_attribute(
+                module,
+                name,
+                "the module is half filled, or is filled from outside",
+            ));
         }
         let is_absent = match self.bound_in(module, "__getattr__") {
             Some(hook) => return self.ask_hook(module, &hook.value, name),
@@ -81,8 +87,22 @@ impl Walker<'_> {
         Ok(if is_absent {
             Lookup::Lacks
         } else {
-            Lookup::Unknown
+            self.unknown_attribute(module, name, "code that is not followed may bind it")
         })
+    }
+
+    /// Logs why a name that was not seen being bound is not certainly absent. A native module's names are never seen,
+    /// so those are left out.
+    fn unknown_attribute(&self, module: ModuleId, name: &str, reason: &str) -> Lookup {
+        let module = &self.modules[module];
+        if !module.is_opaque {
+            debug!(
+                "{}: {}.{name} is not found, but {reason}",
+                self.place(),
+                module.name
+            );
+        }
+        Lookup::Unknown
     }
 
     fn ask_standard(&mut self, module: ModuleId, name: &str, binding: Option<Binding>) -> Lookup {
@@ -154,7 +174,7 @@ impl Walker<'_> {
     /// Runs a module's `__getattr__`. A name that it finds in a table of removed ones is gone, whatever else is unknown.
     fn ask_hook(&mut self, module: ModuleId, hook: &Value, name: &str) -> Flow<Lookup> {
         if !matches!(hook, Value::Function(_)) || !self.is_certain() {
-            return Ok(Lookup::Unknown);
+            return Ok(self.unknown_attribute(module, name, "its __getattr__ is not followed"));
         }
         let outer = self.asked_name.replace((name.into(), false));
         let flow = self.call_positional(hook, vec![Value::text(name)]);
@@ -164,7 +184,7 @@ impl Walker<'_> {
             Ok(Value::Unknown) => Ok(Lookup::Unknown),
             Ok(value) => Ok(Lookup::Has(value)),
             Err(Stop::Raise(_)) if !is_recognised && !self.is_never_bound(module, name) => {
-                Ok(Lookup::Unknown)
+                Ok(self.unknown_attribute(module, name, "code that is not followed may bind it"))
             }
             Err(Stop::Raise(exception)) if exception.class.derives_from("AttributeError") => {
                 Ok(Lookup::Lacks)

@@ -5,6 +5,7 @@ use std::rc::Rc;
 use ruff_python_ast::name::Name;
 use ruff_python_ast::{self as ast, Expr, Parameters, Stmt};
 use ruff_text_size::TextLen;
+use tracing::debug;
 
 use super::handlers::lineage_of;
 use super::value::{Dict, ParsedFunction, PlainFunction, Scope, Value};
@@ -195,10 +196,18 @@ impl Walker<'_> {
         let is_sure = !may_have_returned && self.is_certain();
         match flow {
             Err(Stop::GiveUp) => {
+                debug!(
+                    "{}: the call of {} takes too many steps, and is not followed to its end",
+                    self.place(),
+                    tree.name
+                );
                 self.step()?;
                 self.call_unknown(&arguments)
             }
-            Err(Stop::Raise(_)) if may_have_returned || definition.is_generator => self.unknown(),
+            Err(Stop::Raise(exception)) if may_have_returned || definition.is_generator => {
+                self.log_uncounted(&exception, "the function may not run that far");
+                self.unknown()
+            }
             Err(Stop::Raise(exception)) => Err(Stop::Raise(exception)),
             _ if !is_sure => Ok(Value::Unknown),
             // The word may also stand in a comment or an inner function, so yielding nothing proves nothing.

@@ -1,5 +1,7 @@
 //! The ways in which a module that the finder does not find may be imported all the same.
 
+use tracing::debug;
+
 use super::effects::Effects;
 use super::module::top_level;
 use super::value::{ModuleId, Value};
@@ -44,16 +46,32 @@ impl Walker<'_> {
             None => self.world.may_have_any_module(),
         };
         if may_exist {
+            debug!(
+                "{}: {dotted} is not found, but its package or a part of the path may hold any module",
+                self.place()
+            );
             return true;
         }
         let (makers_seen, extenders_seen) = self.ruled_out.get(dotted).copied().unwrap_or_default();
         for index in makers_seen..self.module_makers.len() {
-            if self.may_make(self.module_makers[index], dotted) {
+            let maker = self.module_makers[index];
+            if self.may_make(maker, dotted) {
+                debug!(
+                    "{}: {dotted} is not found, but {} may make it",
+                    self.place(),
+                    self.modules[maker].name
+                );
                 return true;
             }
         }
         for index in extenders_seen..self.path_extenders.len() {
-            if !dotted.contains('.') && self.may_put_on_path(self.path_extenders[index], dotted) {
+            let extender = self.path_extenders[index];
+            if !dotted.contains('.') && self.may_put_on_path(extender, dotted) {
+                debug!(
+                    "{}: {dotted} is not found, but {} may put it on sys.path",
+                    self.place(),
+                    self.modules[extender].name
+                );
                 return true;
             }
         }

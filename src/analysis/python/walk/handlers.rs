@@ -126,6 +126,7 @@ impl Walker<'_> {
                     if may_have_raised && !catches_all(&handlers) {
                         self.may_raise();
                     }
+                    self.log_uncounted(exception, "a handler catches it");
                     return self.handle(handler, Some(exception.clone()));
                 }
                 None if !may_have_raised => return flow,
@@ -144,7 +145,9 @@ impl Walker<'_> {
     ) -> Flow {
         match flow {
             Ok(()) => self.perhaps(|walker| walker.block(&attempt.orelse))?,
-            Err(Stop::Raise(_)) => {}
+            Err(Stop::Raise(exception)) => {
+                self.log_uncounted(&exception, "a handler may catch it, or one before it")
+            }
             stop => self.as_possibility(stop)?,
         }
         for (handler, _) in handlers {

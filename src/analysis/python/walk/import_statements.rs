@@ -1,6 +1,7 @@
 //! `import`, `from … import`, and their equivalents in `importlib`.
 
 use ruff_python_ast as ast;
+use tracing::debug;
 
 use super::attributes::Lookup;
 use super::module::top_level;
@@ -16,6 +17,7 @@ impl Walker<'_> {
     pub fn import_statement(&mut self, import: &ast::StmtImport) -> Flow {
         for alias in &import.names {
             if import.is_lazy || self.is_listed_as_lazy(&alias.name) {
+                self.log_lazy_import(&alias.name);
                 let name = alias.asname.as_deref().unwrap_or(top_level(&alias.name));
                 self.bind(name, Value::Unknown);
                 continue;
@@ -34,6 +36,13 @@ impl Walker<'_> {
             }
         }
         Ok(())
+    }
+
+    fn log_lazy_import(&self, dotted: &str) {
+        debug!(
+            "{}: {dotted} is not followed, since its import is lazy",
+            self.place()
+        );
     }
 
     /// Whether the running module's `__lazy_modules__` may list this module.
@@ -117,6 +126,7 @@ impl Walker<'_> {
         }
         let module = match absolute_name(self.module().package(), import.level as usize, written) {
             Some(dotted) if import.is_lazy || self.is_listed_as_lazy(&dotted) => {
+                self.log_lazy_import(&dotted);
                 self.add_stand_in(&dotted)
             }
             Some(dotted) => self.import(&dotted)?,
@@ -195,6 +205,10 @@ impl Walker<'_> {
         match dotted.filter(|dotted| **dotted != *self.modules[self.run.module].name) {
             Some(dotted) => Ok(Value::Module(self.import(&dotted)?)),
             None => {
+                debug!(
+                    "{}: an import is not followed, since its name is unknown",
+                    self.place()
+                );
                 self.note_computed_load();
                 self.unknown()
             }

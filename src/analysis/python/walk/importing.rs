@@ -4,6 +4,8 @@ use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use tracing::debug;
+
 use super::exception::RaiseSite;
 use super::module::{Module, ModuleState, top_level};
 use super::parse_ahead::ParsedModule;
@@ -29,6 +31,10 @@ impl Walker<'_> {
             return Ok(self.add_opaque(""));
         }
         if self.is_shadowed(dotted) {
+            debug!(
+                "{}: {dotted} is not followed, since another copy comes first in sys.path",
+                self.place()
+            );
             self.may_raise();
             return Ok(self.add_stand_in(dotted));
         }
@@ -68,6 +74,7 @@ impl Walker<'_> {
         if let ModuleState::Failed(exception) = self.modules[id].state.clone()
             && self.may_be_cured(&exception.origin)
         {
+            self.log_uncounted(&exception, "its cause may have been cured");
             let dotted = self.modules[id].name.clone();
             return self.add_stand_in(&dotted);
         }
@@ -119,6 +126,10 @@ impl Walker<'_> {
                 return Ok(id);
             }
             if self.may_be_on_lost_path(dotted) {
+                debug!(
+                    "{}: {dotted} is not found, but sys.path is unknown",
+                    self.place()
+                );
                 return Ok(self.add_stand_in(dotted));
             }
             return Err(self.raise("ModuleNotFoundError", Cause::NoModule(dotted.into())));
@@ -129,6 +140,9 @@ impl Walker<'_> {
             Code::Source(file) => self.run_file(id, file),
             Code::Extension(binary) => self.load_extension(id, &binary),
             Code::Unreadable => {
+                debug!(
+                    "{dotted} is not followed, since it is built in, bytecode or for another Python"
+                );
                 let module = &mut self.modules[id];
                 module.is_opaque = true;
                 module.is_standard = self.world.finder.is_inside_the_interpreter(dotted);
@@ -236,7 +250,12 @@ impl Walker<'_> {
         let name = module.name.clone();
         match self.world.load(binary, &name) {
             LoadResult::Fails(cause) => return Err(self.raise("ImportError", cause)),
-            LoadResult::Unknown => self.modules[id].may_raise = true,
+            LoadResult::Unknown => {
+                debug!(
+                    "it is unknown whether {name} loads: it needs the host's libraries, or another processor"
+                );
+                self.modules[id].may_raise = true;
+            }
             LoadResult::Loads => {}
         }
         if binary.elf.needs_numpy_1 && top_level(&name) != "numpy" && self.world.has_numpy_2() {
@@ -256,15 +275,20 @@ impl Walker<'_> {
         module.file = Some(file);
         match self.source(id) {
             Some(text) if self.import_depth < DEEPEST_IMPORT => self.run_text(id, text),
-            _ => {
-                self.pass_over(id);
+            Some(_) => {
+                self.pass_over(id, "imports are nested too deeply");
+                Ok(())
+            }
+            None => {
+                self.pass_over(id, "its source was not kept");
                 Ok(())
             }
         }
     }
 
-    fn pass_over(&mut self, id: ModuleId) {
+    fn pass_over(&mut self, id: ModuleId, reason: &str) {
         let module = &mut self.modules[id];
+        debug!("{} is not followed, since {reason}", module.name);
         module.is_opaque = true;
         self.world.observed.unread_files.extend(module.file.clone());
     }
@@ -305,7 +329,11 @@ impl Walker<'_> {
         self.run = importer;
         self.world.observed.modules_read += 1;
         if let Err(Stop::GiveUp) = flow {
-            self.pass_over(id);
+            let reason = match &parsed.syntax {
+                Ok(_) => "it takes too many steps".into(),
+                Err(error) => format!("the parser refuses it: {}", error.message),
+            };
+            self.pass_over(id, &reason);
         }
         flow
     }

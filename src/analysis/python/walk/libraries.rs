@@ -1,5 +1,7 @@
 //! Shared libraries that Python code opens by hand, through ctypes or cffi.
 
+use tracing::debug;
+
 use super::calls::Arguments;
 use super::value::Value;
 use super::walker::{Flow, Walker};
@@ -57,6 +59,10 @@ impl Walker<'_> {
     fn dlopen(&mut self, name: &Value) -> Flow<Value> {
         let Some(name) = name.as_path() else {
             if matches!(name, Value::Unknown) {
+                debug!(
+                    "{}: a library is opened by a name that is unknown",
+                    self.place()
+                );
                 self.note_computed_load();
             }
             return self.unknown();

@@ -36,6 +36,8 @@ pub use world::Observed;
 
 use std::path::{Path, PathBuf};
 
+use tracing::debug;
+
 use super::failure::Traceback;
 use super::finder::Code;
 use super::interpreters::Python;
@@ -63,8 +65,13 @@ pub struct ImportWalk<'a> {
 impl<'a> ImportWalk<'a> {
     /// Nothing for a Python 2, and for packages that have no interpreter.
     pub fn start(context: &'a Context<'a>, python: &'a Python) -> Option<Self> {
-        python.interpreter.as_ref()?;
-        let version = python.version.filter(|(major, _)| *major == 3)?;
+        let (Some(_), Some(version @ (3, _))) = (&python.interpreter, python.version) else {
+            debug!(
+                "no import under {} is followed, since it has no Python 3",
+                python.prefix.display()
+            );
+            return None;
+        };
         let walker = Walker::new(World::new(context, python, version), context.image.threads);
         let mut walk = Self { walker };
         walk.run_site_hooks(python);

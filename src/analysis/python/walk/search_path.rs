@@ -5,6 +5,8 @@
 
 use std::path::{Path, PathBuf};
 
+use tracing::debug;
+
 use super::module::top_level;
 use super::value::{ModuleId, Value};
 use super::walker::Walker;
@@ -70,6 +72,10 @@ impl Walker<'_> {
     /// Notes that the running module has edited `sys.path` in a way that the walk cannot follow.
     pub fn lose_search_path(&mut self) {
         if !self.modules[self.run.module].is_standard {
+            debug!(
+                "{}: an edit of sys.path is not followed, so no module is certainly absent",
+                self.place()
+            );
             self.mark_as_path_editor(self.run.module);
         }
     }

@@ -2,6 +2,7 @@
 
 use ruff_python_ast::name::Name;
 use rustc_hash::FxHashSet;
+use tracing::debug;
 
 use super::value::{ModuleId, Value, is_special};
 use super::walker::{Flow, Walker};
@@ -33,6 +34,10 @@ impl Walker<'_> {
         }
         let count = self.modules[source].scope.names.borrow().len();
         let Some(left) = self.star_names_left.checked_sub(count) else {
+            debug!(
+                "{}: the names of a star are not followed, since too many have been copied",
+                self.place()
+            );
             self.open(importer);
             return Ok(());
         };

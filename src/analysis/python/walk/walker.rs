@@ -6,6 +6,7 @@ use std::rc::Rc;
 use ruff_python_ast::name::Name;
 use ruff_text_size::{TextRange, TextSize};
 use rustc_hash::{FxHashMap, FxHashSet};
+use tracing::debug;
 
 use super::exception::{Exception, Lineage, RaiseSite};
 use super::module::Module;
@@ -15,6 +16,7 @@ use super::value::{ModuleId, ParsedFunction, Scope, Value};
 use super::world::World;
 use crate::analysis::python::failure::Cause;
 use crate::analysis::python::source::source_of;
+use crate::formats::python::line_at;
 
 /// Statements and expressions that one module may take, with the functions that it calls.
 pub const STEPS_OF_A_MODULE: usize = 400_000;
@@ -204,7 +206,8 @@ impl<'a> Walker<'a> {
     pub fn as_possibility(&mut self, flow: Flow) -> Flow {
         match flow {
             Ok(()) => {}
-            Err(Stop::Raise(_)) => {
+            Err(Stop::Raise(exception)) => {
+                self.log_uncounted(&exception, "it may not be reached, or may be caught");
                 self.modules[self.run.module].may_raise |= self.run.guards == 0;
                 self.may_raise();
             }
@@ -224,6 +227,35 @@ impl<'a> Walker<'a> {
             module: self.run.frame.module,
             offset: self.run.frame.offset,
         }
+    }
+
+    /// Returns the file and line of the running statement, for the log.
+    pub fn place(&self) -> String {
+        self.place_of(self.run.frame.module, self.run.frame.offset)
+    }
+
+    fn place_of(&self, module: ModuleId, offset: TextSize) -> String {
+        let module = &self.modules[module];
+        let Some(file) = &module.file else {
+            return module.name.to_string();
+        };
+        let source = self.world.rootfs.get(file).and_then(source_of);
+        format!(
+            "{}:{}",
+            file.display(),
+            line_at(&source.unwrap_or_default(), offset)
+        )
+    }
+
+    /// Logs why an exception does not count as a failure.
+    pub fn log_uncounted(&self, exception: &Exception, reason: &str) {
+        let origin = &exception.origin;
+        debug!(
+            "{}: a failure does not count, since {reason} ({}, at {})",
+            self.place(),
+            origin.cause,
+            self.place_of(origin.module, origin.offset)
+        );
     }
 
     pub fn note_miss(&mut self, cause: Cause) {
