@@ -70,6 +70,7 @@ impl Recipe {
         }
     }
 
+    /// Returns the shell commands that build the environment in `root`.
     fn script(&self, root: &Path) -> String {
         let root = root.display().to_string();
         let link_to = |tree: PathBuf| format!("cp -al {} {root}", tree.display());
@@ -116,6 +117,7 @@ impl Recipe {
     }
 }
 
+/// Returns Debian 12 with Python, unpacked.
 fn debian_tree() -> PathBuf {
     cached("debian12", |tree| {
         let unpack = format!(
@@ -161,6 +163,7 @@ fn relocate_scripts(root: &str, prefix: &str) -> String {
     format!("grep -rlIF {root} {root}{prefix}/bin | xargs -r sed -i 's|{root}||g'")
 }
 
+/// Returns the shell commands that make a venv and install each step in it.
 fn venv_script(root: &str, steps: &str) -> String {
     let uv = uv();
     let mut script = format!("{uv} venv --python /usr/bin/python3 {root}/opt/venv");
@@ -173,6 +176,7 @@ fn venv_script(root: &str, steps: &str) -> String {
     format!("{script}; {}", relocate_scripts(root, "/opt/venv"))
 }
 
+/// Gives a tree the scripts that make it a sandbox.
 fn make_startable(root: &Path, search_path: String) {
     let folder = root.join(".singularity.d");
     let script = format!(

@@ -22,7 +22,7 @@ pub struct ImportCase {
     pub lib: String,
     #[serde(default)]
     files: BTreeMap<String, String>,
-    /// Words of the one error. Nothing where the import works.
+    /// Words of the one error. `None` where the import works.
     pub finding: Option<String>,
     #[serde(skip)]
     number: usize,
@@ -37,6 +37,7 @@ pub fn import_cases() -> Vec<ImportCase> {
 }
 
 impl ImportCase {
+    /// Replaces APP, LIB and GONE with the names that this case has to itself.
     pub fn with_own_names(&self, text: &str) -> String {
         let mut text = text.to_owned();
         for name in ["APP", "LIB", "GONE"] {
@@ -45,6 +46,7 @@ impl ImportCase {
         text
     }
 
+    /// Returns the files of its two distributions.
     pub fn installed_in(&self, site: &str) -> Tar {
         let mut layer = Tar::new();
         for (name, source) in [("APP", &self.app), ("LIB", &self.lib)] {
@@ -63,7 +65,7 @@ impl ImportCase {
     }
 }
 
-/// The names of the standard library that the cases use, for an image whose Python is only a header.
+/// Returns the parts of the standard library that the cases use, for an image whose Python is only a header.
 pub fn standard_library() -> Tar {
     let modules = [
         ("os.py", "import posixpath as path\nenviron = 0"),

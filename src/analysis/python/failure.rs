@@ -11,7 +11,7 @@ pub struct Traceback {
     pub cause: Cause,
     /// The module whose statement failed.
     pub module: String,
-    /// Its file and line. Nothing for code from the command line.
+    /// Its file and line. `None` for code from the command line.
     pub place: Option<(PathBuf, usize)>,
 }
 

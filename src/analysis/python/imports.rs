@@ -28,7 +28,7 @@ use crate::target::vendor::Vendor;
 pub struct FailedImport {
     /// Indexes the context's Pythons.
     pub python: usize,
-    /// Indexes the context's packages. Nothing for the command.
+    /// Indexes the context's packages. `None` for the command.
     pub package: Option<usize>,
     /// What the user types, such as `import cv2`.
     pub typed: String,
@@ -91,13 +91,14 @@ impl Inputs {
     }
 }
 
-/// Each start of a Python by the command, with that Python's index.
+/// Returns each start of a Python by the command, with that Python's index.
 fn python_starts<'c>(context: &'c Context) -> impl Iterator<Item = (usize, &'c Invocation)> {
     let starts = Startup::of(context).invocations.iter();
     starts.filter_map(|start| Some((Python::position_of(context, &start.program)?, start)))
 }
 
 impl Imports {
+    /// Returns the imports of an image. They are followed again only if something that they depend on has changed.
     pub fn of<'c>(context: &'c Context) -> &'c Self {
         context.remember::<Arc<Self>>(|context| {
             context.image.imports.get_or_replace(
@@ -107,6 +108,7 @@ impl Imports {
         })
     }
 
+    /// Whether the image still has everything that these results came from.
     fn still_hold(&self, context: &Context) -> bool {
         let environment = Environment::of(context);
         let mut read = self
@@ -117,6 +119,7 @@ impl Imports {
             && read.all(|(name, value)| environment.get(name) == value.as_deref())
     }
 
+    /// Follows the import of every package, and the command, for each Python.
     fn follow(context: &Context) -> Self {
         let mut imports = Self {
             failed: Vec::new(),
@@ -152,7 +155,7 @@ impl Imports {
         imports
     }
 
-    /// The index of the package that a module belongs to.
+    /// Returns the index of the package that a module belongs to.
     pub fn owner(&self, python: usize, dotted: &str) -> Option<usize> {
         let mut names = std::iter::successors(Some(dotted), |name| Some(name.rsplit_once('.')?.0));
         names
@@ -162,7 +165,7 @@ impl Imports {
 }
 
 impl PythonImports {
-    /// Packages that no other requires come first: they are what the user asked for.
+    /// Imports the main module of each package. Those that no other requires come first, since the user asked for them.
     fn import_packages(
         &mut self,
         context: &Context,
@@ -208,6 +211,7 @@ impl PythonImports {
     }
 }
 
+/// Returns how much the failed import of a package matters.
 fn demand_of(
     python: &Python,
     package: &Package,
@@ -232,6 +236,7 @@ fn demand_of(
     }
 }
 
+/// Follows the code that one start of Python runs, and returns its failure if that counts.
 fn run_command(
     context: &Context,
     python: usize,

@@ -15,6 +15,7 @@ pub const PYTHON_SOURCE: Interest = Interest {
     keep: Keep::Stashed,
 };
 
+/// Whether a file is Python source that an import or a command may reach.
 fn is_source(file: &PassingFile) -> bool {
     // No import reaches it, and new source would have every import followed again for the report of a `fix`.
     if file.path == SELF_TEST_PYTHON {
@@ -31,7 +32,7 @@ fn is_source(file: &PassingFile) -> bool {
     memmem::find(first_line.unwrap_or_default(), b"python").is_some()
 }
 
-/// Nothing where the file was not kept. Bytes that are not UTF-8 are replaced: they stand in comments and strings.
+/// Returns the text of a Python file, or `None` if it was not kept.
 pub fn source_of(file: &Inode) -> Option<String> {
     if file.file_size() == Some(0) {
         return Some(String::new());
@@ -39,6 +40,7 @@ pub fn source_of(file: &Inode) -> Option<String> {
     text_of(file.fact()?)
 }
 
+/// Reads kept source. Bytes that are not UTF-8 are replaced, since they stand in comments and strings.
 pub fn text_of(source: &Stashed) -> Option<String> {
     let bytes = source.read().ok()?;
     Some(match String::from_utf8(bytes) {
@@ -59,7 +61,7 @@ pub fn may_bind(source: &str, name: &str) -> bool {
     })
 }
 
-/// The text before and after each place where the name is a whole word.
+/// Returns the text before and after each place where the name is a whole word.
 fn around_word<'a>(source: &'a str, name: &'a str) -> impl Iterator<Item = (&'a str, &'a str)> {
     let is_part_of_name = |letter: char| letter.is_alphanumeric() || letter == '_';
     let places = source

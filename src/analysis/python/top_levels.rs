@@ -22,7 +22,8 @@ const STRAYS: [&str; 12] = [
     "tools",
 ];
 
-/// The dotted names of its outermost packages and modules. Within a namespace they have dots, as `orbax.checkpoint`.
+/// Returns the dotted names of a distribution's outermost packages and modules. Within a namespace they have dots, as
+/// `orbax.checkpoint`.
 pub fn modules_of(rootfs: &Rootfs, package: &Package) -> Vec<String> {
     let mut modules = BTreeSet::new();
     let text = |name: &str| {
@@ -51,7 +52,7 @@ pub fn modules_of(rootfs: &Rootfs, package: &Package) -> Vec<String> {
         .collect()
 }
 
-/// The module that a line of RECORD's excerpt stands for.
+/// Returns the module that a line of RECORD's excerpt stands for, if it is one.
 fn module_at(path: &str) -> Option<String> {
     if let Some(folder) = path.strip_suffix("/__init__.py") {
         return Some(folder.replace('/', "."));
@@ -71,7 +72,7 @@ fn is_identifier(name: &str) -> bool {
             .all(|letter| letter.is_alphanumeric() || letter == '_')
 }
 
-/// The module whose name is most like the distribution's. The others are helpers, or parts that need more.
+/// Returns the module whose name is most like the distribution's. The others are helpers, or parts that need more.
 pub fn main_module<'a>(package: &Package, modules: &'a [String]) -> Option<&'a str> {
     let likeness = |module: &str| {
         let name = normalise_name(module);

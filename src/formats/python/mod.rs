@@ -97,7 +97,8 @@ fn with_stack_for<T>(depth: usize, work: impl FnOnce() -> T) -> T {
     stacker::maybe_grow(bytes, bytes, work)
 }
 
-/// Ruff refuses some lines there that Python takes, such as `raise; x` and `x; match = 1`. Minified code has them.
+/// Whether an error is at a semicolon. Ruff refuses some lines there that Python takes, such as `raise; x` and `x;
+/// match = 1`, and minified code has them.
 fn is_at_a_semicolon(source: &str, offset: TextSize) -> bool {
     source
         .split_at_checked(offset.to_usize())
@@ -106,7 +107,7 @@ fn is_at_a_semicolon(source: &str, offset: TextSize) -> bool {
         })
 }
 
-/// Those of functions and of methods.
+/// Drops the bodies of the functions and methods among these statements.
 fn drop_bodies(statements: &mut [Stmt]) {
     for statement in statements {
         let members = match statement {
@@ -122,7 +123,7 @@ fn drop_bodies(statements: &mut [Stmt]) {
     }
 }
 
-/// Counted from 1.
+/// Returns the number of the line that holds an offset, counted from 1.
 pub fn line_at(source: &str, offset: TextSize) -> usize {
     let before = source
         .as_bytes()

@@ -15,6 +15,7 @@ pub enum Lookup {
 }
 
 impl Walker<'_> {
+    /// Evaluates `owner.name`. Only a module can be known to lack it.
     pub fn attribute(&mut self, owner: &Value, name: &str) -> Flow<Value> {
         match owner {
             Value::Module(module) => match self.ask(*module, name)? {
@@ -105,6 +106,7 @@ impl Walker<'_> {
         Lookup::Unknown
     }
 
+    /// Looks a name up in a standard module, whose objects are known by their dotted names.
     fn ask_standard(&mut self, module: ModuleId, name: &str, binding: Option<Binding>) -> Lookup {
         let dotted = self.modules[module].name.clone();
         let value = self.standard_object(&dotted, name);
@@ -130,13 +132,14 @@ impl Walker<'_> {
         }
     }
 
-    /// Most hooks of the standard library spell the names that they serve. That of `collections` serves those of its submodule.
+    /// Whether a standard module's `__getattr__` serves names that it does not spell, as that of `collections` does.
     fn has_hook_for_other_names(&self, module: ModuleId) -> bool {
         self.bound_in(module, "__getattr__").is_some()
             && &*self.modules[module].name == "collections"
     }
 
-    /// A half-filled module may get the name yet, and native code may add any name to the modules of its own package.
+    /// Whether a module's own source can show that it lacks a name. A half-filled module may get the name yet, another
+    /// module may patch it in, and native code may add any name to the modules of its own package.
     fn can_lack(&mut self, module: ModuleId, name: &str) -> bool {
         if self.may_be_patched_in(module, name) {
             return false;
@@ -148,7 +151,7 @@ impl Walker<'_> {
         !module.is_opaque && !module.is_running() && !is_filled_natively && !is_special
     }
 
-    /// A module that has no public name of its own, in a package with native code, is there to be filled by that.
+    /// Whether a module is there to be filled by its package's native code, as one with no public name is.
     fn is_left_for_native_code(&self, module: ModuleId) -> bool {
         let module = &self.modules[module];
         let is_empty = module
@@ -193,7 +196,7 @@ impl Walker<'_> {
         }
     }
 
-    /// `name` is nothing where it is unknown.
+    /// Runs `owner.name = value`. `name` is `None` where it is unknown.
     pub fn set_attribute(&mut self, owner: &Value, name: Option<&str>, value: Value) {
         match (owner, name) {
             (Value::Module(module), Some("__class__") | None) => self.open(*module),
@@ -217,7 +220,7 @@ impl Walker<'_> {
     }
 }
 
-/// The named fields of `sys.version_info`.
+/// Returns `major` or `minor` of `sys.version_info`.
 fn version_field(owner: &Value, name: &str) -> Option<Value> {
     let index = ["major", "minor"].iter().position(|field| *field == name)?;
     owner.items()?.get(index).cloned()

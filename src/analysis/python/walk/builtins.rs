@@ -6,7 +6,7 @@ use super::attributes::Lookup;
 use super::value::{Dict, Value};
 use super::walker::{Flow, Walker};
 
-/// Those that cannot change their arguments.
+/// The built-in functions that the walk knows. Those without a model cannot change their arguments.
 const FUNCTIONS: [&str; 30] = [
     "__import__",
     "all",
@@ -40,7 +40,7 @@ const FUNCTIONS: [&str; 30] = [
     "vars",
 ];
 
-/// Nothing for a name that is not known to be built in.
+/// Returns the built-in object of this name, or `None` if it is not known to be one.
 pub fn builtin(name: &str) -> Option<Value> {
     let is_exception = name.ends_with("Error")
         || name.ends_with("Exception")
@@ -52,12 +52,13 @@ pub fn builtin(name: &str) -> Option<Value> {
     None
 }
 
-/// A name such as `__NUMPY_SETUP__`, which only a package's `setup.py` adds to the built-in ones.
+/// Whether a name is one such as `__NUMPY_SETUP__`, which only a package's `setup.py` adds to the built-in ones.
 pub fn is_flag_of_a_build(name: &str) -> bool {
     name.starts_with("__") && name.ends_with("__") && !name.contains(char::is_lowercase)
 }
 
 impl Walker<'_> {
+    /// Calls a built-in function by its model. The result of one without a model is unknown.
     pub fn call_builtin(&mut self, name: &str, arguments: &[Value]) -> Flow<Value> {
         let own_module = self.run.frame.module;
         let result = match (name, arguments) {
@@ -114,6 +115,7 @@ impl Walker<'_> {
     }
 }
 
+/// Calls a built-in function that changes nothing. Returns `None` if it has no model, or may raise.
 fn pure_function(name: &str, arguments: &[Value]) -> Option<Value> {
     match (name, arguments) {
         ("print" | "isinstance" | "hasattr" | "callable" | "dir" | "repr" | "type", _) => {
@@ -144,13 +146,13 @@ fn pure_function(name: &str, arguments: &[Value]) -> Option<Value> {
     }
 }
 
-/// Nothing unless every item is a text.
+/// Returns what `set` makes of these items, or `None` unless each is a text.
 fn distinct_texts(items: &[Value]) -> Option<Value> {
     let texts: BTreeSet<&str> = items.iter().map(Value::as_text).collect::<Option<_>>()?;
     Some(Value::list(texts.into_iter().map(Value::text).collect()))
 }
 
-/// `any` looks for a true item, and `all` for a false one.
+/// Does what `any` does, if a true item is wanted, or what `all` does. Returns `None` if the result is unknown.
 fn find_truth(items: &Value, wanted: bool) -> Option<Value> {
     let truths: Vec<Option<bool>> = items.items()?.iter().map(Value::truth).collect();
     if truths.contains(&Some(wanted)) {

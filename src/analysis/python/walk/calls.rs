@@ -15,7 +15,7 @@ use crate::analysis::python::source::spells;
 use crate::formats::python::Syntax;
 
 const DEEPEST_CALL: usize = 8;
-/// For a call from a module's body, with all that it calls in turn.
+/// The steps that a call from a module's body may take, with all that it calls in turn.
 const STEPS_OF_A_CALL: usize = 5_000;
 /// What is put before a function's name, so that its text can be parsed alone.
 const KEYWORD: &str = "def ";
@@ -41,6 +41,7 @@ impl Arguments {
             .chain(self.keywords.iter().map(|(_, value)| value))
     }
 
+    /// Whether all arguments are known, and none has a keyword.
     pub fn are_positional(&self) -> bool {
         self.keywords.is_empty() && !self.has_more
     }
@@ -92,6 +93,7 @@ impl Walker<'_> {
         self.call(callee, arguments)
     }
 
+    /// Evaluates the arguments of a call.
     fn arguments(&mut self, written: &ast::Arguments) -> Flow<Arguments> {
         let mut arguments = Arguments::default();
         match self.elements(&written.args)? {
@@ -121,6 +123,7 @@ impl Walker<'_> {
         )
     }
 
+    /// Calls a value. Only standard functions that are modelled and plain functions are followed.
     fn call(&mut self, callee: &Value, arguments: Arguments) -> Flow<Value> {
         if let Some(class) = lineage_of(callee).filter(|class| class.is_exception()) {
             return Ok(self.new_exception(class, arguments.positional.first()));
@@ -138,10 +141,12 @@ impl Walker<'_> {
         }
     }
 
+    /// Whether a call here is followed: it is certain, not too deep, and not the standard library's own.
     fn is_worth_following(&self) -> bool {
         self.is_certain() && self.run.call_depth < DEEPEST_CALL && !self.module().is_standard
     }
 
+    /// Calls something that is not followed, and that may change its arguments.
     pub fn call_unknown(&mut self, arguments: &Arguments) -> Flow<Value> {
         for value in arguments.values() {
             self.give_away(value);
@@ -149,6 +154,7 @@ impl Walker<'_> {
         self.unknown()
     }
 
+    /// Returns a function's tree, which is parsed at its first call. Returns `None` if that fails.
     fn definition(&mut self, function: &PlainFunction) -> Option<Rc<ParsedFunction>> {
         let key = (function.module, function.range);
         if !self.definitions.contains_key(&key) {
@@ -168,6 +174,7 @@ impl Walker<'_> {
         }))
     }
 
+    /// Follows the call of a plain function. If that cannot be done to its end, the result is unknown.
     fn call_function(&mut self, function: &PlainFunction, arguments: Arguments) -> Flow<Value> {
         let definition = self.definition(function);
         let Some(definition) = definition.as_deref() else {
@@ -220,6 +227,7 @@ impl Walker<'_> {
         }
     }
 
+    /// Runs a function's body within the steps of one call, and returns how it ended with its frame.
     fn run_body(&mut self, frame: Frame, body: &[Stmt]) -> (Flow, Frame) {
         let reserve = self.run.steps_left.saturating_sub(STEPS_OF_A_CALL);
         self.run.steps_left -= reserve;
@@ -232,6 +240,7 @@ impl Walker<'_> {
         (flow, frame)
     }
 
+    /// Raises `TypeError` if another package's function is called with a keyword that it does not take.
     fn refuse_unknown_keywords(
         &self,
         function: &PlainFunction,
@@ -255,7 +264,8 @@ impl Walker<'_> {
         Ok(())
     }
 
-    /// protobuf's native implementation refuses such a call. The walk cannot see that for itself.
+    /// Raises where code builds a descriptor by hand. protobuf's native implementation refuses that, which the walk
+    /// cannot see for itself.
     fn refuse_old_protobuf_code(&mut self, owner: &Value, class: &str) -> Flow {
         let Value::Module(module) = owner else {
             return Ok(());
@@ -269,7 +279,7 @@ impl Walker<'_> {
     }
 }
 
-/// Nothing where it is unknown what some parameter gets.
+/// Returns the scope that a call begins with, or `None` if it is unknown what some parameter gets.
 fn bind_parameters(
     function: &PlainFunction,
     parameters: &Parameters,

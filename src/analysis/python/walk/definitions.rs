@@ -16,11 +16,13 @@ const LAZY_ANNOTATIONS: (u32, u32) = (3, 14);
 /// Decorators that leave a call as it is.
 const TRANSPARENT: [&str; 3] = ["functools.wraps", "functools.lru_cache", "functools.cache"];
 
+/// Whether a standard decorator leaves the calls of a function as they are.
 pub fn is_transparent_decorator(dotted: &str) -> bool {
     TRANSPARENT.contains(&dotted)
 }
 
 impl Walker<'_> {
+    /// Evaluates an annotation, unless Python would postpone it.
     pub fn annotation(&mut self, annotation: &Expr) -> Flow {
         if !self.module().postpones_annotations && self.world.version < LAZY_ANNOTATIONS {
             self.evaluate(annotation)?;
@@ -28,7 +30,7 @@ impl Walker<'_> {
         Ok(())
     }
 
-    /// Returns whether they leave what they decorate as it is.
+    /// Evaluates decorators, and returns whether they leave what they decorate as it is.
     fn decorators(&mut self, decorators: &[Decorator]) -> Flow<bool> {
         let mut are_transparent = true;
         for decorator in decorators {
@@ -42,6 +44,7 @@ impl Walker<'_> {
         Ok(are_transparent)
     }
 
+    /// Runs a `def`. A method, a coroutine or a decorated function becomes an unknown value.
     pub fn define_function(&mut self, function: &ast::StmtFunctionDef) -> Flow {
         let is_plain = self.decorators(&function.decorator_list)? && !function.is_async;
         let mut defaults = Vec::new();
@@ -75,12 +78,13 @@ impl Walker<'_> {
         Ok(())
     }
 
-    /// Nothing inside a function that is being called.
+    /// Returns a range of the running module's text, or `None` inside a call.
     fn text_of(&self, range: TextRange) -> Option<&str> {
         self.run.frame.text.as_ref()?.get(range.to_std_range())
     }
 
-    /// A function that could bind any name in its module may be called where the walk does not see it.
+    /// Notes whether a function could bind any name in its module, since it may be called where the walk does not see
+    /// it.
     fn note_hidden_writes(&mut self, name: &Identifier, range: TextRange) {
         let is_hook = matches!(name.as_str(), "__getattr__" | "__dir__");
         if !is_hook && self.text_of(range).is_some_and(writes_names) {
@@ -90,6 +94,7 @@ impl Walker<'_> {
         }
     }
 
+    /// Runs a `class` statement with its body. A decorated class becomes an unknown value, unless it is an exception.
     pub fn define_class(&mut self, class: &ast::StmtClassDef) -> Flow {
         let is_plain = self.decorators(&class.decorator_list)?;
         let mut bases = Vec::new();

@@ -1,4 +1,4 @@
-//! The ways in which a module that the finder does not find may be imported all the same.
+//! Modules that the finder does not find, and that an import hook, an alias or an unseen edit of the path may supply.
 
 use tracing::debug;
 
@@ -9,6 +9,7 @@ use super::walker::Walker;
 use crate::analysis::python::source::spells;
 
 impl Walker<'_> {
+    /// Records what a module's code could change, before that code runs.
     pub fn note_effects(&mut self, id: ModuleId, effects: Effects) {
         let module = &mut self.modules[id];
         if effects.makes_modules && !module.is_standard {
@@ -40,6 +41,7 @@ impl Walker<'_> {
         self.may_be_on_lost_path(dotted) || self.may_be_made(dotted)
     }
 
+    /// Whether code that has been imported may make a module that has no file on the search path.
     pub fn may_be_made(&mut self, dotted: &str) -> bool {
         let may_exist = match dotted.rsplit_once('.') {
             Some((parent, _)) => self.may_have_any_submodule(parent),
@@ -96,6 +98,7 @@ impl Walker<'_> {
         })
     }
 
+    /// Whether a package may have submodules that the finder does not see.
     fn may_have_any_submodule(&self, parent: &str) -> bool {
         let Some(&id) = self.by_name.get(parent) else {
             return true;
@@ -113,7 +116,7 @@ impl Walker<'_> {
             || self.search_path_of(id).is_none()
     }
 
-    /// An import hook, or a list of aliases, spells what it serves.
+    /// Whether `maker` may make this module. An import hook, or a list of aliases, spells what it serves.
     fn may_make(&mut self, maker: ModuleId, dotted: &str) -> bool {
         let module = &self.modules[maker];
         let serves_any_name =
@@ -134,7 +137,8 @@ impl Walker<'_> {
         }
     }
 
-    /// A package adds its own folders to the path. A script may add any.
+    /// Whether a function of `extender` may put this module on the path. A package is taken to add its own folders, and
+    /// a script any.
     fn may_put_on_path(&mut self, extender: ModuleId, name: &str) -> bool {
         let extender = &self.modules[extender];
         let is_installed = extender

@@ -159,6 +159,7 @@ impl<'a> Reader<'a> {
         }
     }
 
+    /// Notes what an imported name stands for.
     fn read_alias(&mut self, alias: &'a ast::Alias) {
         let dotted = alias.name.as_str();
         match &alias.asname {
@@ -234,6 +235,7 @@ impl<'a> Reader<'a> {
         )
     }
 
+    /// Returns the effects, with the stores to imported things as patches.
     fn finish(mut self) -> Effects {
         for (owner, attribute) in std::mem::take(&mut self.stores) {
             if let Some(owner) = self.imported_owner(owner) {
@@ -247,6 +249,7 @@ impl<'a> Reader<'a> {
     }
 }
 
+/// Returns the text of a string literal, or `None` for any other expression.
 fn literal(expression: &Expr) -> Option<&str> {
     Some(expression.as_string_literal_expr()?.value.to_str())
 }

@@ -36,7 +36,7 @@ pub struct Lineage {
 }
 
 impl Lineage {
-    /// `dotted` is such as `builtins.ImportError`.
+    /// Returns the lineage of a standard class, such as `builtins.ImportError`.
     pub fn of_standard(dotted: &str) -> Self {
         let mut name = match dotted.rsplit('.').next().unwrap_or(dotted) {
             "IOError" | "EnvironmentError" => "OSError",
@@ -53,7 +53,7 @@ impl Lineage {
         }
     }
 
-    /// Each base is nothing where it is unknown.
+    /// Returns the lineage of a new class. A base is `None` where it is unknown.
     pub fn deriving(name: &str, bases: &[Option<Rc<Self>>]) -> Self {
         let mut lineage = Self {
             names: vec![name.into()],
@@ -86,6 +86,7 @@ impl Lineage {
         self.names.iter().any(|known| **known == *name)
     }
 
+    /// Whether `except handler` catches an instance of this class. Returns `None` if that is unknown.
     pub fn is_caught_by(&self, handler: &Self) -> Option<bool> {
         if self.derives_from(handler.name()) {
             return Some(true);
@@ -107,6 +108,6 @@ pub struct RaiseSite {
 /// An instance of an exception class.
 pub struct Exception {
     pub class: Rc<Lineage>,
-    /// Of the first exception in the chain that led to this one.
+    /// The site of the first exception in the chain that led to this one.
     pub origin: RaiseSite,
 }

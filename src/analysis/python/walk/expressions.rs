@@ -14,6 +14,7 @@ use super::walker::{Flow, Stop, Walker};
 use crate::analysis::python::failure::Cause;
 
 impl Walker<'_> {
+    /// Returns the value of an expression, at the cost of one step.
     pub fn evaluate(&mut self, expression: &Expr) -> Flow<Value> {
         self.step()?;
         Ok(match expression {
@@ -30,6 +31,7 @@ impl Walker<'_> {
         })
     }
 
+    /// Evaluates an expression that has others inside it.
     fn compound(&mut self, expression: &Expr) -> Flow<Value> {
         match expression {
             Expr::Attribute(attribute) => {
@@ -103,6 +105,7 @@ impl Walker<'_> {
         Ok(value)
     }
 
+    /// Returns what a name stands for in the running code. One that is nowhere bound is unknown.
     fn look_up(&mut self, name: &str) -> Flow<Value> {
         if self.module().effects.rebound_names.contains(name) {
             return Ok(Value::Unknown);
@@ -128,7 +131,7 @@ impl Walker<'_> {
         }
     }
 
-    /// Nothing where a starred element has unknown items.
+    /// Evaluates the elements of a list or a call. Returns `None` if a starred one has unknown items.
     pub fn elements(&mut self, expressions: &[Expr]) -> Flow<Option<Vec<Value>>> {
         let mut values = Vec::with_capacity(expressions.len());
         let mut is_complete = true;
@@ -166,6 +169,7 @@ impl Walker<'_> {
         Ok(Value::Dict(Rc::new(dict)))
     }
 
+    /// Evaluates an f-string. It is unknown if a field is, or has a format.
     fn formatted_text(&mut self, literal: &ast::ExprFString) -> Flow<Value> {
         let mut pieces = Vec::new();
         for part in &literal.value {
@@ -193,6 +197,7 @@ impl Walker<'_> {
         Ok(text.map_or(Value::Unknown, |text| Value::text(&text)))
     }
 
+    /// Evaluates a chain of `and` or of `or`. What follows an unknown operand may not run.
     fn and_or(&mut self, operator: BoolOp, operands: &[Expr]) -> Flow<Value> {
         let Some((first, rest)) = operands.split_first() else {
             return Ok(Value::Unknown);
@@ -211,6 +216,7 @@ impl Walker<'_> {
         }
     }
 
+    /// Evaluates `a if test else b`.
     fn conditional(&mut self, choice: &ast::ExprIf) -> Flow<Value> {
         match self.evaluate(&choice.test)?.truth() {
             Some(true) => self.evaluate(&choice.body),
@@ -243,7 +249,7 @@ impl Walker<'_> {
         Ok(Value::Dict(Rc::new(dict)))
     }
 
-    /// A list with the value of each of `element`'s expressions, for each round.
+    /// Returns a list with the value of each of `element`'s expressions, for each round.
     fn comprehension(&mut self, clauses: &[Comprehension], element: &[&Expr]) -> Flow<Value> {
         let outer = self.run.frame.locals.clone();
         self.run.frame.locals = Some(Scope::inside(outer.clone()));
@@ -254,7 +260,8 @@ impl Walker<'_> {
         Ok(items.map_or(Value::Unknown, Value::list))
     }
 
-    /// `items` becomes nothing once an element may or may not be among them.
+    /// Runs a comprehension from this clause inwards. `items` becomes `None` once an element may or may not be among
+    /// them.
     fn comprehend(
         &mut self,
         clauses: &[Comprehension],
@@ -294,6 +301,7 @@ impl Walker<'_> {
         self.repeat(&iterable, round, &[])
     }
 
+    /// Adds a value to what the running generator has yielded.
     fn yield_value(&mut self, expression: &Expr) -> Flow<Value> {
         let value = self.evaluate(expression)?;
         let is_certain = self.is_certain();

@@ -16,7 +16,7 @@ struct Guarded {
     may_have_raised: bool,
 }
 
-/// The class that a value is, if it is one.
+/// Returns the lineage of a value, or `None` unless it is a class.
 pub fn lineage_of(value: &Value) -> Option<Rc<Lineage>> {
     match value {
         Value::Class(class) => Some(class.lineage.clone()),
@@ -25,7 +25,7 @@ pub fn lineage_of(value: &Value) -> Option<Rc<Lineage>> {
     }
 }
 
-/// `classes` is what follows `except`.
+/// Whether `except classes` catches an exception. Returns `None` if that is unknown.
 fn catches(classes: &Value, exception: &Lineage) -> Option<bool> {
     let mut answer = Some(false);
     for class in classes.items().unwrap_or_else(|| vec![classes.clone()]) {
@@ -39,7 +39,7 @@ fn catches(classes: &Value, exception: &Lineage) -> Option<bool> {
 }
 
 impl Walker<'_> {
-    /// An exception that the code makes. It is explained by the one being handled, or by what was just not found.
+    /// Makes an exception. Its cause is that of the one being handled, or else what was just not found, or else itself.
     pub fn new_exception(&self, class: Rc<Lineage>, message: Option<&Value>) -> Value {
         let handled = self
             .run
@@ -74,6 +74,7 @@ impl Walker<'_> {
         }
     }
 
+    /// Runs a block whose exceptions could be caught.
     fn guarded(&mut self, body: &[Stmt]) -> Guarded {
         let had_raised = self.run.uncertainty.has_raised;
         let earlier_raises = self.run.possible_raises;
@@ -99,6 +100,7 @@ impl Walker<'_> {
         flow
     }
 
+    /// Runs the body of a `try`, and then its `else` or the handler that catches its exception.
     fn try_and_handle(&mut self, attempt: &ast::StmtTry) -> Flow {
         let Guarded {
             flow,
@@ -159,6 +161,7 @@ impl Walker<'_> {
         Ok(())
     }
 
+    /// Runs one `except` clause. `exception` is `None` where it is unknown.
     fn handle(&mut self, handler: &Handler, exception: Option<Rc<Exception>>) -> Flow {
         if let Some(name) = &handler.name {
             self.bind(
@@ -175,7 +178,7 @@ impl Walker<'_> {
         flow
     }
 
-    /// A context manager that is unknown may swallow any exception.
+    /// Runs a `with`. A context manager that is unknown may swallow any exception.
     pub fn with_statement(&mut self, with: &ast::StmtWith) -> Flow {
         let mut may_swallow = false;
         for item in &with.items {
@@ -200,6 +203,7 @@ impl Walker<'_> {
     }
 }
 
+/// Whether some handler catches every `Exception`.
 fn catches_all(handlers: &[(&Handler, Value)]) -> bool {
     let any_exception = Lineage::of_standard("Exception");
     handlers

@@ -54,7 +54,7 @@ impl Walker<'_> {
         list.is_some_and(|list| self.contains(&list.value, &Value::text(dotted)) != Some(false))
     }
 
-    /// Has the files parsed that a module's own `import` statements name. The last go first, since the walk itself
+    /// Sends the files that a module's own imports name to be parsed ahead. The last go first, since the walk itself
     /// begins with the first.
     pub fn announce_imports(&mut self, statements: &[ast::Stmt]) {
         for statement in statements.iter().rev() {
@@ -75,6 +75,7 @@ impl Walker<'_> {
         }
     }
 
+    /// Returns the modules that an import statement will probably load.
     fn modules_named_by(&self, statement: &ast::Stmt) -> Vec<String> {
         let import = match statement {
             ast::Stmt::Import(import) => {
@@ -106,7 +107,7 @@ impl Walker<'_> {
         }
     }
 
-    /// `import a.b as c` gives the attribute `a.b`, which the package may have bound to something else.
+    /// Returns what `import a.b as c` binds: the attribute `a.b`, which the package may have bound to something else.
     fn as_attribute_of_parent(&self, dotted: &str, module: ModuleId) -> Value {
         let attribute = dotted
             .rsplit_once('.')
@@ -143,6 +144,7 @@ impl Walker<'_> {
         Ok(())
     }
 
+    /// Returns what `from module import name` binds: an attribute, or else a submodule.
     pub fn import_from(&mut self, module: ModuleId, name: &str) -> Flow<Value> {
         let binding = self.bound_in(module, name);
         let is_known = binding
@@ -172,7 +174,7 @@ impl Walker<'_> {
         !self.modules[module].folders.is_empty()
     }
 
-    /// The submodule is imported only if the package has no such attribute yet.
+    /// Imports a submodule for `from package import name`, unless the package may have such an attribute already.
     fn import_submodule_from(
         &mut self,
         package: ModuleId,
@@ -191,7 +193,7 @@ impl Walker<'_> {
         Ok(Value::Unknown)
     }
 
-    /// `importlib.import_module`. An argument is nothing where it is unknown.
+    /// Does what `importlib.import_module` does. An argument is `None` where it is unknown.
     pub fn import_module(&mut self, name: Option<&str>, package: Option<&str>) -> Flow<Value> {
         let dotted = name.and_then(|name| {
             let relative = name.trim_start_matches('.');
@@ -215,7 +217,7 @@ impl Walker<'_> {
         }
     }
 
-    /// `importlib.util.find_spec`, which imports the parent and not the module.
+    /// Does what `importlib.util.find_spec` does, which imports the parent and not the module.
     pub fn find_spec(&mut self, dotted: &str) -> Flow<Value> {
         let found = match dotted.rsplit_once('.') {
             _ if dotted.starts_with('.') => return self.unknown(),
@@ -236,7 +238,7 @@ impl Walker<'_> {
     }
 }
 
-/// `level` counts the leading dots. Nothing where they lead out of the package.
+/// Resolves a relative import that has `level` leading dots. Returns `None` if they lead out of the package.
 fn absolute_name(package: &str, level: usize, written: &str) -> Option<String> {
     if level == 0 {
         return Some(written.into());

@@ -17,7 +17,7 @@ use crate::analysis::index::Binary;
 use crate::analysis::python::failure::Cause;
 use crate::analysis::python::finder::{Code, Found};
 
-/// So that many small files cannot take long.
+/// A module's steps are limited by its size, so that many small files cannot take long.
 const STEPS_OF_A_BYTE: usize = 40;
 /// For this much source, `import *` may copy one more name.
 const BYTES_OF_A_STAR_NAME: usize = 4;
@@ -50,6 +50,7 @@ impl Walker<'_> {
         self.import_one(parent, dotted)
     }
 
+    /// Imports a module whose parent has been imported, and raises what it raised.
     fn import_one(&mut self, parent: Option<ModuleId>, dotted: &str) -> Flow<ModuleId> {
         let id = match self.by_name.get(dotted) {
             Some(&id) => self.import_again(id),
@@ -109,6 +110,7 @@ impl Walker<'_> {
         }
     }
 
+    /// Finds a module, enters it in `sys.modules` and runs it. Its own failure is kept in its state, and not raised.
     fn load(&mut self, parent: Option<ModuleId>, dotted: &str) -> Flow<ModuleId> {
         let name = dotted.rsplit('.').next().unwrap_or(dotted);
         let found = match parent {
@@ -163,6 +165,7 @@ impl Walker<'_> {
         Ok(id)
     }
 
+    /// Adds an empty module. It is a package if it has folders.
     pub fn add(&mut self, dotted: &str, folders: Vec<PathBuf>) -> ModuleId {
         let module = Module {
             name: dotted.into(),
@@ -204,7 +207,7 @@ impl Walker<'_> {
         id
     }
 
-    /// `sys.modules[name] = value`. `name` is nothing where it is unknown.
+    /// Runs `sys.modules[name] = value`. `name` is `None` where it is unknown.
     pub fn register(&mut self, name: Option<&str>, value: &Value) {
         let Some(name) = name else {
             let package = self.modules[self.run.module].top_level();
@@ -223,7 +226,7 @@ impl Walker<'_> {
         }
     }
 
-    /// `__path__` as the package has left it. Nothing where that is unknown.
+    /// Returns `__path__` as the package has left it, or `None` if that is unknown.
     pub fn search_path_of(&self, package: ModuleId) -> Option<Vec<PathBuf>> {
         let Some(binding) = self.modules[package].scope.get("__path__") else {
             return Some(Vec::new());
@@ -235,6 +238,7 @@ impl Walker<'_> {
             .collect()
     }
 
+    /// Looks in a package's `__path__`, or in its own folders if that is unknown.
     pub fn find_submodule(&self, package: ModuleId, name: &str) -> Option<Found> {
         let finder = &self.world.finder;
         match self.search_path_of(package) {
@@ -243,6 +247,7 @@ impl Walker<'_> {
         }
     }
 
+    /// Opens an extension module, and raises if the loader or NumPy would refuse it.
     fn load_extension(&mut self, id: ModuleId, binary: &Binary) -> Flow {
         let module = &mut self.modules[id];
         module.is_opaque = true;
@@ -266,6 +271,7 @@ impl Walker<'_> {
         Ok(())
     }
 
+    /// Runs a module's file, or passes over it if it cannot be followed.
     pub fn run_file(&mut self, id: ModuleId, file: PathBuf) -> Flow {
         let module = &mut self.modules[id];
         module
@@ -286,6 +292,7 @@ impl Walker<'_> {
         }
     }
 
+    /// Gives up on a module's source, so that the module may have any name.
     fn pass_over(&mut self, id: ModuleId, reason: &str) {
         let module = &mut self.modules[id];
         debug!("{} is not followed, since {reason}", module.name);
@@ -293,7 +300,7 @@ impl Walker<'_> {
         self.world.observed.unread_files.extend(module.file.clone());
     }
 
-    /// Runs a module's body. What comes of that does not depend on why it was imported, so it begins with no uncertainty.
+    /// Runs a module's body. What comes of that does not depend on why it was imported, so it begins as certain.
     pub fn run_text(&mut self, id: ModuleId, text: Rc<str>) -> Flow {
         self.note_import(id);
         self.modules[id].state = ModuleState::Running;
@@ -338,6 +345,7 @@ impl Walker<'_> {
         flow
     }
 
+    /// Runs a module's statements, or raises its syntax error.
     fn run_statements(&mut self, parsed: &ParsedModule, text: &str) -> Flow {
         let syntax = match &parsed.syntax {
             Ok(syntax) => syntax,

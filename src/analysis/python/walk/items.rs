@@ -6,6 +6,7 @@ use super::value::Value;
 use super::walker::{Flow, Walker};
 
 impl Walker<'_> {
+    /// Evaluates `container[key]` or a slice.
     pub fn subscript(&mut self, subscript: &ast::ExprSubscript) -> Flow<Value> {
         let container = self.evaluate(&subscript.value)?;
         let found = if let Expr::Slice(slice) = &*subscript.slice {
@@ -20,7 +21,7 @@ impl Walker<'_> {
         }
     }
 
-    /// Nothing where it is absent or unknown.
+    /// Returns an item of a container, or `None` if it is absent or unknown.
     pub fn item(&mut self, container: &Value, key: &Value) -> Option<Value> {
         match (container, key) {
             (Value::Sequence(sequence), Value::Int(index)) if sequence.is_complete.get() => {
@@ -50,6 +51,7 @@ impl Walker<'_> {
         }
     }
 
+    /// Returns a slice of a text or a sequence, or `None` if it is unknown.
     fn slice(&mut self, container: &Value, slice: &ast::ExprSlice) -> Flow<Option<Value>> {
         let mut bounds = [0, i64::MAX];
         for (bound, expression) in bounds.iter_mut().zip([&slice.lower, &slice.upper]) {
@@ -77,6 +79,7 @@ impl Walker<'_> {
         })
     }
 
+    /// Returns what `item in container` gives, or `None` if that is unknown.
     pub fn contains(&mut self, container: &Value, item: &Value) -> Option<bool> {
         let answer = match (container, item) {
             (Value::Text(text), Value::Text(part)) => return Some(text.contains(&**part)),
@@ -109,6 +112,7 @@ impl Walker<'_> {
         is_found
     }
 
+    /// Runs `container[key] = value`.
     pub fn set_item(&mut self, container: &Value, key: &Value, value: Value) {
         match container {
             Value::Dict(dict) => dict.set(key, value, self.is_certain()),
@@ -129,7 +133,7 @@ impl Walker<'_> {
         }
     }
 
-    /// Calls a method of `sys.modules` or `os.environ`. Nothing for any other function.
+    /// Calls a method of `sys.modules` or `os.environ`. Returns `None` for any other function.
     pub fn call_on_standard_container(
         &mut self,
         function: &str,
@@ -167,7 +171,7 @@ impl Walker<'_> {
     }
 }
 
-/// A negative index counts from the end.
+/// Turns an index into a position from the start. A negative index counts from the end.
 fn position(index: i64, length: usize) -> Option<usize> {
     let from_start = if index < 0 {
         index + length as i64

@@ -9,7 +9,7 @@ use super::world::LoadResult;
 use crate::analysis::python::failure::Cause;
 
 impl Walker<'_> {
-    /// Nothing for another function.
+    /// Calls a function of ctypes that finds or opens a library. Returns `None` for any other.
     pub fn call_ctypes(&mut self, function: &str, arguments: &Arguments) -> Option<Flow<Value>> {
         let name = arguments.positional.first()?;
         match function {
@@ -22,7 +22,7 @@ impl Walker<'_> {
         }
     }
 
-    /// cffi's `ffi` is an instance, and so unknown. Its method is told by its name.
+    /// Calls cffi's `dlopen`, which is told by its name since `ffi` is unknown. Returns `None` for any other method.
     pub fn call_library_opener(
         &mut self,
         method: &str,
@@ -44,6 +44,7 @@ impl Walker<'_> {
         }
     }
 
+    /// Does what `ctypes.util.find_library` does.
     fn find_library(&mut self, stem: &str) -> Value {
         let name = format!("lib{stem}.so");
         if self.world.may_have_library(&name) {
@@ -56,6 +57,7 @@ impl Walker<'_> {
         Value::None
     }
 
+    /// Opens a library, and raises `OSError` if that certainly fails.
     fn dlopen(&mut self, name: &Value) -> Flow<Value> {
         let Some(name) = name.as_path() else {
             if matches!(name, Value::Unknown) {

@@ -7,6 +7,7 @@ use super::value::{Dict, MOST_ITEMS, Sequence, Value};
 use super::walker::{Flow, Walker};
 
 impl Walker<'_> {
+    /// Calls a method by its model. One without a model may change its owner and its arguments.
     pub fn call_method(&mut self, owner: &Value, method: &str, arguments: &[Value]) -> Flow<Value> {
         let result = match owner {
             Value::Text(text) => text_method(text, method, arguments),
@@ -31,6 +32,7 @@ impl Walker<'_> {
         self.unknown()
     }
 
+    /// Calls a method of a list. Returns `None` for one that has no model.
     fn list_method(
         &mut self,
         list: &Rc<Sequence>,
@@ -53,6 +55,7 @@ impl Walker<'_> {
         Some(Value::None)
     }
 
+    /// Calls a method of a dictionary. Returns `None` for one that has no model.
     fn dict_method(&mut self, dict: &Rc<Dict>, method: &str, arguments: &[Value]) -> Option<Value> {
         let whole = Value::Dict(dict.clone());
         match (method, arguments) {
@@ -83,6 +86,7 @@ impl Walker<'_> {
     }
 }
 
+/// Calls a method of a string. Returns `None` for one that has no model.
 fn text_method(text: &str, method: &str, arguments: &[Value]) -> Option<Value> {
     match (method, arguments) {
         ("lower", []) => Some(Value::text(&text.to_lowercase())),
@@ -108,7 +112,7 @@ fn text_method(text: &str, method: &str, arguments: &[Value]) -> Option<Value> {
     }
 }
 
-/// `texts` is one text or a tuple of them.
+/// Whether a text, or any in a tuple of them, passes the test. Returns `None` if that is unknown.
 fn any_text(texts: &Value, test: impl Fn(&str) -> bool) -> Option<Value> {
     for text in texts.items().unwrap_or_else(|| vec![texts.clone()]) {
         if test(text.as_text()?) {

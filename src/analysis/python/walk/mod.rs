@@ -63,7 +63,7 @@ pub struct ImportWalk<'a> {
 }
 
 impl<'a> ImportWalk<'a> {
-    /// Nothing for a Python 2, and for packages that have no interpreter.
+    /// Runs what Python runs at its start. Returns `None` for a Python 2, and for packages that have no interpreter.
     pub fn start(context: &'a Context<'a>, python: &'a Python) -> Option<Self> {
         let (Some(_), Some(version @ (3, _))) = (&python.interpreter, python.version) else {
             debug!(
@@ -78,7 +78,8 @@ impl<'a> ImportWalk<'a> {
         Some(walk)
     }
 
-    /// What `site` runs at every start. A failure there is printed, and Python goes on.
+    /// Runs the code of `.pth` files and `sitecustomize`. A failure there does not count, since Python prints it and
+    /// goes on.
     fn run_site_hooks(&mut self, python: &Python) {
         let rootfs = self.walker.world.rootfs;
         for site in &python.sites[python.sites_from_variable..] {
@@ -112,11 +113,13 @@ impl<'a> ImportWalk<'a> {
         found.is_some_and(|found| !matches!(found.code, Code::Nothing))
     }
 
+    /// Follows the import of a module, and returns its failure if it certainly has one.
     pub fn import(&mut self, dotted: &str) -> Option<Traceback> {
         self.attempt(|walker| walker.import(dotted).map(drop))
     }
 
-    /// `first_folders` go before the search path. Nothing among them stands for a folder that is unknown.
+    /// Follows a program, and returns its failure if it certainly has one. `first_folders` go before the search path,
+    /// and `None` among them stands for a folder that is unknown.
     pub fn run(
         &mut self,
         program: &MainCode,
@@ -148,6 +151,7 @@ impl<'a> ImportWalk<'a> {
         failure
     }
 
+    /// Runs code as a fresh Python would, and returns the exception that certainly ends it.
     fn attempt(&mut self, code: impl FnOnce(&mut Walker) -> Flow) -> Option<Traceback> {
         let walker = &mut self.walker;
         walker.ahead.clear();
@@ -174,6 +178,7 @@ impl<'a> ImportWalk<'a> {
         })
     }
 
+    /// Ends the walk, and returns what it has seen apart from failures.
     pub fn finish(mut self) -> Observed {
         let world = &mut self.walker.world;
         world.observed.has_numpy_2 = world.has_numpy_2();
@@ -181,13 +186,14 @@ impl<'a> ImportWalk<'a> {
     }
 }
 
+/// Runs a file as `__main__`. Its relative imports start from `package`.
 fn run_main(walker: &mut Walker, file: &Path, package: &str) -> Flow {
     let main = walker.add("__main__", Vec::new());
     walker.modules[main].run_from = Some(package.into());
     walker.run_file(main, file.into())
 }
 
-/// `python -m` runs a module, or a package's `__main__`.
+/// Does what `python -m` does: runs a module, or a package's `__main__`.
 fn run_module(walker: &mut Walker, dotted: &str) -> Flow {
     let (package, name) = dotted.rsplit_once('.').unwrap_or(("", dotted));
     let found = if package.is_empty() {

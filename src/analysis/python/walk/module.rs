@@ -54,6 +54,7 @@ impl Module {
         top_level(&self.name)
     }
 
+    /// Whether it may have names that are not in its scope.
     pub fn may_have_unseen_names(&self) -> bool {
         self.is_opaque || self.is_open || self.has_star_of_unseen_names
     }
@@ -62,7 +63,7 @@ impl Module {
         matches!(self.state, ModuleState::Running)
     }
 
-    /// `__package__`.
+    /// Returns `__package__`.
     pub fn package(&self) -> &str {
         if let Some(package) = &self.run_from {
             package
@@ -74,7 +75,7 @@ impl Module {
     }
 }
 
-/// `a` of `a.b.c`.
+/// Returns `a` of `a.b.c`.
 pub fn top_level(dotted: &str) -> &str {
     dotted.split('.').next().unwrap_or(dotted)
 }

@@ -9,6 +9,7 @@ use super::value::Value;
 use super::walker::{Flow, Walker};
 
 impl Walker<'_> {
+    /// Evaluates a chain such as `a < b <= c`.
     pub fn comparison(&mut self, comparison: &ast::ExprCompare) -> Flow<Value> {
         let mut left = self.evaluate(&comparison.left)?;
         for (operator, right) in comparison.ops.iter().zip(&comparison.comparators) {
@@ -21,6 +22,7 @@ impl Walker<'_> {
         Ok(Value::Bool(true))
     }
 
+    /// Returns the result of one comparison, or `None` if it is unknown.
     fn compare(&mut self, left: &Value, operator: CmpOp, right: &Value) -> Option<bool> {
         Some(match operator {
             CmpOp::Eq => self.noting_recognition(left, left.equals(right))?,
@@ -36,6 +38,7 @@ impl Walker<'_> {
         })
     }
 
+    /// Applies a binary operator to numbers, texts, sequences or paths. Any other result is unknown.
     pub fn arithmetic(&mut self, left: &Value, operator: Operator, right: &Value) -> Flow<Value> {
         let result = match (left, operator, right) {
             (Value::Text(start), Operator::Add, Value::Text(end)) => {
@@ -70,7 +73,7 @@ impl Walker<'_> {
     }
 }
 
-/// Puts each argument in the place of one field.
+/// Puts each argument in the place of one field. Returns `None` if their numbers differ, or an argument is unknown.
 pub fn fill(template: &str, field: &str, arguments: &[Value]) -> Option<Value> {
     if template.matches(field).count() != arguments.len() {
         return None;
@@ -84,6 +87,7 @@ pub fn fill(template: &str, field: &str, arguments: &[Value]) -> Option<Value> {
     Some(Value::text(&text))
 }
 
+/// Returns what `is` gives, or `None` if that is unknown.
 fn is_identical(left: &Value, right: &Value) -> Option<bool> {
     match (left, right) {
         (Value::None, _) | (_, Value::None) => left.equals(right),
@@ -94,6 +98,7 @@ fn is_identical(left: &Value, right: &Value) -> Option<bool> {
     }
 }
 
+/// Compares two constants, or two tuples of them. Returns `None` if the order is unknown.
 fn order(left: &Value, right: &Value) -> Option<Ordering> {
     let (Value::Sequence(one), Value::Sequence(other)) = (left, right) else {
         return order_of_constants(left, right);

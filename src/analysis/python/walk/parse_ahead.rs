@@ -12,7 +12,7 @@ use crate::common::stash::Stashed;
 use crate::formats::python::{Syntax, SyntaxError};
 use crate::image::rootfs::tree::Inode;
 
-/// Of the source whose trees may wait. It bounds the memory.
+/// How much source may wait as parsed trees. It bounds the memory.
 const MOST_WAITING_BYTES: u64 = 2 << 20;
 
 /// What is read from a module's text before any of it runs.
@@ -22,6 +22,7 @@ pub struct ParsedModule {
 }
 
 impl ParsedModule {
+    /// Parses a module and reads its effects. The bodies of its functions are then dropped.
     pub fn of(text: &str, version: (u32, u32)) -> Self {
         let mut syntax = Syntax::parse(text, version);
         let effects = Effects::of(text, syntax.as_ref().map_or(&[], Syntax::statements));
@@ -40,6 +41,7 @@ struct ParseTask {
 }
 
 impl ParseTask {
+    /// Returns the parsed file, and parses it first if no thread has. Returns `None` if it cannot be read.
     fn finish(&self, version: (u32, u32)) -> Option<Arc<ParsedModule>> {
         let parse = || Some(Arc::new(ParsedModule::of(&text_of(&self.source)?, version)));
         self.parsed.get_or_init(parse).clone()
@@ -49,14 +51,14 @@ impl ParseTask {
 /// The files that have been announced and not yet taken. The walk's results are the same without it.
 pub struct ParseAhead {
     version: (u32, u32),
-    /// Nothing where there is no second thread.
+    /// `None` where there is no second thread.
     queue: Option<Sender<Weak<ParseTask>>>,
     waiting: HashMap<PathBuf, Arc<ParseTask>>,
     waiting_bytes: u64,
 }
 
 impl ParseAhead {
-    /// The thread ends when this is dropped.
+    /// Starts the second thread, if one is allowed. It ends when this is dropped.
     pub fn new(version: (u32, u32), threads: usize) -> Self {
         let (queue, tasks) = unbounded::<Weak<ParseTask>>();
         let work = move || {
@@ -73,10 +75,12 @@ impl ParseAhead {
         }
     }
 
+    /// Whether there is a second thread, and room for another file to wait.
     pub fn has_room(&self) -> bool {
         self.queue.is_some() && self.waiting_bytes < MOST_WAITING_BYTES
     }
 
+    /// Queues a file for the second thread, unless too much is waiting.
     pub fn announce(&mut self, path: PathBuf, file: &Inode) {
         let (Some(queue), Some(source)) = (&self.queue, file.fact::<Stashed>()) else {
             return;
@@ -96,14 +100,14 @@ impl ParseAhead {
         self.waiting.insert(path, task);
     }
 
-    /// Nothing for a file that was not announced.
+    /// Returns a parsed file, or `None` for one that was not announced.
     pub fn take(&mut self, path: &Path) -> Option<Arc<ParsedModule>> {
         let task = self.waiting.remove(path)?;
         self.waiting_bytes -= task.bytes;
         task.finish(self.version)
     }
 
-    /// For the files that an import did not reach after all.
+    /// Drops the files that an import did not reach after all.
     pub fn clear(&mut self) {
         self.waiting.clear();
         self.waiting_bytes = 0;

@@ -6,7 +6,7 @@ use super::value::{LONGEST_TEXT, Value};
 use super::walker::Walker;
 use crate::formats::entry::clean_path;
 
-/// A `pathlib.Path`, which drops `.` and repeated slashes.
+/// Returns a `pathlib.Path`, which drops `.` and repeated slashes.
 pub fn path(text: &str) -> Value {
     if text.is_empty() || text.len() > LONGEST_TEXT {
         return Value::Unknown;
@@ -19,6 +19,7 @@ pub fn join(folder: &str, name: &str) -> String {
     Path::new(folder).join(name).to_string_lossy().into_owned()
 }
 
+/// Does what `os.path.join` does. Returns `None` if a part is unknown.
 fn join_all(parts: &[Value]) -> Option<String> {
     let mut joined = String::new();
     for part in parts {
@@ -27,7 +28,7 @@ fn join_all(parts: &[Value]) -> Option<String> {
     Some(joined)
 }
 
-/// What `os.path.split` gives.
+/// Does what `os.path.split` does.
 fn split(path: &str) -> (&str, &str) {
     match path.rsplit_once('/') {
         Some(("", name)) => ("/", name),
@@ -36,6 +37,7 @@ fn split(path: &str) -> (&str, &str) {
     }
 }
 
+/// Returns an attribute of a `pathlib.Path`, or `None` for one that has no model.
 pub fn attribute(owner: &Value, name: &str) -> Option<Value> {
     let Value::Path(text) = owner else {
         return None;
@@ -56,7 +58,7 @@ pub fn attribute(owner: &Value, name: &str) -> Option<Value> {
 }
 
 impl Walker<'_> {
-    /// Nothing for another function, or where the result is unknown.
+    /// Calls a function of `os.path` or `pathlib`. Returns `None` for any other, and if the result is unknown.
     pub fn call_path_function(&self, function: &str, arguments: &[Value]) -> Option<Value> {
         if function == "pathlib.Path" {
             return Some(path(&join_all(arguments)?));
@@ -72,6 +74,7 @@ impl Walker<'_> {
         }
     }
 
+    /// Calls a method of a `pathlib.Path`. Returns `None` if the result is unknown.
     pub fn path_method(&self, text: &str, method: &str, arguments: &[Value]) -> Option<Value> {
         let function = match method {
             "joinpath" => return Some(path(&join(text, &join_all(arguments)?))),
@@ -89,7 +92,7 @@ impl Walker<'_> {
         })
     }
 
-    /// The working folder is unknown, so only absolute paths have an answer.
+    /// Answers a function of `os.path` from the image. The working folder is unknown, so a relative path gives `None`.
     fn ask_file_system(&self, function: &str, text: &str) -> Option<Value> {
         let path = Path::new(text);
         if !path.is_absolute() {

@@ -153,6 +153,7 @@ impl Walker<'_> {
     }
 }
 
+/// Returns the file that a module is made from, or `None` if it has none that is read.
 fn file_of(found: Found) -> Option<PathBuf> {
     match found.code {
         Code::Source(file) => Some(file),

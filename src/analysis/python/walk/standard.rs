@@ -22,7 +22,7 @@ const HARMLESS: [&str; 6] = [
 const READ_A_MODULES_NAME: [&str; 3] = ["importlib.", "pkgutil.", "collections.namedtuple"];
 
 impl Walker<'_> {
-    /// An attribute of a standard module, or of something in one.
+    /// Returns an attribute of a standard module, or of something in one.
     pub fn standard_object(&self, owner: &str, name: &str) -> Value {
         match (owner, name) {
             ("sys", "platform") => Value::text("linux"),
@@ -46,7 +46,7 @@ impl Walker<'_> {
         }
     }
 
-    /// Whether it is known to be there, although the walk cannot see it being bound.
+    /// Whether a standard module is known to have this name, although the walk cannot see it being bound.
     pub fn is_modelled(&self, module: &str, name: &str) -> bool {
         matches!(
             (module, name),
@@ -56,6 +56,7 @@ impl Walker<'_> {
         )
     }
 
+    /// Calls a function of the standard library by its model. One without a model may raise, and change its arguments.
     pub fn call_standard(&mut self, function: &str, arguments: &Arguments) -> Flow<Value> {
         let positional = arguments.positional.as_slice();
         if let Some(name) = function.strip_prefix("builtins.")
@@ -112,6 +113,7 @@ impl Walker<'_> {
         self.unknown()
     }
 
+    /// Calls a function that describes the platform or returns its argument. Returns `None` for any other.
     fn call_about_platform(&self, function: &str, arguments: &[Value]) -> Option<Value> {
         match (function, arguments) {
             ("platform.system", _) => Some(Value::text("Linux")),
@@ -131,7 +133,7 @@ impl Walker<'_> {
         }
     }
 
-    /// Nothing for another function.
+    /// Calls a function that imports or finds a module or a distribution. Returns `None` for any other.
     fn call_importlib(&mut self, function: &str, arguments: &Arguments) -> Option<Flow<Value>> {
         let name = arguments.positional.first().and_then(Value::as_text);
         Some(match function {

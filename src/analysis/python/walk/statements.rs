@@ -12,6 +12,7 @@ use super::walker::{Flow, Stop, Walker};
 const MOST_ROUNDS: usize = 512;
 
 impl Walker<'_> {
+    /// Runs statements in order.
     pub fn block(&mut self, statements: &[Stmt]) -> Flow {
         with_room(|| {
             for statement in statements {
@@ -85,6 +86,7 @@ impl Walker<'_> {
         Ok(())
     }
 
+    /// Evaluates an expression once, and assigns it to each target.
     fn assignment(&mut self, targets: &[Expr], expression: &Expr) -> Flow {
         let value = self.evaluate(expression)?;
         // An empty container of a module is a registry, which decorators and methods fill unseen.
@@ -102,6 +104,7 @@ impl Walker<'_> {
         Ok(())
     }
 
+    /// Runs `a: T = b`. The annotation of a local variable is not evaluated.
     fn annotated_assignment(&mut self, assignment: &ast::StmtAnnAssign) -> Flow {
         if let Some(value) = &assignment.value {
             self.assignment(std::slice::from_ref(&assignment.target), value)?;
@@ -114,6 +117,7 @@ impl Walker<'_> {
         }
     }
 
+    /// Runs `a += b` and its like. A list is extended in place.
     fn augmented_assignment(&mut self, assignment: &ast::StmtAugAssign) -> Flow {
         let old = self.evaluate(&assignment.target)?;
         let operand = self.evaluate(&assignment.value)?;
@@ -133,6 +137,7 @@ impl Walker<'_> {
         self.assign(&assignment.target, new)
     }
 
+    /// Stores a value in a name, an attribute or an item, or unpacks it into several.
     pub fn assign(&mut self, target: &Expr, value: Value) -> Flow {
         match target {
             Expr::Name(name) => self.bind(&name.id, value),
@@ -154,6 +159,7 @@ impl Walker<'_> {
         Ok(())
     }
 
+    /// Assigns the items of a value to as many targets, or an unknown value to each.
     fn unpack(&mut self, targets: &[Expr], value: &Value) -> Flow {
         let items = match value.items() {
             Some(items) if items.len() == targets.len() => items,
@@ -183,7 +189,7 @@ impl Walker<'_> {
         Ok(())
     }
 
-    /// An `else` has no test.
+    /// Runs an `if` from this clause on. `test` is `None` for an `else`.
     fn choose(&mut self, test: Option<&Expr>, body: &[Stmt], others: &[ElifElseClause]) -> Flow {
         let otherwise = |walker: &mut Self| match others.split_first() {
             Some((next, rest)) => with_room(|| walker.choose(next.test.as_ref(), &next.body, rest)),
@@ -203,6 +209,7 @@ impl Walker<'_> {
         }
     }
 
+    /// Runs each `case` as one that may be taken.
     fn match_statement(&mut self, choice: &ast::StmtMatch) -> Flow {
         self.evaluate(&choice.subject)?;
         for case in &choice.cases {

@@ -37,6 +37,7 @@ impl Patches {
         self.on_unknown.insert(name.into());
     }
 
+    /// Whether some function sets this attribute on this module.
     fn sets(&self, module: &str, name: &str) -> bool {
         let names = self.named.get(last_part(module));
         names.is_some_and(|names| names.contains(name))

@@ -104,6 +104,7 @@ pub struct Binding {
 }
 
 impl Binding {
+    /// Returns the same binding with an unknown value.
     pub fn without_value(self) -> Self {
         Self {
             value: Value::Unknown,
@@ -118,6 +119,7 @@ pub fn is_special(name: &str) -> bool {
 }
 
 impl Value {
+    /// Returns a string, or an unknown value for one that is too long to keep.
     pub fn text(text: &str) -> Self {
         if text.len() > LONGEST_TEXT {
             Self::Unknown
@@ -126,6 +128,7 @@ impl Value {
         }
     }
 
+    /// Returns a boolean, or an unknown value for `None`.
     pub fn from_truth(truth: Option<bool>) -> Self {
         truth.map_or(Self::Unknown, Self::Bool)
     }
@@ -138,6 +141,7 @@ impl Value {
         Self::sequence(false, items)
     }
 
+    /// Returns a tuple or a list, or an unknown value for one that is too long to keep.
     pub fn sequence(is_tuple: bool, items: Vec<Self>) -> Self {
         if items.len() > MOST_ITEMS {
             return Self::Unknown;
@@ -164,7 +168,7 @@ impl Value {
         }
     }
 
-    /// What `os.fspath` gives.
+    /// Returns what `os.fspath` gives, or `None` if that is unknown.
     pub fn as_path(&self) -> Option<&str> {
         match self {
             Self::Text(text) | Self::Path(text) => Some(text),
@@ -172,7 +176,7 @@ impl Value {
         }
     }
 
-    /// What `str` gives.
+    /// Returns what `str` gives, or `None` if that is unknown.
     pub fn to_text(&self) -> Option<String> {
         match self {
             Self::Int(number) => Some(number.to_string()),
@@ -180,6 +184,7 @@ impl Value {
         }
     }
 
+    /// Returns what `bool` gives, or `None` if that is unknown.
     pub fn truth(&self) -> Option<bool> {
         let by_length =
             |length: usize, is_complete: bool| (length > 0 || is_complete).then_some(length > 0);
@@ -197,7 +202,7 @@ impl Value {
         }
     }
 
-    /// What a loop over it would yield, if all of that is known.
+    /// Returns what a loop over it yields, or `None` unless all of that is known.
     pub fn items(&self) -> Option<Vec<Self>> {
         match self {
             Self::Sequence(sequence) if sequence.is_complete.get() => {
@@ -227,10 +232,12 @@ impl Value {
         }
     }
 
+    /// Returns what `==` gives, or `None` if that is unknown.
     pub fn equals(&self, other: &Self) -> Option<bool> {
         self.equals_within(other, DEEPEST_COMPARISON)
     }
 
+    /// As `equals`, but looks into tuples only to this depth.
     fn equals_within(&self, other: &Self, depth: usize) -> Option<bool> {
         match (self, other) {
             (Self::Unknown | Self::Standard(_), _) | (_, Self::Unknown | Self::Standard(_)) => None,
@@ -259,7 +266,7 @@ impl Value {
         }
     }
 
-    /// For a container that code which is not followed may change.
+    /// Makes the contents of a container unknown, because code that is not followed may change them.
     pub fn forget_contents(&self) {
         let contents: Vec<Self> = match self {
             Self::Sequence(sequence) if !sequence.is_tuple => {
@@ -291,7 +298,7 @@ impl Dict {
         self.entries.borrow().get(key).cloned()
     }
 
-    /// Where the key or the store itself is in doubt, what it could overwrite becomes unknown.
+    /// Stores an item. If the key or the store itself is uncertain, whatever it could overwrite becomes unknown.
     pub fn set(&self, key: &Value, value: Value, is_certain: bool) {
         let mut entries = self.entries.borrow_mut();
         match key {
@@ -314,6 +321,7 @@ impl Dict {
 }
 
 impl Scope {
+    /// Returns an empty scope whose code also sees the names of `parent`.
     pub fn inside(parent: Option<Rc<Self>>) -> Rc<Self> {
         Rc::new(Self {
             names: RefCell::default(),

@@ -53,7 +53,7 @@ pub struct Uncertainty {
 pub struct Frame {
     /// Whose globals it has.
     pub module: ModuleId,
-    /// Nothing in a module's body.
+    /// `None` in a module's body.
     pub locals: Option<Rc<Scope>>,
     pub is_class: bool,
     /// The text that was parsed, and where that begins in the module's.
@@ -61,7 +61,7 @@ pub struct Frame {
     pub text_start: TextSize,
     /// Where the statement at hand begins in the module's text.
     pub offset: TextSize,
-    /// What a generator has yielded. Nothing once that is unknown.
+    /// What a generator has yielded. `None` once that is unknown.
     pub yielded: Option<Vec<Value>>,
 }
 
@@ -142,11 +142,12 @@ impl<'a> Walker<'a> {
         }
     }
 
-    /// The module that the running code was written in.
+    /// Returns the module that the running code was written in.
     pub fn module(&self) -> &Module {
         &self.modules[self.run.frame.module]
     }
 
+    /// Returns a module's text, or `None` if it has no source that was kept.
     pub fn source(&mut self, module: ModuleId) -> Option<Rc<str>> {
         if let Some((_, text)) = self.recent_sources.iter().find(|(id, _)| *id == module) {
             return Some(text.clone());
@@ -158,10 +159,12 @@ impl<'a> Walker<'a> {
         Some(text)
     }
 
+    /// Takes one step from the budget.
     pub fn step(&mut self) -> Flow {
         self.spend(1)
     }
 
+    /// Takes steps from the budget, and gives up once none are left.
     pub fn spend(&mut self, steps: usize) -> Flow {
         self.run.steps_left = self.run.steps_left.saturating_sub(steps);
         if self.run.steps_left == 0 {
@@ -171,6 +174,7 @@ impl<'a> Walker<'a> {
         }
     }
 
+    /// Whether the present statement certainly runs, given that its module is imported.
     pub fn is_certain(&self) -> bool {
         let uncertainty = self.run.uncertainty;
         !(uncertainty.in_branch
@@ -188,7 +192,7 @@ impl<'a> Walker<'a> {
         }
     }
 
-    /// The result of something that is not followed.
+    /// Returns the result of something that is not followed, and so may raise.
     pub fn unknown(&mut self) -> Flow<Value> {
         self.may_raise();
         Ok(Value::Unknown)
@@ -202,7 +206,7 @@ impl<'a> Walker<'a> {
         self.as_possibility(flow)
     }
 
-    /// Turns a stop that may not happen into doubt about what follows.
+    /// Turns a stop that may not happen into uncertainty about what follows.
     pub fn as_possibility(&mut self, flow: Flow) -> Flow {
         match flow {
             Ok(()) => {}
@@ -221,6 +225,7 @@ impl<'a> Walker<'a> {
         Ok(())
     }
 
+    /// Returns a cause with the place of the running statement.
     pub fn origin(&self, cause: Cause) -> RaiseSite {
         RaiseSite {
             cause,
@@ -258,11 +263,12 @@ impl<'a> Walker<'a> {
         );
     }
 
+    /// Notes that something was looked for in vain. That explains a `raise` which follows in the same statement.
     pub fn note_miss(&mut self, cause: Cause) {
         self.run.last_miss = Some(self.origin(cause));
     }
 
-    /// `class` is one of the standard exceptions.
+    /// Raises a standard exception at the running statement.
     pub fn raise(&self, class: &str, cause: Cause) -> Stop {
         Stop::Raise(Rc::new(Exception {
             class: Lineage::of_standard(class).into(),
@@ -270,7 +276,7 @@ impl<'a> Walker<'a> {
         }))
     }
 
-    /// For an exception whose class is unknown, beyond being an `Exception`.
+    /// Raises an exception of which it is only known that it is an `Exception`.
     pub fn raise_one_of_several(&self, cause: Cause) -> Stop {
         let class = Lineage {
             is_complete: false,
@@ -282,7 +288,7 @@ impl<'a> Walker<'a> {
         }))
     }
 
-    /// The function's own inside a call, and else the module's.
+    /// Returns the scope that the running code binds names in: a call's or a class's, or else the module's.
     pub fn scope(&self) -> &Scope {
         let locals = self.run.frame.locals.as_ref();
         locals.unwrap_or(&self.module().scope)

@@ -45,7 +45,7 @@ const FROM_THE_HOST: [&str; 23] = [
 pub enum LoadResult {
     Loads,
     Fails(Cause),
-    /// The host supplies it, or it is built for another machine.
+    /// The host supplies it, or it is built for another processor.
     Unknown,
 }
 
@@ -126,7 +126,7 @@ impl<'a> World<'a> {
         }
     }
 
-    /// Nothing where it is unknown whether, or to what, the variable is set.
+    /// Returns a variable's value if it is set. The outer `None` means that this is unknown.
     pub fn variable(&mut self, name: &str) -> Option<Option<&'a str>> {
         if self.has_changed_any_variable
             || self.changed_variables.contains(name)
@@ -141,11 +141,13 @@ impl<'a> World<'a> {
         Some(value)
     }
 
+    /// Notes that the code has changed a variable. With `None`, it may have been any.
     pub fn forget_variable(&mut self, name: Option<&str>) {
         self.has_changed_any_variable |= name.is_none();
         self.changed_variables.extend(name.map(String::from));
     }
 
+    /// Whether a part of the search path cannot be seen into.
     pub fn may_have_any_module(&self) -> bool {
         self.has_unknown_path || self.finder.has_blind_spot()
     }
@@ -163,6 +165,7 @@ impl<'a> World<'a> {
         self.finder.is_standard(path) || folders.any(|folder| path.starts_with(folder))
     }
 
+    /// Whether a file or folder of this name lies anywhere below `folder`.
     pub fn holds_module(&mut self, folder: &Path, name: &str) -> bool {
         let rootfs = self.rootfs;
         let names = self.module_names.entry(folder.into()).or_insert_with(|| {
@@ -183,7 +186,7 @@ impl<'a> World<'a> {
         names.contains(name)
     }
 
-    /// Nothing where it is unknown whether the distribution is installed.
+    /// Returns a distribution's version if it is installed. The outer `None` means that this is unknown.
     pub fn distribution_version(&self, name: &str) -> Option<Option<&'a str>> {
         match Packages::of(self.context).installed(self.python, &normalise_name(name)) {
             Some(package) => Some(Some(&package.version)),
@@ -193,17 +196,19 @@ impl<'a> World<'a> {
         }
     }
 
-    /// NumPy 2 moved its extension to `_core`.
+    /// Whether NumPy 2 is installed, which has its extension in `_core`.
     pub fn has_numpy_2(&self) -> bool {
         self.has_extension(&["numpy", "_core"], "_multiarray_umath")
     }
 
+    /// Whether protobuf has its native implementation, and no variable switches that off.
     pub fn uses_native_protobuf(&mut self) -> bool {
         let choice = self.variable("PROTOCOL_BUFFERS_PYTHON_IMPLEMENTATION");
         choice.is_some_and(|choice| choice != Some("python"))
             && self.has_extension(&["google", "_upb"], "_message")
     }
 
+    /// Whether `name` is an extension module in this chain of packages.
     fn has_extension(&self, packages: &[&str], name: &str) -> bool {
         let mut folders = self.finder.path.clone();
         for package in packages {
@@ -223,6 +228,7 @@ impl<'a> World<'a> {
         self.preloaded.contains(name)
     }
 
+    /// Whether a top-level package has loaded native code so far.
     pub fn has_native_code(&self, package: &str) -> bool {
         self.native_packages.contains(package)
     }
@@ -264,6 +270,7 @@ impl<'a> World<'a> {
         LoadResult::Loads
     }
 
+    /// Opens a library by its name or path, for the module with this name.
     pub fn dlopen(&mut self, name: &str, module: &str) -> LoadResult {
         let path = Path::new(name);
         if name.contains('/') {
@@ -287,7 +294,8 @@ impl<'a> World<'a> {
         }
     }
 
-    /// The call comes from ctypes' extension, whose RPATH leads to a conda environment's libraries as Python's does.
+    /// Asks the loader for a library. The call comes from ctypes' extension, whose RPATH leads to a conda environment's
+    /// libraries as Python's does.
     fn open_by_name(&self, name: &str) -> Option<Load> {
         Some(
             self.process
@@ -305,7 +313,7 @@ impl<'a> World<'a> {
             || is_from_host(&format!("{name}.1"))
     }
 
-    /// What `find_library` answers, where the loader's cache leaves no doubt.
+    /// Returns what `find_library` answers, or `None` unless the loader's cache makes that certain.
     pub fn soname_for(&self, name: &str) -> Option<String> {
         let mut sonames = BTreeSet::new();
         for file_name in self.versions_of(name) {
@@ -323,7 +331,8 @@ impl<'a> World<'a> {
             .filter(|soname| sonames.is_empty() && is_in_cache(soname))
     }
 
-    /// The names in the image that `find_library`'s pattern matches, such as `libz.so.1` and `libz.1.so` for `libz.so`.
+    /// Returns the names in the image that `find_library`'s pattern matches, such as `libz.so.1` and `libz.1.so` for
+    /// `libz.so`.
     fn versions_of(&self, name: &str) -> impl Iterator<Item = &'a String> + use<'a> {
         let start = name.strip_suffix("so").unwrap_or(name).to_owned();
         let names = Index::of(self.context)
