@@ -118,18 +118,72 @@ fn real_packages_that_import_are_ready() {
     assert_eq!(errors_and_warnings(&report), [""; 0]);
 }
 
-#[test]
-fn a_lazy_import_fails_only_where_python_runs_it() {
+/// Returns a workspace whose sandbox `root` has a Python of this version.
+fn with_python(version: &str) -> Workspace {
     let recipe = Recipe::Pip {
-        python: "3.15".into(),
+        python: version.into(),
         arguments: "six==1.17.0".into(),
     };
     let work = Workspace::new();
-    work.shell(&format!(
-        "cp -al {} root",
-        recipe.sandbox().unwrap().display()
-    ))
-    .exits(0);
+    let copy = format!("cp -al {} root", recipe.sandbox().unwrap().display());
+    work.shell(&copy).exits(0);
+    work
+}
+
+/// Installs a distribution of one module in that sandbox.
+fn install(work: &Workspace, python: &str, name: &str, source: &str) {
+    let site = format!("opt/python/lib/python{python}/site-packages");
+    let dist = Dist::new(name, "1").text(&format!("{name}.py"), source);
+    work.unpack("root", &dist.installed_in(&site).bytes());
+}
+
+/// Prints, for each public module of the standard library, a line that imports all of its names.
+const NAMES_OF_THE_STANDARD_LIBRARY: &str = "
+import importlib, json, keyword, os, pkgutil, sys
+found = pkgutil.iter_modules([os.path.dirname(os.__file__)])
+for name in {module.name for module in found if module.name[0] != '_'} - {'antigravity', 'this'}:
+    try:
+        importlib.import_module(name)
+    except ImportError:
+        pass
+def is_plain(name):
+    return name.isidentifier() and not name.startswith('_') and not keyword.iskeyword(name)
+sources = {}
+for dotted, module in list(sys.modules.items()):
+    parts, names = dotted.split('.'), list(filter(is_plain, vars(module)))
+    if names and all(map(is_plain, parts)):
+        sources[dotted] = f'import {parts[0]}; from {dotted} import ' + ', '.join(names)
+json.dump(sources, sys.stdout)
+";
+
+#[test]
+fn no_name_that_the_standard_library_has_is_called_absent() {
+    for python in ["3.8", "3.13", "3.15"] {
+        let work = with_python(python);
+        let script = format!("python - <<'END'{NAMES_OF_THE_STANDARD_LIBRARY}END");
+        let mut sources = run_in(&work.path("root"), &script).exits(0).json();
+        sources["control"] = "from json import gone".into();
+        let sources = sources.as_object().unwrap();
+        assert!(sources.len() > 150);
+        for (number, source) in sources.values().enumerate() {
+            install(
+                &work,
+                python,
+                &format!("user{number}"),
+                source.as_str().unwrap(),
+            );
+        }
+        let findings = errors_and_warnings(&work.report("check root"));
+        assert!(
+            findings.len() == 1 && findings[0].contains("json.gone"),
+            "{python}: {findings:#?}"
+        );
+    }
+}
+
+#[test]
+fn a_lazy_import_fails_only_where_python_runs_it() {
+    let work = with_python("3.15");
     let cases = [
         (
             "keyword",
@@ -149,14 +203,7 @@ fn a_lazy_import_fails_only_where_python_runs_it() {
         ),
     ];
     for (name, source, _) in cases {
-        let name = format!("is_{name}");
-        let dist = Dist::new(&name, "1").text(&format!("{name}.py"), source);
-        work.unpack(
-            "root",
-            &dist
-                .installed_in("opt/python/lib/python3.15/site-packages")
-                .bytes(),
-        );
+        install(&work, "3.15", &format!("is_{name}"), source);
     }
     let findings = errors_and_warnings(&work.report("check root")).concat();
     for (name, _, works) in cases {
