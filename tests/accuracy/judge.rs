@@ -1,164 +1,121 @@
-//! Compares a report with what really happens.
+//! Compares a verdict with what really happens. It runs nothing itself.
 
-use std::path::Path;
-use std::process::Command;
+use std::sync::LazyLock;
 
 use regex::Regex;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
-use crate::corpus::Trial;
-use crate::support::environments::run_in;
-use crate::support::images::sha256;
+use crate::cause;
 
+/// How a verdict compares with the truth.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Outcome {
     NotInstallable,
-    /// It works, and so does the verdict.
+    /// It works, and is called ready.
     Ready,
     /// It works, and has a warning.
     Warned,
     /// It works, and each error is about another installed package, whose import does fail.
     DependencyFails,
+    /// An error is about something that works.
     FalseError,
     CauseNamed,
-    /// It fails and is not called ready, but the findings are about something else.
+    /// It fails and is not called ready, but no finding names the cause.
     OtherFinding,
     FalseReady,
 }
 
 /// What a command did under Apptainer.
-#[derive(Serialize, Deserialize)]
-struct Truth {
-    works: bool,
-    stderr: String,
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Truth {
+    pub works: bool,
+    pub stderr: String,
 }
 
-/// Run once, and kept beside the sandbox.
-fn truth(sandbox: &Path, command: &str) -> Truth {
-    let kept = sandbox.with_file_name(format!("truth-{}.json", &sha256(command.as_bytes())[..12]));
-    if let Ok(text) = std::fs::read(&kept) {
-        return serde_json::from_slice(&text).unwrap();
+/// An error or a warning of a report.
+#[derive(Deserialize)]
+pub struct Finding {
+    pub severity: String,
+    pub subject: String,
+    pub message: String,
+    pub effect: Option<String>,
+    pub details: Vec<String>,
+}
+
+static IMPORT: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"`import ([\w.]+)`").unwrap());
+
+impl Finding {
+    pub fn is_error(&self) -> bool {
+        self.severity == "error"
     }
-    let run = run_in(sandbox, command);
-    let truth = Truth {
-        works: run.status == Some(0),
-        stderr: run.stderr,
+
+    /// Returns the modules whose import it says will fail.
+    pub fn failing_modules(&self) -> Vec<&str> {
+        let texts = self.effect.iter().chain(&self.details);
+        texts
+            .flat_map(|text| IMPORT.captures_iter(text))
+            .map(|found| found.get(1).unwrap().as_str())
+            .collect()
+    }
+
+    fn names_cause_of(&self, failure: &Truth) -> bool {
+        let effect = self.effect.as_deref().unwrap_or_default();
+        let text = format!("{}\n{effect}", self.message);
+        let mut patterns = cause::patterns(&failure.stderr).into_iter();
+        patterns.any(|pattern| pattern.is_match(&text))
+    }
+}
+
+/// Judges the findings on an environment, given what its command did. `imports` says whether a module really imports.
+///
+/// An error is false if any import that it lists works, even where the command fails. One that lists no import is
+/// false if the command works.
+pub fn environment(
+    findings: &[Finding],
+    truth: &Truth,
+    mut imports: impl FnMut(&str) -> bool,
+) -> Outcome {
+    let is_false = |error: &Finding| match error.failing_modules().as_slice() {
+        [] => truth.works,
+        modules => modules.iter().any(|module| imports(module)),
     };
-    std::fs::write(kept, serde_json::to_vec(&truth).unwrap()).unwrap();
-    truth
-}
-
-/// The errors and warnings. No command is named, so the check has only the image to go by.
-fn findings(sandbox: &Path) -> Vec<Value> {
-    let release = concat!(env!("CARGO_MANIFEST_DIR"), "/target/release/sifready");
-    let program = std::env::var_os("SIFREADY").unwrap_or(release.into());
-    let output = Command::new(program)
-        .args(["check", "--format", "json"])
-        .arg(sandbox)
-        .output()
-        .unwrap();
-    assert!(
-        matches!(output.status.code(), Some(0 | 1)),
-        "{}: {output:?}",
-        sandbox.display()
-    );
-    let document: Value = serde_json::from_slice(&output.stdout).unwrap();
-    let mut findings = document["reports"][0]["findings"]
-        .as_array()
-        .unwrap()
-        .clone();
-    findings.retain(|finding| finding["severity"] != "note");
-    findings
-}
-
-/// The word that a right finding has, and the line of the real failure that it is taken from.
-fn cause(stderr: &str) -> (String, String) {
-    let by_symptom = [
-        (
-            r"_ARRAY_API|dtype size changed|multiarray failed to import|compiled using NumPy 1",
-            "numpy",
-        ),
-        (r"Descriptors cannot (?:not )?be created", "protobuf"),
-    ];
-    for (symptom, word) in by_symptom {
-        if let Some(found) = Regex::new(symptom).unwrap().find(stderr) {
-            return (word.into(), found.as_str().into());
-        }
+    let mut errors = findings.iter().filter(|finding| finding.is_error());
+    let has_errors = errors.clone().next().is_some();
+    if errors.any(is_false) {
+        return Outcome::FalseError;
     }
-    let exception = Regex::new(r"^[\w.]+(?:Error|Exception)\b").unwrap();
-    let lines: Vec<&str> = stderr
-        .lines()
-        .filter(|line| !line.trim().is_empty())
-        .collect();
-    let last = lines
-        .iter()
-        .rfind(|line| exception.is_match(line))
-        .or(lines.last())
-        .unwrap_or(&"");
-    let named = Regex::new(
-        r#"(?x)
-        (?:No\ module\ named|import\ name|no\ attribute|keyword\ argument|no\ package\ called)\ ['‘]([\w.]+)
-        | `(?:\w+\.)+(\w+)`\ was\ removed | undefined\ symbol:\ (\w+) | \b(lib[\w+.-]+?)\.so | (libm(?:agic|pi))\b
-        | cannot\ load\ library\ '([\w+.-]+?)-\d+'"#,
-    )
-    .unwrap();
-    for line in std::iter::once(last).chain(lines.iter().rev()) {
-        if let Some(found) = named.captures(line) {
-            let word = found.iter().skip(1).flatten().next().unwrap().as_str();
-            return (word.rsplit('.').next().unwrap().into(), (*line).into());
-        }
-    }
-    let words = last.split_once(": ").map_or(*last, |(_, words)| words);
-    (words.chars().take(30).collect(), (*last).into())
-}
-
-fn is_confirmed(sandbox: &Path, error: &Value) -> bool {
-    let statement = Regex::new(r"`(import [\w.]+)`").unwrap();
-    let effect = error["effect"].as_str().unwrap_or_default();
-    statement
-        .captures(effect)
-        .is_some_and(|found| !truth(sandbox, &format!("python3 -c '{}'", &found[1])).works)
-}
-
-/// With the evidence, for an outcome that someone will look into.
-pub fn judge(trial: &Trial) -> (Outcome, String) {
-    let Ok(sandbox) = trial.recipe.sandbox() else {
-        return (Outcome::NotInstallable, String::new());
-    };
-    let truth = truth(&sandbox, &trial.command);
-    let findings = findings(&sandbox);
-    let mut evidence = format!("    {}", sandbox.display());
-    for finding in &findings {
-        evidence += &format!("\n    {}: {}", finding["severity"], finding["message"]);
-    }
-    let errors: Vec<&Value> = findings
-        .iter()
-        .filter(|finding| finding["severity"] == "error")
-        .collect();
-    let outcome = match (truth.works, findings.is_empty()) {
+    match (truth.works, findings.is_empty()) {
         (true, true) => Outcome::Ready,
-        (true, false) if errors.is_empty() => Outcome::Warned,
-        (true, false) if errors.iter().all(|error| is_confirmed(&sandbox, error)) => {
-            Outcome::DependencyFails
-        }
-        (true, false) => Outcome::FalseError,
-        (false, is_ready) => {
-            let (word, line) = cause(&truth.stderr);
-            evidence += &format!("\n    really ({word}): {line:.200}");
-            let word =
-                Regex::new(&format!(r"(?i)(?:^|\W){}(?:\W|$)", regex::escape(&word))).unwrap();
-            let names_it = |finding: &Value| {
-                word.is_match(&format!("{} {}", finding["message"], finding["effect"]))
-            };
-            if is_ready {
-                Outcome::FalseReady
-            } else if findings.iter().any(names_it) {
-                Outcome::CauseNamed
-            } else {
-                Outcome::OtherFinding
-            }
-        }
-    };
-    (outcome, evidence)
+        (true, false) if has_errors => Outcome::DependencyFails,
+        (true, false) => Outcome::Warned,
+        (false, true) => Outcome::FalseReady,
+        (false, false) if is_cause_named(findings, truth) => Outcome::CauseNamed,
+        (false, false) => Outcome::OtherFinding,
+    }
+}
+
+/// Judges what the findings say of one installed package, given what the import of its main module did.
+pub fn package(findings: &[Finding], name: &str, module: &str, truth: &Truth) -> Outcome {
+    let lists_it = |finding: &Finding| finding.failing_modules().contains(&module);
+    let is_accused = findings.iter().any(|finding| {
+        let is_only_subject = finding.subject == name && finding.failing_modules().is_empty();
+        finding.is_error() && (lists_it(finding) || is_only_subject)
+    });
+    let is_mentioned = findings
+        .iter()
+        .any(|finding| lists_it(finding) || finding.subject == name);
+    match truth.works {
+        true if is_accused => Outcome::FalseError,
+        true if is_mentioned => Outcome::Warned,
+        true => Outcome::Ready,
+        false if is_cause_named(findings, truth) => Outcome::CauseNamed,
+        false if is_mentioned => Outcome::OtherFinding,
+        false => Outcome::FalseReady,
+    }
+}
+
+fn is_cause_named(findings: &[Finding], failure: &Truth) -> bool {
+    findings
+        .iter()
+        .any(|finding| finding.names_cause_of(failure))
 }

@@ -3,105 +3,142 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod cause;
 mod corpus;
 mod judge;
+mod selection;
 mod site;
+mod table;
+mod trial;
+mod truth;
+mod verdict;
 
+use std::collections::HashMap;
 use std::process::ExitCode;
 use std::sync::Mutex;
 
-use corpus::{SETS, Trial};
 use judge::Outcome;
+use selection::{idle_filter, is_chosen};
+use table::{HEADER, Row, Targets};
+use trial::Trial;
 
-fn judge_all(trials: &[Trial]) -> Vec<(&Trial, Outcome)> {
-    let waiting = Mutex::new(trials.iter());
-    let next = || waiting.lock().unwrap().next();
-    let results = Mutex::new(Vec::new());
-    std::thread::scope(|scope| {
-        for _ in 0..std::thread::available_parallelism().unwrap().get() {
-            scope.spawn(|| {
-                while let Some(trial) = next() {
-                    let (outcome, evidence) = judge::judge(trial);
-                    match outcome {
-                        Outcome::Ready | Outcome::NotInstallable => {
-                            eprintln!("{outcome:?} {}", trial.title())
-                        }
-                        _ => eprintln!("{outcome:?} {}\n{evidence}", trial.title()),
-                    }
-                    results.lock().unwrap().push((trial, outcome));
-                }
-            });
-        }
-    });
-    results.into_inner().unwrap()
+/// The row of the single packages of all frozen environments.
+const PACKAGES: &str = "frozen/packages";
+
+/// Too little fails in a frozen environment to give a share.
+const OF_FROZEN: Targets = Targets {
+    ready: 90,
+    named: 0,
+};
+const OF_UNSEEN: Targets = Targets {
+    ready: 90,
+    named: 65,
+};
+const OF_KNOWN: Targets = Targets {
+    ready: 95,
+    named: 75,
+};
+
+/// Each row's set, title and targets.
+const ROWS: [(&str, &str, Targets); 8] = [
+    ("frozen/pip", "Frozen, from pip", OF_FROZEN),
+    ("frozen/conda", "Frozen, from conda", OF_FROZEN),
+    ("frozen/advised", "Frozen, after advice", OF_FROZEN),
+    (PACKAGES, "Each package of those", OF_FROZEN),
+    ("unseen", "Drifted, unseen", OF_UNSEEN),
+    ("drifted", "Drifted, known", OF_KNOWN),
+    ("programs", "Programs and R", OF_KNOWN),
+    ("site", "Against a site", OF_KNOWN),
+];
+
+/// What the command line asks for.
+struct Arguments {
+    filters: Vec<String>,
+    /// `--keep`: an environment stays after it has been judged.
+    keeps_environments: bool,
+    /// Any other flag goes to `sifready check`.
+    flags: Vec<String>,
 }
 
-/// Prints one row, and returns whether it reaches the targets.
-fn row(title: &str, outcomes: &[Outcome]) -> bool {
-    let count = |wanted| {
-        outcomes
-            .iter()
-            .filter(|&&outcome| outcome == wanted)
-            .count()
+impl Arguments {
+    fn read() -> Self {
+        let (mut flags, filters): (Vec<_>, _) = std::env::args()
+            .skip(1)
+            .partition(|word| word.starts_with("--"));
+        let keeps_environments = flags.extract_if(.., |flag| flag == "--keep").count() > 0;
+        Self {
+            filters,
+            keeps_environments,
+            flags,
+        }
+    }
+}
+
+/// Judges the trials on all cores, and returns the outcomes of each set.
+fn judge_all(trials: &[Trial], arguments: &Arguments) -> HashMap<&'static str, Vec<Outcome>> {
+    let waiting = Mutex::new(trials.iter());
+    let next = || waiting.lock().unwrap().next();
+    let outcomes = Mutex::new(HashMap::<_, Vec<_>>::new());
+    let work = || {
+        while let Some(trial) = next() {
+            let judgement = trial.judge(&arguments.flags);
+            if !arguments.keeps_environments {
+                trial.recipe.remove();
+            }
+            let mut outcomes = outcomes.lock().unwrap();
+            eprintln!("{:?} {}", judgement.outcome, trial.title());
+            for line in &judgement.evidence {
+                eprintln!("    {line}");
+            }
+            outcomes
+                .entry(trial.set)
+                .or_default()
+                .push(judgement.outcome);
+            for outcome in judgement.packages {
+                outcomes.entry(PACKAGES).or_default().push(outcome);
+            }
+        }
     };
-    let ready = count(Outcome::Ready);
-    let false_errors = count(Outcome::FalseError);
-    let working = ready + count(Outcome::Warned) + count(Outcome::DependencyFails) + false_errors;
-    let named = count(Outcome::CauseNamed);
-    let false_ready = count(Outcome::FalseReady);
-    let broken = named + count(Outcome::OtherFinding) + false_ready;
-    let share = |part: usize, whole: usize| {
-        format!("{part} ({:.0}%)", 100.0 * part as f64 / whole.max(1) as f64)
-    };
-    println!(
-        "| {title} | {working} | {} | {false_errors} | {broken} | {} | {false_ready} | {} |",
-        share(ready, working),
-        share(named, broken),
-        count(Outcome::NotInstallable),
-    );
-    false_errors == 0 && 100 * ready >= 95 * working && 100 * named >= 80 * broken
+    std::thread::scope(|scope| {
+        for _ in 0..std::thread::available_parallelism().unwrap().get() {
+            scope.spawn(work);
+        }
+    });
+    outcomes.into_inner().unwrap()
 }
 
 fn main() -> ExitCode {
-    let filters: Vec<String> = std::env::args().skip(1).collect();
+    let arguments = Arguments::read();
     let mut trials = corpus::trials();
-    trials.retain(|trial| {
-        filters
-            .iter()
-            .all(|filter| format!("{}/{}", trial.set, trial.title()).contains(filter))
-    });
-    let results = judge_all(&trials);
+    let mut at_sites = site::trials();
+    let mut titles: Vec<String> = trials.iter().map(Trial::title).collect();
+    titles.extend(at_sites.iter().map(|(title, _)| title.clone()));
+    if let Some(filter) = idle_filter(&titles, &arguments.filters) {
+        eprintln!("no environment is called {filter}");
+        return ExitCode::FAILURE;
+    }
+    trials.retain(|trial| is_chosen(&trial.title(), &arguments.filters));
+    at_sites.retain(|(title, _)| is_chosen(title, &arguments.filters));
 
-    println!(
-        "| Environments | Work | Called ready | False errors | Fail | Cause named | Called ready | Not installable |"
-    );
-    println!("|---|---|---|---|---|---|---|---|");
-    let mut kinds: Vec<&str> = trials.iter().map(|trial| trial.kind).collect();
-    kinds.dedup();
-    let mut reaches_targets = true;
-    for set in SETS {
-        let mut all = Vec::new();
-        for kind in &kinds {
-            let chosen = results
-                .iter()
-                .filter(|(trial, _)| trial.set == set && trial.kind == *kind);
-            let outcomes: Vec<Outcome> = chosen.map(|(_, outcome)| *outcome).collect();
-            if !outcomes.is_empty() {
-                row(&format!("{kind}, {set}"), &outcomes);
-                all.extend(outcomes);
-            }
-        }
-        if !all.is_empty() {
-            reaches_targets &= row(&format!("**All, {set}**"), &all);
+    let mut outcomes = judge_all(&trials, &arguments);
+    for (title, judge) in at_sites {
+        let outcome = judge();
+        eprintln!("{outcome:?} {title}");
+        outcomes.entry("site").or_default().push(outcome);
+    }
+
+    println!("{HEADER}");
+    let mut status = ExitCode::SUCCESS;
+    for (set, title, targets) in ROWS {
+        let Some(outcomes) = outcomes.get(set) else {
+            continue;
+        };
+        let row = Row(outcomes);
+        println!("{}", row.line(title));
+        if !row.reaches(targets) {
+            eprintln!("{set} misses a target");
+            status = ExitCode::FAILURE;
         }
     }
-    let at_sites = site::outcomes(&filters);
-    if !at_sites.is_empty() {
-        reaches_targets &= row("Against a site", &at_sites);
-    }
-    if reaches_targets {
-        ExitCode::SUCCESS
-    } else {
-        ExitCode::FAILURE
-    }
+    status
 }

@@ -9,7 +9,7 @@ use crate::support::processors::{BUILDS, on_haswell};
 use crate::support::workspace::Workspace;
 
 /// A real environment, and one way of starting it.
-struct Trial {
+struct Start {
     title: &'static str,
     recipe: Recipe,
     /// A variable that the image sets.
@@ -28,8 +28,8 @@ const TRITON: &str =
 const NUMBA: &str =
     "python -c 'import numba, colorsys; numba.njit(cache=True)(colorsys.rgb_to_yiq)'";
 
-fn trials() -> Vec<Trial> {
-    let cache = |title, package: &str, variable, command| Trial {
+fn starts() -> Vec<Start> {
+    let cache = |title, package: &str, variable, command| Start {
         title,
         recipe: Recipe::Venv(format!("--exclude-newer 2026-12-25 {package}")),
         variable,
@@ -37,7 +37,7 @@ fn trials() -> Vec<Trial> {
         command,
         rule: "write-cache",
     };
-    let task = |title, package: &str| Trial {
+    let task = |title, package: &str| Start {
         title,
         recipe: Recipe::Apt(package.into()),
         variable: "",
@@ -45,9 +45,9 @@ fn trials() -> Vec<Trial> {
         command: "command -v ps",
         rule: "workflow-missing-program",
     };
-    let in_nextflow = |trial| Trial {
+    let in_nextflow = |start| Start {
         workflow: "nextflow",
-        ..trial
+        ..start
     };
     vec![
         cache("hub/default", "huggingface-hub", "", HUB),
@@ -72,7 +72,7 @@ fn trials() -> Vec<Trial> {
     ]
 }
 
-impl Trial {
+impl Start {
     fn judge(&self, sandbox: &Path) -> Outcome {
         let work = Workspace::new();
         work.shell(&format!(
@@ -120,30 +120,26 @@ fn outcome(works: bool, faults: &[String], cause: &str) -> Outcome {
     }
 }
 
-/// Of the trials whose title has every filter.
-pub fn outcomes(filters: &[String]) -> Vec<Outcome> {
-    let mut outcomes = Vec::new();
-    let mut judge = |title: String, judge: &dyn Fn() -> Outcome| {
-        if filters.iter().all(|filter| title.contains(filter)) {
-            let outcome = judge();
-            eprintln!("{outcome:?} {title}");
-            outcomes.push(outcome);
-        }
-    };
+/// A trial's title, and the function that carries it out.
+type Titled = (String, Box<dyn Fn() -> Outcome>);
+
+/// Returns every trial against a site.
+pub fn trials() -> Vec<Titled> {
+    let mut trials: Vec<Titled> = Vec::new();
     for flags in BUILDS {
-        judge(format!("site/processor/{flags}"), &|| {
+        let judge = move || {
             let (runs, faults) = on_haswell(flags);
             outcome(runs, &faults, "machine-")
-        });
+        };
+        trials.push((format!("site/processor/{flags}"), Box::new(judge)));
     }
-    for trial in trials() {
-        judge(
-            format!("site/{}", trial.title),
-            &|| match trial.recipe.sandbox() {
-                Ok(sandbox) => trial.judge(&sandbox),
-                Err(_) => Outcome::NotInstallable,
-            },
-        );
+    for start in starts() {
+        let title = format!("site/{}", start.title);
+        let judge = move || match start.recipe.sandbox() {
+            Ok(sandbox) => start.judge(&sandbox),
+            Err(_) => Outcome::NotInstallable,
+        };
+        trials.push((title, Box::new(judge)));
     }
-    outcomes
+    trials
 }
