@@ -6,6 +6,7 @@ use crate::support::environments::{Recipe, run_in};
 use crate::support::images::Tar;
 use crate::support::imports::import_cases;
 use crate::support::peers::peer;
+use crate::support::python::Dist;
 use crate::support::workspace::Workspace;
 
 const DEBIANS_SITE: &str = "usr/local/lib/python3.11/dist-packages";
@@ -117,6 +118,105 @@ fn real_packages_that_import_are_ready() {
     assert_eq!(errors_and_warnings(&report), [""; 0]);
 }
 
+/// Returns a workspace whose sandbox `root` has a Python of this version.
+fn with_python(version: &str) -> Workspace {
+    let recipe = Recipe::Pip {
+        python: version.into(),
+        arguments: "six==1.17.0".into(),
+    };
+    let work = Workspace::new();
+    let copy = format!("cp -al {} root", recipe.sandbox().unwrap().display());
+    work.shell(&copy).exits(0);
+    work
+}
+
+/// Installs a distribution of one module in that sandbox.
+fn install(work: &Workspace, python: &str, name: &str, source: &str) {
+    let site = format!("opt/python/lib/python{python}/site-packages");
+    let dist = Dist::new(name, "1").text(&format!("{name}.py"), source);
+    work.unpack("root", &dist.installed_in(&site).bytes());
+}
+
+/// Prints, for each public module of the standard library, a line that imports all of its names.
+const NAMES_OF_THE_STANDARD_LIBRARY: &str = "
+import importlib, json, keyword, os, pkgutil, sys
+found = pkgutil.iter_modules([os.path.dirname(os.__file__)])
+for name in {module.name for module in found if module.name[0] != '_'} - {'antigravity', 'this'}:
+    try:
+        importlib.import_module(name)
+    except ImportError:
+        pass
+def is_plain(name):
+    return name.isidentifier() and not name.startswith('_') and not keyword.iskeyword(name)
+sources = {}
+for dotted, module in list(sys.modules.items()):
+    parts, names = dotted.split('.'), list(filter(is_plain, vars(module)))
+    if names and all(map(is_plain, parts)):
+        sources[dotted] = f'import {parts[0]}; from {dotted} import ' + ', '.join(names)
+json.dump(sources, sys.stdout)
+";
+
+#[test]
+fn no_name_that_the_standard_library_has_is_called_absent() {
+    for python in ["3.8", "3.13", "3.15"] {
+        let work = with_python(python);
+        let script = format!("python - <<'END'{NAMES_OF_THE_STANDARD_LIBRARY}END");
+        let mut sources = run_in(&work.path("root"), &script).exits(0).json();
+        sources["control"] = "from json import gone".into();
+        let sources = sources.as_object().unwrap();
+        assert!(sources.len() > 150);
+        for (number, source) in sources.values().enumerate() {
+            install(
+                &work,
+                python,
+                &format!("user{number}"),
+                source.as_str().unwrap(),
+            );
+        }
+        let findings = errors_and_warnings(&work.report("check root"));
+        assert!(
+            findings.len() == 1 && findings[0].contains("json.gone"),
+            "{python}: {findings:#?}"
+        );
+    }
+}
+
+#[test]
+fn a_lazy_import_fails_only_where_python_runs_it() {
+    let work = with_python("3.15");
+    let cases = [
+        (
+            "keyword",
+            "lazy import gone\nlazy from gone.too import name",
+            true,
+        ),
+        (
+            "listed",
+            "__lazy_modules__ = ['gone']\nimport gone\nfrom gone import name",
+            true,
+        ),
+        ("eager", "lazy import json\nimport gone", false),
+        (
+            "unlisted",
+            "__lazy_modules__ = ['json']\nimport gone",
+            false,
+        ),
+    ];
+    for (name, source, _) in cases {
+        install(&work, "3.15", &format!("is_{name}"), source);
+    }
+    let findings = errors_and_warnings(&work.report("check root")).concat();
+    for (name, _, works) in cases {
+        let run = run_in(&work.path("root"), &format!("python -c 'import is_{name}'"));
+        assert_eq!(run.status == Some(0), works, "{name}: {}", run.stderr);
+        assert_eq!(
+            findings.contains(&format!("`import is_{name}`")),
+            !works,
+            "{name}: {findings}"
+        );
+    }
+}
+
 #[test]
 fn the_folders_of_packages_are_those_that_site_finds() {
     let work = Workspace::new();
@@ -130,7 +230,7 @@ fn the_folders_of_packages_are_those_that_site_finds() {
     )
     .exits(0);
     let install = |site: &str, name: &str, source: &str| {
-        let dist = crate::support::python::Dist::new(name, "1").text(&format!("{name}.py"), source);
+        let dist = Dist::new(name, "1").text(&format!("{name}.py"), source);
         work.unpack("root", &dist.installed_in(site).bytes());
     };
     install(DEBIANS_SITE, "shared", "");

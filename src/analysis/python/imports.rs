@@ -4,14 +4,16 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use tracing::debug;
+
 use super::command::{first_folders, program_of};
-use super::failure::{Cause, Failure};
+use super::failure::{Cause, Traceback};
 use super::interpreters::Python;
 use super::packages::{Package, Packages};
 use super::requirements::required_names;
 use super::top_levels::{main_module, modules_of};
 pub use super::walk::Observed;
-use super::walk::{Program, Walk};
+use super::walk::{ImportWalk, MainCode};
 use crate::analysis::context::Context;
 use crate::analysis::demand::Demand;
 use crate::analysis::gpu::software::flag_in_use;
@@ -26,12 +28,12 @@ use crate::target::vendor::Vendor;
 pub struct FailedImport {
     /// Indexes the context's Pythons.
     pub python: usize,
-    /// Indexes the context's packages. Nothing for the command.
+    /// Indexes the context's packages. `None` for the command.
     pub package: Option<usize>,
     /// What the user types, such as `import cv2`.
     pub typed: String,
     pub demand: Demand,
-    pub failure: Failure,
+    pub failure: Traceback,
 }
 
 /// What the imports of one Python do.
@@ -89,13 +91,14 @@ impl Inputs {
     }
 }
 
-/// Each start of a Python by the command, with that Python's index.
+/// Returns each start of a Python by the command, with that Python's index.
 fn python_starts<'c>(context: &'c Context) -> impl Iterator<Item = (usize, &'c Invocation)> {
     let starts = Startup::of(context).invocations.iter();
     starts.filter_map(|start| Some((Python::position_of(context, &start.program)?, start)))
 }
 
 impl Imports {
+    /// Returns the imports of an image. They are followed again only if something that they depend on has changed.
     pub fn of<'c>(context: &'c Context) -> &'c Self {
         context.remember::<Arc<Self>>(|context| {
             context.image.imports.get_or_replace(
@@ -105,6 +108,7 @@ impl Imports {
         })
     }
 
+    /// Whether the image still has everything that these results came from.
     fn still_hold(&self, context: &Context) -> bool {
         let environment = Environment::of(context);
         let mut read = self
@@ -115,6 +119,7 @@ impl Imports {
             && read.all(|(name, value)| environment.get(name) == value.as_deref())
     }
 
+    /// Follows the import of every package, and the command, for each Python.
     fn follow(context: &Context) -> Self {
         let mut imports = Self {
             failed: Vec::new(),
@@ -131,7 +136,7 @@ impl Imports {
                 .collect();
             let has_work =
                 !own_starts.is_empty() || Packages::judged_for(context, index).next().is_some();
-            if has_work && let Some(mut walk) = Walk::start(context, python) {
+            if has_work && let Some(mut walk) = ImportWalk::start(context, python) {
                 imports
                     .failed
                     .extend(found.import_packages(context, index, &mut walk));
@@ -150,7 +155,7 @@ impl Imports {
         imports
     }
 
-    /// The index of the package that a module belongs to.
+    /// Returns the index of the package that a module belongs to.
     pub fn owner(&self, python: usize, dotted: &str) -> Option<usize> {
         let mut names = std::iter::successors(Some(dotted), |name| Some(name.rsplit_once('.')?.0));
         names
@@ -160,12 +165,12 @@ impl Imports {
 }
 
 impl PythonImports {
-    /// Packages that no other requires come first: they are what the user asked for.
+    /// Imports the main module of each package. Those that no other requires come first, since the user asked for them.
     fn import_packages(
         &mut self,
         context: &Context,
         index: usize,
-        walk: &mut Walk,
+        walk: &mut ImportWalk,
     ) -> Vec<FailedImport> {
         let python = &Python::all(context)[index];
         let mut required = HashSet::new();
@@ -173,11 +178,14 @@ impl PythonImports {
         for (number, package) in Packages::of(context).visible_to(python) {
             required.extend(required_names(context, package));
             let modules = modules_of(context.rootfs, package);
-            if package.python() == Some(index)
-                && let Some(main) =
-                    main_module(package, &modules).filter(|main| walk.can_find(main))
-            {
-                judged.push((number, package, main.to_owned()));
+            if package.python() == Some(index) {
+                match main_module(package, &modules).filter(|main| walk.can_find(main)) {
+                    Some(main) => judged.push((number, package, main.to_owned())),
+                    None => debug!(
+                        "{} is not followed, since no module of it is found",
+                        package.name
+                    ),
+                }
             }
             for module in modules {
                 self.owners.entry(module).or_insert(number);
@@ -187,6 +195,7 @@ impl PythonImports {
 
         let mut failed = Vec::new();
         for (number, package, main) in judged {
+            debug!("following `import {main}`");
             if let Some(failure) = walk.import(&main) {
                 failed.push(FailedImport {
                     python: index,
@@ -202,13 +211,23 @@ impl PythonImports {
     }
 }
 
-fn demand_of(python: &Python, package: &Package, is_dependency: bool, failure: &Failure) -> Demand {
+/// Returns how much the failed import of a package matters.
+fn demand_of(
+    python: &Python,
+    package: &Package,
+    is_dependency: bool,
+    failure: &Traceback,
+) -> Demand {
     // Such a package came along for one feature or platform. What needs it fails too, and is reported then.
     let is_unused_here = matches!(failure.cause, Cause::NoModule(_) | Cause::Raised { .. });
     if is_dependency
         && is_unused_here
         && failure.module.starts_with(&package.name.replace('-', "_"))
     {
+        debug!(
+            "the failure of {} is a note, since it is only a dependency",
+            package.name
+        );
         Demand::Optional
     } else if python.is_used {
         Demand::Certain
@@ -217,24 +236,32 @@ fn demand_of(python: &Python, package: &Package, is_dependency: bool, failure: &
     }
 }
 
+/// Follows the code that one start of Python runs, and returns its failure if that counts.
 fn run_command(
     context: &Context,
     python: usize,
     start: &Invocation,
-    walk: &mut Walk,
+    walk: &mut ImportWalk,
 ) -> Option<FailedImport> {
-    let program = program_of(context.rootfs, start)?;
-    let failure = walk.run(&program, &first_folders(start, &program))?;
-    let is_in_the_users_folder = match failure.cause {
-        // A program that gives up by itself does so for want of arguments or variables, which the job will have.
-        Cause::Raised { .. } if failure.module == "__main__" => return None,
-        Cause::Raised { ref class, .. } if class == "SystemExit" => return None,
-        // `-m` and `-c` also look in the folder that the container is started from.
-        Cause::NoModule(_) => {
-            !matches!(program, Program::Script(_)) && failure.module == "__main__"
-        }
-        _ => false,
+    let Some(program) = program_of(context.rootfs, start) else {
+        debug!(
+            "a start of {} is not followed, since its code is not in the image",
+            start.program.display()
+        );
+        return None;
     };
+    let failure = walk.run(&program, &first_folders(start, &program))?;
+    // A program that gives up by itself does so for want of arguments or variables, which the job will have.
+    if let Cause::Raised { class, .. } = &failure.cause
+        && (failure.module == "__main__" || class == "SystemExit")
+    {
+        debug!("the command's {class} does not count, since the job may give it what it lacks");
+        return None;
+    }
+    // `-m` and `-c` also look in the folder that the container is started from.
+    let is_in_the_users_folder = matches!(failure.cause, Cause::NoModule(_))
+        && !matches!(program, MainCode::Script(_))
+        && failure.module == "__main__";
     let is_certain = start.is_job && start.is_certain && !is_in_the_users_folder;
     Some(FailedImport {
         python,

@@ -15,6 +15,7 @@ pub const PYTHON_SOURCE: Interest = Interest {
     keep: Keep::Stashed,
 };
 
+/// Whether a file is Python source that an import or a command may reach.
 fn is_source(file: &PassingFile) -> bool {
     // No import reaches it, and new source would have every import followed again for the report of a `fix`.
     if file.path == SELF_TEST_PYTHON {
@@ -31,7 +32,7 @@ fn is_source(file: &PassingFile) -> bool {
     memmem::find(first_line.unwrap_or_default(), b"python").is_some()
 }
 
-/// Nothing where the file was not kept. Bytes that are not UTF-8 are replaced: they stand in comments and strings.
+/// Returns the text of a Python file, or `None` if it was not kept.
 pub fn source_of(file: &Inode) -> Option<String> {
     if file.file_size() == Some(0) {
         return Some(String::new());
@@ -39,6 +40,7 @@ pub fn source_of(file: &Inode) -> Option<String> {
     text_of(file.fact()?)
 }
 
+/// Reads kept source. Bytes that are not UTF-8 are replaced, since they stand in comments and strings.
 pub fn text_of(source: &Stashed) -> Option<String> {
     let bytes = source.read().ok()?;
     Some(match String::from_utf8(bytes) {
@@ -59,7 +61,7 @@ pub fn may_bind(source: &str, name: &str) -> bool {
     })
 }
 
-/// The text before and after each place where the name is a whole word.
+/// Returns the text before and after each place where the name is a whole word.
 fn around_word<'a>(source: &'a str, name: &'a str) -> impl Iterator<Item = (&'a str, &'a str)> {
     let is_part_of_name = |letter: char| letter.is_alphanumeric() || letter == '_';
     let places = source
@@ -70,54 +72,8 @@ fn around_word<'a>(source: &'a str, name: &'a str) -> impl Iterator<Item = (&'a 
     })
 }
 
-/// What a module's functions could do. Most functions are never followed, so this is read from the text.
-#[derive(Clone, Default)]
-pub struct Powers {
-    /// Names that a function may rebind, by `global` or `nonlocal`.
-    pub rebound_names: Vec<String>,
-    /// It may make modules that are no files, by an import hook or through `sys.modules`.
-    pub makes_modules: bool,
-    /// It may serve a whole package in place of the installed one.
-    pub has_import_hook: bool,
-    pub extends_search_path: bool,
-}
-
-static POWERS: LazyLock<Regex> = LazyLock::new(|| {
-    let pattern = r"(?mx-u)
-          global\ [\w,\ ]+ | nonlocal\ [\w,\ ]+
-        | meta_path | path_hooks | \.modules\[[\w.,'\x22%+{}()\ ]+\]\ *=[\ \w] | \.modules\.(?:setdefault|update)
-        | sys\.path(?:\.(?:insert|append|extend)|\ \+?=\ |\[[\d:]+\]\ =\ ) | addsitedir";
-    Regex::new(pattern).expect("the pattern is valid")
-});
-
-impl Powers {
-    pub fn of(source: &str) -> Self {
-        let mut powers = Self::default();
-        for found in POWERS.find_iter(source) {
-            let text = found.as_str();
-            if let Some(names) = text
-                .strip_prefix("global ")
-                .or(text.strip_prefix("nonlocal "))
-            {
-                let before = source[..found.start()].trim_end_matches([' ', '\t']);
-                if before.ends_with(['\n', ':', ';']) {
-                    powers
-                        .rebound_names
-                        .extend(names.split(',').map(|name| name.trim().into()));
-                }
-            } else if text.starts_with("sys.path") || text == "addsitedir" {
-                powers.extends_search_path = true;
-            } else {
-                powers.makes_modules = true;
-                powers.has_import_hook |= text == "meta_path";
-            }
-        }
-        powers
-    }
-}
-
 static WRITES_NAMES: LazyLock<Regex> = LazyLock::new(|| {
-    let pattern = r"(?x-u) globals\(\) (?: \[ | \.update | \.setdefault | \r?\n | , ) | exec\( | \.modules\[__name__\]";
+    let pattern = r"(?x-u) globals\(\) (?: \[ | \.update | \.setdefault | \r?\n | [,)] ) | exec\( | \.modules\[__name__\]";
     Regex::new(pattern).expect("the pattern is valid")
 });
 
@@ -137,18 +93,6 @@ pub fn may_fill_a_module(class: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn reads_powers_from_statements_and_not_from_prose() {
-        let powers = Powers::of(
-            "def f():\n    global a, b\n    # the global state\n    sys.modules[n] = m\n",
-        );
-        assert_eq!(powers.rebound_names, ["a", "b"]);
-        assert!(powers.makes_modules && !powers.extends_search_path);
-
-        let powers = Powers::of("sys.path.insert(0, x)\nif sys.modules[n] == m: pass\n");
-        assert!(powers.extends_search_path && !powers.makes_modules);
-    }
 
     #[test]
     fn a_name_is_spelled_only_as_a_whole_word() {

@@ -1,24 +1,26 @@
 //! Attributes, and when a module can be known to lack one.
 
-use super::machine::{Flow, Machine, Stop};
+use tracing::debug;
+
 use super::paths;
 use super::value::{Binding, ModuleId, Value};
+use super::walker::{Flow, Stop, Walker};
 use crate::analysis::python::failure::Cause;
-use crate::analysis::python::source::may_bind;
 
 /// What a module says when it is asked for a name.
-pub enum Answer {
+pub enum Lookup {
     Has(Value),
     Lacks,
     Unknown,
 }
 
-impl Machine<'_> {
+impl Walker<'_> {
+    /// Evaluates `owner.name`. Only a module can be known to lack it.
     pub fn attribute(&mut self, owner: &Value, name: &str) -> Flow<Value> {
         match owner {
             Value::Module(module) => match self.ask(*module, name)? {
-                Answer::Has(value) => Ok(value),
-                Answer::Lacks => {
+                Lookup::Has(value) => Ok(value),
+                Lookup::Lacks => {
                     let module = self.modules[*module].name.to_string();
                     Err(self.raise(
                         "AttributeError",
@@ -28,18 +30,18 @@ impl Machine<'_> {
                         },
                     ))
                 }
-                Answer::Unknown => self.unknown(),
+                Lookup::Unknown => self.unknown(),
             },
             Value::Standard(object) => Ok(self.standard_object(object, name)),
             _ => {
                 if name == "f_globals" {
-                    self.modules[self.run.module].is_open = true;
+                    self.open(self.run.module);
                 }
                 match paths::attribute(owner, name).or_else(|| version_field(owner, name)) {
                     Some(value) => Ok(value),
                     None => {
                         // It is a method, which may be called from anywhere.
-                        owner.forget_contents();
+                        self.lose_track_of(owner);
                         self.unknown()
                     }
                 }
@@ -47,28 +49,20 @@ impl Machine<'_> {
         }
     }
 
+    /// Returns what other modules find bound to a module's attribute, before its `__getattr__` is asked.
     pub fn bound_in(&self, module: ModuleId, name: &str) -> Option<Binding> {
-        let module = &self.modules[module];
-        let binding = module.scope.get(name)?;
-        if module.is_opaque
-            || module
-                .powers
-                .rebound_names
-                .iter()
-                .any(|rebound| rebound == name)
-        {
-            return Some(Binding {
-                value: Value::Unknown,
-                ..binding
-            });
-        }
-        Some(binding)
+        let binding = self.global_binding(module, name)?;
+        Some(if self.modules[module].is_opaque {
+            binding.without_value()
+        } else {
+            binding
+        })
     }
 
     /// Does what `getattr` does.
-    pub fn ask(&mut self, module: ModuleId, name: &str) -> Flow<Answer> {
+    pub fn ask(&mut self, module: ModuleId, name: &str) -> Flow<Lookup> {
         if name == "__dict__" {
-            return Ok(Answer::Has(Value::Globals(module)));
+            return Ok(Lookup::Has(Value::Globals(module)));
         }
         let binding = self.bound_in(module, name);
         if self.modules[module].is_standard {
@@ -78,55 +72,78 @@ impl Machine<'_> {
             if !binding.is_sure {
                 self.may_raise();
             }
-            return Ok(Answer::Has(binding.value));
+            return Ok(Lookup::Has(binding.value));
         }
         if !self.can_lack(module, name) {
-            return Ok(Answer::Unknown);
+            return Ok(self.unknown_attribute(
+                module,
+                name,
+                "the module is half filled, or is filled from outside",
+            ));
         }
         let is_absent = match self.bound_in(module, "__getattr__") {
             Some(hook) => return self.ask_hook(module, &hook.value, name),
             None => self.is_never_bound(module, name),
         };
         Ok(if is_absent {
-            Answer::Lacks
+            Lookup::Lacks
         } else {
-            Answer::Unknown
+            self.unknown_attribute(module, name, "code that is not followed may bind it")
         })
     }
 
-    fn ask_standard(&mut self, module: ModuleId, name: &str, binding: Option<Binding>) -> Answer {
+    /// Logs why a name that was not seen being bound is not certainly absent. A native module's names are never seen,
+    /// so those are left out.
+    fn unknown_attribute(&self, module: ModuleId, name: &str, reason: &str) -> Lookup {
+        let module = &self.modules[module];
+        if !module.is_opaque {
+            debug!(
+                "{}: {}.{name} is not found, but {reason}",
+                self.place(),
+                module.name
+            );
+        }
+        Lookup::Unknown
+    }
+
+    /// Looks a name up in a standard module, whose objects are known by their dotted names.
+    fn ask_standard(&mut self, module: ModuleId, name: &str, binding: Option<Binding>) -> Lookup {
         let dotted = self.modules[module].name.clone();
         let value = self.standard_object(&dotted, name);
         match binding {
-            _ if !matches!(value, Value::Standard(_)) => Answer::Has(value),
+            _ if !matches!(value, Value::Standard(_)) => Lookup::Has(value),
             Some(Binding {
                 value: Value::Module(inner),
                 ..
-            }) if name != "path" => Answer::Has(Value::Module(inner)),
-            Some(Binding { is_sure: true, .. }) => Answer::Has(value),
+            }) if name != "path" => Lookup::Has(Value::Module(inner)),
+            Some(Binding { is_sure: true, .. }) => Lookup::Has(value),
             None if self.can_lack(module, name)
                 && self.is_never_bound(module, name)
                 && !self.has_hook_for_other_names(module) =>
             {
-                Answer::Lacks
+                Lookup::Lacks
             }
             _ => {
                 if !self.is_modelled(&dotted, name) {
                     self.may_raise();
                 }
-                Answer::Has(value)
+                Lookup::Has(value)
             }
         }
     }
 
-    /// Most hooks of the standard library spell the names that they serve. That of `collections` serves those of its submodule.
+    /// Whether a standard module's `__getattr__` serves names that it does not spell, as that of `collections` does.
     fn has_hook_for_other_names(&self, module: ModuleId) -> bool {
         self.bound_in(module, "__getattr__").is_some()
             && &*self.modules[module].name == "collections"
     }
 
-    /// A half-filled module may get the name yet, and native code may add any name to the modules of its own package.
-    fn can_lack(&self, module: ModuleId, name: &str) -> bool {
+    /// Whether a module's own source can show that it lacks a name. A half-filled module may get the name yet, another
+    /// module may patch it in, and native code may add any name to the modules of its own package.
+    fn can_lack(&mut self, module: ModuleId, name: &str) -> bool {
+        if self.may_be_patched_in(module, name) {
+            return false;
+        }
         let module = &self.modules[module];
         let is_own_package = module.top_level() == self.module().top_level();
         let is_filled_natively = is_own_package && self.world.has_native_code(module.top_level());
@@ -134,24 +151,7 @@ impl Machine<'_> {
         !module.is_opaque && !module.is_running() && !is_filled_natively && !is_special
     }
 
-    /// Whether `__all__` is a list that nothing changes, and lacks the name.
-    fn keeps_from_star(&mut self, module: ModuleId, name: &str) -> bool {
-        let Some(exports) = self
-            .bound_in(module, "__all__")
-            .and_then(|binding| binding.value.items())
-        else {
-            return false;
-        };
-        let is_unlisted = exports
-            .iter()
-            .all(|export| export.as_text().is_some_and(|export| export != name));
-        is_unlisted
-            && self
-                .source(module)
-                .is_some_and(|text| text.matches("__all__").count() == 1)
-    }
-
-    /// A module that has no public name of its own, in a package with native code, is there to be filled by that.
+    /// Whether a module is there to be filled by its package's native code, as one with no public name is.
     fn is_left_for_native_code(&self, module: ModuleId) -> bool {
         let module = &self.modules[module];
         let is_empty = module
@@ -169,62 +169,39 @@ impl Machine<'_> {
         if self.find_submodule(module, name).is_some() {
             return false;
         }
-        if self.is_left_for_native_code(module) || self.may_be_replaced(module) {
-            return false;
-        }
-        let mut sources = vec![module];
-        let mut next = 0;
-        while let Some(&source) = sources.get(next) {
-            next += 1;
-            if source != module && self.keeps_from_star(source, name) {
-                continue;
-            }
-            let found = &self.modules[source];
-            if found.is_opaque || found.is_open || found.is_running() {
-                return false;
-            }
-            for star in &found.stars {
-                if !sources.contains(star) {
-                    sources.push(*star);
-                }
-            }
-            if self
-                .source(source)
-                .is_some_and(|text| may_bind(&text, name))
-            {
-                return false;
-            }
-        }
-        true
+        !self.is_left_for_native_code(module)
+            && !self.may_be_replaced(module)
+            && !self.may_bind_unseen(module, name)
     }
 
     /// Runs a module's `__getattr__`. A name that it finds in a table of removed ones is gone, whatever else is unknown.
-    fn ask_hook(&mut self, module: ModuleId, hook: &Value, name: &str) -> Flow<Answer> {
+    fn ask_hook(&mut self, module: ModuleId, hook: &Value, name: &str) -> Flow<Lookup> {
         if !matches!(hook, Value::Function(_)) || !self.is_certain() {
-            return Ok(Answer::Unknown);
+            return Ok(self.unknown_attribute(module, name, "its __getattr__ is not followed"));
         }
         let outer = self.asked_name.replace((name.into(), false));
         let flow = self.call_positional(hook, vec![Value::text(name)]);
         let asked = std::mem::replace(&mut self.asked_name, outer);
         let is_recognised = asked.is_some_and(|(_, is_recognised)| is_recognised);
         match flow {
-            Ok(Value::Unknown) => Ok(Answer::Unknown),
-            Ok(value) => Ok(Answer::Has(value)),
+            Ok(Value::Unknown) => Ok(Lookup::Unknown),
+            Ok(value) => Ok(Lookup::Has(value)),
             Err(Stop::Raise(_)) if !is_recognised && !self.is_never_bound(module, name) => {
-                Ok(Answer::Unknown)
+                Ok(self.unknown_attribute(module, name, "code that is not followed may bind it"))
             }
             Err(Stop::Raise(exception)) if exception.class.derives_from("AttributeError") => {
-                Ok(Answer::Lacks)
+                Ok(Lookup::Lacks)
             }
             Err(stop) => Err(stop),
         }
     }
 
-    /// `name` is nothing where it is unknown.
+    /// Runs `owner.name = value`. `name` is `None` where it is unknown.
     pub fn set_attribute(&mut self, owner: &Value, name: Option<&str>, value: Value) {
         match (owner, name) {
-            (Value::Module(module), Some("__class__") | None) => {
-                self.modules[*module].is_open = true
+            (Value::Module(module), Some("__class__") | None) => self.open(*module),
+            (Value::Module(module), Some("path")) if &*self.modules[*module].name == "sys" => {
+                self.lose_search_path()
             }
             (Value::Module(module), Some(name)) => {
                 // A patch by another package is there only for those who have imported that package.
@@ -234,12 +211,16 @@ impl Machine<'_> {
                     .scope
                     .bind(name, value, is_own && self.is_certain());
             }
-            _ => value.forget_contents(),
+            (Value::Unknown, Some(name)) => {
+                self.patches.add_on_unknown(name);
+                self.lose_track_of(&value);
+            }
+            _ => self.lose_track_of(&value),
         }
     }
 }
 
-/// The named fields of `sys.version_info`.
+/// Returns `major` or `minor` of `sys.version_info`.
 fn version_field(owner: &Value, name: &str) -> Option<Value> {
     let index = ["major", "minor"].iter().position(|field| *field == name)?;
     owner.items()?.get(index).cloned()

@@ -5,16 +5,17 @@ use std::rc::Rc;
 use ruff_python_ast::name::Name;
 use ruff_python_ast::{self as ast, Expr, Parameters, Stmt};
 use ruff_text_size::TextLen;
+use tracing::debug;
 
 use super::handlers::lineage_of;
-use super::machine::{Flow, Frame, Machine, Stop};
-use super::value::{Definition, Dict, Function, Scope, Value};
+use super::value::{Dict, ParsedFunction, PlainFunction, Scope, Value};
+use super::walker::{Flow, Frame, Stop, Walker};
 use crate::analysis::python::failure::Cause;
 use crate::analysis::python::source::spells;
 use crate::formats::python::Syntax;
 
 const DEEPEST_CALL: usize = 8;
-/// For a call from a module's body, with all that it calls in turn.
+/// The steps that a call from a module's body may take, with all that it calls in turn.
 const STEPS_OF_A_CALL: usize = 5_000;
 /// What is put before a function's name, so that its text can be parsed alone.
 const KEYWORD: &str = "def ";
@@ -40,24 +41,27 @@ impl Arguments {
             .chain(self.keywords.iter().map(|(_, value)| value))
     }
 
+    /// Whether all arguments are known, and none has a keyword.
     pub fn are_positional(&self) -> bool {
         self.keywords.is_empty() && !self.has_more
     }
 }
 
-impl Machine<'_> {
+impl Walker<'_> {
     pub fn call_expression(&mut self, call: &ast::ExprCall) -> Flow<Value> {
         let Expr::Attribute(method) = &*call.func else {
             let callee = self.evaluate(&call.func)?;
-            let arguments = self.arguments(&call.arguments)?;
-            return self.call(&callee, arguments);
+            let name = call.func.as_name_expr().map_or("", |name| name.id.as_str());
+            return self.call_by_name(name, &callee, &call.arguments);
         };
         let owner = self.evaluate(&method.value)?;
         if let Value::Module(_) | Value::Standard(_) = owner {
             self.refuse_old_protobuf_code(&owner, &method.attr)?;
             let callee = self.attribute(&owner, &method.attr)?;
-            let arguments = self.arguments(&call.arguments)?;
-            return self.call(&callee, arguments);
+            return self.call_by_name(&method.attr, &callee, &call.arguments);
+        }
+        if let Value::Unknown | Value::Object | Value::Class(_) = owner {
+            self.note_unfollowed_call(&method.attr);
         }
         let arguments = self.arguments(&call.arguments)?;
         if let Some(result) = self.call_library_opener(&method.attr, &arguments) {
@@ -66,10 +70,30 @@ impl Machine<'_> {
         if arguments.are_positional() {
             return self.call_method(&owner, &method.attr, &arguments.positional);
         }
-        self.give_away(&owner);
+        self.lose_track_of(&owner);
         self.call_unknown(&arguments)
     }
 
+    /// Calls what a name stands for.
+    fn call_by_name(
+        &mut self,
+        name: &str,
+        callee: &Value,
+        written: &ast::Arguments,
+    ) -> Flow<Value> {
+        let arguments = self.arguments(written)?;
+        let is_followed = match callee {
+            Value::Standard(_) => true,
+            Value::Function(_) => self.is_worth_following() && !arguments.has_more,
+            _ => false,
+        };
+        if !is_followed {
+            self.note_unfollowed_call(name);
+        }
+        self.call(callee, arguments)
+    }
+
+    /// Evaluates the arguments of a call.
     fn arguments(&mut self, written: &ast::Arguments) -> Flow<Arguments> {
         let mut arguments = Arguments::default();
         match self.elements(&written.args)? {
@@ -80,7 +104,10 @@ impl Machine<'_> {
             let value = self.evaluate(&keyword.value)?;
             match &keyword.arg {
                 Some(name) => arguments.keywords.push((name.id.clone(), value)),
-                None => arguments.has_more |= value.truth() != Some(false),
+                None => {
+                    arguments.has_more |= value.truth() != Some(false);
+                    value.forget_contents();
+                }
             }
         }
         Ok(arguments)
@@ -96,6 +123,7 @@ impl Machine<'_> {
         )
     }
 
+    /// Calls a value. Only standard functions that are modelled and plain functions are followed.
     fn call(&mut self, callee: &Value, arguments: Arguments) -> Flow<Value> {
         if let Some(class) = lineage_of(callee).filter(|class| class.is_exception()) {
             return Ok(self.new_exception(class, arguments.positional.first()));
@@ -113,10 +141,12 @@ impl Machine<'_> {
         }
     }
 
+    /// Whether a call here is followed: it is certain, not too deep, and not the standard library's own.
     fn is_worth_following(&self) -> bool {
         self.is_certain() && self.run.call_depth < DEEPEST_CALL && !self.module().is_standard
     }
 
+    /// Calls something that is not followed, and that may change its arguments.
     pub fn call_unknown(&mut self, arguments: &Arguments) -> Flow<Value> {
         for value in arguments.values() {
             self.give_away(value);
@@ -124,7 +154,8 @@ impl Machine<'_> {
         self.unknown()
     }
 
-    fn definition(&mut self, function: &Function) -> Option<Rc<Definition>> {
+    /// Returns a function's tree, which is parsed at its first call. Returns `None` if that fails.
+    fn definition(&mut self, function: &PlainFunction) -> Option<Rc<ParsedFunction>> {
         let key = (function.module, function.range);
         if !self.definitions.contains_key(&key) {
             let definition = self.parse_definition(function);
@@ -133,17 +164,18 @@ impl Machine<'_> {
         self.definitions.get(&key)?.clone()
     }
 
-    fn parse_definition(&mut self, function: &Function) -> Option<Rc<Definition>> {
+    fn parse_definition(&mut self, function: &PlainFunction) -> Option<Rc<ParsedFunction>> {
         let source = self.source(function.module)?;
         let text = format!("{KEYWORD}{}", source.get(function.range.to_std_range())?);
         let syntax = Syntax::parse(&text, self.world.version).ok()?;
-        Some(Rc::new(Definition {
+        Some(Rc::new(ParsedFunction {
             syntax,
             is_generator: spells(&text, "yield"),
         }))
     }
 
-    fn call_function(&mut self, function: &Function, arguments: Arguments) -> Flow<Value> {
+    /// Follows the call of a plain function. If that cannot be done to its end, the result is unknown.
+    fn call_function(&mut self, function: &PlainFunction, arguments: Arguments) -> Flow<Value> {
         let definition = self.definition(function);
         let Some(definition) = definition.as_deref() else {
             return self.call_unknown(&arguments);
@@ -167,14 +199,22 @@ impl Machine<'_> {
             ..Frame::default()
         };
         let (flow, frame) = self.run_body(frame, &tree.body);
-        let may_have_returned = std::mem::take(&mut self.run.doubts.has_returned);
+        let may_have_returned = std::mem::take(&mut self.run.uncertainty.has_returned);
         let is_sure = !may_have_returned && self.is_certain();
         match flow {
             Err(Stop::GiveUp) => {
+                debug!(
+                    "{}: the call of {} takes too many steps, and is not followed to its end",
+                    self.place(),
+                    tree.name
+                );
                 self.step()?;
                 self.call_unknown(&arguments)
             }
-            Err(Stop::Raise(_)) if may_have_returned || definition.is_generator => self.unknown(),
+            Err(Stop::Raise(exception)) if may_have_returned || definition.is_generator => {
+                self.log_uncounted(&exception, "the function may not run that far");
+                self.unknown()
+            }
             Err(Stop::Raise(exception)) => Err(Stop::Raise(exception)),
             _ if !is_sure => Ok(Value::Unknown),
             // The word may also stand in a comment or an inner function, so yielding nothing proves nothing.
@@ -187,6 +227,7 @@ impl Machine<'_> {
         }
     }
 
+    /// Runs a function's body within the steps of one call, and returns how it ended with its frame.
     fn run_body(&mut self, frame: Frame, body: &[Stmt]) -> (Flow, Frame) {
         let reserve = self.run.steps_left.saturating_sub(STEPS_OF_A_CALL);
         self.run.steps_left -= reserve;
@@ -199,9 +240,10 @@ impl Machine<'_> {
         (flow, frame)
     }
 
+    /// Raises `TypeError` if another package's function is called with a keyword that it does not take.
     fn refuse_unknown_keywords(
         &self,
-        function: &Function,
+        function: &PlainFunction,
         tree: &ast::StmtFunctionDef,
         arguments: &Arguments,
     ) -> Flow {
@@ -222,7 +264,8 @@ impl Machine<'_> {
         Ok(())
     }
 
-    /// protobuf's native implementation refuses such a call. The walk cannot see that for itself.
+    /// Raises where code builds a descriptor by hand. protobuf's native implementation refuses that, which the walk
+    /// cannot see for itself.
     fn refuse_old_protobuf_code(&mut self, owner: &Value, class: &str) -> Flow {
         let Value::Module(module) = owner else {
             return Ok(());
@@ -236,9 +279,9 @@ impl Machine<'_> {
     }
 }
 
-/// Nothing where it is unknown what some parameter gets.
+/// Returns the scope that a call begins with, or `None` if it is unknown what some parameter gets.
 fn bind_parameters(
-    function: &Function,
+    function: &PlainFunction,
     parameters: &Parameters,
     arguments: &Arguments,
 ) -> Option<Rc<Scope>> {

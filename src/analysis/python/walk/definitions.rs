@@ -7,8 +7,8 @@ use ruff_text_size::{Ranged, TextRange};
 
 use super::exception::Lineage;
 use super::handlers::lineage_of;
-use super::machine::{Flow, Machine};
-use super::value::{Class, Function, Scope, Value};
+use super::value::{Class, PlainFunction, Scope, Value};
+use super::walker::{Flow, Walker};
 use crate::analysis::python::source::{may_fill_a_module, writes_names};
 
 /// From this version on, an annotation is evaluated only on request.
@@ -16,11 +16,13 @@ const LAZY_ANNOTATIONS: (u32, u32) = (3, 14);
 /// Decorators that leave a call as it is.
 const TRANSPARENT: [&str; 3] = ["functools.wraps", "functools.lru_cache", "functools.cache"];
 
+/// Whether a standard decorator leaves the calls of a function as they are.
 pub fn is_transparent_decorator(dotted: &str) -> bool {
     TRANSPARENT.contains(&dotted)
 }
 
-impl Machine<'_> {
+impl Walker<'_> {
+    /// Evaluates an annotation, unless Python would postpone it.
     pub fn annotation(&mut self, annotation: &Expr) -> Flow {
         if !self.module().postpones_annotations && self.world.version < LAZY_ANNOTATIONS {
             self.evaluate(annotation)?;
@@ -28,7 +30,7 @@ impl Machine<'_> {
         Ok(())
     }
 
-    /// Returns whether they leave what they decorate as it is.
+    /// Evaluates decorators, and returns whether they leave what they decorate as it is.
     fn decorators(&mut self, decorators: &[Decorator]) -> Flow<bool> {
         let mut are_transparent = true;
         for decorator in decorators {
@@ -36,9 +38,13 @@ impl Machine<'_> {
             are_transparent &=
                 matches!(value, Value::Standard(dotted) if is_transparent_decorator(&dotted));
         }
+        if !are_transparent {
+            self.may_raise();
+        }
         Ok(are_transparent)
     }
 
+    /// Runs a `def`. A method, a coroutine or a decorated function becomes an unknown value.
     pub fn define_function(&mut self, function: &ast::StmtFunctionDef) -> Flow {
         let is_plain = self.decorators(&function.decorator_list)? && !function.is_async;
         let mut defaults = Vec::new();
@@ -62,7 +68,7 @@ impl Machine<'_> {
         }
         let closure = frame.locals.clone();
         self.closures.extend(closure.as_ref().map(Rc::downgrade));
-        let value = Function {
+        let value = PlainFunction {
             module: frame.module,
             range: TextRange::new(function.name.start(), function.end()) + frame.text_start,
             defaults,
@@ -72,19 +78,23 @@ impl Machine<'_> {
         Ok(())
     }
 
-    /// Nothing inside a function that is being called.
+    /// Returns a range of the running module's text, or `None` inside a call.
     fn text_of(&self, range: TextRange) -> Option<&str> {
         self.run.frame.text.as_ref()?.get(range.to_std_range())
     }
 
-    /// A function that could bind any name in its module may be called where the walk does not see it.
+    /// Notes whether a function could bind any name in its module, since it may be called where the walk does not see
+    /// it.
     fn note_hidden_writes(&mut self, name: &Identifier, range: TextRange) {
         let is_hook = matches!(name.as_str(), "__getattr__" | "__dir__");
         if !is_hook && self.text_of(range).is_some_and(writes_names) {
-            self.modules[self.run.frame.module].is_open = true;
+            let module = &mut self.modules[self.run.frame.module];
+            module.is_open = true;
+            module.has_unseen_writer = true;
         }
     }
 
+    /// Runs a `class` statement with its body. A decorated class becomes an unknown value, unless it is an exception.
     pub fn define_class(&mut self, class: &ast::StmtClassDef) -> Flow {
         let is_plain = self.decorators(&class.decorator_list)?;
         let mut bases = Vec::new();

@@ -8,12 +8,13 @@ use ruff_python_ast::{
 };
 
 use super::builtins::{builtin, is_flag_of_a_build};
-use super::machine::{Flow, Machine, Stop};
 use super::stack::with_room;
 use super::value::{Dict, Scope, Value};
+use super::walker::{Flow, Stop, Walker};
 use crate::analysis::python::failure::Cause;
 
-impl Machine<'_> {
+impl Walker<'_> {
+    /// Returns the value of an expression, at the cost of one step.
     pub fn evaluate(&mut self, expression: &Expr) -> Flow<Value> {
         self.step()?;
         Ok(match expression {
@@ -30,6 +31,7 @@ impl Machine<'_> {
         })
     }
 
+    /// Evaluates an expression that has others inside it.
     fn compound(&mut self, expression: &Expr) -> Flow<Value> {
         match expression {
             Expr::Attribute(attribute) => {
@@ -63,11 +65,7 @@ impl Machine<'_> {
                     _ => Value::Unknown,
                 })
             }
-            Expr::Named(named) => {
-                let value = self.evaluate(&named.value)?;
-                self.assign(&named.target, value.clone())?;
-                Ok(value)
-            }
+            Expr::Named(named) => self.named_expression(named),
             Expr::ListComp(list) => self.comprehension(&list.generators, &[&list.elt]),
             Expr::SetComp(set) => self.comprehension(&set.generators, &[&set.elt]),
             Expr::DictComp(dict) => self.dict_comprehension(dict),
@@ -87,22 +85,33 @@ impl Machine<'_> {
         }
     }
 
+    /// Returns the scopes of the running code, innermost first, without the module's.
+    fn local_scopes(&self) -> impl Iterator<Item = &Rc<Scope>> {
+        std::iter::successors(self.run.frame.locals.as_ref(), |scope| {
+            scope.parent.as_ref()
+        })
+    }
+
+    /// Evaluates `name := value`. Within a comprehension, that binds the name in a scope further out.
+    fn named_expression(&mut self, named: &ast::ExprNamed) -> Flow<Value> {
+        let value = self.evaluate(&named.value)?;
+        if let Expr::Name(name) = &*named.target {
+            let mut scopes = self.local_scopes().chain([&self.module().scope]).skip(1);
+            if let Some(outer) = scopes.find(|scope| scope.get(&name.id).is_some()) {
+                outer.bind(&name.id, Value::Unknown, false);
+            }
+        }
+        self.assign(&named.target, value.clone())?;
+        Ok(value)
+    }
+
+    /// Returns what a name stands for in the running code. One that is nowhere bound is unknown.
     fn look_up(&mut self, name: &str) -> Flow<Value> {
-        let module = self.module();
-        if module
-            .powers
-            .rebound_names
-            .iter()
-            .any(|rebound| rebound == name)
-        {
+        if self.module().effects.rebound_names.contains(name) {
             return Ok(Value::Unknown);
         }
-        let locals = std::iter::successors(self.run.frame.locals.as_ref(), |scope| {
-            scope.parent.as_ref()
-        });
-        let binding = locals
-            .chain([&module.scope])
-            .find_map(|scope| scope.get(name));
+        let local = self.local_scopes().find_map(|scope| scope.get(name));
+        let binding = local.or_else(|| self.global_binding(self.run.frame.module, name));
         if let Some(binding) = binding {
             if !binding.is_sure {
                 self.may_raise();
@@ -122,7 +131,7 @@ impl Machine<'_> {
         }
     }
 
-    /// Nothing where a starred element has unknown items.
+    /// Evaluates the elements of a list or a call. Returns `None` if a starred one has unknown items.
     pub fn elements(&mut self, expressions: &[Expr]) -> Flow<Option<Vec<Value>>> {
         let mut values = Vec::with_capacity(expressions.len());
         let mut is_complete = true;
@@ -160,6 +169,7 @@ impl Machine<'_> {
         Ok(Value::Dict(Rc::new(dict)))
     }
 
+    /// Evaluates an f-string. It is unknown if a field is, or has a format.
     fn formatted_text(&mut self, literal: &ast::ExprFString) -> Flow<Value> {
         let mut pieces = Vec::new();
         for part in &literal.value {
@@ -187,6 +197,7 @@ impl Machine<'_> {
         Ok(text.map_or(Value::Unknown, |text| Value::text(&text)))
     }
 
+    /// Evaluates a chain of `and` or of `or`. What follows an unknown operand may not run.
     fn and_or(&mut self, operator: BoolOp, operands: &[Expr]) -> Flow<Value> {
         let Some((first, rest)) = operands.split_first() else {
             return Ok(Value::Unknown);
@@ -197,25 +208,23 @@ impl Machine<'_> {
             Some(truth) if truth == operator.is_or() => Ok(value),
             Some(_) => with_room(|| self.and_or(operator, rest)),
             None => {
-                self.perhaps(|machine| {
-                    with_room(|| machine.and_or(operator, rest))
-                        .map(|other| other.forget_contents())
+                self.perhaps(|walker| {
+                    with_room(|| walker.and_or(operator, rest)).map(|other| other.forget_contents())
                 })?;
                 Ok(Value::Unknown)
             }
         }
     }
 
+    /// Evaluates `a if test else b`.
     fn conditional(&mut self, choice: &ast::ExprIf) -> Flow<Value> {
         match self.evaluate(&choice.test)?.truth() {
             Some(true) => self.evaluate(&choice.body),
             Some(false) => self.evaluate(&choice.orelse),
             None => {
                 for branch in [&choice.body, &choice.orelse] {
-                    self.perhaps(|machine| {
-                        machine
-                            .evaluate(branch)
-                            .map(|value| value.forget_contents())
+                    self.perhaps(|walker| {
+                        walker.evaluate(branch).map(|value| value.forget_contents())
                     })?;
                 }
                 Ok(Value::Unknown)
@@ -240,7 +249,7 @@ impl Machine<'_> {
         Ok(Value::Dict(Rc::new(dict)))
     }
 
-    /// A list with the value of each of `element`'s expressions, for each round.
+    /// Returns a list with the value of each of `element`'s expressions, for each round.
     fn comprehension(&mut self, clauses: &[Comprehension], element: &[&Expr]) -> Flow<Value> {
         let outer = self.run.frame.locals.clone();
         self.run.frame.locals = Some(Scope::inside(outer.clone()));
@@ -251,7 +260,8 @@ impl Machine<'_> {
         Ok(items.map_or(Value::Unknown, Value::list))
     }
 
-    /// `items` becomes nothing once an element may or may not be among them.
+    /// Runs a comprehension from this clause inwards. `items` becomes `None` once an element may or may not be among
+    /// them.
     fn comprehend(
         &mut self,
         clauses: &[Comprehension],
@@ -269,28 +279,29 @@ impl Machine<'_> {
             return Ok(());
         };
         let iterable = self.evaluate(&clause.iter)?;
-        let round = |machine: &mut Self, item| {
-            machine.assign(&clause.target, item)?;
+        let round = |walker: &mut Self, item| {
+            walker.assign(&clause.target, item)?;
             let passes = if clause.ifs.is_empty() {
                 Some(true)
             } else {
-                machine.and_or(BoolOp::And, &clause.ifs)?.truth()
+                walker.and_or(BoolOp::And, &clause.ifs)?.truth()
             };
-            if passes != Some(true) && !machine.is_certain() {
+            if passes != Some(true) && !walker.is_certain() {
                 *items = None;
             }
             with_room(|| match passes {
-                Some(true) => machine.comprehend(inner, element, items),
+                Some(true) => walker.comprehend(inner, element, items),
                 Some(false) => Ok(()),
                 None => {
                     *items = None;
-                    machine.perhaps(|machine| machine.comprehend(inner, element, items))
+                    walker.perhaps(|walker| walker.comprehend(inner, element, items))
                 }
             })
         };
         self.repeat(&iterable, round, &[])
     }
 
+    /// Adds a value to what the running generator has yielded.
     fn yield_value(&mut self, expression: &Expr) -> Flow<Value> {
         let value = self.evaluate(expression)?;
         let is_certain = self.is_certain();

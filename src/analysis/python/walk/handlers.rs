@@ -5,8 +5,8 @@ use std::rc::Rc;
 use ruff_python_ast::{self as ast, ExceptHandler, ExceptHandlerExceptHandler as Handler, Stmt};
 
 use super::exception::{Exception, Lineage};
-use super::machine::{Flow, Machine, Stop};
 use super::value::Value;
+use super::walker::{Flow, Stop, Walker};
 use crate::analysis::python::failure::Cause;
 
 /// What came of a block whose exceptions could be caught.
@@ -16,7 +16,7 @@ struct Guarded {
     may_have_raised: bool,
 }
 
-/// The class that a value is, if it is one.
+/// Returns the lineage of a value, or `None` unless it is a class.
 pub fn lineage_of(value: &Value) -> Option<Rc<Lineage>> {
     match value {
         Value::Class(class) => Some(class.lineage.clone()),
@@ -25,7 +25,7 @@ pub fn lineage_of(value: &Value) -> Option<Rc<Lineage>> {
     }
 }
 
-/// `classes` is what follows `except`.
+/// Whether `except classes` catches an exception. Returns `None` if that is unknown.
 fn catches(classes: &Value, exception: &Lineage) -> Option<bool> {
     let mut answer = Some(false);
     for class in classes.items().unwrap_or_else(|| vec![classes.clone()]) {
@@ -38,15 +38,15 @@ fn catches(classes: &Value, exception: &Lineage) -> Option<bool> {
     answer
 }
 
-impl Machine<'_> {
-    /// An exception that the code makes. It is explained by the one being handled, or by what was just not found.
+impl Walker<'_> {
+    /// Makes an exception. Its cause is that of the one being handled, or else what was just not found, or else itself.
     pub fn new_exception(&self, class: Rc<Lineage>, message: Option<&Value>) -> Value {
         let handled = self
             .run
             .handling
             .as_ref()
             .map(|handled| handled.origin.clone());
-        let origin = handled.or(self.run.setback.clone()).unwrap_or_else(|| {
+        let origin = handled.or(self.run.last_miss.clone()).unwrap_or_else(|| {
             self.origin(Cause::Raised {
                 class: class.name().into(),
                 message: message.and_then(Value::to_text),
@@ -74,15 +74,16 @@ impl Machine<'_> {
         }
     }
 
+    /// Runs a block whose exceptions could be caught.
     fn guarded(&mut self, body: &[Stmt]) -> Guarded {
-        let had_raised = self.run.doubts.has_raised;
+        let had_raised = self.run.uncertainty.has_raised;
         let earlier_raises = self.run.possible_raises;
         self.run.guards += 1;
         let flow = self.block(body);
         self.run.guards -= 1;
         let may_have_raised = self.run.possible_raises > earlier_raises;
         self.run.possible_raises = earlier_raises;
-        self.run.doubts.has_raised = had_raised;
+        self.run.uncertainty.has_raised = had_raised;
         Guarded {
             flow,
             may_have_raised,
@@ -99,6 +100,7 @@ impl Machine<'_> {
         flow
     }
 
+    /// Runs the body of a `try`, and then its `else` or the handler that catches its exception.
     fn try_and_handle(&mut self, attempt: &ast::StmtTry) -> Flow {
         let Guarded {
             flow,
@@ -126,6 +128,7 @@ impl Machine<'_> {
                     if may_have_raised && !catches_all(&handlers) {
                         self.may_raise();
                     }
+                    self.log_uncounted(exception, "a handler catches it");
                     return self.handle(handler, Some(exception.clone()));
                 }
                 None if !may_have_raised => return flow,
@@ -143,12 +146,14 @@ impl Machine<'_> {
         handlers: &[(&Handler, Value)],
     ) -> Flow {
         match flow {
-            Ok(()) => self.perhaps(|machine| machine.block(&attempt.orelse))?,
-            Err(Stop::Raise(_)) => {}
+            Ok(()) => self.perhaps(|walker| walker.block(&attempt.orelse))?,
+            Err(Stop::Raise(exception)) => {
+                self.log_uncounted(&exception, "a handler may catch it, or one before it")
+            }
             stop => self.as_possibility(stop)?,
         }
         for (handler, _) in handlers {
-            self.perhaps(|machine| machine.handle(handler, None))?;
+            self.perhaps(|walker| walker.handle(handler, None))?;
         }
         if !catches_all(handlers) {
             self.may_raise();
@@ -156,6 +161,7 @@ impl Machine<'_> {
         Ok(())
     }
 
+    /// Runs one `except` clause. `exception` is `None` where it is unknown.
     fn handle(&mut self, handler: &Handler, exception: Option<Rc<Exception>>) -> Flow {
         if let Some(name) = &handler.name {
             self.bind(
@@ -164,7 +170,7 @@ impl Machine<'_> {
             );
         }
         if let Some(exception) = &exception {
-            self.run.setback = Some(exception.origin.clone());
+            self.run.last_miss = Some(exception.origin.clone());
         }
         let outer = std::mem::replace(&mut self.run.handling, exception);
         let flow = self.block(&handler.body);
@@ -172,7 +178,7 @@ impl Machine<'_> {
         flow
     }
 
-    /// A context manager that is unknown may swallow any exception.
+    /// Runs a `with`. A context manager that is unknown may swallow any exception.
     pub fn with_statement(&mut self, with: &ast::StmtWith) -> Flow {
         let mut may_swallow = false;
         for item in &with.items {
@@ -197,6 +203,7 @@ impl Machine<'_> {
     }
 }
 
+/// Whether some handler catches every `Exception`.
 fn catches_all(handlers: &[(&Handler, Value)]) -> bool {
     let any_exception = Lineage::of_standard("Exception");
     handlers

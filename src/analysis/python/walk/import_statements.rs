@@ -1,17 +1,27 @@
 //! `import`, `from … import`, and their equivalents in `importlib`.
 
 use ruff_python_ast as ast;
+use tracing::debug;
 
-use super::attributes::Answer;
-use super::machine::{Flow, Machine};
+use super::attributes::Lookup;
 use super::module::top_level;
 use super::value::{Binding, ModuleId, Value};
+use super::walker::{Flow, Walker};
 use crate::analysis::python::failure::Cause;
 use crate::analysis::python::finder::{Code, Found};
 
-impl Machine<'_> {
+/// From this version on, `__lazy_modules__` lists the modules whose import waits for their first use.
+const LAZY_IMPORTS: (u32, u32) = (3, 15);
+
+impl Walker<'_> {
     pub fn import_statement(&mut self, import: &ast::StmtImport) -> Flow {
         for alias in &import.names {
+            if import.is_lazy || self.is_listed_as_lazy(&alias.name) {
+                self.log_lazy_import(&alias.name);
+                let name = alias.asname.as_deref().unwrap_or(top_level(&alias.name));
+                self.bind(name, Value::Unknown);
+                continue;
+            }
             let module = self.import(&alias.name)?;
             match &alias.asname {
                 Some(name) => {
@@ -28,7 +38,23 @@ impl Machine<'_> {
         Ok(())
     }
 
-    /// Has the files parsed that a module's own `import` statements name. The last go first, since the walk itself
+    fn log_lazy_import(&self, dotted: &str) {
+        debug!(
+            "{}: {dotted} is not followed, since its import is lazy",
+            self.place()
+        );
+    }
+
+    /// Whether the running module's `__lazy_modules__` may list this module.
+    fn is_listed_as_lazy(&mut self, dotted: &str) -> bool {
+        if self.world.version < LAZY_IMPORTS || self.run.frame.locals.is_some() {
+            return false;
+        }
+        let list = self.scope().get("__lazy_modules__");
+        list.is_some_and(|list| self.contains(&list.value, &Value::text(dotted)) != Some(false))
+    }
+
+    /// Sends the files that a module's own imports name to be parsed ahead. The last go first, since the walk itself
     /// begins with the first.
     pub fn announce_imports(&mut self, statements: &[ast::Stmt]) {
         for statement in statements.iter().rev() {
@@ -49,6 +75,7 @@ impl Machine<'_> {
         }
     }
 
+    /// Returns the modules that an import statement will probably load.
     fn modules_named_by(&self, statement: &ast::Stmt) -> Vec<String> {
         let import = match statement {
             ast::Stmt::Import(import) => {
@@ -80,7 +107,7 @@ impl Machine<'_> {
         }
     }
 
-    /// `import a.b as c` gives the attribute `a.b`, which the package may have bound to something else.
+    /// Returns what `import a.b as c` binds: the attribute `a.b`, which the package may have bound to something else.
     fn as_attribute_of_parent(&self, dotted: &str, module: ModuleId) -> Value {
         let attribute = dotted
             .rsplit_once('.')
@@ -99,6 +126,10 @@ impl Machine<'_> {
             return Ok(());
         }
         let module = match absolute_name(self.module().package(), import.level as usize, written) {
+            Some(dotted) if import.is_lazy || self.is_listed_as_lazy(&dotted) => {
+                self.log_lazy_import(&dotted);
+                self.add_stand_in(&dotted)
+            }
             Some(dotted) => self.import(&dotted)?,
             None => self.add_opaque(written),
         };
@@ -113,7 +144,8 @@ impl Machine<'_> {
         Ok(())
     }
 
-    fn import_from(&mut self, module: ModuleId, name: &str) -> Flow<Value> {
+    /// Returns what `from module import name` binds: an attribute, or else a submodule.
+    pub fn import_from(&mut self, module: ModuleId, name: &str) -> Flow<Value> {
         let binding = self.bound_in(module, name);
         let is_known = binding
             .as_ref()
@@ -123,8 +155,8 @@ impl Machine<'_> {
             return self.import_submodule_from(module, &dotted, binding);
         }
         match self.ask(module, name)? {
-            Answer::Has(value) => Ok(value),
-            Answer::Lacks if !self.has_submodules(module) || !self.may_be_made(&dotted) => {
+            Lookup::Has(value) => Ok(value),
+            Lookup::Lacks if !self.has_submodules(module) || !self.may_exist_unseen(&dotted) => {
                 let module = self.modules[module].name.to_string();
                 Err(self.raise(
                     "ImportError",
@@ -142,7 +174,7 @@ impl Machine<'_> {
         !self.modules[module].folders.is_empty()
     }
 
-    /// The submodule is imported only if the package has no such attribute yet.
+    /// Imports a submodule for `from package import name`, unless the package may have such an attribute already.
     fn import_submodule_from(
         &mut self,
         package: ModuleId,
@@ -157,67 +189,11 @@ impl Machine<'_> {
         if !may_have_attribute {
             return Ok(Value::Module(self.import(dotted)?));
         }
-        self.perhaps(|machine| machine.import(dotted).map(drop))?;
+        self.perhaps(|walker| walker.import(dotted).map(drop))?;
         Ok(Value::Unknown)
     }
 
-    fn import_all(&mut self, source: ModuleId) -> Flow {
-        let importer = self.run.frame.module;
-        self.modules[importer].stars.push(source);
-        let exports = self
-            .bound_in(source, "__all__")
-            .map(|binding| binding.value);
-        let listed = exports.as_ref().and_then(Value::items);
-        if let Some(listed) = &listed {
-            for name in listed.iter().filter_map(Value::as_text) {
-                if self.bound_in(source, name).is_none()
-                    && self.find_submodule(source, name).is_some()
-                {
-                    self.import_from(source, name)?;
-                }
-            }
-        }
-        let is_listed = |name: &str| {
-            listed
-                .as_ref()
-                .map(|listed| listed.iter().any(|item| item.as_text() == Some(name)))
-        };
-        let names: Vec<_> = self.modules[source]
-            .scope
-            .names
-            .borrow()
-            .keys()
-            .cloned()
-            .collect();
-        for name in names {
-            // Where `__all__` is unknown, any public name may come along. Decorators add to one that seems known.
-            let is_exported = match is_listed(&name) {
-                Some(true) => true,
-                _ if name.starts_with('_') => continue,
-                _ if exports.is_none() => true,
-                Some(false) if self.modules[importer].scope.get(&name).is_none() => continue,
-                _ => false,
-            };
-            let Some(binding) = self.bound_in(source, &name) else {
-                continue;
-            };
-            let value = match binding.value {
-                Value::Module(_) => binding.value,
-                _ if self.modules[source].is_standard => {
-                    self.standard_object(&self.modules[source].name, &name)
-                }
-                value => value,
-            };
-            self.modules[importer].scope.bind(
-                &name,
-                value,
-                is_exported && binding.is_sure && self.is_certain(),
-            );
-        }
-        Ok(())
-    }
-
-    /// `importlib.import_module`. An argument is nothing where it is unknown.
+    /// Does what `importlib.import_module` does. An argument is `None` where it is unknown.
     pub fn import_module(&mut self, name: Option<&str>, package: Option<&str>) -> Flow<Value> {
         let dotted = name.and_then(|name| {
             let relative = name.trim_start_matches('.');
@@ -231,13 +207,17 @@ impl Machine<'_> {
         match dotted.filter(|dotted| **dotted != *self.modules[self.run.module].name) {
             Some(dotted) => Ok(Value::Module(self.import(&dotted)?)),
             None => {
+                debug!(
+                    "{}: an import is not followed, since its name is unknown",
+                    self.place()
+                );
                 self.note_computed_load();
                 self.unknown()
             }
         }
     }
 
-    /// `importlib.util.find_spec`, which imports the parent and not the module.
+    /// Does what `importlib.util.find_spec` does, which imports the parent and not the module.
     pub fn find_spec(&mut self, dotted: &str) -> Flow<Value> {
         let found = match dotted.rsplit_once('.') {
             _ if dotted.starts_with('.') => return self.unknown(),
@@ -250,15 +230,15 @@ impl Machine<'_> {
         if found.is_some() {
             return Ok(Value::Object);
         }
-        if self.may_be_made(dotted) {
+        if self.may_exist_unseen(dotted) {
             return Ok(Value::Unknown);
         }
-        self.note_setback(Cause::NoModule(dotted.into()));
+        self.note_miss(Cause::NoModule(dotted.into()));
         Ok(Value::None)
     }
 }
 
-/// `level` counts the leading dots. Nothing where they lead out of the package.
+/// Resolves a relative import that has `level` leading dots. Returns `None` if they lead out of the package.
 fn absolute_name(package: &str, level: usize, written: &str) -> Option<String> {
     if level == 0 {
         return Some(written.into());

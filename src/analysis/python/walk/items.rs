@@ -2,10 +2,11 @@
 
 use ruff_python_ast::{self as ast, Expr};
 
-use super::machine::{Flow, Machine};
 use super::value::Value;
+use super::walker::{Flow, Walker};
 
-impl Machine<'_> {
+impl Walker<'_> {
+    /// Evaluates `container[key]` or a slice.
     pub fn subscript(&mut self, subscript: &ast::ExprSubscript) -> Flow<Value> {
         let container = self.evaluate(&subscript.value)?;
         let found = if let Expr::Slice(slice) = &*subscript.slice {
@@ -20,7 +21,7 @@ impl Machine<'_> {
         }
     }
 
-    /// Nothing where it is absent or unknown.
+    /// Returns an item of a container, or `None` if it is absent or unknown.
     pub fn item(&mut self, container: &Value, key: &Value) -> Option<Value> {
         match (container, key) {
             (Value::Sequence(sequence), Value::Int(index)) if sequence.is_complete.get() => {
@@ -50,6 +51,7 @@ impl Machine<'_> {
         }
     }
 
+    /// Returns a slice of a text or a sequence, or `None` if it is unknown.
     fn slice(&mut self, container: &Value, slice: &ast::ExprSlice) -> Flow<Option<Value>> {
         let mut bounds = [0, i64::MAX];
         for (bound, expression) in bounds.iter_mut().zip([&slice.lower, &slice.upper]) {
@@ -77,6 +79,7 @@ impl Machine<'_> {
         })
     }
 
+    /// Returns what `item in container` gives, or `None` if that is unknown.
     pub fn contains(&mut self, container: &Value, item: &Value) -> Option<bool> {
         let answer = match (container, item) {
             (Value::Text(text), Value::Text(part)) => return Some(text.contains(&**part)),
@@ -109,6 +112,7 @@ impl Machine<'_> {
         is_found
     }
 
+    /// Runs `container[key] = value`.
     pub fn set_item(&mut self, container: &Value, key: &Value, value: Value) {
         match container {
             Value::Dict(dict) => dict.set(key, value, self.is_certain()),
@@ -116,19 +120,20 @@ impl Machine<'_> {
                 self.set_attribute(&Value::Module(*module), key.as_text(), value)
             }
             Value::Standard(object) => match &**object {
+                "sys.path" => self.lose_search_path(),
                 "sys.modules" => self.register(key.as_text(), &value),
                 "os.environ" => self.world.forget_variable(key.as_text()),
-                _ => value.forget_contents(),
+                _ => self.lose_track_of(&value),
             },
             _ => {
                 container.forget_contents();
-                value.forget_contents();
+                self.lose_track_of(&value);
                 self.may_raise();
             }
         }
     }
 
-    /// Calls a method of `sys.modules`, `sys.path` or `os.environ`. Nothing for any other function.
+    /// Calls a method of `sys.modules` or `os.environ`. Returns `None` for any other function.
     pub fn call_on_standard_container(
         &mut self,
         function: &str,
@@ -141,6 +146,12 @@ impl Machine<'_> {
                     Some(None) => default.first().cloned().unwrap_or(Value::None),
                     None => Value::Unknown,
                 })
+            }
+            ("os.environ.update", [new @ Value::Dict(_)]) => {
+                for name in new.items().unwrap_or_else(|| vec![Value::Unknown]) {
+                    self.world.forget_variable(name.as_text());
+                }
+                Some(Value::None)
             }
             ("os.environ.setdefault" | "os.environ.pop" | "os.environ.update", _) => {
                 self.world
@@ -155,22 +166,12 @@ impl Machine<'_> {
                 self.register(arguments.first().and_then(Value::as_text), &Value::Unknown);
                 Some(Value::Unknown)
             }
-            ("sys.path.append" | "sys.path.insert" | "site.addsitedir", [.., folder]) => {
-                // It goes last, since the packages that are walked later must not find it first.
-                self.world.finder.path.extend(
-                    folder
-                        .as_path()
-                        .filter(|path| path.starts_with('/'))
-                        .map(Into::into),
-                );
-                Some(Value::None)
-            }
             _ => None,
         }
     }
 }
 
-/// A negative index counts from the end.
+/// Turns an index into a position from the start. A negative index counts from the end.
 fn position(index: i64, length: usize) -> Option<usize> {
     let from_start = if index < 0 {
         index + length as i64

@@ -1,13 +1,15 @@
 //! Shared libraries that Python code opens by hand, through ctypes or cffi.
 
+use tracing::debug;
+
 use super::calls::Arguments;
-use super::machine::{Flow, Machine};
 use super::value::Value;
-use super::world::Opening;
+use super::walker::{Flow, Walker};
+use super::world::LoadResult;
 use crate::analysis::python::failure::Cause;
 
-impl Machine<'_> {
-    /// Nothing for another function.
+impl Walker<'_> {
+    /// Calls a function of ctypes that finds or opens a library. Returns `None` for any other.
     pub fn call_ctypes(&mut self, function: &str, arguments: &Arguments) -> Option<Flow<Value>> {
         let name = arguments.positional.first()?;
         match function {
@@ -20,7 +22,7 @@ impl Machine<'_> {
         }
     }
 
-    /// cffi's `ffi` is an instance, and so unknown. Its method is told by its name.
+    /// Calls cffi's `dlopen`, which is told by its name since `ffi` is unknown. Returns `None` for any other method.
     pub fn call_library_opener(
         &mut self,
         method: &str,
@@ -42,6 +44,7 @@ impl Machine<'_> {
         }
     }
 
+    /// Does what `ctypes.util.find_library` does.
     fn find_library(&mut self, stem: &str) -> Value {
         let name = format!("lib{stem}.so");
         if self.world.may_have_library(&name) {
@@ -50,22 +53,27 @@ impl Machine<'_> {
                 .soname_for(&name)
                 .map_or(Value::Unknown, |soname| Value::text(&soname));
         }
-        self.note_setback(Cause::NoLibrary(name));
+        self.note_miss(Cause::NoLibrary(name));
         Value::None
     }
 
+    /// Opens a library, and raises `OSError` if that certainly fails.
     fn dlopen(&mut self, name: &Value) -> Flow<Value> {
         let Some(name) = name.as_path() else {
             if matches!(name, Value::Unknown) {
+                debug!(
+                    "{}: a library is opened by a name that is unknown",
+                    self.place()
+                );
                 self.note_computed_load();
             }
             return self.unknown();
         };
         let importer = self.modules[self.run.module].name.clone();
         match self.world.dlopen(name, &importer) {
-            Opening::Loads => Ok(Value::Object),
-            Opening::Fails(cause) => Err(self.raise("OSError", cause)),
-            Opening::Unknown => self.unknown(),
+            LoadResult::Loads => Ok(Value::Object),
+            LoadResult::Fails(cause) => Err(self.raise("OSError", cause)),
+            LoadResult::Unknown => self.unknown(),
         }
     }
 

@@ -6,44 +6,44 @@ use std::sync::{Arc, OnceLock, Weak};
 
 use crossbeam_channel::{Sender, unbounded};
 
-use super::stack::with_room;
-use crate::analysis::python::source::{Powers, text_of};
+use super::effects::Effects;
+use crate::analysis::python::source::text_of;
 use crate::common::stash::Stashed;
 use crate::formats::python::{Syntax, SyntaxError};
 use crate::image::rootfs::tree::Inode;
 
-/// Of the source whose trees may wait. It bounds the memory.
+/// How much source may wait as parsed trees. It bounds the memory.
 const MOST_WAITING_BYTES: u64 = 2 << 20;
 
 /// What is read from a module's text before any of it runs.
-pub struct Parsed {
+pub struct ParsedModule {
     pub syntax: Result<Syntax, SyntaxError>,
-    pub powers: Powers,
+    pub effects: Effects,
 }
 
-impl Parsed {
+impl ParsedModule {
+    /// Parses a module and reads its effects. The bodies of its functions are then dropped.
     pub fn of(text: &str, version: (u32, u32)) -> Self {
-        let mut syntax = with_room(|| Syntax::parse(text, version));
+        let mut syntax = Syntax::parse(text, version);
+        let effects = Effects::of(text, syntax.as_ref().map_or(&[], Syntax::statements));
         if let Ok(syntax) = &mut syntax {
             syntax.drop_function_bodies();
         }
-        Self {
-            syntax,
-            powers: Powers::of(text),
-        }
+        Self { syntax, effects }
     }
 }
 
 /// One file, which is parsed by whichever thread gets to it first.
-struct Task {
+struct ParseTask {
     source: Stashed,
     bytes: u64,
-    parsed: OnceLock<Option<Arc<Parsed>>>,
+    parsed: OnceLock<Option<Arc<ParsedModule>>>,
 }
 
-impl Task {
-    fn finish(&self, version: (u32, u32)) -> Option<Arc<Parsed>> {
-        let parse = || Some(Arc::new(Parsed::of(&text_of(&self.source)?, version)));
+impl ParseTask {
+    /// Returns the parsed file, and parses it first if no thread has. Returns `None` if it cannot be read.
+    fn finish(&self, version: (u32, u32)) -> Option<Arc<ParsedModule>> {
+        let parse = || Some(Arc::new(ParsedModule::of(&text_of(&self.source)?, version)));
         self.parsed.get_or_init(parse).clone()
     }
 }
@@ -51,16 +51,16 @@ impl Task {
 /// The files that have been announced and not yet taken. The walk's results are the same without it.
 pub struct ParseAhead {
     version: (u32, u32),
-    /// Nothing where there is no second thread.
-    queue: Option<Sender<Weak<Task>>>,
-    waiting: HashMap<PathBuf, Arc<Task>>,
+    /// `None` where there is no second thread.
+    queue: Option<Sender<Weak<ParseTask>>>,
+    waiting: HashMap<PathBuf, Arc<ParseTask>>,
     waiting_bytes: u64,
 }
 
 impl ParseAhead {
-    /// The thread ends when this is dropped.
+    /// Starts the second thread, if one is allowed. It ends when this is dropped.
     pub fn new(version: (u32, u32), threads: usize) -> Self {
-        let (queue, tasks) = unbounded::<Weak<Task>>();
+        let (queue, tasks) = unbounded::<Weak<ParseTask>>();
         let work = move || {
             for task in tasks.iter().filter_map(|task| task.upgrade()) {
                 task.finish(version);
@@ -75,10 +75,12 @@ impl ParseAhead {
         }
     }
 
+    /// Whether there is a second thread, and room for another file to wait.
     pub fn has_room(&self) -> bool {
         self.queue.is_some() && self.waiting_bytes < MOST_WAITING_BYTES
     }
 
+    /// Queues a file for the second thread, unless too much is waiting.
     pub fn announce(&mut self, path: PathBuf, file: &Inode) {
         let (Some(queue), Some(source)) = (&self.queue, file.fact::<Stashed>()) else {
             return;
@@ -87,7 +89,7 @@ impl ParseAhead {
         if self.waiting_bytes + bytes > MOST_WAITING_BYTES || self.waiting.contains_key(&path) {
             return;
         }
-        let task = Arc::new(Task {
+        let task = Arc::new(ParseTask {
             source: source.clone(),
             bytes,
             parsed: OnceLock::new(),
@@ -98,14 +100,14 @@ impl ParseAhead {
         self.waiting.insert(path, task);
     }
 
-    /// Nothing for a file that was not announced.
-    pub fn take(&mut self, path: &Path) -> Option<Arc<Parsed>> {
+    /// Returns a parsed file, or `None` for one that was not announced.
+    pub fn take(&mut self, path: &Path) -> Option<Arc<ParsedModule>> {
         let task = self.waiting.remove(path)?;
         self.waiting_bytes -= task.bytes;
         task.finish(self.version)
     }
 
-    /// For the files that an import did not reach after all.
+    /// Drops the files that an import did not reach after all.
     pub fn clear(&mut self) {
         self.waiting.clear();
         self.waiting_bytes = 0;

@@ -2,8 +2,9 @@
 
 use super::calls::Arguments;
 use super::definitions::is_transparent_decorator;
-use super::machine::{Flow, Machine};
+use super::search_path::is_search_path;
 use super::value::Value;
+use super::walker::{Flow, Walker};
 use crate::analysis::python::failure::Cause;
 
 /// Functions that never raise, so that what follows them in a `try` still runs.
@@ -16,8 +17,12 @@ const HARMLESS: [&str; 6] = [
     "typing.",
 ];
 
-impl Machine<'_> {
-    /// An attribute of a standard module, or of something in one.
+/// Functions that take `__name__` to find a module's files or to label something. Any other may fill that module, as
+/// `enum`'s `_convert_` does.
+const READ_A_MODULES_NAME: [&str; 3] = ["importlib.", "pkgutil.", "collections.namedtuple"];
+
+impl Walker<'_> {
+    /// Returns an attribute of a standard module, or of something in one.
     pub fn standard_object(&self, owner: &str, name: &str) -> Value {
         match (owner, name) {
             ("sys", "platform") => Value::text("linux"),
@@ -41,7 +46,7 @@ impl Machine<'_> {
         }
     }
 
-    /// Whether it is known to be there, although the walk cannot see it being bound.
+    /// Whether a standard module is known to have this name, although the walk cannot see it being bound.
     pub fn is_modelled(&self, module: &str, name: &str) -> bool {
         matches!(
             (module, name),
@@ -51,6 +56,7 @@ impl Machine<'_> {
         )
     }
 
+    /// Calls a function of the standard library by its model. One without a model may raise, and change its arguments.
     pub fn call_standard(&mut self, function: &str, arguments: &Arguments) -> Flow<Value> {
         let positional = arguments.positional.as_slice();
         if let Some(name) = function.strip_prefix("builtins.")
@@ -58,6 +64,8 @@ impl Machine<'_> {
         {
             return if arguments.are_positional() {
                 self.call_builtin(name, positional)
+            } else if name == "exec" {
+                self.call_builtin(name, &Vec::from_iter(arguments.values().cloned()))
             } else {
                 self.unknown()
             };
@@ -75,10 +83,16 @@ impl Machine<'_> {
             };
             return Err(self.raise("SystemExit", cause));
         }
+        if let Some(value) = self.call_on_search_path(function, positional) {
+            return Ok(value);
+        }
         let mut result = self.call_about_platform(function, positional);
         if arguments.are_positional() {
             result = result.or_else(|| self.call_path_function(function, positional));
             result = result.or_else(|| self.call_on_standard_container(function, positional));
+        }
+        if function == "os.environ.update" && !arguments.are_positional() {
+            self.world.forget_variable(None);
         }
         if let Some(value) = result {
             return Ok(value);
@@ -86,15 +100,20 @@ impl Machine<'_> {
         if HARMLESS.iter().any(|start| function.starts_with(start)) {
             return Ok(Value::Unknown);
         }
+        let only_reads_names = READ_A_MODULES_NAME
+            .iter()
+            .any(|start| function.starts_with(start));
         for value in arguments.values() {
-            // The standard library is given a module's name to label things with.
-            if value.as_text().is_none() {
+            let is_only_read =
+                is_search_path(value) || only_reads_names && value.as_text().is_some();
+            if !is_only_read {
                 self.give_away(value);
             }
         }
         self.unknown()
     }
 
+    /// Calls a function that describes the platform or returns its argument. Returns `None` for any other.
     fn call_about_platform(&self, function: &str, arguments: &[Value]) -> Option<Value> {
         match (function, arguments) {
             ("platform.system", _) => Some(Value::text("Linux")),
@@ -114,7 +133,7 @@ impl Machine<'_> {
         }
     }
 
-    /// Nothing for another function.
+    /// Calls a function that imports or finds a module or a distribution. Returns `None` for any other.
     fn call_importlib(&mut self, function: &str, arguments: &Arguments) -> Option<Flow<Value>> {
         let name = arguments.positional.first().and_then(Value::as_text);
         Some(match function {
@@ -136,6 +155,7 @@ impl Machine<'_> {
             "importlib.util.find_spec" | "pkgutil.find_loader" => self.find_spec(name?),
             "importlib.metadata.version" => match self.world.distribution_version(name?)? {
                 Some(version) => Ok(Value::text(version)),
+                None if self.has_lost_search_path() => return None,
                 None => {
                     Err(self.raise("PackageNotFoundError", Cause::NoDistribution(name?.into())))
                 }

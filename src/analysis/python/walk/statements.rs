@@ -1,16 +1,18 @@
 //! Blocks, assignments, conditions and loops.
 
-use ruff_python_ast::{self as ast, ElifElseClause, Expr, Stmt};
+use ruff_python_ast::{self as ast, ElifElseClause, Expr, Pattern, Stmt};
 use ruff_text_size::Ranged;
 
-use super::machine::{Flow, Machine, Stop};
+use super::search_path::is_search_path;
 use super::stack::with_room;
 use super::value::Value;
+use super::walker::{Flow, Stop, Walker};
 
 /// A longer loop is taken as one over unknown items.
 const MOST_ROUNDS: usize = 512;
 
-impl Machine<'_> {
+impl Walker<'_> {
+    /// Runs statements in order.
     pub fn block(&mut self, statements: &[Stmt]) -> Flow {
         with_room(|| {
             for statement in statements {
@@ -42,9 +44,9 @@ impl Machine<'_> {
             }
             Stmt::For(repeat) => {
                 let iterable = self.evaluate(&repeat.iter)?;
-                let round = |machine: &mut Self, item| {
-                    machine.assign(&repeat.target, item)?;
-                    machine.block(&repeat.body)
+                let round = |walker: &mut Self, item| {
+                    walker.assign(&repeat.target, item)?;
+                    walker.block(&repeat.body)
                 };
                 self.repeat(&iterable, round, &repeat.orelse)?;
             }
@@ -52,7 +54,7 @@ impl Machine<'_> {
                 self.evaluate(&repeat.test)?;
                 self.repeat(
                     &Value::Unknown,
-                    |machine, _| machine.block(&repeat.body),
+                    |walker, _| walker.block(&repeat.body),
                     &repeat.orelse,
                 )?;
             }
@@ -84,6 +86,7 @@ impl Machine<'_> {
         Ok(())
     }
 
+    /// Evaluates an expression once, and assigns it to each target.
     fn assignment(&mut self, targets: &[Expr], expression: &Expr) -> Flow {
         let value = self.evaluate(expression)?;
         // An empty container of a module is a registry, which decorators and methods fill unseen.
@@ -101,6 +104,7 @@ impl Machine<'_> {
         Ok(())
     }
 
+    /// Runs `a: T = b`. The annotation of a local variable is not evaluated.
     fn annotated_assignment(&mut self, assignment: &ast::StmtAnnAssign) -> Flow {
         if let Some(value) = &assignment.value {
             self.assignment(std::slice::from_ref(&assignment.target), value)?;
@@ -113,9 +117,14 @@ impl Machine<'_> {
         }
     }
 
+    /// Runs `a += b` and its like. A list is extended in place.
     fn augmented_assignment(&mut self, assignment: &ast::StmtAugAssign) -> Flow {
         let old = self.evaluate(&assignment.target)?;
         let operand = self.evaluate(&assignment.value)?;
+        if is_search_path(&old) {
+            self.call_on_search_path("sys.path.extend", &[operand]);
+            return Ok(());
+        }
         if let Value::Sequence(list) = &old
             && !list.is_tuple
             && assignment.op.is_add()
@@ -128,6 +137,7 @@ impl Machine<'_> {
         self.assign(&assignment.target, new)
     }
 
+    /// Stores a value in a name, an attribute or an item, or unpacks it into several.
     pub fn assign(&mut self, target: &Expr, value: Value) -> Flow {
         match target {
             Expr::Name(name) => self.bind(&name.id, value),
@@ -143,12 +153,13 @@ impl Machine<'_> {
             Expr::Tuple(ast::ExprTuple { elts, .. }) | Expr::List(ast::ExprList { elts, .. }) => {
                 with_room(|| self.unpack(elts, &value))?;
             }
-            Expr::Starred(starred) => self.assign(&starred.value, Value::Unknown)?,
+            Expr::Starred(starred) => with_room(|| self.assign(&starred.value, Value::Unknown))?,
             _ => {}
         }
         Ok(())
     }
 
+    /// Assigns the items of a value to as many targets, or an unknown value to each.
     fn unpack(&mut self, targets: &[Expr], value: &Value) -> Flow {
         let items = match value.items() {
             Some(items) if items.len() == targets.len() => items,
@@ -164,6 +175,10 @@ impl Machine<'_> {
         match target {
             Expr::Subscript(subscript) => {
                 let container = self.evaluate(&subscript.value)?;
+                if matches!(&container, Value::Standard(object) if &**object == "os.environ") {
+                    let name = self.evaluate(&subscript.slice)?;
+                    self.world.forget_variable(name.as_text());
+                }
                 container.forget_contents();
             }
             Expr::Name(name) => {
@@ -174,12 +189,10 @@ impl Machine<'_> {
         Ok(())
     }
 
-    /// An `else` has no test.
+    /// Runs an `if` from this clause on. `test` is `None` for an `else`.
     fn choose(&mut self, test: Option<&Expr>, body: &[Stmt], others: &[ElifElseClause]) -> Flow {
-        let otherwise = |machine: &mut Self| match others.split_first() {
-            Some((next, rest)) => {
-                with_room(|| machine.choose(next.test.as_ref(), &next.body, rest))
-            }
+        let otherwise = |walker: &mut Self| match others.split_first() {
+            Some((next, rest)) => with_room(|| walker.choose(next.test.as_ref(), &next.body, rest)),
             None => Ok(()),
         };
         let truth = match test {
@@ -190,18 +203,60 @@ impl Machine<'_> {
             Some(true) => self.block(body),
             Some(false) => otherwise(self),
             None => {
-                self.perhaps(|machine| machine.block(body))?;
+                self.perhaps(|walker| walker.block(body))?;
                 self.perhaps(otherwise)
             }
         }
     }
 
+    /// Runs each `case` as one that may be taken.
     fn match_statement(&mut self, choice: &ast::StmtMatch) -> Flow {
         self.evaluate(&choice.subject)?;
         for case in &choice.cases {
-            self.perhaps(|machine| machine.block(&case.body))?;
+            self.perhaps(|walker| {
+                walker.bind_captures(&case.pattern);
+                if let Some(guard) = &case.guard {
+                    walker.evaluate(guard)?;
+                }
+                walker.block(&case.body)
+            })?;
         }
         Ok(())
+    }
+
+    /// Binds each name that a `case` captures to an unknown value.
+    fn bind_captures(&mut self, pattern: &Pattern) {
+        let mut waiting = vec![pattern];
+        while let Some(pattern) = waiting.pop() {
+            let mut captured = &None;
+            match pattern {
+                Pattern::MatchAs(capture) => {
+                    captured = &capture.name;
+                    waiting.extend(capture.pattern.as_deref());
+                }
+                Pattern::MatchStar(rest) => captured = &rest.name,
+                Pattern::MatchMapping(mapping) => {
+                    captured = &mapping.rest;
+                    waiting.extend(&mapping.patterns);
+                }
+                Pattern::MatchSequence(sequence) => waiting.extend(&sequence.patterns),
+                Pattern::MatchOr(choices) => waiting.extend(&choices.patterns),
+                Pattern::MatchClass(class) => {
+                    waiting.extend(&class.arguments.patterns);
+                    waiting.extend(
+                        class
+                            .arguments
+                            .keywords
+                            .iter()
+                            .map(|keyword| &keyword.pattern),
+                    );
+                }
+                Pattern::MatchValue(_) | Pattern::MatchSingleton(_) => {}
+            }
+            if let Some(name) = captured {
+                self.bind(name, Value::Unknown);
+            }
+        }
     }
 
     /// Runs `round` for each item, and then `afterwards` unless a round breaks.
@@ -211,7 +266,7 @@ impl Machine<'_> {
         mut round: impl FnMut(&mut Self, Value) -> Flow,
         afterwards: &[Stmt],
     ) -> Flow {
-        let had_left_outer_loop = self.run.doubts.has_left_loop;
+        let had_left_outer_loop = self.run.uncertainty.has_left_loop;
         let flow = match iterable.items() {
             Some(items) if items.len() <= MOST_ROUNDS && self.is_certain() => items
                 .into_iter()
@@ -222,14 +277,14 @@ impl Machine<'_> {
             _ => {
                 self.may_raise();
                 // The second round sees what the first has made unknown.
-                (0..2).try_for_each(|_| self.perhaps(|machine| round(machine, Value::Unknown)))
+                (0..2).try_for_each(|_| self.perhaps(|walker| round(walker, Value::Unknown)))
             }
         };
         let may_have_left =
-            std::mem::replace(&mut self.run.doubts.has_left_loop, had_left_outer_loop);
+            std::mem::replace(&mut self.run.uncertainty.has_left_loop, had_left_outer_loop);
         match flow {
             Err(Stop::Break) => Ok(()),
-            Ok(()) if may_have_left => self.perhaps(|machine| machine.block(afterwards)),
+            Ok(()) if may_have_left => self.perhaps(|walker| walker.block(afterwards)),
             Ok(()) => self.block(afterwards),
             stop if may_have_left => self.as_possibility(stop),
             stop => stop,

@@ -18,7 +18,7 @@ pub const MOST_ITEMS: usize = 2048;
 /// How deep containers are compared.
 const DEEPEST_COMPARISON: usize = 4;
 
-/// An index into the machine's modules.
+/// An index into the walker's modules.
 pub type ModuleId = usize;
 
 /// An object. Instances of classes are not modelled, so most values are unknown.
@@ -38,7 +38,7 @@ pub enum Value {
     Module(ModuleId),
     /// The dictionary of a module's names.
     Globals(ModuleId),
-    Function(Rc<Function>),
+    Function(Rc<PlainFunction>),
     Class(Rc<Class>),
     Exception(Rc<Exception>),
     /// Something of the standard library, by its dotted name, such as `os.path.join`.
@@ -51,6 +51,8 @@ pub struct Sequence {
     pub items: RefCell<Vec<Value>>,
     /// Where this is false it has these items, in some order, and perhaps others.
     pub is_complete: Cell<bool>,
+    /// For a tuple: the contents of its items have been forgotten.
+    has_escaped: Cell<bool>,
 }
 
 /// A dictionary, as far as its keys are text.
@@ -60,7 +62,7 @@ pub struct Dict {
 }
 
 /// A function. Its tree is dropped with its module's, and parsed again if it is ever called.
-pub struct Function {
+pub struct PlainFunction {
     pub module: ModuleId,
     /// From its name to the end of its body.
     pub range: TextRange,
@@ -77,7 +79,7 @@ pub struct Class {
 }
 
 /// A function's text, parsed.
-pub struct Definition {
+pub struct ParsedFunction {
     pub syntax: Syntax,
     pub is_generator: bool,
 }
@@ -87,6 +89,8 @@ pub struct Definition {
 pub struct Scope {
     pub names: RefCell<FxHashMap<Name, Binding>>,
     pub parent: Option<Rc<Scope>>,
+    /// How often unknown code may have overwritten its names.
+    generation: Cell<u32>,
 }
 
 /// What a name stands for.
@@ -95,9 +99,27 @@ pub struct Binding {
     pub value: Value,
     /// False where only code that may not have run binds it.
     pub is_sure: bool,
+    /// The scope's generation when the name was bound.
+    generation: u32,
+}
+
+impl Binding {
+    /// Returns the same binding with an unknown value.
+    pub fn without_value(self) -> Self {
+        Self {
+            value: Value::Unknown,
+            ..self
+        }
+    }
+}
+
+/// Whether a name is one such as `__path__`, which only Python and a module's own statements bind.
+pub fn is_special(name: &str) -> bool {
+    name.starts_with("__") && name.ends_with("__")
 }
 
 impl Value {
+    /// Returns a string, or an unknown value for one that is too long to keep.
     pub fn text(text: &str) -> Self {
         if text.len() > LONGEST_TEXT {
             Self::Unknown
@@ -106,6 +128,7 @@ impl Value {
         }
     }
 
+    /// Returns a boolean, or an unknown value for `None`.
     pub fn from_truth(truth: Option<bool>) -> Self {
         truth.map_or(Self::Unknown, Self::Bool)
     }
@@ -118,6 +141,7 @@ impl Value {
         Self::sequence(false, items)
     }
 
+    /// Returns a tuple or a list, or an unknown value for one that is too long to keep.
     pub fn sequence(is_tuple: bool, items: Vec<Self>) -> Self {
         if items.len() > MOST_ITEMS {
             return Self::Unknown;
@@ -126,7 +150,15 @@ impl Value {
             is_tuple,
             items: items.into(),
             is_complete: true.into(),
+            has_escaped: false.into(),
         }))
+    }
+
+    pub fn is_constant(&self) -> bool {
+        matches!(
+            self,
+            Self::None | Self::Bool(_) | Self::Int(_) | Self::Text(_)
+        )
     }
 
     pub fn as_text(&self) -> Option<&str> {
@@ -136,7 +168,7 @@ impl Value {
         }
     }
 
-    /// What `os.fspath` gives.
+    /// Returns what `os.fspath` gives, or `None` if that is unknown.
     pub fn as_path(&self) -> Option<&str> {
         match self {
             Self::Text(text) | Self::Path(text) => Some(text),
@@ -144,7 +176,7 @@ impl Value {
         }
     }
 
-    /// What `str` gives.
+    /// Returns what `str` gives, or `None` if that is unknown.
     pub fn to_text(&self) -> Option<String> {
         match self {
             Self::Int(number) => Some(number.to_string()),
@@ -152,6 +184,7 @@ impl Value {
         }
     }
 
+    /// Returns what `bool` gives, or `None` if that is unknown.
     pub fn truth(&self) -> Option<bool> {
         let by_length =
             |length: usize, is_complete: bool| (length > 0 || is_complete).then_some(length > 0);
@@ -169,7 +202,7 @@ impl Value {
         }
     }
 
-    /// What a loop over it would yield, if all of that is known.
+    /// Returns what a loop over it yields, or `None` unless all of that is known.
     pub fn items(&self) -> Option<Vec<Self>> {
         match self {
             Self::Sequence(sequence) if sequence.is_complete.get() => {
@@ -199,10 +232,12 @@ impl Value {
         }
     }
 
+    /// Returns what `==` gives, or `None` if that is unknown.
     pub fn equals(&self, other: &Self) -> Option<bool> {
         self.equals_within(other, DEEPEST_COMPARISON)
     }
 
+    /// As `equals`, but looks into tuples only to this depth.
     fn equals_within(&self, other: &Self, depth: usize) -> Option<bool> {
         match (self, other) {
             (Self::Unknown | Self::Standard(_), _) | (_, Self::Unknown | Self::Standard(_)) => None,
@@ -231,12 +266,15 @@ impl Value {
         }
     }
 
-    /// For a container that code which is not followed may change.
+    /// Makes the contents of a container unknown, because code that is not followed may change them.
     pub fn forget_contents(&self) {
         let contents: Vec<Self> = match self {
             Self::Sequence(sequence) if !sequence.is_tuple => {
                 sequence.is_complete.set(false);
                 sequence.items.take()
+            }
+            Self::Sequence(tuple) if !tuple.has_escaped.replace(true) => {
+                tuple.items.borrow().clone()
             }
             Self::Dict(dict) => {
                 dict.is_complete.set(false);
@@ -260,7 +298,7 @@ impl Dict {
         self.entries.borrow().get(key).cloned()
     }
 
-    /// Where the key or the store itself is in doubt, what it could overwrite becomes unknown.
+    /// Stores an item. If the key or the store itself is uncertain, whatever it could overwrite becomes unknown.
     pub fn set(&self, key: &Value, value: Value, is_certain: bool) {
         let mut entries = self.entries.borrow_mut();
         match key {
@@ -283,40 +321,53 @@ impl Dict {
 }
 
 impl Scope {
+    /// Returns an empty scope whose code also sees the names of `parent`.
     pub fn inside(parent: Option<Rc<Self>>) -> Rc<Self> {
         Rc::new(Self {
             names: RefCell::default(),
             parent,
+            generation: Cell::default(),
         })
     }
 
+    /// Returns a name's binding in this scope alone.
     pub fn get(&self, name: &str) -> Option<Binding> {
-        self.names.borrow().get(name).cloned()
+        let binding = self.names.borrow().get(name).cloned()?;
+        let is_current = binding.generation == self.generation.get();
+        // Whoever binds a module's name again binds it to the same module.
+        let is_lasting =
+            || is_special(name) || matches!(binding.value, Value::Module(_) | Value::Standard(_));
+        Some(if is_current || is_lasting() {
+            binding
+        } else {
+            binding.without_value()
+        })
     }
 
-    /// A binding that may not happen leaves a name that stands for either value.
+    /// Makes the present values unknown, except modules and special names. The names stay bound.
+    pub fn forget_values(&self) {
+        self.generation.set(self.generation.get().wrapping_add(1));
+    }
+
+    /// Binds a name. A binding that may not happen leaves a name that stands for either value.
     pub fn bind(&self, name: &str, value: Value, is_certain: bool) {
-        let binding = match self.get(name) {
-            _ if is_certain => Binding {
-                value,
-                is_sure: true,
-            },
+        let (value, is_sure) = match self.get(name) {
+            _ if is_certain => (value, true),
             Some(old) if old.value.is_same(&value) => return,
             // Code that uses the name has either this module or a NameError.
-            None if matches!(value, Value::Module(_)) => Binding {
-                value,
-                is_sure: false,
-            },
+            None if matches!(value, Value::Module(_)) => (value, false),
             old => {
                 value.forget_contents();
                 if let Some(old) = &old {
                     old.value.forget_contents();
                 }
-                Binding {
-                    value: Value::Unknown,
-                    is_sure: old.is_some_and(|old| old.is_sure),
-                }
+                (Value::Unknown, old.is_some_and(|old| old.is_sure))
             }
+        };
+        let binding = Binding {
+            value,
+            is_sure,
+            generation: self.generation.get(),
         };
         self.names.borrow_mut().insert(name.into(), binding);
     }
@@ -336,11 +387,17 @@ impl Drop for Dict {
     }
 }
 
-impl Drop for Function {
+impl Drop for PlainFunction {
     fn drop(&mut self) {
         with_room(|| {
             self.defaults.clear();
             self.closure = None;
         });
+    }
+}
+
+impl Drop for Scope {
+    fn drop(&mut self) {
+        with_room(|| self.parent = None);
     }
 }

@@ -43,10 +43,10 @@ const FROM_THE_HOST: [&str; 23] = [
 ];
 
 /// What came of asking the loader for a file.
-pub enum Opening {
+pub enum LoadResult {
     Loads,
     Fails(Cause),
-    /// The host supplies it, or it is built for another machine.
+    /// The host supplies it, or it is built for another processor.
     Unknown,
 }
 
@@ -77,6 +77,8 @@ pub struct World<'a> {
     pub observed: Observed,
     /// The command sets a search path that is unknown, or the site binds a part of it.
     pub has_unknown_path: bool,
+    /// The folders that the code or the command has put before the others in `sys.path`.
+    pub front_folders: Vec<PathBuf>,
     process: Option<Process<'a>>,
     /// The SONAMEs of what has been opened by hand. Those libraries are found from then on, wherever they lie.
     preloaded: HashSet<String>,
@@ -84,6 +86,8 @@ pub struct World<'a> {
     native_packages: HashSet<String>,
     /// Variables that the code has set.
     changed_variables: HashSet<String>,
+    /// The code has set a variable whose name is unknown.
+    has_changed_any_variable: bool,
     /// For a folder, the names of the modules anywhere below it.
     module_names: HashMap<PathBuf, HashSet<String>>,
 }
@@ -113,17 +117,20 @@ impl<'a> World<'a> {
             finder: Finder::new(context.rootfs, python, version),
             observed: Observed::default(),
             has_unknown_path: Environment::of(context).folders("PYTHONPATH").any(is_bound),
+            front_folders: Vec::new(),
             process,
             preloaded: HashSet::new(),
             native_packages: HashSet::new(),
             changed_variables: HashSet::new(),
+            has_changed_any_variable: false,
             module_names: HashMap::new(),
         }
     }
 
-    /// Nothing where it is unknown whether, or to what, the variable is set.
+    /// Returns a variable's value if it is set. The outer `None` means that this is unknown.
     pub fn variable(&mut self, name: &str) -> Option<Option<&'a str>> {
-        if self.changed_variables.contains(name)
+        if self.has_changed_any_variable
+            || self.changed_variables.contains(name)
             || FROM_THE_HOST.iter().any(|start| name.starts_with(start))
         {
             return None;
@@ -135,10 +142,13 @@ impl<'a> World<'a> {
         Some(value)
     }
 
+    /// Notes that the code has changed a variable. With `None`, it may have been any.
     pub fn forget_variable(&mut self, name: Option<&str>) {
+        self.has_changed_any_variable |= name.is_none();
         self.changed_variables.extend(name.map(String::from));
     }
 
+    /// Whether a part of the search path cannot be seen into.
     pub fn may_have_any_module(&self) -> bool {
         self.has_unknown_path || self.finder.has_blind_spot()
     }
@@ -156,6 +166,7 @@ impl<'a> World<'a> {
         self.finder.is_standard(path) || folders.any(|folder| path.starts_with(folder))
     }
 
+    /// Whether a file or folder of this name lies anywhere below `folder`.
     pub fn holds_module(&mut self, folder: &Path, name: &str) -> bool {
         let rootfs = self.rootfs;
         let names = self.module_names.entry(folder.into()).or_insert_with(|| {
@@ -176,7 +187,7 @@ impl<'a> World<'a> {
         names.contains(name)
     }
 
-    /// Nothing where it is unknown whether the distribution is installed.
+    /// Returns a distribution's version if it is installed. The outer `None` means that this is unknown.
     pub fn distribution_version(&self, name: &str) -> Option<Option<&'a str>> {
         match Packages::of(self.context).installed(self.python, &normalise_name(name)) {
             Some(package) => Some(Some(&package.version)),
@@ -186,17 +197,19 @@ impl<'a> World<'a> {
         }
     }
 
-    /// NumPy 2 moved its extension to `_core`.
+    /// Whether NumPy 2 is installed, which has its extension in `_core`.
     pub fn has_numpy_2(&self) -> bool {
         self.has_extension(&["numpy", "_core"], "_multiarray_umath")
     }
 
+    /// Whether protobuf has its native implementation, and no variable switches that off.
     pub fn uses_native_protobuf(&mut self) -> bool {
         let choice = self.variable("PROTOCOL_BUFFERS_PYTHON_IMPLEMENTATION");
         choice.is_some_and(|choice| choice != Some("python"))
             && self.has_extension(&["google", "_upb"], "_message")
     }
 
+    /// Whether `name` is an extension module in this chain of packages.
     fn has_extension(&self, packages: &[&str], name: &str) -> bool {
         let mut folders = self.finder.path.clone();
         for package in packages {
@@ -211,12 +224,18 @@ impl<'a> World<'a> {
             .is_some_and(|found| found.is_extension())
     }
 
+    /// Whether a library with this SONAME has been opened, so that the loader need not find it.
+    pub fn is_preloaded(&self, name: &str) -> bool {
+        self.preloaded.contains(name)
+    }
+
+    /// Whether a top-level package has loaded native code so far.
     pub fn has_native_code(&self, package: &str) -> bool {
         self.native_packages.contains(package)
     }
 
     /// Opens an extension module, or a library for the module with this name.
-    pub fn load(&mut self, binary: &Binary, module: &str) -> Opening {
+    pub fn load(&mut self, binary: &Binary, module: &str) -> LoadResult {
         self.native_packages.insert(top_level(module).into());
         self.observed.opened.insert(binary.id);
         let Some(process) = self
@@ -224,7 +243,7 @@ impl<'a> World<'a> {
             .as_ref()
             .filter(|process| process.is_native(binary))
         else {
-            return Opening::Unknown;
+            return LoadResult::Unknown;
         };
         let load = process.open(binary);
         let mut missing = load
@@ -237,10 +256,10 @@ impl<'a> World<'a> {
         let may_be_there =
             missing.all(|library| library.is_from_host || self.preloaded.contains(&library.name));
         if lacks_libraries && may_be_there && !load.lacks_a_version() {
-            return Opening::Unknown;
+            return LoadResult::Unknown;
         }
         if load.fails() {
-            return Opening::Fails(Cause::Unloadable(binary.clone()));
+            return LoadResult::Fails(Cause::Unloadable(binary.clone()));
         }
         self.preloaded.extend(binary.elf.soname.clone());
         self.preloaded.extend(
@@ -249,33 +268,35 @@ impl<'a> World<'a> {
                 .iter()
                 .filter_map(|object| object.binary.elf.soname.clone()),
         );
-        Opening::Loads
+        LoadResult::Loads
     }
 
-    pub fn dlopen(&mut self, name: &str, module: &str) -> Opening {
+    /// Opens a library by its name or path, for the module with this name.
+    pub fn dlopen(&mut self, name: &str, module: &str) -> LoadResult {
         let path = Path::new(name);
         if name.contains('/') {
             return match Binary::at(self.rootfs, path) {
                 Some(binary) if path.is_absolute() => self.load(&binary, module),
                 None if self.is_installed_with_python(path) && !self.rootfs.exists(path) => {
-                    Opening::Fails(Cause::NoLibrary(name.into()))
+                    LoadResult::Fails(Cause::NoLibrary(name.into()))
                 }
-                _ => Opening::Unknown,
+                _ => LoadResult::Unknown,
             };
         }
         let Some(load) = self.open_by_name(name) else {
-            return Opening::Unknown;
+            return LoadResult::Unknown;
         };
         match &load.opened {
             Some(binary) => self.load(binary, module),
             None if load.fails() && !name.is_empty() && !self.preloaded.contains(name) => {
-                Opening::Fails(Cause::NoLibrary(name.into()))
+                LoadResult::Fails(Cause::NoLibrary(name.into()))
             }
-            None => Opening::Unknown,
+            None => LoadResult::Unknown,
         }
     }
 
-    /// The call comes from ctypes' extension, whose RPATH leads to a conda environment's libraries as Python's does.
+    /// Asks the loader for a library. The call comes from ctypes' extension, whose RPATH leads to a conda environment's
+    /// libraries as Python's does.
     fn open_by_name(&self, name: &str) -> Option<Load> {
         Some(
             self.process
@@ -293,7 +314,7 @@ impl<'a> World<'a> {
             || is_from_host(&format!("{name}.1"))
     }
 
-    /// What `find_library` answers, where the loader's cache leaves no doubt.
+    /// Returns what `find_library` answers, or `None` unless the loader's cache makes that certain.
     pub fn soname_for(&self, name: &str) -> Option<String> {
         let mut sonames = BTreeSet::new();
         for file_name in self.versions_of(name) {
@@ -311,7 +332,8 @@ impl<'a> World<'a> {
             .filter(|soname| sonames.is_empty() && is_in_cache(soname))
     }
 
-    /// The names in the image that `find_library`'s pattern matches, such as `libz.so.1` and `libz.1.so` for `libz.so`.
+    /// Returns the names in the image that `find_library`'s pattern matches, such as `libz.so.1` and `libz.1.so` for
+    /// `libz.so`.
     fn versions_of(&self, name: &str) -> impl Iterator<Item = &'a String> + use<'a> {
         let start = name.strip_suffix("so").unwrap_or(name).to_owned();
         let names = Index::of(self.context)

@@ -1,38 +1,79 @@
-//! The ways in which a module that the finder does not find may be imported all the same.
+//! Modules that the finder does not find, and that an import hook, an alias or an unseen edit of the path may supply.
 
-use super::machine::Machine;
+use tracing::debug;
+
+use super::effects::Effects;
 use super::module::top_level;
-use super::value::ModuleId;
-use crate::analysis::python::source::{Powers, spells};
+use super::value::{ModuleId, Value};
+use super::walker::Walker;
+use crate::analysis::python::source::spells;
 
-impl Machine<'_> {
-    pub fn note_powers(&mut self, id: ModuleId, powers: Powers) {
+impl Walker<'_> {
+    /// Records what a module's code could change, before that code runs.
+    pub fn note_effects(&mut self, id: ModuleId, effects: Effects) {
         let module = &mut self.modules[id];
-        if powers.makes_modules && !module.is_standard {
+        if effects.makes_modules && !module.is_standard {
             self.module_makers.push(id);
         }
-        if powers.extends_search_path && !module.is_standard {
+        if effects.extends_search_path && !module.is_standard {
             self.path_extenders.push(id);
         }
-        module.powers = powers;
+        if !module.is_standard {
+            self.patches.add(id, &effects);
+            for name in &effects.path_editing_functions {
+                self.path_editing_functions
+                    .entry(name.clone())
+                    .or_default()
+                    .push(id);
+            }
+            for name in &effects.variables {
+                self.world.forget_variable(Some(name));
+            }
+        }
+        if effects.mutated_names.contains("__path__") {
+            module.scope.bind("__path__", Value::Unknown, false);
+        }
+        module.effects = effects;
     }
 
+    /// Whether a module that the finder does not find may be imported all the same.
+    pub fn may_exist_unseen(&mut self, dotted: &str) -> bool {
+        self.may_be_on_lost_path(dotted) || self.may_be_made(dotted)
+    }
+
+    /// Whether code that has been imported may make a module that has no file on the search path.
     pub fn may_be_made(&mut self, dotted: &str) -> bool {
-        let is_excused = match dotted.rsplit_once('.') {
+        let may_exist = match dotted.rsplit_once('.') {
             Some((parent, _)) => self.may_have_any_submodule(parent),
             None => self.world.may_have_any_module(),
         };
-        if is_excused {
+        if may_exist {
+            debug!(
+                "{}: {dotted} is not found, but its package or a part of the path may hold any module",
+                self.place()
+            );
             return true;
         }
         let (makers_seen, extenders_seen) = self.ruled_out.get(dotted).copied().unwrap_or_default();
         for index in makers_seen..self.module_makers.len() {
-            if self.may_make(self.module_makers[index], dotted) {
+            let maker = self.module_makers[index];
+            if self.may_make(maker, dotted) {
+                debug!(
+                    "{}: {dotted} is not found, but {} may make it",
+                    self.place(),
+                    self.modules[maker].name
+                );
                 return true;
             }
         }
         for index in extenders_seen..self.path_extenders.len() {
-            if !dotted.contains('.') && self.may_put_on_path(self.path_extenders[index], dotted) {
+            let extender = self.path_extenders[index];
+            if !dotted.contains('.') && self.may_put_on_path(extender, dotted) {
+                debug!(
+                    "{}: {dotted} is not found, but {} may put it on sys.path",
+                    self.place(),
+                    self.modules[extender].name
+                );
                 return true;
             }
         }
@@ -48,7 +89,8 @@ impl Machine<'_> {
         let package = self.modules[module].top_level().to_owned();
         let mut hooks = self.module_makers.clone();
         hooks.retain(|&maker| {
-            self.modules[maker].powers.has_import_hook && self.modules[maker].top_level() != package
+            self.modules[maker].effects.has_import_hook
+                && self.modules[maker].top_level() != package
         });
         hooks.into_iter().any(|hook| {
             self.source(hook)
@@ -56,6 +98,7 @@ impl Machine<'_> {
         })
     }
 
+    /// Whether a package may have submodules that the finder does not see.
     fn may_have_any_submodule(&self, parent: &str) -> bool {
         let Some(&id) = self.by_name.get(parent) else {
             return true;
@@ -66,22 +109,24 @@ impl Machine<'_> {
         let is_filled_natively =
             package == self.module().top_level() && self.world.has_native_code(package);
         module.is_opaque
-            || module.powers.makes_modules
+            || module.effects.makes_modules
             || *module.name != *parent
             || is_filled_natively
             || self.alias_makers.contains(package)
             || self.search_path_of(id).is_none()
     }
 
-    /// An import hook, or a list of aliases, spells what it serves.
+    /// Whether `maker` may make this module. An import hook, or a list of aliases, spells what it serves.
     fn may_make(&mut self, maker: ModuleId, dotted: &str) -> bool {
         let module = &self.modules[maker];
+        let serves_any_name =
+            module.effects.has_import_hook || self.alias_makers.contains(module.top_level());
         // A module that tries an import spells its name too.
-        if maker == self.run.frame.module && !module.powers.has_import_hook {
+        if maker == self.run.frame.module && !serves_any_name {
             return false;
         }
         let is_own_package = top_level(dotted) == module.top_level();
-        let has_import_hook = module.powers.has_import_hook;
+        let has_import_hook = module.effects.has_import_hook;
         let source = self.source(maker).unwrap_or_default();
         if has_import_hook && quotes(&source, top_level(dotted)) {
             return true;
@@ -92,7 +137,8 @@ impl Machine<'_> {
         }
     }
 
-    /// A package adds its own folders to the path. A script may add any.
+    /// Whether a function of `extender` may put this module on the path. A package is taken to add its own folders, and
+    /// a script any.
     fn may_put_on_path(&mut self, extender: ModuleId, name: &str) -> bool {
         let extender = &self.modules[extender];
         let is_installed = extender
