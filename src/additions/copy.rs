@@ -1,12 +1,13 @@
 //! Copies a file or folder from this machine into the image.
 
 use std::collections::HashSet;
+use std::ffi::OsStr;
 use std::fs;
 use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use super::layer::{FileBody, NewLayer, is_an_added_link};
+use super::layer::{FileBody, NewLayer, is_an_added_link, public_mode};
 use super::listing::{Item, ItemKind, Listing, file_kind};
 use super::workbench::Workbench;
 use crate::analysis::secrets::credential::is_throwaway;
@@ -18,7 +19,7 @@ use crate::formats::oci::digest::{Digest, Hasher};
 use crate::image::Image;
 use crate::image::launcher::paths::{FOLDER, SECTION_FILES, WRITTEN_BY_SIFREADY};
 use crate::image::privacy::Privacy;
-use crate::image::rootfs::tree::Rootfs;
+use crate::image::rootfs::tree::{Kind, Rootfs};
 use crate::model::addition::{Addition, AdditionKind};
 
 /// What becomes of a folder whose destination is a folder too.
@@ -26,8 +27,11 @@ use crate::model::addition::{Addition, AdditionKind};
 pub enum CopyStyle {
     /// Its content goes there, so that adding it again gives the same tree.
     Docker,
-    /// It goes inside, unless its path ends in `/.`.
-    Cp,
+    /// It goes inside, unless its path ends in `/.`. A file that is overwritten keeps its mode.
+    Cp {
+        /// Other sources of the same line have this destination.
+        is_one_of_several: bool,
+    },
 }
 
 /// One `--add`, or one source in `%files`.
@@ -105,6 +109,30 @@ impl PlacedCopy<'_> {
         Ok(())
     }
 
+    /// Refuses a copy that a build would not make as its author means it.
+    fn ensure_cp_is_plain(&self, rootfs: &Rootfs, is_one_of_several: bool) -> Result<()> {
+        let destination = &self.copy.destination;
+        if is_one_of_several && !self.copy.is_into_a_folder(rootfs) {
+            bail!(
+                "several files are copied to {}, which is not a folder; end it with `/`",
+                destination.display()
+            );
+        }
+        // The build's `cp` runs on the host, where such a link leads elsewhere.
+        let is_link = |path: &PathBuf| {
+            rootfs
+                .get_link(path)
+                .is_some_and(|inode| matches!(inode.kind, Kind::Symlink(_)))
+        };
+        match self.items().map(|(_, path)| path).find(is_link) {
+            Some(link) => bail!(
+                "%files would write through the link {}; name the file that it leads to",
+                link.display()
+            ),
+            None => Ok(()),
+        }
+    }
+
     /// Makes a script of the runtime that it brings count, in place of the definition file's section for that script.
     /// Refuses a file that sifready must write itself.
     fn take_over_runtime_files(&self, image: &mut Image) -> Result<()> {
@@ -133,8 +161,11 @@ impl FileCopy {
             copy: self,
             root: self.place_in(&bench.image.rootfs),
         };
-        if self.style == CopyStyle::Docker {
-            placed.take_over_runtime_files(bench.image)?;
+        match self.style {
+            CopyStyle::Docker => placed.take_over_runtime_files(bench.image)?,
+            CopyStyle::Cp { is_one_of_several } => {
+                placed.ensure_cp_is_plain(&bench.image.rootfs, is_one_of_several)?
+            }
         }
         let digest = placed.write_layer(bench)?;
 
@@ -158,7 +189,10 @@ impl FileCopy {
     /// The paths that its files may get, as far as that can be said before the image has been read.
     pub fn possible_paths(&self) -> Vec<PathBuf> {
         let mut roots = vec![clean_path(&self.destination)];
-        roots.extend(self.place_inside_destination());
+        roots.extend(
+            self.name_inside_a_folder()
+                .map(|name| clean_path(&self.destination).join(name)),
+        );
         let mut paths = Vec::new();
         for root in &roots {
             for item in &self.listing.items {
@@ -168,24 +202,32 @@ impl FileCopy {
         paths
     }
 
+    /// The path that its root gets in the image.
     fn place_in(&self, rootfs: &Rootfs) -> PathBuf {
-        let ends_in_a_slash = self.destination.as_os_str().as_bytes().ends_with(b"/");
-        if (ends_in_a_slash || rootfs.is_directory(&self.destination))
-            && let Some(inside) = self.place_inside_destination()
+        let mut destination = clean_path(&self.destination);
+        if self.style != CopyStyle::Docker
+            && let Some(resolved) = rootfs.resolve(&self.destination)
         {
-            return inside;
+            destination = resolved.path;
         }
-        clean_path(&self.destination)
+        match self.name_inside_a_folder() {
+            Some(name) if self.is_into_a_folder(rootfs) => destination.join(name),
+            _ => destination,
+        }
     }
 
-    /// Where it goes if the destination is a folder. Nothing where only its content does.
-    fn place_inside_destination(&self) -> Option<PathBuf> {
+    fn is_into_a_folder(&self, rootfs: &Rootfs) -> bool {
+        self.destination.as_os_str().as_bytes().ends_with(b"/")
+            || rootfs.is_directory(&self.destination)
+    }
+
+    /// The name that it gets if the destination is a folder. `None` where only its content goes there.
+    fn name_inside_a_folder(&self) -> Option<&OsStr> {
         let names_content = self.listing.root.as_os_str().as_bytes().ends_with(b"/.");
         if self.listing.is_folder() && (self.style == CopyStyle::Docker || names_content) {
             return None;
         }
-        let name = self.listing.root.file_name()?;
-        Some(clean_path(&self.destination).join(name))
+        self.listing.root.file_name()
     }
 
     /// Returns the digest of a file's bytes, or of a line for each name in a folder.
@@ -246,9 +288,12 @@ impl FileCopy {
     ) -> Result<Digest> {
         let source = item.path_under(&self.listing.root);
         let mut file = File::open(&source).with_context(|| source.display())?;
+        let overwritten = layer
+            .existing(path)
+            .filter(|_| self.style != CopyStyle::Docker);
         let body = FileBody {
             size,
-            is_executable,
+            mode: overwritten.map_or(public_mode(is_executable), |file| file.meta.mode),
             bytes: &mut file,
         };
         let digest = layer.file(path, body)?;

@@ -25,7 +25,7 @@ const LINK_MODE: u16 = 0o777;
 /// The bytes of a file that is to be added.
 pub struct FileBody<'a> {
     pub size: u64,
-    pub is_executable: bool,
+    pub mode: u16,
     pub bytes: &'a mut dyn Read,
 }
 
@@ -75,18 +75,16 @@ impl<'a> NewLayer<'a> {
     /// Replaces a file or link of that name, and returns the digest of the bytes.
     pub fn file(&mut self, path: &Path, body: FileBody) -> Result<Digest> {
         let path = self.make_room_for(path)?;
-        let mode = if body.is_executable {
-            PROGRAM_MODE
-        } else {
-            FILE_MODE
-        };
         let mut source = CheckedSource {
             bytes: body.bytes,
             remaining: body.size,
             hasher: Hasher::new(None),
             has_failed: false,
         };
-        match self.writer.file(&path, &meta(mode), body.size, &mut source) {
+        match self
+            .writer
+            .file(&path, &meta(body.mode), body.size, &mut source)
+        {
             Ok(()) => {}
             Err(cause) if source.has_failed => return Err(cause.into()),
             Err(cause) => return Err(cannot_write(self.resources, cause)),
@@ -147,7 +145,7 @@ impl<'a> NewLayer<'a> {
     }
 
     /// What the image has at a real path, unless this layer has cut the way to it.
-    fn existing(&self, real: &Path) -> Option<&'a Inode> {
+    pub fn existing(&self, real: &Path) -> Option<&'a Inode> {
         self.rootfs
             .get_link(real)
             .filter(|_| !self.is_behind_a_replaced_link(real))
@@ -190,6 +188,15 @@ impl<'a> NewLayer<'a> {
             self.written.insert(path.clone(), true);
         }
         Ok(())
+    }
+}
+
+/// The mode that an added file gets, so that all can read it.
+pub fn public_mode(is_executable: bool) -> u16 {
+    if is_executable {
+        PROGRAM_MODE
+    } else {
+        FILE_MODE
     }
 }
 

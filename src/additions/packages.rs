@@ -8,7 +8,7 @@ use super::python::wheelhouse::Wheelhouse;
 use super::workbench::Workbench;
 use crate::analysis::python::interpreters::Python;
 use crate::analysis::secrets::Mask;
-use crate::common::error::{Error, Result, ResultExt, bail};
+use crate::common::error::{Result, ResultExt, bail};
 
 /// The wheels that flags name outright, in folders and locks.
 #[derive(Default)]
@@ -38,6 +38,11 @@ impl PendingPackages {
             supplies: has_any.then_some(supplies),
             ..Self::default()
         }
+    }
+
+    /// Whether any package has been asked for and is not installed yet.
+    pub fn is_waiting(&self) -> bool {
+        self.selection.is_some()
     }
 
     /// Chooses the wheels that flags name, unless that has been done.
@@ -106,11 +111,8 @@ impl PendingPackages {
         let chosen = resolve::choose(&request, selection, bench.network, bench.resources)
             .with_context(|| label);
         // uv and the server quote URLs.
-        chosen.or_else(|error| {
-            Err(Error::new(
-                Mask::new(&[], &bench.image.logins)?.apply(&error.to_string()),
-            ))
-        })
+        let mask = Mask::new(&[], &bench.image.logins)?;
+        chosen.map_err(|error| error.map_text(|text| mask.apply(text)))
     }
 
     pub fn install(&mut self, bench: &mut Workbench) -> Result<()> {

@@ -76,9 +76,9 @@ impl AdditionPlan {
         })
     }
 
-    /// Takes on the whole of a definition file, or refuses it. `path` is that of the file, for the advice.
-    pub fn add_definition(&mut self, definition: &Definition, path: &str) -> Result<()> {
-        let build = Build::new(definition, path)?;
+    /// Takes on the whole of a definition file, or refuses it.
+    pub fn add_definition(&mut self, definition: &Definition) -> Result<()> {
+        let build = Build::new(definition)?;
         self.add_files_section(&build.definition)?;
         self.build = Some(build);
         Ok(())

@@ -11,6 +11,7 @@ pub mod index;
 pub mod java;
 pub mod linker;
 pub mod loading;
+pub mod mounts;
 pub mod mpi;
 pub mod native_code;
 pub mod needs;
@@ -20,14 +21,13 @@ pub mod python;
 pub mod r;
 pub mod run_command;
 pub mod secrets;
+pub mod shell;
 pub mod site_libraries;
 pub mod slim;
 pub mod startup;
 pub mod workload;
 pub mod writes;
 
-use crate::image::launcher::paths::LAUNCHER_FILES;
-use crate::input::inspect::interest::Interest;
 use gpu::side_files::KPACK_TABLES;
 use gpu::toolkit::ROCM_VERSION;
 use linker::cache::{LOADER_CACHE, MUSL_PATH};
@@ -37,7 +37,10 @@ use python::metadata::PYTHON_METADATA;
 use python::source::PYTHON_SOURCE;
 use r::R_LIBRARY_PATHS;
 use secrets::credential::CREDENTIALS;
-use startup::script::SCRIPTS;
+
+use self::shell::script::SCRIPTS;
+use crate::image::launcher::paths::LAUNCHER_FILES;
+use crate::input::inspect::interest::Interest;
 
 /// The files that must be kept or digested while the layers pass, as each analysis declares them.
 pub static INTERESTS: &[Interest] = &[

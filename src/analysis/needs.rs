@@ -160,9 +160,15 @@ impl Collector<'_> {
                 self.add_linked_programs(folder);
             }
         }
-        for addition in &Startup::of(self.context).path_additions {
-            if !addition.is_from_profile {
-                self.add(&addition.folder, Extent::Children, "the entrypoint's PATH");
+        let startup = Startup::of(self.context);
+        for change in startup
+            .set_by_entrypoint
+            .iter()
+            .chain(&startup.set_by_command)
+            .filter(|change| change.name == "PATH")
+        {
+            for folder in change.folders() {
+                self.add(Path::new(folder), Extent::Children, "the entrypoint's PATH");
             }
         }
     }

@@ -7,9 +7,9 @@ use super::access::mode;
 use super::context::Context;
 use super::index::Index;
 use super::ownership::{InstalledPackage, Manager, Ownership};
+use super::shell::script::Script;
 use super::startup::environment::Environment;
 use super::startup::invocation::Trace;
-use super::startup::script::Script;
 use super::startup::trace::{Startup, trace_script};
 use crate::image::rootfs::tree::Id;
 
@@ -93,9 +93,7 @@ fn folders(context: &Context) -> Vec<PathBuf> {
         .folders("PATH")
         .map(Into::into)
         .collect();
-    for addition in &Startup::of(context).path_additions {
-        folders.push(addition.folder.clone());
-    }
+    folders.extend(Startup::of(context).added_to_path().map(Path::to_owned));
     for parent in INSTALL_FOLDERS.map(Path::new) {
         folders.push(parent.join("bin"));
         for name in context.rootfs.names_in(parent) {

@@ -6,6 +6,7 @@ use super::context::Context;
 use super::index::{Binary, Index, is_in_a_cache};
 use super::linker::library_path_of;
 use super::programs::{is_home, is_left_in_a_home};
+use super::shell::value::SearchPath;
 use super::startup::trace::Startup;
 use crate::input::inspect::interest::{Interest, Keep};
 
@@ -48,7 +49,7 @@ impl Installation {
     }
 
     /// What the launcher sets: R's own libraries, the folders that were configured, and Java's.
-    pub fn library_path(&self, context: &Context) -> String {
+    pub fn library_path(&self, context: &Context) -> SearchPath {
         let mut folders = vec![self.home.join("lib").display().to_string()];
         let settings = context
             .rootfs
@@ -70,8 +71,12 @@ impl Installation {
         for jvm in Index::of(context).copies_of("libjvm.so") {
             folders.extend(jvm.parent().map(|folder| folder.display().to_string()));
         }
-        folders.push(library_path_of(context, None).into());
-        folders.join(":")
+        let inherited = library_path_of(context, None);
+        folders.push(inherited.folders.clone());
+        SearchPath {
+            folders: folders.join(":"),
+            ..*inherited
+        }
     }
 }
 

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use super::context::Context;
 use super::fakeroot::glibc_that_fakeroot_lacks;
 use super::gpu::software;
+use super::mounts::TEMPORARY_FOLDERS;
 use super::mpi::launch::Launch;
 use super::mpi::launcher::Launched;
 use super::mpi::settings::settings_for_ranks;
@@ -14,14 +15,12 @@ use super::python::interpreters::Python;
 use super::startup::environment::Environment;
 use super::startup::trace::Startup;
 use super::workload::{JobCommand, Workflow};
-use super::writes::startup::{StartupWrite, s6_init};
-use crate::formats::shell::parse;
+use super::writes::commands::StartupWrite;
+use super::writes::startup::s6_init;
 use crate::formats::shell::quote::quote_if_needed;
+use crate::formats::shell::statement::statements;
 use crate::model::report::RunCommand;
 use crate::target::site::Site;
-
-/// Host folders that every runtime mounts over the image's.
-pub const ALWAYS_BOUND: [&str; 2] = ["/tmp", "/var/tmp"];
 
 /// They would drop the variables by which a rank learns which one it is.
 const CLEANING_FLAGS: [&str; 5] = ["--cleanenv", "-e", "--containall", "-C", "--compat"];
@@ -124,9 +123,9 @@ fn keeping_library_path(context: &Context) -> Option<String> {
 /// The arguments in a piece of shell text. One that holds an expansion, as a site's own flags may, stays as it is typed.
 fn unquoted(text: &str) -> Vec<String> {
     let mut arguments = Vec::new();
-    for statement in parse::statements(text).unwrap_or_default() {
-        for (word, span) in statement.words.iter().zip(statement.spans) {
-            arguments.push(word.literal().unwrap_or_else(|| text[span].to_owned()));
+    for statement in statements(text).unwrap_or_default() {
+        for word in statement.words {
+            arguments.push(word.literal().unwrap_or_else(|| text[word.span].to_owned()));
         }
     }
     arguments
@@ -404,7 +403,11 @@ fn software_under_tmp(context: &Context) -> Option<PathBuf> {
         .iter()
         .filter(|need| !need.is_mention)
         .filter_map(|need| context.rootfs.canonical(&need.path))
-        .find(|path| ALWAYS_BOUND.iter().any(|folder| path.starts_with(folder)))
+        .find(|path| {
+            TEMPORARY_FOLDERS
+                .iter()
+                .any(|folder| path.starts_with(folder))
+        })
 }
 
 /// `apptainer`, `singularity`, or whatever the site has its users type.

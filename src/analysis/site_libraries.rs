@@ -4,11 +4,9 @@ use std::path::Path;
 
 use super::context::Context;
 use super::gpu::host_libraries::is_of_the_host_mpi;
+use super::mounts::is_the_users;
 use super::startup::trace::Startup;
 use crate::formats::elf::file::Elf;
-
-/// What users bind of their own holds no library that a site would vouch for.
-const USERS_FOLDERS: [&str; 3] = ["/home", "/tmp", "/var/tmp"];
 
 /// How a library that the image lacks can come from the host.
 pub enum SiteSupply<'a> {
@@ -37,13 +35,10 @@ impl<'a> SiteSupply<'a> {
             }
             binds.extend(&recipe.host_mpi_binds);
         }
-        binds.retain(|bind| {
-            !USERS_FOLDERS
-                .iter()
-                .any(|folder| Path::new(bind).starts_with(folder))
-        });
+        // What users bind of their own holds no library that a site would vouch for.
+        binds.retain(|bind| !is_the_users(Path::new(bind)));
 
-        let library_path = Some(&Startup::of(context).library_path);
+        let library_path = Some(&Startup::of(context).library_path.folders);
         let search_paths = [
             library_path,
             requester.rpath.as_ref(),

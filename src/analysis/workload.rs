@@ -1,9 +1,8 @@
 //! What the user said about the job that will run in the image.
 
 use crate::common::error::{Result, bail};
-use crate::formats::shell::parse;
 use crate::formats::shell::quote::quote;
-use crate::formats::shell::statement::Statement;
+use crate::formats::shell::statement::{Statement, statements};
 use crate::image::rootfs::tree::Rootfs;
 
 /// The job, as far as the options describe it. With the defaults, it is the image's own command.
@@ -71,7 +70,7 @@ pub struct JobCommand {
 impl JobCommand {
     pub fn parse(typed: &str) -> Result<Self> {
         let line = typed.trim();
-        let Ok(statements) = parse::statements(line) else {
+        let Ok(statements) = statements(line) else {
             bail!("--command has a quote or bracket that is never closed");
         };
         let is_simple = match &statements[..] {

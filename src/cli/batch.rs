@@ -7,7 +7,7 @@ use super::args::{CommonArgs, RepairArgs, ReportArgs};
 use super::console::{Console, terminal_width};
 use super::status::Status;
 use crate::analysis::workload::Workflow;
-use crate::common::error::{Result, ResultExt};
+use crate::common::error::{Error, Result, ResultExt};
 use crate::common::text;
 use crate::model::output::OutputFormat;
 use crate::model::report::Report;
@@ -65,7 +65,8 @@ pub fn run(args: &Args, console: &Console) -> Result<Status> {
         }
         let outcome = batch.run(item);
         if let Some(error) = &outcome.report.error {
-            console.error(error);
+            let mut lines = error.lines().map(String::from);
+            console.error(&Error::new(lines.next().unwrap_or_default()).with_rows(lines));
         }
         if args.reporting.is_text() {
             console.print(&outcome_text(&outcome, &args.reporting))?;

@@ -7,7 +7,6 @@ use super::args::{CommonArgs, ReportArgs};
 use super::console::{Console, terminal_width};
 use super::status::Status;
 use crate::common::error::{Error, Result};
-
 use crate::output::report;
 use crate::pipeline::check::check;
 use crate::pipeline::inputs::inputs_of;
@@ -37,7 +36,7 @@ pub fn run(args: &Args, console: &Console) -> Result<Status> {
     let mut inputs = Vec::new();
     let mut reports = Vec::new();
     let failure = |input: &Path, error: Error| {
-        console.error(&error.to_string());
+        console.error(&error);
         failure_report(&input.to_string_lossy(), &error)
     };
     for argument in &args.inputs {

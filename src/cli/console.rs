@@ -9,7 +9,7 @@ use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use rustix::termios::tcgetwinsize;
 
 use crate::analysis::secrets::mask;
-use crate::common::error::{Result, ResultExt};
+use crate::common::error::{Error, Result, ResultExt};
 use crate::common::progress::{Event, Progress};
 use crate::common::text::printable;
 use crate::output::report::fitted;
@@ -77,9 +77,13 @@ impl Console {
         self.diagnostic("warning", AnsiColor::Yellow, message);
     }
 
-    pub fn error(&self, message: &str) {
+    pub fn error(&self, error: &Error) {
         self.bar.finish_and_clear();
-        self.diagnostic("error", AnsiColor::Red, message);
+        let mut lines = error.lines();
+        self.diagnostic("error", AnsiColor::Red, lines.next().unwrap_or_default());
+        for row in lines {
+            let _ = writeln!(anstream::stderr(), "  {}", printable(&mask(row)));
+        }
     }
 
     fn diagnostic(&self, kind: &str, colour: AnsiColor, message: &str) {

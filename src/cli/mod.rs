@@ -76,7 +76,7 @@ pub fn main() -> ExitCode {
     let status = match catch_unwind(AssertUnwindSafe(|| run(cli.command, &console))) {
         Ok(Ok(status)) => status,
         Ok(Err(error)) => {
-            console.error(&error.to_string());
+            console.error(&error);
             Status::Failed
         }
         Err(_panic) => Status::Failed,

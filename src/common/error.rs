@@ -1,11 +1,23 @@
 //! The one error type: a message that names the cause.
 
+use std::any::Any;
 use std::fmt::{self, Display};
 
 /// Why a job could not be done.
 #[derive(Debug, Clone)]
 pub struct Error {
     message: String,
+    /// Further lines, such as the items of a list.
+    rows: Vec<String>,
+    kind: ErrorKind,
+}
+
+/// The causes that a caller can do something about.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum ErrorKind {
+    /// Only the real program can do it, and that means running code.
+    NeedsRunning,
+    Other,
 }
 
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
@@ -14,13 +26,48 @@ impl Error {
     pub(crate) fn new(message: impl Display) -> Self {
         Self {
             message: message.to_string(),
+            rows: Vec::new(),
+            kind: ErrorKind::Other,
         }
+    }
+
+    pub(crate) fn needs_running(message: impl Display) -> Self {
+        Self {
+            kind: ErrorKind::NeedsRunning,
+            ..Self::new(message)
+        }
+    }
+
+    pub(crate) fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    pub(crate) fn with_rows(mut self, rows: impl IntoIterator<Item = String>) -> Self {
+        self.rows.extend(rows);
+        self
+    }
+
+    /// The same error with each of its texts changed, as to mask a secret.
+    pub(crate) fn map_text(self, change: impl Fn(&str) -> String) -> Self {
+        Self {
+            message: change(&self.message),
+            rows: self.rows.iter().map(|row| change(row)).collect(),
+            ..self
+        }
+    }
+
+    /// The message, and then each further line.
+    pub(crate) fn lines(&self) -> impl Iterator<Item = &str> {
+        [&self.message]
+            .into_iter()
+            .chain(&self.rows)
+            .map(String::as_str)
     }
 }
 
 impl Display for Error {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.write_str(&self.message)
+        formatter.write_str(&Vec::from_iter(self.lines()).join("\n"))
     }
 }
 
@@ -37,9 +84,18 @@ pub(crate) trait ResultExt<T> {
     fn with_context<D: Display>(self, what: impl FnOnce() -> D) -> Result<T>;
 }
 
-impl<T, E: Display> ResultExt<T> for Result<T, E> {
+impl<T, E: Display + Any> ResultExt<T> for Result<T, E> {
     fn with_context<D: Display>(self, what: impl FnOnce() -> D) -> Result<T> {
-        self.map_err(|cause| Error::new(format!("{}: {cause}", what())))
+        self.map_err(|cause| {
+            let cause = (&cause as &dyn Any)
+                .downcast_ref::<Error>()
+                .cloned()
+                .unwrap_or_else(|| Error::new(&cause));
+            Error {
+                message: format!("{}: {}", what(), cause.message),
+                ..cause
+            }
+        })
     }
 }
 

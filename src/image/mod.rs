@@ -19,6 +19,7 @@ use rootfs::tree::Rootfs;
 use serde_json::{Map, Value};
 
 use self::identity::ADDED_LABEL_PREFIX;
+use self::launcher::script_name::ScriptName;
 use self::privacy::Privacy;
 use crate::common::blob::Blob;
 use crate::common::error::{Result, ResultExt, bail};
@@ -304,35 +305,40 @@ impl Image {
         labels
     }
 
-    /// The text of a script that a person wrote. Of the script that carries Env, that is the lines added to it. A
-    /// section of the definition file is named by its title.
-    pub fn script(&self, path: &Path) -> String {
-        if let Some(definition) = &self.definition
-            && let Some(section) = definition.env_section(&path.to_string_lossy())
-        {
-            return section.text;
+    /// The text of a script that a person wrote. Of the script that carries Env, that is the lines added to it.
+    pub fn script(&self, name: &ScriptName) -> String {
+        match name {
+            ScriptName::File(_) if self.holds_added_env_lines(name) => self.added_env_lines.clone(),
+            ScriptName::File(path) => self.rootfs.text(path).unwrap_or_default().into_owned(),
+            ScriptName::Section(title) => {
+                let section = self
+                    .definition
+                    .as_ref()
+                    .and_then(|definition| definition.env_section(title));
+                section.map(|section| section.text).unwrap_or_default()
+            }
+            ScriptName::Command => String::new(),
         }
-        if self.holds_added_env_lines(path) {
-            return self.added_env_lines.clone();
-        }
-        self.rootfs.text(path).unwrap_or_default().into_owned()
     }
 
     /// Replaces the text that `script` gives. Returns whether anything changed.
-    pub fn set_script(&mut self, path: &Path, text: String) -> Result<bool> {
-        if text == self.script(path) {
+    pub fn set_script(&mut self, name: &ScriptName, text: String) -> Result<bool> {
+        if text == self.script(name) {
             return Ok(false);
         }
-        if let Some(definition) = &mut self.definition
-            && let Some(section) = definition.env_section(&path.to_string_lossy())
+        if let (ScriptName::Section(title), Some(definition)) = (name, &mut self.definition)
+            && let Some(section) = definition.env_section(title)
         {
             definition.set_env_section(&section, &text);
             return Ok(true);
         }
-        if self.holds_added_env_lines(path) {
+        if self.holds_added_env_lines(name) {
             self.added_env_lines = text;
             return Ok(true);
         }
+        let Some(path) = name.file() else {
+            return Ok(false);
+        };
         let file = self.rootfs.get(path);
         let mode = file.map_or(0o755, |file| file.meta.mode);
         let original = file.and_then(|file| file.bytes()).unwrap_or_default();
@@ -340,8 +346,8 @@ impl Image {
         self.rootfs.put_file(path, mode, bytes)
     }
 
-    fn holds_added_env_lines(&self, path: &Path) -> bool {
-        path == Path::new(IMAGE_ENV) && !self.added_env_lines.is_empty()
+    fn holds_added_env_lines(&self, name: &ScriptName) -> bool {
+        name.is_file(IMAGE_ENV) && !self.added_env_lines.is_empty()
     }
 
     /// Brings the config up to date with Env and command.
@@ -370,6 +376,16 @@ impl Image {
 
     pub fn working_directory(&self) -> PathBuf {
         clean_path(Path::new(self.config.text("WorkingDir")))
+    }
+
+    /// Whether a build that has not been followed may still add files.
+    pub fn may_gain_files(&self) -> bool {
+        let adds_files = |definition: &Definition| {
+            definition.runs_commands()
+                || definition.has_section("files")
+                || definition.has_section("appfiles")
+        };
+        self.definition.as_ref().is_some_and(adds_files)
     }
 
     pub fn is_wheels(&self) -> bool {

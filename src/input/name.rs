@@ -127,7 +127,7 @@ fn parse_path_and_image(text: &str) -> Result<Input> {
 }
 
 /// A file name for what is made from an input: `jax_0.4.30` for `docker://rocm/jax:0.4.30`.
-pub fn base_name(argument: &str) -> String {
+pub fn output_stem(argument: &str) -> String {
     let path = strip_local_prefix(argument).unwrap_or(argument);
     let path = path.trim_end_matches('/');
     let last = path.rsplit('/').next().unwrap_or(path);

@@ -7,7 +7,7 @@ use crate::common::text::printable;
 use crate::formats::definition::Definition;
 use crate::image::Image;
 use crate::image::launcher::{env_script, runscript, setup_block};
-use crate::input::name::base_name;
+use crate::input::name::output_stem;
 use crate::model::output::OutputFormat;
 
 const HEADING_FOR_A_REGISTRY: &str =
@@ -77,5 +77,9 @@ pub fn render(image: &Image, bootstrap: &str, from: &str, block: Option<Vec<Stri
 /// Where a repaired copy of the image goes, if a runtime cannot build from the input.
 pub fn clean_copy_beside(definition: &Path, format: OutputFormat) -> PathBuf {
     let stem = definition.file_stem().unwrap_or_default().to_string_lossy();
-    definition.with_file_name(format!("{}.clean.{}", base_name(&stem), format.extension()))
+    definition.with_file_name(format!(
+        "{}.clean.{}",
+        output_stem(&stem),
+        format.extension()
+    ))
 }

@@ -11,7 +11,7 @@ use crate::analysis::run_command::build_command;
 use crate::analysis::secrets::{Mask, Secret};
 use crate::common::error::{Result, ResultExt};
 use crate::formats::shell::quote::quote_if_needed;
-use crate::input::name::base_name;
+use crate::input::name::output_stem;
 use crate::input::source::Opened;
 use crate::model::finding::Finding;
 use crate::model::report::Report;
@@ -22,7 +22,7 @@ pub fn check(job: &Job, input: &Path) -> Result<Report> {
     let wants_layers = job.engine.needs_layers() || job.slims || !job.additions.is_empty();
     let mut opened = job.open(input, wants_layers)?;
     let definition = opened.definition.as_ref();
-    let builds_directly = definition.is_some_and(|definition| Build::new(definition, "").is_ok());
+    let builds_directly = definition.is_some_and(|definition| Build::new(definition).is_ok());
     if let Err(error) = count_files_section(&mut opened, &mut additions) {
         job.resources.progress.warn(&format!(
             "{}: %files is not checked: {error}",
@@ -51,7 +51,7 @@ fn count_files_section(opened: &mut Opened, additions: &mut AdditionPlan) -> Res
         && definition.has_section("files")
         && !opened.source.is_config_only()
     {
-        additions.add_files_section(&definition.with_default_arguments()?)?;
+        additions.add_files_section(&definition.with_arguments_replaced()?)?;
         definition.clear_sections("files");
     }
     Ok(())
@@ -66,7 +66,7 @@ fn steps_to_sif(
     builds_directly: bool,
 ) -> StepsToSif {
     let image = context.image;
-    let name = base_name(input);
+    let name = output_stem(input);
     if image.definition.is_some() && !builds_directly {
         let definition = format!("{name}-fixed.def");
         let sif = format!("{name}-fixed.sif");

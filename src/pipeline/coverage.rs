@@ -94,7 +94,7 @@ fn what_is_not_read(context: &Context) -> Vec<String> {
         .flat_map(|environment| &environment.unfollowed)
         .collect();
     if !unfollowed.is_empty() {
-        let scripts = list(unfollowed.iter().map(|script| script.display()), 2);
+        let scripts = list(unfollowed, 2);
         parts.push(format!("variables that the code in {scripts} computes"));
     }
     let further_apps = App::all(context.image).len().saturating_sub(MOST_APPS);

@@ -15,7 +15,7 @@ use crate::analysis::secrets::{Mask, Secret};
 use crate::analysis::slim::other_gpus::seems_for_others;
 use crate::analysis::startup::environment::Environment;
 use crate::analysis::startup::references::References;
-use crate::common::error::{Result, ResultExt, bail};
+use crate::common::error::{Error, ErrorKind, Result, ResultExt, bail};
 use crate::common::globs::Globs;
 use crate::formats::shell::quote::quote_if_needed;
 use crate::formats::sif::SifObject;
@@ -89,7 +89,9 @@ impl Fixer {
     }
 
     pub fn fix(&self, input: &Path, output: &Path, force: bool) -> Result<Report> {
-        let staged = self.stage(input, output, output, force)?;
+        let staged = self
+            .stage(input, output, output, force)
+            .map_err(|error| with_way_to_build(error, input))?;
         for file in staged.files {
             file.commit(force)?;
         }
@@ -146,8 +148,7 @@ impl Fixer {
         if self.format_for(output)? == OutputFormat::Sif
             && let Some(definition) = definition_named(input).with_context(|| input_label(input))?
         {
-            let path = quote_if_needed(&input.to_string_lossy());
-            plan.add_definition(&definition, &path)
+            plan.add_definition(&definition)
                 .with_context(|| input_label(input))?;
         }
         Ok(plan)
@@ -361,12 +362,21 @@ impl Fixer {
                 ));
             }
             for script in &Environment::of(&repaired).unfollowed {
-                let script = script.display();
                 notes.push(format!("{script} runs code that cannot be followed, and may undo the edits of variables"));
             }
         }
         Ok(Repairs { changes, notes })
     }
+}
+
+/// Adds to a refusal how the definition file can be built instead.
+fn with_way_to_build(error: Error, input: &Path) -> Error {
+    let path = quote_if_needed(&input.to_string_lossy());
+    let advice = format!(
+        "Where you have fakeroot, run `sifready fix {path} -o fixed.def`, and `apptainer build` that."
+    );
+    let is_a_refusal = error.kind() == ErrorKind::NeedsRunning;
+    error.with_rows(is_a_refusal.then_some(advice))
 }
 
 fn repair_settings(options: &FixOptions, requests: &EnvRequests) -> Result<RepairSettings> {

@@ -16,7 +16,7 @@ use crate::formats::pip::pylock::Lock;
 use crate::formats::pip::requirement::TypedRequirement;
 use crate::formats::pip::{entry_points, record, requirements_file};
 use crate::formats::shell::edit::rename_variable;
-use crate::formats::shell::parse;
+use crate::formats::shell::statement::statements;
 use crate::image::Image;
 use crate::image::launcher::{env_script, runscript, setup_block};
 use crate::image::rootfs::tree::Rootfs;
@@ -118,9 +118,8 @@ fn shell_script(bytes: &[u8]) {
     let _ = secrets::mask(&text);
     let _ = env_script::read(&text, true);
     let _ = rename_variable(&text, "A", "B");
-    for statement in parse::statements(&text).iter().flatten() {
+    for statement in statements(&text).iter().flatten() {
         for word in &statement.words {
-            let _ = word.expand(&|name| Some(name.into()));
             let _ = word.commands();
         }
     }
@@ -186,7 +185,7 @@ fn definition(bytes: &[u8]) {
     let _ = definition.image();
     let _ = definition.files_entries();
     let _ = definition.labels();
-    let _ = Build::new(&definition, "my.def");
+    let _ = Build::new(&definition);
     let mut on_no_files = Opened::without_config(Source::flat(Blob::of_bytes([0; 1024])));
     on_no_files.definition = Some(definition.clone());
     let _ = whole_job(on_no_files);

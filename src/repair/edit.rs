@@ -8,12 +8,14 @@ use super::exports;
 use super::redact::redact;
 use crate::analysis::access::mode;
 use crate::analysis::secrets::{self, Match};
+use crate::analysis::startup::changes::{ChangeKind, VariableChange};
 use crate::analysis::startup::export::Export;
 use crate::analysis::startup::variable::Variable;
 use crate::common::error::Result;
 use crate::formats::shell::edit::Rewrite;
 use crate::formats::shell::search_path::{self, Element};
 use crate::image::Image;
+use crate::image::launcher::script_name::ScriptName;
 use crate::image::rootfs::tree::{Id, Rootfs};
 
 /// The permission bits of the group and of others.
@@ -36,13 +38,13 @@ pub enum Edit {
     },
     /// Puts other text in the place of an assignment in a script.
     ReplaceExport {
-        script: PathBuf,
+        script: ScriptName,
         old: String,
         new: String,
     },
     /// Unsets a variable at the end of a script whose own lines need it.
     Unset {
-        script: PathBuf,
+        script: ScriptName,
         name: String,
     },
     /// Renames a variable in every Env script.
@@ -52,12 +54,12 @@ pub enum Edit {
     },
     /// Removes the assignments to a variable from a script.
     DropExport {
-        script: PathBuf,
+        script: ScriptName,
         name: String,
     },
     /// Removes the logins from the URLs that a script assigns to a variable.
     DropUrlLogins {
-        script: PathBuf,
+        script: ScriptName,
         name: String,
     },
     /// Carries the value in the script of exact values, and perhaps takes it out of the config.
@@ -159,6 +161,19 @@ impl Edit {
             .then_some(Self::GrantMode { path, bits })
     }
 
+    /// The edit after which a process has what a start-up script would have set.
+    pub fn making(change: &VariableChange) -> Self {
+        let name = change.name.clone();
+        match &change.kind {
+            ChangeKind::Folders { front, back } => Self::ExtendPath {
+                name,
+                front: front.clone(),
+                back: back.clone(),
+            },
+            ChangeKind::Text(text) => Self::Override(name, text.clone()),
+        }
+    }
+
     pub fn append_to_path(name: &str, folder: &str) -> Self {
         Self::ExtendPath {
             name: name.into(),
@@ -202,9 +217,7 @@ impl Edit {
                 exports::append(image, script, &format!("unset {name}"))?
             }
             Self::RenameExports { old, new } => exports::rename(image, old, new)?,
-            Self::DropExport { script, name } => {
-                exports::drop(image, [(script.as_path(), name.as_str())])?
-            }
+            Self::DropExport { script, name } => exports::drop(image, [(script, name.as_str())])?,
             Self::DropUrlLogins { script, name } => {
                 exports::rewrite(image, script, |assigned, typed| {
                     if assigned == name {
@@ -259,7 +272,7 @@ impl Edit {
 /// Applies edits, but holds back those that would each read a whole script or all metadata, to make them in one pass.
 #[derive(Default)]
 pub struct Editor {
-    dropped_exports: Vec<(PathBuf, String)>,
+    dropped_exports: Vec<(ScriptName, String)>,
     secrets: Vec<Match>,
 }
 
@@ -285,10 +298,7 @@ impl Editor {
 
     pub fn finish(self, image: &mut Image) -> Result<()> {
         let dropped = self.dropped_exports.iter();
-        exports::drop(
-            image,
-            dropped.map(|(script, name)| (script.as_path(), name.as_str())),
-        )?;
+        exports::drop(image, dropped.map(|(script, name)| (script, name.as_str())))?;
         if !self.secrets.is_empty() {
             redact(image, &self.secrets)?;
         }

@@ -1,7 +1,6 @@
 //! Changes to variables that scripts set. Only the lines concerned change.
 
 use std::collections::{BTreeMap, HashSet};
-use std::path::Path;
 
 use crate::analysis::startup::env_scripts::own_scripts;
 use crate::analysis::startup::environment::Environment;
@@ -12,13 +11,14 @@ use crate::formats::shell::quote::quote_if_needed;
 use crate::formats::shell::search_path::{self, Element};
 use crate::image::Image;
 use crate::image::launcher::paths::DEFAULT_PATH;
+use crate::image::launcher::script_name::ScriptName;
 
 /// Removes the assignments to each name from its script, with one pass over a script however many there are.
 pub fn drop<'a>(
     image: &mut Image,
-    exports: impl IntoIterator<Item = (&'a Path, &'a str)>,
+    exports: impl IntoIterator<Item = (&'a ScriptName, &'a str)>,
 ) -> Result<bool> {
-    let mut by_script: BTreeMap<&Path, HashSet<&str>> = BTreeMap::new();
+    let mut by_script: BTreeMap<&ScriptName, HashSet<&str>> = BTreeMap::new();
     for (script, name) in exports {
         by_script.entry(script).or_default().insert(name);
     }
@@ -38,7 +38,7 @@ pub fn drop<'a>(
 /// `decide` gets the name and the typed text of each assignment in the script.
 pub fn rewrite(
     image: &mut Image,
-    script: &Path,
+    script: &ScriptName,
     decide: impl FnMut(&str, &str) -> Rewrite,
 ) -> Result<bool> {
     let text = rewrite_assignments(&image.script(script), decide);
@@ -46,7 +46,7 @@ pub fn rewrite(
 }
 
 /// Puts other text in the place of an assignment.
-pub fn replace(image: &mut Image, script: &Path, old: &str, new: &str) -> Result<bool> {
+pub fn replace(image: &mut Image, script: &ScriptName, old: &str, new: &str) -> Result<bool> {
     rewrite(image, script, |_, typed| {
         if typed == old {
             Rewrite::Replace(new.into())
@@ -56,7 +56,7 @@ pub fn replace(image: &mut Image, script: &Path, old: &str, new: &str) -> Result
     })
 }
 
-pub fn append(image: &mut Image, script: &Path, line: &str) -> Result<bool> {
+pub fn append(image: &mut Image, script: &ScriptName, line: &str) -> Result<bool> {
     let text = append_line(&image.script(script), line);
     image.set_script(script, text)
 }
@@ -64,7 +64,7 @@ pub fn append(image: &mut Image, script: &Path, line: &str) -> Result<bool> {
 pub fn rename(image: &mut Image, old: &str, new: &str) -> Result<bool> {
     let mut has_changed = false;
     for script in own_scripts(image) {
-        has_changed |= image.set_script(&script.path, rename_variable(&script.text, old, new))?;
+        has_changed |= image.set_script(&script.name, rename_variable(&script.text, old, new))?;
     }
     Ok(has_changed)
 }
@@ -78,10 +78,17 @@ pub fn set(image: &mut Image, name: &str, value: &str) -> Result<bool> {
     }
     let assignment = format!("{name}={}", quote_if_needed(value));
     for scope in environment.with_apps() {
+        if let Some(script) = scope.unset_in.get(name) {
+            has_changed |= append(image, script, &format!("export {assignment}"))?;
+            continue;
+        }
         let Some(last) = last_export(scope, name) else {
             continue;
         };
-        if scope.certain_value(name) == Some(value) {
+        let is_certain = !last.is_conditional
+            && scope.get(name) == Some(value)
+            && last.value.as_deref() == Some(value);
+        if is_certain || scope.certain_value(name) == Some(value) {
             continue;
         }
         if last.script_may_end_early {

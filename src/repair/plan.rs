@@ -30,6 +30,8 @@ pub struct Offer {
     pub description: String,
     /// It is made by default. Any other waits for a request.
     pub is_safe: bool,
+    /// It is not made again after another repair has undone a part of it.
+    pub is_made_once: bool,
     pub edits: Vec<Edit>,
 }
 
@@ -50,7 +52,14 @@ pub fn repair(
     let mut repeats = Repeats::default();
     loop {
         image.update_config();
-        let made = run_round(find_repairs(image), image)?;
+        let mut repairs = find_repairs(image);
+        repairs.retain(|repair| {
+            !repair.offer.is_made_once
+                || !changes
+                    .iter()
+                    .any(|change: &Change| change.rule.as_deref() == Some(repair.rule))
+        });
+        let made = run_round(repairs, image)?;
         if made.is_empty() {
             return Ok(changes);
         }

@@ -12,6 +12,7 @@ use crate::common::blob::Blob;
 use crate::common::error::Result;
 use crate::image::Image;
 use crate::image::launcher::paths::LABELS;
+use crate::image::launcher::script_name::ScriptName;
 use crate::input::source::Source;
 
 /// The key of a text that is the value of no label or flag.
@@ -37,7 +38,7 @@ pub fn redact(image: &mut Image, secrets: &[Match]) -> Result<()> {
 
     for (path, text) in launcher_texts(image) {
         if let Some(cleaned) = redactor.cleaned_file(&path, &text) {
-            image.set_script(&path, cleaned)?;
+            image.set_script(&ScriptName::File(path), cleaned)?;
         }
     }
     Ok(())

@@ -9,7 +9,6 @@ use crate::formats::shell::name::is_valid_name;
 use crate::image::Image;
 use crate::image::env::Env;
 use crate::image::launcher::paths::DEFAULT_PATH;
-
 use crate::model::report::Change;
 
 /// The edits that the user asked for by name.
@@ -80,7 +79,11 @@ impl EnvRequests {
         self.drop_variables(image, keep, &mut log)?;
         for (name, value) in &self.set {
             let edit = setting(image, name, value);
+            let is_whole_value = matches!(&edit, Edit::Override(_, whole) if whole == value);
             log.apply(image, format!("set `{name}`"), &[edit])?;
+            if is_whole_value {
+                ensure_not_unset(image, name)?;
+            }
         }
         Ok(log)
     }
@@ -111,6 +114,22 @@ impl EnvRequests {
             }
         }
         editor.finish(image)
+    }
+}
+
+/// Fails if a script may still end with the variable unset, which no added line can then prevent.
+fn ensure_not_unset(image: &Image, name: &str) -> Result<()> {
+    let environment = Environment::evaluate(image);
+    match environment.with_apps().find_map(|scope| {
+        scope
+            .unset_in
+            .get(name)
+            .filter(|_| !scope.certainly_has(name))
+    }) {
+        Some(script) => {
+            bail!("cannot set `{name}`: {script} unsets it, and may end before its last line")
+        }
+        None => Ok(()),
     }
 }
 

@@ -5,10 +5,12 @@ use std::fmt::Display;
 use std::path::PathBuf;
 
 use crate::analysis::context::Context;
+use crate::analysis::startup::changes::VariableChange;
 use crate::analysis::startup::environment::Environment;
 use crate::analysis::startup::export::Export;
 use crate::analysis::startup::variable::Variable;
 use crate::common::text::list;
+use crate::image::launcher::script_name::ScriptName;
 use crate::model::finding::Severity;
 use crate::repair::edit::Edit;
 use crate::repair::plan::Offer;
@@ -78,6 +80,19 @@ impl Fault {
         Self::new(path.display(), message).brought_by(path)
     }
 
+    /// A fault whose subject is a script, which may be a file of the image.
+    pub fn in_script(script: &ScriptName, message: impl Display) -> Self {
+        Self::new(script, message).brought_by_script(script)
+    }
+
+    /// Makes the finding quote the build step that wrote this script, if it is a file.
+    pub fn brought_by_script(self, script: &ScriptName) -> Self {
+        Self {
+            origin: script.file().map(|file| Origin::File(file.into())),
+            ..self
+        }
+    }
+
     /// Makes the finding quote the build step that wrote this file.
     pub fn brought_by(self, file: impl Into<PathBuf>) -> Self {
         Self {
@@ -144,6 +159,7 @@ impl Fault {
             Some(Offer {
                 description: description.to_string(),
                 is_safe: true,
+                is_made_once: false,
                 edits,
             })
         };
@@ -157,6 +173,18 @@ impl Fault {
         edits: impl IntoIterator<Item = Edit>,
     ) -> Self {
         self.fix(description, edits).opt_in_if(true)
+    }
+
+    /// Offers to put into Env what a script sets. Other rules may then improve on those values, so it is done once.
+    pub fn copy_into_env(self, description: impl Display, changes: &[&VariableChange]) -> Self {
+        let mut fault = self.fix(
+            description,
+            changes.iter().map(|change| Edit::making(change)),
+        );
+        if let Some(offer) = &mut fault.repair {
+            offer.is_made_once = true;
+        }
+        fault
     }
 
     /// Offers to drop a variable wherever it is set, or says why that cannot be done.

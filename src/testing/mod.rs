@@ -9,22 +9,20 @@ use std::cell::RefCell;
 use std::path::PathBuf;
 
 use serde_json::Value;
+pub use serde_json::json;
+pub use support::elf::{ElfFile, compressed_bundle, fatbin, hip_bundle, loader_cache};
+pub use support::images::{Image as ImageBuilder, Tar, gzip, oci_index, zstd};
+pub use support::python::{Dist, SITE, jax, jaxlib, needing};
+pub use support::{elf, images, imports, sample, scripts, seeded, shell};
 
 use crate::image::Image;
 use crate::image::rootfs::tree::Rootfs;
+pub use crate::model::finding::Severity::{Error, Note, Warning};
 use crate::model::finding::{Finding, Severity};
 use crate::pipeline::check::check;
 use crate::pipeline::job::Job;
 use crate::pipeline::options::Options;
 use crate::rules::rule::Rule;
-
-pub use serde_json::json;
-pub use support::elf::{ElfFile, compressed_bundle, fatbin, hip_bundle, loader_cache};
-pub use support::images::{Image as ImageBuilder, Tar, gzip, oci_index, zstd};
-pub use support::python::{Dist, SITE, jax, jaxlib, needing};
-pub use support::{elf, images, imports, sample, scripts, seeded};
-
-pub use crate::model::finding::Severity::{Error, Note, Warning};
 
 thread_local! {
     /// The findings that this test has expected so far.

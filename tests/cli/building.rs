@@ -1,6 +1,7 @@
 //! A definition file built straight into a SIF, and what `check` says of its `%files` and `%post`.
 
 use crate::packages::{pure, python_image};
+use crate::support::images::Tar;
 use crate::support::python::needing;
 use crate::support::workspace::{Workspace, contains, unpacked};
 
@@ -10,7 +11,10 @@ fn workspace(sections: &str) -> Workspace {
     let work = Workspace::new();
     let image = python_image()
         .with_layer(pure("jax_rocm60_plugin", "1").installed())
-        .with_layer(pure("numpy", "1").installed());
+        .with_layer(pure("numpy", "1").installed())
+        .with_layer(["mkdir", "rm"].iter().fold(Tar::new(), |files, name| {
+            files.program(&format!("usr/bin/{name}"), "")
+        }));
     work.write("in.tar", image.docker_archive())
         .write("my.def", format!("{HEADER}{sections}"));
     work
@@ -70,7 +74,12 @@ fn any_other_line_is_refused_by_number_and_text() {
         ("%help", "%appinstall a"),
         ("%help", "%post -c /usr/bin/python3"),
         ("%help", "%files from build"),
-        ("%files", "a b c"),
+        ("%files", "'a b' c"),
+        ("%post", "ln -s a /b"),
+        ("%post", "set -eu; rm -rf /usr/$TYPO"),
+        ("%post", "mkdir /tmp/a"),
+        ("%post", "source /venv/bin/activate"),
+        ("%post", "rm -rf /usr/{a,b}"),
         ("# header", "Fingerprints: 0"),
     ] {
         let work = workspace(&format!("{section}\n    {line}\n"));

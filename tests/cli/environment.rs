@@ -92,7 +92,7 @@ fn a_repair_changes_only_the_lines_concerned() {
         (
             "true && \\\n export A=1\n",
             "--set-env A=2",
-            "true && \\\n export A=1\nexport A=2\n",
+            "true && \\\n export A=2\n",
         ),
         (
             "export A=1\ncat <$A \\$A\nunset A\nexport A=2\n",

@@ -11,11 +11,11 @@ pub mod processors;
 pub mod python;
 pub mod sample;
 pub mod scripts;
+pub mod shell;
 pub mod workspace;
 
-use serde_json::json;
-
 use images::{Image, Tar};
+use serde_json::json;
 
 /// An image with no finding above a note. Its shell is only a header: nothing in it runs.
 pub fn quiet_image() -> Image {

@@ -1,18 +1,15 @@
 //! Decides whether a definition file can be built without a runtime, and takes the steps that come before any repair.
 
-use std::collections::BTreeMap;
 use std::path::Path;
 
-use super::post::{Post, PostCommand};
-use super::shell::{Shell, split_assignments};
-use super::step::Step;
+use super::apps;
+use super::post::Post;
+use super::post_script::{PostScript, Refusals};
 use crate::additions::packages::PendingPackages;
 use crate::additions::workbench::Workbench;
-use crate::analysis::startup::environment::Environment;
-use crate::common::error::{Result, bail};
-use crate::common::text::{list, shorten};
-use crate::formats::definition::{Definition, Section};
-use crate::formats::shell::plain::{self, PlainCommand};
+use crate::common::error::{Error, Result};
+use crate::common::text::{count, shorten};
+use crate::formats::definition::Definition;
 use crate::formats::sif;
 use crate::image::Image;
 use crate::image::launcher::paths::{ENV_FOLDER, FOLDER, RECIPE};
@@ -29,24 +26,29 @@ const PASSIVE_SECTIONS: [&str; 8] = [
     "startscript",
     "test",
 ];
-const HEADER_KEYS: [&str; 5] = ["bootstrap", "from", "registry", "namespace", "stage"];
-const REFUSALS_SHOWN: usize = 4;
+/// The runtimes ignore `IncludeCmd:`.
+const HEADER_KEYS: [&str; 6] = [
+    "bootstrap",
+    "from",
+    "registry",
+    "namespace",
+    "stage",
+    "includecmd",
+];
+const REFUSALS_SHOWN: usize = 20;
 const LINE_CHARACTERS_SHOWN: usize = 100;
 
 /// A definition file of which every line can be honoured, as far as that shows before the image is read.
 pub struct Build {
     /// With its build arguments replaced.
     pub definition: Definition,
-    post: Vec<PostCommand>,
+    post: PostScript,
 }
 
-/// The lines that only a runtime could honour, by number, each with any reason beyond that.
-type Refusals = BTreeMap<usize, Option<String>>;
-
 impl Build {
-    /// `path` is that of the file, for the advice.
-    pub fn new(typed: &Definition, path: &str) -> Result<Self> {
-        let definition = typed.with_default_arguments()?;
+    /// Reads a definition file, or says which of its lines have to be run.
+    pub fn new(typed: &Definition) -> Result<Self> {
+        let definition = typed.with_arguments_replaced()?;
         let mut own = definition.clone();
         own.clear_block();
         own.clear_pins();
@@ -57,27 +59,21 @@ impl Build {
                 .into_iter()
                 .map(|number| (number, None)),
         );
-        let mut post = Vec::new();
+        let post = PostScript::read(&own, &mut refusals);
         for section in own.sections() {
+            let is_a_plain_app =
+                matches!(section.arguments()[..], [name] if apps::is_plain_name(name));
             match section.name.as_str() {
-                "post" => post.extend(read_post(&section, &own, &mut refusals)),
                 "setup" | "pre" => {
                     refusals.extend(section.statements().map(|(number, _)| (number, None)))
                 }
-                name if PASSIVE_SECTIONS.contains(&name) => {}
+                name if name == "post" || PASSIVE_SECTIONS.contains(&name) => {}
+                name if apps::STORED_SECTIONS.contains(&name) && is_a_plain_app => {}
                 _ => refusals.extend([(section.number, None)]),
             }
         }
         if !refusals.is_empty() {
-            let lines = refusals.iter().map(|(&number, reason)| match reason {
-                Some(reason) => format!("{} ({reason})", label(&own, number)),
-                None => label(&own, number),
-            });
-            bail!(
-                "sifready runs nothing, and so cannot honour {}. Where you have fakeroot, run \
-                 `sifready fix {path} -o fixed.def` and `apptainer build` that; or do those steps in the Dockerfile",
-                list(lines, REFUSALS_SHOWN)
-            );
+            return Err(refusal(&own, &refusals));
         }
         Ok(Self { definition, post })
     }
@@ -92,23 +88,17 @@ impl Build {
     ) -> Result<()> {
         // `%post` sees the base image's variables, and not those of `%environment`.
         bench.image.definition = None;
-        let variables = Environment::of(&bench.context())
-            .iter()
-            .map(|(name, value)| (name.to_owned(), value.to_owned()))
-            .collect();
-        let mut post = Post {
-            bench,
-            packages,
-            shell: Shell::new(variables),
-            copies,
-            environment_lines: Vec::new(),
-        };
-        for command in &self.post {
-            post.follow(command)?;
-        }
-        let environment_lines = post.environment_lines;
-
         let mut remaining = self.definition.clone();
+        apps::install(&mut bench.image.rootfs, &mut remaining)?;
+        let mut environment_lines = Vec::new();
+        if !self.post.commands.is_empty() {
+            let mut post = Post::start(bench, packages, copies, &self.post.shell)?;
+            for command in &self.post.commands {
+                post.follow(command, &label(&self.definition, command.number))?;
+            }
+            environment_lines = post.environment_lines;
+        }
+
         for name in ["setup", "files", "post"] {
             remaining.clear_sections(name);
         }
@@ -123,54 +113,19 @@ fn label(definition: &Definition, number: usize) -> String {
     format!("line {number}: `{text}`")
 }
 
-fn read_post(
-    section: &Section,
-    definition: &Definition,
-    refusals: &mut Refusals,
-) -> Vec<PostCommand> {
-    let is_for_a_shell = match section.arguments().as_slice() {
-        [] => true,
-        ["-c", shell, ..] => shell.ends_with("/sh") || shell.ends_with("/bash"),
-        _ => false,
+/// The error that lists these lines, one to a row.
+fn refusal(definition: &Definition, refusals: &Refusals) -> Error {
+    let row = |(&number, reason): (&usize, &Option<String>)| match reason {
+        Some(reason) => format!("{} ({reason})", label(definition, number)),
+        None => label(definition, number),
     };
-    if !is_for_a_shell {
-        refusals.insert(section.number, None);
-    }
-    let lines: Vec<&str> = section.lines.iter().map(|line| line.text()).collect();
-    let script = plain::read(&lines.join("\n"));
-    let mut commands = Vec::new();
-    for command in script.commands {
-        let number = section.number + command.line;
-        match is_understood(&command) {
-            Ok(true) => {}
-            Ok(false) => refusals.extend([(number, None)]),
-            Err(error) => refusals.extend([(number, Some(error.to_string()))]),
-        }
-        let label = label(definition, number);
-        commands.push(PostCommand { command, label });
-    }
-    for line in script.other_lines {
-        let number = section.number + line;
-        let text = definition.line(number);
-        let has_bare_comparison =
-            text.contains("pip") && (text.contains(">=") || text.contains('<'));
-        let reason =
-            has_bare_comparison.then(|| "put a requirement with `<` or `>` in quotes".to_owned());
-        refusals.entry(number).or_insert(reason);
-    }
-    commands
-}
-
-/// A command with a variable in its words may be. That shows only when the variable's value is known.
-fn is_understood(command: &PlainCommand) -> Result<bool> {
-    let (_, words) = split_assignments(command);
-    let literals: Vec<String> = words.iter().map_while(|word| word.word.literal()).collect();
-    if literals.len() == words.len() {
-        return Ok(Step::of(&literals, command.appends_to.as_deref())?.is_some());
-    }
-    Ok(literals
-        .first()
-        .is_none_or(|program| Step::may_begin_with(program)))
+    let further = refusals
+        .len()
+        .checked_sub(REFUSALS_SHOWN)
+        .filter(|further| *further > 0);
+    Error::needs_running("only a real build can honour these lines:")
+        .with_rows(refusals.iter().take(REFUSALS_SHOWN).map(row))
+        .with_rows(further.map(|further| format!("and {}", count(further, "more line"))))
 }
 
 /// A runtime has a script of its own for these lines. In an image that is not built yet, rules would take that for a

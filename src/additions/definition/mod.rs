@@ -1,10 +1,12 @@
-//! Builds a definition file without a runtime, where each of its lines can be honoured without running anything.
+//! Builds a definition file without a runtime, where the result is certainly the one that Apptainer would give.
 
+mod apps;
 pub mod build;
 mod file_commands;
 pub mod files;
-mod pattern;
+mod modes;
+mod pip;
 mod post;
+mod post_script;
 pub mod scripts;
-mod shell;
 mod step;

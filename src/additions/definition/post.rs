@@ -1,166 +1,244 @@
-//! Does what the commands of `%post` would do.
+//! Does what the commands of `%post` would do. The shell's evaluator expands them, and this carries them out.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use super::file_commands;
-use super::shell::{Expanded, Shell};
-use super::step::{FileCommand, Step};
+use super::pip::PipCall;
+use super::post_script::PostCommand;
+use super::step::Step;
 use crate::additions::packages::PendingPackages;
-use crate::additions::python::pip_settings;
-use crate::additions::python::place::ImageFiles;
-use crate::additions::python::reader::{Installer, RequestReader};
-use crate::additions::python::request::PipRequest;
 use crate::additions::workbench::Workbench;
-use crate::analysis::context::Context;
-use crate::analysis::python::interpreters::Python;
+use crate::analysis::mounts::Mounts;
+use crate::analysis::shell::evaluator::{Evaluator, Purpose};
+use crate::analysis::shell::event::{Action, Call};
+use crate::analysis::shell::state::{Outcome, ShellState, ShellVariable};
+use crate::analysis::shell::value::Value;
+use crate::analysis::startup::environment::Environment;
 use crate::common::error::{Error, Result, ResultExt, bail};
 use crate::formats::entry::clean_path;
 use crate::formats::pip::arguments::Argument;
-use crate::formats::pip::configuration::settings_in_variables;
-use crate::formats::shell::plain::PlainCommand;
 
-/// One command, with its place in the definition file.
-pub struct PostCommand {
-    pub command: PlainCommand,
-    /// The line's number and text, for a message.
-    pub label: String,
-}
+const ROOTS_HOME: &str = "/root";
+/// A build passes these on from the machine that it runs on, or sets them itself.
+const BUILDERS_VARIABLES: [&str; 16] = [
+    "LANG",
+    "LD_LIBRARY_PATH",
+    "LOGNAME",
+    "OLDPWD",
+    "PS1",
+    "SHELL",
+    "TERM",
+    "USER",
+    "all_proxy",
+    "http_proxy",
+    "https_proxy",
+    "no_proxy",
+    "ALL_PROXY",
+    "HTTP_PROXY",
+    "HTTPS_PROXY",
+    "NO_PROXY",
+];
 
 /// A `%post` while it is followed.
 pub struct Post<'a, 'b> {
     pub bench: &'a mut Workbench<'b>,
     pub packages: &'a mut PendingPackages,
-    pub shell: Shell,
     /// Where the image's requirements files and wheels are copied to.
     pub copies: &'a Path,
     /// What has been written to `$APPTAINER_ENVIRONMENT`.
     pub environment_lines: Vec<String>,
+    state: ShellState,
+    /// The shell knows `source` and `pipefail`.
+    is_like_bash: bool,
 }
 
-impl Post<'_, '_> {
-    pub fn follow(&mut self, PostCommand { command, label }: &PostCommand) -> Result<()> {
-        let (step, _) = self.read(command).with_context(|| label)?;
+/// A command once the evaluator has expanded it.
+struct Evaluated {
+    step: Step,
+    /// The shell after it.
+    state: ShellState,
+    /// The program that it starts, if it is no builtin.
+    call: Option<Call>,
+}
+
+impl<'a, 'b> Post<'a, 'b> {
+    /// Starts this shell in the image, with the image's own variables.
+    pub fn start(
+        bench: &'a mut Workbench<'b>,
+        packages: &'a mut PendingPackages,
+        copies: &'a Path,
+        shell: &str,
+    ) -> Result<Self> {
+        let Some(real_shell) = bench.image.rootfs.canonical(shell) else {
+            bail!("the image has no {shell} to run %post with")
+        };
+        let mut state = Environment::of(&bench.context()).state.of_child();
+        state.folder = "/".into();
+        state.is_in_callers_folder = false;
+        state.export("HOME", ROOTS_HOME);
+        for name in BUILDERS_VARIABLES {
+            if state.variable(name).is_unset() {
+                state.put(name, ShellVariable::unknown());
+            }
+        }
+        let is_like_bash = real_shell.ends_with("bash") || real_shell.ends_with("busybox");
+        Ok(Self {
+            bench,
+            packages,
+            copies,
+            environment_lines: Vec::new(),
+            state,
+            is_like_bash,
+        })
+    }
+
+    /// Carries out one command. `label` is its line, for a message.
+    pub fn follow(&mut self, command: &PostCommand, label: &str) -> Result<()> {
         // Installs wait for one another, but not past a command that may be about their files.
-        if let Step::Files(file_command) = &step
-            && !matches!(
-                file_command,
-                FileCommand::MakeFolders {
-                    with_parents: true,
-                    ..
-                }
-            )
-        {
+        if self.packages.is_waiting() && may_depend_on_files(command) {
             self.packages.install(self.bench)?;
         }
-        // Again, since a pattern may match what has just been installed.
-        let (step, shell) = self.read(command).with_context(|| label)?;
-        if let Step::PipInstall { program, arguments } = step {
-            return self.pip_install(&program, arguments, &shell, label);
-        }
-        self.take(step, shell).with_context(|| label)
-    }
-
-    /// What the command does, and the shell as it sees it.
-    fn read(&self, command: &PlainCommand) -> Result<(Step, Shell)> {
-        let Expanded { words, shell } = self.shell.expand(command, &self.bench.image.rootfs)?;
-        let Some(step) = Step::of(&words, command.appends_to.as_deref())? else {
-            bail!("it would have to be run, which only `apptainer build` can do")
-        };
-        Ok((step, shell))
-    }
-
-    fn take(&mut self, step: Step, shell: Shell) -> Result<()> {
-        let rootfs = &mut self.bench.image.rootfs;
-        match step {
-            Step::Nothing | Step::PipInstall { .. } => {}
-            Step::Assignments => self.shell = shell,
-            Step::Unset(names) => self.shell.variables.retain(|name, _| !names.contains(name)),
-            Step::ChangeFolder(folder) => {
-                let folder = clean_path(&shell.folder.join(folder));
-                if !rootfs.is_directory(&folder) {
-                    bail!("{} is not a folder in the image", folder.display());
-                }
-                self.shell.enter(folder);
+        let Evaluated { step, state, call } = self.evaluate(command).with_context(|| label)?;
+        self.state = state;
+        match (step, call) {
+            (Step::PipInstall { program, arguments }, Some(call)) => {
+                self.pip_install(&program, arguments, call.state, label)
             }
-            Step::Activate(script) => self.activate(&clean_path(&shell.folder.join(script)))?,
-            Step::AppendToEnvironment(line) => self.environment_lines.push(line),
-            Step::Files(command) => file_commands::apply(&command, rootfs, &shell.folder)?,
+            (step, call) => self.take(step, call).with_context(|| label),
+        }
+    }
+
+    fn evaluator(&self, state: ShellState) -> Evaluator<'_> {
+        Evaluator::new(Mounts::anywhere(self.bench.image), Purpose::Build, state)
+    }
+
+    fn evaluate(&self, command: &PostCommand) -> Result<Evaluated> {
+        let mut shell = self.evaluator(self.state.clone());
+        let outcome = shell.run_words(&command.words);
+        let mut call = None;
+        for event in shell.events {
+            match event.action {
+                Action::Fail(why) => bail!("the build fails there: {why}"),
+                Action::Call(own) => call = Some(own),
+                Action::LoseTrack => {
+                    return Err(Error::needs_running(
+                        "what it does to the shell is not known",
+                    ));
+                }
+                _ => {}
+            }
+        }
+
+        let fields = self
+            .evaluator(self.state.clone())
+            .expand_all(command.after_assignments());
+        let words = match fields.all_known() {
+            Some(words) => Vec::from_iter(words.into_iter().map(String::from)),
+            // These may pass on a value that is not known.
+            None if matches!(fields.texts()[0], Some("echo" | "export"))
+                && !command.appends_to_environment =>
+            {
+                vec!["true".into()]
+            }
+            None => {
+                return Err(Error::needs_running(
+                    "a word in it depends on the machine that builds, or on the shell",
+                ));
+            }
+        };
+        let Some(step) = Step::of(&words, command.appends_to_environment)? else {
+            return Err(Error::needs_running("it has to be run"));
+        };
+        if outcome != Outcome::Success && words[0] != "umask" {
+            let problem = if words[0] == "cd" {
+                "that is not a folder in the image"
+            } else {
+                "it does not succeed"
+            };
+            bail!("{problem}");
+        }
+        Ok(Evaluated {
+            step,
+            state: shell.state,
+            call,
+        })
+    }
+
+    fn take(&mut self, step: Step, call: Option<Call>) -> Result<()> {
+        if matches!(
+            step,
+            Step::InBash
+                | Step::Activate {
+                    needs_bash: true,
+                    ..
+                }
+        ) && !self.is_like_bash
+        {
+            bail!(
+                "the image's /bin/sh may not know this; write `%post -c /bin/bash`, or `.` for `source`"
+            );
+        }
+        let folder = PathBuf::from(self.state.folder.known().unwrap_or("/"));
+        match (step, call) {
+            (Step::Activate { script, .. }, _) => {
+                let prefix = clean_path(&folder.join(script).join("../.."));
+                if !self.bench.image.rootfs.is_file(prefix.join("pyvenv.cfg")) {
+                    bail!("{} is not a venv in the image", prefix.display());
+                }
+            }
+            (Step::AppendToEnvironment(line), _) => self.environment_lines.push(line),
+            (Step::Files(command), Some(call)) => {
+                let name = call
+                    .words
+                    .values
+                    .first()
+                    .and_then(Value::known)
+                    .unwrap_or_default();
+                let program = self.find_program(name, &call.state)?;
+                command.apply(self.bench.image, &program, &folder)?;
+            }
+            _ => {}
         }
         Ok(())
     }
 
-    fn activate(&mut self, script: &Path) -> Result<()> {
-        let rootfs = &self.bench.image.rootfs;
-        let bin = script.parent().unwrap_or(script);
-        let prefix = bin.parent().unwrap_or(bin);
-        if !rootfs.is_file(script) || !rootfs.is_file(prefix.join("pyvenv.cfg")) {
-            bail!("{} is not a venv in the image", prefix.display());
+    /// The file that the shell would start for a command.
+    fn find_program(&self, name: &str, state: &ShellState) -> Result<PathBuf> {
+        match self.evaluator(state.clone()).find_program(name) {
+            Some(program) => Ok(program),
+            None => bail!("the image has no `{name}` on PATH"),
         }
-        let search_path = format!("{}:{}", bin.display(), self.shell.search_path());
-        self.shell.variables.insert("PATH".into(), search_path);
-        self.shell
-            .variables
-            .insert("VIRTUAL_ENV".into(), prefix.display().to_string());
-        Ok(())
     }
 
     fn pip_install(
         &mut self,
-        pip: &str,
-        typed: Vec<Argument>,
-        shell: &Shell,
+        program: &str,
+        arguments: Vec<Argument>,
+        state: ShellState,
         label: &str,
     ) -> Result<()> {
         self.packages.take_supplies(self.bench)?;
-        let python = python_behind(&self.bench.context(), pip, shell).with_context(|| label)?;
-        let request = self
-            .read_request(pip, typed, shell, &python)
+        let pip = PipCall { program, state };
+        let python = pip.python(&self.bench.context()).with_context(|| label)?;
+        let request = pip
+            .request(self.bench, self.copies, arguments, &python)
             .with_context(|| label)?;
         self.packages.ask(self.bench, &python, request, label)
     }
-
-    fn read_request(
-        &self,
-        pip: &str,
-        typed: Vec<Argument>,
-        shell: &Shell,
-        python: &Python,
-    ) -> Result<PipRequest> {
-        let files = ImageFiles {
-            image: self.bench.image,
-            resources: self.bench.resources,
-            current_folder: &shell.folder,
-            copies: self.copies,
-        };
-        let (installer, settings) = if pip.ends_with("uv") {
-            (
-                Installer::Uv,
-                pip_settings::arguments_in_the_image(&settings_in_variables(
-                    "UV_",
-                    &shell.variables,
-                ))?,
-            )
-        } else {
-            (
-                Installer::Pip,
-                pip_settings::of_the_image(&files, &shell.variables, &python.prefix)?,
-            )
-        };
-        let mut reader = RequestReader::with_host_settings(self.bench.network)?.in_image(
-            files,
-            installer,
-            &shell.variables,
-        );
-        if !typed.contains(&Argument::Isolated) {
-            reader.add_settings(settings)?;
-        }
-        reader.add_arguments(typed)?;
-        reader.finish()
-    }
 }
 
-fn python_behind(context: &Context, _: &str, _: &Shell) -> Result<Python> {
-    Python::of_the_job(context)
-        .cloned()
-        .ok_or(Error::new("the image has no Python"))
+/// Whether a command may look at files that a package brings. Those that pip reads itself are not such.
+fn may_depend_on_files(command: &PostCommand) -> bool {
+    let words: Vec<String> = command
+        .after_assignments()
+        .iter()
+        .map(|word| word.text_with("*"))
+        .collect();
+    match &words.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        ["mkdir", "-p", ..] => false,
+        [program, ..] => {
+            matches!(*program, "mkdir" | "rm" | "chmod" | "ln" | "touch" | "cd")
+                || program.contains('*')
+        }
+        [] => false,
+    }
 }

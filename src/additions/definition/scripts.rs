@@ -53,9 +53,10 @@ fn script(definition: &Definition, name: &str) -> Vec<u8> {
     [shebang.as_bytes(), b"\n\n", &body].concat()
 }
 
-fn body(sections: &[Section]) -> Vec<u8> {
+/// The lines of these sections, one after another.
+pub(super) fn body<'a>(sections: impl IntoIterator<Item = &'a Section<'a>>) -> Vec<u8> {
     let mut body = Vec::new();
-    for line in sections.iter().flat_map(|section| section.lines) {
+    for line in sections.into_iter().flat_map(|section| section.lines) {
         body.extend(line.bytes());
         body.push(b'\n');
     }

@@ -1,31 +1,43 @@
 //! The commands of `%post` whose effect is known without running them.
 
+use super::file_commands::FileCommand;
+use crate::analysis::shell::command_line::base_name;
 use crate::common::error::{Result, bail};
 use crate::formats::pip::arguments::{self, Argument, PipCommand};
 use crate::formats::pip::requirement::TypedRequirement;
 
 /// pip's commands that only print, or empty a cache that is never filled here.
-const IDLE_PIP_COMMANDS: [&str; 5] = ["", "list", "freeze", "show", "cache"];
-/// The variables that name the script which `%post` may add to the environment with.
-const ENVIRONMENT_VARIABLES: [&str; 2] = ["APPTAINER_ENVIRONMENT", "SINGULARITY_ENVIRONMENT"];
-
+const IDLE_PIP_COMMANDS: [&str; 4] = ["", "list", "freeze", "cache"];
 /// Apart from pip.
-const PROGRAMS: [&str; 14] = [
-    "true", ":", "echo", "set", "umask", "unset", "cd", ".", "source", "mkdir", "rm", "chmod",
-    "ln", "touch",
+const PROGRAMS: [&str; 15] = [
+    "true", ":", "echo", "set", "umask", "export", "unset", "cd", ".", "source", "mkdir", "rm",
+    "chmod", "ln", "touch",
+];
+const SET_LETTERS: &str = "aefuvx";
+const SET_NAMES: [&str; 7] = [
+    "allexport",
+    "errexit",
+    "noglob",
+    "nounset",
+    "pipefail",
+    "verbose",
+    "xtrace",
 ];
 
 /// What one command does.
 pub enum Step {
-    /// It changes nothing in the image, such as `set -e` or a message.
-    Nothing,
-    /// Only assignments, which the shell has made already.
-    Assignments,
-    Unset(Vec<String>),
-    ChangeFolder(String),
-    /// Sources a venv's `bin/activate`.
-    Activate(String),
+    /// It changes at most the shell's own state, which the evaluator follows.
+    InShell,
+    /// The same, but dash fails on it.
+    InBash,
+    /// It sources this `bin/activate`. With `needs_bash`, it is spelt `source`.
+    Activate {
+        script: String,
+        needs_bash: bool,
+    },
     AppendToEnvironment(String),
+    /// A command of pip's that changes nothing.
+    Idle,
     PipInstall {
         program: String,
         arguments: Vec<Argument>,
@@ -33,87 +45,91 @@ pub enum Step {
     Files(FileCommand),
 }
 
-/// A command that changes the tree.
-pub enum FileCommand {
-    MakeFolders {
-        paths: Vec<String>,
-        with_parents: bool,
-    },
-    Remove {
-        paths: Vec<String>,
-        is_recursive: bool,
-        is_forced: bool,
-    },
-    ChangeMode {
-        mode: String,
-        paths: Vec<String>,
-        is_recursive: bool,
-    },
-    Link {
-        target: String,
-        path: String,
-        is_forced: bool,
-        follows_link: bool,
-    },
-    Touch(Vec<String>),
-}
-
 impl Step {
-    /// Whether any command of this program can be one.
+    /// Whether any command of this program can be a step.
     pub fn may_begin_with(program: &str) -> bool {
-        let name = program.rsplit('/').next().unwrap_or(program);
+        let name = base_name(program);
         PROGRAMS.contains(&program)
             || name == "uv"
             || name.starts_with("pip")
             || name.starts_with("python")
     }
 
-    /// `words` are expanded, and without leading assignments. Nothing for a command that would have to be run.
-    pub fn of(words: &[String], appends_to: Option<&str>) -> Result<Option<Self>> {
-        if let Some(file) = appends_to {
-            return Ok(environment_line(words, file));
+    /// Reads words that are expanded, and have no leading assignments. `None` for a command that would have to be run.
+    pub fn of(words: &[String], appends_to_environment: bool) -> Result<Option<Self>> {
+        if appends_to_environment {
+            return Ok(environment_line(words));
         }
         if let Some(pip) = PipCommand::recognise(words) {
             return pip_step(pip);
         }
-        let Some((program, arguments)) = words.split_first() else {
-            return Ok(Some(Self::Assignments));
-        };
-        Ok(match (program.as_str(), arguments) {
-            ("true" | ":" | "echo", _) => Some(Self::Nothing),
-            ("set", [first, ..]) if first.starts_with('-') && !first.contains(['n', 'f', 'a']) => {
-                Some(Self::Nothing)
+        let words: Vec<&str> = words.iter().map(String::as_str).collect();
+        let is_an_option = |word: &&str| word.starts_with('-');
+        Ok(match words[..] {
+            [] | ["true" | ":" | "echo", ..] => Some(Self::InShell),
+            ["export" | "unset", ref names @ ..] if !names.iter().any(is_an_option) => {
+                Some(Self::InShell)
             }
+            ["set", ref options @ ..] => set_step(options),
             // That is the mask that the file commands assume.
-            ("umask", [mask]) if mask.trim_start_matches('0') == "22" => Some(Self::Nothing),
-            ("unset", names) => Some(Self::Unset(names.to_vec())),
-            ("cd", [folder]) if folder != "-" => Some(Self::ChangeFolder(folder.clone())),
-            ("." | "source", [script]) if script.ends_with("bin/activate") => {
-                Some(Self::Activate(script.clone()))
+            ["umask", mask] if mask.trim_start_matches('0') == "22" => Some(Self::InShell),
+            ["cd"] => Some(Self::InShell),
+            ["cd", folder] if !is_an_option(&folder) && !folder.is_empty() => Some(Self::InShell),
+            [program @ ("." | "source"), script] if script.ends_with("bin/activate") => {
+                Some(Self::Activate {
+                    script: script.into(),
+                    needs_bash: program == "source",
+                })
             }
-            _ => FileCommand::of(program, arguments).map(Self::Files),
+            [program, ref arguments @ ..] => FileCommand::of(program, arguments).map(Self::Files),
         })
     }
 }
 
-/// `echo TEXT >> $APPTAINER_ENVIRONMENT`. Shells differ on options and backslashes there.
-fn environment_line(words: &[String], file: &str) -> Option<Step> {
-    let variable = file
-        .trim_matches('"')
-        .strip_prefix('$')?
-        .trim_matches(['{', '}']);
+/// Reads the arguments of `set`. `None` for an option that is not followed.
+fn set_step(mut words: &[&str]) -> Option<Step> {
+    let mut step = Step::InShell;
+    while let [word, rest @ ..] = words
+        && *word != "--"
+    {
+        let letters = word
+            .strip_prefix(['-', '+'])
+            .filter(|letters| !letters.is_empty())?;
+        words = rest;
+        if letters.ends_with('o') {
+            let (name, rest) = words
+                .split_first()
+                .filter(|(name, _)| SET_NAMES.contains(name))?;
+            if *name == "pipefail" {
+                step = Step::InBash;
+            }
+            words = rest;
+        }
+        if !letters
+            .strip_suffix('o')
+            .unwrap_or(letters)
+            .chars()
+            .all(|letter| SET_LETTERS.contains(letter))
+        {
+            return None;
+        }
+    }
+    Some(step)
+}
+
+/// Reads `echo TEXT >> $APPTAINER_ENVIRONMENT`. Shells differ on options and backslashes there.
+fn environment_line(words: &[String]) -> Option<Step> {
     let (program, arguments) = words.split_first()?;
     let text = arguments.join(" ");
     let is_plain = !text.starts_with('-')
         && !text.contains(['\\', '\n'])
         && !text.trim_start().starts_with('%');
-    let is_understood = program == "echo" && is_plain && ENVIRONMENT_VARIABLES.contains(&variable);
-    is_understood.then_some(Step::AppendToEnvironment(text))
+    (program == "echo" && is_plain).then_some(Step::AppendToEnvironment(text))
 }
 
 fn pip_step(pip: PipCommand) -> Result<Option<Step>> {
     if IDLE_PIP_COMMANDS.contains(&pip.subcommand) {
-        return Ok(Some(Step::Nothing));
+        return Ok(Some(Step::Idle));
     }
     if pip.subcommand != "install" {
         return Ok(None);
@@ -127,57 +143,8 @@ fn pip_step(pip: PipCommand) -> Result<Option<Step>> {
     if arguments.is_empty() {
         bail!("it names nothing to install");
     }
-    let program = pip.program.to_owned();
-    Ok(Some(Step::PipInstall { program, arguments }))
-}
-
-impl FileCommand {
-    fn of(program: &str, arguments: &[String]) -> Option<Self> {
-        let mut options = String::new();
-        let mut paths = Vec::new();
-        for argument in arguments {
-            match argument.as_str() {
-                "--parents" => options.push('p'),
-                "--force" => options.push('f'),
-                "--recursive" => options.push('R'),
-                // An unset variable must not stand for the current folder, and `rm` refuses that one by name too.
-                "" => return None,
-                "." | ".." if program == "rm" => return None,
-                other if other.starts_with('-') => options.push_str(&other[1..]),
-                path => paths.push(path.to_owned()),
-            }
-        }
-        let has = |letters: &str| options.contains(|letter| letters.contains(letter));
-        let has_only = |letters: &str| {
-            options
-                .chars()
-                .all(|letter| letter == 'v' || letters.contains(letter))
-        };
-        Some(match (program, paths.as_slice()) {
-            ("mkdir", [_, ..]) if has_only("p") => Self::MakeFolders {
-                paths,
-                with_parents: has("p"),
-            },
-            ("rm", _) if has_only("rRf") => Self::Remove {
-                paths,
-                is_recursive: has("rR"),
-                is_forced: has("f"),
-            },
-            ("chmod", [mode, paths @ ..]) if has_only("R") && !paths.is_empty() => {
-                Self::ChangeMode {
-                    mode: mode.clone(),
-                    paths: paths.to_vec(),
-                    is_recursive: has("R"),
-                }
-            }
-            ("ln", [target, path]) if has("s") && has_only("sfn") => Self::Link {
-                target: target.clone(),
-                path: path.clone(),
-                is_forced: has("f"),
-                follows_link: !has("n"),
-            },
-            ("touch", [_, ..]) if has_only("") => Self::Touch(paths),
-            _ => return None,
-        })
-    }
+    Ok(Some(Step::PipInstall {
+        program: pip.program.to_owned(),
+        arguments,
+    }))
 }

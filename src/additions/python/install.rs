@@ -5,7 +5,7 @@ use std::io::{Cursor, Read};
 use std::path::{Component, Path, PathBuf};
 
 use super::wheel_file::{WheelArchive, WheelFile, member_text, read_small};
-use crate::additions::layer::{FileBody, NewLayer};
+use crate::additions::layer::{FileBody, NewLayer, public_mode};
 use crate::analysis::python::interpreters::Python;
 use crate::common::error::{Result, ResultExt, bail};
 use crate::formats::pip::entry_points::{self, EntryPoint};
@@ -74,9 +74,11 @@ impl Unpacking<'_, '_> {
             // pip writes a link as a file that holds its target, and so does this.
             let body = FileBody {
                 size: member.size(),
-                is_executable: member
-                    .unix_mode()
-                    .is_some_and(|mode| mode & ANY_EXECUTE != 0),
+                mode: public_mode(
+                    member
+                        .unix_mode()
+                        .is_some_and(|mode| mode & ANY_EXECUTE != 0),
+                ),
                 bytes: &mut member,
             };
             self.write_member(&name, body).with_context(|| &name)?;
@@ -112,7 +114,7 @@ impl Unpacking<'_, '_> {
             // It may be a large program.
             let whole = FileBody {
                 size: body.size,
-                is_executable: true,
+                mode: public_mode(true),
                 bytes: &mut Cursor::new(head).chain(body.bytes),
             };
             return self.write(self.in_scripts(name), whole);
@@ -177,7 +179,7 @@ impl Unpacking<'_, '_> {
     ) -> Result<()> {
         let body = FileBody {
             size: bytes.len() as u64,
-            is_executable,
+            mode: public_mode(is_executable),
             bytes: &mut bytes,
         };
         self.write(to, body)

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use url::Url;
 
+use crate::analysis::mounts::Mounts;
 use crate::common::error::{Result, ResultExt, bail};
 use crate::common::resources::Resources;
 use crate::common::text::read_text_file;
@@ -78,6 +79,12 @@ impl ImageFiles<'_> {
 
     fn copy_out(&self, path: &Path) -> Result<PathBuf> {
         let rootfs = &self.image.rootfs;
+        if Mounts::anywhere(self.image).is_mounted_over(path) {
+            bail!(
+                "%post sees the host's {}, and not the image's; copy the file to a folder such as /opt",
+                path.display()
+            );
+        }
         let mut wanted = Vec::new();
         if rootfs.is_file(path) {
             wanted.push(path.to_owned());

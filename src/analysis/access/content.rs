@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use serde::Deserialize;
 
 use crate::analysis::secrets::credential::Credential;
-use crate::analysis::startup::script::Script;
+use crate::analysis::shell::script::Script;
 use crate::common::table::{Names, table};
 use crate::formats::elf::file::Elf;
 use crate::image::rootfs::tree::Inode;

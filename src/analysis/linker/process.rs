@@ -14,9 +14,9 @@ use super::symbols::{UndefinedSymbols, not_defined_by};
 use crate::analysis::context::Context;
 use crate::analysis::image_libc::image_libc;
 use crate::analysis::index::{Binary, Index};
+use crate::analysis::shell::value::SearchPath;
 use crate::analysis::site_libraries::SiteSupply;
 use crate::analysis::startup::environment::Environment;
-use crate::analysis::startup::invocation::UNKNOWN;
 use crate::analysis::startup::trace::Startup;
 use crate::formats::elf::linkage::Import;
 use crate::formats::libc::Flavour;
@@ -98,7 +98,7 @@ impl<'a> Process<'a> {
         context: &'a Context<'a>,
         libc: Libc,
         program: Option<&Binary>,
-        library_path: &str,
+        library_path: &SearchPath,
     ) -> Self {
         let rootfs = context.rootfs;
         let mut first = Closure::default();
@@ -122,7 +122,7 @@ impl<'a> Process<'a> {
         }
         let mut preloadable = Vec::new();
         // A folder that is not known may be any.
-        if library_path.contains(UNKNOWN) {
+        if !library_path.is_complete {
             preloadable.push("/".into());
         }
         let origin = program.map_or(Path::new("/"), |program| &program.path);
@@ -130,7 +130,7 @@ impl<'a> Process<'a> {
             context,
             binds_now: libc.flavour == Flavour::Musl,
             refuses_executable_stacks: false,
-            search: Search::new(rootfs, libc, library_path, origin),
+            search: Search::new(rootfs, libc, &library_path.folders, origin),
             loaded: vec![Rc::new(first)],
             inherited: Vec::new(),
             preloadable,
@@ -144,7 +144,7 @@ impl<'a> Process<'a> {
     pub fn before_start(
         context: &'a Context<'a>,
         program: &Binary,
-        library_path: &str,
+        library_path: &SearchPath,
     ) -> Option<Self> {
         let libc = Libc::of_program(context.rootfs, &program.elf)?;
         Some(Self::new(context, libc, Some(program), library_path))
@@ -160,7 +160,7 @@ impl<'a> Process<'a> {
     pub fn running_with(
         context: &'a Context<'a>,
         program: Option<&Binary>,
-        library_path: &str,
+        library_path: &SearchPath,
     ) -> Option<Self> {
         let mut process =
             match program.and_then(|program| Self::before_start(context, program, library_path)) {
@@ -417,8 +417,8 @@ impl<'a> Process<'a> {
     }
 }
 
-/// What the job sets for this program where it starts it, and else what the entrypoint leaves.
-pub fn library_path_of<'c>(context: &'c Context, program: Option<&Binary>) -> &'c str {
+/// LD_LIBRARY_PATH for a program: what the job sets where it starts it, and else what the entrypoint leaves.
+pub fn library_path_of<'c>(context: &'c Context, program: Option<&Binary>) -> &'c SearchPath {
     let startup = Startup::of(context);
     let id = program.map(|program| program.id);
     let mut of_the_job = startup.invocations.iter().filter(|start| start.is_job);

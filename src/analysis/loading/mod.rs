@@ -4,18 +4,19 @@ mod outcome;
 mod providers;
 mod unit;
 
-pub use outcome::{LoadOutcome, UnmetVersion, Victim};
-pub use unit::{Demand, Owner};
-
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::PathBuf;
 use std::rc::Rc;
 
+pub use outcome::{LoadOutcome, UnmetVersion, Victim};
+pub use unit::{Demand, Owner};
+use unit::{EntryPoint, Launch, Stake, Unit};
+
 use super::context::Context;
 use super::index::Binary;
 use super::linker::{Closure, Load, MissingLibrary, Problems, Process, Via, without_libc};
+use crate::analysis::shell::value::SearchPath;
 use crate::image::rootfs::tree::Id;
-use unit::{EntryPoint, Launch, Stake, Unit};
 
 /// What came of starting every program and opening every library that something is known to open.
 #[derive(Default)]
@@ -67,7 +68,7 @@ impl Loading {
 struct LoaderKey {
     loader: Option<String>,
     machine: u16,
-    library_path: String,
+    library_path: SearchPath,
     /// The program's folder, where LD_LIBRARY_PATH may use `$ORIGIN`.
     origin: Option<PathBuf>,
 }
@@ -76,7 +77,7 @@ struct Session<'a> {
     context: &'a Context<'a>,
     loading: Loading,
     /// The programs that have an outcome already, each with its LD_LIBRARY_PATH.
-    started: HashMap<(Id, String), Demand>,
+    started: HashMap<(Id, SearchPath), Demand>,
     loaders: HashMap<LoaderKey, Option<Process<'a>>>,
     /// The closures whose libraries are recorded, each with the demand under which they were.
     recorded: HashSet<(*const Closure, Demand)>,
@@ -85,7 +86,7 @@ struct Session<'a> {
 }
 
 impl<'a> Session<'a> {
-    fn start(&mut self, program: &EntryPoint, library_path: String) {
+    fn start(&mut self, program: &EntryPoint, library_path: SearchPath) {
         let binary = &program.binary;
         let demand = program.stake.demand;
         let key = (binary.id, library_path.clone());
@@ -103,15 +104,15 @@ impl<'a> Session<'a> {
         self.loading.outcomes.push(outcome);
     }
 
-    fn load_program(&mut self, program: &Binary, library_path: &str) -> Load {
+    fn load_program(&mut self, program: &Binary, library_path: &SearchPath) -> Load {
         let context = self.context;
         let mut key = LoaderKey {
             loader: program.elf.interpreter.clone(),
             machine: program.elf.machine,
-            library_path: library_path.into(),
+            library_path: library_path.clone(),
             origin: None,
         };
-        if library_path.contains('$') {
+        if library_path.folders.contains('$') {
             key.origin = program.path.parent().map(Into::into);
         }
         match self

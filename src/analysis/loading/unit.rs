@@ -5,6 +5,7 @@ use std::path::PathBuf;
 pub use crate::analysis::demand::Demand;
 use crate::analysis::index::Binary;
 use crate::analysis::linker::Process;
+use crate::analysis::shell::value::SearchPath;
 
 /// What a unit stands for in a finding.
 #[derive(Clone, Copy, PartialEq)]
@@ -75,7 +76,7 @@ pub enum Launch<'a> {
     /// The program is given by its canonical path.
     Start {
         program: EntryPoint,
-        library_path: String,
+        library_path: SearchPath,
     },
     /// The libraries that a running program opens.
     Open {

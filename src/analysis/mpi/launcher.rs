@@ -1,9 +1,10 @@
 //! `mpirun` and its like in a job's command.
 
 use crate::analysis::context::Context;
-use crate::analysis::startup::command_line::{base_name, option_value};
+use crate::analysis::shell::command_line::{base_name, option_value};
 use crate::analysis::startup::lookup::find_program;
-use crate::formats::shell::parse;
+use crate::formats::shell::statement::statements;
+use crate::formats::shell::word::Word;
 
 /// Without the suffix that Debian gives each family's own, as in `mpirun.openmpi`.
 const LAUNCHERS: [&str; 5] = ["mpirun", "mpiexec", "orterun", "prterun", "srun"];
@@ -25,24 +26,21 @@ pub struct Launched {
 impl Launched {
     /// Nothing unless the line is one command, which begins with a launcher and names a program of the image.
     pub fn by(context: &Context, line: &str) -> Option<Self> {
-        let statements = parse::statements(line).ok()?;
+        let statements = statements(line).ok()?;
         let [statement] = &statements[..] else {
             return None;
         };
-        let literals: Vec<String> = statement
-            .words
-            .iter()
-            .map(|word| word.literal().unwrap_or_default())
-            .collect();
-        let words: Vec<&str> = literals.iter().map(String::as_str).collect();
-        if !is_launcher(words.first()?) {
+        let literals: Vec<Option<String>> = statement.words.iter().map(Word::literal).collect();
+        let words: Vec<Option<&str>> = literals.iter().map(Option::as_deref).collect();
+        if !is_launcher((*words.first()?)?) {
             return None;
         }
         let is_program =
             |word: &str| !word.starts_with('-') && find_program(context, word).is_some();
-        let position = (1..words.len()).find(|&position| is_program(words[position]))?;
+        let position =
+            (1..words.len()).find(|&position| words[position].is_some_and(is_program))?;
         Some(Self {
-            line: line[statement.spans[position].start..].to_owned(),
+            line: line[statement.words[position].span.start..].to_owned(),
             ranks: option_value(&words[..position], &RANK_OPTIONS)
                 .and_then(|number| number.parse().ok()),
         })

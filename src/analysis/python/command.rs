@@ -3,54 +3,74 @@
 use std::path::{Path, PathBuf};
 
 use super::walk::MainCode;
-use crate::analysis::startup::invocation::{Invocation, UNKNOWN};
+use crate::analysis::startup::invocation::Invocation;
 use crate::image::rootfs::tree::Rootfs;
 
-/// Nothing for the prompt, standard input, and a script that is not in the image.
-pub fn program_of<'a>(rootfs: &Rootfs, start: &'a Invocation) -> Option<MainCode<'a>> {
-    let mut words = start.arguments.iter().map(String::as_str);
-    let program = loop {
-        let word = words.next()?;
-        let Some(flags) = word.strip_prefix('-') else {
-            break MainCode::Script(rootfs.canonical(start.folder.join(word))?);
-        };
-        if flags.is_empty() || flags.starts_with('-') {
-            return None;
-        }
-        // Flags may be written together, and a value may follow at once, as in `-umvenv`.
-        let Some(position) = flags.find(['c', 'm', 'W', 'X']) else {
-            continue;
-        };
-        let value = match &flags[position + 1..] {
-            "" => words.next()?,
-            attached => attached,
-        };
-        match &flags[position..=position] {
-            _ if value.contains(UNKNOWN) => return None,
-            "c" => break MainCode::Text(value),
-            "m" => break MainCode::Module(value),
-            _ => {}
-        }
-    };
-    match &program {
-        MainCode::Script(file) if !rootfs.is_file(file) => None,
-        _ => Some(program),
-    }
+/// What one start of Python runs, and where it looks for modules first.
+pub struct PythonRun<'a> {
+    pub code: MainCode<'a>,
+    /// The front of `sys.path`. `None` stands for a folder that is not known.
+    pub first_folders: Vec<Option<PathBuf>>,
 }
 
-/// What this start has at the front of `sys.path`. Nothing stands for a folder that is unknown.
-pub fn first_folders(start: &Invocation, program: &MainCode) -> Vec<Option<PathBuf>> {
-    let own_folder = match program {
-        MainCode::Script(file) => file.parent().map(Path::to_owned),
-        _ => Some(start.folder.clone()),
-    };
-    let mut folders = vec![own_folder];
-    for folder in start
-        .python_path
-        .split(':')
-        .filter(|folder| !folder.is_empty())
-    {
-        folders.push((!folder.contains(UNKNOWN)).then(|| start.folder.join(folder)));
+impl<'a> PythonRun<'a> {
+    /// Reads Python's arguments. `None` for the prompt, standard input, and code that is not known or not in the image.
+    pub fn of(rootfs: &Rootfs, start: &'a Invocation) -> Option<Self> {
+        let in_folder = |name: &str| {
+            if name.starts_with('/') {
+                Some(name.into())
+            } else {
+                Some(start.folder.as_ref()?.join(name))
+            }
+        };
+        let mut words = start.arguments.values.iter().map(|value| value.known());
+        let mut switches = String::new();
+        let code = loop {
+            let word = words.next()??;
+            let Some(flags) = word.strip_prefix('-') else {
+                break MainCode::Script(
+                    rootfs
+                        .canonical(in_folder(word)?)
+                        .filter(|file| rootfs.is_file(file))?,
+                );
+            };
+            if flags.is_empty() || flags.starts_with('-') {
+                return None;
+            }
+            // Flags may be written together, and a value may follow at once, as in `-umvenv`.
+            let (own_switches, rest) =
+                flags.split_at(flags.find(['c', 'm', 'W', 'X']).unwrap_or(flags.len()));
+            switches += own_switches;
+            let Some((letter, attached)) = rest.split_at_checked(1) else {
+                continue;
+            };
+            let value = if attached.is_empty() {
+                words.next()??
+            } else {
+                attached
+            };
+            match letter {
+                "c" => break MainCode::Text(value),
+                "m" => break MainCode::Module(value),
+                _ => {}
+            }
+        };
+
+        let reads_variables = !switches.contains(['I', 'E']);
+        let has_safe_path =
+            switches.contains(['I', 'P']) || (start.has_safe_path && reads_variables);
+        let mut first_folders = match &code {
+            _ if has_safe_path => Vec::new(),
+            MainCode::Script(file) => vec![file.parent().map(Path::to_owned)],
+            _ => vec![start.folder.clone()],
+        };
+        if reads_variables {
+            first_folders.extend(start.python_path.iter().map(in_folder));
+            first_folders.extend((!start.python_path.is_complete).then_some(None));
+        }
+        Some(Self {
+            code,
+            first_folders,
+        })
     }
-    folders
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use tracing::debug;
 
-use super::command::{first_folders, program_of};
+use super::command::PythonRun;
 use super::failure::{Cause, Traceback};
 use super::interpreters::Python;
 use super::packages::{Package, Packages};
@@ -18,6 +18,7 @@ use crate::analysis::context::Context;
 use crate::analysis::demand::Demand;
 use crate::analysis::gpu::software::flag_in_use;
 use crate::analysis::linker::library_path_of;
+use crate::analysis::shell::value::SearchPath;
 use crate::analysis::startup::environment::Environment;
 use crate::analysis::startup::invocation::Invocation;
 use crate::analysis::startup::trace::Startup;
@@ -59,7 +60,7 @@ pub struct Imports {
 #[derive(PartialEq)]
 struct Inputs {
     /// For each Python: its sites, and its LD_LIBRARY_PATH.
-    search_paths: Vec<(Vec<PathBuf>, String)>,
+    search_paths: Vec<(Vec<PathBuf>, SearchPath)>,
     preloads: Option<String>,
     starts: Vec<Invocation>,
     gpu_flag: Option<Vendor>,
@@ -72,7 +73,7 @@ impl Inputs {
         let search_path = |python: &Python| {
             (
                 python.sites.clone(),
-                library_path_of(context, python.interpreter.as_ref()).into(),
+                library_path_of(context, python.interpreter.as_ref()).clone(),
             )
         };
         let inodes = context.rootfs.all_inodes();
@@ -243,14 +244,18 @@ fn run_command(
     start: &Invocation,
     walk: &mut ImportWalk,
 ) -> Option<FailedImport> {
-    let Some(program) = program_of(context.rootfs, start) else {
+    let Some(PythonRun {
+        code: program,
+        first_folders,
+    }) = PythonRun::of(context.rootfs, start)
+    else {
         debug!(
             "a start of {} is not followed, since its code is not in the image",
             start.program.display()
         );
         return None;
     };
-    let failure = walk.run(&program, &first_folders(start, &program))?;
+    let failure = walk.run(&program, &first_folders)?;
     // A program that gives up by itself does so for want of arguments or variables, which the job will have.
     if let Cause::Raised { class, .. } = &failure.cause
         && (failure.module == "__main__" || class == "SystemExit")

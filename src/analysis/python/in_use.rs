@@ -27,13 +27,7 @@ pub fn used_commands(context: &Context) -> Vec<PathBuf> {
     starts.sort_by_key(|start| (!start.is_job, !start.is_certain));
 
     let mut commands: Vec<PathBuf> = starts.iter().map(|start| start.program.clone()).collect();
-    commands.extend(
-        startup
-            .path_additions
-            .iter()
-            .rev()
-            .map(|addition| addition.folder.join("python3")),
-    );
+    commands.extend(startup.added_to_path().map(|folder| folder.join("python3")));
     commands.extend(
         ["python3", "python"]
             .iter()

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::path::PathBuf;
 
+use crate::image::launcher::script_name::ScriptName;
 use crate::image::rootfs::tree::Id;
 
 /// Where a text is, which decides what removing a secret from it would do.
@@ -12,7 +13,7 @@ pub enum Place {
     Variable(String),
     /// An assignment in a script that is sourced at every start.
     Export {
-        script: PathBuf,
+        script: ScriptName,
         name: String,
     },
     Command,
@@ -39,9 +40,15 @@ impl Place {
         )
     }
 
-    /// Whether it is an assignment in `%environment` or `%appenv`, which is named by its title and not by a path.
+    /// Whether it is an assignment in `%environment` or `%appenv`.
     pub fn is_in_a_definitions_section(&self) -> bool {
-        matches!(self, Self::Export { script, .. } if script.is_relative())
+        matches!(
+            self,
+            Self::Export {
+                script: ScriptName::Section(_),
+                ..
+            }
+        )
     }
 
     /// The name of the variable whose value it is.
@@ -56,7 +63,8 @@ impl Place {
 impl fmt::Display for Place {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         let name = match self {
-            Self::Export { script: path, .. } | Self::Code(path) | Self::Notes(path) => {
+            Self::Export { script, .. } => return script.fmt(formatter),
+            Self::Code(path) | Self::Notes(path) => {
                 return path.display().fmt(formatter);
             }
             Self::Variable(_) => "Env",

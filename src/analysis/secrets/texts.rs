@@ -7,11 +7,12 @@ use serde_json::Value;
 
 use super::place::Place;
 use crate::formats::shell::name::is_valid_name;
-use crate::formats::shell::parse;
-use crate::formats::shell::statement::{Assignment, Statement};
+use crate::formats::shell::statement::{Statement, statements};
+use crate::formats::shell::word::Assignment;
 use crate::formats::sif;
 use crate::image::Image;
 use crate::image::launcher::paths::{APPS, EXACT_ENV, FOLDER, IMAGE_ENV, LABELS};
+use crate::image::launcher::script_name::ScriptName;
 use crate::image::rootfs::tree::Id;
 
 /// A text with its place, and the name that it stands under if it is a variable's or label's value.
@@ -60,7 +61,11 @@ pub fn metadata_texts(image: &Image, keeps_layers: bool) -> Vec<Text> {
     }
     if let Some(definition) = &image.definition {
         for section in definition.env_sections() {
-            let rest = add_assignments(Path::new(&section.title), &section.text, &mut texts);
+            let rest = add_assignments(
+                ScriptName::Section(section.title),
+                &section.text,
+                &mut texts,
+            );
             texts.push(Text::plain(Place::OwnDefinition, rest));
         }
         for line in definition.lines_outside_env_sections() {
@@ -138,7 +143,7 @@ fn add_launcher_file(path: &Path, text: String, texts: &mut Vec<Text>) {
     {
         add_json("Labels", &labels, &Place::Notes(path.into()), texts);
     } else if is_sourced {
-        let rest = add_assignments(path, &text, texts);
+        let rest = add_assignments(ScriptName::File(path.into()), &text, texts);
         add_comments_and_code(path, &rest, texts);
     } else if is_started {
         add_comments_and_code(path, &text, texts);
@@ -148,13 +153,13 @@ fn add_launcher_file(path: &Path, text: String, texts: &mut Vec<Text>) {
 }
 
 /// Adds each assignment as a text of its own, and returns the script without them.
-fn add_assignments(path: &Path, script: &str, texts: &mut Vec<Text>) -> String {
+fn add_assignments(name: ScriptName, script: &str, texts: &mut Vec<Text>) -> String {
     let mut rest = String::new();
     let mut position = 0;
-    let statements = parse::statements(script).unwrap_or_default();
+    let statements = statements(script).unwrap_or_default();
     for assignment in statements.iter().flat_map(Statement::assignments) {
         let place = Place::Export {
-            script: path.into(),
+            script: name.clone(),
             name: assignment.name.clone(),
         };
         let value = assigned_value(script, &assignment);
@@ -172,13 +177,11 @@ fn assigned_value(script: &str, assignment: &Assignment) -> String {
     }
     let written = &script[assignment.span.clone()];
     let (_, value) = written.split_once('=').unwrap_or_default();
-    let value = value.trim_matches('"');
-    let is_one_default =
-        value.starts_with("${") && value.ends_with('}') && assignment.value.variables().len() == 1;
-    match assignment.value.expand(&|_| None) {
-        Some(default) if is_one_default && !default.is_empty() => default,
-        _ => value.to_owned(),
-    }
+    let default = assignment
+        .value
+        .default_value()
+        .filter(|default| !default.is_empty());
+    default.unwrap_or(value.trim_matches('"').to_owned())
 }
 
 fn add_comments_and_code(path: &Path, script: &str, texts: &mut Vec<Text>) {

@@ -7,14 +7,14 @@ use crate::image::Image;
 use crate::image::launcher::paths::{
     EXACT_ENV, HOST_FILES_ENV, IMAGE_ENV, STOCK_SCRIPTS, USER_ENV, env_scripts,
 };
+use crate::image::launcher::script_name::ScriptName;
 use crate::image::rootfs::tree::Rootfs;
 
 /// One such script.
 pub struct EnvScript {
-    /// For a definition file's section, which is not in the image yet, this is its title, such as `%environment`.
-    pub path: PathBuf,
+    pub name: ScriptName,
     pub text: String,
-    /// It is sourced only for this app. Nothing for one that is sourced at every start.
+    /// It is sourced only for this app. `None` for one that is sourced at every start.
     pub app: Option<String>,
 }
 
@@ -22,17 +22,17 @@ impl EnvScript {
     pub fn read(rootfs: &Rootfs, path: PathBuf) -> Option<Self> {
         let text = rootfs.text(&path)?.into_owned();
         Some(Self {
-            path,
+            name: ScriptName::File(path),
             text,
             app: None,
         })
     }
 }
 
-/// In the order in which they are followed.
+/// The image's own Env scripts, in the order in which they are followed.
 pub fn own_scripts(image: &Image) -> Vec<EnvScript> {
     let mut scripts = vec![EnvScript {
-        path: IMAGE_ENV.into(),
+        name: ScriptName::File(IMAGE_ENV.into()),
         text: image.added_env_lines.clone(),
         app: None,
     }];
@@ -58,7 +58,7 @@ pub fn own_scripts(image: &Image) -> Vec<EnvScript> {
         .flat_map(|definition| definition.env_sections())
     {
         scripts.push(EnvScript {
-            path: section.title.into(),
+            name: ScriptName::Section(section.title),
             text: section.text,
             app: section.app,
         });

@@ -3,20 +3,26 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-/// Stands in a word or a value for a part that cannot be known without running something. No path can hold it.
-pub const UNKNOWN: &str = "\0";
+use crate::analysis::shell::event::{AbsentCommand, Action, ShellEvent};
+use crate::analysis::shell::state::ShellState;
+use crate::analysis::shell::value::{Fields, SearchPath};
+use crate::analysis::writes::commands::StartupWrite;
+use crate::image::launcher::paths::HOST_LIBRARIES;
+use crate::image::launcher::script_name::ScriptName;
+use crate::image::rootfs::tree::Rootfs;
 
 /// One start of a program. A script gives two: its own, and then its interpreter's, with the script as an argument.
 #[derive(Clone, PartialEq)]
 pub struct Invocation {
     /// As it was found, links and all.
     pub program: PathBuf,
-    /// They may hold `UNKNOWN`, as the two search paths may.
-    pub arguments: Vec<String>,
-    /// Where its relative names are looked up.
-    pub folder: PathBuf,
-    pub library_path: String,
-    pub python_path: String,
+    pub arguments: Fields,
+    /// Where its relative names are looked up, if that is known.
+    pub folder: Option<PathBuf>,
+    pub library_path: SearchPath,
+    pub python_path: SearchPath,
+    /// PYTHONSAFEPATH keeps the script's folder off Python's path.
+    pub has_safe_path: bool,
     /// What the user types to get here: `run`, or the line of a `--command`.
     pub command: String,
     /// A `--command` leads to it or, where none is given, the image's own command does.
@@ -38,22 +44,14 @@ pub struct AbsentProgram {
 /// Where a program's name stands.
 #[derive(Clone, PartialEq)]
 pub enum AskedBy {
-    /// In ENTRYPOINT or CMD, a runscript or a `--command`.
+    /// In ENTRYPOINT, CMD or a `--command`.
     Command,
     /// In this script's `#!` line.
     Shebang(PathBuf),
     Script(PathBuf),
 }
 
-/// A folder that is on PATH only once a script has run, so that `exec` goes without it.
-pub struct PathAddition {
-    pub folder: PathBuf,
-    /// For shell text in ENTRYPOINT or CMD, which has no file, this is the words "the command".
-    pub script: PathBuf,
-    pub is_from_profile: bool,
-}
-
-/// Everything that one or more commands lead to.
+/// Everything that one command leads to.
 #[derive(Default)]
 pub struct Trace {
     pub invocations: Vec<Invocation>,
@@ -62,5 +60,67 @@ pub struct Trace {
     pub files: BTreeSet<PathBuf>,
     /// A word that names a file only in WORKDIR.
     pub relative_word: Option<String>,
-    pub path_additions: Vec<PathAddition>,
+    pub writes: Vec<StartupWrite>,
+}
+
+impl Trace {
+    /// Sums up the events of a command. `command` is what the user types for it.
+    pub fn of(rootfs: &Rootfs, events: &[ShellEvent], command: &str, is_job: bool) -> Self {
+        let mut trace = Self::default();
+        for event in events {
+            trace.writes.extend(StartupWrite::made_by(event, rootfs));
+            match &event.action {
+                Action::Start(start) => trace.invocations.push(Invocation {
+                    program: start.program.clone(),
+                    arguments: start.arguments.clone(),
+                    folder: start.folder.clone(),
+                    library_path: library_path_in(&start.state),
+                    python_path: start.state.search_path("PYTHONPATH"),
+                    has_safe_path: start
+                        .state
+                        .variable("PYTHONSAFEPATH")
+                        .value
+                        .known()
+                        .is_some_and(|value| !value.is_empty()),
+                    command: command.into(),
+                    is_job,
+                    is_certain: event.is_certain && !start.is_tolerated,
+                }),
+                Action::Absent(absent) if event.is_certain => trace
+                    .absent
+                    .extend(AbsentProgram::new(absent, &event.source.name, command)),
+                Action::Use(file) => {
+                    trace.files.insert(file.clone());
+                }
+                Action::RelyOnWorkdir(word) => {
+                    trace.relative_word.get_or_insert(word.clone());
+                }
+                _ => {}
+            }
+        }
+        trace
+    }
+}
+
+impl AbsentProgram {
+    /// `None` for one that a script of the image survives: such scripts often try programs that they can do without.
+    fn new(absent: &AbsentCommand, script: &ScriptName, command: &str) -> Option<Self> {
+        let asked_by = match (&absent.shebang_of, script.file()) {
+            (_, Some(file)) if !absent.is_fatal && !file.ends_with("runscript") => return None,
+            (Some(script), _) => AskedBy::Shebang(script.clone()),
+            (None, Some(file)) => AskedBy::Script(file.into()),
+            (None, None) => AskedBy::Command,
+        };
+        Some(Self {
+            name: absent.name.clone(),
+            asked_by,
+            command: command.into(),
+            is_fatal: absent.is_fatal,
+        })
+    }
+}
+
+/// The image's own folders on LD_LIBRARY_PATH. The host's libraries are modelled by the linker.
+pub fn library_path_in(state: &ShellState) -> SearchPath {
+    state.search_path("LD_LIBRARY_PATH").without(HOST_LIBRARIES)
 }

@@ -5,10 +5,11 @@ use std::path::{Path, PathBuf};
 
 use super::apps::App;
 use super::env_scripts::own_scripts;
-use super::script::script_at;
 use super::trace::Startup;
 use crate::analysis::context::Context;
+use crate::analysis::shell::script::Script;
 use crate::image::launcher::paths::RUNSCRIPT;
+use crate::image::rootfs::tree::Inode;
 
 /// Every word of the command, the start-up scripts and other values that could be a variable being read.
 #[derive(Default)]
@@ -54,9 +55,14 @@ impl References {
         }
         let startup = Startup::of(context);
         for path in startup.files.iter().chain(&startup.profiles) {
-            if let Some(script) = script_at(context, path) {
+            if let Some(script) = context.rootfs.get(path).and_then(Inode::fact::<Script>) {
                 references.add(&script.names);
-                references.add_paths(&script.lines);
+                let code = script
+                    .text
+                    .iter()
+                    .flat_map(|text| text.lines())
+                    .filter(|line| !line.trim_start().starts_with('#'));
+                code.for_each(|line| references.add_paths(line));
             }
         }
         references

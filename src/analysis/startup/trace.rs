@@ -4,29 +4,32 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use super::apps::App;
-use super::command_line::{base_name, is_shell, launcher_length};
+use super::changes::VariableChange;
 use super::environment::Environment;
-use super::invocation::{AbsentProgram, Invocation, PathAddition, Trace, UNKNOWN};
-use super::shell::Shell;
-use super::tracer::{Origin, Tracer};
+use super::home::home_under_docker;
+use super::invocation::{AbsentProgram, Invocation, Trace, library_path_in};
 use crate::analysis::context::Context;
-
+use crate::analysis::mounts::Mounts;
+use crate::analysis::shell::command_line::{JOB, base_name, is_shell};
+use crate::analysis::shell::evaluator::{Evaluator, Purpose};
+use crate::analysis::shell::event::Action;
+use crate::analysis::shell::state::ShellState;
+use crate::analysis::shell::value::{Fields, SearchPath, Value};
+use crate::analysis::writes::commands::StartupWrite;
 use crate::formats::shell::quote::quote_if_needed;
+use crate::image::Image;
 use crate::image::launcher::paths::RUNSCRIPT;
+use crate::image::launcher::script_name::ScriptName;
+use crate::image::rootfs::tree::Rootfs;
 
 /// What a user types to start the image's own command.
 pub const RUN: &str = "run";
-/// Whether the words are those that start the image's own command, or an app's.
-pub fn is_the_images_own(command: &str) -> bool {
-    command == RUN || command.starts_with("run --app ")
-}
 
 /// Each names a file that a shell sources as it starts.
 const HOOK_VARIABLES: [&str; 2] = ["BASH_ENV", "ENV"];
 /// The entrypoints of common base images run every file in these.
 const HOOK_FOLDERS: [&str; 2] = ["/opt/nvidia/entrypoint.d", "/docker-entrypoint.d"];
 const PROFILES_IN_HOME: [&str; 3] = [".bashrc", ".profile", ".bash_profile"];
-const SEARCH_PATHS: [&str; 3] = ["PATH", "LD_LIBRARY_PATH", "PYTHONPATH"];
 const SYSTEM_PROFILE_FOLDER: &str = "/etc/profile.d";
 const SYSTEM_PROFILES: [&str; 2] = ["/etc/bash.bashrc", "/etc/bashrc"];
 
@@ -44,12 +47,21 @@ pub struct Startup {
     pub profiles: BTreeSet<PathBuf>,
     /// A word of the job's command that names a file only in WORKDIR.
     pub relative_word: Option<String>,
-    /// Folders that a script, and not Env, puts on PATH.
-    pub path_additions: Vec<PathAddition>,
+    pub writes: Vec<StartupWrite>,
+    /// What ENTRYPOINT sets under Docker for any command, and `exec` goes without.
+    pub set_by_entrypoint: Vec<VariableChange>,
+    /// What CMD, a runscript or a shell's hooks set beyond that.
+    pub set_by_command: Vec<VariableChange>,
+    pub set_by_profiles: Vec<VariableChange>,
     /// LD_LIBRARY_PATH once the entrypoint has had its say.
-    pub library_path: String,
+    pub library_path: SearchPath,
     /// The entrypoint sets search paths and then starts its arguments, so a `--command` should go through `run`.
     pub job_needs_entrypoint: bool,
+}
+
+/// Whether the words are those that start the image's own command, or an app's.
+pub fn is_the_images_own(command: &str) -> bool {
+    command == RUN || command.starts_with("run --app ")
 }
 
 impl Startup {
@@ -57,236 +69,320 @@ impl Startup {
         context.remember(Self::trace)
     }
 
+    /// The folders that only a script puts on PATH. Those of the image's own command come first.
+    pub fn added_to_path(&self) -> impl Iterator<Item = &Path> {
+        let changes = self
+            .set_by_entrypoint
+            .iter()
+            .chain(&self.set_by_command)
+            .chain(&self.set_by_profiles);
+        changes
+            .filter(|change| change.name == "PATH")
+            .flat_map(VariableChange::folders)
+            .map(Path::new)
+    }
+
     fn trace(context: &Context) -> Self {
-        let fresh = Shell::new(context);
-        let mut tracer = Tracer::new(context, fresh.clone(), RUN);
+        let environment = Environment::of(context);
+        let fresh = environment.state_at_start();
+        let job = &context.workload.commands;
         // An engine starts bash, which reads BASH_ENV, and never the image's own command.
         let is_workflow = context.workload.workflow.is_some();
-        if !is_workflow {
-            follow_own_command(context, &mut tracer);
-        }
-        let own_invocations = tracer.trace.invocations.len();
-        follow_hooks(context, &mut tracer);
-        let Tracer {
-            shell,
-            mut trace,
-            has_handed_over,
-            ..
-        } = tracer;
+        let mut startup = Self {
+            set_by_entrypoint: set_by_entrypoint(context),
+            ..Self::default()
+        };
 
-        let mut startup = Self::default();
-        let folders = shell.variable("LD_LIBRARY_PATH").split(':');
-        let known: Vec<&str> = folders
-            .filter(|folder| !folder.is_empty() && !folder.contains(UNKNOWN))
-            .collect();
-        startup.library_path = known.join(":");
+        let mut shell = evaluator(context, fresh.clone());
         if !is_workflow {
-            startup.path_additions.append(&mut trace.path_additions);
+            startup.follow_own_command(context, &mut shell);
+            for (app, of_app) in &environment.apps {
+                startup.add(trace_app(context, app, of_app));
+            }
         }
-        let sets_paths = SEARCH_PATHS
-            .iter()
-            .any(|name| shell.variable(name) != fresh.variable(name));
-        startup.job_needs_entrypoint = has_handed_over && sets_paths;
+        let own_events = shell.events.len();
+        follow_hooks(context, &mut shell);
+        startup.add(Trace::of(
+            context.rootfs,
+            &shell.events[own_events..],
+            RUN,
+            false,
+        ));
+        startup.library_path = library_path_in(&shell.state);
+        if !is_workflow {
+            startup.set_by_command =
+                VariableChange::between(context.rootfs, &fresh, &shell.state, &shell.events);
+            startup
+                .set_by_command
+                .retain(|change| is_beyond(change, &startup.set_by_entrypoint));
+        }
 
-        let job = &context.workload.commands;
-        for invocation in &mut trace.invocations[..own_invocations] {
-            invocation.is_job = job.is_empty();
-        }
         // The printed command is then the job's, and `--pwd` must suit that.
         if !job.is_empty() {
-            trace.relative_word = None;
-        }
-        startup.add(trace);
-        if !is_workflow {
-            for (app, environment) in &Environment::of(context).apps {
-                startup.add(trace_app(context, app, environment));
-            }
+            startup.relative_word = None;
         }
         for command in job {
             let start = if startup.job_needs_entrypoint || is_workflow {
-                &shell
+                &shell.state
             } else {
                 &fresh
             };
-            startup.add(trace_job(context, start.clone(), &command.line));
+            let mut of_job = evaluator(context, start.clone());
+            of_job.start_line(&command.line);
+            startup.add(Trace::of(
+                context.rootfs,
+                &of_job.events,
+                &command.line,
+                true,
+            ));
         }
-        startup.add_profiles(context, shell, Path::new(fresh.variable("HOME")));
+        startup.follow_profiles(context, shell.state);
         startup
     }
 
+    /// Follows `run`, and leaves the shell in the state that its scripts have prepared for the job.
+    fn follow_own_command(&mut self, context: &Context, shell: &mut Evaluator) {
+        let (image, fresh) = (context.image, shell.state.clone());
+        let mut with_a_job = evaluator(context, fresh.clone());
+        start_with_arguments(image, &mut with_a_job, Fields::known([JOB]));
+        let cmd = &image.command.cmd;
+        start_with_arguments(
+            image,
+            shell,
+            if cmd.is_empty() {
+                Fields::unknown()
+            } else {
+                Fields::known(cmd)
+            },
+        );
+
+        if let Some(state) = with_a_job
+            .at_hand_over
+            .clone()
+            .or(shell.at_end_of_script.take())
+        {
+            shell.state = ShellState {
+                is_certain: true,
+                ..state
+            };
+        }
+        let changes = VariableChange::between(context.rootfs, &fresh, &shell.state, &[]);
+        self.job_needs_entrypoint = with_a_job.at_hand_over.is_some() && !changes.is_empty();
+
+        // An entrypoint script usually ends by starting CMD, even where it is too involved to be followed there.
+        if let Some(program) = cmd.first().and_then(|word| shell.find_program(word))
+            && !shell.events.iter().any(
+                |event| matches!(&event.action, Action::Start(start) if start.program == program),
+            )
+        {
+            shell.state.is_certain = false;
+            shell.start_command(ScriptName::Command, &Fields::known(cmd));
+            shell.state.is_certain = true;
+        }
+
+        let mut trace = Trace::of(
+            context.rootfs,
+            &shell.events,
+            RUN,
+            context.workload.commands.is_empty(),
+        );
+        if !context.workload.commands.is_empty() {
+            trace.writes = trace.writes.iter().map(StartupWrite::uncertain).collect();
+            if self.job_needs_entrypoint {
+                trace
+                    .writes
+                    .extend(Trace::of(context.rootfs, &with_a_job.events, RUN, false).writes);
+            }
+        }
+        // A runscript is written for a runtime that has no WORKDIR.
+        trace.relative_word = trace.relative_word.filter(|_| !image.has_own_runscript);
+        self.add(trace);
+    }
+
     fn add(&mut self, trace: Trace) {
-        let programs = trace
-            .invocations
-            .iter()
-            .map(|invocation| invocation.program.clone());
-        self.programs.extend(programs);
+        self.programs.extend(
+            trace
+                .invocations
+                .iter()
+                .map(|invocation| invocation.program.clone()),
+        );
         self.invocations.extend(trace.invocations);
         self.absent.extend(trace.absent);
         self.files.extend(trace.files);
-        if self.relative_word.is_none() {
-            self.relative_word = trace.relative_word;
-        }
+        self.writes.extend(trace.writes);
+        self.relative_word = self.relative_word.take().or(trace.relative_word);
     }
 
-    fn add_profiles(&mut self, context: &Context, shell: Shell, home: &Path) {
-        let mut tracer = Tracer::new(context, shell, RUN);
-        let origin = Origin::COMMAND.uncertain();
-        for name in PROFILES_IN_HOME {
-            tracer.follow_file(origin, &home.join(name));
+    /// Follows what an interactive shell would source under Docker.
+    fn follow_profiles(&mut self, context: &Context, mut before: ShellState) {
+        let home = home_under_docker(context.image);
+        before.export("HOME", &home);
+        let mut files = Vec::from(PROFILES_IN_HOME.map(|name| Path::new(&home).join(name)));
+        files.extend(files_in(context.rootfs, SYSTEM_PROFILE_FOLDER));
+        files.extend(SYSTEM_PROFILES.map(PathBuf::from));
+
+        let mut shell = Evaluator::new(Mounts::of(context), Purpose::Variables, before.clone());
+        for file in &files {
+            shell.source_perhaps(file);
         }
-        tracer.follow_files_in(origin, Path::new(SYSTEM_PROFILE_FOLDER));
-        for file in SYSTEM_PROFILES {
-            tracer.follow_file(origin, Path::new(file));
-        }
-        self.profiles = tracer.trace.files;
-        for addition in tracer.trace.path_additions {
-            self.path_additions.push(PathAddition {
-                is_from_profile: true,
-                ..addition
-            });
-        }
+        self.profiles = Trace::of(context.rootfs, &shell.events, RUN, false).files;
+        self.set_by_profiles =
+            VariableChange::between(context.rootfs, &before, &shell.state, &shell.events);
+        self.set_by_profiles
+            .retain(|change| change.name == "PATH" && is_beyond(change, &self.set_by_entrypoint));
     }
+}
+
+fn evaluator<'a>(context: &Context<'a>, state: ShellState) -> Evaluator<'a> {
+    Evaluator::new(Mounts::of(context), Purpose::Programs, state)
+}
+
+/// Whether a change adds a folder that none of these others does.
+fn is_beyond(change: &VariableChange, others: &[VariableChange]) -> bool {
+    let same = others.iter().find(|other| other.name == change.name);
+    let known = same.map(VariableChange::folders).unwrap_or_default();
+    change
+        .folders()
+        .iter()
+        .any(|folder| !known.contains(folder))
+}
+
+/// Follows ENTRYPOINT as Docker starts it: in WORKDIR, and with no variables of the caller's.
+fn set_by_entrypoint(context: &Context) -> Vec<VariableChange> {
+    if context.image.command.entrypoint.is_empty() {
+        return Vec::new();
+    }
+    let mut before = ShellState {
+        is_in_callers_folder: false,
+        ..Environment::of(context).state.of_child()
+    };
+    before.export("HOME", &home_under_docker(context.image));
+
+    let mut shell = evaluator(context, before.clone());
+    start_with_arguments(context.image, &mut shell, Fields::known([JOB]));
+    let after = shell.at_hand_over.take().or(shell.at_end_of_script.take());
+    after.map_or_else(Vec::new, |after| {
+        VariableChange::between(context.rootfs, &before, &after, &shell.events)
+    })
+}
+
+/// Follows `run` with these words in the place of CMD.
+fn start_with_arguments(image: &Image, shell: &mut Evaluator, arguments: Fields) {
+    if image.has_own_runscript {
+        let text = match &image.definition {
+            Some(definition) if definition.has_section("runscript") => {
+                definition.section("runscript").join("\n")
+            }
+            _ => image
+                .rootfs
+                .text(RUNSCRIPT)
+                .unwrap_or_default()
+                .into_owned(),
+        };
+        return start_runscript(image, shell, Path::new(RUNSCRIPT), &text, arguments);
+    }
+    let entrypoint = image
+        .command
+        .entrypoint
+        .iter()
+        .skip_while(|word| word.is_empty());
+    let mut words = Fields::known(entrypoint);
+    // Without an entrypoint, `run` starts its arguments as `exec` does.
+    if !words.values.is_empty() || arguments != Fields::known([JOB]) {
+        words.append(arguments);
+        shell.start_command(ScriptName::Command, &words);
+    }
+}
+
+/// Follows a runscript by its text, since that of a definition file is not in the image yet.
+fn start_runscript(
+    image: &Image,
+    shell: &mut Evaluator,
+    path: &Path,
+    text: &str,
+    arguments: Fields,
+) {
+    let text = image.definition.as_ref().map_or_else(
+        || text.to_owned(),
+        |definition| definition.with_arguments_in(text),
+    );
+    let first_line = text.trim_start().lines().next().unwrap_or_default();
+    let mut words: Vec<&str> = first_line
+        .strip_prefix("#!")
+        .unwrap_or("/bin/sh")
+        .split_whitespace()
+        .collect();
+    let name = path.to_string_lossy();
+    if words.iter().any(|word| is_shell(word)) {
+        words.extend(["-c", &text, &name]);
+    }
+    let mut fields = Fields::known(words);
+    fields.append(arguments);
+    shell.start_command(ScriptName::File(path.into()), &fields);
 }
 
 fn trace_app(context: &Context, app: &App, environment: &Environment) -> Trace {
+    let Some(text) = app.runscript_text(context.image) else {
+        return Trace::default();
+    };
+    let mut shell = evaluator(context, environment.state_at_start());
+    start_runscript(
+        context.image,
+        &mut shell,
+        &app.runscript(),
+        &text,
+        Fields::unknown(),
+    );
+
     let command = format!("{RUN} --app {}", quote_if_needed(&app.name));
-    let mut tracer = Tracer::new(context, Shell::with(context, environment), &command);
-    let text = app.runscript_text(context.image).unwrap_or_default();
-    follow_runscript_text(context, &mut tracer, &app.runscript(), &text);
-    tracer.trace
-}
-
-fn trace_job(context: &Context, shell: Shell, line: &str) -> Trace {
-    let mut tracer = Tracer::new(context, shell, line);
-    tracer.follow_shell_text(Origin::COMMAND, line);
-    for invocation in &mut tracer.trace.invocations {
-        invocation.is_job = true;
-    }
-    tracer.trace
-}
-
-/// The search paths that the image's own command changes, each with its new value.
-pub fn search_paths_of_entrypoint(context: &Context) -> Vec<(&'static str, String)> {
-    let fresh = Shell::new(context);
-    let mut tracer = Tracer::new(context, fresh.clone(), RUN);
-    follow_own_command(context, &mut tracer);
-    let mut changed = Vec::new();
-    for name in SEARCH_PATHS {
-        let mut folders: Vec<&str> = tracer.shell.variable(name).split(':').collect();
-        folders.retain(|folder| !folder.is_empty() && !folder.contains(UNKNOWN));
-        let is_new = |folder: &&str| {
-            fresh
-                .variable(name)
-                .split(':')
-                .all(|known| known != *folder)
-        };
-        if folders.iter().any(is_new) {
-            changed.push((name, folders.join(":")));
-        }
-    }
-    changed
-}
-
-fn follow_own_command(context: &Context, tracer: &mut Tracer) {
-    if context.image.has_own_runscript {
-        follow_runscript(context, tracer);
-    } else {
-        follow_entrypoint_and_cmd(context, tracer);
+    let trace = Trace::of(context.rootfs, &shell.events, &command, false);
+    Trace {
+        relative_word: None,
+        writes: trace.writes.iter().map(StartupWrite::uncertain).collect(),
+        ..trace
     }
 }
 
-fn follow_runscript(context: &Context, tracer: &mut Tracer) {
-    let text = match &context.image.definition {
-        Some(definition) if definition.has_section("runscript") => {
-            definition.section("runscript").join("\n")
-        }
-        _ => context
-            .rootfs
-            .text(RUNSCRIPT)
-            .unwrap_or_default()
-            .into_owned(),
-    };
-    follow_runscript_text(context, tracer, Path::new(RUNSCRIPT), &text);
+/// Follows the files that may run at the start although no command names them.
+fn follow_hooks(context: &Context, shell: &mut Evaluator) {
+    let named = HOOK_VARIABLES
+        .iter()
+        .filter_map(|name| Environment::of(context).get(name));
+    let in_folders = HOOK_FOLDERS
+        .iter()
+        .flat_map(|folder| files_in(context.rootfs, folder));
+    for file in named.map(PathBuf::from).chain(in_folders) {
+        shell.source_perhaps(&file);
+    }
 }
 
-fn follow_runscript_text(context: &Context, tracer: &mut Tracer, path: &Path, text: &str) {
-    let text = match &context.image.definition {
-        Some(definition) => &definition.with_arguments_in(text, UNKNOWN),
-        None => text,
-    };
-    let origin = Origin {
-        script: Some(path),
-        ..Origin::COMMAND
-    };
-    let first_line = text.trim_start().lines().next().unwrap_or_default();
-    let shebang = first_line.strip_prefix("#!").unwrap_or_default();
-    let interpreter: Vec<&str> = shebang.split_whitespace().collect();
-    if interpreter.is_empty() || interpreter.iter().any(|word| is_shell(word)) {
-        tracer.follow_shell_text(origin, text);
-    } else {
-        tracer.follow_command(
-            Origin {
-                is_shebang: true,
-                ..origin
-            },
-            &interpreter,
-        );
-    }
-    // A runscript is written for a runtime that has no WORKDIR.
-    tracer.trace.relative_word = None;
-}
-
-fn follow_entrypoint_and_cmd(context: &Context, tracer: &mut Tracer) {
-    let command = &context.image.command;
-    let words = command.words();
-    tracer.follow_command(Origin::COMMAND, &words);
-
-    let cmd: Vec<&str> = command.cmd.iter().map(String::as_str).collect();
-    let entrypoint = &words[..words.len().saturating_sub(cmd.len())];
-    if entrypoint.is_empty() {
-        return;
-    }
-    tracer.has_handed_over |= launcher_length(entrypoint).is_some();
-    // An entrypoint script usually ends by starting CMD, even where it is too involved to be followed there.
-    let is_a_program = cmd
-        .first()
-        .is_some_and(|word| tracer.shell.program_named(word).is_some());
-    let origin = Origin {
-        is_certain: is_a_program && tracer.has_handed_over,
-        ..Origin::COMMAND
-    };
-    tracer.follow_command(origin, &cmd);
-}
-
-/// Follows the files that run at the start although no command names them.
-fn follow_hooks(context: &Context, tracer: &mut Tracer) {
-    let origin = Origin::COMMAND.uncertain();
-    for variable in HOOK_VARIABLES {
-        if let Some(file) = Environment::of(context).get(variable) {
-            tracer.follow_file(origin, Path::new(file));
-        }
-    }
-    for folder in HOOK_FOLDERS {
-        tracer.follow_files_in(origin, Path::new(folder));
-    }
+fn files_in(rootfs: &Rootfs, folder: &str) -> Vec<PathBuf> {
+    rootfs
+        .names_in(folder)
+        .map(|name| Path::new(folder).join(&*name))
+        .collect()
 }
 
 /// Follows a script that a user starts by its name, with arguments that are not known.
 pub fn trace_script(context: &Context, script: &Path) -> Trace {
-    let mut shell = Shell::new(context);
+    let environment = Environment::of(context);
+    let mut state = environment.state_at_start();
     // Whoever uses a folder that is not on PATH puts it there, or activates its environment.
-    if let Some(folder) = script.parent()
-        && !Environment::of(context)
-            .folders("PATH")
-            .any(|known| known == folder)
+    if let Some(folder) = script
+        .parent()
+        .filter(|folder| !environment.folders("PATH").any(|known| known == *folder))
     {
-        shell.set(
+        let front = Value::from(&format!("{}:", folder.display()));
+        state.export(
             "PATH",
-            format!("{}:{}", folder.display(), shell.variable("PATH")),
+            front.followed_by(&state.variable("PATH").expansion()),
         );
     }
+
     let path = script.to_string_lossy();
-    let mut tracer = Tracer::new(context, shell, base_name(&path));
-    tracer.follow_command(Origin::COMMAND, &[&path, UNKNOWN]);
-    tracer.trace
+    let mut fields = Fields::known([&path]);
+    fields.append(Fields::unknown());
+    let mut shell = evaluator(context, state);
+    shell.start_command(ScriptName::Command, &fields);
+    Trace::of(context.rootfs, &shell.events, base_name(&path), false)
 }

@@ -1,5 +1,5 @@
 //! What will try to write into the image.
 
-pub mod place;
+pub mod commands;
 pub mod startup;
 pub mod table;

@@ -86,6 +86,8 @@ impl Definition {
 
         let definition = Self { lines };
         definition.ensure_one_stage()?;
+        definition.ensure_known_header()?;
+        definition.ensure_known_sections()?;
         // A damaged block of repairs is refused here, so that no later step meets one.
         definition.find_block()?;
         Ok(definition)

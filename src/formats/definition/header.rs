@@ -1,9 +1,6 @@
 //! The header of a definition file, which names the image to build from.
 
-use std::sync::LazyLock;
-
-use regex::{Captures, Regex};
-
+use super::arguments::{BuildArguments, first_argument};
 use super::file::{Definition, Line};
 use crate::common::blob::Blob;
 use crate::common::error::{Result, bail};
@@ -13,10 +10,6 @@ use crate::common::limits;
 pub const REPLACED_LINE: &str = "# was: ";
 /// How far into a file `is_in` looks for the `Bootstrap:` line.
 const SNIFFED_BYTES: usize = 64 << 10;
-
-/// A build argument: `{{ NAME }}`.
-static ARGUMENT: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(r"\{\{\s*(\w+)\s*\}\}").expect("valid"));
 
 /// One `Key: value` line of the header.
 struct Field<'a> {
@@ -79,39 +72,9 @@ impl Definition {
         numbers
     }
 
-    /// With every build argument replaced by its default, as in a build that is given none.
-    pub fn with_default_arguments(&self) -> Result<Self> {
-        let arguments = self.section("arguments");
-        let mut expanded = self.clone();
-        for (number, line) in (1..).zip(&mut expanded.lines) {
-            if !ARGUMENT.is_match(line.text()) || line.text().trim_start().starts_with('#') {
-                continue;
-            }
-            // Twice, because a default may name another argument.
-            let text = with_defaults(&with_defaults(line.text(), &arguments), &arguments);
-            if let Some(found) = ARGUMENT.captures(&text) {
-                bail!(
-                    "line {number}: the build argument {} has no default in %arguments",
-                    &found[1]
-                );
-            }
-            *line = Line::new(text);
-        }
-        Ok(expanded)
-    }
-
-    /// A section's text with each build argument replaced by its default, or by `unknown` where it has none.
-    pub fn with_arguments_in(&self, text: &str, unknown: &str) -> String {
-        let arguments = self.section("arguments");
-        let text = with_defaults(&with_defaults(text, &arguments), &arguments);
-        ARGUMENT.replace_all(&text, unknown).into_owned()
-    }
-
     /// A build argument that `From:` depends on.
     pub fn argument_in_from(&self) -> Option<&str> {
-        let from = self.field("from")?;
-        let name = ARGUMENT.captures(from.value)?.get(1)?;
-        Some(name.as_str())
+        first_argument(self.field("from")?.value)
     }
 
     /// Points the header at another image. What it said before stays as a comment.
@@ -155,16 +118,7 @@ impl Definition {
             return Ok(None);
         };
         let number = field.line_index + 1;
-        let arguments = self.section("arguments");
-        // Twice, because a default may name another argument.
-        let value = with_defaults(field.value, &arguments);
-        let value = with_defaults(&value, &arguments);
-        if let Some(found) = ARGUMENT.captures(&value) {
-            bail!(
-                "line {number}: the build argument {} has no default in %arguments, so the image is not known",
-                &found[1]
-            );
-        }
+        let value = BuildArguments::of(self).replace_in_line(field.value, number)?;
         if value.ends_with('\\') || value.starts_with(['"', '\'', '“', '~']) {
             bail!(
                 "line {number}: write the value on one line, with no quotes and no `~`; the runtimes take it literally"
@@ -185,21 +139,4 @@ fn field_value<'a>(line: &'a str, key: &str) -> Option<&'a str> {
         return None;
     }
     Some(value.trim())
-}
-
-/// Replaces each build argument that has a default in the lines of `%arguments`, and leaves the others.
-fn with_defaults(text: &str, arguments: &[&str]) -> String {
-    let replaced = ARGUMENT.replace_all(text, |found: &Captures| {
-        let default = default_of(&found[1], arguments);
-        default.unwrap_or(&found[0]).to_owned()
-    });
-    replaced.into_owned()
-}
-
-fn default_of<'a>(name: &str, arguments: &[&'a str]) -> Option<&'a str> {
-    let (_, value) = arguments
-        .iter()
-        .filter_map(|line| line.split_once('='))
-        .rfind(|(defined, _)| defined.trim() == name)?;
-    Some(value.trim().trim_matches(['"', '\'']))
 }

@@ -1,14 +1,16 @@
 //! An Apptainer definition file, kept line by line so that an edit leaves the rest as it was typed.
 
+mod arguments;
 mod environment;
 mod file;
+mod grammar;
 mod header;
 mod pins_block;
 mod repair_block;
 mod sections;
 
 pub use file::Definition;
-pub use sections::{FilesEntry, Section};
+pub use sections::Section;
 
 #[cfg(test)]
 mod tests {

@@ -1,7 +1,13 @@
 //! A definition file's sections, as a build reads them.
 
+use std::sync::LazyLock;
+
 use super::file::{Definition, Line};
 use crate::common::error::{Result, bail};
+
+/// A field of a line of `%files`.
+static FILES_FIELD: LazyLock<regex::Regex> =
+    LazyLock::new(|| regex::Regex::new(r#"[^ \t"]+|"[^"]*""#).expect("valid"));
 
 /// One `%name` line and what follows it. A name may come more than once.
 pub struct Section<'a> {
@@ -15,7 +21,7 @@ pub struct Section<'a> {
 /// One line of `%files`.
 pub struct FilesEntry {
     pub number: usize,
-    /// A path or pattern on the machine that builds.
+    /// A shell word for paths on the machine that builds, in which a space is part of a name.
     pub source: String,
     /// Nothing where each file is to have the path that it has there.
     pub destination: Option<String>,
@@ -34,6 +40,14 @@ impl<'a> Section<'a> {
             .iter()
             .flat_map(|line| [line.text(), "\n"])
             .collect()
+    }
+
+    /// Each name in a section of labels, and the rest of its line.
+    pub fn labels(&self) -> impl Iterator<Item = (&'a str, &'a str)> + use<'a> {
+        let pairs = self
+            .statements()
+            .map(|(_, text)| text.split_once(char::is_whitespace).unwrap_or((text, "")));
+        pairs.map(|(name, value)| (name, value.trim()))
     }
 
     /// The lines that hold more than a comment, trimmed, with their numbers.
@@ -99,13 +113,17 @@ impl Definition {
                 );
             }
             for (number, text) in section.statements() {
-                let (source, destination) = match fields_of(text).as_slice() {
-                    [source] => (source.clone(), None),
-                    [source, destination] => (source.clone(), Some(destination.clone())),
-                    _ => bail!(
-                        "line {number}: `{text}` is not a source and a destination; put a path with spaces in double quotes"
-                    ),
-                };
+                if text.contains('\'') || text.matches('"').count() % 2 == 1 {
+                    bail!(
+                        "line {number}: `{text}` has a single quote or an open one; put a path with spaces in double quotes"
+                    );
+                }
+                // As for Apptainer, any further fields do not count.
+                let mut fields = FILES_FIELD
+                    .find_iter(text)
+                    .map(|field| field.as_str().trim_matches('"').to_owned());
+                let source = fields.next().unwrap_or_default();
+                let destination = fields.next().filter(|destination| !destination.is_empty());
                 entries.push(FilesEntry {
                     number,
                     source,
@@ -118,32 +136,9 @@ impl Definition {
 
     /// Each name in `%labels`, and the rest of its line.
     pub fn labels(&self) -> Vec<(&str, &str)> {
-        let mut labels = Vec::new();
-        for section in self.sections_named("labels") {
-            for (_, text) in section.statements() {
-                let (name, value) = text.split_once(char::is_whitespace).unwrap_or((text, ""));
-                labels.push((name, value.trim()));
-            }
-        }
-        labels
+        self.sections_named("labels")
+            .iter()
+            .flat_map(Section::labels)
+            .collect()
     }
-}
-
-/// Spaces separate them, except between double quotes. One that begins with `#` ends the line.
-fn fields_of(line: &str) -> Vec<String> {
-    let mut fields = vec![String::new()];
-    let mut is_quoted = false;
-    for character in line.chars() {
-        let Some(field) = fields.last_mut() else {
-            break;
-        };
-        match character {
-            '"' => is_quoted = !is_quoted,
-            '#' if !is_quoted && field.is_empty() => break,
-            ' ' | '\t' if !is_quoted => fields.push(String::new()),
-            other => field.push(other),
-        }
-    }
-    fields.retain(|field| !field.is_empty());
-    fields
 }

@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use super::expansions::expanded_names;
-use super::parse;
-use super::statement::Statement;
+use super::parse::parse;
+use super::statement::{Statement, statements};
+use super::word::{Parameter, PartKind, Word};
 
 /// What becomes of one assignment.
 pub enum Rewrite {
@@ -24,7 +24,7 @@ struct Replacement {
 /// A script that cannot be read stays as it is.
 pub fn rewrite_assignments(script: &str, mut decide: impl FnMut(&str, &str) -> Rewrite) -> String {
     let mut replacements = Vec::new();
-    for statement in parse::statements(script).unwrap_or_default() {
+    for statement in statements(script).unwrap_or_default() {
         replacements.extend(replacements_in(&statement, script, &mut decide));
     }
 
@@ -40,19 +40,35 @@ pub fn rename_variable(script: &str, old: &str, new: &str) -> String {
             Rewrite::Keep
         }
     });
-    let mut spans = expanded_names(&assigned);
-    for statement in parse::statements(&assigned).unwrap_or_default() {
+    let mut spans = expanded_names(&assigned, 0);
+    for statement in statements(&assigned).unwrap_or_default() {
         if statement.command() == "unset" {
-            spans.extend(statement.spans.into_iter().skip(1));
+            spans.extend(statement.words.into_iter().skip(1).map(|word| word.span));
         }
     }
-    spans.retain(|span| assigned[span.clone()] == *old);
+    spans.retain(|span| assigned.get(span.clone()) == Some(old));
     spans.sort_by_key(|span| span.start);
     let replacements = spans.into_iter().map(|span| Replacement {
         span,
         text: new.into(),
     });
     replaced(&assigned, replacements.collect())
+}
+
+/// The place of each name that a script expands. `offset` is where the script itself begins in a larger one.
+fn expanded_names(script: &str, offset: usize) -> Vec<Range<usize>> {
+    let tree = parse(script).unwrap_or_default();
+    let mut names = Vec::new();
+    for part in tree.words().into_iter().flat_map(Word::all_parts) {
+        match part {
+            PartKind::Parameter(Parameter { name, start, .. }) => {
+                names.push(offset + start..offset + start + name.len())
+            }
+            PartKind::Command { text, start } => names.extend(expanded_names(text, offset + start)),
+            _ => {}
+        }
+    }
+    names
 }
 
 /// Adds a line after the last one that holds code, with the indentation of the first.
@@ -121,9 +137,7 @@ fn removal_of(statement: &Statement, script: &str) -> Replacement {
     let before = script[lines.start..span.start].trim();
     let after = script[span.end..lines.end].trim();
     let is_alone = before.is_empty() && (after.is_empty() || after.starts_with('#'));
-    let earlier_lines = script[..lines.start].trim_end();
-    let continues_a_line = earlier_lines.ends_with(['&', '|', '\\', '(']);
-    if is_alone && !statement.is_nested && !continues_a_line {
+    if is_alone && !statement.is_nested {
         Replacement {
             span: lines,
             text: String::new(),
@@ -177,5 +191,12 @@ mod tests {
             };
             assert_eq!(rewrite_assignments(script, decide), wanted);
         }
+    }
+
+    #[test]
+    fn a_rename_finds_what_a_shell_expands_and_nothing_else() {
+        let script = "x=\"it's $A \\$A\" '$A' >$A/log # $A\ny=${#A}${B:-$A}$(( (A+1)*2 ))$(cat $A) a#$A\ncat <<E\n$A\nE\n";
+        let renamed = "x=\"it's $N \\$A\" '$A' >$N/log # $A\ny=${#N}${B:-$N}$(( (N+1)*2 ))$(cat $N) a#$N\ncat <<E\n$N\nE\n";
+        assert_eq!(rename_variable(script, "A", "N"), renamed);
     }
 }

@@ -1,12 +1,12 @@
-//! Shell text: quoting it, reading it without running it, and editing it.
+//! Shell text: its syntax tree, quoting it, and editing it. `analysis::shell` evaluates the tree.
 
 pub mod edit;
-pub mod expansions;
 pub mod name;
 pub mod parse;
-pub mod plain;
+pub mod pattern;
 pub mod quote;
 mod scanner;
 pub mod search_path;
 pub mod statement;
+pub mod syntax;
 pub mod word;

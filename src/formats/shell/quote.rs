@@ -47,7 +47,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::formats::shell::parse;
+    use crate::formats::shell::statement::statements;
 
     proptest! {
         #![proptest_config(crate::testing::seeded(512))]
@@ -55,7 +55,7 @@ mod tests {
         fn quoted_text_stays_one_inert_word(value in r#"[a-z {}$`'"\\%#;\n\r\t\x1bé]{0,16}"#) {
             let quoted = quote(&value);
             prop_assert!(!quoted.contains(['\n', '\r']) && !quoted.contains("{{"), "{}", quoted);
-            let statements = parse::statements(&format!("x {quoted}")).unwrap();
+            let statements = statements(&format!("x {quoted}")).unwrap();
             prop_assert_eq!(statements.len(), 1);
             prop_assert_eq!(statements[0].literals(), Some(vec!["x".to_owned(), value]));
         }

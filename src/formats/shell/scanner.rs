@@ -1,6 +1,9 @@
 //! Reads shell text character by character, and those parts of it in which nothing can nest.
 
+use std::ops::Range;
+
 /// A position in a text that moves forward and counts lines.
+#[derive(Clone)]
 pub struct Scanner<'a> {
     text: &'a str,
     /// The part that is still to be read.
@@ -15,6 +18,20 @@ impl<'a> Scanner<'a> {
             rest: text,
             line: 1,
         }
+    }
+
+    /// A scanner for a part of the same text, with the same positions.
+    pub fn within(&self, range: Range<usize>) -> Self {
+        Self {
+            text: &self.text[..range.end],
+            rest: &self.text[range],
+            line: self.line,
+        }
+    }
+
+    /// The part that is still to be read.
+    pub fn rest(&self) -> &'a str {
+        self.rest
     }
 
     pub fn line(&self) -> usize {
@@ -77,16 +94,29 @@ impl<'a> Scanner<'a> {
         self.take_while(|character| character != '\n')
     }
 
-    /// Skips the lines of a here-document, and stops at the end of the line that holds its marker.
-    pub fn skip_heredoc(&mut self, marker: &str) {
-        while self.rest_of_line().trim() != marker {
-            if !self.eat("\n") {
-                return;
+    /// Reads the lines of a here-document and its marker, and returns where the body stands.
+    pub fn here_document(&mut self, marker: &str, strips_tabs: bool) -> Range<usize> {
+        let start = self.position();
+        loop {
+            let end = self.position();
+            let line = self.rest_of_line().trim_end_matches('\r');
+            let is_last = !self.eat("\n");
+            if marker
+                == if strips_tabs {
+                    line.trim_start_matches('\t')
+                } else {
+                    line
+                }
+            {
+                return start..end;
+            }
+            if is_last {
+                return start..self.position();
             }
         }
     }
 
-    /// The rest of `'…'`. Like the next two, it gives nothing if the text ends before the closing quote.
+    /// Reads the rest of `'…'`. Like the next two, it gives `None` if the text ends before the closing quote.
     pub fn single_quoted(&mut self) -> Option<&'a str> {
         let text = self.take_while(|character| character != '\'');
         self.next()?;
@@ -99,7 +129,7 @@ impl<'a> Scanner<'a> {
         loop {
             match self.next()? {
                 '`' => return Some(command),
-                '\\' => command.extend(['\\', self.next()?]),
+                '\\' if self.rest.starts_with(['`', '$', '\\']) => command.push(self.next()?),
                 plain => command.push(plain),
             }
         }

@@ -1,7 +1,7 @@
 //! A search path as a script spells it, so that one element can change and the others keep their expansions.
 
 use super::quote::{quote, quote_if_needed};
-use super::word::{Operator, Part, Word};
+use super::word::{Operator, Parameter, PartKind, Word};
 
 /// What stands between two colons.
 pub enum Element {
@@ -13,7 +13,7 @@ pub enum Element {
 
 impl Element {
     pub fn folder(folder: &str) -> Self {
-        Self::Word(Word(vec![Part::Text(folder.into())]))
+        Self::Word(Word::quoted(folder))
     }
 }
 
@@ -21,20 +21,31 @@ impl Element {
 pub fn split(value: &Word) -> Vec<Word> {
     let mut elements = Vec::new();
     let mut current = Word::default();
-    for part in &value.0 {
-        let Part::Text(text) = part else {
-            current.push_part(part.clone());
+    for part in &value.parts {
+        let PartKind::Text(text) = &part.kind else {
+            current.parts.push(part.clone());
             continue;
         };
-        for character in text.chars() {
-            match character {
-                ':' => elements.push(std::mem::take(&mut current)),
-                '~' if current.0.is_empty() => current.push_part(Part::Variable {
+        for (position, mut piece) in text.split(':').enumerate() {
+            if position > 0 {
+                elements.push(std::mem::take(&mut current));
+            }
+            if current.parts.is_empty()
+                && !part.is_quoted
+                && (piece == "~" || piece.starts_with("~/"))
+            {
+                let home = Parameter {
                     name: "HOME".into(),
+                    start: 0,
                     operator: Operator::None,
+                    has_colon: false,
                     word: Word::default(),
-                }),
-                other => current.push(other),
+                };
+                current.push(PartKind::Parameter(home), true);
+                piece = &piece[1..];
+            }
+            if !piece.is_empty() {
+                current.push_text(piece, true);
             }
         }
     }
@@ -64,24 +75,29 @@ pub fn join(elements: &[Element]) -> Option<String> {
 
 fn in_double_quotes(word: &Word, is_in_braces: bool) -> Option<String> {
     let mut spelt = String::new();
-    for part in &word.0 {
-        spelt += &match part {
-            Part::Text(text) if quote_if_needed(text) == *text => text.clone(),
-            Part::Text(text) if !is_in_braces => format!("\"{}\"", quote(text)),
-            Part::Command(command) if !command.contains('\\') => format!("$({command})"),
-            Part::Variable {
+    for part in &word.parts {
+        spelt += &match &part.kind {
+            PartKind::Text(text) if text.is_empty() || quote_if_needed(text) == *text => {
+                text.clone()
+            }
+            PartKind::Text(text) if !is_in_braces => format!("\"{}\"", quote(text)),
+            PartKind::Command { text, .. } if !text.contains('\\') => format!("$({text})"),
+            PartKind::Parameter(Parameter {
                 name,
                 operator,
+                has_colon,
                 word,
-            } => {
+                ..
+            }) => {
+                let colon = if *has_colon { ":" } else { "" };
                 let sign = match operator {
                     Operator::None => "",
-                    Operator::Default => ":-",
-                    Operator::Assign => ":=",
-                    Operator::Alternative => ":+",
-                    Operator::Other => return None,
+                    Operator::Default => "-",
+                    Operator::Assign => "=",
+                    Operator::Alternative => "+",
+                    _ => return None,
                 };
-                format!("${{{name}{sign}{}}}", in_double_quotes(word, true)?)
+                format!("${{{name}{colon}{sign}{}}}", in_double_quotes(word, true)?)
             }
             _ => return None,
         };
@@ -92,7 +108,7 @@ fn in_double_quotes(word: &Word, is_in_braces: bool) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::formats::shell::parse;
+    use crate::formats::shell::statement::statements;
 
     fn value_under_sh(word: &str) -> String {
         let script = format!("HOME=/h A=/a; unset U; X={word}; printf %s \"$X\"");
@@ -110,7 +126,7 @@ mod tests {
             "'/it'\\''s $A':${U:-/d}",
             "${A:+$A:}/x:$(echo /c)",
         ] {
-            let statements = parse::statements(&format!("X={typed}")).unwrap();
+            let statements = statements(&format!("X={typed}")).unwrap();
             let words = split(&statements[0].assignments()[0].value);
             let elements: Vec<Element> = words.into_iter().map(Element::Word).collect();
             assert_eq!(

@@ -1,47 +1,48 @@
-//! One simple command of a script, and what it assigns.
+//! The simple commands of a script as a flat list, for code that reads or edits its text and runs nothing.
 
 use std::ops::Range;
 
-use super::name::is_valid_name;
-use super::word::Word;
+use super::parse::{ParseError, parse};
+use super::syntax::CommandKind;
+use super::word::{Assignment, Word};
 
-/// A simple command without its redirections. Of the compound commands around it, only `is_nested` is kept.
+/// A simple command without its redirections.
 #[derive(Debug)]
 pub struct Statement {
     /// Counts from 1.
     pub line: usize,
-    /// Without leading keywords such as `then`.
     pub words: Vec<Word>,
-    /// Where each word stands in the text.
-    pub spans: Vec<Range<usize>>,
-    /// Whether it stands inside an `if`, a loop, a `case` or a function.
+    /// It is part of a larger command, such as an `if`, a function or a list with `&&`.
     pub is_nested: bool,
 }
 
-/// `NAME=value`. In a declaration the name is not checked.
-pub struct Assignment {
-    pub name: String,
-    pub value: Word,
-    /// Where the whole word stands in the text.
-    pub span: Range<usize>,
-}
-
-impl Assignment {
-    /// `A+=x` and `A[0]=x` assign to `A`. Any other name is as it was typed.
-    pub fn variable(&self) -> &str {
-        match self.name.split_once(['+', '[']) {
-            Some((name, rest))
-                if is_valid_name(name) && (rest.is_empty() || rest.ends_with(']')) =>
-            {
-                name
-            }
-            _ => &self.name,
+/// Every simple command in a script, but for those in a command substitution.
+pub fn statements(text: &str) -> std::result::Result<Vec<Statement>, ParseError> {
+    let mut statements = Vec::new();
+    for (command, is_nested) in parse(text)?.commands() {
+        if let CommandKind::Simple(words) = &command.kind
+            && !words.is_empty()
+        {
+            statements.push(Statement {
+                line: command.line,
+                words: words.clone(),
+                is_nested,
+            });
         }
     }
+    Ok(statements)
+}
+
+/// Whether a command's arguments are assignments.
+pub fn is_declaration(command: &str) -> bool {
+    matches!(
+        command,
+        "export" | "declare" | "typeset" | "readonly" | "local"
+    )
 }
 
 impl Statement {
-    /// Nothing where any word holds an expansion.
+    /// Its words. `None` where any holds an expansion.
     pub fn literals(&self) -> Option<Vec<String>> {
         self.words.iter().map(Word::literal).collect()
     }
@@ -56,58 +57,31 @@ impl Statement {
 
     /// What `A=1 B=2` or `export A=1` assigns. A prefix to a command assigns nothing that lasts.
     pub fn assignments(&self) -> Vec<Assignment> {
-        let is_declaration = self.is_declaration();
-        let mut assignments = Vec::new();
-        for (word, span) in self.words.iter().zip(&self.spans) {
-            if let Some((name, value)) = word.assignment()
-                && (is_declaration || is_valid_name(&name))
-            {
-                let span = span.clone();
-                assignments.push(Assignment { name, value, span });
-            } else if !is_declaration {
-                return Vec::new();
-            }
+        if self.is_declaration() {
+            return self.words.iter().filter_map(Word::assignment).collect();
         }
-        assignments
+        let assignments: Option<Vec<Assignment>> =
+            self.words.iter().map(Word::prefix_assignment).collect();
+        assignments.unwrap_or_default()
     }
 
     /// The words of a declaration that assign nothing, as in `export NAME`, each with its place. They are not checked.
     pub fn bare_names(&self) -> Vec<(String, Range<usize>)> {
-        let mut names = Vec::new();
-        if !self.is_declaration() {
-            return names;
-        }
-        for (word, span) in self.words.iter().zip(&self.spans).skip(1) {
-            if let Some(name) = word.literal()
-                && !name.contains('=')
-                && !name.starts_with('-')
-            {
-                names.push((name, span.clone()));
-            }
-        }
-        names
-    }
-
-    /// Whether it runs only in some cases. `script` is the text that it was read from.
-    pub fn is_conditional(&self, script: &str) -> bool {
-        let before = self.code_before(script);
-        self.is_nested || before.ends_with("&&") || before.ends_with("||")
-    }
-
-    /// What precedes it, up to the last sign that is no blank and no continuation of a line.
-    pub fn code_before<'s>(&self, script: &'s str) -> &'s str {
-        script[..self.span().start]
-            .trim_end_matches(|character: char| character.is_whitespace() || character == '\\')
+        let arguments = self.words.iter().skip(1).filter(|_| self.is_declaration());
+        let literals = arguments.filter_map(|word| Some((word.literal()?, word.span.clone())));
+        literals
+            .filter(|(name, _)| !name.contains('=') && !name.starts_with('-'))
+            .collect()
     }
 
     pub fn is_declaration(&self) -> bool {
-        matches!(self.command().as_str(), "export" | "declare" | "readonly")
+        is_declaration(&self.command())
     }
 
     /// From its first word to its last.
     pub fn span(&self) -> Range<usize> {
-        let start = self.spans.first().map_or(0, |span| span.start);
-        let end = self.spans.last().map_or(0, |span| span.end);
+        let start = self.words.first().map_or(0, |word| word.span.start);
+        let end = self.words.last().map_or(0, |word| word.span.end);
         start..end
     }
 }

@@ -1,65 +1,121 @@
-//! One word of a shell command, and its value as far as that can be known without running anything.
+//! One word of a shell command, with its quotes removed and its expansions still to be done.
 
-/// Expansion can double a value at every statement.
-const MOST_VALUE_BYTES: usize = 256 << 10;
+use std::ops::Range;
 
-/// A word with its quotes and escapes removed, and its expansions still to be done.
+use super::name::is_valid_name;
+
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Word(pub(super) Vec<Part>);
+pub struct Word {
+    pub parts: Vec<Part>,
+    /// Where it stands in the script.
+    pub span: Range<usize>,
+}
 
 /// A stretch of plain text in a word, or one expansion.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Part {
-    Text(String),
-    /// `$NAME`, or `${NAME:-word}` with its operator.
-    Variable {
-        name: String,
-        operator: Operator,
-        word: Word,
-    },
-    /// `$(…)` or backticks, with the text inside.
-    Command(String),
-    /// `$((…))`. It is never evaluated, but may hold commands.
-    Arithmetic(Word),
+pub struct Part {
+    pub kind: PartKind,
+    /// Quotes or a backslash keep it from being split, and from being a pattern.
+    pub is_quoted: bool,
 }
 
-/// What follows the name in `${…}`. An empty variable is taken for an unset one, with or without the colon.
+#[derive(Clone, Debug, PartialEq)]
+pub enum PartKind {
+    Text(String),
+    Parameter(Parameter),
+    /// `$(…)` or backticks, with the text inside and where that begins in the script.
+    Command {
+        text: String,
+        start: usize,
+    },
+    /// `$((…))`
+    Arithmetic(Word),
+    /// An array, an extended pattern or a process substitution. Only the expansions inside are kept.
+    Unsupported(Word),
+}
+
+/// `$NAME`, or `${NAME:-word}` with its operator.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Parameter {
+    pub name: String,
+    /// Where the name begins in the script.
+    pub start: usize,
+    pub operator: Operator,
+    /// The operator has a colon, so an empty value counts as none.
+    pub has_colon: bool,
+    pub word: Word,
+}
+
+/// What follows the name in `${…}`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Operator {
     None,
-    /// `:-` or `-`: the word stands in for a variable that is not set.
+    /// `-`: the word stands in for a variable that is not set.
     Default,
-    /// `:=` or `=`: it also becomes the variable's value.
+    /// `=`: it also becomes the variable's value.
     Assign,
-    /// `:+` or `+`: the word stands in for a variable that is set.
+    /// `+`: the word stands in for a variable that is set.
     Alternative,
-    /// Any other, such as `%` or `#`. These are not modelled.
+    /// `?`: the shell ends if the variable is not set.
+    Require,
+    /// `#` and `%`: a pattern is cut from the start or the end. Doubled, they cut the longest match.
+    Trim {
+        from_end: bool,
+        is_greedy: bool,
+    },
+    /// Any other, such as Bash's `/` and subscripts. These are not evaluated.
     Other,
 }
 
+/// A word of the form `NAME=value`. In a declaration the name is not checked.
+pub struct Assignment {
+    pub name: String,
+    pub value: Word,
+    /// Where the whole word stands in the script.
+    pub span: Range<usize>,
+}
+
+impl Assignment {
+    /// The variable that it changes: `A` for `A+=x` and `A[0]=x`. Any other name is as it was typed.
+    pub fn variable(&self) -> &str {
+        match self.name.split_once(['+', '[']) {
+            Some((name, rest))
+                if is_valid_name(name) && (rest.is_empty() || rest.ends_with(']')) =>
+            {
+                name
+            }
+            _ => &self.name,
+        }
+    }
+}
+
 impl Word {
-    pub(super) fn push(&mut self, character: char) {
-        match self.0.last_mut() {
-            Some(Part::Text(text)) => text.push(character),
-            _ => self.0.push(Part::Text(character.into())),
+    /// A word that is this text and nothing else.
+    pub fn quoted(text: &str) -> Self {
+        let mut word = Self::default();
+        word.push_text(text, true);
+        word
+    }
+
+    pub(super) fn push_text(&mut self, text: &str, is_quoted: bool) {
+        match self.parts.last_mut() {
+            Some(Part {
+                kind: PartKind::Text(last),
+                is_quoted: was_quoted,
+            }) if *was_quoted == is_quoted => last.push_str(text),
+            _ => self.push(PartKind::Text(text.into()), is_quoted),
         }
     }
 
-    pub(super) fn push_str(&mut self, text: &str) {
-        for character in text.chars() {
-            self.push(character);
-        }
+    pub(super) fn push(&mut self, kind: PartKind, is_quoted: bool) {
+        self.parts.push(Part { kind, is_quoted });
     }
 
-    pub(super) fn push_part(&mut self, part: Part) {
-        self.0.push(part);
-    }
-
-    /// Nothing where the word holds an expansion.
+    /// Its text. `None` where it holds an expansion.
     pub fn literal(&self) -> Option<String> {
         let mut literal = String::new();
-        for part in &self.0 {
-            let Part::Text(text) = part else {
+        for part in &self.parts {
+            let PartKind::Text(text) = &part.kind else {
                 return None;
             };
             literal += text;
@@ -67,111 +123,109 @@ impl Word {
         Some(literal)
     }
 
-    /// Nothing where the value depends on a command, or on an operator that is not modelled.
-    pub fn expand(&self, value_of: &impl Fn(&str) -> Option<String>) -> Option<String> {
-        self.expand_with_commands(value_of, &|_| None)
+    /// Its text, with `stand_in` in place of each expansion.
+    pub fn text_with(&self, stand_in: &str) -> String {
+        let text_of = |part: &'_ Part| match &part.kind {
+            PartKind::Text(text) => text.clone(),
+            _ => stand_in.to_owned(),
+        };
+        self.parts.iter().map(text_of).collect()
     }
 
-    /// As `expand`, for a caller that can tell what some commands print.
-    pub fn expand_with_commands(
-        &self,
-        value_of: &impl Fn(&str) -> Option<String>,
-        output_of: &impl Fn(&str) -> Option<String>,
-    ) -> Option<String> {
-        let mut expanded = String::new();
-        for part in &self.0 {
-            match part {
-                Part::Text(text) => expanded += text,
-                Part::Variable {
-                    name,
-                    operator,
-                    word,
-                } => {
-                    expanded += &expand_variable(name, *operator, word, value_of)?;
-                }
-                Part::Command(text) => expanded += &output_of(text)?,
-                Part::Arithmetic(_) => return None,
-            }
-            if expanded.len() > MOST_VALUE_BYTES {
-                return None;
+    /// Its parts and those nested in them, without the ones inside command substitutions.
+    pub fn all_parts(&self) -> Vec<&PartKind> {
+        let mut all = Vec::new();
+        for part in &self.parts {
+            all.push(&part.kind);
+            if let PartKind::Parameter(Parameter { word, .. })
+            | PartKind::Arithmetic(word)
+            | PartKind::Unsupported(word) = &part.kind
+            {
+                all.extend(word.all_parts());
             }
         }
-        Some(expanded)
+        all
     }
 
     /// The text of each command substitution in it.
     pub fn commands(&self) -> Vec<&str> {
-        let mut commands = Vec::new();
-        for part in &self.0 {
-            match part {
-                Part::Text(_) => {}
-                Part::Command(text) => commands.push(text.as_str()),
-                Part::Variable { word, .. } | Part::Arithmetic(word) => {
-                    commands.extend(word.commands());
+        let parts = self.all_parts().into_iter();
+        parts
+            .filter_map(|part| {
+                if let PartKind::Command { text, .. } = part {
+                    Some(text.as_str())
+                } else {
+                    None
                 }
-            }
-        }
-        commands
+            })
+            .collect()
     }
 
     /// The names of the variables that it expands, outside any command substitution.
     pub fn variables(&self) -> Vec<&str> {
-        let mut names = Vec::new();
-        for part in &self.0 {
-            match part {
-                Part::Text(_) | Part::Command(_) => {}
-                Part::Variable { name, word, .. } => {
-                    names.push(name.as_str());
-                    names.extend(word.variables());
+        let parts = self.all_parts().into_iter();
+        parts
+            .filter_map(|part| {
+                if let PartKind::Parameter(found) = part {
+                    Some(found.name.as_str())
+                } else {
+                    None
                 }
-                Part::Arithmetic(word) => names.extend(word.variables()),
+            })
+            .collect()
+    }
+
+    /// The literal text after the operator, where the whole word is one `${NAME:-text}`.
+    pub fn default_value(&self) -> Option<String> {
+        match &self.parts[..] {
+            [
+                Part {
+                    kind:
+                        PartKind::Parameter(Parameter {
+                            operator: Operator::Default | Operator::Assign,
+                            word,
+                            ..
+                        }),
+                    ..
+                },
+            ] => word.literal(),
+            _ => None,
+        }
+    }
+
+    /// Splits `NAME=value`. The name is not checked, and may be quoted as a declaration allows.
+    pub fn assignment(&self) -> Option<Assignment> {
+        let mut name = String::new();
+        for (position, part) in self.parts.iter().enumerate() {
+            let PartKind::Text(text) = &part.kind else {
+                return None;
+            };
+            let Some((end_of_name, start_of_value)) = text.split_once('=') else {
+                name += text;
+                continue;
+            };
+            let mut value = Self {
+                parts: Vec::new(),
+                span: self.span.clone(),
+            };
+            if !start_of_value.is_empty() {
+                value.push_text(start_of_value, part.is_quoted);
             }
+            value.parts.extend_from_slice(&self.parts[position + 1..]);
+            return Some(Assignment {
+                name: name + end_of_name,
+                value,
+                span: self.span.clone(),
+            });
         }
-        names
+        None
     }
 
-    /// The name in each `${NAME:=word}`, with that expansion as a word of its own.
-    pub fn assigned_defaults(&self) -> Vec<(String, Word)> {
-        let mut assigned = Vec::new();
-        for part in &self.0 {
-            if let Part::Variable {
-                name,
-                operator: Operator::Assign,
-                ..
-            } = part
-            {
-                assigned.push((name.clone(), Word(vec![part.clone()])));
-            }
-        }
-        assigned
-    }
-
-    /// Splits `NAME=value`. The name is not checked.
-    pub fn assignment(&self) -> Option<(String, Word)> {
-        let [Part::Text(first), later_parts @ ..] = self.0.as_slice() else {
-            return None;
-        };
-        let (name, start_of_value) = first.split_once('=')?;
-        let mut value = vec![Part::Text(start_of_value.to_owned())];
-        value.extend_from_slice(later_parts);
-        Some((name.to_owned(), Word(value)))
-    }
-}
-
-fn expand_variable(
-    name: &str,
-    operator: Operator,
-    word: &Word,
-    value_of: &impl Fn(&str) -> Option<String>,
-) -> Option<String> {
-    let value = value_of(name).unwrap_or_default();
-    let is_set = !value.is_empty();
-    match operator {
-        Operator::Default | Operator::Assign if !is_set => word.expand(value_of),
-        Operator::Alternative if is_set => word.expand(value_of),
-        Operator::None | Operator::Default | Operator::Assign | Operator::Alternative => {
-            Some(value)
-        }
-        Operator::Other => None,
+    /// The assignment that it is in front of a command, where the name must be valid and without quotes.
+    pub fn prefix_assignment(&self) -> Option<Assignment> {
+        let first = self.parts.first().filter(|part| !part.is_quoted)?;
+        let has_the_sign = matches!(&first.kind, PartKind::Text(text) if text.contains('='));
+        self.assignment()
+            .filter(|assignment| has_the_sign && is_valid_name(assignment.variable()))
     }
 }

@@ -3,8 +3,8 @@
 use super::generated_export::{GeneratedExport, unescape_once, unescape_twice};
 use crate::common::limits;
 use crate::formats::shell::name::is_valid_name;
-use crate::formats::shell::parse;
 use crate::formats::shell::quote::quote;
+use crate::formats::shell::statement::statements;
 use crate::image::env::{Env, EnvEntry};
 
 const HEADER: &str = "#!/bin/sh\n# The image's variables, byte for byte. Written by sifready.\n";
@@ -113,7 +113,7 @@ fn exact_export(line: &str) -> Option<(String, String)> {
         .iter()
         .find_map(|name| line.strip_prefix(&guard(name)))
         .unwrap_or(line);
-    let statements = parse::statements(unguarded).ok()?;
+    let statements = statements(unguarded).ok()?;
     let [statement] = statements.as_slice() else {
         return None;
     };

@@ -4,4 +4,5 @@ pub mod env_script;
 mod generated_export;
 pub mod paths;
 pub mod runscript;
+pub mod script_name;
 pub mod setup_block;

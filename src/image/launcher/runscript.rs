@@ -1,8 +1,8 @@
 //! The script that `run` starts: Docker's ENTRYPOINT and CMD rules, with no argument ever evaluated.
 
-use crate::formats::shell::parse;
 use crate::formats::shell::quote::quote;
-use crate::formats::shell::statement::Statement;
+use crate::formats::shell::statement;
+use crate::formats::shell::statement::{Statement, statements};
 use crate::formats::shell::word::Word;
 
 const HEADER: &str =
@@ -62,7 +62,7 @@ pub fn is_ours(script: &str) -> bool {
 
 /// The command of a runscript that sifready or a runtime generated. Nothing for one that a person wrote.
 pub fn read(script: &str) -> Option<Command> {
-    let statements = parse::statements(script).ok()?;
+    let statements = statements(script).ok()?;
     if is_ours(script) {
         return Some(read_ours(&statements));
     }
@@ -96,9 +96,9 @@ fn literal_arguments(set: &Statement) -> Vec<String> {
 fn words_in_variable(statements: &[Statement], name: &str) -> Option<Vec<String>> {
     let mut assignments = statements.iter().flat_map(Statement::assignments);
     let assignment = assignments.find(|assignment| assignment.name == name)?;
-    // After a command, no word is taken for a keyword.
+    // After a command, no word is taken for a reserved one.
     let command_line = format!("x {}", assignment.value.literal()?);
-    let parsed = parse::statements(&command_line).ok()?;
+    let parsed = statement::statements(&command_line).ok()?;
     let mut words = parsed.first()?.literals()?;
     Some(words.split_off(1))
 }

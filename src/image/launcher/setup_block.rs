@@ -7,8 +7,9 @@ use std::path::Path;
 
 use crate::common::error::{Result, bail};
 use crate::formats::entry::WHITEOUT_PREFIX;
-use crate::formats::shell::parse;
+use crate::formats::shell::parse::parse;
 use crate::formats::shell::quote::quote_portably;
+use crate::formats::shell::syntax::RedirectionKind;
 use crate::image::rootfs::tree::{Inode, Kind, Rootfs};
 
 const ROOT_LINE: &str = r#"SIFREADY_ROOT="${APPTAINER_ROOTFS:-${SINGULARITY_ROOTFS:?}}""#;
@@ -112,13 +113,22 @@ pub fn replay(block: &[&str], rootfs: &mut Rootfs) -> Result<()> {
     Ok(())
 }
 
-/// Every variable is taken as unset, which turns a path for the build host into one in the image.
+/// A line's words and then the file that it writes to. Variables are left out, which turns a path for the build host
+/// into one in the image.
 fn command_words(line: &str) -> Option<Vec<String>> {
-    // The parser skips redirections, so the file that `cat` writes is made its argument.
-    let line = line.replacen("cat > ", "cat ", 1);
-    let statement = parse::statements(&line).ok()?.pop()?;
-    let words = statement.words.iter();
-    words.map(|word| word.expand(&|_| None)).collect()
+    let tree = parse(line).ok()?;
+    let [(command, _)] = tree.commands()[..] else {
+        return None;
+    };
+    let written = command
+        .redirections
+        .iter()
+        .filter(|redirection| redirection.kind == RedirectionKind::Write);
+    let words = command
+        .words()
+        .into_iter()
+        .chain(written.map(|redirection| &redirection.target));
+    Some(words.map(|word| word.text_with("")).collect())
 }
 
 fn read_heredoc<'a>(lines: &mut impl Iterator<Item = &'a str>) -> String {

@@ -9,7 +9,7 @@ use super::cache_name::cache_name;
 use crate::analysis::workload::Workflow;
 use crate::common::error::{Error, Result, ResultExt, bail};
 use crate::formats::oci::digest::Digest;
-use crate::input::name::base_name;
+use crate::input::name::output_stem;
 use crate::model::output::OutputFormat;
 
 /// How much of a digest of the input tells two outputs of one name apart.
@@ -105,7 +105,7 @@ impl NameOwners {
 }
 
 fn plain_name(input: &str, format: OutputFormat) -> String {
-    format!("{}.{}", base_name(input), format.extension())
+    format!("{}.{}", output_stem(input), format.extension())
 }
 
 /// The plain name or, where another line has that, one with a digest of the input in it.
@@ -120,7 +120,11 @@ fn claim_default_name(
     }
     let digest = Digest::of(line.input.as_bytes());
     let suffix = &digest.hex[..SUFFIX_DIGITS];
-    let name = format!("{}-{suffix}.{}", base_name(&line.input), format.extension());
+    let name = format!(
+        "{}-{suffix}.{}",
+        output_stem(&line.input),
+        format.extension()
+    );
     owners.claim(&name, line.number)?;
     Ok(name)
 }

@@ -8,11 +8,11 @@ use crate::analysis::python::interpreters::Python;
 use crate::analysis::python::packages::{Package, Packages};
 use crate::analysis::r;
 use crate::analysis::startup::environment::Environment;
-use crate::analysis::startup::invocation::UNKNOWN;
+use crate::analysis::startup::invocation::library_path_in;
 use crate::analysis::startup::trace::Startup;
 use crate::common::error::Result;
-use crate::formats::shell::parse;
 use crate::formats::shell::quote::quote_portably;
+use crate::formats::shell::statement::statements;
 use crate::image::launcher::paths::SELF_TEST_PYTHON;
 use crate::image::rootfs::tree::Rootfs;
 
@@ -31,8 +31,7 @@ pub fn is_installed(rootfs: &Rootfs) -> bool {
 
 /// False where the image has a test of its own, or no shell to run one.
 pub fn can_be_installed(rootfs: &Rootfs) -> bool {
-    let does_nothing =
-        |text: &str| parse::statements(text).is_ok_and(|statements| statements.is_empty());
+    let does_nothing = |text: &str| statements(text).is_ok_and(|statements| statements.is_empty());
     let is_free = rootfs.get_link(TEST).is_none()
         || rootfs.text(TEST).is_some_and(|text| does_nothing(&text));
     rootfs.is_file("/bin/sh") && (is_free || is_installed(rootfs))
@@ -86,21 +85,19 @@ pub fn install(rootfs: &mut Rootfs, script: String) -> Result<()> {
 
 /// One line for each dynamically linked program that the job certainly starts.
 fn program_checks(context: &Context) -> BTreeSet<String> {
-    let usual_path = Environment::of(context)
-        .get("LD_LIBRARY_PATH")
-        .unwrap_or_default();
+    let usual_path = library_path_in(&Environment::of(context).state);
     let mut checks = BTreeSet::new();
     for start in &Startup::of(context).invocations {
         let real = context.rootfs.canonical(&start.program).unwrap_or_default();
         if start.is_job
             && start.is_certain
-            && !start.library_path.contains(UNKNOWN)
+            && start.library_path.is_complete
             && !r::is_interpreter(&real)
         {
             let own_path = if start.library_path == usual_path {
                 ""
             } else {
-                &start.library_path
+                &start.library_path.folders
             };
             checks.extend(program_check(context, &real, own_path));
         }
@@ -112,7 +109,7 @@ fn program_checks(context: &Context) -> BTreeSet<String> {
         checks.extend(program_check(
             context,
             &r.interpreter.path,
-            &r.library_path(context),
+            &r.library_path(context).folders,
         ));
     }
     checks

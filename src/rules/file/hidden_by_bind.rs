@@ -2,8 +2,8 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use crate::analysis::context::Context;
+use crate::analysis::mounts::TEMPORARY_FOLDERS;
 use crate::analysis::needs::Need;
-use crate::analysis::run_command::ALWAYS_BOUND;
 use crate::model::finding::Severity;
 use crate::repair::plan::Phase;
 use crate::rules::fault::Fault;
@@ -31,7 +31,7 @@ struct Software<'a> {
 
 fn check(context: &Context) -> Vec<Fault> {
     let mut folders = BTreeSet::from(["/home", "/root"]);
-    folders.extend(ALWAYS_BOUND);
+    folders.extend(TEMPORARY_FOLDERS);
     folders.extend(context.site.binds.iter().map(String::as_str));
 
     let needed = needed_software(context);
@@ -66,7 +66,7 @@ fn needed_software<'c>(context: &'c Context) -> Vec<Software<'c>> {
 
 fn fault(context: &Context, folder: &str, software: &Software) -> Fault {
     let site = context.site;
-    if ALWAYS_BOUND.contains(&folder) {
+    if TEMPORARY_FOLDERS.contains(&folder) {
         hidden(folder, software, &format!("by the host's {folder}"))
             .advice("install it elsewhere, or run with --no-mount tmp")
     } else if site.binds.iter().any(|bind| bind == folder) {

@@ -69,7 +69,7 @@ fn built_for_a_newer_glibc(context: &Context, vendor: Vendor) -> Option<Fault> {
     let is_found_by_runpath = Loading::of(context).loaded.values().any(|(binary, via)| {
         *via == Via::Runpath && binary.elf.soname.as_deref().is_some_and(is_bound)
     });
-    let affects = if Startup::of(context).library_path.is_empty() && !is_found_by_runpath {
+    let affects = if Startup::of(context).library_path.folders.is_empty() && !is_found_by_runpath {
         Affects::HOST_LIBRARIES_FIRST
     } else {
         Affects::ALL

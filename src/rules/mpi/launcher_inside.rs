@@ -1,6 +1,6 @@
 use crate::analysis::context::Context;
 use crate::analysis::mpi::launcher::is_launcher;
-use crate::analysis::startup::command_line::base_name;
+use crate::analysis::shell::command_line::base_name;
 use crate::analysis::startup::trace::Startup;
 use crate::model::finding::Severity;
 use crate::repair::plan::Phase;

@@ -7,8 +7,7 @@ use crate::common::text::list;
 use crate::formats::definition::Definition;
 use crate::formats::pip::arguments::{self, Argument, PipCommand};
 use crate::formats::pip::requirement::{is_met_by, parse_pep508};
-use crate::formats::shell::parse;
-use crate::formats::shell::statement::Statement;
+use crate::formats::shell::statement::{Statement, statements};
 use crate::model::finding::Severity;
 use crate::repair::edit::Edit;
 use crate::repair::plan::Phase;
@@ -116,7 +115,7 @@ fn installs(definition: &Definition) -> Vec<Install> {
     let mut has_constraints_set = false;
     for section in definition.sections_named("post") {
         let lines: Vec<&str> = section.lines.iter().map(|line| line.text()).collect();
-        for statement in parse::statements(&lines.join("\n")).unwrap_or_default() {
+        for statement in statements(&lines.join("\n")).unwrap_or_default() {
             let sets_constraints = sets_constraints(&statement);
             let Some(words) = install_words(&statement) else {
                 has_constraints_set |= sets_constraints;
@@ -134,7 +133,7 @@ fn installs(definition: &Definition) -> Vec<Install> {
 
 fn sets_constraints(statement: &Statement) -> bool {
     let mut assigned = statement.words.iter().filter_map(|word| word.assignment());
-    assigned.any(|(name, _)| CONSTRAINT_VARIABLES.contains(&name.as_str()))
+    assigned.any(|assignment| CONSTRAINT_VARIABLES.contains(&assignment.variable()))
 }
 
 /// What follows `pip install`, which may itself follow assignments or a program such as `sudo`.
@@ -142,9 +141,11 @@ fn install_words(statement: &Statement) -> Option<Vec<String>> {
     if statement.command() == "echo" {
         return None;
     }
-    let stand_in = |name: &str| Some(format!("${name}"));
-    let words = statement.words.iter().map(|word| word.expand(&stand_in));
-    let words: Vec<String> = words.map(Option::unwrap_or_default).collect();
+    let words: Vec<String> = statement
+        .words
+        .iter()
+        .map(|word| word.text_with("$VARIABLE"))
+        .collect();
     let pip = (0..words.len()).find_map(|start| PipCommand::recognise(&words[start..]))?;
     (pip.subcommand == "install").then_some(pip.arguments)
 }

@@ -3,7 +3,7 @@ use std::path::Path;
 use crate::analysis::context::Context;
 use crate::analysis::python::interpreters::Python;
 use crate::analysis::startup::environment::Environment;
-use crate::analysis::startup::lookup::home_under_docker;
+use crate::analysis::startup::home::home_under_docker;
 use crate::analysis::startup::variable::Variable;
 use crate::image::identity::{ADDED_LABEL_PREFIX, REPAIRS_LABEL};
 use crate::model::finding::Severity;

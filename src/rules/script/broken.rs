@@ -1,7 +1,9 @@
+use super::broken::parse::{ParseError, SyntaxProblem};
 use crate::analysis::context::Context;
 use crate::analysis::startup::env_scripts::{EnvScript, own_scripts};
 use crate::formats::shell::name::is_valid_name;
-use crate::formats::shell::parse::{self, Unclosed};
+use crate::formats::shell::parse::{self};
+use crate::formats::shell::statement::statements;
 use crate::model::finding::Severity;
 use crate::repair::edit::Edit;
 use crate::repair::plan::Phase;
@@ -33,14 +35,14 @@ fn check(context: &Context) -> Vec<Fault> {
 }
 
 fn faults_in(script: &EnvScript) -> Vec<Fault> {
-    let statements = match parse::statements(&script.text) {
+    let statements = match statements(&script.text) {
         Ok(statements) => statements,
-        Err(Unclosed(line)) => {
-            let fault = on_line(
-                script,
-                line,
-                "opens a quote or bracket that is never closed",
-            );
+        Err(ParseError {
+            problem: SyntaxProblem::TooDeep,
+            ..
+        }) => return Vec::new(),
+        Err(ParseError { line, problem }) => {
+            let fault = on_line(script, line, &problem.to_string());
             return vec![
                 fault
                     .effect(LOSES_ALL)
@@ -82,15 +84,15 @@ fn bad_name(script: &EnvScript, line: usize, name: &str) -> Fault {
         return fault.advice("put the value in quotes, with no space beside the `=`");
     }
     let edit = Edit::DropExport {
-        script: script.path.clone(),
+        script: script.name.clone(),
         name: name.into(),
     };
     fault.fix(format!("drop `{name}`"), [edit])
 }
 
 fn on_line(script: &EnvScript, line: usize, problem: &str) -> Fault {
-    let message = format!("line {line} of {} {problem}", script.path.display());
-    Fault::in_file(&script.path, message).affects(Affects::ALL)
+    let message = format!("line {line} of {} {problem}", script.name);
+    Fault::in_script(&script.name, message).affects(Affects::ALL)
 }
 
 #[cfg(test)]

@@ -3,7 +3,7 @@ use std::path::Path;
 use crate::analysis::context::Context;
 use crate::analysis::startup::env_scripts::{EnvScript, own_scripts};
 use crate::common::text::list;
-use crate::formats::shell::parse;
+use crate::formats::shell::parse::parse;
 use crate::formats::shell::word::Word;
 use crate::image::launcher::paths::{ENV_FOLDER, STOCK_SCRIPTS};
 use crate::model::finding::Severity;
@@ -35,23 +35,24 @@ fn check(context: &Context) -> Vec<Fault> {
     }
 
     let mut faults = Vec::new();
-    for EnvScript { path, text, .. } in scripts {
+    for EnvScript { name, text, .. } in scripts {
         let commands = command_substitutions(&text);
         if !commands.is_empty() {
             let commands = list(commands, 3);
-            let message = format!("{} runs {commands} at every start", path.display());
-            faults.push(Fault::in_file(path, message));
+            faults.push(Fault::in_script(
+                &name,
+                format!("{name} runs {commands} at every start"),
+            ));
         }
     }
     faults
 }
 
-/// Each as a message shows it. A script that cannot be parsed has none.
+/// The command substitutions in a script, each as a message shows it. A script that cannot be parsed has none.
 fn command_substitutions(script: &str) -> Vec<String> {
-    let statements = parse::statements(script).unwrap_or_default();
-    statements
-        .iter()
-        .flat_map(|statement| &statement.words)
+    let tree = parse(script).unwrap_or_default();
+    tree.words()
+        .into_iter()
         .flat_map(Word::commands)
         .map(|command| format!("`$({command})`"))
         .collect()

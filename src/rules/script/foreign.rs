@@ -2,7 +2,7 @@ use std::path::Path;
 
 use crate::analysis::context::Context;
 use crate::analysis::startup::env_scripts::{EnvScript, own_scripts};
-use crate::formats::shell::parse;
+use crate::formats::shell::statement::statements;
 use crate::image::launcher::paths::ENV_FOLDER;
 use crate::model::finding::Severity;
 use crate::repair::edit::Edit;
@@ -36,14 +36,17 @@ fn check(context: &Context) -> Vec<Fault> {
         return Vec::new();
     }
     let mut faults = Vec::new();
-    for EnvScript { path, text, .. } in own_scripts(context.image) {
-        if !is_foreign(&path) {
+    for EnvScript { name, text, .. } in own_scripts(context.image) {
+        let Some(path) = name
+            .file()
+            .filter(|path| is_foreign(path) && !context.image.is_added_by_name(path))
+        else {
             continue;
-        }
+        };
         let shown = path.display();
         let message = format!("{shown} is sourced at every start, and no runtime wrote it");
-        let mut fault = Fault::in_file(&path, message)
-            .opt_in_fix(format!("remove {shown}"), [Edit::Remove(path.clone())]);
+        let mut fault = Fault::in_file(path, message)
+            .opt_in_fix(format!("remove {shown}"), [Edit::Remove(path.into())]);
         if only_sets_variables(&text) {
             fault = fault.severity(Severity::Note);
         }
@@ -57,7 +60,7 @@ fn is_foreign(path: &Path) -> bool {
 }
 
 fn only_sets_variables(script: &str) -> bool {
-    let Ok(statements) = parse::statements(script) else {
+    let Ok(statements) = statements(script) else {
         return false;
     };
     statements

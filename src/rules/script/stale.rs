@@ -4,8 +4,9 @@ use crate::analysis::context::Context;
 use crate::analysis::startup::env_scripts::{EnvScript, own_scripts};
 use crate::analysis::startup::environment::Environment;
 use crate::common::text::list;
-use crate::formats::shell::parse;
+use crate::formats::shell::statement::statements;
 use crate::image::launcher::paths::{ENV_FOLDER, IMAGE_ENV};
+use crate::image::launcher::script_name::ScriptName;
 use crate::model::finding::Severity;
 use crate::repair::edit::Edit;
 use crate::repair::plan::Phase;
@@ -31,30 +32,34 @@ fn check(context: &Context) -> Vec<Fault> {
         return Vec::new();
     }
     let mut faults = Vec::new();
-    for EnvScript { path, text, .. } in own_scripts(context.image) {
-        let survives_a_build = path.starts_with(ENV_FOLDER) && path != Path::new(IMAGE_ENV);
-        if !survives_a_build || does_nothing(&text) {
+    for EnvScript { name, text, .. } in own_scripts(context.image) {
+        let survives_a_build =
+            |path: &&Path| path.starts_with(ENV_FOLDER) && *path != Path::new(IMAGE_ENV);
+        let Some(path) = name.file().filter(survives_a_build) else {
+            continue;
+        };
+        if does_nothing(&text) || context.image.is_added(path) {
             continue;
         }
         let shown = path.display();
         let message = format!("{shown} is left from an earlier Singularity image");
-        let fault = Fault::in_file(&path, message)
+        let fault = Fault::in_file(path, message)
             .affects(Affects::ALL)
-            .effect(effect(context, &path))
-            .opt_in_fix(format!("remove {shown}"), [Edit::Remove(path.clone())]);
+            .effect(effect(context, &name))
+            .opt_in_fix(format!("remove {shown}"), [Edit::Remove(path.into())]);
         faults.push(fault);
     }
     faults
 }
 
 fn does_nothing(script: &str) -> bool {
-    parse::statements(script).is_ok_and(|statements| statements.is_empty())
+    statements(script).is_ok_and(|statements| statements.is_empty())
 }
 
-fn effect(context: &Context, script: &Path) -> String {
+fn effect(context: &Context, script: &ScriptName) -> String {
     let mut variables = Vec::new();
     for (name, exports) in &Environment::of(context).exports {
-        if exports.iter().any(|export| export.script == script) {
+        if exports.iter().any(|export| export.script == *script) {
             variables.push(name);
         }
     }

@@ -3,17 +3,10 @@
 use std::path::Path;
 
 use crate::analysis::context::Context;
+use crate::analysis::mounts::{Mounts, is_the_users};
 use crate::analysis::startup::invocation::AbsentProgram;
 use crate::analysis::startup::lookup::find_program;
 use crate::formats::shell::quote::quote_if_needed;
-
-/// A definition file may install it.
-pub fn may_be_installed_later(context: &Context) -> bool {
-    let mut definitions = context.image.definition.iter();
-    context.is_built_further()
-        || definitions
-            .any(|definition| definition.has_section("files") || definition.has_section("appfiles"))
-}
 
 /// Whether the host may have it: it is in the caller's folder, or in one that the site or the user mounts.
 pub fn may_be_on_the_host(context: &Context, name: &str) -> bool {
@@ -22,13 +15,7 @@ pub fn may_be_on_the_host(context: &Context, name: &str) -> bool {
         return name.contains('/');
     }
     let top: std::path::PathBuf = path.iter().take(2).collect();
-    let mut binds = context
-        .site
-        .binds
-        .iter()
-        .map(String::as_str)
-        .chain(["/home", "/tmp"]);
-    binds.any(|folder| path.starts_with(folder)) || !context.rootfs.exists(top)
+    is_the_users(path) || Mounts::of(context).is_mounted_over(path) || !context.rootfs.exists(top)
 }
 
 /// What follows the script's name in a message.

@@ -1,7 +1,7 @@
 use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
 
-use super::absent::{advice, lack, may_be_installed_later, may_be_on_the_host};
+use super::absent::{advice, lack, may_be_on_the_host};
 use crate::analysis::context::Context;
 use crate::analysis::programs::Program;
 use crate::analysis::startup::invocation::{AbsentProgram, AskedBy};
@@ -26,7 +26,7 @@ scripts of a distribution's or conda's packages are left out: they often name in
 };
 
 fn check(context: &Context) -> Vec<Fault> {
-    if may_be_installed_later(context) {
+    if context.image.may_gain_files() {
         return Vec::new();
     }
     let commands = Startup::of(context).absent.iter();

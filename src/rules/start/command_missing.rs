@@ -1,7 +1,7 @@
 use std::collections::HashSet;
 use std::path::Path;
 
-use super::absent::{advice, lack, may_be_installed_later, may_be_on_the_host};
+use super::absent::{advice, lack, may_be_on_the_host};
 use crate::analysis::access::mode;
 use crate::analysis::context::Context;
 use crate::analysis::index::Index;
@@ -32,7 +32,7 @@ job. A `--command` that is a path outside the image's folders is taken to be on 
 };
 
 fn check(context: &Context) -> Vec<Fault> {
-    if may_be_installed_later(context) {
+    if context.image.may_gain_files() {
         return Vec::new();
     }
     let startup = Startup::of(context);
@@ -87,14 +87,19 @@ fn absent_fault(context: &Context, absent: &AbsentProgram) -> Fault {
         let advice = format!("bind the host's folder that holds {name}, or put it in the image");
         return fault.severity(Severity::Warning).advice(advice);
     }
-    if !absent.is_fatal {
-        let effect = format!(
-            "`{}` prints \"not found\", and goes on without it",
-            absent.command
-        );
-        return fault.severity(Severity::Warning).effect(effect);
+    unless_survived(fault, absent)
+}
+
+/// Makes it a warning where the command goes on without the program.
+fn unless_survived(fault: Fault, absent: &AbsentProgram) -> Fault {
+    if absent.is_fatal {
+        return fault;
     }
-    fault
+    let effect = format!(
+        "`{}` prints \"not found\", and goes on without it",
+        absent.command
+    );
+    fault.severity(Severity::Warning).effect(effect)
 }
 
 fn absent_command(context: &Context, absent: &AbsentProgram) -> Fault {
@@ -106,7 +111,7 @@ fn absent_command(context: &Context, absent: &AbsentProgram) -> Fault {
         return Fault::new(name, message).severity(Severity::Note);
     }
     let message = format!("the command `{name}` is not in the image, or not on PATH");
-    let fault = failure(context, &absent.command, name, message);
+    let fault = unless_survived(failure(context, &absent.command, name, message), absent);
     let programs = Program::all(context).iter().map(|program| &program.path);
     let mut known = programs.chain(&Index::of(context).interpreters);
     match known.find(|path| path.file_name() == Path::new(name).file_name()) {

@@ -1,13 +1,8 @@
-use std::path::Path;
-
 use crate::analysis::context::Context;
-use crate::analysis::startup::environment::Environment;
-use crate::analysis::startup::invocation::PathAddition;
+use crate::analysis::startup::changes::VariableChange;
 use crate::analysis::startup::trace::Startup;
 use crate::common::text::list;
-
 use crate::model::finding::Severity;
-use crate::repair::edit::Edit;
 use crate::repair::plan::Phase;
 use crate::rules::fault::Fault;
 use crate::rules::rule::{Reads, Rule};
@@ -18,82 +13,79 @@ pub const RULE: Rule = Rule {
     severity: Severity::Warning,
     reads: Reads::Files,
     phase: Phase::Startup,
-    summary: "PATH is completed only by the entrypoint or a shell profile",
+    summary: "The environment is completed only by the entrypoint or a shell profile",
     docs: "\
 `exec` skips the entrypoint, and no container start reads `/root/.bashrc`. A venv or conda environment that is
-activated there is then not on PATH: commands are not found, or the system's Python runs instead. On request,
-`fix` puts the folder first on PATH in Env.",
+activated there is then not on PATH: commands are not found, or the system's Python runs instead.
+
+`fix` puts into Env what the entrypoint certainly does for any command: the folders that it adds to PATH,
+LD_LIBRARY_PATH and PYTHONPATH, the variables of an environment that it activates, and those that name a file of the
+image. `--ignore start-path` leaves Env as it is. What a profile, CMD or a runscript sets waits for a request, and so
+does a value that the entrypoint sets under a condition.",
     check,
 };
 
 fn check(context: &Context) -> Vec<Fault> {
+    let startup = Startup::of(context);
     let mut faults = Vec::new();
-    faults.extend(check_path(context));
-    faults.extend(check_library_path(context));
+    // With `--workflow`, a rule of its own says what the entrypoint sets.
+    if context.workload.workflow.is_none() {
+        let (changes, is_default) = to_copy(context, RULE.id);
+        faults.extend(
+            fault(&changes, "`run` has that, and `exec` does not")
+                .map(|fault| fault.opt_in_if(!is_default)),
+        );
+    }
+    let by_command = fault(
+        &Vec::from_iter(&startup.set_by_command),
+        "`run` has that, and `exec` does not",
+    );
+    let by_profiles = fault(
+        &Vec::from_iter(&startup.set_by_profiles),
+        "neither `run` nor `exec` finds the programs there",
+    );
+    // A distribution's own profiles add conveniences, not the image's software.
+    let is_the_systems = startup.set_by_profiles.iter().all(|change| {
+        change
+            .script
+            .file()
+            .is_some_and(|file| file.starts_with("/etc"))
+    });
+    let by_profiles = by_profiles.map(|fault| fault.severity_if(Severity::Note, is_the_systems));
+    faults.extend(
+        by_command
+            .into_iter()
+            .chain(by_profiles)
+            .map(|fault| fault.opt_in_if(true)),
+    );
     faults
 }
 
-fn check_path(context: &Context) -> Option<Fault> {
-    let additions = &Startup::of(context).path_additions;
-    let first = additions.first()?;
-    // Each addition goes in front of those before it.
-    let folders: Vec<_> = additions
-        .iter()
-        .rev()
-        .map(|addition| addition.folder.to_string_lossy().into_owned())
-        .collect();
-    let names = list(&folders, 3);
-    let message = format!("only {} puts {names} on PATH", first.script.display());
-    let effect = if first.is_from_profile {
-        "neither `run` nor `exec` finds the programs there"
-    } else {
-        "`run` finds the programs there, and `exec` does not"
-    };
-    let edit = Edit::ExtendPath {
-        name: "PATH".into(),
-        front: folders,
-        back: Vec::new(),
-    };
-    let mut fault = Fault::new("PATH", message)
-        .brought_by(&first.script)
+/// What the entrypoint sets that this rule would copy into Env, and whether it does so by default.
+pub fn to_copy<'c>(context: &'c Context, rule: &str) -> (Vec<&'c VariableChange>, bool) {
+    let all = &Startup::of(context).set_by_entrypoint;
+    let certain: Vec<&VariableChange> = all.iter().filter(|change| change.is_certain).collect();
+    if certain.is_empty() || context.repairs.opts_into(rule) {
+        return (all.iter().collect(), false);
+    }
+    (certain, true)
+}
+
+/// The fault for what one script sets. `None` where it sets nothing.
+fn fault(changes: &[&VariableChange], effect: &str) -> Option<Fault> {
+    let (first, others) = changes.split_first()?;
+    let names = list(changes.iter().map(|change| &change.name), 3);
+    let fault = Fault::new(&first.name, format!("only {} {first}", first.script))
+        .brought_by_script(&first.script)
         .affects(Affects::ALL)
         .effect(effect)
-        .opt_in_fix(format!("put {names} first on PATH"), [edit]);
-    if additions.iter().all(is_from_a_system_profile) {
-        fault = fault.severity(Severity::Note);
-    }
-    Some(fault)
-}
-
-/// A distribution's own profiles add conveniences, not the image's software.
-fn is_from_a_system_profile(addition: &PathAddition) -> bool {
-    addition.is_from_profile && addition.script.starts_with("/etc")
-}
-
-fn check_library_path(context: &Context) -> Option<Fault> {
-    let mut added = Vec::new();
-    for folder in Startup::of(context).library_path.split(':') {
-        let has_files = folder.starts_with('/') && context.rootfs.names_in(folder).next().is_some();
-        if has_files && !is_on_library_path(context, Path::new(folder)) {
-            added.push(folder);
-        }
-    }
-    if added.is_empty() {
-        return None;
-    }
-    let names = list(&added, 3);
-    let message = format!("only the entrypoint puts {names} on LD_LIBRARY_PATH");
-    let fault = Fault::new("LD_LIBRARY_PATH", message)
-        .affects(Affects::ALL)
-        .effect("`run` finds the libraries there, and `exec` does not")
-        .add_to_library_path(context, added);
-    Some(fault)
-}
-
-fn is_on_library_path(context: &Context, folder: &Path) -> bool {
-    Environment::of(context)
-        .folders("LD_LIBRARY_PATH")
-        .any(|known| known == folder)
+        .details(others.iter().map(|change| format!("it also {change}")))
+        .copy_into_env(
+            format!("set {names} in Env as {} does", first.script),
+            changes,
+        );
+    // Values that only name a file rarely matter to another command.
+    Some(fault.severity_if(Severity::Note, first.folders().is_empty()))
 }
 
 #[cfg(test)]

@@ -1,11 +1,10 @@
 use crate::analysis::context::Context;
-use crate::analysis::startup::trace::search_paths_of_entrypoint;
 use crate::common::text::list;
 use crate::model::finding::Severity;
-use crate::repair::edit::Edit;
 use crate::repair::plan::Phase;
 use crate::rules::fault::Fault;
 use crate::rules::rule::{Reads, Rule};
+use crate::rules::start::path::to_copy;
 
 pub const RULE: Rule = Rule {
     id: "workflow-entrypoint",
@@ -15,7 +14,8 @@ pub const RULE: Rule = Rule {
     summary: "The workflow engine skips an entrypoint that the tools depend on",
     docs: "\
 Both engines use `exec`, so ENTRYPOINT and CMD never run, and with `--workflow` neither is judged. An entrypoint that
-activates an environment or sets a search path is then missed. On request, `fix` puts those paths in Env. Any other
+activates an environment or sets a search path is then missed. `fix` puts those variables in Env, as for
+`start-path`. Any other
 entrypoint is a note.",
     check,
 };
@@ -28,22 +28,19 @@ fn check(context: &Context) -> Vec<Fault> {
         return Vec::new();
     };
     let skips = format!("{} does not run the entrypoint {program}", engine.title());
-    let paths = search_paths_of_entrypoint(context);
-    if paths.is_empty() {
+    let (changes, is_default) = to_copy(context, RULE.id);
+    if changes.is_empty() {
         return vec![Fault::new(program, skips).severity(Severity::Note)];
     }
-    let names = list(paths.iter().map(|(name, _)| name), 3);
-    let edits = paths
-        .iter()
-        .map(|(name, value)| Edit::Override(name.to_string(), value.clone()));
+    let names = list(changes.iter().map(|change| &change.name), 3);
     let fault = Fault::new(program, format!("{skips}, which sets {names}"))
         .effect("tasks do not find the programs or libraries there")
-        .details(
-            paths
-                .iter()
-                .map(|(name, value)| format!("it sets {name}={value}")),
+        .details(changes.iter().map(|change| format!("it {change}")))
+        .copy_into_env(
+            format!("set {names} in Env as the entrypoint does"),
+            &changes,
         )
-        .opt_in_fix(format!("set {names} in Env as the entrypoint does"), edits);
+        .opt_in_if(!is_default);
     vec![fault]
 }
 
@@ -65,7 +62,7 @@ mod tests {
         let activate = "export PATH=/opt/env/bin:$PATH";
         case(activate)
             .workflow("nextflow")
-            .hits(&RULE, Warning, "sets PATH=/opt/env/bin:");
+            .hits(&RULE, Warning, "puts /opt/env/bin on PATH");
         case("echo hello")
             .workflow("snakemake")
             .hits(&RULE, Note, "does not run");

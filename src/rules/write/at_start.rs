@@ -2,7 +2,8 @@ use std::collections::BTreeSet;
 
 use crate::analysis::context::Context;
 use crate::analysis::startup::invocation::Invocation;
-use crate::analysis::writes::startup::{StartupWrite, s6_init};
+use crate::analysis::writes::commands::StartupWrite;
+use crate::analysis::writes::startup::s6_init;
 use crate::common::text::list;
 use crate::model::finding::Severity;
 use crate::repair::edit::Edit;
@@ -45,12 +46,7 @@ fn check(context: &Context) -> Vec<Fault> {
     let targets: BTreeSet<String> = alike
         .map(|write| write.target.display().to_string())
         .collect();
-    let who = first
-        .script
-        .as_ref()
-        .map_or("the command".to_owned(), |script| {
-            script.display().to_string()
-        });
+    let who = &first.script;
     let verb = if first.is_certain {
         "writes"
     } else {
@@ -72,8 +68,8 @@ fn check(context: &Context) -> Vec<Fault> {
     } else {
         ", where only root may write"
     };
-    let mut fault = Fault::new(
-        &who,
+    let fault = Fault::in_script(
+        who,
         format!(
             "{who} {verb} to {} in the read-only image{closed}",
             list(&targets, 3)
@@ -87,9 +83,6 @@ fn check(context: &Context) -> Vec<Fault> {
     .affects(Affects::ALL)
     .effect(FAILS)
     .advice("run with --writable-tmpfs, or do that step as the image is built");
-    if let Some(script) = &first.script {
-        fault = fault.brought_by(script);
-    }
     vec![fault]
 }
 

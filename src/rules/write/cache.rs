@@ -1,11 +1,11 @@
 use std::path::Path;
 
 use crate::analysis::context::Context;
+use crate::analysis::mounts::{Location, Mounts};
 use crate::analysis::python::packages::Package;
 use crate::analysis::startup::environment::Environment;
 use crate::analysis::startup::variable::Variable;
 use crate::analysis::workload::Workflow;
-use crate::analysis::writes::place::Place;
 use crate::analysis::writes::table::{Cache, TABLE};
 use crate::model::finding::Severity;
 use crate::repair::edit::Edit;
@@ -60,8 +60,8 @@ fn in_the_image(context: &Context, cache: &Cache, name: &str, value: &str) -> Op
     } else {
         value
     };
-    let place = Place::of(context, Path::new(folder));
-    if place == Place::Host {
+    let location = Mounts::of(context).location(Path::new(folder));
+    if location == Location::Host {
         return None;
     }
     let is_filled = holds_a_file(context, Path::new(folder));
@@ -96,7 +96,7 @@ fn in_the_image(context: &Context, cache: &Cache, name: &str, value: &str) -> Op
     } else {
         set(fault, name, in_the_tasks_folder(name))
     };
-    let may_be_bound = place == Place::MountPoint && context.workload.workflow.is_none();
+    let may_be_bound = location == Location::MountPoint && context.workload.workflow.is_none();
     Some(fault.opt_in_if(may_be_bound))
 }
 

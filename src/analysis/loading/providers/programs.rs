@@ -33,7 +33,7 @@ pub fn launches<'a>(context: &Context) -> Vec<Launch<'a>> {
         .flat_map(|program| &program.trace.invocations);
     let prepared: HashSet<_> = wrapped
         .chain(&Startup::of(context).invocations)
-        .filter(|invocation| invocation.library_path != library_path)
+        .filter(|invocation| invocation.library_path != *library_path)
         .filter_map(|invocation| rootfs.find(&invocation.program))
         .collect();
     for program in programs
@@ -52,7 +52,7 @@ pub fn launches<'a>(context: &Context) -> Vec<Launch<'a>> {
         let stake = Stake::new(demand, format!("`{}` fails", program.name()));
         launches.push(Launch::Start {
             program: EntryPoint { binary, stake },
-            library_path: library_path.into(),
+            library_path: library_path.clone(),
         });
     }
     launches

@@ -76,7 +76,7 @@ fn start_of<'a>(context: &Context, python: &Python) -> Option<Launch<'a>> {
         format!("`{}` does not start", python.command.display()),
     );
     Some(Launch::Start {
-        library_path: library_path_of(context, Some(&binary)).into(),
+        library_path: library_path_of(context, Some(&binary)).clone(),
         program: EntryPoint { binary, stake },
     })
 }

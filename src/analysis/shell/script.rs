@@ -1,4 +1,4 @@
-//! A digest of a script: enough to follow a container's start-up without keeping every script's text.
+//! What is kept of each script in an image, so that a container's start-up can be followed.
 
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
@@ -6,8 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::command_line::is_shell;
-use crate::analysis::context::Context;
-use crate::formats::shell::name::is_valid_name;
+use crate::image::rootfs::tree::Rootfs;
 use crate::input::inspect::facts::Fact;
 use crate::input::inspect::interest::{Interest, Keep};
 
@@ -31,15 +30,9 @@ const LIBRARY_FOLDERS: [&str; 4] = [
     "/site-packages/",
     "/node_modules/",
 ];
-/// A line that holds one of these may change a search path or the folder, or start another file.
-const STARTUP_WORDS: [&str; 8] = [
-    "PATH=", "source ", " . ", "activate", "exec ", "cd ", ".sh", ".py",
-];
 
-/// A shell script with no more code than this is kept whole.
-const WHOLE_SCRIPT_BYTES: usize = 16 << 10;
-/// The most that is kept of a longer script's lines, all together.
-const KEPT_LINE_BYTES: usize = 8 << 10;
+/// A longer shell script is not followed.
+const MOST_TEXT_BYTES: usize = 64 << 10;
 const KEPT_SHEBANG_CHARACTERS: usize = 256;
 const VARIABLE_NAME_LENGTHS: RangeInclusive<usize> = 3..=64;
 
@@ -50,14 +43,13 @@ pub struct Script {
     pub shebang: Option<String>,
     /// Words that look like variable names, separated by spaces.
     pub names: String,
-    /// A shell script's code or, of a long one, the lines that set search paths or start other files.
-    pub lines: String,
-    pub is_whole: bool,
+    /// The whole of a shell script that is not too long.
+    pub text: Option<String>,
 }
 
 impl Fact for Script {
     fn retained_bytes(&self) -> usize {
-        self.names.len() + self.lines.len()
+        self.names.len() + self.text.as_ref().map_or(0, String::len)
     }
 }
 
@@ -66,9 +58,13 @@ pub const SCRIPTS: Interest = Interest {
     keep: Keep::FromStart(|file, bytes| Some(Arc::new(Script::read(Path::new(file.path), bytes)))),
 };
 
-/// Nothing where the path does not lead to a script.
-pub fn script_at<'a>(context: &Context<'a>, path: &Path) -> Option<&'a Script> {
-    context.rootfs.get(path)?.fact()
+/// The text of the shell script at a path. `None` for any other file, and for a script that is too long.
+pub fn shell_text(rootfs: &Rootfs, path: &Path) -> Option<String> {
+    let file = rootfs.get(path)?;
+    if file.file_size() == Some(0) {
+        return Some(String::new());
+    }
+    file.fact::<Script>()?.text.clone()
 }
 
 fn is_script(path: &str, name: &str, head: &[u8]) -> bool {
@@ -84,19 +80,12 @@ impl Script {
     pub fn read(path: &Path, bytes: &[u8]) -> Self {
         let text = String::from_utf8_lossy(bytes);
         let shebang = shebang(&text);
-        let mut lines = String::new();
-        if is_shell_script(path, shebang.as_deref()) {
-            lines = Vec::from_iter(code_lines(&text)).join("\n");
-        }
-        let is_whole = lines.len() <= WHOLE_SCRIPT_BYTES;
-        if !is_whole {
-            lines = startup_lines(&text);
-        }
+        let is_followed =
+            is_shell_script(path, shebang.as_deref()) && text.len() <= MOST_TEXT_BYTES;
         Self {
             shebang,
             names: variable_names(&text),
-            lines,
-            is_whole,
+            text: is_followed.then(|| text.into_owned()),
         }
     }
 }
@@ -124,7 +113,7 @@ fn code_lines(text: &str) -> impl Iterator<Item = &str> {
         .filter(|line| !line.starts_with('#'))
 }
 
-/// Each once, in order, separated by spaces.
+/// The words that look like variable names: each once, in order, separated by spaces.
 fn variable_names(text: &str) -> String {
     let names: BTreeSet<&str> = code_lines(text)
         .flat_map(|line| line.split(|c: char| !c.is_ascii_alphanumeric() && c != '_'))
@@ -137,25 +126,4 @@ fn looks_like_a_variable(word: &str) -> bool {
     let is_upper_case = word.starts_with(|c: char| c.is_ascii_uppercase() || c == '_')
         && !word.bytes().any(|byte| byte.is_ascii_lowercase());
     VARIABLE_NAME_LENGTHS.contains(&word.len()) && (is_upper_case || word.ends_with("_proxy"))
-}
-
-fn startup_lines(text: &str) -> String {
-    let mut kept = String::new();
-    for line in code_lines(text) {
-        if matters_at_start(line) && kept.len() + line.len() < KEPT_LINE_BYTES {
-            kept.push_str(line);
-            kept.push('\n');
-        }
-    }
-    kept
-}
-
-fn matters_at_start(line: &str) -> bool {
-    let is_assignment = line
-        .trim_start_matches("export ")
-        .split_once('=')
-        .is_some_and(|(name, _)| is_valid_name(name));
-    let assigns_a_path = is_assignment && line.contains('/');
-    let may_start_a_file = line.starts_with(['/', '.', '$', '"']);
-    assigns_a_path || may_start_a_file || STARTUP_WORDS.iter().any(|word| line.contains(word))
 }
