@@ -17,8 +17,13 @@
 mod additions;
 mod analysis;
 mod cli;
+mod cluster;
 mod common;
 mod formats;
+#[cfg(any(test, fuzzing))]
+#[doc(hidden)]
+pub mod fuzz;
+mod http;
 mod image;
 mod input;
 mod model;
@@ -26,7 +31,7 @@ mod output;
 mod pipeline;
 mod repair;
 mod rules;
-mod target;
+
 #[cfg(test)]
 mod testing;
 
@@ -41,9 +46,6 @@ pub use model::finding::{Finding, Fix, Severity};
 pub use model::inventory::{Inventory, LargePart, MpiInfo, PackageInfo, PythonInfo, SizeInfo};
 pub use model::output::{Output, OutputFormat, SifCompression};
 pub use model::report::{Change, Coverage, Report, RunCommand, Verdict};
-#[cfg(fuzzing)]
-#[doc(hidden)]
-pub use pipeline::fuzz;
 pub use pipeline::options::{FixOptions, Options};
 pub use rules::rule::Rule;
 

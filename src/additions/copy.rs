@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use super::layer::{FileBody, NewLayer, is_an_added_link, public_mode};
 use super::listing::{Item, ItemKind, Listing, file_kind};
-use super::workbench::Workbench;
+use super::transaction::Transaction;
 use crate::analysis::secrets::credential::is_throwaway;
 use crate::analysis::secrets::has_a_known_shape;
 use crate::common::error::{Result, ResultExt, bail};
@@ -50,10 +50,11 @@ pub struct PlacedCopy<'a> {
 
 impl PlacedCopy<'_> {
     /// Writes the files as one layer, and returns their digest.
-    pub fn write_layer(&self, bench: &mut Workbench) -> Result<Digest> {
+    pub fn write_layer(&self, transaction: &mut Transaction) -> Result<Digest> {
         let step = format!("COPY {} # sifready", self.root.display());
-        let links = self.links_that_became_folders(&bench.image.rootfs);
-        let written = bench.add_layer(&step, |layer| self.copy.write(layer, &self.root, &links));
+        let links = self.links_that_became_folders(&transaction.image.rootfs);
+        let written =
+            transaction.add_layer(&step, |layer| self.copy.write(layer, &self.root, &links));
         written.with_context(|| format!("cannot add {}", self.copy.listing.root.display()))
     }
 
@@ -156,18 +157,18 @@ impl PlacedCopy<'_> {
 
 impl FileCopy {
     /// Adds the file or folder as one layer, and records it as an addition.
-    pub fn apply(&self, bench: &mut Workbench) -> Result<PlacedCopy<'_>> {
+    pub fn apply(&self, transaction: &mut Transaction) -> Result<PlacedCopy<'_>> {
         let placed = PlacedCopy {
             copy: self,
-            root: self.place_in(&bench.image.rootfs),
+            root: self.place_in(&transaction.image.rootfs),
         };
         match self.style {
-            CopyStyle::Docker => placed.take_over_runtime_files(bench.image)?,
+            CopyStyle::Docker => placed.take_over_runtime_files(transaction.image)?,
             CopyStyle::Cp { is_one_of_several } => {
-                placed.ensure_cp_is_plain(&bench.image.rootfs, is_one_of_several)?
+                placed.ensure_cp_is_plain(&transaction.image.rootfs, is_one_of_several)?
             }
         }
-        let digest = placed.write_layer(bench)?;
+        let digest = placed.write_layer(transaction)?;
 
         let kind = if self.listing.is_folder() {
             AdditionKind::Folder
@@ -180,7 +181,7 @@ impl FileCopy {
             &placed.root,
             digest,
         );
-        let added = &mut bench.image.added;
+        let added = &mut transaction.image.added;
         added.retain(|earlier| earlier.kind != AdditionKind::File || earlier.path != addition.path);
         added.push(addition);
         Ok(placed)

@@ -9,4 +9,4 @@ pub mod plan;
 mod python;
 pub mod request;
 pub mod sparing;
-pub mod workbench;
+pub mod transaction;

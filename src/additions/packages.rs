@@ -5,7 +5,7 @@ use super::python::resolve;
 use super::python::selection::Selection;
 use super::python::wheel_file::WheelFile;
 use super::python::wheelhouse::Wheelhouse;
-use super::workbench::Workbench;
+use super::transaction::Transaction;
 use crate::analysis::python::interpreters::Python;
 use crate::analysis::secrets::Mask;
 use crate::common::error::{Result, ResultExt, bail};
@@ -46,22 +46,22 @@ impl PendingPackages {
     }
 
     /// Chooses the wheels that flags name, unless that has been done.
-    pub fn take_supplies(&mut self, bench: &mut Workbench) -> Result<()> {
+    pub fn take_supplies(&mut self, transaction: &mut Transaction) -> Result<()> {
         let Some(Supplies { wheelhouses, locks }) = self.supplies.take() else {
             return Ok(());
         };
-        let python = python_of_the_job(bench)?;
+        let python = python_of_the_job(transaction)?;
         for wheelhouse in &wheelhouses {
-            let notes = wheelhouse.choose(self.selection_for(bench, &python)?)?;
+            let notes = wheelhouse.choose(self.selection_for(transaction, &python)?)?;
             self.notes.extend(notes);
         }
-        self.ask(bench, &python, locks, "cannot add the packages")
+        self.ask(transaction, &python, locks, "cannot add the packages")
     }
 
     /// The selection for the Python that this program starts. What was chosen for another Python is installed first.
     pub fn selection_for(
         &mut self,
-        bench: &mut Workbench,
+        transaction: &mut Transaction,
         python: &Python,
     ) -> Result<&mut Selection> {
         if self
@@ -69,11 +69,11 @@ impl PendingPackages {
             .as_ref()
             .is_some_and(|selection| selection.python.scheme != python.scheme)
         {
-            self.install(bench)?;
+            self.install(transaction)?;
         }
         let selection = match self.selection.take() {
             Some(selection) => selection,
-            None => Selection::new(&bench.context(), python)?,
+            None => Selection::new(&transaction.context(), python)?,
         };
         Ok(self.selection.insert(selection))
     }
@@ -81,16 +81,16 @@ impl PendingPackages {
     /// Notes a request. `label` is what an error calls it.
     pub fn ask(
         &mut self,
-        bench: &mut Workbench,
+        transaction: &mut Transaction,
         python: &Python,
         request: PipRequest,
         label: &str,
     ) -> Result<()> {
-        self.selection_for(bench, python)?;
-        bench
+        self.selection_for(transaction, python)?;
+        transaction
             .image
             .logins
-            .extend(resolve::logins_of(&request, bench.network));
+            .extend(resolve::logins_of(&request, transaction.network));
         if let Some((earlier, labels)) = &mut self.request
             && earlier.can_join(&request)
         {
@@ -98,35 +98,40 @@ impl PendingPackages {
             *labels += &format!(" and {label}");
             return Ok(());
         }
-        self.resolve(bench)?;
+        self.resolve(transaction)?;
         self.request = Some((request, label.to_owned()));
         Ok(())
     }
 
-    fn resolve(&mut self, bench: &Workbench) -> Result<()> {
+    fn resolve(&mut self, transaction: &Transaction) -> Result<()> {
         let (Some((request, label)), Some(selection)) = (self.request.take(), &mut self.selection)
         else {
             return Ok(());
         };
-        let chosen = resolve::choose(&request, selection, bench.network, bench.resources)
-            .with_context(|| label);
+        let chosen = resolve::choose(
+            &request,
+            selection,
+            transaction.network,
+            transaction.resources,
+        )
+        .with_context(|| label);
         // uv and the server quote URLs.
-        let mask = Mask::new(&[], &bench.image.logins)?;
+        let mask = Mask::new(&[], &transaction.image.logins)?;
         chosen.map_err(|error| error.map_text(|text| mask.apply(text)))
     }
 
-    pub fn install(&mut self, bench: &mut Workbench) -> Result<()> {
-        self.resolve(bench)?;
+    pub fn install(&mut self, transaction: &mut Transaction) -> Result<()> {
+        self.resolve(transaction)?;
         if let Some(selection) = self.selection.take() {
-            self.installed.extend(selection.install(bench)?);
+            self.installed.extend(selection.install(transaction)?);
         }
         Ok(())
     }
 }
 
 /// The Python that flags install packages for.
-pub fn python_of_the_job(bench: &Workbench) -> Result<Python> {
-    match Python::of_the_job(&bench.context()) {
+pub fn python_of_the_job(transaction: &Transaction) -> Result<Python> {
+    match Python::of_the_job(&transaction.context()) {
         Some(python) => Ok(python.clone()),
         None => bail!("the image has no Python to install packages for"),
     }

@@ -14,13 +14,13 @@ use super::python::request::PipRequest;
 use super::python::wheel_file::WheelFile;
 use super::python::wheelhouse::Wheelhouse;
 use super::request::AdditionRequest;
-use super::workbench::Workbench;
+use super::transaction::Transaction;
 use crate::common::error::{Result, ResultExt};
 use crate::formats::definition::Definition;
 use crate::formats::oci::digest::{Digest, Hasher};
 use crate::formats::pip::pylock::Lock;
+use crate::http::settings::Settings;
 use crate::image::Image;
-use crate::input::registry::settings::Settings;
 
 /// Where the image records the wheels that were added to it.
 const LOCK_IN_IMAGE: &str = "/.singularity.d/pylock.toml";
@@ -116,7 +116,7 @@ impl AdditionPlan {
             .collect()
     }
 
-    /// Changes when any file on this machine that the plan reads does. Nothing where it reads none.
+    /// Changes when any file on this machine that the plan reads does. `None` where it reads none.
     pub fn stamp(&self) -> Result<Option<Digest>> {
         if self.listings().next().is_none()
             && self.pip.paths.is_empty()
@@ -141,7 +141,7 @@ impl AdditionPlan {
     /// A file that a flag adds has the last word over all of them.
     pub fn apply(
         mut self,
-        bench: &mut Workbench,
+        transaction: &mut Transaction,
         edit_variables: &mut EditVariables,
     ) -> Result<Applied> {
         let names_nothing = self.pip.is_empty() && !self.pip.paths.is_empty();
@@ -153,37 +153,37 @@ impl AdditionPlan {
 
         let mut placed = Vec::new();
         for copy in &self.definition_copies {
-            placed.push(copy.apply(bench)?);
+            placed.push(copy.apply(transaction)?);
         }
         let scratch = self
             .build
             .as_ref()
-            .map(|_| bench.resources.scratch_folder())
+            .map(|_| transaction.resources.scratch_folder())
             .transpose()?;
         if let (Some(build), Some(scratch)) = (&self.build, &scratch) {
-            build.apply(bench, &mut packages, scratch.path())?;
+            build.apply(transaction, &mut packages, scratch.path())?;
         }
 
         // Before the packages, since a file may be the Python that they are for, or the script that chooses it.
         let first_of_flags = placed.len();
         for copy in &self.copies {
-            placed.push(copy.apply(bench)?);
+            placed.push(copy.apply(transaction)?);
         }
-        edit_variables(bench.image)?;
-        packages.take_supplies(bench)?;
+        edit_variables(transaction.image)?;
+        packages.take_supplies(transaction)?;
         if !self.pip.is_empty() {
-            let python = python_of_the_job(bench)?;
-            packages.ask(bench, &python, self.pip, "cannot add the packages")?;
+            let python = python_of_the_job(transaction)?;
+            packages.ask(transaction, &python, self.pip, "cannot add the packages")?;
         }
-        let first_of_packages = bench.image.source.layers().len() as u32;
-        packages.install(bench)?;
-        record_in_image(bench.image, &packages.installed)?;
-        restore_displaced(bench, &placed[first_of_flags..], first_of_packages)?;
+        let first_of_packages = transaction.image.source.layers().len() as u32;
+        packages.install(transaction)?;
+        record_in_image(transaction.image, &packages.installed)?;
+        restore_displaced(transaction, &placed[first_of_flags..], first_of_packages)?;
 
         for copy in &placed {
-            copy.note_private_files(bench.image)?;
+            copy.note_private_files(transaction.image)?;
         }
-        let image = &mut *bench.image;
+        let image = &mut *transaction.image;
         // `%post` often removes what `%files` brought for it.
         image
             .added
@@ -221,15 +221,15 @@ fn read_requirements(request: &AdditionRequest, settings: &Settings) -> Result<P
 
 /// Adds the user's files again, from the first one that a layer of packages has replaced or removed.
 fn restore_displaced(
-    bench: &mut Workbench,
+    transaction: &mut Transaction,
     copies: &[PlacedCopy],
     first_of_packages: u32,
 ) -> Result<()> {
     let first_displaced = copies
         .iter()
-        .position(|copy| copy.is_displaced(&bench.image.rootfs, first_of_packages));
+        .position(|copy| copy.is_displaced(&transaction.image.rootfs, first_of_packages));
     for copy in &copies[first_displaced.unwrap_or(copies.len())..] {
-        copy.write_layer(bench)?;
+        copy.write_layer(transaction)?;
     }
     Ok(())
 }

@@ -4,13 +4,13 @@ use std::any::Any;
 use std::cell::OnceCell;
 
 use super::workload::Workload;
+use crate::cluster::site::Site;
 use crate::common::globs::Globs;
 use crate::formats::definition::Definition;
 use crate::image::Image;
 use crate::image::rootfs::tree::Rootfs;
 use crate::model::finding::Severity;
 use crate::model::output::OutputFormat;
-use crate::target::site::Site;
 
 /// What the user asked for that bears on a rule's verdict.
 #[derive(Default)]
@@ -36,8 +36,7 @@ pub struct Capabilities {
 }
 
 impl Capabilities {
-    /// `format` is nothing for an input that is judged as it stands.
-    pub fn of(image: &Image, format: Option<OutputFormat>) -> Self {
+    fn of(image: &Image, format: Option<OutputFormat>) -> Self {
         let is_layered = !image.source.is_built();
         let is_sif = format == Some(OutputFormat::Sif);
         Self {
@@ -45,6 +44,16 @@ impl Capabilities {
             writes_runscript: is_layered && is_sif,
         }
     }
+}
+
+/// The site and the job that an image is judged for.
+#[derive(Clone, Copy)]
+pub struct Target<'a> {
+    pub site: &'a Site,
+    pub workload: &'a Workload,
+    pub repairs: &'a RepairSettings,
+    /// How many threads an analysis may use.
+    pub threads: usize,
 }
 
 /// One image at one site, with the answers that have been worked out about it. A repair needs a new one.
@@ -55,6 +64,7 @@ pub struct Context<'a> {
     pub workload: &'a Workload,
     pub repairs: &'a RepairSettings,
     pub output: Capabilities,
+    pub threads: usize,
     answers: OnceCell<Box<Answer>>,
 }
 
@@ -65,13 +75,15 @@ struct Answer {
 }
 
 impl<'a> Context<'a> {
-    pub fn new(
-        image: &'a Image,
-        site: &'a Site,
-        workload: &'a Workload,
-        repairs: &'a RepairSettings,
-        output: Capabilities,
-    ) -> Self {
+    /// `format` is the output's, or `None` for an input that is judged as it stands.
+    pub fn new(image: &'a Image, target: Target<'a>, format: Option<OutputFormat>) -> Self {
+        let Target {
+            site,
+            workload,
+            repairs,
+            threads,
+        } = target;
+        let output = Capabilities::of(image, format);
         Self {
             image,
             rootfs: &image.rootfs,
@@ -79,6 +91,7 @@ impl<'a> Context<'a> {
             workload,
             repairs,
             output,
+            threads,
             answers: OnceCell::new(),
         }
     }

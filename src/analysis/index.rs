@@ -25,7 +25,7 @@ pub struct Binary {
 }
 
 impl Binary {
-    /// Nothing where the path does not lead to an ELF file.
+    /// `None` where the path does not lead to an ELF file.
     pub fn at(rootfs: &Rootfs, path: &Path) -> Option<Self> {
         let id = rootfs.find(path)?;
         Some(Self {
@@ -191,12 +191,12 @@ fn is_in_bin(path: &Path) -> bool {
 
 #[derive(Deserialize)]
 struct CacheTable {
-    cache: Vec<Cache>,
+    cache: Vec<CacheKind>,
 }
 
 /// Where a package manager keeps unpacked copies that nothing imports.
 #[derive(Deserialize)]
-struct Cache {
+struct CacheKind {
     part: String,
 }
 

@@ -38,6 +38,7 @@ use python::source::PYTHON_SOURCE;
 use r::R_LIBRARY_PATHS;
 use secrets::credential::CREDENTIALS;
 
+use self::python::metadata::FILE_LISTS;
 use self::shell::script::SCRIPTS;
 use crate::image::launcher::paths::LAUNCHER_FILES;
 use crate::input::inspect::interest::Interest;
@@ -55,5 +56,6 @@ pub static INTERESTS: &[Interest] = &[
     SCRIPTS,
     PACKAGE_DATABASES,
     CONDA_RECORDS,
+    FILE_LISTS,
     R_LIBRARY_PATHS,
 ];

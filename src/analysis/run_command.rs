@@ -6,7 +6,7 @@ use super::context::Context;
 use super::fakeroot::glibc_that_fakeroot_lacks;
 use super::gpu::software;
 use super::mounts::TEMPORARY_FOLDERS;
-use super::mpi::launch::Launch;
+use super::mpi::launch::MpiLaunch;
 use super::mpi::launcher::Launched;
 use super::mpi::settings::settings_for_ranks;
 use super::mpi::usage::MpiUse;
@@ -17,10 +17,10 @@ use super::startup::trace::Startup;
 use super::workload::{JobCommand, Workflow};
 use super::writes::commands::StartupWrite;
 use super::writes::startup::s6_init;
+use crate::cluster::site::Site;
 use crate::formats::shell::quote::quote_if_needed;
 use crate::formats::shell::statement::statements;
 use crate::model::report::RunCommand;
-use crate::target::site::Site;
 
 /// They would drop the variables by which a rank learns which one it is.
 const CLEANING_FLAGS: [&str; 5] = ["--cleanenv", "-e", "--containall", "-C", "--compat"];
@@ -56,7 +56,7 @@ pub fn run_command(context: &Context, sif: &str) -> RunCommand {
     for template in &site.advice.before {
         commands.push(fill_in_image(template, sif));
     }
-    if Launch::of(context) == Some(Launch::HostMpi) {
+    if MpiLaunch::of(context) == Some(MpiLaunch::HostMpi) {
         commands.extend_from_slice(&site.advice.multi_node.host_mpi);
         commands.extend(keeping_library_path(context));
     }
@@ -140,7 +140,7 @@ pub fn test_command(context: &Context, sif: &str) -> String {
 }
 
 /// One start of the container.
-struct Step {
+struct ContainerStart {
     action: &'static str,
     /// What follows the image's name, quoted for a shell.
     line: Option<String>,
@@ -148,7 +148,7 @@ struct Step {
     ranks: Option<u32>,
 }
 
-impl Step {
+impl ContainerStart {
     fn new(action: &'static str, line: Option<String>) -> Self {
         Self {
             action,
@@ -175,11 +175,11 @@ impl Step {
 }
 
 /// One for each `--command`, or else one for the image's own command.
-fn steps(context: &Context) -> Vec<Step> {
+fn steps(context: &Context) -> Vec<ContainerStart> {
     let job = &context.workload.commands;
     if let Some(engine) = context.workload.workflow {
         let task = |line| {
-            Step::new(
+            ContainerStart::new(
                 "exec",
                 Some(format!("{} -c {}", engine.shell(), quote_if_needed(line))),
             )
@@ -199,16 +199,20 @@ fn steps(context: &Context) -> Vec<Step> {
     };
     let mut steps = Vec::new();
     for command in job {
-        let as_typed = || Step::new(action, Some(command.for_the_runtime(context.rootfs)));
-        steps.push(Step::without_launcher(context, action, &command.line).unwrap_or_else(as_typed));
+        let as_typed =
+            || ContainerStart::new(action, Some(command.for_the_runtime(context.rootfs)));
+        steps.push(
+            ContainerStart::without_launcher(context, action, &command.line)
+                .unwrap_or_else(as_typed),
+        );
     }
     steps
 }
 
-fn own_step(context: &Context) -> Step {
+fn own_step(context: &Context) -> ContainerStart {
     let image = context.image;
     if image.has_own_runscript {
-        return Step::new("run", None);
+        return ContainerStart::new("run", None);
     }
     let words: Vec<String> = image
         .command
@@ -217,9 +221,10 @@ fn own_step(context: &Context) -> Step {
         .map(quote_if_needed)
         .collect();
     if words.is_empty() {
-        return Step::new("shell", None);
+        return ContainerStart::new("shell", None);
     }
-    Step::without_launcher(context, "exec", &words.join(" ")).unwrap_or(Step::new("run", None))
+    ContainerStart::without_launcher(context, "exec", &words.join(" "))
+        .unwrap_or(ContainerStart::new("run", None))
 }
 
 /// None for a job on one node.
@@ -233,7 +238,7 @@ fn srun_words(context: &Context, ranks: Option<u32>) -> Vec<String> {
     ];
     words.extend(ranks.map(|ranks| format!("--ntasks={ranks}")));
     let own_flags = &context.site.advice.multi_node.srun_flags;
-    if let Some(Launch::OwnMpi(pmi)) = Launch::of(context) {
+    if let Some(MpiLaunch::OwnMpi(pmi)) = MpiLaunch::of(context) {
         words.push(format!("--mpi={}", pmi.plugin()));
         words.extend(
             own_flags
@@ -254,11 +259,11 @@ fn srun_notes(context: &Context) -> Vec<String> {
     let title = MpiUse::of(context)
         .map(|used| used.title(context))
         .unwrap_or_default();
-    let mut notes = vec![match Launch::of(context) {
-        Some(Launch::HostMpi) => {
+    let mut notes = vec![match MpiLaunch::of(context) {
+        Some(MpiLaunch::HostMpi) => {
             format!("srun: the site's recipe puts the host's MPI in place of the image's {title}")
         }
-        Some(Launch::OwnMpi(pmi)) => {
+        Some(MpiLaunch::OwnMpi(pmi)) => {
             format!(
                 "--mpi={}: without it, or with --cleanenv, each rank of {title} is alone in its world",
                 pmi.plugin()
@@ -269,7 +274,7 @@ fn srun_notes(context: &Context) -> Vec<String> {
     }];
     // Where there is a recipe, the site's notes are about that.
     let recipe = &context.site.advice.multi_node;
-    if recipe.host_mpi.is_empty() || Launch::of(context) == Some(Launch::HostMpi) {
+    if recipe.host_mpi.is_empty() || MpiLaunch::of(context) == Some(MpiLaunch::HostMpi) {
         notes.extend_from_slice(&recipe.notes);
     }
     notes
@@ -284,7 +289,7 @@ fn engine_flags(context: &Context) -> &'static [&'static str] {
     }
 }
 
-fn engine_note(context: &Context, flags: &Flags) -> Option<String> {
+fn engine_note(context: &Context, flags: &RuntimeFlags) -> Option<String> {
     let engine = context.workload.workflow?;
     let runtime = if runtime_command(context.site) == "apptainer" {
         "apptainer"
@@ -309,13 +314,13 @@ fn engine_note(context: &Context, flags: &Flags) -> Option<String> {
 }
 
 /// The flags of the command: the site's own, and then those that the image calls for.
-struct Flags {
+struct RuntimeFlags {
     /// Quoted for a shell.
     words: Vec<String>,
     reasons: Vec<String>,
 }
 
-impl Flags {
+impl RuntimeFlags {
     /// A flag that the site gives already is left as the site has it.
     fn add(&mut self, flag: &str, value: Option<&str>, reason: &str) {
         if self.words.iter().any(|word| word == flag) {
@@ -327,13 +332,13 @@ impl Flags {
     }
 }
 
-fn choose_flags(context: &Context) -> Flags {
+fn choose_flags(context: &Context) -> RuntimeFlags {
     let image = context.image;
-    let mut flags = Flags {
+    let mut flags = RuntimeFlags {
         words: context.site.advice.flags.clone(),
         reasons: Vec::new(),
     };
-    if Launch::of(context).is_some() {
+    if MpiLaunch::of(context).is_some() {
         flags
             .words
             .retain(|word| !CLEANING_FLAGS.contains(&word.as_str()));

@@ -12,7 +12,7 @@ use crate::common::text;
 use crate::model::output::OutputFormat;
 use crate::model::report::Report;
 use crate::output::report;
-use crate::pipeline::batch::list::{self, Item};
+use crate::pipeline::batch::list::{self, BatchItem};
 use crate::pipeline::batch::shard::Shard;
 use crate::pipeline::batch::{Batch, ItemOutcome, made_from};
 
@@ -60,7 +60,7 @@ pub fn run(args: &Args, console: &Console) -> Result<Status> {
             continue;
         }
         if engine.is_some() && item.output.ends_with(".sif") && !item.input.contains("://") {
-            let Item { input, output } = item;
+            let BatchItem { input, output } = item;
             console.warn(&format!("{input} has no address after it, so the pipeline must name the file {output} itself"));
         }
         let outcome = batch.run(item);
@@ -88,7 +88,11 @@ pub fn run(args: &Args, console: &Console) -> Result<Status> {
     Ok(args.reporting.status(&reports))
 }
 
-fn read_items(args: &Args, format: OutputFormat, engine: Option<Workflow>) -> Result<Vec<Item>> {
+fn read_items(
+    args: &Args,
+    format: OutputFormat,
+    engine: Option<Workflow>,
+) -> Result<Vec<BatchItem>> {
     let text = if args.list.as_os_str() == "-" {
         text::read_text(std::io::stdin()).with_context(|| "cannot read the list")?
     } else {

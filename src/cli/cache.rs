@@ -5,8 +5,8 @@ use super::console::Console;
 use crate::common::error::Result;
 use crate::common::resources::Resources;
 use crate::common::text::{count, size};
-use crate::input::registry::cache::Cache;
-use crate::input::registry::settings::Settings;
+use crate::http::cache::Cache;
+use crate::http::settings::Settings;
 
 /// The subcommands of `sifready cache`.
 #[derive(clap::Subcommand)]

@@ -109,7 +109,7 @@ pub fn terminal_width() -> Option<usize> {
     width_of(io::stdout())
 }
 
-/// `COLUMNS`, or else the terminal's width. Nothing for a file or a pipe, whose lines stay whole.
+/// `COLUMNS`, or else the terminal's width. `None` for a file or a pipe, whose lines stay whole.
 fn width_of(stream: impl AsFd) -> Option<usize> {
     let stated = std::env::var("COLUMNS")
         .ok()

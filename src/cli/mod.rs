@@ -8,6 +8,7 @@ mod console;
 mod constraints;
 mod explain;
 mod fix;
+mod log;
 mod signals;
 mod site;
 mod status;
@@ -85,6 +86,7 @@ pub fn main() -> ExitCode {
 }
 
 fn run(command: Command, console: &Console) -> Result<Status> {
+    log::start()?;
     match command {
         Command::Check(args) => return check::run(&args, console),
         Command::Fix(args) => return fix::run(&args, console),

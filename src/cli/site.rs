@@ -4,13 +4,13 @@ use std::path::{Path, PathBuf};
 use std::process;
 
 use super::console::Console;
+use crate::cluster::built_in::BUILT_IN;
+use crate::cluster::load::{load_site, profile_text};
+use crate::cluster::probe::Machine;
 use crate::common::error::Result;
 use crate::common::text::printable;
 use crate::output::atomic;
 use crate::rules::engine::load_checked_site;
-use crate::target::built_in::BUILT_IN;
-use crate::target::load::{load_site, profile_text};
-use crate::target::probe::Machine;
 
 /// The subcommands of `sifready site`.
 #[derive(clap::Subcommand)]
@@ -90,7 +90,7 @@ fn probe(name: Option<&str>) -> String {
     machine.profile(name, &today)
 }
 
-/// Nothing where the program is missing or fails.
+/// `None` where the program is missing or fails.
 fn command_output(command_line: &str) -> Option<String> {
     let mut words = command_line.split(' ');
     let program = words.next()?;

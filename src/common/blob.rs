@@ -6,9 +6,9 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
 
-use super::arrival::{Arrival, Delivery};
 use super::bytes::read_fully;
 use super::error::{Result, ResultExt, bail};
+use super::in_progress::{Delivery, InProgress};
 use super::resources::Resources;
 use super::{limits, text};
 
@@ -22,7 +22,7 @@ enum Backing {
     Closed(Arc<Path>),
     Memory(Arc<[u8]>),
     /// A download, which so far is a shorter blob. Reading waits for the bytes.
-    Arriving(Arc<Arrival<Blob>>),
+    Arriving(Arc<InProgress<Blob>>),
 }
 
 /// Bytes of a known size: a file, a member of an archive, or memory. Cloning or slicing one copies none of them.
@@ -79,9 +79,9 @@ impl Blob {
 
     /// A blob that can be read while it arrives. Whoever delivers it checks its digest before finishing.
     pub fn arriving(size: u64) -> (Self, Delivery<Self>) {
-        let (arrival, delivery) = Arrival::expect();
+        let (progress, delivery) = InProgress::expect();
         let blob = Self {
-            backing: Backing::Arriving(arrival),
+            backing: Backing::Arriving(progress),
             offset: 0,
             size,
         };
@@ -103,8 +103,8 @@ impl Blob {
 
     /// What has been read of an arriving blob counts only once this has succeeded.
     pub fn wait_until_checked(&self) -> Result<()> {
-        if let Backing::Arriving(arrival) = &self.backing {
-            arrival.wait_until(|_| false)?;
+        if let Backing::Arriving(progress) = &self.backing {
+            progress.wait_until(|_| false)?;
         }
         Ok(())
     }
@@ -135,7 +135,7 @@ impl Blob {
         }
     }
 
-    /// Nothing where the range ends beyond the blob.
+    /// `None` where the range ends beyond the blob.
     pub fn slice(&self, offset: u64, size: u64) -> Option<Self> {
         if offset.checked_add(size)? > self.size {
             return None;
@@ -205,8 +205,8 @@ impl Read for BlobReader {
                 length
             }
             Backing::Memory(bytes) => (&bytes[offset as usize..]).read(buffer)?,
-            Backing::Arriving(arrival) => {
-                let so_far = arrival.wait_until(|so_far| so_far.size > offset);
+            Backing::Arriving(progress) => {
+                let so_far = progress.wait_until(|so_far| so_far.size > offset);
                 let mut reader = so_far.map_err(io::Error::other)?.reader();
                 reader.position = offset;
                 reader.read(buffer)?

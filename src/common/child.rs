@@ -14,12 +14,12 @@ const GRACE_TIME: Duration = Duration::from_secs(5);
 const POLL_TIME: Duration = Duration::from_millis(20);
 
 /// A running program in a process group of its own. Dropping it ends the group.
-pub struct Child {
+pub struct ChildProcess {
     pub process: process::Child,
     _cleanup: Cleanup,
 }
 
-impl Child {
+impl ChildProcess {
     /// Starts the command with no standard input.
     pub fn spawn(command: &mut Command) -> io::Result<Self> {
         let mut cleanups = cleanup::hold_signals();
@@ -34,7 +34,7 @@ impl Child {
 
 /// Runs the command to its end, and returns what it printed.
 pub fn output(command: &mut Command) -> io::Result<Output> {
-    let child = Child::spawn(command.stdout(Stdio::piped()).stderr(Stdio::piped()))?;
+    let child = ChildProcess::spawn(command.stdout(Stdio::piped()).stderr(Stdio::piped()))?;
     child.process.wait_with_output()
 }
 

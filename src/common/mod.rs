@@ -1,6 +1,5 @@
 //! What every part uses: errors, limits, text, byte ranges and threads. Nothing here knows about images.
 
-pub mod arrival;
 pub mod blob;
 pub mod bytes;
 pub mod child;
@@ -8,8 +7,8 @@ pub mod cleanup;
 mod deserialize;
 pub mod error;
 pub mod globs;
+pub mod in_progress;
 pub mod limits;
-pub mod memo;
 pub mod parallel;
 pub mod process_limits;
 pub mod progress;

@@ -21,7 +21,7 @@ pub fn layer_mark(digest: &Digest, diff_id: &Digest) -> LayerMark {
     blake3::hash(format!("{digest} {diff_id}").as_bytes()).into()
 }
 
-/// What follows the header. Nothing where it is cut short.
+/// What follows the header. `None` where it is cut short.
 pub fn split_body(body: &[u8]) -> Option<(&[LayerMark], &[IndexEntry])> {
     let (count, rest) = U32::ref_from_prefix(body).ok()?;
     let (marks, rest) =

@@ -89,7 +89,7 @@ impl Compression {
     }
 }
 
-/// From a frame's header. Nothing where the stream begins with another kind of frame.
+/// From a frame's header. `None` where the stream begins with another kind of frame.
 fn zstd_window_log(head: &[u8]) -> Option<u32> {
     const SINGLE_SEGMENT: u8 = 0x20;
     const SMALLEST_WINDOW_LOG: u32 = 10;

@@ -17,7 +17,7 @@ struct Header {
     table_offset: U64,
 }
 
-/// Nothing for another kind of file.
+/// `None` for another kind of file.
 pub fn table_offset(start: &[u8]) -> Option<u64> {
     let (header, _) = Header::read_from_prefix(start).ok()?;
     (header.magic == MAGIC).then(|| header.table_offset.get())

@@ -71,7 +71,7 @@ pub struct CacheEntry {
     pub path: String,
 }
 
-/// Nothing where the bytes are not a cache, or a damaged one.
+/// `None` where the bytes are not a cache, or a damaged one.
 pub fn parse(bytes: &[u8]) -> Option<Vec<CacheEntry>> {
     if bytes.starts_with(OLD_MAGIC) {
         parse_old(bytes)

@@ -137,7 +137,7 @@ impl Default for Relations {
 }
 
 impl SifObject {
-    /// Nothing for an object that is not a partition.
+    /// `None` for an object that is not a partition.
     pub fn partition(&self) -> Option<&Partition> {
         if self.kind != PARTITION {
             return None;

@@ -8,12 +8,15 @@ use super::Image;
 use super::rootfs::tree::{Content, Kind};
 use crate::common::error::{Result, bail};
 use crate::common::resources::Resources;
+use crate::common::stash::Stashed;
 use crate::input::scan::reread;
 
 /// Receives a file's index in the list, and its bytes.
 pub type VisitFile<'a> = dyn FnMut(usize, &mut dyn Read) -> Result<()> + 'a;
 
-/// Walks each layer that holds some of them once. Of several names of one file, the first is visited.
+/// Visits these files. Each layer that holds some which were not kept is walked once.
+///
+/// Of several names of such a file, only the first is visited.
 pub fn read_files(
     image: &Image,
     paths: &[PathBuf],
@@ -23,9 +26,13 @@ pub fn read_files(
     let mut in_layers = HashMap::new();
     for (index, path) in paths.iter().enumerate() {
         let kind = image.rootfs.get(path).map(|inode| &inode.kind);
-        let Some(Kind::File { content, .. }) = kind else {
+        let Some(Kind::File { content, facts, .. }) = kind else {
             bail!("{} is not a file in the image", path.display())
         };
+        if let Some(stashed) = facts.get::<Stashed>() {
+            visit(index, &mut &stashed.read()?[..])?;
+            continue;
+        }
         match content {
             Content::Memory { bytes, .. } => visit(index, &mut &bytes[..])?,
             Content::Local(blob) => visit(index, &mut blob.reader())?,

@@ -8,7 +8,7 @@ use crate::formats::shell::name::is_valid_name;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct EnvEntry {
     pub name: String,
-    /// Nothing where the entry has no `=`.
+    /// `None` where the entry has no `=`.
     pub value: Option<String>,
 }
 

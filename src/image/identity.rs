@@ -2,12 +2,12 @@
 
 use serde_json::{Map, Value};
 
+use crate::cluster::runtime::Runtime;
 use crate::common::version::Version;
 use crate::formats::oci::digest::Digest;
 use crate::formats::sif;
 use crate::input::layer::{Layer, Verified};
 use crate::input::source::{Form, Source};
-use crate::target::runtime::Runtime;
 
 /// The label that says which version of sifready wrote a SIF.
 pub const VERSION_LABEL: &str = "org.sifready.version";
@@ -18,14 +18,14 @@ pub const ADDED_LABEL_PREFIX: &str = "org.sifready.added.";
 pub const REPAIRS_LABEL: &str = "org.sifready.repairs";
 
 /// What an audit records of an input. It is taken before any addition or repair.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Identity {
     /// Of the file, the manifest or the config. A sandbox has none.
     pub digest: Option<Digest>,
     /// Of the file, or of the layers as they are stored.
     pub stored_bytes: Option<u64>,
     pub built_by: Option<String>,
-    /// Nothing for a form that cannot hold a signature.
+    /// `None` for a form that cannot hold a signature.
     pub is_signed: Option<bool>,
 }
 

@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 use env::{Env, EnvEntry};
 use identity::Identity;
 use launcher::paths::{EXACT_ENV, IMAGE_ENV, LABELS, RUNSCRIPT};
-use launcher::runscript::{self, Command};
+use launcher::runscript::{self, StartCommand};
 use launcher::{env_script, setup_block};
 use rootfs::tree::Rootfs;
 use serde_json::{Map, Value};
@@ -21,10 +21,10 @@ use serde_json::{Map, Value};
 use self::identity::ADDED_LABEL_PREFIX;
 use self::launcher::script_name::ScriptName;
 use self::privacy::Privacy;
+use crate::cluster::runtime::Affects;
 use crate::common::blob::Blob;
 use crate::common::error::{Result, ResultExt, bail};
 use crate::common::limits;
-use crate::common::memo::Memo;
 use crate::common::parallel::{in_parallel, meanwhile};
 use crate::common::resources::Resources;
 use crate::common::text::with_original_bytes;
@@ -41,16 +41,16 @@ use crate::input::oci::add_compression_quirks;
 use crate::input::scan::{self, Sink};
 use crate::input::source::{Opened, Quirk, Source};
 use crate::model::addition::Addition;
-use crate::target::runtime::Affects;
 
 /// One input after its layers have been read and merged. Repairs change it in memory, and a writer then stores it.
+#[derive(Clone)]
 pub struct Image {
     pub source: Source,
     pub identity: Identity,
     pub config: Config,
     /// What is unusual about the way that the image is stored.
     pub quirks: Vec<Quirk>,
-    /// What `From:` would say. Nothing where a runtime could not find this image by it.
+    /// What `From:` would say. `None` where a runtime could not find this image by it.
     pub from: Option<String>,
     /// The definition file that named the image.
     pub definition: Option<Definition>,
@@ -70,18 +70,14 @@ pub struct Image {
     pub env: Env,
     /// Lines that someone added to the script that carries Env.
     pub added_env_lines: String,
-    pub command: Command,
+    pub command: StartCommand,
     /// A person wrote the runscript, so `command` says nothing about `run`.
     pub has_own_runscript: bool,
     /// `run` goes through sifready's runscript, which never evaluates arguments.
     pub has_exact_runscript: bool,
     /// Env and command as they were read, to tell what repairs have changed.
     pub original_env: Env,
-    pub original_command: Command,
-    /// What Python's imports do. Few repairs bear on that, so it is not worked out again for each.
-    pub imports: Memo,
-    /// How many threads an analysis of it may use.
-    pub threads: usize,
+    pub original_command: StartCommand,
 }
 
 impl Image {
@@ -93,7 +89,6 @@ impl Image {
         sink: Option<&mut dyn Sink>,
     ) -> Result<Self> {
         let mut image = Self::before_scan(opened, interests);
-        image.threads = resources.jobs;
         image.merge_layers(interests, resources, sink)?;
         image.identity = Identity::of(&image.source, &image.verified, &image.labels());
         if let Source::Wheels(wheels) = &image.source {
@@ -119,7 +114,7 @@ impl Image {
     /// The image as its config alone describes it, with an empty tree.
     fn before_scan(opened: Opened, interests: &'static [Interest]) -> Self {
         let env = Env::of(&opened.config.list("Env"));
-        let command = Command {
+        let command = StartCommand {
             entrypoint: opened.config.list("Entrypoint"),
             cmd: opened.config.list("Cmd"),
         };
@@ -140,12 +135,10 @@ impl Image {
             env,
             added_env_lines: String::new(),
             command,
-            imports: Memo::default(),
-            threads: 1,
             has_own_runscript: false,
             has_exact_runscript: false,
             original_env: Env::default(),
-            original_command: Command::default(),
+            original_command: StartCommand::default(),
         }
     }
 
@@ -286,7 +279,7 @@ impl Image {
             && definition.has_section("runscript")
         {
             self.has_own_runscript = true;
-            self.command = Command::default();
+            self.command = StartCommand::default();
         }
     }
 

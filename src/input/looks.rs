@@ -1,15 +1,17 @@
 //! Tells by a file's content whether a folder search should take it for an image.
 
-use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
 use super::store::is_part_of_an_image;
+use crate::common::blob::Blob;
+use crate::common::error::{Result, bail};
 use crate::common::limits;
 use crate::formats::compression::Compression;
-use crate::formats::entry::clean_path;
+use crate::formats::entry::{Entry, clean_path};
+use crate::formats::tar;
 
 /// Any of these shows that a tar is an image archive or a root file system.
 const SIGNS: [&str; 10] = [
@@ -54,34 +56,35 @@ pub fn is_some_other_manifest(file: impl Read) -> bool {
 
 /// Whether the file is a tar that reads to its end and holds no image. A damaged one may have held an image.
 pub fn is_some_other_tar(path: &Path) -> bool {
-    matches!(holds_an_image(path), Ok(false))
+    count_other_members(path).is_ok_and(|count| count > 0)
 }
 
-fn holds_an_image(path: &Path) -> io::Result<bool> {
-    let file = File::open(path)?;
-    let stored_bytes = file.metadata()?.len();
-    let mut stream = BufReader::new(file);
-    let compression = Compression::sniff(stream.fill_buf()?);
-    if compression == Compression::None {
-        return any_sign(tar::Archive::new(stream).entries_with_seek()?);
-    }
-    any_sign(tar::Archive::new(compression.decoder(stream, stored_bytes)?).entries()?)
-}
-
-fn any_sign(entries: tar::Entries<impl Read>) -> io::Result<bool> {
-    let mut is_empty = true;
-    for entry in entries {
-        let entry = entry?;
-        let path = clean_path(&entry.path()?);
+/// Counts the members of a tar. It stops with an error at the first one that is a sign of an image.
+fn count_other_members(path: &Path) -> Result<usize> {
+    let mut count = 0;
+    let mut visit = |entry: Entry, body: &mut dyn Read| {
+        let path = clean_path(&entry.path);
         if is_sign_of_an_image(&path)
-            || (path == Path::new("/manifest.json") && !is_some_other_manifest(entry))
+            || (path == Path::new("/manifest.json") && !is_some_other_manifest(body))
         {
-            return Ok(true);
+            bail!("it holds an image");
         }
-        is_empty = false;
-    }
-    // An empty file reads as a tar of nothing.
-    Ok(is_empty)
+        count += 1;
+        Ok(())
+    };
+
+    let blob = Blob::open(path)?;
+    let mut stream = BufReader::new(blob.reader());
+    match Compression::sniff(stream.fill_buf()?) {
+        Compression::None => tar::index(&blob, |header, body| {
+            visit(header.entry, &mut body.reader())
+        })
+        .map(drop),
+        compression => {
+            tar::walk(&mut compression.decoder(stream, blob.size)?, &mut visit).map(drop)
+        }
+    }?;
+    Ok(count)
 }
 
 /// `path` is absolute.

@@ -34,7 +34,7 @@ static IMAGE_ENDINGS: LazyLock<Vec<String>> = table!("image_endings.toml", |list
         .collect()
 });
 
-/// Nothing where the name does not end as an image's does.
+/// `None` where the name does not end as an image's does.
 pub fn strip_image_ending(name: &str) -> Option<&str> {
     IMAGE_ENDINGS
         .iter()
@@ -177,7 +177,7 @@ pub fn local_paths(argument: &Path) -> Vec<PathBuf> {
     }
 }
 
-/// The definition file that an argument names. Nothing for any other input, or one that cannot be found.
+/// The definition file that an argument names. `None` for any other input, or one that cannot be found.
 pub fn definition_named(argument: &Path) -> Result<Option<Definition>> {
     let Ok(Input::Local { path, .. }) = Input::parse(argument) else {
         return Ok(None);
@@ -188,7 +188,7 @@ pub fn definition_named(argument: &Path) -> Result<Option<Definition>> {
     Definition::read(&path).map(Some)
 }
 
-/// The input that a definition file builds on. Nothing where the file is not a definition file.
+/// The input that a definition file builds on. `None` where the file is not a definition file.
 pub fn image_of_definition(path: &Path) -> Result<Option<Input>> {
     if !Blob::open(path).is_ok_and(|blob| Definition::is_in(&blob)) {
         return Ok(None);

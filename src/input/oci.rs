@@ -59,7 +59,7 @@ pub fn ensure_readable(descriptors: &[Descriptor]) -> Result<()> {
     Ok(())
 }
 
-/// `blobs` holds each layer's bytes, or nothing where they are absent.
+/// `blobs` holds each layer's bytes, or `None` where they are absent.
 pub fn layers_of(
     config: &Config,
     descriptors: &[Descriptor],

@@ -7,9 +7,8 @@ use std::path::{Path, PathBuf};
 use super::layer::Storage;
 use super::looks::failed_download;
 use super::name::Input;
-use super::registry::settings::Settings;
 use super::search::{FolderKind, wheels_in};
-use super::select::Selection;
+use super::select::ImageChoice;
 use super::source::{Opened, Quirk, Source};
 use super::store::{Store, TarIndex};
 use super::{registry, saved, sif};
@@ -24,6 +23,7 @@ use crate::formats::definition::Definition;
 use crate::formats::sif::is_sif;
 use crate::formats::squashfs::layout::MAGIC as SQUASHFS_MAGIC;
 use crate::formats::tar;
+use crate::http::settings::Settings;
 
 /// Enough of a file to hold every magic number that is looked for.
 const HEAD_BYTES: usize = 2048;
@@ -39,7 +39,7 @@ const LAUNCH_LINE_SEARCH_BYTES: usize = 64;
 
 /// Opens any number of inputs in the same way.
 pub struct Opener<'a> {
-    pub selection: Selection,
+    pub selection: ImageChoice,
     pub registry: &'a Settings,
     pub resources: &'a Resources,
     /// Otherwise only the config is fetched from a registry.
@@ -100,7 +100,7 @@ impl Opener<'_> {
         }
     }
 
-    fn open_local(&self, path: PathBuf, selection: &Selection) -> Result<Opened> {
+    fn open_local(&self, path: PathBuf, selection: &ImageChoice) -> Result<Opened> {
         let mut opened = if path.is_dir() {
             open_folder(&path, selection, self.exclude)?
         } else if path.is_file() {
@@ -132,7 +132,7 @@ impl Opener<'_> {
         Blob::spool(&mut reported, limits::DECOMPRESSED_BYTES, self.resources)
     }
 
-    fn open_blob(&self, blob: Blob, path: &Path, selection: &Selection) -> Result<Opened> {
+    fn open_blob(&self, blob: Blob, path: &Path, selection: &ImageChoice) -> Result<Opened> {
         let head = blob.head(HEAD_BYTES)?;
         if head.starts_with(ZIP_MAGIC) {
             let name = path.file_name().unwrap_or_default().into();
@@ -175,7 +175,7 @@ fn definition_file(input: &Input) -> Result<Option<&Path>> {
 }
 
 /// Opens a SIF, a SquashFS or a tar.
-pub fn open_uncompressed(blob: Blob, selection: &Selection) -> Result<Opened> {
+pub fn open_uncompressed(blob: Blob, selection: &ImageChoice) -> Result<Opened> {
     let head = blob.head(HEAD_BYTES)?;
     if is_sif(&head) {
         return sif::open(&blob);
@@ -220,7 +220,7 @@ fn is_ext3(head: &[u8]) -> bool {
     has_magic_at(EXT3_MAGIC_OFFSET) || has_magic_at(LAUNCH_LINE.len() + EXT3_MAGIC_OFFSET)
 }
 
-fn open_tar(blob: Blob, selection: &Selection) -> Result<Opened> {
+fn open_tar(blob: Blob, selection: &ImageChoice) -> Result<Opened> {
     let index = TarIndex::read(&blob)?;
     if let Some(opened) = saved::open(Store::Tar(&index), selection)? {
         return Ok(opened);
@@ -229,7 +229,7 @@ fn open_tar(blob: Blob, selection: &Selection) -> Result<Opened> {
     Ok(Opened::without_config(Source::flat(blob)))
 }
 
-fn open_folder(path: &Path, selection: &Selection, exclude: &Globs) -> Result<Opened> {
+fn open_folder(path: &Path, selection: &ImageChoice, exclude: &Globs) -> Result<Opened> {
     // A closed folder would look empty. The `.` needs the right to enter it, too.
     fs::read_dir(path.join(".")).with_context(|| "this folder cannot be read")?;
     match FolderKind::detect(path) {

@@ -56,7 +56,7 @@ impl ScannedEntry {
 pub struct LayerScan {
     /// In the layer's order, so that an index is an entry's number.
     pub records: Vec<ScannedEntry>,
-    /// Nothing where the layer is not a tar.
+    /// `None` where the layer is not a tar.
     pub verified: Option<Verified>,
 }
 

@@ -13,7 +13,7 @@ const MOST_LISTED: usize = 20;
 
 /// What the user and the site say about which image is meant.
 #[derive(Clone, Default)]
-pub struct Selection {
+pub struct ImageChoice {
     /// A name, a tag, the start of an id, or `@POSITION`.
     pub image: Option<String>,
     pub platform: Option<Platform>,
@@ -55,7 +55,7 @@ fn short_name(name: &str) -> &str {
 }
 
 /// Narrows by name and then by platform. Fails, naming the choices, unless exactly one image is left.
-pub fn choose<T>(candidates: Vec<Candidate<T>>, selection: &Selection) -> Result<Candidate<T>> {
+pub fn choose<T>(candidates: Vec<Candidate<T>>, selection: &ImageChoice) -> Result<Candidate<T>> {
     let mut shortlist = Shortlist {
         by_position: candidates.into_iter().enumerate().collect(),
     };
@@ -126,8 +126,8 @@ impl<T> Shortlist<T> {
         Ok(())
     }
 
-    /// Nothing where there is no reason to choose.
-    fn wanted_platform(&self, selection: &Selection) -> Option<Platform> {
+    /// `None` where there is no reason to choose.
+    fn wanted_platform(&self, selection: &ImageChoice) -> Option<Platform> {
         if let Some(asked) = &selection.platform {
             return Some(asked.clone());
         }

@@ -17,7 +17,7 @@ pub struct Opened {
     pub source: Source,
     pub config: Config,
     pub quirks: Vec<Quirk>,
-    /// What `From:` would say. Nothing where a runtime could not find this image by it.
+    /// What `From:` would say. `None` where a runtime could not find this image by it.
     pub from: Option<String>,
     /// The definition file that named the image.
     pub definition: Option<Definition>,
@@ -44,6 +44,7 @@ impl Opened {
 }
 
 /// Where the files of an input are.
+#[derive(Clone)]
 pub enum Source {
     /// An image as Docker knows it, which a runtime has yet to build.
     Layered(LayeredImage),
@@ -54,24 +55,26 @@ pub enum Source {
 }
 
 /// An image from an archive, a layout or a registry.
+#[derive(Clone)]
 pub struct LayeredImage {
     pub form: Form,
     pub name: Option<String>,
     /// Of the manifest where there is one, else of the config.
     pub digest: Option<Digest>,
-    /// Nothing where they were left in the registry.
+    /// `None` where they were left in the registry.
     pub layers: Option<Vec<Layer>>,
     /// Whether a runtime that is given the same file would choose this image.
     pub is_default_choice: bool,
 }
 
 /// A container as a runtime starts it.
+#[derive(Clone)]
 pub struct BuiltImage {
     /// Its file system, and then what the user adds to it.
     pub layers: Vec<Layer>,
     /// Those of the partition in its SIF.
     pub root_relations: Relations,
-    /// The whole file. Nothing for a sandbox.
+    /// The whole file. `None` for a sandbox.
     pub file: Option<Blob>,
     /// That of the file, once it has been read.
     pub digest: Option<Digest>,
@@ -137,7 +140,7 @@ impl Source {
         }
     }
 
-    /// Nothing where the input has no layers that one could go on top of.
+    /// `None` where the input has no layers that one could go on top of.
     pub fn layers_mut(&mut self) -> Option<&mut Vec<Layer>> {
         match self {
             Self::Layered(image) => image.layers.as_mut(),

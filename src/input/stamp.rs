@@ -8,10 +8,10 @@ use walkdir::WalkDir;
 
 use super::name::{Input, image_of_definition};
 use super::registry;
-use super::registry::settings::Settings;
 use crate::common::error::{Result, bail};
 use crate::common::resources::Resources;
 use crate::formats::oci::digest::Hasher;
+use crate::http::settings::Settings;
 
 /// Changes when a file, or anything in a folder, changes in size or time.
 pub fn stamp(path: &Path) -> Result<String> {

@@ -29,7 +29,7 @@ impl Store<'_> {
         matches!(self, Self::Tar(_))
     }
 
-    /// Nothing where the member is absent.
+    /// `None` where the member is absent.
     pub fn get(self, name: &str) -> Result<Option<Blob>> {
         match self {
             Self::Tar(index) => index.get(name),
@@ -177,7 +177,7 @@ pub fn is_part_of_an_image(path: &Path) -> bool {
     stem.len() == SHA256_DIGITS && stem.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
-/// `tar -cf image.tar folder` puts everything one level down. Nothing where the tar is not of that shape.
+/// `tar -cf image.tar folder` puts everything one level down. `None` where the tar is not of that shape.
 fn enclosing_folder(members: &HashMap<PathBuf, Member>) -> Option<PathBuf> {
     // The tar of macOS adds a `._NAME` beside a member, for its metadata.
     let mut tops = members

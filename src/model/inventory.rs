@@ -19,7 +19,7 @@ pub struct Inventory {
     pub mpi: Vec<MpiInfo>,
     /// Each package that has ELF files, installed or in a `.whl` file.
     pub packages: Vec<PackageInfo>,
-    /// Nothing where the files of no image were read.
+    /// `None` where the files of no image were read.
     pub size: Option<SizeInfo>,
 }
 
@@ -67,7 +67,7 @@ pub struct PythonInfo {
 pub struct MpiInfo {
     /// Such as `MPICH`, `Open MPI` or `Intel MPI`.
     pub family: String,
-    /// Nothing where the library does not say.
+    /// `None` where the library does not say.
     pub version: Option<String>,
     /// The path of its main library.
     pub library: String,

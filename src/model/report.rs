@@ -28,7 +28,7 @@ pub struct Report {
     pub stored_bytes: Option<u64>,
     /// What a SIF's or sandbox's labels say built it, such as `apptainer-1.4.5`.
     pub built_by: Option<String>,
-    /// Whether a SIF holds a signature, which is not verified. Nothing for any other form.
+    /// Whether a SIF holds a signature, which is not verified. `None` for any other form.
     pub signed: Option<bool>,
     /// The site that it was judged for.
     pub site: Option<String>,
@@ -84,7 +84,7 @@ pub struct Coverage {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Change {
-    /// The rule that called for it. Nothing for an edit that the user asked for.
+    /// The rule that called for it. `None` for an edit that the user asked for.
     pub rule: Option<String>,
     /// What was done.
     pub description: String,

@@ -3,7 +3,8 @@
 
 use super::job::Job;
 use crate::analysis::context::Context;
-use crate::analysis::secrets::{Place, Secret};
+use crate::analysis::secrets::{Secret, SecretPlace};
+use crate::cluster::runtime::{Affects, Runtime};
 use crate::common::error::Result;
 use crate::common::text::{list, shorten};
 use crate::formats::compression::Compression;
@@ -18,7 +19,6 @@ use crate::output::sif::{self, SifWriter};
 use crate::output::{archive, definition};
 use crate::repair::runtime_files;
 use crate::rules::file::mount_point_dangling;
-use crate::target::runtime::{Affects, Runtime};
 
 const DROPPED_NAMES_SHOWN: usize = 12;
 const NAME_CHARACTERS_SHOWN: usize = 80;
@@ -28,9 +28,11 @@ pub fn can_build_from(context: &Context) -> bool {
     let image = context.image;
     let runtime = context.site.runtime.as_ref();
     // A build embeds the original config, and `%setup` cannot take a secret out of that.
-    let is_in_the_input = |place: &Place| {
-        !matches!(place, Place::OwnDefinition | Place::LowerLayer(_))
-            && !place.is_in_a_definitions_section()
+    let is_in_the_input = |place: &SecretPlace| {
+        !matches!(
+            place,
+            SecretPlace::OwnDefinition | SecretPlace::LowerLayer(_)
+        ) && !place.is_in_a_definitions_section()
     };
     let has_secrets = Secret::all(context)
         .iter()
@@ -58,7 +60,7 @@ fn is_harmless(quirk: &Quirk, runtime: Option<&Runtime>) -> bool {
     }
 }
 
-/// `original_config` is what a build would embed, or nothing where the input cannot be built from.
+/// `original_config` is what a build would embed, or `None` where the input cannot be built from.
 pub fn stage(
     job: &Job,
     request: OutputRequest,

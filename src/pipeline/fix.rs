@@ -15,6 +15,7 @@ use crate::analysis::secrets::{Mask, Secret};
 use crate::analysis::slim::other_gpus::seems_for_others;
 use crate::analysis::startup::environment::Environment;
 use crate::analysis::startup::references::References;
+use crate::cluster::site::Site;
 use crate::common::error::{Error, ErrorKind, Result, ResultExt, bail};
 use crate::common::globs::Globs;
 use crate::formats::shell::quote::quote_if_needed;
@@ -27,15 +28,15 @@ use crate::input::scan::Sink;
 use crate::input::source::{Opened, Source};
 use crate::input::stamp::strict_stamp;
 use crate::model::output::{Output, OutputFormat, SifCompression};
-use crate::model::report::{Change, Report};
+use crate::model::report::Report;
 use crate::output::atomic::Partial;
 use crate::output::request::OutputRequest;
 use crate::output::sif::{self, SifWriter};
 use crate::output::{archive, place};
+use crate::repair::provenance::Changes;
 use crate::repair::requests::{EnvRequests, Log};
 use crate::repair::{plan, provenance, runtime_files, self_test};
 use crate::rules::engine::matching_rules;
-use crate::target::site::Site;
 
 /// A job with what `fix` adds to it, ready for any number of inputs.
 pub struct Fixer {
@@ -59,8 +60,8 @@ pub struct StagedFix {
 }
 
 /// What was done to an image in memory.
-struct Repairs {
-    changes: Vec<Change>,
+struct Repaired {
+    changes: Changes,
     /// On requests that came to nothing.
     notes: Vec<String>,
 }
@@ -243,7 +244,7 @@ impl Fixer {
         let mut report = job.report(&as_written, &input_name, |_| {
             steps_to_sif(&as_written, request.path, format)
         });
-        report.changes = repairs.changes;
+        report.changes = repairs.changes.into_list();
         report.output = Some(Output {
             path: request.path.to_string_lossy().into(),
             format,
@@ -331,10 +332,10 @@ impl Fixer {
         requested: Log,
         format: OutputFormat,
         input: &str,
-    ) -> Result<Repairs> {
+    ) -> Result<Repaired> {
         let engine = &self.job.engine;
         let Log {
-            mut changes,
+            changes: requested,
             mut notes,
             gone,
         } = requested;
@@ -345,11 +346,14 @@ impl Fixer {
         if !slimmed.changes.is_empty() && format != OutputFormat::Sif {
             notes.push("its layers still hold what --slim left out; only a SIF that is built from it is smaller".into());
         }
-        changes.extend(slimmed.changes);
         notes.extend(slimmed.notes);
 
         let offers = |image: &Image| engine.offers(&engine.context(image, Some(format)), input);
-        changes.extend(plan::repair(image, offers)?);
+        let changes = Changes {
+            requested,
+            slimmed: slimmed.changes,
+            by_rules: plan::repair(image, offers)?,
+        };
 
         if !self.requests.is_empty() {
             let repaired = engine.context(image, Some(format));
@@ -365,7 +369,7 @@ impl Fixer {
                 notes.push(format!("{script} runs code that cannot be followed, and may undo the edits of variables"));
             }
         }
-        Ok(Repairs { changes, notes })
+        Ok(Repaired { changes, notes })
     }
 }
 

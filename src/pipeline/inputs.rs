@@ -23,7 +23,7 @@ pub fn inputs_of(job: &Job, argument: &Path) -> Result<Vec<PathBuf>> {
     Ok(expanded.collect())
 }
 
-/// Nothing where the file is not a list.
+/// `None` where the file is not a list.
 fn listed_in(path: &Path) -> Result<Option<Vec<String>>> {
     let name = path.to_string_lossy().to_lowercase();
     let is_something_else =

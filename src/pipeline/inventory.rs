@@ -9,9 +9,9 @@ use crate::analysis::python::manylinux::{earned_tag, is_system_library};
 use crate::analysis::python::packages::Package;
 use crate::analysis::slim::plan::SlimPlan;
 use crate::analysis::slim::size::Sizes;
+use crate::cluster::vendor::Vendor;
 use crate::formats::wheel_tag::Tag;
 use crate::model::inventory::{Inventory, MpiInfo, PackageInfo, PythonInfo, SizeInfo};
-use crate::target::vendor::Vendor;
 
 pub fn inventory(context: &Context) -> Inventory {
     let pythons = Python::all(context)

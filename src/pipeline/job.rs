@@ -8,34 +8,34 @@ use super::options::{Options, SITE_VARIABLE};
 use super::report::findings_report;
 use crate::additions::plan::{AdditionPlan, Applied, EditVariables};
 use crate::additions::request::AdditionRequest;
-use crate::additions::workbench::Workbench;
+use crate::additions::transaction::Transaction;
 use crate::analysis::INTERESTS;
 use crate::analysis::context::{Context, RepairSettings};
 use crate::analysis::run_command::{run_command, test_command};
 use crate::analysis::secrets::mask;
 use crate::analysis::slim::plan::SlimPlan;
 use crate::analysis::workload::{JobCommand, Workflow, Workload};
+use crate::cluster::cpu::Cpu;
+use crate::cluster::driver::Driver;
+use crate::cluster::gpu::Gpu;
+use crate::cluster::runtime::Runtime;
+use crate::cluster::site::{Site, parse_glibc, parse_kernel};
 use crate::common::error::{Result, ResultExt};
 use crate::common::globs::Globs;
 use crate::common::process_limits;
 use crate::common::resources::Resources;
 use crate::formats::oci::platform::Platform;
 use crate::formats::shell::quote::quote_if_needed;
+use crate::http::settings::Settings;
 use crate::image::Image;
 use crate::input::open::Opener;
-use crate::input::registry::settings::Settings;
 use crate::input::scan::Sink;
-use crate::input::select::Selection;
+use crate::input::select::ImageChoice;
 use crate::input::source::Opened;
 use crate::model::report::Report;
 use crate::repair::self_test;
 use crate::repair::slim::{self, Slimmed};
 use crate::rules::engine::{Engine, load_checked_site};
-use crate::target::cpu::Cpu;
-use crate::target::driver::Driver;
-use crate::target::gpu::Gpu;
-use crate::target::runtime::Runtime;
-use crate::target::site::{Site, parse_glibc, parse_kernel};
 
 /// Options that have been checked and resolved, ready for any number of inputs.
 pub struct Job {
@@ -46,7 +46,7 @@ pub struct Job {
     pub slims: bool,
     /// What a search leaves out of a folder.
     pub exclude: Globs,
-    selection: Selection,
+    selection: ImageChoice,
     /// The options as flags, for a command that is suggested. Each has a space in front.
     pub flags: String,
 }
@@ -83,9 +83,11 @@ impl Job {
         };
         let mut engine = Engine::new(site, repairs, &options.select, &options.ignore)?;
         engine.workload = workload(options)?;
+        let resources = resources(options);
+        engine.threads = resources.jobs;
         Ok(Self {
             engine,
-            resources: resources(options),
+            resources,
             registry: Settings {
                 no_https: options.no_https,
                 authfile: options.authfile.clone(),
@@ -136,8 +138,9 @@ impl Job {
         input: &Path,
         edit_variables: &mut EditVariables,
     ) -> Result<Applied> {
-        let mut bench = Workbench::new(image, &self.engine, &self.registry, &self.resources);
-        plan.apply(&mut bench, edit_variables)
+        let mut transaction =
+            Transaction::new(image, self.engine.target(), &self.registry, &self.resources);
+        plan.apply(&mut transaction, edit_variables)
             .with_context(|| input_label(input))
     }
 
@@ -167,7 +170,7 @@ impl Job {
             .engine
             .run(context, input)
             .into_iter()
-            .map(|(finding, _)| finding)
+            .map(|judged| judged.finding)
             .collect();
         let mut report = findings_report(context, input, findings);
         report.coverage = coverage(context, &self.engine);
@@ -269,9 +272,9 @@ fn workload(options: &Options) -> Result<Workload> {
     })
 }
 
-fn selection(options: &Options, site: &Site) -> Result<Selection> {
+fn selection(options: &Options, site: &Site) -> Result<ImageChoice> {
     let platform = options.platform.as_deref().map(Platform::parse);
-    Ok(Selection {
+    Ok(ImageChoice {
         image: options.image.clone(),
         platform: platform.transpose()?,
         site_platform: site.architecture.map(|known| Platform::linux(known.oci)),

@@ -13,6 +13,3 @@ pub mod job;
 pub mod options;
 mod privacy;
 pub mod report;
-
-#[cfg(any(fuzzing, test))]
-pub mod fuzz;

@@ -47,7 +47,7 @@ pub fn findings_report(context: &Context, input: &str, mut findings: Vec<Finding
     }
 }
 
-/// Nothing where neither the config nor the programs show an architecture.
+/// `None` where neither the config nor the programs show an architecture.
 fn platform_name(image: &Image) -> Option<String> {
     let mut platform = image.config.platform();
     if let Some(architecture) = image.architecture() {

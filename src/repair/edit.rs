@@ -137,7 +137,7 @@ impl Edit {
         edits
     }
 
-    /// Gives an export these elements. Nothing where a script is too dynamic to edit.
+    /// Gives an export these elements. `None` where a script is too dynamic to edit.
     pub fn respelling(export: &Export, elements: &[Element]) -> Option<Self> {
         if export.obstacle.is_some() {
             return None;

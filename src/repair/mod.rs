@@ -5,6 +5,7 @@ mod exports;
 pub mod plan;
 pub mod provenance;
 mod redact;
+pub mod remedy;
 pub mod requests;
 pub mod runtime_files;
 pub mod self_test;

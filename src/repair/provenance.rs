@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 
 use serde_json::{Map, Value};
 
-use super::slim;
 use crate::common::error::Result;
 use crate::common::text::printable;
 use crate::formats::definition::Definition;
@@ -24,7 +23,7 @@ const REQUESTED_EDIT: &str = "requested-env-edit";
 const SLIMMING: &str = "slim";
 
 /// Writes the labels and the definition file that `apptainer inspect` shows.
-pub fn record(image: &mut Image, changes: &[Change]) -> Result<()> {
+pub fn record(image: &mut Image, changes: &Changes) -> Result<()> {
     let labels = Value::Object(labels(image, changes));
     image
         .rootfs
@@ -54,7 +53,7 @@ fn recipe(source: &Source) -> String {
 }
 
 /// The image's labels with sifready's added.
-fn labels(image: &Image, changes: &[Change]) -> Map<String, Value> {
+fn labels(image: &Image, changes: &Changes) -> Map<String, Value> {
     let mut labels = image.labels();
     for (name, value) in image.definition.iter().flat_map(Definition::labels) {
         labels.insert(name.into(), value.into());
@@ -68,7 +67,7 @@ fn labels(image: &Image, changes: &[Change]) -> Map<String, Value> {
     }
 
     let earlier = labels.get(REPAIRS_LABEL).and_then(Value::as_str);
-    let repairs = list_repairs(earlier.unwrap_or_default(), changes);
+    let repairs = list_repairs(earlier.unwrap_or_default(), &changes.causes());
     labels.insert(REPAIRS_LABEL.into(), repairs.into());
 
     for addition in &image.added {
@@ -94,20 +93,42 @@ fn label_of(addition: &Addition) -> (String, String) {
 }
 
 /// Repairs are recorded by rule, never by value, since a value may be what had to go.
-fn list_repairs(earlier: &str, changes: &[Change]) -> String {
+fn list_repairs(earlier: &str, causes: &[&str]) -> String {
     let mut rules: BTreeSet<&str> = earlier
         .split(", ")
         .filter(|rule| !rule.is_empty() && *rule != NO_REPAIRS)
         .collect();
-    for change in changes {
-        rules.insert(match &change.rule {
-            Some(rule) => rule,
-            None if change.description.starts_with(slim::CHANGE_PREFIX) => SLIMMING,
-            None => REQUESTED_EDIT,
-        });
-    }
+    rules.extend(causes);
     if rules.is_empty() {
         return NO_REPAIRS.into();
     }
     Vec::from_iter(rules).join(", ")
+}
+
+/// What was done to an image, by who asked for it.
+#[derive(Default)]
+pub struct Changes {
+    /// The edits of variables that the user named.
+    pub requested: Vec<Change>,
+    pub slimmed: Vec<Change>,
+    pub by_rules: Vec<Change>,
+}
+
+impl Changes {
+    /// The words by which the label names what made them.
+    fn causes(&self) -> Vec<&str> {
+        let mut causes: Vec<&str> = self
+            .by_rules
+            .iter()
+            .filter_map(|change| change.rule.as_deref())
+            .collect();
+        causes.extend((!self.requested.is_empty()).then_some(REQUESTED_EDIT));
+        causes.extend((!self.slimmed.is_empty()).then_some(SLIMMING));
+        causes
+    }
+
+    /// All of them, in the order in which they were made.
+    pub fn into_list(self) -> Vec<Change> {
+        [self.requested, self.slimmed, self.by_rules].concat()
+    }
 }

@@ -77,7 +77,7 @@ impl<'a> Redactor<'a> {
         })
     }
 
-    /// Nothing where the text holds no secret. `key` is the label or flag that the text is the value of.
+    /// `None` where the text holds no secret. `key` is the label or flag that the text is the value of.
     fn cleaned(&self, key: &str, text: &str) -> Option<String> {
         let key = key.trim_start_matches('-');
         if self.whole_values.contains(&KeyedValue { key, value: text }) {
@@ -122,7 +122,7 @@ impl<'a> Redactor<'a> {
         }
     }
 
-    /// Nothing where the file holds no secret. The labels are cleaned as JSON, so that each value has its key.
+    /// `None` where the file holds no secret. The labels are cleaned as JSON, so that each value has its key.
     fn cleaned_file(&self, path: &Path, text: &str) -> Option<String> {
         if path == Path::new(LABELS)
             && let Ok(labels) = serde_json::from_str::<Value>(text)

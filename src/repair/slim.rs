@@ -7,9 +7,6 @@ use crate::image::Image;
 use crate::image::launcher::paths::LABELS;
 use crate::model::report::Change;
 
-/// How the description of each change begins.
-pub const CHANGE_PREFIX: &str = "leave out ";
-
 /// What was left out, and notes on what was not.
 #[derive(Default)]
 pub struct Slimmed {
@@ -31,7 +28,7 @@ pub fn apply(plan: SlimPlan, image: &mut Image) -> Result<Slimmed> {
     for cut in &plan.cuts {
         changes.push(Change {
             rule: None,
-            description: format!("{CHANGE_PREFIX}{}", cut.description()),
+            description: format!("leave out {}", cut.description()),
         });
     }
 

@@ -1,5 +1,6 @@
 //! Runs the rules, and applies selection, severity, policy and waivers, so that no rule can forget them.
 
+use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
 use jiff::Timestamp;
@@ -7,11 +8,14 @@ use jiff::civil::Date;
 use jiff::tz::Offset;
 
 use super::catalogue;
-use super::fault::{Fault, Origin};
-use super::rule::Rule;
-use crate::analysis::context::{Capabilities, Context, RepairSettings};
+use super::fault::{Casualty, Fault, Origin};
+use super::rule::{Repairs, Rule};
+use crate::analysis::context::{Context, RepairSettings, Target};
 use crate::analysis::history::History;
 use crate::analysis::workload::Workload;
+use crate::cluster::load::load_site;
+use crate::cluster::runtime::Affects;
+use crate::cluster::site::Site;
 use crate::common::error::{Result, bail};
 use crate::common::globs::Globs;
 use crate::common::text::suggestion;
@@ -20,18 +24,28 @@ use crate::image::Image;
 use crate::model::finding::{Finding, Fix, Severity};
 use crate::model::output::OutputFormat;
 use crate::repair::plan::Repair;
-use crate::target::load::load_site;
-use crate::target::runtime::Affects;
-use crate::target::site::Site;
+use crate::repair::remedy::Remedy;
 
 /// The rules that are on for one job, with what is needed to turn their faults into findings and repairs.
 pub struct Engine {
     pub site: Site,
     pub workload: Workload,
     pub repairs: RepairSettings,
+    /// How many threads an analysis may use.
+    pub threads: usize,
     rules: Vec<&'static Rule>,
+    /// The rules that `--ignore` or the site has turned off. No other rule reports what they would have.
+    ignored: Vec<&'static Rule>,
     /// In UTC. Waivers expire by it.
     today: Date,
+}
+
+/// A fault once the site's runtime, policy and waivers have had their say. A waived one has no repair and no remedy.
+pub struct Judgement {
+    pub finding: Finding,
+    pub repair: Option<Repair>,
+    pub remedies: Vec<Remedy>,
+    pub breaks: Vec<Casualty>,
 }
 
 /// The ids that patterns name. `env` and `env-*` both name a family.
@@ -80,22 +94,19 @@ impl Engine {
     ) -> Result<Self> {
         let selected = matching_rules(select)?;
         let ignored = matching_rules(ignore)?;
-        let mut rules = Vec::new();
-        for rule in catalogue::ALL {
-            let is_off_by_policy = site.policy.severities.get(rule.id) == Some(&None);
-            let is_chosen = if selected.is_empty() {
-                !is_off_by_policy
-            } else {
-                selected.contains(&rule.id)
-            };
-            if is_chosen && !ignored.contains(&rule.id) {
-                rules.push(rule);
-            }
-        }
+        let is_on = |rule: &&Rule| {
+            let is_off_by_policy =
+                selected.is_empty() && site.policy.severities.get(rule.id) == Some(&None);
+            !is_off_by_policy && !ignored.contains(&rule.id)
+        };
+        let (mut rules, ignored): (Vec<&Rule>, Vec<&Rule>) = catalogue::ALL.iter().partition(is_on);
+        rules.retain(|rule| selected.is_empty() || selected.contains(&rule.id));
         Ok(Self {
+            ignored,
             site,
             workload: Workload::default(),
             repairs,
+            threads: 1,
             rules,
             today: Offset::UTC.to_datetime(Timestamp::now()).date(),
         })
@@ -109,42 +120,75 @@ impl Engine {
         self.rules.iter().any(|rule| rule.reads.needs_layers())
     }
 
-    /// `format` is the output's, or nothing for an input that is judged as it stands.
-    pub fn context<'a>(&'a self, image: &'a Image, format: Option<OutputFormat>) -> Context<'a> {
-        let output = Capabilities::of(image, format);
-        Context::new(image, &self.site, &self.workload, &self.repairs, output)
+    /// The site and the job that images are judged for.
+    pub fn target(&self) -> Target<'_> {
+        Target {
+            site: &self.site,
+            workload: &self.workload,
+            repairs: &self.repairs,
+            threads: self.threads,
+        }
     }
 
-    /// The repairs that are safe or were asked for.
+    /// `format` is the output's, or `None` for an input that is judged as it stands.
+    pub fn context<'a>(&'a self, image: &'a Image, format: Option<OutputFormat>) -> Context<'a> {
+        Context::new(image, self.target(), format)
+    }
+
+    /// The repairs that are safe or were asked for. Only the rules that may offer one are run.
     pub fn offers(&self, context: &Context, input: &str) -> Vec<Repair> {
-        self.run(context, input)
+        let may_offer = |rule: &Rule| match rule.repairs {
+            Repairs::None => false,
+            Repairs::OnRequest(_) => self.repairs.opts_into(rule.id),
+            Repairs::ByDefault(_) => true,
+        };
+        let repairs = self
+            .run_some(context, input, may_offer)
             .into_iter()
-            .filter_map(|(_, repair)| repair)
+            .filter_map(|judged| judged.repair);
+        repairs
             .filter(|repair| repair.offer.is_safe || self.repairs.opts_into(repair.rule))
             .collect()
     }
 
-    /// The findings, in the order of the rules. A waived finding comes without its repair.
-    pub fn run(&self, context: &Context, input: &str) -> Vec<(Finding, Option<Repair>)> {
-        let mut judged = Vec::new();
-        for rule in &self.rules {
-            if context.image.is_wheels() && !rule.reads.applies_to_loose_wheels() {
-                continue;
-            }
-            for fault in (rule.check)(context) {
-                judged.push(self.judge(context, input, rule, fault));
-            }
-        }
-        judged
+    /// Runs the chosen rules in their order, and keeps one finding for each cause.
+    pub fn run(&self, context: &Context, input: &str) -> Vec<Judgement> {
+        self.run_some(context, input, |_| true)
     }
 
-    fn judge(
+    fn run_some(
         &self,
         context: &Context,
         input: &str,
-        rule: &Rule,
-        fault: Fault,
-    ) -> (Finding, Option<Repair>) {
+        is_wanted: impl Fn(&Rule) -> bool,
+    ) -> Vec<Judgement> {
+        let faults_of = |rules: &[&'static Rule]| -> Vec<(&Rule, Fault)> {
+            let applies = |rule: &&&Rule| {
+                is_wanted(rule)
+                    && (!context.image.is_wheels() || rule.reads.applies_to_loose_wheels())
+            };
+            let each = rules.iter().filter(applies).flat_map(|&rule| {
+                (rule.check)(context)
+                    .into_iter()
+                    .map(move |fault| (rule, fault))
+            });
+            each.collect()
+        };
+        let mut faults = faults_of(&self.rules);
+        if faults.iter().any(|(_, fault)| fault.is_fallback) {
+            faults = one_for_each_cause(
+                context,
+                faults_of(&self.ignored).into_iter().chain(faults).collect(),
+            );
+            faults.retain(|(rule, _)| self.runs(rule.id));
+        }
+        faults
+            .into_iter()
+            .map(|(rule, fault)| self.judge(context, input, rule, fault))
+            .collect()
+    }
+
+    fn judge(&self, context: &Context, input: &str, rule: &Rule, fault: Fault) -> Judgement {
         let affects = affected_runtimes(context.image, &fault);
         let own_severity = self.severity_at_the_site(rule, &fault, affects);
         let by_policy = self.site.policy.severities.get(rule.id).copied().flatten();
@@ -164,23 +208,41 @@ impl Engine {
         };
 
         self.apply_waiver(input, digest_for_waivers(context.image), &mut finding);
+        let breaks = fault.breaks;
         if finding.waiver.is_some() {
-            return (finding, None);
+            return Judgement {
+                finding,
+                repair: None,
+                remedies: Vec::new(),
+                breaks,
+            };
         }
-
-        let Some(offer) = fault.repair else {
-            return (finding, None);
-        };
-        finding.fix = Some(Fix {
-            description: offer.description.clone(),
-            safe: offer.is_safe,
+        debug_assert!(
+            fault
+                .repair
+                .as_ref()
+                .is_none_or(|offer| rule.repairs.allows(offer)),
+            "{} does not declare its repair",
+            rule.id
+        );
+        let repair = fault
+            .repair
+            .zip(rule.repairs.phase())
+            .map(|(offer, phase)| Repair {
+                rule: rule.id,
+                phase,
+                offer,
+            });
+        finding.fix = repair.as_ref().map(|repair| Fix {
+            description: repair.offer.description.clone(),
+            safe: repair.offer.is_safe,
         });
-        let repair = Repair {
-            rule: rule.id,
-            phase: rule.phase,
-            offer,
-        };
-        (finding, Some(repair))
+        Judgement {
+            finding,
+            repair,
+            remedies: fault.remedies,
+            breaks,
+        }
     }
 
     /// Before its policy has a say. A fault that the site's runtime does not have is a note.
@@ -214,6 +276,28 @@ impl Engine {
                 .push(format!("its waiver expired on {expires}"));
         }
     }
+}
+
+/// Drops each fallback whose casualties a more exact fault explains, or the fallback of an earlier rule.
+fn one_for_each_cause<'r>(
+    context: &Context,
+    mut faults: Vec<(&'r Rule, Fault)>,
+) -> Vec<(&'r Rule, Fault)> {
+    let mut explained: HashSet<Casualty> = HashSet::new();
+    for (rule, fault) in faults.iter().filter(|(_, fault)| !fault.is_fallback) {
+        if fault.severity.unwrap_or(rule.severity) > Severity::Note || context.is_built_further() {
+            explained.extend(fault.breaks.iter().cloned());
+        }
+    }
+    let mut owners: HashMap<Casualty, &str> = HashMap::new();
+    faults.retain(|(rule, fault)| {
+        let is_its_own = |casualty: &Casualty| {
+            !explained.contains(casualty)
+                && *owners.entry(casualty.clone()).or_insert(rule.id) == rule.id
+        };
+        !fault.is_fallback || fault.breaks.iter().any(is_its_own)
+    });
+    faults
 }
 
 /// A definition file or an addition makes another image of the one that has the digest.

@@ -5,16 +5,22 @@ use std::fmt::Display;
 use std::path::PathBuf;
 
 use crate::analysis::context::Context;
+use crate::analysis::ownership::installing::{SystemInstall, SystemNeed};
+use crate::analysis::python::interpreters::Python;
+use crate::analysis::python::packages::Package;
+use crate::analysis::python::requirements::UnmetRequirement;
 use crate::analysis::startup::changes::VariableChange;
 use crate::analysis::startup::environment::Environment;
 use crate::analysis::startup::export::Export;
 use crate::analysis::startup::variable::Variable;
+use crate::cluster::runtime::Affects;
 use crate::common::text::list;
+use crate::formats::shell::quote::quote_if_needed;
 use crate::image::launcher::script_name::ScriptName;
 use crate::model::finding::Severity;
 use crate::repair::edit::Edit;
 use crate::repair::plan::Offer;
-use crate::target::runtime::Affects;
+use crate::repair::remedy::Remedy;
 
 /// What to look up in the build history.
 pub enum Origin {
@@ -22,9 +28,24 @@ pub enum Origin {
     File(PathBuf),
 }
 
+/// What fails because of a fault. Two rules that name the same one have found the same cause.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Casualty {
+    /// The import of this package.
+    Package(String),
+    StandardLibrary,
+    /// The start of a program, by the name or path that it is asked for by.
+    Program(String),
+    /// What one package asks of another.
+    Requirement {
+        package: String,
+        name: String,
+    },
+}
+
 /// One thing that a rule found, before the site's runtime, policy and waivers have been applied to it.
 pub struct Fault {
-    /// Nothing for the rule's own severity.
+    /// `None` for the rule's own severity.
     pub severity: Option<Severity>,
     /// The variable, path or package that it is about. Waivers match this.
     pub subject: String,
@@ -38,8 +59,22 @@ pub struct Fault {
     pub repair: Option<Offer>,
     /// What the user can do.
     pub advice: Option<String>,
+    /// What would cure it in the job's Python, the likeliest first.
+    pub remedies: Vec<Remedy>,
+    pub breaks: Vec<Casualty>,
+    /// Another rule can say more exactly why that fails. This fault counts only if none of the chosen rules does.
+    pub is_fallback: bool,
     /// The image would run, and only the site's policy is against it.
     pub breaks_policy: bool,
+}
+
+impl Casualty {
+    pub fn requirement(package: &Package, requirement: &UnmetRequirement) -> Self {
+        Self::Requirement {
+            package: package.name.clone(),
+            name: requirement.name.clone(),
+        }
+    }
 }
 
 impl Fault {
@@ -54,6 +89,9 @@ impl Fault {
             origin: None,
             repair: None,
             advice: None,
+            remedies: Vec::new(),
+            breaks: Vec::new(),
+            is_fallback: false,
             breaks_policy: false,
         }
     }
@@ -148,6 +186,85 @@ impl Fault {
             advice: Some(advice.to_string()),
             ..self
         }
+    }
+
+    pub fn breaking(mut self, casualty: Casualty) -> Self {
+        self.breaks.push(casualty);
+        self
+    }
+
+    /// Says that the import of this package fails.
+    pub fn breaking_package(self, name: &str) -> Self {
+        self.breaking(Casualty::Package(name.into()))
+    }
+
+    /// Says what fails, and leaves the finding to any rule that knows the cause more exactly.
+    pub fn unless_explained(self, casualty: Casualty) -> Self {
+        Self {
+            is_fallback: true,
+            breaks: vec![casualty],
+            ..self
+        }
+    }
+
+    /// Gives the ways to cure it, and the advice that follows from them. `python` indexes the context's Pythons.
+    pub fn cured_by(
+        self,
+        context: &Context,
+        python: Option<usize>,
+        remedies: impl IntoIterator<Item = Remedy>,
+    ) -> Self {
+        let remedies: Vec<Remedy> = remedies.into_iter().collect();
+        let python = python
+            .map(|index| &Python::all(context)[index])
+            .filter(|python| python.interpreter.is_some());
+        let is_the_jobs = python
+            .zip(Python::of_the_job(context))
+            .is_some_and(|(own, jobs)| own.command == jobs.command);
+        if is_the_jobs
+            || remedies
+                .iter()
+                .all(|remedy| matches!(remedy, Remedy::System(_)))
+        {
+            return self.with_flags_of(remedies);
+        }
+        let pip = python.map_or("pip".into(), |python| {
+            format!(
+                "{} -m pip",
+                quote_if_needed(&python.command.to_string_lossy())
+            )
+        });
+        let commands: Vec<String> = remedies
+            .iter()
+            .map(|remedy| format!("`{pip} install {}`", remedy.pip_arguments()))
+            .collect();
+        self.advice(commands.join(", or "))
+    }
+
+    /// Says that the distribution's packages for these needs cure it.
+    pub fn cured_by_installing(
+        self,
+        context: &Context,
+        needs: impl IntoIterator<Item = SystemNeed>,
+    ) -> Self {
+        self.with_flags_of(vec![Remedy::System(SystemInstall::of(
+            context.rootfs,
+            needs,
+        ))])
+    }
+
+    fn with_flags_of(self, remedies: Vec<Remedy>) -> Self {
+        if remedies.is_empty() {
+            return self;
+        }
+        let flags: Vec<String> = remedies
+            .iter()
+            .map(|remedy| format!("`{}`", remedy.flags()))
+            .collect();
+        Self { remedies, ..self }.advice(format!(
+            "run `sifready fix` with {}",
+            flags.join(", or with ")
+        ))
     }
 
     /// Offers a repair that is made by default. With no edits there is no repair.

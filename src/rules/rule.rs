@@ -3,7 +3,7 @@
 use super::fault::Fault;
 use crate::analysis::context::Context;
 use crate::model::finding::Severity;
-use crate::repair::plan::Phase;
+use crate::repair::plan::{Offer, Phase};
 
 /// A check that sifready makes.
 #[derive(Debug)]
@@ -11,8 +11,7 @@ pub struct Rule {
     pub(crate) id: &'static str,
     pub(crate) severity: Severity,
     pub(crate) reads: Reads,
-    /// When its repairs are made.
-    pub(crate) phase: Phase,
+    pub(crate) repairs: Repairs,
     pub(crate) summary: &'static str,
     pub(crate) docs: &'static str,
     pub(crate) check: fn(&Context) -> Vec<Fault>,
@@ -29,6 +28,32 @@ pub enum Reads {
     Packages,
     /// Whatever there is. It applies to every input, and no layer is fetched for it.
     Always,
+}
+
+/// Whether a rule offers repairs, and in which phase they are made.
+#[derive(Clone, Copy, Debug)]
+pub enum Repairs {
+    None,
+    OnRequest(Phase),
+    /// At least some of them are made without a request.
+    ByDefault(Phase),
+}
+
+impl Repairs {
+    pub fn phase(self) -> Option<Phase> {
+        match self {
+            Self::None => None,
+            Self::OnRequest(phase) | Self::ByDefault(phase) => Some(phase),
+        }
+    }
+
+    /// Whether a rule that declares this may make such an offer.
+    pub fn allows(self, offer: &Offer) -> bool {
+        matches!(
+            (self, offer.is_safe),
+            (Self::ByDefault(_), _) | (Self::OnRequest(_), false)
+        )
+    }
 }
 
 impl Reads {

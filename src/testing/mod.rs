@@ -287,7 +287,7 @@ impl Case {
         for finding in found.iter().filter(|finding| finding.fix.is_some()) {
             assert!(
                 left.iter()
-                    .all(|(other, _)| other.message != finding.message),
+                    .all(|other| other.finding.message != finding.message),
                 "the repair leaves {:?}",
                 finding.message
             );

@@ -8,20 +8,22 @@ use regex::Regex;
 use walkdir::WalkDir;
 
 /// A folder imports only from itself and from those before it.
-const ORDER: [&str; 13] = [
+const ORDER: [&str; 15] = [
     "common",
     "model",
     "formats",
-    "target",
+    "cluster",
+    "http",
     "input",
     "image",
     "output",
     "analysis",
     "repair",
-    "rules",
     "additions",
+    "rules",
     "pipeline",
     "cli",
+    "fuzz",
 ];
 
 type Module = Vec<String>;

@@ -3,7 +3,6 @@
 use std::io::Write;
 use std::process::Stdio;
 use std::sync::atomic::{AtomicUsize, Ordering};
-
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
@@ -180,7 +179,7 @@ fn a_token_is_fetched_and_renewed() {
     let work = Workspace::new();
     log_in(&work, "home/.docker/config.json", &mock);
     work.run(&format!("check {}", mock.input())).exits(1);
-    let asked = mock.requests("/token?scope=repository%3Ateam%2Fapp%3Apull&service=my%20hub");
+    let asked = mock.requests("/token?scope=repository%3Ateam%2Fapp%3Apull&service=my+hub");
     assert!(asked.len() == 2 && asked[1].text.contains(BASIC));
 }
 

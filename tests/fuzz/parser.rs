@@ -9,7 +9,7 @@ static TARGET: LazyLock<fn(&[u8])> = LazyLock::new(|| {
     sifready::fuzz::TARGETS
         .iter()
         .find(|(name, _)| *name == wanted)
-        .expect("a target in src/pipeline/fuzz.rs")
+        .expect("a target in src/fuzz.rs")
         .1
 });
 

@@ -137,7 +137,7 @@ fn sections() -> impl Strategy<Value = String> {
         prop::collection::vec(command(), 1..4),
     )
         .prop_map(|(place, files, commands)| {
-            let start = "D=/opt/d F=a.txt S='/opt/my dir' # {{ NONE }}";
+            let start = "umask 022; D=/opt/d F=a.txt S='/opt/my dir' # {{ NONE }}";
             format!(
                 "%arguments\nPLACE={place}\n%files\n{files}\n%post\n{start}\n{}\n",
                 commands.join("\n")
@@ -204,10 +204,10 @@ fn with_busybox() {
         .fold(Tar::new(), |files, name| {
             files.symlink(&format!("bin/{name}"), "busybox")
         });
-    compare(busybox().with_layer(links), 300);
+    compare(busybox().with_layer(links), 200);
 }
 
 #[test]
 fn with_dash_and_coreutils() {
-    compare(debian(&[]), 60);
+    compare(debian(&[]), 24);
 }

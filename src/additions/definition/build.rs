@@ -6,7 +6,7 @@ use super::apps;
 use super::post::Post;
 use super::post_script::{PostScript, Refusals};
 use crate::additions::packages::PendingPackages;
-use crate::additions::workbench::Workbench;
+use crate::additions::transaction::Transaction;
 use crate::common::error::{Error, Result};
 use crate::common::text::{count, shorten};
 use crate::formats::definition::Definition;
@@ -82,17 +82,17 @@ impl Build {
     /// `copies` is a folder that must last until the packages are installed.
     pub fn apply(
         &self,
-        bench: &mut Workbench,
+        transaction: &mut Transaction,
         packages: &mut PendingPackages,
         copies: &Path,
     ) -> Result<()> {
         // `%post` sees the base image's variables, and not those of `%environment`.
-        bench.image.definition = None;
+        transaction.image.definition = None;
         let mut remaining = self.definition.clone();
-        apps::install(&mut bench.image.rootfs, &mut remaining)?;
+        apps::install(&mut transaction.image.rootfs, &mut remaining)?;
         let mut environment_lines = Vec::new();
         if !self.post.commands.is_empty() {
-            let mut post = Post::start(bench, packages, copies, &self.post.shell)?;
+            let mut post = Post::start(transaction, packages, copies, &self.post.shell)?;
             for command in &self.post.commands {
                 post.follow(command, &label(&self.definition, command.number))?;
             }
@@ -102,9 +102,9 @@ impl Build {
         for name in ["setup", "files", "post"] {
             remaining.clear_sections(name);
         }
-        add_to_environment(bench.image, &mut remaining, &environment_lines)?;
-        bench.image.definition = Some(remaining);
-        store_recipe(bench.image, &self.definition)
+        add_to_environment(transaction.image, &mut remaining, &environment_lines)?;
+        transaction.image.definition = Some(remaining);
+        store_recipe(transaction.image, &self.definition)
     }
 }
 

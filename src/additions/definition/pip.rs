@@ -7,7 +7,7 @@ use crate::additions::python::pip_settings::{self};
 use crate::additions::python::place::ImageFiles;
 use crate::additions::python::reader::{Installer, RequestReader};
 use crate::additions::python::request::PipRequest;
-use crate::additions::workbench::Workbench;
+use crate::additions::transaction::Transaction;
 use crate::analysis::context::Context;
 use crate::analysis::index::is_interpreter_name;
 use crate::analysis::mounts::Mounts;
@@ -83,7 +83,7 @@ impl PipCall<'_> {
     /// Reads the arguments and the settings that the image has. `copies` is where the image's files are copied to.
     pub fn request(
         &self,
-        bench: &Workbench,
+        transaction: &Transaction,
         copies: &Path,
         typed: Vec<Argument>,
         python: &Python,
@@ -103,8 +103,8 @@ impl PipCall<'_> {
             .collect();
         let current_folder = Path::new(Value::known(&self.state.folder).unwrap_or("/"));
         let files = ImageFiles {
-            image: bench.image,
-            resources: bench.resources,
+            image: transaction.image,
+            resources: transaction.resources,
             current_folder,
             copies,
         };
@@ -120,7 +120,7 @@ impl PipCall<'_> {
                 pip_settings::of_the_image(&files, &variables, &python.prefix)?,
             )
         };
-        let mut reader = RequestReader::with_host_settings(bench.network)?
+        let mut reader = RequestReader::with_host_settings(transaction.network)?
             .in_image(files, installer, &variables);
         if !typed.contains(&Argument::Isolated) {
             reader.add_settings(settings)?;

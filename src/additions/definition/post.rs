@@ -6,7 +6,7 @@ use super::pip::PipCall;
 use super::post_script::PostCommand;
 use super::step::Step;
 use crate::additions::packages::PendingPackages;
-use crate::additions::workbench::Workbench;
+use crate::additions::transaction::Transaction;
 use crate::analysis::mounts::Mounts;
 use crate::analysis::shell::evaluator::{Evaluator, Purpose};
 use crate::analysis::shell::event::{Action, Call};
@@ -40,7 +40,7 @@ const BUILDERS_VARIABLES: [&str; 16] = [
 
 /// A `%post` while it is followed.
 pub struct Post<'a, 'b> {
-    pub bench: &'a mut Workbench<'b>,
+    pub transaction: &'a mut Transaction<'b>,
     pub packages: &'a mut PendingPackages,
     /// Where the image's requirements files and wheels are copied to.
     pub copies: &'a Path,
@@ -63,15 +63,15 @@ struct Evaluated {
 impl<'a, 'b> Post<'a, 'b> {
     /// Starts this shell in the image, with the image's own variables.
     pub fn start(
-        bench: &'a mut Workbench<'b>,
+        transaction: &'a mut Transaction<'b>,
         packages: &'a mut PendingPackages,
         copies: &'a Path,
         shell: &str,
     ) -> Result<Self> {
-        let Some(real_shell) = bench.image.rootfs.canonical(shell) else {
+        let Some(real_shell) = transaction.image.rootfs.canonical(shell) else {
             bail!("the image has no {shell} to run %post with")
         };
-        let mut state = Environment::of(&bench.context()).state.of_child();
+        let mut state = Environment::of(&transaction.context()).state.of_child();
         state.folder = "/".into();
         state.is_in_callers_folder = false;
         state.export("HOME", ROOTS_HOME);
@@ -82,7 +82,7 @@ impl<'a, 'b> Post<'a, 'b> {
         }
         let is_like_bash = real_shell.ends_with("bash") || real_shell.ends_with("busybox");
         Ok(Self {
-            bench,
+            transaction,
             packages,
             copies,
             environment_lines: Vec::new(),
@@ -95,7 +95,7 @@ impl<'a, 'b> Post<'a, 'b> {
     pub fn follow(&mut self, command: &PostCommand, label: &str) -> Result<()> {
         // Installs wait for one another, but not past a command that may be about their files.
         if self.packages.is_waiting() && may_depend_on_files(command) {
-            self.packages.install(self.bench)?;
+            self.packages.install(self.transaction)?;
         }
         let Evaluated { step, state, call } = self.evaluate(command).with_context(|| label)?;
         self.state = state;
@@ -108,7 +108,11 @@ impl<'a, 'b> Post<'a, 'b> {
     }
 
     fn evaluator(&self, state: ShellState) -> Evaluator<'_> {
-        Evaluator::new(Mounts::anywhere(self.bench.image), Purpose::Build, state)
+        Evaluator::new(
+            Mounts::anywhere(self.transaction.image),
+            Purpose::Build,
+            state,
+        )
     }
 
     fn evaluate(&self, command: &PostCommand) -> Result<Evaluated> {
@@ -181,7 +185,12 @@ impl<'a, 'b> Post<'a, 'b> {
         match (step, call) {
             (Step::Activate { script, .. }, _) => {
                 let prefix = clean_path(&folder.join(script).join("../.."));
-                if !self.bench.image.rootfs.is_file(prefix.join("pyvenv.cfg")) {
+                if !self
+                    .transaction
+                    .image
+                    .rootfs
+                    .is_file(prefix.join("pyvenv.cfg"))
+                {
                     bail!("{} is not a venv in the image", prefix.display());
                 }
             }
@@ -194,7 +203,7 @@ impl<'a, 'b> Post<'a, 'b> {
                     .and_then(Value::known)
                     .unwrap_or_default();
                 let program = self.find_program(name, &call.state)?;
-                command.apply(self.bench.image, &program, &folder)?;
+                command.apply(self.transaction.image, &program, &folder)?;
             }
             _ => {}
         }
@@ -216,13 +225,15 @@ impl<'a, 'b> Post<'a, 'b> {
         state: ShellState,
         label: &str,
     ) -> Result<()> {
-        self.packages.take_supplies(self.bench)?;
+        self.packages.take_supplies(self.transaction)?;
         let pip = PipCall { program, state };
-        let python = pip.python(&self.bench.context()).with_context(|| label)?;
-        let request = pip
-            .request(self.bench, self.copies, arguments, &python)
+        let python = pip
+            .python(&self.transaction.context())
             .with_context(|| label)?;
-        self.packages.ask(self.bench, &python, request, label)
+        let request = pip
+            .request(self.transaction, self.copies, arguments, &python)
+            .with_context(|| label)?;
+        self.packages.ask(self.transaction, &python, request, label)
     }
 }
 

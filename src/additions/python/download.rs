@@ -15,8 +15,8 @@ use crate::common::resources::Resources;
 use crate::formats::oci::digest::Digest;
 use crate::formats::pip::compatibility::SupportedTags;
 use crate::formats::pip::pylock::{LockedFile, LockedPackage};
-use crate::input::registry::file_download::RemoteFile;
-use crate::input::registry::settings::Settings;
+use crate::http::file_download::RemoteFile;
+use crate::http::settings::Settings;
 
 const PARALLEL_DOWNLOADS: usize = 4;
 

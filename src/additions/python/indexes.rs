@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::place::path_in;
 use crate::common::error::{Result, bail};
-use crate::input::registry::settings::Settings;
+use crate::http::settings::Settings;
 
 /// uv's name for pip's way: the best version of all indexes.
 const BEST_MATCH: &str = "unsafe-best-match";

@@ -8,7 +8,7 @@ use super::wheel_file::{WheelArchive, WheelFile, member_text, read_small};
 use crate::additions::layer::{FileBody, NewLayer, public_mode};
 use crate::analysis::python::interpreters::Python;
 use crate::common::error::{Result, ResultExt, bail};
-use crate::formats::pip::entry_points::{self, EntryPoint};
+use crate::formats::pip::entry_points::{self, ConsoleScript};
 use crate::formats::pip::record;
 use crate::formats::wheel::open_zip;
 
@@ -139,7 +139,7 @@ impl Unpacking<'_, '_> {
     }
 
     /// pip's wheel is for every Python, so installers add the command that has this one's version.
-    fn name_pip_after_this_python(&self, scripts: &mut Vec<EntryPoint>) {
+    fn name_pip_after_this_python(&self, scripts: &mut Vec<ConsoleScript>) {
         let Some(mut versioned) = scripts.iter().find(|script| script.name == "pip").cloned()
         else {
             return;

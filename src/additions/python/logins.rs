@@ -11,7 +11,7 @@ use super::indexes::PackageIndex;
 use super::request::PipRequest;
 use crate::analysis::secrets::logins_in_url;
 use crate::common::text::read_text_file;
-use crate::input::registry::settings::Settings;
+use crate::http::settings::Settings;
 
 /// Looks for a login where uv does: in an index's URL, in variables and in `.netrc`.
 pub struct Logins<'a> {

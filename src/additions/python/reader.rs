@@ -17,7 +17,7 @@ use crate::formats::pip::arguments::Argument;
 use crate::formats::pip::pylock::{Lock, file_name_in};
 use crate::formats::pip::requirement::{TypedRequirement, parse_pep508};
 use crate::formats::pip::requirements_file::{logical_lines, parse_line, with_variables};
-use crate::input::registry::settings::{Settings, files_with_extension};
+use crate::http::settings::{Settings, files_with_extension};
 
 /// How many files may include one another. A loop ends here.
 const MOST_NESTED_FILES: usize = 16;

@@ -19,7 +19,7 @@ use crate::common::resources::Resources;
 use crate::common::text::list;
 use crate::formats::pip::pylock::{Lock, LockedFile, LockedPackage};
 use crate::formats::pip::requirement::{is_met_by, url_of};
-use crate::input::registry::settings::Settings;
+use crate::http::settings::Settings;
 
 const PACKAGES_SHOWN: usize = 6;
 /// How often uv is asked again after it has taken a release that excludes this Python.

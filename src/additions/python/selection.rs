@@ -9,7 +9,7 @@ use pep508_rs::pep440_rs::Version;
 use super::install::install;
 use super::uninstall::paths_to_remove;
 use super::wheel_file::WheelFile;
-use crate::additions::workbench::Workbench;
+use crate::additions::transaction::Transaction;
 use crate::analysis::context::Context;
 use crate::analysis::python::interpreters::Python;
 use crate::analysis::python::packages::{Package, Packages};
@@ -130,12 +130,12 @@ impl Selection {
     }
 
     /// Makes a layer that removes the replaced versions, if there are any, and one with the wheels. Returns those.
-    pub fn install(self, bench: &mut Workbench) -> Result<Vec<WheelFile>> {
+    pub fn install(self, transaction: &mut Transaction) -> Result<Vec<WheelFile>> {
         if self.wheels.is_empty() {
             return Ok(Vec::new());
         }
-        self.remove_replaced(bench)?;
-        let additions = bench.add_layer("COPY wheels # sifready", |layer| {
+        self.remove_replaced(transaction)?;
+        let additions = transaction.add_layer("COPY wheels # sifready", |layer| {
             let mut additions = Vec::new();
             for wheel in self.wheels.values() {
                 let site = install(layer, wheel, &self.python)
@@ -145,7 +145,7 @@ impl Selection {
             Ok(additions)
         })?;
 
-        let image = &mut *bench.image;
+        let image = &mut *transaction.image;
         for (wheel, addition) in self.wheels.values().zip(additions) {
             // An earlier command of `%post` may have added the version that this one replaces.
             image
@@ -162,7 +162,7 @@ impl Selection {
         Ok(self.wheels.into_values().collect())
     }
 
-    fn remove_replaced(&self, bench: &mut Workbench) -> Result<()> {
+    fn remove_replaced(&self, transaction: &mut Transaction) -> Result<()> {
         let mut replaced: Vec<&Package> = self
             .wheels
             .keys()
@@ -172,8 +172,13 @@ impl Selection {
         if replaced.is_empty() {
             return Ok(());
         }
-        let paths = paths_to_remove(bench.image, &self.python, &replaced, bench.resources)?;
-        bench.add_layer("sifready: remove replaced packages", |layer| {
+        let paths = paths_to_remove(
+            transaction.image,
+            &self.python,
+            &replaced,
+            transaction.resources,
+        )?;
+        transaction.add_layer("sifready: remove replaced packages", |layer| {
             paths.iter().try_for_each(|path| layer.remove(path))
         })
     }

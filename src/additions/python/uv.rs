@@ -16,8 +16,8 @@ use crate::formats::libc::Flavour;
 use crate::formats::pip::compatibility::SupportedTags;
 use crate::formats::pip::pylock::{Lock, LockedPackage};
 use crate::formats::wheel::WheelName;
-use crate::input::registry::settings::{Settings, files_with_extension};
-use crate::input::registry::tls;
+use crate::http::settings::{Settings, files_with_extension};
+use crate::http::tls;
 
 /// The minor versions of glibc 2 that uv's `--python-platform` has a name for.
 const KNOWN_GLIBCS: [u32; 12] = [17, 28, 31, 32, 33, 34, 35, 36, 37, 38, 39, 40];

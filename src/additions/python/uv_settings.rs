@@ -7,7 +7,7 @@ use super::place::path_in;
 use crate::common::error::{Result, ResultExt, bail};
 use crate::common::text::read_text_file;
 use crate::formats::pip::arguments::is_on;
-use crate::input::registry::settings::Settings;
+use crate::http::settings::Settings;
 
 /// The variables that this module reads, and that uv must not apply a second time.
 pub const READ_VARIABLES: [&str; 12] = [

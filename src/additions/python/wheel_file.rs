@@ -163,7 +163,7 @@ fn required_text(archive: &mut WheelArchive, member: &str) -> Result<String> {
     Ok(text)
 }
 
-/// Nothing where the wheel has no such member.
+/// `None` where the wheel has no such member.
 pub fn member_text(archive: &mut WheelArchive, member: &str) -> Result<Option<String>> {
     let Some(index) = archive.index_for_name(member) else {
         return Ok(None);

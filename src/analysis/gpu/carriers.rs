@@ -9,9 +9,9 @@ use crate::analysis::context::Context;
 use crate::analysis::index::Binary;
 use crate::analysis::loading::{Demand, Loading};
 use crate::analysis::python::packages::{Package, Packages};
+use crate::cluster::gpu::Gpu;
+use crate::cluster::vendor::Vendor;
 use crate::formats::elf::gpu_code::GpuCode;
-use crate::target::gpu::Gpu;
-use crate::target::vendor::Vendor;
 
 /// A package, or a program or library outside any package, with its files that have GPU code.
 pub struct Carrier {
@@ -55,7 +55,7 @@ impl Carrier {
         carriers
     }
 
-    /// Nothing for a package whose only GPU code is in a tool that it bundles, such as a vendor's profiler.
+    /// `None` for a package whose only GPU code is in a tool that it bundles, such as a vendor's profiler.
     fn of_package(index: usize, package: &Package) -> Option<Self> {
         let mut binaries = package.binaries.clone();
         binaries.retain(has_gpu_code);

@@ -1,4 +1,4 @@
-//! Frameworks that have a build for each vendor's GPUs, and the command that installs the right one.
+//! Frameworks that have a build for each vendor's GPUs, and what installs the right one.
 
 use std::sync::LazyLock;
 
@@ -6,11 +6,10 @@ use serde::Deserialize;
 
 use crate::analysis::context::Context;
 use crate::analysis::python::packages::Package;
+use crate::cluster::driver::Support;
+use crate::cluster::vendor::Vendor;
 use crate::common::table::table;
 use crate::common::version::Version;
-use crate::formats::shell::quote::quote_if_needed;
-use crate::target::driver::Support;
-use crate::target::vendor::Vendor;
 
 /// A row of `src/data/gpu_frameworks.toml`.
 #[derive(Deserialize)]
@@ -53,23 +52,23 @@ impl Framework {
         frameworks.find(|framework| framework.names.contains(&package.name))
     }
 
-    /// The shell command that replaces `installed` with a build for this vendor's GPUs.
-    pub fn install_command(
+    /// What replaces `installed` with a build for this vendor's GPUs: a package to remove, and lines for pip.
+    pub fn replacement(
         &self,
         context: &Context,
         installed: &Package,
         vendor: Vendor,
-    ) -> String {
+    ) -> (Option<String>, Vec<String>) {
         let name = match vendor {
             Vendor::Amd => &self.amd_package,
             Vendor::Nvidia => &self.nvidia_package,
         };
         let Some(index) = &self.index else {
-            let install = format!("pip install {}", quote_if_needed(name));
-            if name.split('[').next() == Some(&installed.name) {
-                return install;
-            }
-            return format!("pip uninstall -y {} && {install}", installed.name);
+            let is_another_package = name.split('[').next() != Some(&installed.name);
+            return (
+                is_another_package.then(|| installed.name.clone()),
+                vec![name.clone()],
+            );
         };
 
         let own = self.releases.iter().find(|row| row.has(installed));
@@ -89,8 +88,17 @@ impl Framework {
         let folder = own_folder
             .or_else(|| releases.find_map(|release| release.index_folder(context, vendor)))
             .unwrap_or_else(|| index_folder(vendor, self.releases[0].toolkits(vendor)[0].as_str()));
-        let requirements = requirements.join(" ");
-        format!("pip install --force-reinstall {requirements} --index-url {index}/{folder}")
+        (
+            None,
+            [
+                vec![
+                    "--force-reinstall".into(),
+                    format!("--index-url {index}/{folder}"),
+                ],
+                requirements,
+            ]
+            .concat(),
+        )
     }
 
     fn installed_companions<'c>(&self, context: &'c Context, of: &Package) -> Vec<&'c Package> {

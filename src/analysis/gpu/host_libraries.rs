@@ -4,11 +4,11 @@ use std::sync::LazyLock;
 
 use serde::Deserialize;
 
+use crate::cluster::mpi::MpiFamily;
+use crate::cluster::vendor::Vendor;
 use crate::common::globs::Globs;
 use crate::common::table::table;
 use crate::formats::elf::file::library_stem;
-use crate::target::mpi::Family;
-use crate::target::vendor::Vendor;
 
 #[derive(Deserialize)]
 struct Lists {
@@ -51,7 +51,7 @@ pub fn is_bound_by_old_rocm_flag(library: &str) -> bool {
     LISTS.rocm_before_1_4.has(library)
 }
 
-pub fn is_of_the_host_mpi(host: Family, library: &str) -> bool {
+pub fn is_of_the_host_mpi(host: MpiFamily, library: &str) -> bool {
     let group = if host.is_like_mpich() {
         &LISTS.mpich
     } else {

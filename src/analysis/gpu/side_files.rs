@@ -11,14 +11,14 @@ use serde::Deserialize;
 
 use crate::analysis::context::Context;
 use crate::analysis::startup::environment::Environment;
+use crate::cluster::gpu::{Gpu, known_amd_processors};
+use crate::cluster::vendor::Vendor;
 use crate::common::table::table;
 use crate::formats::kpack;
 use crate::image::rootfs::tree::Rootfs;
 use crate::input::inspect::facts::Fact;
 use crate::input::inspect::interest::{Interest, Keep};
 use crate::model::finding::Severity;
-use crate::target::gpu::{Gpu, known_amd_processors};
-use crate::target::vendor::Vendor;
 
 const TENSILE_ENDINGS: [&str; 5] = [".dat", ".dat.zlib", ".yaml", ".co", ".hsaco"];
 const MIOPEN_ENDINGS: [&str; 4] = [".kdb", ".db.txt", ".fdb.txt", ".model"];
@@ -121,7 +121,7 @@ impl SideFiles {
         context.remember(Self::find).as_slice()
     }
 
-    /// Whether the library has kernels for this GPU. Nothing where the files do not tell.
+    /// Whether the library has kernels for this GPU. `None` where the files do not tell.
     pub fn supports(&self, gpu: &Gpu) -> Option<bool> {
         if self
             .files

@@ -6,7 +6,7 @@ use super::toolkit::Toolkit;
 use crate::analysis::context::Context;
 use crate::analysis::python::packages::Package;
 use crate::analysis::startup::trace::Startup;
-use crate::target::vendor::Vendor;
+use crate::cluster::vendor::Vendor;
 
 /// By its GPU code. JAX's plugins may have none, since they compile it as they run.
 pub fn vendors_of(package: &Package) -> BTreeSet<Vendor> {
@@ -19,7 +19,7 @@ pub fn vendors_of(package: &Package) -> BTreeSet<Vendor> {
     vendors
 }
 
-/// Nothing for a package that is no GPU plugin of JAX.
+/// `None` for a package that is no GPU plugin of JAX.
 pub fn plugin_vendor(package: &Package) -> Option<Vendor> {
     let name = &package.name;
     if name.starts_with("jax-rocm") || name.starts_with("jaxlib-rocm") {

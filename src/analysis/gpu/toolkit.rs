@@ -6,9 +6,9 @@ use crate::analysis::context::Context;
 use crate::analysis::index::Index;
 use crate::analysis::python::packages::Package;
 use crate::analysis::startup::environment::Environment;
+use crate::cluster::vendor::Vendor;
 use crate::common::version::Version;
 use crate::input::inspect::interest::{Interest, Keep};
-use crate::target::vendor::Vendor;
 
 pub const ROCM_VERSION: Interest = Interest {
     wants: |file| file.path.ends_with("/.info/version"),

@@ -3,7 +3,7 @@
 use crate::analysis::context::Context;
 use crate::analysis::gpu::host_libraries::{is_bound_from_host, is_nvidia_driver};
 use crate::analysis::gpu::software::flag_in_use;
-use crate::target::vendor::Vendor;
+use crate::cluster::vendor::Vendor;
 
 /// The vendor whose flag the printed command has.
 struct GpuFlag(Option<Vendor>);

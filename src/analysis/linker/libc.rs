@@ -21,7 +21,7 @@ pub struct Libc {
 }
 
 impl Libc {
-    /// Nothing for a static program, or one whose loader is missing.
+    /// `None` for a static program, or one whose loader is missing.
     pub fn of_program(rootfs: &Rootfs, program: &Elf) -> Option<Self> {
         let interpreter = Path::new(program.interpreter.as_ref()?);
         let loader = rootfs.canonical(interpreter)?;

@@ -41,7 +41,7 @@ const PARTS_OF_MUSL: [&str; 7] = [
 /// What happens when one file is started or opened.
 #[derive(Default)]
 pub struct Load {
-    /// The file itself. Nothing where it was asked for by a name that is not found.
+    /// The file itself. `None` where it was asked for by a name that is not found.
     pub opened: Option<Binary>,
     /// What is wrong with the file's own needs.
     pub own: Problems,
@@ -139,7 +139,7 @@ impl<'a> Process<'a> {
         }
     }
 
-    /// A process in which `open` starts a program, given by its canonical path. Nothing for a static one, or one that
+    /// A process in which `open` starts a program, given by its canonical path. `None` for a static one, or one that
     /// lacks its loader.
     pub fn before_start(
         context: &'a Context<'a>,
@@ -315,7 +315,7 @@ impl<'a> Process<'a> {
         closure
     }
 
-    /// The library to add for a needed name. Nothing where it is loaded already, or missing.
+    /// The library to add for a needed name. `None` where it is loaded already, or missing.
     fn resolve(
         &self,
         name: &str,

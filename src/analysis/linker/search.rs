@@ -156,7 +156,7 @@ impl<'a> Search<'a> {
         self.try_file(folder.path.join(name), requester, via)
     }
 
-    /// Nothing where the search goes on: there is no such file, or it is for another processor.
+    /// `None` where the search goes on: there is no such file, or it is for another processor.
     fn try_file(&self, path: PathBuf, requester: &Elf, via: Via) -> Option<Found> {
         if !self.rootfs.is_file(&path) {
             return None;
@@ -183,7 +183,7 @@ impl<'a> Search<'a> {
         })
     }
 
-    /// Nothing for a relative path: it would be looked up on the host.
+    /// `None` for a relative path: it would be looked up on the host.
     fn expand(&self, element: &str, owner: &Path) -> Option<PathBuf> {
         let mut expanded = element.to_owned();
         if element.contains('$') {

@@ -27,7 +27,7 @@ impl UndefinedSymbols {
         self.positions.iter().map(|&position| &all[position])
     }
 
-    /// Those of these imports that `is_defined` does not find. Nothing where it finds them all.
+    /// Those of these imports that `is_defined` does not find. `None` where it finds them all.
     pub(super) fn among(
         binary: &Binary,
         positions: &[usize],

@@ -8,9 +8,9 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::PathBuf;
 use std::rc::Rc;
 
-pub use outcome::{LoadOutcome, UnmetVersion, Victim};
+pub use outcome::{AffectedFile, LoadOutcome, UnmetVersion};
 pub use unit::{Demand, Owner};
-use unit::{EntryPoint, Launch, Stake, Unit};
+use unit::{EntryPoint, Impact, Launch, Unit};
 
 use super::context::Context;
 use super::index::Binary;
@@ -88,7 +88,7 @@ struct Session<'a> {
 impl<'a> Session<'a> {
     fn start(&mut self, program: &EntryPoint, library_path: SearchPath) {
         let binary = &program.binary;
-        let demand = program.stake.demand;
+        let demand = program.impact.demand;
         let key = (binary.id, library_path.clone());
         if self.started.get(&key) >= Some(&demand) {
             return;
@@ -132,7 +132,7 @@ impl<'a> Session<'a> {
             for entry_point in &unit.entry_points {
                 if process.is_native(&entry_point.binary) {
                     let load = process.open(&entry_point.binary);
-                    self.record_load(&load, entry_point.stake.demand);
+                    self.record_load(&load, entry_point.impact.demand);
                     loads.push((entry_point, load));
                 }
             }
@@ -142,7 +142,7 @@ impl<'a> Session<'a> {
                     libraries: vec![MissingLibrary::new(&absent.name, &absent.opened_by)],
                     ..Problems::default()
                 };
-                outcome.add(&problems, &absent.opened_by, &absent.stake);
+                outcome.add(&problems, &absent.opened_by, &absent.impact);
             }
             self.add_versions_of_others(&mut outcome, &process, unit);
             self.loading.outcomes.push(outcome);
@@ -158,7 +158,7 @@ impl<'a> Session<'a> {
         } else {
             Demand::Likely
         };
-        let stake = Stake::new(demand, "loading fails");
+        let impact = Impact::new(demand, "loading fails");
         let mut listed = HashSet::new();
         for other in &unit.others {
             if !process.is_native(other) || self.loading.loaded.contains_key(&other.path) {
@@ -174,7 +174,7 @@ impl<'a> Session<'a> {
                     .versions
                     .extend_from_slice(&load.closure.problems.versions);
             }
-            outcome.add(&problems, &other.path, &stake);
+            outcome.add(&problems, &other.path, &impact);
         }
     }
 

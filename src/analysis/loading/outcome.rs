@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use super::unit::{Demand, EntryPoint, Owner, Stake};
+use super::unit::{Demand, EntryPoint, Impact, Owner};
 use crate::analysis::context::Context;
 use crate::analysis::index::{Binary, Index};
 use crate::analysis::linker::{Load, MissingLibrary, MissingVersion, Problems, UndefinedSymbols};
@@ -19,33 +19,33 @@ pub struct LoadOutcome {
     pub title: String,
     pub missing: Vec<Missing>,
     pub unmet: Vec<UnmetVersion>,
-    pub undefined: Vec<(UndefinedSymbols, Rc<Victim>)>,
-    pub executable_stacks: Vec<(Binary, Rc<Victim>)>,
+    pub undefined: Vec<(UndefinedSymbols, Rc<AffectedFile>)>,
+    pub executable_stacks: Vec<(Binary, Rc<AffectedFile>)>,
     /// Whether it loads only if something else has loaded a library first.
     pub needs_preloading: bool,
 }
 
 /// The entry point that a problem hits hardest, among those of one unit.
-pub struct Victim {
+pub struct AffectedFile {
     pub path: PathBuf,
-    pub stake: Stake,
+    pub impact: Impact,
 }
 
 /// A library that is not found.
 pub struct Missing {
     pub library: MissingLibrary,
-    pub victim: Rc<Victim>,
+    pub affected: Rc<AffectedFile>,
 }
 
 /// A version that the library which was found does not define.
 pub struct UnmetVersion {
     pub version: MissingVersion,
-    pub victim: Rc<Victim>,
+    pub affected: Rc<AffectedFile>,
 }
 
 impl UnmetVersion {
     pub fn demand(&self) -> Demand {
-        self.victim.stake.demand
+        self.affected.impact.demand
     }
 
     pub fn need(&self) -> &VersionNeed {
@@ -113,46 +113,46 @@ impl LoadOutcome {
 
     /// The problems of a closure are listed once, for the entry point that is needed most.
     pub(super) fn add_loads(&mut self, mut loads: Vec<(&EntryPoint, Load)>) {
-        loads.sort_by_key(|(entry_point, _)| Reverse(entry_point.stake.demand));
+        loads.sort_by_key(|(entry_point, _)| Reverse(entry_point.impact.demand));
         let mut listed = HashSet::new();
-        for (EntryPoint { binary, stake }, load) in &loads {
-            self.add(&load.own, &binary.path, stake);
+        for (EntryPoint { binary, impact }, load) in &loads {
+            self.add(&load.own, &binary.path, impact);
             if listed.insert(Rc::as_ptr(&load.closure)) {
-                self.add(&load.closure.problems, &binary.path, stake);
+                self.add(&load.closure.problems, &binary.path, impact);
                 self.needs_preloading |= load.closure.needs_preloading;
             }
         }
     }
 
-    pub(super) fn add(&mut self, problems: &Problems, path: &Path, stake: &Stake) {
-        let victim = Rc::new(Victim {
+    pub(super) fn add(&mut self, problems: &Problems, path: &Path, impact: &Impact) {
+        let affected = Rc::new(AffectedFile {
             path: path.into(),
-            stake: stake.clone(),
+            impact: impact.clone(),
         });
         for library in &problems.libraries {
             self.missing.push(Missing {
                 library: library.clone(),
-                victim: victim.clone(),
+                affected: affected.clone(),
             });
         }
         for binary in &problems.executable_stacks {
             self.executable_stacks
-                .push((binary.clone(), victim.clone()));
+                .push((binary.clone(), affected.clone()));
         }
         for symbols in &problems.symbols {
-            let mut stake = stake.clone();
+            let mut impact = impact.clone();
             // The function may never be called.
             if !symbols.is_immediate {
-                stake.demand = stake.demand.min(Demand::Likely);
+                impact.demand = impact.demand.min(Demand::Likely);
             }
             let path = path.into();
             self.undefined
-                .push((symbols.clone(), Rc::new(Victim { path, stake })));
+                .push((symbols.clone(), Rc::new(AffectedFile { path, impact })));
         }
         for version in &problems.versions {
             self.unmet.push(UnmetVersion {
                 version: version.clone(),
-                victim: victim.clone(),
+                affected: affected.clone(),
             });
         }
     }

@@ -18,13 +18,13 @@ pub enum Owner {
 
 /// What is lost if a file does not load.
 #[derive(Clone)]
-pub struct Stake {
+pub struct Impact {
     pub demand: Demand,
     /// A clause, such as "`import cv2` fails". The loader's own words are put after it.
     pub effect: String,
 }
 
-impl Stake {
+impl Impact {
     pub fn new(demand: Demand, effect: impl Into<String>) -> Self {
         Self {
             demand,
@@ -37,7 +37,7 @@ impl Stake {
 #[derive(Clone)]
 pub struct EntryPoint {
     pub binary: Binary,
-    pub stake: Stake,
+    pub impact: Impact,
 }
 
 /// A library that is opened by a literal name, such as `ctypes.CDLL("libmagic.so.1")`, and is not found.
@@ -45,7 +45,7 @@ pub struct AbsentLibrary {
     pub name: String,
     /// The source file or binary that names it.
     pub opened_by: PathBuf,
-    pub stake: Stake,
+    pub impact: Impact,
 }
 
 /// Files that are reported together, such as those of one package.

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use crate::analysis::context::Context;
 use crate::analysis::index::{Binary, Index};
-use crate::target::mpi::Family;
+use crate::cluster::mpi::MpiFamily;
 
 /// The name by which programs ask for any MPI with MPICH's binary interface.
 pub const MPICH_SONAME: &str = "libmpi.so.12";
@@ -14,13 +14,13 @@ pub const OPEN_MPI_SONAME: &str = "libmpi.so.40";
 pub const DEBIAN_MPICH_SONAME: &str = "libmpich.so.12";
 pub const CRAY_SONAME: &str = "libmpi_cray.so.12";
 /// Each with the family that it stands for unless the library says otherwise. The last is that of MPI 5's standard.
-const SONAMES: [(&str, Family); 6] = [
-    (MPICH_SONAME, Family::Mpich),
-    (DEBIAN_MPICH_SONAME, Family::Mpich),
-    (CRAY_SONAME, Family::CrayMpich),
-    (OPEN_MPI_SONAME, Family::OpenMpi),
-    ("libmpi.so.20", Family::OpenMpi),
-    ("libmpi_abi.so.1", Family::Mpich),
+const SONAMES: [(&str, MpiFamily); 6] = [
+    (MPICH_SONAME, MpiFamily::Mpich),
+    (DEBIAN_MPICH_SONAME, MpiFamily::Mpich),
+    (CRAY_SONAME, MpiFamily::CrayMpich),
+    (OPEN_MPI_SONAME, MpiFamily::OpenMpi),
+    ("libmpi.so.20", MpiFamily::OpenMpi),
+    ("libmpi_abi.so.1", MpiFamily::Mpich),
 ];
 /// Each network, with the library that a build for it needs, MPICH's word for it, and Open MPI's component.
 const FABRICS: [(&str, &str, &str, &str); 4] = [
@@ -39,7 +39,7 @@ pub enum Pmi {
 
 impl Pmi {
     /// What a family speaks unless it was built otherwise.
-    pub fn usual_for(family: Family) -> Self {
+    pub fn usual_for(family: MpiFamily) -> Self {
         if family.is_like_mpich() {
             Self::Pmi2
         } else {
@@ -58,7 +58,7 @@ impl Pmi {
 
 /// One MPI library.
 pub struct Mpi {
-    pub family: Family,
+    pub family: MpiFamily,
     pub version: Option<String>,
     pub soname: &'static str,
     pub library: Binary,
@@ -67,8 +67,8 @@ pub struct Mpi {
     pub fabrics: BTreeSet<&'static str>,
 }
 
-/// The SONAME as it is in the table, and its usual family. Nothing for any other library, such as `libmpir`.
-pub fn known_soname(name: &str) -> Option<(&'static str, Family)> {
+/// The SONAME as it is in the table, and its usual family. `None` for any other library, such as `libmpir`.
+pub fn known_soname(name: &str) -> Option<(&'static str, MpiFamily)> {
     SONAMES.into_iter().find(|(soname, _)| *soname == name)
 }
 
@@ -97,7 +97,7 @@ impl Mpi {
         context: &Context,
         library: Binary,
         soname: &'static str,
-        usual_family: Family,
+        usual_family: MpiFamily,
     ) -> Self {
         let banner = library.elf.banner.as_deref();
         let device = banner
@@ -106,9 +106,9 @@ impl Mpi {
         let version = banner.and_then(|banner| banner.version.clone());
         let mut family = usual_family;
         if banner.is_some_and(|banner| banner.is_intel_mpi) {
-            family = Family::Intel;
+            family = MpiFamily::Intel;
         } else if banner.is_some_and(|banner| banner.is_open_mpi) {
-            family = Family::OpenMpi;
+            family = MpiFamily::OpenMpi;
         }
 
         let needs = |start: &str| {
@@ -119,7 +119,7 @@ impl Mpi {
                 .any(|name| name.starts_with(start))
         };
         let components = match family {
-            Family::OpenMpi => open_mpi_components(context, &library.path),
+            MpiFamily::OpenMpi => open_mpi_components(context, &library.path),
             _ => BTreeSet::new(),
         };
         let mut fabrics = BTreeSet::new();

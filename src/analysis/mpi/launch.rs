@@ -4,11 +4,11 @@ use super::installed::{CRAY_SONAME, MPICH_SONAME, OPEN_MPI_SONAME, Pmi};
 use super::usage::{MpiUse, Pin};
 use crate::analysis::context::Context;
 use crate::analysis::image_libc::image_libc;
+use crate::cluster::mpi::MpiFamily;
 use crate::common::version::Version;
-use crate::target::mpi::Family;
 
 /// Why the host's MPI cannot take the place of the image's.
-pub enum Obstacle {
+pub enum LaunchObstacle {
     OtherFamily,
     /// The program asks for a name that the host's library does not have.
     Soname {
@@ -23,15 +23,15 @@ pub enum Obstacle {
 
 /// Which MPI the printed command uses.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Launch {
+pub enum MpiLaunch {
     /// The site's recipe binds the host's, which speaks to `srun` by itself.
     HostMpi,
     /// The image's, with the plugin of `srun` that it speaks to.
     OwnMpi(Pmi),
 }
 
-impl Launch {
-    /// Nothing for a job on one node, or without MPI.
+impl MpiLaunch {
+    /// `None` for a job on one node, or without MPI.
     pub fn of(context: &Context) -> Option<Self> {
         if !context.workload.spans_nodes() {
             return None;
@@ -47,12 +47,12 @@ impl Launch {
 }
 
 /// None where the host's MPI is unknown.
-pub fn obstacles(context: &Context, used: &MpiUse) -> Vec<Obstacle> {
+pub fn obstacles(context: &Context, used: &MpiUse) -> Vec<LaunchObstacle> {
     let Some(host) = context.site.mpi else {
         return Vec::new();
     };
     if host.is_like_mpich() != used.family.is_like_mpich() {
-        return vec![Obstacle::OtherFamily];
+        return vec![LaunchObstacle::OtherFamily];
     }
     let mut obstacles = Vec::new();
     let hosts = if host.is_like_mpich() {
@@ -60,16 +60,16 @@ pub fn obstacles(context: &Context, used: &MpiUse) -> Vec<Obstacle> {
     } else {
         OPEN_MPI_SONAME
     };
-    let is_crays_own = host == Family::CrayMpich && used.soname == CRAY_SONAME;
+    let is_crays_own = host == MpiFamily::CrayMpich && used.soname == CRAY_SONAME;
     if used.soname != hosts && !is_crays_own {
-        obstacles.push(Obstacle::Soname { hosts });
+        obstacles.push(LaunchObstacle::Soname { hosts });
     }
-    obstacles.extend(used.pin.map(Obstacle::Pinned));
+    obstacles.extend(used.pin.map(LaunchObstacle::Pinned));
     if let Some(host) = &context.site.glibc
         && let Some(image) = image_libc(context).and_then(|libc| libc.glibc_version())
         && image < host
     {
-        obstacles.push(Obstacle::OlderGlibc {
+        obstacles.push(LaunchObstacle::OlderGlibc {
             image: image.clone(),
             host: host.clone(),
         });

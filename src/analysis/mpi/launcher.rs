@@ -24,7 +24,7 @@ pub struct Launched {
 }
 
 impl Launched {
-    /// Nothing unless the line is one command, which begins with a launcher and names a program of the image.
+    /// `None` unless the line is one command, which begins with a launcher and names a program of the image.
     pub fn by(context: &Context, line: &str) -> Option<Self> {
         let statements = statements(line).ok()?;
         let [statement] = &statements[..] else {

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use serde::Deserialize;
 
 use super::installed::Mpi;
-use super::launch::Launch;
+use super::launch::MpiLaunch;
 use super::usage::MpiUse;
 use crate::analysis::context::Context;
 use crate::analysis::startup::environment::Environment;
@@ -14,12 +14,12 @@ use crate::common::version::Version;
 
 #[derive(Deserialize)]
 struct Table {
-    setting: Vec<Setting>,
+    setting: Vec<MpiSetting>,
 }
 
 /// A row of `src/data/mpi_settings.toml`.
 #[derive(Deserialize)]
-struct Setting {
+struct MpiSetting {
     /// `NAME=value`.
     variable: String,
     fabric: Option<String>,
@@ -30,7 +30,7 @@ struct Setting {
 
 static TABLE: LazyLock<Table> = table!("mpi_settings.toml");
 
-impl Setting {
+impl MpiSetting {
     /// Where the release is unknown it does, since an MPI passes over a variable that it does not know.
     fn holds_for(&self, mpi: &Mpi) -> bool {
         let version = mpi.version.as_deref().and_then(Version::leading);
@@ -53,7 +53,7 @@ impl Setting {
 
 /// Each as `NAME=value`, without those that the image sets itself. None unless the job uses the image's own MPI.
 pub fn settings_for_ranks(context: &Context) -> Vec<&'static str> {
-    let Some(Launch::OwnMpi(_)) = Launch::of(context) else {
+    let Some(MpiLaunch::OwnMpi(_)) = MpiLaunch::of(context) else {
         return Vec::new();
     };
     let Some(mpi) = MpiUse::of(context).and_then(|used| used.installed(context)) else {

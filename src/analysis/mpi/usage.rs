@@ -8,7 +8,7 @@ use crate::analysis::index::{Binary, Index};
 use crate::analysis::linker::{Load, Process, Via};
 use crate::analysis::startup::environment::Environment;
 use crate::analysis::startup::trace::Startup;
-use crate::target::mpi::Family;
+use crate::cluster::mpi::MpiFamily;
 
 /// An MPI's own tools and plugins need it too. Their names begin so.
 const OWN_FILES: [&str; 9] = [
@@ -20,10 +20,10 @@ const MOST_USERS: usize = 16;
 /// The MPI that the job asks for.
 pub struct MpiUse {
     pub soname: &'static str,
-    pub family: Family,
-    /// Indexes the image's MPIs. Nothing where the image has none by that name.
+    pub family: MpiFamily,
+    /// Indexes the image's MPIs. `None` where the image has none by that name.
     installed: Option<usize>,
-    /// The file that needs it. Nothing where only the library is there.
+    /// The file that needs it. `None` where only the library is there.
     pub user: Option<PathBuf>,
     /// What makes the user take the image's library even if another comes first on LD_LIBRARY_PATH.
     pub pin: Option<Pin>,
@@ -137,7 +137,7 @@ impl MpiUse {
     }
 }
 
-fn needed_mpi(binary: &Binary) -> Option<(&'static str, Family)> {
+fn needed_mpi(binary: &Binary) -> Option<(&'static str, MpiFamily)> {
     binary.elf.needed.iter().find_map(|name| known_soname(name))
 }
 

@@ -6,7 +6,7 @@ use std::sync::{Arc, LazyLock};
 
 use regex::Regex;
 
-use super::listing::{Listing, is_in_a_program_folder};
+use super::listing::{PackageFiles, is_in_a_program_folder};
 use crate::analysis::context::Context;
 use crate::analysis::index::Index;
 use crate::input::inspect::facts::Fact;
@@ -93,7 +93,7 @@ fn package_name(specification: &str) -> String {
 }
 
 /// A package counts as requested if the history says so, or if no other depends on it.
-pub(super) fn packages(context: &Context) -> Vec<Listing> {
+pub(super) fn packages(context: &Context) -> Vec<PackageFiles> {
     let rootfs = context.rootfs;
     let mut packages = Vec::new();
     for prefix in &Index::of(context).conda_prefixes {
@@ -118,7 +118,7 @@ pub(super) fn packages(context: &Context) -> Vec<Listing> {
             }
         }
         for (name, record) in records {
-            packages.push(Listing {
+            packages.push(PackageFiles {
                 is_requested: requested.contains(&*name) || !depended_on.contains(&*name),
                 name,
                 programs: record

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::path::Path;
 use std::sync::Arc;
 
-use super::listing::{Listing, is_in_a_program_folder};
+use super::listing::{PackageFiles, is_in_a_program_folder};
 use crate::image::rootfs::tree::Rootfs;
 use crate::input::inspect::facts::Fact;
 use crate::input::inspect::interest::{Interest, Keep};
@@ -17,14 +17,14 @@ const RPM_DATABASES: [&str; 2] = ["/var/lib/rpm", "/usr/lib/sysimage/rpm"];
 
 /// The family of a distribution, by the command that installs its packages.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Family {
+pub enum DistroFamily {
     Apt,
     Apk,
     Dnf,
     Zypper,
 }
 
-impl Family {
+impl DistroFamily {
     pub fn of(rootfs: &Rootfs) -> Option<Self> {
         if rootfs.exists("/var/lib/dpkg") || rootfs.exists("/etc/debian_version") {
             return Some(Self::Apt);
@@ -99,11 +99,11 @@ fn apk_packages_and_programs(database: &str) -> Vec<String> {
     lines
 }
 
-pub(super) fn packages(rootfs: &Rootfs) -> Vec<Listing> {
-    match Family::of(rootfs) {
-        Some(Family::Apt) => dpkg_packages(rootfs),
-        Some(Family::Apk) => apk_packages(rootfs),
-        Some(Family::Dnf | Family::Zypper) => vec![whole_system(rootfs)],
+pub(super) fn packages(rootfs: &Rootfs) -> Vec<PackageFiles> {
+    match DistroFamily::of(rootfs) {
+        Some(DistroFamily::Apt) => dpkg_packages(rootfs),
+        Some(DistroFamily::Apk) => apk_packages(rootfs),
+        Some(DistroFamily::Dnf | DistroFamily::Zypper) => vec![whole_system(rootfs)],
         None => Vec::new(),
     }
 }
@@ -113,7 +113,7 @@ fn lines_of(rootfs: &Rootfs, path: impl AsRef<Path>) -> &[String] {
     lines.map_or(&[], |lines| &lines.0)
 }
 
-fn dpkg_packages(rootfs: &Rootfs) -> Vec<Listing> {
+fn dpkg_packages(rootfs: &Rootfs) -> Vec<PackageFiles> {
     let automatic: HashSet<&str> = lines_of(rootfs, APT_STATES)
         .iter()
         .map(String::as_str)
@@ -125,7 +125,7 @@ fn dpkg_packages(rootfs: &Rootfs) -> Vec<Listing> {
         };
         let name = qualified.split(':').next().unwrap_or(qualified);
         let programs = lines_of(rootfs, format!("{DPKG_LISTS}{file}"));
-        packages.push(Listing {
+        packages.push(PackageFiles {
             name: name.into(),
             is_requested: !automatic.contains(name),
             programs: programs.iter().map(Into::into).collect(),
@@ -134,15 +134,15 @@ fn dpkg_packages(rootfs: &Rootfs) -> Vec<Listing> {
     packages
 }
 
-fn apk_packages(rootfs: &Rootfs) -> Vec<Listing> {
+fn apk_packages(rootfs: &Rootfs) -> Vec<PackageFiles> {
     let constraints = lines_of(rootfs, APK_WORLD).iter();
     let requested: HashSet<&str> = constraints
         .filter_map(|text| text.split(['=', '<', '>', '~', '@']).next())
         .collect();
-    let mut packages: Vec<Listing> = Vec::new();
+    let mut packages: Vec<PackageFiles> = Vec::new();
     for line in lines_of(rootfs, APK_DATABASE) {
         if !line.starts_with('/') {
-            packages.push(Listing {
+            packages.push(PackageFiles {
                 name: line.clone(),
                 is_requested: requested.contains(line.as_str()),
                 programs: Vec::new(),
@@ -155,7 +155,7 @@ fn apk_packages(rootfs: &Rootfs) -> Vec<Listing> {
 }
 
 /// rpm's database is not read. Its programs are taken to be those in the system's folders.
-fn whole_system(rootfs: &Rootfs) -> Listing {
+fn whole_system(rootfs: &Rootfs) -> PackageFiles {
     let mut programs = Vec::new();
     for folder in ["/usr/bin", "/usr/sbin"] {
         programs.extend(
@@ -169,7 +169,7 @@ fn whole_system(rootfs: &Rootfs) -> Listing {
         let real = rootfs.canonical(path).unwrap_or_default();
         !real.starts_with("/opt") && !real.starts_with("/usr/local")
     });
-    Listing {
+    PackageFiles {
         name: String::new(),
         is_requested: true,
         programs,

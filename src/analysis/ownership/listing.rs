@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 /// A package with the programs that it installed.
-pub struct Listing {
+pub struct PackageFiles {
     pub name: String,
     pub is_requested: bool,
     pub programs: Vec<PathBuf>,

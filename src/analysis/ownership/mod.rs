@@ -2,6 +2,7 @@
 
 pub mod conda;
 pub mod distribution;
+pub mod installing;
 mod listing;
 
 use std::collections::HashMap;
@@ -37,7 +38,7 @@ impl Ownership {
         context.remember(Self::read)
     }
 
-    /// Nothing for a program that was copied in, built in place, or installed by pip.
+    /// `None` for a program that was copied in, built in place, or installed by pip.
     pub fn owner(&self, program: Id) -> Option<&InstalledPackage> {
         self.0.get(&program).map(Rc::as_ref)
     }

@@ -39,7 +39,7 @@ pub struct Finder<'a> {
     rootfs: &'a Rootfs,
     python: &'a Python,
     version: (u32, u32),
-    /// Nothing where it is zipped, frozen or absent.
+    /// `None` where it is zipped, frozen or absent.
     pub standard_library: Option<PathBuf>,
     /// `sys.path`.
     pub path: Vec<PathBuf>,

@@ -1,8 +1,6 @@
 //! Imports each installed package, and the command's own code, and says how much each failure matters.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
-use std::path::PathBuf;
-use std::sync::Arc;
+use std::collections::{HashMap, HashSet};
 
 use tracing::debug;
 
@@ -16,14 +14,8 @@ pub use super::walk::Observed;
 use super::walk::{ImportWalk, MainCode};
 use crate::analysis::context::Context;
 use crate::analysis::demand::Demand;
-use crate::analysis::gpu::software::flag_in_use;
-use crate::analysis::linker::library_path_of;
-use crate::analysis::shell::value::SearchPath;
-use crate::analysis::startup::environment::Environment;
 use crate::analysis::startup::invocation::Invocation;
 use crate::analysis::startup::trace::Startup;
-use crate::common::stash::Stashed;
-use crate::target::vendor::Vendor;
 
 /// An import or a command that certainly fails.
 pub struct FailedImport {
@@ -53,43 +45,6 @@ pub struct Imports {
     pub failed: Vec<FailedImport>,
     /// In the order of the context's Pythons.
     pub pythons: Vec<PythonImports>,
-    inputs: Inputs,
-}
-
-/// What the walk depends on and a repair can change, apart from the variables that the code reads.
-#[derive(PartialEq)]
-struct Inputs {
-    /// For each Python: its sites, and its LD_LIBRARY_PATH.
-    search_paths: Vec<(Vec<PathBuf>, SearchPath)>,
-    preloads: Option<String>,
-    starts: Vec<Invocation>,
-    gpu_flag: Option<Vendor>,
-    files_with_code: usize,
-    removed_files: BTreeSet<PathBuf>,
-}
-
-impl Inputs {
-    fn of(context: &Context) -> Self {
-        let search_path = |python: &Python| {
-            (
-                python.sites.clone(),
-                library_path_of(context, python.interpreter.as_ref()).clone(),
-            )
-        };
-        let inodes = context.rootfs.all_inodes();
-        Self {
-            search_paths: Python::all(context).iter().map(search_path).collect(),
-            preloads: Environment::of(context).get("LD_PRELOAD").map(String::from),
-            starts: python_starts(context)
-                .map(|(_, start)| start.clone())
-                .collect(),
-            gpu_flag: flag_in_use(context),
-            files_with_code: inodes
-                .filter(|(_, file)| file.has::<Stashed>() || file.elf().is_some())
-                .count(),
-            removed_files: context.rootfs.removed.clone(),
-        }
-    }
 }
 
 /// Returns each start of a Python by the command, with that Python's index.
@@ -99,25 +54,8 @@ fn python_starts<'c>(context: &'c Context) -> impl Iterator<Item = (usize, &'c I
 }
 
 impl Imports {
-    /// Returns the imports of an image. They are followed again only if something that they depend on has changed.
     pub fn of<'c>(context: &'c Context) -> &'c Self {
-        context.remember::<Arc<Self>>(|context| {
-            context.image.imports.get_or_replace(
-                |earlier: &Self| earlier.still_hold(context),
-                || Self::follow(context),
-            )
-        })
-    }
-
-    /// Whether the image still has everything that these results came from.
-    fn still_hold(&self, context: &Context) -> bool {
-        let environment = Environment::of(context);
-        let mut read = self
-            .pythons
-            .iter()
-            .flat_map(|python| &python.observed.variables);
-        self.inputs == Inputs::of(context)
-            && read.all(|(name, value)| environment.get(name) == value.as_deref())
+        context.remember(Self::follow)
     }
 
     /// Follows the import of every package, and the command, for each Python.
@@ -125,7 +63,6 @@ impl Imports {
         let mut imports = Self {
             failed: Vec::new(),
             pythons: Vec::new(),
-            inputs: Inputs::of(context),
         };
         let starts: Vec<_> = python_starts(context).collect();
         for (index, python) in Python::all(context).iter().enumerate() {

@@ -7,7 +7,7 @@ use pep508_rs::pep440_rs::Version as PythonVersion;
 use pep508_rs::{MarkerEnvironment, MarkerEnvironmentBuilder};
 
 use super::in_use::used_commands;
-use super::site_folders::{Layout, Scheme, linked_from};
+use super::site_folders::{Scheme, SiteLayout, linked_from};
 use crate::analysis::context::Context;
 use crate::analysis::index::{Binary, Index, is_interpreter_name};
 use crate::analysis::linker::libc::Libc;
@@ -176,7 +176,7 @@ impl Python {
             "lib"
         };
         let layout_of =
-            |prefix: &Path| Layout::of(rootfs, prefix, &folder_name, platlib, has_user_site);
+            |prefix: &Path| SiteLayout::of(rootfs, prefix, &folder_name, platlib, has_user_site);
 
         let base = layout_of(&self.base_prefix);
         self.scheme = base.scheme;

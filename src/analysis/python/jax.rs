@@ -2,17 +2,16 @@
 
 use std::collections::HashSet;
 use std::path::PathBuf;
-use std::sync::LazyLock;
 
-use regex::Regex;
-
+use super::failure::Cause;
+use super::imports::Imports;
 use super::interpreters::Python;
 use super::packages::{Package, Packages};
 use crate::analysis::context::Context;
 use crate::common::version::Version;
 
 /// jax or jaxlib.
-pub struct Part {
+pub struct JaxPart {
     pub folder: PathBuf,
     /// Only the leading numbers, which is all that JAX compares.
     pub version: Option<Version>,
@@ -22,22 +21,25 @@ pub struct Part {
 pub struct Jax<'a> {
     context: &'a Context<'a>,
     python: &'a Python,
-    pub jax: Option<Part>,
-    pub jaxlib: Option<Part>,
+    /// Indexes the context's Pythons.
+    pub python_index: usize,
+    pub jax: Option<JaxPart>,
+    pub jaxlib: Option<JaxPart>,
 }
 
 /// One for each Python that has either, and none twice.
 pub fn installations<'a>(context: &'a Context<'a>) -> Vec<Jax<'a>> {
     let mut found = Vec::new();
     let mut seen = HashSet::new();
-    for python in Python::all(context) {
-        let jax = Part::find(context, python, "jax");
-        let jaxlib = Part::find(context, python, "jaxlib");
+    for (python_index, python) in Python::all(context).iter().enumerate() {
+        let jax = JaxPart::find(context, python, "jax");
+        let jaxlib = JaxPart::find(context, python, "jaxlib");
         let folders = [&jax, &jaxlib].map(|part| part.as_ref().map(|part| part.folder.clone()));
         if folders != [None, None] && seen.insert(folders) {
             found.push(Jax {
                 context,
                 python,
+                python_index,
                 jax,
                 jaxlib,
             });
@@ -57,7 +59,7 @@ fn assigned_version(source: &str, variable: &str) -> Option<Version> {
     })
 }
 
-impl Part {
+impl JaxPart {
     fn find(context: &Context, python: &Python, name: &str) -> Option<Self> {
         let folder = python.find_package(context.rootfs, name)?;
         let source = context
@@ -81,19 +83,7 @@ impl Part {
     }
 }
 
-static JAXLIB_IMPORT: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r"(?m)^(?:(?:from|import) jaxlib\.(\w+)|from jaxlib import ([^#\n]+))")
-        .expect("the pattern is valid")
-});
-
 impl<'a> Jax<'a> {
-    /// Whether `import jax` fails for want of a jaxlib that fits.
-    pub fn is_mismatched(&self) -> bool {
-        self.jaxlib.is_none()
-            || self.version_problem().is_some()
-            || !self.missing_modules().is_empty()
-    }
-
     /// What JAX's own test of the two versions finds, as a clause about jax.
     pub fn version_problem(&self) -> Option<String> {
         let jax = self.jax.as_ref()?;
@@ -108,48 +98,35 @@ impl<'a> Jax<'a> {
         }
     }
 
-    /// jaxlib stays, since a vendor's GPU plugin is built for it.
-    pub fn advice_on_versions(&self) -> String {
-        match self
-            .jaxlib
-            .as_ref()
-            .and_then(|jaxlib| jaxlib.version.as_ref())
-        {
-            Some(version) => format!("give both the same version: `pip install jax=={version}`"),
-            None => "pin jax and jaxlib to the same version".into(),
-        }
+    /// The requirement that gives jax the version of jaxlib. jaxlib stays, since a vendor's GPU plugin is built for it.
+    pub fn matching_jax(&self) -> Option<String> {
+        Some(format!("jax=={}", self.jaxlib.as_ref()?.version.as_ref()?))
     }
 
-    /// The jaxlib modules that `import jax` imports unconditionally and that are not there.
-    pub fn missing_modules(&self) -> Vec<String> {
-        let (Some(jax), Some(jaxlib)) = (&self.jax, &self.jaxlib) else {
-            return Vec::new();
-        };
-        let rootfs = self.context.rootfs;
-        let is_there = |module: &str| {
-            let mut files = rootfs.names_in(&jaxlib.folder);
-            files.any(|name| name.split('.').next() == Some(module) && !name.ends_with(".pyi"))
-        };
-        let mut missing = Vec::new();
-        for file in ["lib/__init__.py", "_src/lib/__init__.py"] {
-            let source = rootfs.text(jax.folder.join(file)).unwrap_or_default();
-            for found in JAXLIB_IMPORT.captures_iter(&source) {
-                let names = found
-                    .get(1)
-                    .or(found.get(2))
-                    .map_or("", |names| names.as_str());
-                for module in names
-                    .split(',')
-                    .filter_map(|item| item.trim_matches(['(', ')', ' ']).split(' ').next())
-                {
-                    if !module.is_empty() && !module.starts_with("__") && !is_there(module) {
-                        missing.push(module.to_owned());
-                    }
-                }
+    /// What a module of jax fails to import from jaxlib, by its dotted name. That may be `jaxlib` itself.
+    pub fn failed_import(&self) -> Option<String> {
+        let failed = Imports::of(self.context).failed.iter();
+        let mut in_jax = failed.filter(|failed| {
+            failed.python == self.python_index
+                && failed.failure.module.split('.').next() == Some("jax")
+        });
+        in_jax.find_map(|failed| match &failed.failure.cause {
+            Cause::NoModule(module) if module.split('.').next() == Some("jaxlib") => {
+                Some(module.clone())
             }
-        }
-        missing.dedup();
-        missing
+            Cause::NoImportedName { module, name } if module == "jaxlib" => {
+                Some(format!("jaxlib.{name}"))
+            }
+            _ => None,
+        })
+    }
+
+    /// Whether `import jax` was followed. It is not for loose wheels.
+    pub fn is_followed(&self) -> bool {
+        Imports::of(self.context).pythons[self.python_index]
+            .main_modules
+            .values()
+            .any(|module| module == "jax")
     }
 
     pub fn packages(&self) -> impl Iterator<Item = &'a Package> {

@@ -22,12 +22,12 @@ struct Table {
 #[derive(Deserialize)]
 struct SymbolVersions {
     /// Oldest first.
-    policies: Vec<Policy>,
+    policies: Vec<ManylinuxPolicy>,
 }
 
 /// The highest symbol versions that every mainstream distribution with this glibc has.
 #[derive(Deserialize)]
-struct Policy {
+struct ManylinuxPolicy {
     glibc: Version,
     glibcxx: Version,
     cxxabi: Version,
@@ -61,8 +61,8 @@ pub fn glibc_needed(need: &VersionNeed) -> Option<Version> {
     }
 }
 
-/// Nothing for a glibc that is older or newer than every policy.
-fn policy_for(glibc: &Version) -> Option<&'static Policy> {
+/// `None` for a glibc that is older or newer than every policy.
+fn policy_for(glibc: &Version) -> Option<&'static ManylinuxPolicy> {
     let policies = &TABLE.symbol_versions.policies;
     if glibc.part(1) > policies.last()?.glibc.part(1) {
         return None;

@@ -20,12 +20,16 @@ pub enum MetadataFile {
     TopLevel,
 }
 
-const JAX_SOURCES: [&str; 4] = [
-    "/jax/version.py",
-    "/jaxlib/version.py",
-    "/jax/lib/__init__.py",
-    "/jax/_src/lib/__init__.py",
-];
+const JAX_SOURCES: [&str; 2] = ["/jax/version.py", "/jaxlib/version.py"];
+
+/// Replacing a package needs the whole list of its files, which would otherwise cost another pass over its layer.
+pub const FILE_LISTS: Interest = Interest {
+    wants: |file| {
+        file.path.ends_with(".dist-info/RECORD")
+            || file.path.ends_with(".egg-info/installed-files.txt")
+    },
+    keep: Keep::Stashed,
+};
 
 pub const PYTHON_METADATA: Interest = Interest {
     wants: |file| MetadataFile::of(file.path, file.name, file.head).is_some(),

@@ -7,7 +7,6 @@ use super::interpreters::Python;
 use super::packages::{Package, Packages};
 use crate::analysis::context::Context;
 use crate::formats::pip::requirement::{is_met_by, parse_pep508};
-use crate::formats::shell::quote::quote_if_needed;
 
 /// jax's extras that pin other versions on purpose.
 const TEST_EXTRAS: [&str; 2] = ["ci", "minimum-jaxlib"];
@@ -145,9 +144,4 @@ fn is_provided_otherwise(context: &Context, python: &Python, name: &str) -> bool
 fn markers<'a>(context: &'a Context, package: &Package) -> Option<(&'a Python, MarkerEnvironment)> {
     let python = &Python::all(context)[package.python()?];
     Some((python, python.markers()?))
-}
-
-/// The command, in backticks, for a finding's advice.
-pub fn pip_install(requirement: &str) -> String {
-    format!("`pip install {}`", quote_if_needed(requirement))
 }

@@ -11,7 +11,7 @@ use crate::image::rootfs::tree::Rootfs;
 
 /// Where a Python imports packages from, and where pip puts them.
 #[derive(Clone, Default)]
-pub struct Layout {
+pub struct SiteLayout {
     /// The folders that exist, canonical and in import order.
     pub sites: Vec<PathBuf>,
     pub scheme: Scheme,
@@ -43,7 +43,7 @@ impl Scheme {
     }
 }
 
-impl Layout {
+impl SiteLayout {
     /// The layout of one prefix. `folder_name` is such as `python3.11`, and `platlib` is `lib` or `lib64`.
     pub fn of(
         rootfs: &Rootfs,

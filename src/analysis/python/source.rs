@@ -6,7 +6,6 @@ use memchr::memmem;
 use regex::Regex;
 
 use crate::common::stash::Stashed;
-use crate::image::launcher::paths::SELF_TEST_PYTHON;
 use crate::image::rootfs::tree::Inode;
 use crate::input::inspect::interest::{Interest, Keep, PassingFile};
 
@@ -17,10 +16,6 @@ pub const PYTHON_SOURCE: Interest = Interest {
 
 /// Whether a file is Python source that an import or a command may reach.
 fn is_source(file: &PassingFile) -> bool {
-    // No import reaches it, and new source would have every import followed again for the report of a `fix`.
-    if file.path == SELF_TEST_PYTHON {
-        return false;
-    }
     if file.name.ends_with(".py") {
         // Tests are a third of some packages, and no import reaches them.
         return !(file.name.starts_with("test_") && file.path.contains("/tests/"));

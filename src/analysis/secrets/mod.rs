@@ -12,7 +12,7 @@ pub mod texts;
 mod values;
 
 pub use masking::{Mask, mask};
-pub use place::Place;
+pub use place::SecretPlace;
 pub use recognise::{Match, has_a_known_shape, logins_in_url, without_url_logins};
 pub use secret::Secret;
 

@@ -13,7 +13,7 @@ pub enum SecretKind {
     Token,
 }
 
-/// Nothing where the name says no such thing, or the value does not fit it.
+/// `None` where the name says no such thing, or the value does not fit it.
 pub fn kind_by_name(name: &str, value: &str) -> Option<SecretKind> {
     let name = name.to_uppercase();
     let words: Vec<&str> = name.split(|c: char| !c.is_ascii_alphanumeric()).collect();

@@ -8,7 +8,7 @@ use crate::image::rootfs::tree::Id;
 
 /// Where a text is, which decides what removing a secret from it would do.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Place {
+pub enum SecretPlace {
     /// An entry of Env, by its name.
     Variable(String),
     /// An assignment in a script that is sourced at every start.
@@ -31,7 +31,7 @@ pub enum Place {
     OwnDefinition,
 }
 
-impl Place {
+impl SecretPlace {
     /// Whether it is a record of the build, which no program reads.
     pub fn is_record(&self) -> bool {
         matches!(
@@ -60,7 +60,7 @@ impl Place {
     }
 }
 
-impl fmt::Display for Place {
+impl fmt::Display for SecretPlace {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         let name = match self {
             Self::Export { script, .. } => return script.fmt(formatter),

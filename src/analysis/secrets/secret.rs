@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::place::Place;
+use super::place::SecretPlace;
 use super::recognise::{self, Match};
 use super::spellings::Spellings;
 use super::texts::{Text, metadata_texts};
@@ -14,9 +14,9 @@ pub struct Secret {
     /// Each way in which it was recognised, Env's first. Never empty.
     pub matches: Vec<Match>,
     /// Where it was recognised.
-    pub places: BTreeSet<Place>,
+    pub places: BTreeSet<SecretPlace>,
     /// Where the same value stands with nothing to say that it is a secret.
-    pub copies: BTreeSet<Place>,
+    pub copies: BTreeSet<SecretPlace>,
 }
 
 impl Secret {
@@ -67,13 +67,13 @@ impl Secret {
     }
 
     /// Its places and its copies.
-    pub fn everywhere(&self) -> impl Iterator<Item = &Place> {
+    pub fn everywhere(&self) -> impl Iterator<Item = &SecretPlace> {
         self.places.union(&self.copies)
     }
 
     /// The names of the variables that hold it, in Env or in a script.
     pub fn variables(&self) -> impl Iterator<Item = &str> {
-        self.everywhere().filter_map(Place::variable)
+        self.everywhere().filter_map(SecretPlace::variable)
     }
 }
 

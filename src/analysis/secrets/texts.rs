@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use super::place::Place;
+use super::place::SecretPlace;
 use crate::formats::shell::name::is_valid_name;
 use crate::formats::shell::statement::{Statement, statements};
 use crate::formats::shell::word::Assignment;
@@ -17,13 +17,13 @@ use crate::image::rootfs::tree::Id;
 
 /// A text with its place, and the name that it stands under if it is a variable's or label's value.
 pub struct Text {
-    pub place: Place,
+    pub place: SecretPlace,
     pub name: Option<String>,
     pub text: String,
 }
 
 impl Text {
-    fn plain(place: Place, text: impl Into<String>) -> Self {
+    fn plain(place: SecretPlace, text: impl Into<String>) -> Self {
         Self {
             place,
             name: None,
@@ -31,7 +31,7 @@ impl Text {
         }
     }
 
-    fn named(place: Place, name: &str, value: &str) -> Self {
+    fn named(place: SecretPlace, name: &str, value: &str) -> Self {
         Self {
             place,
             name: Some(name.into()),
@@ -44,17 +44,20 @@ impl Text {
 pub fn metadata_texts(image: &Image, keeps_layers: bool) -> Vec<Text> {
     let mut texts = Vec::new();
     add_env(image, &mut texts);
-    texts.push(Text::plain(Place::Command, image.command.words().join(" ")));
+    texts.push(Text::plain(
+        SecretPlace::Command,
+        image.command.words().join(" "),
+    ));
     for (name, value) in image.labels() {
         let value = value.as_str().unwrap_or_default();
-        texts.push(Text::named(Place::Label, &name, value));
+        texts.push(Text::named(SecretPlace::Label, &name, value));
     }
-    add_json("", &image.config.document, &Place::Config, &mut texts);
+    add_json("", &image.config.document, &SecretPlace::Config, &mut texts);
     for (path, text) in launcher_texts(image) {
         add_launcher_file(&path, text, &mut texts);
     }
     for recipe in image.source.sif_objects().iter().filter_map(recipe_of) {
-        texts.push(Text::plain(Place::SifDefinition, recipe));
+        texts.push(Text::plain(SecretPlace::SifDefinition, recipe));
     }
     if keeps_layers {
         add_replaced_scripts(image, &mut texts);
@@ -66,10 +69,10 @@ pub fn metadata_texts(image: &Image, keeps_layers: bool) -> Vec<Text> {
                 &section.text,
                 &mut texts,
             );
-            texts.push(Text::plain(Place::OwnDefinition, rest));
+            texts.push(Text::plain(SecretPlace::OwnDefinition, rest));
         }
         for line in definition.lines_outside_env_sections() {
-            texts.push(Text::plain(Place::OwnDefinition, line));
+            texts.push(Text::plain(SecretPlace::OwnDefinition, line));
         }
     }
     texts
@@ -77,7 +80,7 @@ pub fn metadata_texts(image: &Image, keeps_layers: bool) -> Vec<Text> {
 
 fn add_env(image: &Image, texts: &mut Vec<Text>) {
     for entry in image.env.entries() {
-        let place = Place::Variable(entry.name.clone());
+        let place = SecretPlace::Variable(entry.name.clone());
         let Some(value) = &entry.value else {
             // `NAME:value` and `NAME value` have their value in their name.
             let parts = entry.name.split_once([':', ' ']);
@@ -91,12 +94,12 @@ fn add_env(image: &Image, texts: &mut Vec<Text>) {
         }
     }
     for (name, value) in image.env.exact() {
-        texts.push(Text::named(Place::Variable(name.into()), name, value));
+        texts.push(Text::named(SecretPlace::Variable(name.into()), name, value));
     }
 }
 
 /// Adds every string in a part of a config. `key` is what that part stands under.
-fn add_json(key: &str, value: &Value, place: &Place, texts: &mut Vec<Text>) {
+fn add_json(key: &str, value: &Value, place: &SecretPlace, texts: &mut Vec<Text>) {
     match value {
         Value::Object(members) => {
             for (name, member) in members {
@@ -105,7 +108,7 @@ fn add_json(key: &str, value: &Value, place: &Place, texts: &mut Vec<Text>) {
                 {
                     texts.push(Text::named(place.clone(), name, label));
                 } else if name == "history" {
-                    add_json(name, member, &Place::History, texts);
+                    add_json(name, member, &SecretPlace::History, texts);
                 } else {
                     add_json(name, member, place, texts);
                 }
@@ -141,14 +144,14 @@ fn add_launcher_file(path: &Path, text: String, texts: &mut Vec<Text>) {
     if path == Path::new(LABELS)
         && let Ok(labels) = serde_json::from_str(&text)
     {
-        add_json("Labels", &labels, &Place::Notes(path.into()), texts);
+        add_json("Labels", &labels, &SecretPlace::Notes(path.into()), texts);
     } else if is_sourced {
         let rest = add_assignments(ScriptName::File(path.into()), &text, texts);
         add_comments_and_code(path, &rest, texts);
     } else if is_started {
         add_comments_and_code(path, &text, texts);
     } else {
-        texts.push(Text::plain(Place::Notes(path.into()), text));
+        texts.push(Text::plain(SecretPlace::Notes(path.into()), text));
     }
 }
 
@@ -158,7 +161,7 @@ fn add_assignments(name: ScriptName, script: &str, texts: &mut Vec<Text>) -> Str
     let mut position = 0;
     let statements = statements(script).unwrap_or_default();
     for assignment in statements.iter().flat_map(Statement::assignments) {
-        let place = Place::Export {
+        let place = SecretPlace::Export {
             script: name.clone(),
             name: assignment.name.clone(),
         };
@@ -188,8 +191,11 @@ fn add_comments_and_code(path: &Path, script: &str, texts: &mut Vec<Text>) {
     let (comments, code): (Vec<&str>, Vec<&str>) = script
         .lines()
         .partition(|line| line.trim_start().starts_with('#'));
-    texts.push(Text::plain(Place::Notes(path.into()), comments.join("\n")));
-    texts.push(Text::plain(Place::Code(path.into()), code.join("\n")));
+    texts.push(Text::plain(
+        SecretPlace::Notes(path.into()),
+        comments.join("\n"),
+    ));
+    texts.push(Text::plain(SecretPlace::Code(path.into()), code.join("\n")));
 }
 
 /// Adds the files that were kept whole as their layer passed, and are not among the launcher's files now.
@@ -202,7 +208,7 @@ fn add_replaced_scripts(image: &Image, texts: &mut Vec<Text>) {
         let bytes = inode.bytes().unwrap_or_default();
         if !bytes.is_empty() && image.rootfs.find("/etc/passwd") != Some(id) {
             let text = String::from_utf8_lossy(bytes);
-            texts.push(Text::plain(Place::LowerLayer(id), text));
+            texts.push(Text::plain(SecretPlace::LowerLayer(id), text));
         }
     }
 }
@@ -239,7 +245,7 @@ pub fn launcher_texts(image: &Image) -> Vec<(PathBuf, String)> {
     texts
 }
 
-/// The definition file that an object of a SIF holds. Nothing for any other object.
+/// The definition file that an object of a SIF holds. `None` for any other object.
 pub fn recipe_of(object: &sif::SifObject) -> Option<String> {
     if object.kind != sif::DEFINITION {
         return None;

@@ -75,6 +75,8 @@ pub struct Evaluator<'a> {
     pub(super) written: Vec<PathBuf>,
     /// The variable whose new value is being expanded.
     pub(super) assigning: Option<String>,
+    /// How the last command substitution ended, which is how an assignment does.
+    pub(super) last_substitution: Outcome,
     /// The job fails if the shell that is being followed does.
     pub(super) is_decisive: bool,
     pub(super) is_in_child: bool,
@@ -123,6 +125,7 @@ impl<'a> Evaluator<'a> {
             hidden_by_locals: Vec::new(),
             written: Vec::new(),
             assigning: None,
+            last_substitution: Outcome::Unknown,
             is_decisive: true,
             is_in_child: false,
             is_tolerated: false,

@@ -342,7 +342,9 @@ impl Evaluator<'_> {
             shell.run_computed(text, Role::LAST)
         });
         self.state.output = outer;
-        self.state.last_outcome = end.last_outcome;
+        self.last_substitution = end.last_outcome;
+        // Shells differ on whether `$?` shows it within the same command.
+        self.state.last_outcome = self.state.last_outcome.or(end.last_outcome);
         let output = end
             .output
             .filter(|_| end.is_reachable)

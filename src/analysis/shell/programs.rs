@@ -17,14 +17,21 @@ use crate::image::launcher::script_name::ScriptName;
 use crate::image::rootfs::tree::{Inode, Rootfs};
 
 impl Evaluator<'_> {
-    /// Follows a command that is given as words, as ENTRYPOINT is. `name` is what any shell text among them goes by.
-    pub fn start_command(&mut self, name: ScriptName, fields: &Fields) {
+    /// Follows a command that is given as words, as ENTRYPOINT is.
+    pub fn start_command(&mut self, fields: &Fields) {
+        self.start(fields, Role::LAST, None);
+    }
+
+    /// Follows the interpreter that a script's `#!` line names, with these words.
+    pub fn start_interpreter(&mut self, script: &Path, fields: &Fields) {
         let source = Rc::new(ShellText {
-            name,
+            name: ScriptName::File(script.into()),
             text: String::new(),
             is_computed: false,
         });
-        self.reading(source, |shell| shell.start(fields, Role::LAST, None));
+        self.reading(source, |shell| {
+            shell.start(fields, Role::LAST, Some(script))
+        });
     }
 
     /// Follows the line of a `--command` in a shell of its own.

@@ -1,6 +1,9 @@
 //! Simple commands: assignments, declarations and calls of functions.
 
 use std::mem;
+use std::sync::LazyLock;
+
+use regex::Regex;
 
 use super::command_line;
 use super::evaluator::{Evaluator, JumpKind, Purpose, Role};
@@ -11,6 +14,11 @@ use crate::formats::shell::name::is_valid_name;
 use crate::formats::shell::search_path;
 use crate::formats::shell::statement::is_declaration;
 use crate::formats::shell::word::{Assignment, Word};
+
+/// Text in quotes, and a backslash that only continues a line.
+static QUOTED: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r#"(?s)\$'(\\.|[^'])*'|'[^']*'|"(\\.|[^"])*"|\\\n"#).expect("valid")
+});
 
 impl Evaluator<'_> {
     pub(super) fn run_simple(&mut self, words: &[Word], role: Role) -> Outcome {
@@ -36,7 +44,7 @@ impl Evaluator<'_> {
                 .iter()
                 .any(|assignment| !assignment.value.commands().is_empty());
             return if has_commands {
-                self.state.last_outcome
+                self.last_substitution
             } else {
                 Outcome::Success
             };
@@ -147,16 +155,25 @@ impl Evaluator<'_> {
             self.state = state;
             self.events.truncate(events);
         }
+        let typed = self
+            .source
+            .text
+            .get(assignment.span.clone())
+            .unwrap_or_default()
+            .to_owned();
+        let mut value = self.value_of(assignment);
+        // The runtimes' own shell keeps such a backslash in the value.
+        if self.purpose == Purpose::Variables
+            && typed.contains('\\')
+            && QUOTED.replace_all(&typed, "").contains('\\')
+        {
+            value = value.or(&Value::unknown());
+        }
         Assigned {
             name: name.to_owned(),
-            typed: self
-                .source
-                .text
-                .get(assignment.span.clone())
-                .unwrap_or_default()
-                .to_owned(),
+            typed,
             form: AssignmentForm::Plain,
-            value: self.value_of(assignment),
+            value,
             elements,
             extends: name != assignment.name || assignment.value.variables().contains(&name),
         }
@@ -251,7 +268,14 @@ impl Evaluator<'_> {
         let is_local = keyword == "local"
             || (matches!(keyword, "declare" | "typeset") && !options.contains('g'));
         let are_valid = declared.iter().all(|(name, _)| is_valid_name(name));
-        for (name, assigned) in declared.into_iter().filter(|(name, _)| is_valid_name(name)) {
+        for (name, assigned) in declared {
+            // It sets nothing, but a repair may still rename it.
+            if !is_valid_name(&name) {
+                assigned
+                    .into_iter()
+                    .for_each(|assigned| self.report(Action::Assign(assigned)));
+                continue;
+            }
             self.declare_one(&name, assigned, is_local, options.contains(['i', 'l', 'u']));
             if keyword == "export" || options.contains('x') {
                 let variable = ShellVariable {

@@ -11,7 +11,7 @@ use crate::analysis::startup::environment::Environment;
 use crate::image::rootfs::tree::ROOT;
 
 /// One cache that holds something.
-pub struct Cache {
+pub struct CacheFolder {
     pub tool: &'static str,
     pub folder: PathBuf,
     /// The files and folders in it that can go.
@@ -20,7 +20,7 @@ pub struct Cache {
     pub user: Option<String>,
 }
 
-pub fn find(context: &Context) -> Vec<Cache> {
+pub fn find(context: &Context) -> Vec<CacheFolder> {
     let mut caches = Vec::new();
     for (folder, kind) in folders(context) {
         let mut contents = Vec::new();
@@ -33,7 +33,7 @@ pub fn find(context: &Context) -> Vec<Cache> {
             }
         }
         if !contents.is_empty() {
-            caches.push(Cache {
+            caches.push(CacheFolder {
                 tool: &kind.tool,
                 folder,
                 contents,
@@ -78,7 +78,7 @@ fn folders(context: &Context) -> BTreeMap<PathBuf, &'static CacheKind> {
 }
 
 /// Looks for symbolic links, variables and libraries' search paths that lead into a cache from outside.
-fn note_users(context: &Context, caches: &mut [Cache]) {
+fn note_users(context: &Context, caches: &mut [CacheFolder]) {
     let mut cache_of_content = BTreeMap::new();
     for (index, cache) in caches.iter().enumerate() {
         cache_of_content.extend(cache.contents.iter().map(|path| (path.clone(), index)));

@@ -1,8 +1,8 @@
 //! The label by which a slimmed image says which GPUs it kept files for.
 
 use crate::analysis::context::Context;
-use crate::target::gpu::Gpu;
-use crate::target::vendor::Vendor;
+use crate::cluster::gpu::Gpu;
+use crate::cluster::vendor::Vendor;
 
 pub const LABEL: &str = "org.sifready.slimmed-for";
 

@@ -10,11 +10,11 @@ use super::table::TABLE;
 use crate::analysis::context::Context;
 use crate::analysis::gpu::side_files::{SideFiles, gpus_as_seen, overriding_gpu, target_of_path};
 use crate::analysis::index::Index;
+use crate::cluster::gpu::{Gpu, known_amd_processors};
+use crate::cluster::vendor::Vendor;
 use crate::common::text::list;
 use crate::image::rootfs::tree::{Id, Rootfs};
 use crate::model::finding::Severity;
-use crate::target::gpu::{Gpu, known_amd_processors};
-use crate::target::vendor::Vendor;
 
 /// What `--slim` does about GPUs' files.
 pub enum OtherGpus {

@@ -3,12 +3,12 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use super::caches::{self, Cache};
+use super::caches::{self, CacheFolder};
 use super::other_gpus::{self, OtherGpus};
 use crate::analysis::context::Context;
+use crate::cluster::gpu::Gpu;
 use crate::common::text::{list, size};
 use crate::image::rootfs::tree::Rootfs;
-use crate::target::gpu::Gpu;
 
 /// What `--slim` would do to an image for one target.
 pub struct SlimPlan {
@@ -70,7 +70,7 @@ impl SlimPlan {
                 plan.kept_gpus = files.kept;
             }
         }
-        for Cache {
+        for CacheFolder {
             tool,
             folder,
             contents,

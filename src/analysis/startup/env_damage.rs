@@ -15,7 +15,7 @@ pub enum Damage {
     Executed,
 }
 
-/// The worst that happens to a variable's value, or nothing where it arrives unchanged.
+/// The worst that happens to a variable's value, or `None` where it arrives unchanged.
 pub fn damage(name: &str, value: &str) -> Option<Damage> {
     if value.contains("$(") {
         return Some(Damage::Executed);

@@ -6,6 +6,7 @@ use super::env_scripts::EnvScript;
 use crate::analysis::shell::event::{Action, Assigned, AssignmentForm, ShellEvent};
 use crate::analysis::shell::state::{ShellState, ShellText};
 use crate::analysis::shell::value::Value;
+use crate::formats::shell::name::is_valid_name;
 use crate::formats::shell::statement::statements;
 use crate::formats::shell::word::Word;
 use crate::image::launcher::paths::USER_ENV;
@@ -181,10 +182,11 @@ impl ExportLog {
     pub fn exports(&self, state: &ShellState) -> BTreeMap<String, Vec<Export>> {
         let mut by_name = self.assignments.clone();
         by_name.retain(|name, _| {
-            state
-                .variables
-                .get(name.as_str())
-                .is_some_and(|variable| variable.is_exported)
+            !is_valid_name(name)
+                || state
+                    .variables
+                    .get(name.as_str())
+                    .is_some_and(|variable| variable.is_exported)
         });
         for export in by_name.values_mut().flatten() {
             export.script_may_end_early = self.ending_early.contains(&export.script);

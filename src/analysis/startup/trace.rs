@@ -19,7 +19,6 @@ use crate::analysis::writes::commands::StartupWrite;
 use crate::formats::shell::quote::quote_if_needed;
 use crate::image::Image;
 use crate::image::launcher::paths::RUNSCRIPT;
-use crate::image::launcher::script_name::ScriptName;
 use crate::image::rootfs::tree::Rootfs;
 
 /// What a user types to start the image's own command.
@@ -176,7 +175,7 @@ impl Startup {
             )
         {
             shell.state.is_certain = false;
-            shell.start_command(ScriptName::Command, &Fields::known(cmd));
+            shell.start_command(&Fields::known(cmd));
             shell.state.is_certain = true;
         }
 
@@ -290,7 +289,7 @@ fn start_with_arguments(image: &Image, shell: &mut Evaluator, arguments: Fields)
     // Without an entrypoint, `run` starts its arguments as `exec` does.
     if !words.values.is_empty() || arguments != Fields::known([JOB]) {
         words.append(arguments);
-        shell.start_command(ScriptName::Command, &words);
+        shell.start_command(&words);
     }
 }
 
@@ -318,7 +317,7 @@ fn start_runscript(
     }
     let mut fields = Fields::known(words);
     fields.append(arguments);
-    shell.start_command(ScriptName::File(path.into()), &fields);
+    shell.start_interpreter(path, &fields);
 }
 
 fn trace_app(context: &Context, app: &App, environment: &Environment) -> Trace {
@@ -383,6 +382,6 @@ pub fn trace_script(context: &Context, script: &Path) -> Trace {
     let mut fields = Fields::known([&path]);
     fields.append(Fields::unknown());
     let mut shell = evaluator(context, state);
-    shell.start_command(ScriptName::Command, &fields);
+    shell.start_command(&fields);
     Trace::of(context.rootfs, &shell.events, base_name(&path), false)
 }

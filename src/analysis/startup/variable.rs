@@ -13,7 +13,7 @@ use crate::image::Image;
 pub struct Variable {
     /// It may be invalid.
     pub name: String,
-    /// The last one that it is given. Nothing where that is not known, or where Env's entry has no `=`.
+    /// The last one that it is given. `None` where that is not known, or where Env's entry has no `=`.
     pub value: Option<String>,
     /// The container's own come first.
     pub exports: Vec<Export>,
@@ -67,7 +67,7 @@ impl Variable {
         is_valid_name(&self.name) && (self.value.is_some() || !self.exports.is_empty())
     }
 
-    /// Nothing where every place that sets it can be edited.
+    /// `None` where every place that sets it can be edited.
     pub fn why_it_stays(&self) -> Option<String> {
         self.exports.iter().find_map(Export::why_it_stays)
     }

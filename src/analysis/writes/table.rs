@@ -10,7 +10,7 @@ use crate::model::finding::Severity;
 
 #[derive(Deserialize)]
 pub struct Table {
-    pub cache: Vec<Cache>,
+    pub cache: Vec<CacheVariables>,
     pub commands: Commands,
     pub cluster_folders: Names,
     pub s6: Names,
@@ -18,7 +18,7 @@ pub struct Table {
 
 /// Variables that name the same kind of cache.
 #[derive(Deserialize)]
-pub struct Cache {
+pub struct CacheVariables {
     pub names: Vec<String>,
     /// The Python packages that need a home folder unless the first variable is set.
     #[serde(default)]

@@ -58,7 +58,7 @@ pub fn size(bytes: u64) -> String {
     }
 }
 
-/// "; did you mean `x`?", or nothing where no known word is close.
+/// "; did you mean `x`?", or `None` where no known word is close.
 pub fn suggestion<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     let typed = typed.to_lowercase();
     let closest = known

@@ -73,11 +73,8 @@ impl Definition {
     }
 
     pub fn parse(saved: &[u8]) -> Result<Self> {
-        // No runtime reads a byte order mark or UTF-16, so such a file is made plain.
-        let bytes = match encoding_rs::Encoding::for_bom(saved) {
-            Some(_) => text::decode(saved)?.into_bytes(),
-            None => saved.to_vec(),
-        };
+        // No runtime reads a byte order mark or UTF-16. A file in any other encoding stays as its bytes are.
+        let bytes = text::decode(saved).map_or_else(|_| saved.to_vec(), String::into_bytes);
         if bytes.contains(&0) {
             bail!("it holds NUL bytes, so it is not a text file; save it as UTF-8");
         }

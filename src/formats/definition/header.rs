@@ -112,7 +112,7 @@ impl Definition {
         None
     }
 
-    /// A field's value, with build arguments replaced by their defaults. Nothing where it is missing or empty.
+    /// A field's value, with build arguments replaced by their defaults. `None` where it is missing or empty.
     fn expanded_field(&self, key: &str) -> Result<Option<String>> {
         let Some(field) = self.field(key) else {
             return Ok(None);

@@ -23,7 +23,7 @@ pub struct FilesEntry {
     pub number: usize,
     /// A shell word for paths on the machine that builds, in which a space is part of a name.
     pub source: String,
-    /// Nothing where each file is to have the path that it has there.
+    /// `None` where each file is to have the path that it has there.
     pub destination: Option<String>,
 }
 

@@ -25,7 +25,7 @@ pub struct Dynamic<'a> {
 }
 
 impl<'a> Dynamic<'a> {
-    /// Nothing for a static program.
+    /// `None` for a static program.
     pub fn read(bytes: &'a ElfBytes<'a>, segments: &'a Segments) -> Parsed<Option<Self>> {
         let entries = if segments.is_64_bit {
             read_entries::<Dyn64<Endianness>>(bytes, segments)?

@@ -124,7 +124,7 @@ impl FatbinScanner {
 }
 
 impl Container {
-    /// Reads the container's header or one entry. Nothing where it is not a fatbin after all.
+    /// Reads the container's header or one entry. `None` where it is not a fatbin after all.
     fn step(&mut self, bytes: &[u8]) -> Option<()> {
         let Some(end) = self.end else {
             let (header, _) = ContainerHeader::read_from_prefix(bytes).ok()?;

@@ -48,7 +48,7 @@ pub struct Instructions {
 }
 
 impl Instructions {
-    /// `names` is the dynamic string table. Nothing where there is nothing to tell.
+    /// `names` is the dynamic string table. `None` where there is nothing to tell.
     pub fn read(
         bytes: &ElfBytes,
         path: &Path,
@@ -109,7 +109,7 @@ struct FileCode<'a> {
 }
 
 impl<'a> FileCode<'a> {
-    /// Nothing for another processor, and for a file that a distribution has packaged.
+    /// `None` for another processor, and for a file that a distribution has packaged.
     fn read(bytes: &'a ElfBytes<'a>, path: &Path) -> Option<Self> {
         let header: &FileHeader64<Endianness> = bytes.read_at(0).ok()?;
         let endian = header.endian().ok()?;

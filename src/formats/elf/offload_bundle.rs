@@ -100,7 +100,7 @@ impl BundleScanner {
     }
 }
 
-/// How much to keep of a bundle that starts on this page. Nothing where none does.
+/// How much to keep of a bundle that starts on this page. `None` where none does.
 fn bytes_wanted(page: &[u8]) -> Option<usize> {
     if page.starts_with(PLAIN_MAGIC) {
         return Some(LIST_BYTES);

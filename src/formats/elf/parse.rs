@@ -24,7 +24,7 @@ use crate::formats::oci::platform::Architecture;
 
 const LONGEST_SEARCH_PATH: u64 = 256 * limits::KIB;
 
-/// Nothing for ELF files that no CPU loads: objects, core dumps and GPU kernels.
+/// `None` for ELF files that no CPU loads: objects, core dumps and GPU kernels.
 pub fn parse(bytes: &ElfBytes, path: &Path) -> Parsed<Option<Elf>> {
     let Some(machine) = machine_that_loads(bytes)? else {
         return Ok(None);

@@ -24,7 +24,7 @@ pub enum Use {
 
 /// The use of each symbol, by its index.
 ///
-/// Nothing for a 32-bit file, and where the relocations were not kept: they are not worth a second reading.
+/// `None` for a 32-bit file, and where the relocations were not kept: they are not worth a second reading.
 pub fn uses(dynamic: &Dynamic, machine: u16) -> Parsed<Option<Vec<Use>>> {
     if !dynamic.segments.is_64_bit {
         return Ok(None);

@@ -17,13 +17,13 @@ static DECLARATION: LazyLock<Regex> = LazyLock::new(|| {
 
 /// A command that calls a Python function.
 #[derive(Clone)]
-pub struct EntryPoint {
+pub struct ConsoleScript {
     pub name: String,
     module: String,
     function: String,
 }
 
-pub fn scripts(text: &str) -> Result<Vec<EntryPoint>> {
+pub fn scripts(text: &str) -> Result<Vec<ConsoleScript>> {
     let mut scripts = Vec::new();
     let mut is_in_scripts = false;
     for line in text.lines().map(str::trim) {
@@ -37,7 +37,7 @@ pub fn scripts(text: &str) -> Result<Vec<EntryPoint>> {
         let Some(parts) = DECLARATION.captures(line) else {
             bail!("its entry point `{line}` is not `name = module:function`")
         };
-        scripts.push(EntryPoint {
+        scripts.push(ConsoleScript {
             name: parts[1].to_owned(),
             module: parts[2].to_owned(),
             function: parts[3].to_owned(),
@@ -46,7 +46,7 @@ pub fn scripts(text: &str) -> Result<Vec<EntryPoint>> {
     Ok(scripts)
 }
 
-impl EntryPoint {
+impl ConsoleScript {
     pub fn script(&self, shebang: &str) -> String {
         let Self {
             module, function, ..

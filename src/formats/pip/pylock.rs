@@ -148,7 +148,7 @@ impl LockedFile {
         }
     }
 
-    /// Nothing where it has no hash that can be checked.
+    /// `None` where it has no hash that can be checked.
     pub fn digest(&self) -> Result<Option<Digest>> {
         for algorithm in ["sha256", "sha512"] {
             if let Some(hex) = self.hashes.get(algorithm) {

@@ -33,7 +33,7 @@ pub fn quote_if_needed(value: &str) -> String {
     }
 }
 
-/// Quotes a path for the host's `/bin/sh`, which may lack `$'…'`. Nothing where that cannot be done on one line.
+/// Quotes a path for the host's `/bin/sh`, which may lack `$'…'`. `None` where that cannot be done on one line.
 pub fn quote_portably(path: &OsStr) -> Option<String> {
     let text = path.to_str()?;
     if text.contains(|character: char| character.is_ascii_control()) {

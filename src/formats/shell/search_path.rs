@@ -53,7 +53,7 @@ pub fn split(value: &Word) -> Vec<Word> {
     elements
 }
 
-/// One word of shell text. Nothing where an expansion cannot be spelt again.
+/// One word of shell text. `None` where an expansion cannot be spelt again.
 pub fn join(elements: &[Element]) -> Option<String> {
     let mut text = String::new();
     let mut has_a_value = false;

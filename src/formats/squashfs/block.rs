@@ -11,7 +11,7 @@ use crate::common::error::{Result, bail};
 /// A block of a large file, or a fragment block. A writer that has the same bytes to store can copy it.
 pub struct DataBlock {
     pub plain: Vec<u8>,
-    /// Nothing for a block that is stored as it is.
+    /// `None` for a block that is stored as it is.
     pub compressed: Option<Vec<u8>>,
     /// The file system's compressor, by its id.
     pub compressor: u16,

@@ -43,7 +43,7 @@ impl Decompressor {
         Ok(plain)
     }
 
-    /// Returns how much of `plain` was filled, or nothing if the block is corrupt.
+    /// Returns how much of `plain` was filled, or `None` if the block is corrupt.
     fn decompress_into(&mut self, stored: &[u8], plain: &mut [u8]) -> Option<usize> {
         match self {
             Self::Gzip(decoder) => decoder.zlib_decompress(stored, plain).ok(),

@@ -12,22 +12,22 @@ use crate::common::error::{Result, bail};
 use crate::formats::entry::{EntryKind, Meta, PERMISSION_BITS, Special, path_of};
 
 /// An inode with its owner, group and xattrs looked up.
-pub struct Inode {
+pub struct StoredInode {
     pub meta: Meta,
     pub link_count: u32,
-    pub content: Content,
+    pub content: StoredContent,
 }
 
 /// What an inode holds or leads to.
-pub enum Content {
-    Directory(Listing),
+pub enum StoredContent {
+    Directory(DirectoryIndex),
     File(FileData),
     /// A symbolic link, device, FIFO or socket, which the inode describes in full.
     Other(EntryKind),
 }
 
 /// Where a directory's names are in the directory table.
-pub struct Listing {
+pub struct DirectoryIndex {
     pub start: Cursor,
     pub size: u64,
 }
@@ -53,10 +53,10 @@ impl FileData {
 struct Body {
     link_count: u32,
     xattr_index: u32,
-    content: Content,
+    content: StoredContent,
 }
 
-impl Inode {
+impl StoredInode {
     pub fn read(volume: &mut Volume, reference: MetadataRef) -> Result<Self> {
         let mut cursor = Cursor::at(volume.superblock.inode_table.get(), reference);
         let header: InodeHeader = volume.read(&mut cursor)?;
@@ -118,8 +118,8 @@ fn extended_directory(volume: &mut Volume, cursor: &mut Cursor) -> Result<Body> 
     })
 }
 
-fn directory_content(volume: &Volume, start: MetadataRef, file_size: u64) -> Content {
-    Content::Directory(Listing {
+fn directory_content(volume: &Volume, start: MetadataRef, file_size: u64) -> StoredContent {
+    StoredContent::Directory(DirectoryIndex {
         start: Cursor::at(volume.superblock.dir_table.get(), start),
         size: file_size.saturating_sub(DOT_ENTRIES_BYTES),
     })
@@ -130,7 +130,7 @@ fn basic_file(volume: &mut Volume, cursor: &mut Cursor) -> Result<Body> {
     Ok(Body {
         link_count: 1,
         xattr_index: NO_INDEX,
-        content: Content::File(FileData {
+        content: StoredContent::File(FileData {
             size: record.file_size.get().into(),
             blocks_start: record.blocks_start.get().into(),
             block_sizes: *cursor,
@@ -145,7 +145,7 @@ fn extended_file(volume: &mut Volume, cursor: &mut Cursor) -> Result<Body> {
     Ok(Body {
         link_count: record.link_count.get(),
         xattr_index: record.xattr_index.get(),
-        content: Content::File(FileData {
+        content: StoredContent::File(FileData {
             size: record.file_size.get(),
             blocks_start: record.blocks_start.get(),
             block_sizes: *cursor,
@@ -161,7 +161,7 @@ fn symlink(volume: &mut Volume, cursor: &mut Cursor) -> Result<Body> {
     Ok(Body {
         link_count: record.link_count.get(),
         xattr_index: NO_INDEX,
-        content: Content::Other(EntryKind::Symlink(path_of(&target).to_owned())),
+        content: StoredContent::Other(EntryKind::Symlink(path_of(&target).to_owned())),
     })
 }
 
@@ -176,7 +176,7 @@ fn device(volume: &mut Volume, cursor: &mut Cursor, inode_type: InodeType) -> Re
     Ok(Body {
         link_count: record.link_count.get(),
         xattr_index: NO_INDEX,
-        content: Content::Other(EntryKind::Special(special)),
+        content: StoredContent::Other(EntryKind::Special(special)),
     })
 }
 
@@ -185,6 +185,6 @@ fn ipc(volume: &mut Volume, cursor: &mut Cursor, special: Special) -> Result<Bod
     Ok(Body {
         link_count: record.link_count.get(),
         xattr_index: NO_INDEX,
-        content: Content::Other(EntryKind::Special(special)),
+        content: StoredContent::Other(EntryKind::Special(special)),
     })
 }

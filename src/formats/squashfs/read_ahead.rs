@@ -28,7 +28,7 @@ type RequestedBlock = Rc<LazyCell<Answer, Box<dyn FnOnce() -> Answer>>>;
 
 /// A part of a file that lies in one block.
 pub struct Piece {
-    /// Nothing for a hole.
+    /// `None` for a hole.
     pub block: Option<RequestedBlock>,
     pub range: Range<usize>,
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::block::CurrentBlock;
 use super::file::FileReader;
-use super::inode::{Content, FileData, Inode, Listing};
+use super::inode::{DirectoryIndex, FileData, StoredContent, StoredInode};
 use super::layout::{DirectoryEntry, DirectoryHeader, MOST_ENTRIES_PER_HEADER, MetadataRef};
 use super::read_ahead::{BegunFile, ReadAhead};
 use super::volume::Volume;
@@ -75,21 +75,21 @@ impl Walk {
         let root = MetadataRef(volume.superblock.root_inode.get());
         self.waiting.push((PathBuf::from("/"), root));
         while let Some((path, reference)) = self.waiting.pop() {
-            let inode = Inode::read(volume, reference)?;
+            let inode = StoredInode::read(volume, reference)?;
             if let Some(target) = self.earlier_name(&path, reference, &inode) {
                 self.add_hard_link(path, target)?;
                 continue;
             }
             let meta = inode.meta;
             match inode.content {
-                Content::File(data) => self.files.push(PendingFile {
+                StoredContent::File(data) => self.files.push(PendingFile {
                     position: position_of(volume, &data)?,
                     fragment_offset: data.fragment_offset as u32,
                     path,
                     inode: reference,
                 }),
-                Content::Other(kind) => visit(Entry { path, kind, meta }, &mut io::empty())?,
-                Content::Directory(listing) => {
+                StoredContent::Other(kind) => visit(Entry { path, kind, meta }, &mut io::empty())?,
+                StoredContent::Directory(listing) => {
                     if !self.directories.insert(reference) {
                         bail!("the folder {} contains itself", path.display());
                     }
@@ -111,9 +111,9 @@ impl Walk {
         &mut self,
         path: &Path,
         reference: MetadataRef,
-        inode: &Inode,
+        inode: &StoredInode,
     ) -> Option<PathBuf> {
-        if inode.link_count <= 1 || matches!(inode.content, Content::Directory(_)) {
+        if inode.link_count <= 1 || matches!(inode.content, StoredContent::Directory(_)) {
             return None;
         }
         let first = self
@@ -138,7 +138,12 @@ impl Walk {
         Ok(())
     }
 
-    fn add_children(&mut self, volume: &mut Volume, parent: &Path, listing: Listing) -> Result<()> {
+    fn add_children(
+        &mut self,
+        volume: &mut Volume,
+        parent: &Path,
+        listing: DirectoryIndex,
+    ) -> Result<()> {
         read_listing(volume, listing, |name, inode| {
             let path = parent.join(path_of(name));
             self.entry_count += 1;
@@ -164,7 +169,7 @@ impl Walk {
 /// Gives `visit` each name in a directory, and where its inode is.
 fn read_listing(
     volume: &mut Volume,
-    listing: Listing,
+    listing: DirectoryIndex,
     mut visit: impl FnMut(&[u8], MetadataRef) -> Result<()>,
 ) -> Result<()> {
     let mut cursor = listing.start;
@@ -233,14 +238,15 @@ fn visit_files(
         let entry = Entry {
             path: file.pending.path,
             kind: EntryKind::File { size: file.size },
-            meta: Inode::read(&mut ahead.volume, file.pending.inode)?.meta,
+            meta: StoredInode::read(&mut ahead.volume, file.pending.inode)?.meta,
         };
         visit(entry, &mut FileReader::new(&mut ahead, file.begun, current))?;
     }
 }
 
 fn begin_file(ahead: &mut ReadAhead, pending: PendingFile) -> Result<UpcomingFile> {
-    let Content::File(data) = Inode::read(&mut ahead.volume, pending.inode)?.content else {
+    let StoredContent::File(data) = StoredInode::read(&mut ahead.volume, pending.inode)?.content
+    else {
         bail!("it changed while it was read")
     };
     let size = data.size;

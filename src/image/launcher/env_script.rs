@@ -35,14 +35,14 @@ pub fn write<'a>(
 
 /// A script taken apart, so that it can be written again without losing what a person added.
 #[derive(Debug, Default, PartialEq)]
-pub struct EnvScript {
+pub struct ParsedEnv {
     pub env: Env,
     /// From the first line that someone else added, to the end.
     pub other_lines: String,
 }
 
 /// `escapes_once` is true for Apptainer 1.5 and SingularityCE 4.4, which no longer wrap values in Go's quoting.
-pub fn read(script: &str, escapes_once: bool) -> EnvScript {
+pub fn read(script: &str, escapes_once: bool) -> ParsedEnv {
     let mut env = Env::default();
     let mut rest = script;
     // One past the limit, so that the caller can refuse it.
@@ -63,10 +63,10 @@ pub fn read(script: &str, escapes_once: bool) -> EnvScript {
             _ => other_lines.push_str(line),
         }
     }
-    EnvScript { env, other_lines }
+    ParsedEnv { env, other_lines }
 }
 
-/// Reads one export, comment or blank line, and returns the text after it. Nothing for a line that a person added.
+/// Reads one export, comment or blank line, and returns the text after it. `None` for a line that a person added.
 fn read_line<'a>(text: &'a str, escapes_once: bool, env: &mut Env) -> Option<&'a str> {
     if let Some(export) = GeneratedExport::parse(text) {
         add_generated(&export, escapes_once, env)?;
@@ -83,7 +83,7 @@ fn read_line<'a>(text: &'a str, escapes_once: bool, env: &mut Env) -> Option<&'a
     None
 }
 
-/// Nothing where no runtime could have written the value.
+/// `None` where no runtime could have written the value.
 fn add_generated(export: &GeneratedExport, escapes_once: bool, env: &mut Env) -> Option<()> {
     let name = export.name;
     let Some(escaped) = export.escaped_value else {

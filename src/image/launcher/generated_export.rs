@@ -9,7 +9,7 @@ const MOST_NAME_BYTES: usize = 4095;
 /// `export NAME="${NAME:-"value"}"`, `export NAME="${NAME:-}"` or `export PATH="value"`, whatever NAME holds.
 pub struct GeneratedExport<'a> {
     pub name: &'a str,
-    /// Nothing for an entry of Env that has no `=`.
+    /// `None` for an entry of Env that has no `=`.
     pub escaped_value: Option<&'a str>,
     /// The text after the export and its newline.
     pub rest: &'a str,
@@ -70,7 +70,7 @@ fn split_at_closing_quote(text: &str) -> Option<(&str, &str)> {
     None
 }
 
-/// Undoes the runtimes' shell escaping. Nothing where they could not have written this.
+/// Undoes the runtimes' shell escaping. `None` where they could not have written this.
 pub fn unescape_once(text: &str) -> Option<String> {
     const ESCAPED: [char; 4] = ['\\', '"', '`', '$'];
     let mut plain = String::new();
@@ -85,7 +85,7 @@ pub fn unescape_once(text: &str) -> Option<String> {
     Some(plain)
 }
 
-/// Undoes Go's `%q`, and then the shell escaping inside it. Nothing where a runtime could not have written this.
+/// Undoes Go's `%q`, and then the shell escaping inside it. `None` where a runtime could not have written this.
 pub fn unescape_twice(text: &str) -> Option<String> {
     let mut unquoted = String::new();
     let mut characters = text.chars();

@@ -20,12 +20,12 @@ eval "set ${SINGULARITY_OCI_RUN}"
 
 /// What `run` starts. The two lists stay apart, because arguments replace only `cmd`.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Command {
+pub struct StartCommand {
     pub entrypoint: Vec<String>,
     pub cmd: Vec<String>,
 }
 
-impl Command {
+impl StartCommand {
     /// `ENTRYPOINT [""]` is how a Dockerfile clears an inherited one.
     pub fn has_empty_entrypoint(&self) -> bool {
         self.entrypoint.first().is_some_and(String::is_empty)
@@ -38,7 +38,7 @@ impl Command {
     }
 }
 
-pub fn write(command: &Command) -> String {
+pub fn write(command: &StartCommand) -> String {
     let mut script = HEADER.to_owned();
     if !command.cmd.is_empty() {
         let cmd = quote_all(&command.cmd);
@@ -60,20 +60,20 @@ pub fn is_ours(script: &str) -> bool {
     script.starts_with(HEADER)
 }
 
-/// The command of a runscript that sifready or a runtime generated. Nothing for one that a person wrote.
-pub fn read(script: &str) -> Option<Command> {
+/// The command of a runscript that sifready or a runtime generated. `None` for one that a person wrote.
+pub fn read(script: &str) -> Option<StartCommand> {
     let statements = statements(script).ok()?;
     if is_ours(script) {
         return Some(read_ours(&statements));
     }
-    Some(Command {
+    Some(StartCommand {
         entrypoint: words_in_variable(&statements, "OCI_ENTRYPOINT")?,
         cmd: words_in_variable(&statements, "OCI_CMD")?,
     })
 }
 
 /// `write` puts the `set` for CMD inside an `if`, and the one for ENTRYPOINT outside.
-fn read_ours(statements: &[Statement]) -> Command {
+fn read_ours(statements: &[Statement]) -> StartCommand {
     let sets = || {
         statements
             .iter()
@@ -81,7 +81,7 @@ fn read_ours(statements: &[Statement]) -> Command {
     };
     let entrypoint = sets().find(|set| !set.is_nested);
     let cmd = sets().find(|set| set.is_nested);
-    Command {
+    StartCommand {
         entrypoint: entrypoint.map(literal_arguments).unwrap_or_default(),
         cmd: cmd.map(literal_arguments).unwrap_or_default(),
     }
@@ -109,7 +109,7 @@ mod tests {
 
     #[test]
     fn reads_back_both_generated_kinds() {
-        let command = Command {
+        let command = StartCommand {
             entrypoint: vec!["printf".into(), "it's $x \\ \"".into()],
             cmd: vec![String::new()],
         };

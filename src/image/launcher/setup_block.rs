@@ -17,7 +17,7 @@ const HEREDOC_END: &str = "END_SIFREADY";
 /// A line that begins so would open a section or a stage, or end the block, even inside a here-document.
 const STRUCTURAL_STARTS: [&str; 3] = ["%", "bootstrap:", "# <<< sifready"];
 
-/// Nothing where a repair cannot be written as a line of a definition file.
+/// `None` where a repair cannot be written as a line of a definition file.
 pub fn write(rootfs: &Rootfs) -> Option<Vec<String>> {
     let mut lines = vec![ROOT_LINE.to_owned()];
     for path in &rootfs.removed {
@@ -39,7 +39,7 @@ pub fn write(rootfs: &Rootfs) -> Option<Vec<String>> {
     Some(lines)
 }
 
-/// A path in the image as one quoted word for the build host. Nothing where that would not be safe.
+/// A path in the image as one quoted word for the build host. `None` where that would not be safe.
 fn host_path(path: &Path) -> Option<String> {
     // Extractors differ on what they leave under whiteout names, so a link could stand there unseen.
     if path.iter().any(|name| {

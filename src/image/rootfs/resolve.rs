@@ -25,7 +25,7 @@ impl Resolved {
 }
 
 impl Rootfs {
-    /// Nothing where links loop. `entered` sees each directory that a name is looked up in.
+    /// `None` where links loop. `entered` sees each directory that a name is looked up in.
     pub fn trace(
         &self,
         path: &Path,
@@ -88,7 +88,7 @@ impl Rootfs {
         self.child(parent, name)
     }
 
-    /// As `stat` sees it: every link is followed. Nothing where links loop.
+    /// As `stat` sees it: every link is followed. `None` where links loop.
     pub fn resolve(&self, path: impl AsRef<Path>) -> Option<Resolved> {
         self.trace(path.as_ref(), true, &mut |_, _| {})
     }
@@ -132,7 +132,7 @@ impl Rootfs {
             .is_some_and(|inode| inode.file_size().is_some())
     }
 
-    /// Nothing where the file is missing, or its text was not kept.
+    /// `None` where the file is missing, or its text was not kept.
     pub fn text(&self, path: impl AsRef<Path>) -> Option<Cow<'_, str>> {
         self.get(path)?.text()
     }

@@ -26,16 +26,16 @@ pub(super) const SYMLINK_MODE: u16 = 0o777;
 pub(super) const AFTER_ALL_LAYERS: u32 = u32::MAX;
 
 /// A file, directory or link apart from its names, so that hard links share one.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Inode {
     pub meta: Meta,
     pub kind: Kind,
-    /// The layer that last set it; nothing for what a repair made.
+    /// The layer that last set it; `None` for what a repair made.
     pub layer: Option<u32>,
 }
 
 /// What an inode is, and what is known of its content.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum Kind {
     Directory(Children),
     File {
@@ -48,7 +48,7 @@ pub enum Kind {
 }
 
 /// Where a file's bytes are.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum Content {
     /// To get them, the layer must be read again.
     Layer(EntryPosition),
@@ -84,7 +84,7 @@ pub struct Child {
 }
 
 /// The file system that a container would see, held in memory so that nothing has to be unpacked.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Rootfs {
     /// Inodes that lost their last name stay here: a lower layer still holds them.
     pub(super) inodes: Vec<Inode>,
@@ -136,7 +136,7 @@ impl Inode {
         }
     }
 
-    /// Nothing for what is not a regular file.
+    /// `None` for what is not a regular file.
     pub fn file_size(&self) -> Option<u64> {
         match self.kind {
             Kind::File { size, .. } => Some(size),
@@ -222,7 +222,7 @@ impl Rootfs {
             .map(|(id, inode)| (id as Id, inode))
     }
 
-    /// In the byte order of their names. Nothing for what is not a directory.
+    /// In the byte order of their names. `None` for what is not a directory.
     pub fn children(&self, id: Id) -> impl Iterator<Item = (&OsStr, Id)> {
         let children = self[id].children().into_iter().flatten();
         children.map(|(name, child)| (&**name, child.id))

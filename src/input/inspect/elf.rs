@@ -87,7 +87,7 @@ impl<'a> ElfReader<'a> {
         })
     }
 
-    /// Nothing where the window is likely to do.
+    /// `None` where the window is likely to do.
     fn spill(&self) -> Option<PartialCopy<'a>> {
         let ranges = self.window.ranges_to_spill();
         if ranges.is_empty() {

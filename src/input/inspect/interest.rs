@@ -19,7 +19,7 @@ impl<'a> PassingFile<'a> {
     }
 }
 
-/// Gets the file and its bytes. Nothing where it turns out to hold no such fact.
+/// Gets the file and its bytes. `None` where it turns out to hold no such fact.
 pub type ReadFact = fn(&PassingFile, &[u8]) -> Option<Arc<dyn Fact>>;
 
 /// What to keep of a file.

@@ -21,7 +21,7 @@ pub fn with<T>(
     consume(&mut BufReader::with_capacity(CHUNK_BYTES, stream))
 }
 
-/// Nothing where the second thread cannot start.
+/// `None` where the second thread cannot start.
 fn on_two_threads<T>(
     stream: &mut (impl Read + Send),
     consume: impl FnOnce(&mut dyn Read) -> T,

@@ -30,7 +30,7 @@ pub struct Login {
     pub source: String,
 }
 
-/// Nothing where the file has no login for the endpoint. A helper that fails gives a warning and no login.
+/// `None` where the file has no login for the endpoint. A helper that fails gives a warning and no login.
 pub fn find_login(file: &Path, endpoint: &Endpoint, progress: &Progress) -> Result<Option<Login>> {
     let source = file.display().to_string();
     let config: Value = serde_json::from_str(&read_text_file(file)?)
@@ -64,7 +64,7 @@ pub fn find_login(file: &Path, endpoint: &Endpoint, progress: &Progress) -> Resu
     Ok(secret.map(|secret| Login { secret, source }))
 }
 
-/// Nothing where the field is absent or empty.
+/// `None` where the field is absent or empty.
 fn text_field<'a>(entry: &'a Value, name: &str) -> Option<&'a str> {
     entry[name].as_str().filter(|value| !value.is_empty())
 }
@@ -156,8 +156,8 @@ fn is_oauth_token(key: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::http::settings::Settings;
     use crate::input::registry::reference::ImageReference;
-    use crate::input::registry::settings::Settings;
 
     fn password(config: Value, reference: &str) -> Option<String> {
         let file = tempfile::NamedTempFile::new().unwrap();

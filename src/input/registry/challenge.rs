@@ -8,12 +8,12 @@ use base64::prelude::BASE64_STANDARD;
 use regex::Regex;
 use serde_json::Value;
 use ureq::http::StatusCode;
+use url::Url;
 
 use super::auth_file::LoginSecret;
-use super::retry::Failure;
-use super::transport::{Answer, Transport, Wanted};
 use crate::common::error::{Result, ResultExt, bail};
-use crate::common::text::percent_encode;
+use crate::http::retry::Failure;
+use crate::http::transport::{Answer, RequestKind, Transport};
 
 /// The value of an `Authorization` header, for as long as it is good.
 #[derive(Clone)]
@@ -27,7 +27,7 @@ impl Authorization {
         self.expires.is_none_or(|expires| Instant::now() < expires)
     }
 
-    /// Nothing where the secret is not a password.
+    /// `None` where the secret is not a password.
     pub fn basic(secret: Option<&LoginSecret>) -> Option<Self> {
         let Some(LoginSecret::Password { user, password }) = secret else {
             return None;
@@ -70,7 +70,7 @@ pub enum Challenge {
 }
 
 impl Challenge {
-    /// Nothing where the answer is no challenge. One from a host that the registry redirected to is never answered.
+    /// `None` where the answer is no challenge. One from a host that the registry redirected to is never answered.
     pub fn from_answer(answer: &Answer) -> Result<Option<Self>> {
         if answer.status() != StatusCode::UNAUTHORIZED || !answer.is_from_origin {
             return Ok(None);
@@ -124,12 +124,13 @@ pub fn ask_for_token(
         ]);
         return transport.post_form(realm, &fields);
     }
-    let query: Vec<String> = fields
-        .iter()
-        .map(|(name, value)| format!("{name}={}", percent_encode(value, "")))
-        .collect();
-    let separator = if realm.contains('?') { '&' } else { '?' };
-    let url = format!("{realm}{separator}{}", query.join("&"));
+    let url = Url::parse_with_params(realm, &fields)
+        .with_context(|| "the registry named an address that is not valid")?;
     let authorization = Authorization::basic(secret).map(|basic| basic.header);
-    transport.request(Wanted::Document, &url, authorization.as_deref(), &[])
+    transport.request(
+        RequestKind::Document,
+        url.as_str(),
+        authorization.as_deref(),
+        &[],
+    )
 }

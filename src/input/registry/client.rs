@@ -9,15 +9,15 @@ use ureq::http::StatusCode;
 use super::auth_file::Login;
 use super::challenge::{Authorization, Challenge, ask_for_token};
 use super::credentials;
-use super::download::{Download, HEADWAY_BYTES, blob_name};
 use super::endpoint::Endpoint;
-use super::retry::{Failure, asked_wait, with_retries};
-use super::settings::Settings;
-use super::transport::{Answer, Transport, Wanted};
 use crate::common::error::{Error, Result};
 use crate::common::progress::Progress;
 use crate::common::text;
 use crate::formats::oci::digest::Digest;
+use crate::http::download::{Download, HEADWAY_BYTES, blob_name};
+use crate::http::retry::{Failure, asked_wait, with_retries};
+use crate::http::settings::Settings;
+use crate::http::transport::{Answer, RequestKind, Transport};
 
 /// How many characters of the registry's own words a message shows.
 const LONGEST_QUOTE: usize = 300;
@@ -58,7 +58,7 @@ impl Client {
     pub fn manifest(&self, tag_or_digest: &str) -> Result<Vec<u8>> {
         let path = format!("manifests/{tag_or_digest}");
         with_retries("the manifest", &self.progress, || {
-            let answer = self.request(Wanted::Document, &path, &[ACCEPT_MANIFESTS])?;
+            let answer = self.request(RequestKind::Document, &path, &[ACCEPT_MANIFESTS])?;
             if answer.status() == StatusCode::NOT_FOUND {
                 let repository = &self.endpoint.repository;
                 return Err(Failure::permanent(format!(
@@ -73,7 +73,7 @@ impl Client {
     pub fn manifest_digest(&self, tag: &str) -> Result<Digest> {
         let path = format!("manifests/{tag}");
         let answer = with_retries("the manifest", &self.progress, || {
-            let answer = self.request(Wanted::Headers, &path, &[ACCEPT_MANIFESTS])?;
+            let answer = self.request(RequestKind::Headers, &path, &[ACCEPT_MANIFESTS])?;
             // Any other failure is left to the GET, since some registries refuse HEAD.
             if is_transient(answer.status()) {
                 return self.ensure_success(answer);
@@ -86,12 +86,12 @@ impl Client {
         Ok(Digest::of(&self.manifest(tag)?))
     }
 
-    /// Continues from where the intake ends. Returns false where the registry does not have the blob.
+    /// Continues from where the partial blob ends. Returns false where the registry does not have the blob.
     pub fn download(&self, mut download: Download) -> Result<bool> {
         with_retries(&blob_name(&download.digest), &self.progress, || {
-            let before = download.intake.length();
+            let before = download.partial.length();
             let result = self.download_rest(&mut download);
-            let has_made_headway = download.intake.length() >= before + HEADWAY_BYTES;
+            let has_made_headway = download.partial.length() >= before + HEADWAY_BYTES;
             let may_resume_at_once = matches!(
                 result,
                 Err(Failure::Transient {
@@ -108,21 +108,21 @@ impl Client {
 
     /// One try. It starts from the beginning where the registry does not honour the range.
     fn download_rest(&self, download: &mut Download) -> Result<bool, Failure> {
-        let start = download.intake.length();
+        let start = download.partial.length();
         if download.size.is_some_and(|size| start >= size) {
             return Ok(true);
         }
         let path = format!("blobs/{}", download.digest);
         let range = format!("bytes={start}-");
         let headers: &[(&str, &str)] = if start > 0 { &[("Range", &range)] } else { &[] };
-        let mut answer = self.request(Wanted::Blob, &path, headers)?;
+        let mut answer = self.request(RequestKind::Blob, &path, headers)?;
         let continues = continues_at(&answer, start);
         let is_about_a_range = matches!(
             answer.status(),
             StatusCode::PARTIAL_CONTENT | StatusCode::RANGE_NOT_SATISFIABLE
         );
         if is_about_a_range && !continues {
-            answer = self.request(Wanted::Blob, &path, &[])?;
+            answer = self.request(RequestKind::Blob, &path, &[])?;
         }
         if answer.status() == StatusCode::NOT_FOUND {
             return Ok(false);
@@ -136,7 +136,7 @@ impl Client {
     /// and answers the challenge that it gets.
     fn request(
         &self,
-        wanted: Wanted,
+        wanted: RequestKind,
         path: &str,
         headers: &[(&str, &str)],
     ) -> Result<Answer, Failure> {
@@ -169,7 +169,7 @@ impl Client {
         login.as_ref().map(Option::as_ref).map_err(Error::clone)
     }
 
-    /// Nothing where the registry wants a password and there is none.
+    /// `None` where the registry wants a password and there is none.
     fn answer_challenge(&self, challenge: Challenge) -> Result<Option<Authorization>, Failure> {
         let secret = self.login()?.map(|login| &login.secret);
         let Challenge::Bearer { realm, service } = challenge else {

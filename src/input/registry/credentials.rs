@@ -7,28 +7,28 @@ use serde::Deserialize;
 
 use super::auth_file::{self, Login, LoginSecret};
 use super::endpoint::Endpoint;
-use super::settings::Settings;
 use crate::common::error::Result;
 use crate::common::progress::Progress;
 use crate::common::table::table;
+use crate::http::settings::Settings;
 
 #[derive(Deserialize)]
 struct LocationList {
-    file: Vec<Location>,
+    file: Vec<CredentialStore>,
 }
 
 /// Where one tool keeps its auth file. `src/data/auth_files.toml` explains the fields.
 #[derive(Deserialize)]
-struct Location {
+struct CredentialStore {
     variable: String,
     under_variable: Option<String>,
     under_home: Option<String>,
 }
 
-static USUAL_LOCATIONS: LazyLock<Vec<Location>> =
+static USUAL_LOCATIONS: LazyLock<Vec<CredentialStore>> =
     table!("auth_files.toml", |list: LocationList| list.file);
 
-impl Location {
+impl CredentialStore {
     fn path(&self, settings: &Settings) -> Option<PathBuf> {
         let Some(value) = settings.variable(&[&self.variable]) else {
             return settings.path_under("HOME", self.under_home.as_ref()?);

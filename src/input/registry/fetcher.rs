@@ -5,19 +5,19 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use super::cache::Cache;
 use super::client::Client;
-use super::download::{Download, Watcher, blob_name};
-use super::intake::Intake;
 use super::pacing::Pacing;
-use crate::common::arrival::Delivery;
 use crate::common::blob::Blob;
 use crate::common::error::{Result, bail};
+use crate::common::in_progress::Delivery;
 use crate::common::parallel::in_parallel;
 use crate::common::process_limits;
 use crate::common::progress::Progress;
 use crate::formats::oci::digest::Digest;
 use crate::formats::oci::manifest::Descriptor;
+use crate::http::cache::Cache;
+use crate::http::download::{Download, Watcher, blob_name};
+use crate::http::partial_blob::PartialBlob;
 use crate::input::oci;
 
 const PARALLEL_DOWNLOADS: usize = 4;
@@ -33,7 +33,7 @@ pub struct BlobFetcher {
 }
 
 impl BlobFetcher {
-    /// Returns once the blob is whole and verified. Nothing where the registry does not have it.
+    /// Returns once the blob is whole and verified. `None` where the registry does not have it.
     pub fn fetch(&self, descriptor: &Descriptor) -> Result<Option<Blob>> {
         if let Some(blob) = oci::inline_data(descriptor)? {
             return Ok(Some(blob));
@@ -43,8 +43,8 @@ impl BlobFetcher {
             self.progress.advance(length.saturating_sub(told));
             told = told.max(length);
         };
-        let blob = self.fetch_watched(&descriptor.digest()?, descriptor.size, &mut |intake| {
-            tell_progress(intake.length());
+        let blob = self.fetch_watched(&descriptor.digest()?, descriptor.size, &mut |partial| {
+            tell_progress(partial.length());
             Ok(())
         })?;
         let Some(blob) = blob else { return Ok(None) };
@@ -94,7 +94,7 @@ impl BlobFetcher {
         Ok(blobs)
     }
 
-    /// Nothing for a layer that must be whole before it is used. What is in the cache may be damaged, and can be
+    /// `None` for a layer that must be whole before it is used. What is in the cache may be damaged, and can be
     /// replaced only while nobody has read it.
     fn size_to_stream(&self, descriptor: &Descriptor, digest: &Digest) -> Option<u64> {
         let is_inline = descriptor
@@ -117,11 +117,11 @@ impl BlobFetcher {
         size: Option<u64>,
         watcher: &mut Watcher,
     ) -> Result<Option<Blob>> {
-        let download = |intake: &mut Intake| {
+        let download = |partial: &mut PartialBlob| {
             self.client.download(Download {
                 digest: digest.clone(),
                 size,
-                intake,
+                partial,
                 watcher: &mut *watcher,
             })
         };
@@ -193,14 +193,14 @@ impl Stream {
         let mut received = 0;
         let blob = self
             .fetcher
-            .fetch_watched(digest, Some(*size), &mut |intake| {
+            .fetch_watched(digest, Some(*size), &mut |partial| {
                 // Another process began it meanwhile, so it may yet have to start again.
-                if !intake.is_resumed {
-                    delivery.show_part(intake.so_far());
+                if !partial.is_resumed {
+                    delivery.show_part(partial.so_far());
                 }
                 self.pacing()
-                    .note_received(place, intake.length().saturating_sub(received));
-                received = intake.length();
+                    .note_received(place, partial.length().saturating_sub(received));
+                received = partial.length();
                 self.wait_for_turn(place)
             })?;
         match blob {

@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use serde::Deserialize;
 
 use super::endpoint::{Endpoint, is_docker_hub};
-use super::settings::{Settings, files_with_extension};
 use crate::common::error::{Result, ResultExt};
 use crate::common::text::read_text_file;
+use crate::http::settings::{Settings, files_with_extension};
 
 /// The parts of containers-registries.conf(5) that Apptainer uses.
 #[derive(Default, Deserialize)]
@@ -83,7 +83,7 @@ fn in_registries(origin: &Endpoint, registries: &[Registry]) -> Vec<Vec<Endpoint
 }
 
 impl Registry {
-    /// What follows this entry's prefix in the image's name. Nothing where the entry is for other images.
+    /// What follows this entry's prefix in the image's name. `None` where the entry is for other images.
     fn strip_prefix_from(&self, origin: &Endpoint) -> Option<String> {
         let prefix = if self.prefix.is_empty() {
             &self.location
@@ -111,7 +111,7 @@ fn matches_host(pattern: &str, host: &str) -> bool {
 }
 
 impl Mirror {
-    /// `rest` is what followed the prefix in the image's name. Nothing where no repository results.
+    /// `rest` is what followed the prefix in the image's name. `None` where no repository results.
     fn endpoints(&self, rest: &str) -> Option<Vec<Endpoint>> {
         let name = format!("{}{rest}", self.location.trim_end_matches('/'));
         let (host, repository) = name.split_once('/')?;

@@ -19,14 +19,14 @@ const TOLERATED_SPEED: f64 = 0.75;
 /// The downloads of one image, by their place in the order in which they are needed.
 pub struct Pacing {
     missing_bytes: Vec<u64>,
-    phase: Phase,
+    phase: PacingState,
     phase_began: Instant,
     /// What the first incomplete download has received in this phase.
     bytes_of_first: u64,
 }
 
 #[derive(Clone, Copy)]
-enum Phase {
+enum PacingState {
     TryingAlone,
     TryingInCompany { speed_alone: f64 },
     Alone,
@@ -37,7 +37,7 @@ impl Pacing {
     pub fn new(sizes: Vec<u64>, now: Instant) -> Self {
         Self {
             missing_bytes: sizes,
-            phase: Phase::TryingAlone,
+            phase: PacingState::TryingAlone,
             phase_began: now,
             bytes_of_first: 0,
         }
@@ -57,7 +57,10 @@ impl Pacing {
 
     pub fn may_run(&mut self, place: usize, now: Instant) -> bool {
         self.advance_phase(now);
-        let allows_company = matches!(self.phase, Phase::TryingInCompany { .. } | Phase::InCompany);
+        let allows_company = matches!(
+            self.phase,
+            PacingState::TryingInCompany { .. } | PacingState::InCompany
+        );
         allows_company || self.missing_before(place) < LEAD_BYTES
     }
 
@@ -69,20 +72,22 @@ impl Pacing {
     fn advance_phase(&mut self, now: Instant) {
         let elapsed = now.saturating_duration_since(self.phase_began);
         let duration = match self.phase {
-            Phase::TryingAlone | Phase::TryingInCompany { .. } => TRIAL_TIME,
-            Phase::Alone | Phase::InCompany => VERDICT_TIME,
+            PacingState::TryingAlone | PacingState::TryingInCompany { .. } => TRIAL_TIME,
+            PacingState::Alone | PacingState::InCompany => VERDICT_TIME,
         };
         if elapsed < duration {
             return;
         }
         let speed = self.bytes_of_first as f64 / elapsed.as_secs_f64();
         self.phase = match self.phase {
-            Phase::TryingAlone => Phase::TryingInCompany { speed_alone: speed },
-            Phase::TryingInCompany { speed_alone } if speed < TOLERATED_SPEED * speed_alone => {
-                Phase::Alone
+            PacingState::TryingAlone => PacingState::TryingInCompany { speed_alone: speed },
+            PacingState::TryingInCompany { speed_alone }
+                if speed < TOLERATED_SPEED * speed_alone =>
+            {
+                PacingState::Alone
             }
-            Phase::TryingInCompany { .. } => Phase::InCompany,
-            Phase::Alone | Phase::InCompany => Phase::TryingAlone,
+            PacingState::TryingInCompany { .. } => PacingState::InCompany,
+            PacingState::Alone | PacingState::InCompany => PacingState::TryingAlone,
         };
         self.phase_began = now;
         self.bytes_of_first = 0;

@@ -1,12 +1,10 @@
 //! The steps of a pull: find a server that answers, choose a manifest, and fetch the config and the layers.
 
-use super::cache::Cache;
 use super::client::Client;
 use super::endpoint::Endpoint;
 use super::fetcher::BlobFetcher;
 use super::mirrors;
 use super::reference::ImageReference;
-use super::settings::Settings;
 use crate::common::error::{Result, ResultExt, bail};
 use crate::common::progress::Progress;
 use crate::common::resources::Resources;
@@ -14,8 +12,10 @@ use crate::common::{limits, process_limits, text};
 use crate::formats::oci::config::Config;
 use crate::formats::oci::digest::Digest;
 use crate::formats::oci::manifest::{Descriptor, Manifest};
+use crate::http::cache::Cache;
+use crate::http::settings::Settings;
 use crate::input::oci;
-use crate::input::select::{Candidate, Selection, choose};
+use crate::input::select::{Candidate, ImageChoice, choose};
 use crate::input::source::{Form, LayeredImage, Opened, Source};
 
 /// The digest that a reference has now.
@@ -34,7 +34,7 @@ pub fn resolve(reference: &str, settings: &Settings, resources: &Resources) -> R
 /// Fetches an image's manifest and config, and begins to fetch its layers if they are wanted.
 pub fn open(
     reference: &str,
-    selection: &Selection,
+    selection: &ImageChoice,
     settings: &Settings,
     resources: &Resources,
     wants_layers: bool,
@@ -132,7 +132,7 @@ fn top_manifest(client: &Client, reference: &ImageReference) -> Result<Vec<u8>> 
 fn image_manifest(
     client: &Client,
     mut bytes: Vec<u8>,
-    selection: &Selection,
+    selection: &ImageChoice,
 ) -> Result<(Digest, Manifest)> {
     for _ in 0..limits::INDEX_DEPTH {
         let manifest = Manifest::parse(&bytes).with_context(|| "its manifest")?;
@@ -153,7 +153,7 @@ fn image_manifest(
 }
 
 /// By platform alone, since the reference has named the image.
-fn choose_from_index(index: &Manifest, selection: &Selection) -> Result<Digest> {
+fn choose_from_index(index: &Manifest, selection: &ImageChoice) -> Result<Digest> {
     let mut candidates = Vec::new();
     for child in index
         .first_for_each_platform()
@@ -167,7 +167,7 @@ fn choose_from_index(index: &Manifest, selection: &Selection) -> Result<Digest> 
             item: child,
         });
     }
-    let selection = Selection {
+    let selection = ImageChoice {
         image: None,
         ..selection.clone()
     };
@@ -175,7 +175,7 @@ fn choose_from_index(index: &Manifest, selection: &Selection) -> Result<Digest> 
 }
 
 /// Refuses an image for another platform before its layers are fetched.
-fn ensure_platform(config: &Config, selection: &Selection) -> Result<()> {
+fn ensure_platform(config: &Config, selection: &ImageChoice) -> Result<()> {
     let platform = config.platform();
     platform.ensure_linux()?;
     if let Some(wanted) = &selection.platform

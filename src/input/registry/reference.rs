@@ -3,8 +3,8 @@
 use oci_spec::distribution::Reference;
 
 use super::endpoint::Endpoint;
-use super::settings::Settings;
 use crate::common::error::{Result, ResultExt};
+use crate::http::settings::Settings;
 
 /// A parsed reference with its text, because reports spell the name as the user did.
 pub struct ImageReference<'a> {

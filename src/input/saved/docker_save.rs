@@ -11,7 +11,7 @@ use crate::formats::oci::digest::Digest;
 use crate::formats::oci::manifest::SavedImage;
 use crate::input::layer::{Dialect, Layer, Storage};
 use crate::input::oci;
-use crate::input::select::{Candidate, Selection, choose};
+use crate::input::select::{Candidate, ImageChoice, choose};
 use crate::input::source::{Form, LayeredImage, Opened, Quirk, Source};
 use crate::input::store::Store;
 
@@ -22,7 +22,7 @@ struct ListedImage {
     layer_members: Vec<String>,
 }
 
-pub fn open(store: Store, images: Vec<SavedImage>, selection: &Selection) -> Result<Opened> {
+pub fn open(store: Store, images: Vec<SavedImage>, selection: &ImageChoice) -> Result<Opened> {
     if images.len() > limits::MANIFESTS {
         bail!(
             "it lists more images than the limit of {}",

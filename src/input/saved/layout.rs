@@ -8,7 +8,7 @@ use crate::formats::oci::config::Config;
 use crate::formats::oci::digest::Digest;
 use crate::formats::oci::manifest::{Descriptor, Manifest};
 use crate::input::oci;
-use crate::input::select::{Candidate, Selection, choose};
+use crate::input::select::{Candidate, ImageChoice, choose};
 use crate::input::source::{Form, LayeredImage, Opened, Quirk, Source};
 use crate::input::store::Store;
 
@@ -146,7 +146,7 @@ impl<'a> Layout<'a> {
         Ok(())
     }
 
-    /// Nothing where the config is missing or is to be skipped.
+    /// `None` where the config is missing or is to be skipped.
     fn read_config(&mut self, descriptor: &Descriptor) -> Result<Option<Config>> {
         if self.skips_edited_configs
             && let Some(blob) = find_blob(self.store, descriptor)?
@@ -160,7 +160,7 @@ impl<'a> Layout<'a> {
         Config::parse(bytes).with_context(|| "its config").map(Some)
     }
 
-    /// Nothing where the blob is missing.
+    /// `None` where the blob is missing.
     fn document(&mut self, descriptor: &Descriptor) -> Result<Option<Vec<u8>>> {
         let Some(blob) = find_blob(self.store, descriptor)? else {
             self.note_missing(&descriptor.digest);
@@ -175,7 +175,7 @@ impl<'a> Layout<'a> {
     }
 
     /// Chooses among the images that were found, and opens that one's layers.
-    pub fn open(self, form: Form, selection: &Selection) -> Result<Opened> {
+    pub fn open(self, form: Form, selection: &ImageChoice) -> Result<Opened> {
         let store = self.store;
         let candidates = self.into_candidates(selection)?;
         let is_only_image = candidates.len() == 1;
@@ -207,7 +207,7 @@ impl<'a> Layout<'a> {
     }
 
     /// The images to choose from. Where there are none, fails with the reason if one is known.
-    fn into_candidates(self, selection: &Selection) -> Result<Vec<Candidate<FoundImage>>> {
+    fn into_candidates(self, selection: &ImageChoice) -> Result<Vec<Candidate<FoundImage>>> {
         let mut images = self.images;
         if images.is_empty() {
             if let Some(missing) = self.first_missing {

@@ -4,12 +4,13 @@ mod budget;
 mod docker_save;
 mod layout;
 
-use super::select::Selection;
+use layout::Layout;
+
+use super::select::ImageChoice;
 use super::source::{Form, Opened, Quirk, Source};
 use super::store::{Store, TarIndex};
 use crate::common::error::{Result, ResultExt};
 use crate::formats::oci::manifest::{SavedImage, parse_json};
-use layout::Layout;
 
 /// What a store's `manifest.json` is. Two formats use that name.
 enum ManifestJson {
@@ -33,8 +34,8 @@ impl ManifestJson {
     }
 }
 
-/// Nothing where the store has no manifest of any kind.
-pub fn open(store: Store, selection: &Selection) -> Result<Option<Opened>> {
+/// `None` where the store has no manifest of any kind.
+pub fn open(store: Store, selection: &ImageChoice) -> Result<Option<Opened>> {
     let manifest_json = ManifestJson::read(store)?;
     let index_json = store.document("index.json")?;
     let mut opened = match (manifest_json, index_json) {
@@ -55,7 +56,7 @@ pub fn open(store: Store, selection: &Selection) -> Result<Option<Opened>> {
     Ok(Some(opened))
 }
 
-fn open_oci_layout(store: Store, index_json: &[u8], selection: &Selection) -> Result<Opened> {
+fn open_oci_layout(store: Store, index_json: &[u8], selection: &ImageChoice) -> Result<Opened> {
     let mut layout = Layout::new(store);
     let index_entries = layout.read_index_json(index_json)?;
     let form = if store.is_tar() {
@@ -73,7 +74,7 @@ fn open_docker_archive(
     store: Store,
     images: Vec<SavedImage>,
     index_json: Option<&[u8]>,
-    selection: &Selection,
+    selection: &ImageChoice,
 ) -> Result<Opened> {
     let mut layout = Layout::new(store);
     layout.skips_edited_configs = true;

@@ -13,7 +13,7 @@ use crate::image::Image;
 use crate::image::rootfs::tree::{Content, Id, Kind, Rootfs};
 use crate::input::scan::reread;
 
-/// Nothing where no file changed.
+/// `None` where no file changed.
 pub fn write(image: &Image, resources: &Resources) -> Result<Option<Blob>> {
     let rootfs = &image.rootfs;
     if rootfs.changed.is_empty() && rootfs.removed.is_empty() {

@@ -1,8 +1,8 @@
 //! SARIF 2.1.0, for dashboards that gather the results of scanners.
 
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 
-use crate::common::text::percent_encode;
 use crate::model::finding::{Finding, RulePage};
 use crate::model::report::Report;
 
@@ -58,11 +58,20 @@ fn failure_notification(report: &Report) -> Option<Value> {
 }
 
 fn input_location(report: &Report) -> Value {
-    let uri = if report.input.starts_with("docker://") {
-        percent_encode(&report.input, "/:@")
+    // In a path, a colon would begin a scheme.
+    const IN_A_PATH: &AsciiSet = &NON_ALPHANUMERIC
+        .remove(b'-')
+        .remove(b'.')
+        .remove(b'_')
+        .remove(b'~')
+        .remove(b'/');
+    const IN_AN_ADDRESS: &AsciiSet = &IN_A_PATH.remove(b':').remove(b'@');
+    let escaped = if report.input.contains("://") {
+        IN_AN_ADDRESS
     } else {
-        percent_encode(&report.input, "/")
+        IN_A_PATH
     };
+    let uri = utf8_percent_encode(&report.input, escaped).to_string();
     json!({"physicalLocation": {"artifactLocation": {"uri": uri}}})
 }
 

@@ -31,7 +31,7 @@ impl Report {
         counts.join(", ")
     }
 
-    /// Nothing for an input that could not be read.
+    /// `None` for an input that could not be read.
     pub(super) fn coverage_line(&self) -> Option<String> {
         let coverage = &self.coverage;
         if coverage.covered.is_empty() {

@@ -54,7 +54,7 @@ impl Compressor {
         }
     }
 
-    /// Nothing where the block would not shrink, and so is stored as it is.
+    /// `None` where the block would not shrink, and so is stored as it is.
     pub fn compress(&mut self, plain: &[u8]) -> Option<Vec<u8>> {
         // One byte too short, so that compression fails unless it gains something.
         let mut packed = vec![0; plain.len().checked_sub(1)?];

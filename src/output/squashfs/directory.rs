@@ -17,7 +17,7 @@ pub struct Child<'a> {
 }
 
 /// What a directory's inode must say about its listing.
-pub struct Listing {
+pub struct DirectoryTable {
     pub start: MetadataRef,
     pub size: u64,
     /// Lets the kernel go straight to the block that holds a name. It is stored after the inode.
@@ -25,7 +25,7 @@ pub struct Listing {
     pub index_count: u16,
 }
 
-impl Listing {
+impl DirectoryTable {
     /// Appends the listing to the directory table. `children` are in the byte order of their names.
     pub fn write(table: &mut MetadataTable, children: &[Child]) -> Self {
         let mut listing = Self {

@@ -14,7 +14,7 @@ const BYTES_BETWEEN_FLUSHES: u64 = 16 * MIB;
 /// A thread that flushes the file whenever enough has been written.
 pub struct Flusher {
     requests: Sender<()>,
-    /// Nothing where it could not start.
+    /// `None` where it could not start.
     thread: Option<JoinHandle<io::Result<()>>>,
     unflushed_bytes: u64,
     error_context: String,

@@ -22,7 +22,7 @@ const BYTES_BETWEEN_ANCHORS: u32 = 8 * BLOCK_BYTES as u32;
 /// Takes files block by block, and says where each will be found.
 pub struct Packer {
     destination: Destination,
-    /// Nothing once it has failed or finished.
+    /// `None` once it has failed or finished.
     appender: Option<Appender>,
     pool: Pool,
     failure: Option<Error>,

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use zerocopy::{Immutable, IntoBytes};
 
-use super::directory::{Child, Listing};
+use super::directory::{Child, DirectoryTable};
 use super::ids::IdTable;
 use super::location::{DataLayout, Location, Locations};
 use super::metadata::MetadataTable;
@@ -178,7 +178,7 @@ impl Encoder<'_> {
                 link_count += 1;
             }
         }
-        let listing = Listing::write(&mut self.directories, &children);
+        let listing = DirectoryTable::write(&mut self.directories, &children);
         Ok(directory_body(
             &listing,
             link_count,
@@ -239,7 +239,7 @@ fn bytes_in_holes(block_sizes: &[u32], file_size: u64) -> u64 {
 }
 
 fn directory_body(
-    listing: &Listing,
+    listing: &DirectoryTable,
     link_count: u32,
     parent_number: u32,
     xattr_index: u32,

@@ -74,7 +74,7 @@ impl XattrTable {
     }
 }
 
-/// The index of the name's prefix, and the rest of the name. Nothing where SquashFS cannot hold this xattr.
+/// The index of the name's prefix, and the rest of the name. `None` where SquashFS cannot hold this xattr.
 fn split_name<'a>(name: &'a [u8], value: &[u8]) -> Option<(u16, &'a [u8])> {
     if name.len() > MOST_NAME_BYTES || value.len() > MOST_VALUE_BYTES {
         return None;

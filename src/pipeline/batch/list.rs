@@ -19,7 +19,7 @@ const BYTE_ORDER_MARK: char = '\u{feff}';
 
 /// One input of a batch, and the name of its output in the output folder.
 #[derive(Debug, PartialEq)]
-pub struct Item {
+pub struct BatchItem {
     pub input: String,
     /// A file name with its extension, different from every other item's.
     pub output: String,
@@ -46,7 +46,7 @@ pub fn parse(
     format: OutputFormat,
     engine: Option<Workflow>,
     made_from: impl Fn(&str) -> Option<String>,
-) -> Result<Vec<Item>> {
+) -> Result<Vec<BatchItem>> {
     let engine = engine.filter(|_| format == OutputFormat::Sif);
     let mut lines = Vec::new();
     let mut seen = HashSet::new();
@@ -76,7 +76,7 @@ pub fn parse(
             Some(stated) => stated,
             None => claim_default_name(&mut owners, &line, format)?,
         };
-        items.push(Item {
+        items.push(BatchItem {
             input: line.input,
             output,
         });
@@ -183,7 +183,7 @@ fn ensure_plain(name: &str) -> Result<()> {
     Ok(())
 }
 
-/// Nothing for an empty line or a comment.
+/// `None` for an empty line or a comment.
 fn parse_line(number: usize, text: &str) -> Result<Option<Line>> {
     let text = text.trim_matches(is_invisible);
     // A path with spaces needs no quotes when it stands alone.

@@ -9,7 +9,7 @@ mod state;
 
 use std::path::{Path, PathBuf};
 
-use list::Item;
+use list::BatchItem;
 use options_digest::options_digest;
 use publish::Publisher;
 use state::{Record, State};
@@ -72,7 +72,7 @@ impl<'a> Batch<'a> {
     }
 
     /// Refuses a list in which any output would replace any input. `items` are all lines, not one task's share.
-    pub fn ensure_inputs_are_spared(&self, items: &[Item], list: &Path) -> Result<()> {
+    pub fn ensure_inputs_are_spared(&self, items: &[BatchItem], list: &Path) -> Result<()> {
         let protected = self.protected_inputs(items, list)?;
         for item in items {
             for path in self.paths_written_for(item) {
@@ -88,7 +88,7 @@ impl<'a> Batch<'a> {
         Ok(())
     }
 
-    fn protected_inputs(&self, items: &[Item], list: &Path) -> Result<Protected> {
+    fn protected_inputs(&self, items: &[BatchItem], list: &Path) -> Result<Protected> {
         let mut inputs = self.fixer.settings_files.clone();
         inputs.push(list.to_owned());
         inputs.extend(
@@ -109,12 +109,12 @@ impl<'a> Batch<'a> {
         Ok(Protected::new(&inputs))
     }
 
-    fn output_path(&self, item: &Item) -> PathBuf {
+    fn output_path(&self, item: &BatchItem) -> PathBuf {
         self.out_dir.join(&item.output)
     }
 
     /// The output, and the repaired copies that a definition file may need.
-    fn paths_written_for(&self, item: &Item) -> Vec<PathBuf> {
+    fn paths_written_for(&self, item: &BatchItem) -> Vec<PathBuf> {
         let output = self.output_path(item);
         if OutputFormat::from_extension(&output) != Some(OutputFormat::Def) {
             return vec![output];
@@ -125,14 +125,14 @@ impl<'a> Batch<'a> {
     }
 
     /// A failure becomes a report, so that the batch goes on.
-    pub fn run(&self, item: &Item) -> ItemOutcome {
+    pub fn run(&self, item: &BatchItem) -> ItemOutcome {
         self.try_run(item).unwrap_or_else(|error| ItemOutcome {
             report: failure_report(&item.input, &error),
             was_skipped: false,
         })
     }
 
-    fn try_run(&self, item: &Item) -> Result<ItemOutcome> {
+    fn try_run(&self, item: &BatchItem) -> Result<ItemOutcome> {
         let _lock = self.state.lock(&item.output, self.progress())?;
         let earlier = self.state.record(&item.output)?;
         let finished = earlier
@@ -164,7 +164,7 @@ impl<'a> Batch<'a> {
 
     fn fix_and_record(
         &self,
-        item: &Item,
+        item: &BatchItem,
         input_version: String,
         earlier: Option<&Record>,
     ) -> Result<Report> {
@@ -199,7 +199,7 @@ impl<'a> Batch<'a> {
     }
 
     /// Whether the output was made from this input with these options, and has not been touched since.
-    fn is_finished(&self, record: &Record, item: &Item) -> bool {
+    fn is_finished(&self, record: &Record, item: &BatchItem) -> bool {
         let Ok(output_stamp) = stamp(&self.output_path(item)) else {
             return false;
         };
@@ -208,7 +208,7 @@ impl<'a> Batch<'a> {
             && record.output == Some(output_stamp)
     }
 
-    fn current_input_version(&self, item: &Item, finished: Option<&Record>) -> Result<String> {
+    fn current_input_version(&self, item: &BatchItem, finished: Option<&Record>) -> Result<String> {
         let job = &self.fixer.job;
         let version = input_version(&item.input, &job.registry, &job.resources);
         // The last run may be on a node that cannot reach the registry.

@@ -2,11 +2,11 @@
 
 use serde_json::{Value, json};
 
+use crate::cluster::load::profile_text;
 use crate::common::error::Result;
 use crate::formats::oci::digest::Digest;
 use crate::model::output::{OutputFormat, SifCompression};
 use crate::pipeline::options::{FixOptions, Options};
-use crate::target::load::profile_text;
 
 /// Hashes the options. The order, nesting and spelling here are part of the state's format.
 pub fn options_digest(options: &FixOptions) -> Result<String> {

@@ -84,7 +84,7 @@ impl State {
         self.folder.join(format!("{output}.json"))
     }
 
-    /// Nothing where no run has recorded this output.
+    /// `None` where no run has recorded this output.
     pub fn record(&self, output: &str) -> Result<Option<Record>> {
         let path = self.record_path(output);
         let bytes = match fs::read(&path) {

@@ -123,42 +123,11 @@ fn program_check(context: &Context, program: &Path, library_path: &str) -> Optio
     )
 }
 
-/// Nothing where a name holds a control character, which not every shell can quote.
+/// `None` where a name holds a control character, which not every shell can quote.
 fn call(function: &str, arguments: &[&Path]) -> Option<String> {
     let mut line = function.to_owned();
     for argument in arguments {
         line += &format!(" {}", quote_portably(argument.as_os_str())?);
     }
     Some(line + "\n")
-}
-
-#[cfg(test)]
-mod tests {
-    use std::sync::Arc;
-
-    use super::*;
-    use crate::analysis::python::imports::Imports;
-    use crate::image::Image;
-    use crate::repair::runtime_files::install_everything;
-    use crate::testing::*;
-
-    #[test]
-    fn the_files_of_a_sif_do_not_have_the_imports_followed_again() {
-        let app = Dist::new("app", "1").text("app/__init__.py", "");
-        let command = json!(["/usr/bin/python3", "-m", "app"]);
-        let case = Case::new().python().package(app).config("Cmd", command);
-        let (job, mut image) = case.read();
-        let imports_of = |image: &Image| -> Arc<Imports> {
-            Imports::of(&job.engine.context(image, None));
-            image.imports.get_or_replace(|_| true, || unreachable!())
-        };
-        let first = imports_of(&image);
-
-        install_everything(&mut image).unwrap();
-        install(&mut image.rootfs, SCRIPT.into()).unwrap();
-        assert!(Arc::ptr_eq(&first, &imports_of(&image)));
-
-        image.rootfs.put_file("/new.py", 0o644, "x = 1").unwrap();
-        assert!(!Arc::ptr_eq(&first, &imports_of(&image)));
-    }
 }

@@ -1,17 +1,17 @@
 use crate::analysis::context::Context;
+use crate::cluster::runtime::Affects;
 use crate::input::source::{Form, Quirk};
 use crate::model::finding::Severity;
 use crate::repair::edit::Edit;
 use crate::repair::plan::Phase;
 use crate::rules::fault::Fault;
-use crate::rules::rule::{Reads, Rule};
-use crate::target::runtime::Affects;
+use crate::rules::rule::{Reads, Repairs, Rule};
 
 pub const RULE: Rule = Rule {
     id: "archive-compressed",
     severity: Severity::Error,
     reads: Reads::Files,
-    phase: Phase::Packing,
+    repairs: Repairs::ByDefault(Phase::Packing),
     summary: "The whole archive is compressed",
     docs: "\
 Apptainer from 1.4 and SingularityCE from 4.1 cannot build from `docker save | gzip`, or from the same with zstd, xz

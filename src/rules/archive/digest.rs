@@ -4,13 +4,13 @@ use crate::model::finding::Severity;
 use crate::repair::edit::Edit;
 use crate::repair::plan::Phase;
 use crate::rules::fault::Fault;
-use crate::rules::rule::{Reads, Rule};
+use crate::rules::rule::{Reads, Repairs, Rule};
 
 pub const RULE: Rule = Rule {
     id: "archive-digest",
     severity: Severity::Warning,
     reads: Reads::Files,
-    phase: Phase::Packing,
+    repairs: Repairs::ByDefault(Phase::Packing),
     summary: "A digest is out of date in a way that the runtimes accept",
     docs: "\
 Two mismatches have harmless causes, so Docker, skopeo and the runtimes accept them. A config that was edited by

@@ -1,18 +1,18 @@
 use crate::analysis::context::Context;
+use crate::cluster::runtime::Affects;
 use crate::formats::compression::Compression;
 use crate::input::source::Quirk;
 use crate::model::finding::Severity;
 use crate::repair::edit::Edit;
 use crate::repair::plan::Phase;
 use crate::rules::fault::Fault;
-use crate::rules::rule::{Reads, Rule};
-use crate::target::runtime::Affects;
+use crate::rules::rule::{Reads, Repairs, Rule};
 
 pub const RULE: Rule = Rule {
     id: "archive-layer-compression",
     severity: Severity::Error,
     reads: Reads::Files,
-    phase: Phase::Packing,
+    repairs: Repairs::ByDefault(Phase::Packing),
     summary: "Layers are compressed in a way that a runtime cannot read",
     docs: "\
 Before 1.4, Apptainer reads only plain and gzip layers from an OCI image, and so does SingularityCE before 4.1. `fix`

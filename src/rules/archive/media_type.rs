@@ -4,13 +4,13 @@ use crate::model::finding::Severity;
 use crate::repair::edit::Edit;
 use crate::repair::plan::Phase;
 use crate::rules::fault::Fault;
-use crate::rules::rule::{Reads, Rule};
+use crate::rules::rule::{Reads, Repairs, Rule};
 
 pub const RULE: Rule = Rule {
     id: "archive-media-type",
     severity: Severity::Warning,
     reads: Reads::Files,
-    phase: Phase::Packing,
+    repairs: Repairs::ByDefault(Phase::Packing),
     summary: "A layer's media type does not match its bytes",
     docs: "\
 The manifest says that a layer is compressed one way, and its bytes say another. Tools that trust the media type

@@ -1,17 +1,17 @@
 use crate::analysis::context::Context;
+use crate::cluster::runtime::Affects;
 use crate::input::source::Quirk;
 use crate::model::finding::Severity;
 use crate::repair::edit::Edit;
 use crate::repair::plan::Phase;
 use crate::rules::fault::Fault;
-use crate::rules::rule::{Reads, Rule};
-use crate::target::runtime::Affects;
+use crate::rules::rule::{Reads, Repairs, Rule};
 
 pub const RULE: Rule = Rule {
     id: "archive-multiple-images",
     severity: Severity::Error,
     reads: Reads::Files,
-    phase: Phase::Packing,
+    repairs: Repairs::ByDefault(Phase::Packing),
     summary: "The file lists more than one image",
     docs: "\
 A runtime refuses an archive or layout whose top level lists several images, and an attestation or a second tag

@@ -1,15 +1,14 @@
 use crate::analysis::context::Context;
 use crate::input::source::Form;
 use crate::model::finding::Severity;
-use crate::repair::plan::Phase;
 use crate::rules::fault::Fault;
-use crate::rules::rule::{Reads, Rule};
+use crate::rules::rule::{Reads, Repairs, Rule};
 
 pub const RULE: Rule = Rule {
     id: "archive-no-config",
     severity: Severity::Warning,
     reads: Reads::Files,
-    phase: Phase::Packing,
+    repairs: Repairs::None,
     summary: "The input is a bare file system with no config",
     docs: "\
 `docker export` writes a container's files and nothing else: there is no manifest, Env, ENTRYPOINT or CMD.

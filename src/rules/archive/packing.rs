@@ -1,17 +1,17 @@
 use crate::analysis::context::Context;
+use crate::cluster::runtime::Affects;
 use crate::input::source::{Form, Quirk};
 use crate::model::finding::Severity;
 use crate::repair::edit::Edit;
 use crate::repair::plan::Phase;
 use crate::rules::fault::Fault;
-use crate::rules::rule::{Reads, Rule};
-use crate::target::runtime::Affects;
+use crate::rules::rule::{Reads, Repairs, Rule};
 
 pub const RULE: Rule = Rule {
     id: "archive-packing",
     severity: Severity::Error,
     reads: Reads::Files,
-    phase: Phase::Packing,
+    repairs: Repairs::ByDefault(Phase::Packing),
     summary: "The archive was repacked in a way that a runtime refuses",
     docs: "\
 `tar -C folder -cf image.tar .` adds a `./` entry and prefix. No runtime takes that in an OCI archive, and

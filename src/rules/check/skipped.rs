@@ -2,20 +2,19 @@ use crate::analysis::context::Context;
 use crate::analysis::gpu::software::{vendor_in_use, vendors};
 use crate::analysis::gpu::toolkit::Toolkit;
 use crate::analysis::image_libc::image_libc;
-use crate::analysis::mpi::launch::Launch;
+use crate::analysis::mpi::launch::MpiLaunch;
 use crate::analysis::python::interpreters::Python;
 use crate::analysis::python::packages::Package;
 use crate::image::Image;
 use crate::model::finding::Severity;
-use crate::repair::plan::Phase;
 use crate::rules::fault::Fault;
-use crate::rules::rule::{Reads, Rule};
+use crate::rules::rule::{Reads, Repairs, Rule};
 
 pub const RULE: Rule = Rule {
     id: "check-skipped",
     severity: Severity::Note,
     reads: Reads::Always,
-    phase: Phase::Startup,
+    repairs: Repairs::None,
     summary: "A check was not made for want of a fact",
     docs: "\
 Nothing is passed unseen. This note lists the checks that need a fact which the target does not give, or a C
@@ -80,11 +79,11 @@ fn skipped_for_the_site(context: &Context) -> Vec<&'static str> {
     if site.driver.is_none() && has_gpu_software && !has_toolkit {
         skipped.push("ROCm or CUDA against the driver (unknown; see --driver)");
     }
-    match Launch::of(context) {
-        Some(Launch::OwnMpi(_)) if site.mpi.is_none() => {
+    match MpiLaunch::of(context) {
+        Some(MpiLaunch::OwnMpi(_)) if site.mpi.is_none() => {
             skipped.push("MPI against the host's (unknown for the site)")
         }
-        Some(Launch::HostMpi) if site.glibc.is_none() => {
+        Some(MpiLaunch::HostMpi) if site.glibc.is_none() => {
             skipped.push(
                 "the host's MPI against the image's glibc (the host's is unknown; see --glibc)",
             );

@@ -12,13 +12,13 @@ use crate::model::finding::Severity;
 use crate::repair::edit::Edit;
 use crate::repair::plan::Phase;
 use crate::rules::fault::Fault;
-use crate::rules::rule::{Reads, Rule};
+use crate::rules::rule::{Reads, Repairs, Rule};
 
 pub const RULE: Rule = Rule {
     id: "env-build-only",
     severity: Severity::Note,
     reads: Reads::Config,
-    phase: Phase::Names,
+    repairs: Repairs::ByDefault(Phase::Names),
     summary: "Variables that served only the image's build",
     docs: "\
 They come from a curated list with a reason for each, in `src/data/build_only.toml`, and from `build_only_env`
@@ -102,7 +102,7 @@ fn look_up<'a>(context: &Context, variable: &'a Variable) -> Option<Listed<'a>> 
     None
 }
 
-/// One fault for all the variables, or nothing where there are none.
+/// One fault for all the variables, or `None` where there are none.
 fn fault(variables: &[Listed]) -> Option<Fault> {
     let names: Vec<&str> = variables
         .iter()

@@ -3,13 +3,13 @@ use crate::analysis::startup::variable::Variable;
 use crate::model::finding::Severity;
 use crate::repair::plan::Phase;
 use crate::rules::fault::Fault;
-use crate::rules::rule::{Reads, Rule};
+use crate::rules::rule::{Reads, Repairs, Rule};
 
 pub const RULE: Rule = Rule {
     id: "env-denied",
     severity: Severity::Error,
     reads: Reads::Config,
-    phase: Phase::Names,
+    repairs: Repairs::ByDefault(Phase::Names),
     summary: "The site's policy forbids a variable",
     docs: "\
 The variable matches `denied_env` in the site's profile. `fix` drops it from Env, `%environment` and `%appenv`.",

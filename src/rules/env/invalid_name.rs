@@ -1,18 +1,18 @@
 use crate::analysis::context::Context;
+use crate::cluster::runtime::Affects;
 use crate::common::text::count;
 use crate::formats::shell::name::is_valid_name;
 use crate::model::finding::Severity;
 use crate::repair::edit::Edit;
 use crate::repair::plan::Phase;
 use crate::rules::fault::Fault;
-use crate::rules::rule::{Reads, Rule};
-use crate::target::runtime::Affects;
+use crate::rules::rule::{Reads, Repairs, Rule};
 
 pub const RULE: Rule = Rule {
     id: "env-invalid-name",
     severity: Severity::Error,
     reads: Reads::Config,
-    phase: Phase::Names,
+    repairs: Repairs::ByDefault(Phase::Names),
     summary: "An Env entry's name is not a shell variable name",
     docs: "\
 A runtime writes Env into a shell script. Older ones write every entry, so one bad name makes the script fail to

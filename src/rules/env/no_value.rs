@@ -3,13 +3,13 @@ use crate::formats::shell::name::is_valid_name;
 use crate::model::finding::Severity;
 use crate::repair::plan::Phase;
 use crate::rules::fault::Fault;
-use crate::rules::rule::{Reads, Rule};
+use crate::rules::rule::{Reads, Repairs, Rule};
 
 pub const RULE: Rule = Rule {
     id: "env-no-value",
     severity: Severity::Warning,
     reads: Reads::Config,
-    phase: Phase::Names,
+    repairs: Repairs::ByDefault(Phase::Names),
     summary: "An Env entry has no `=`",
     docs: "\
 Docker leaves such a variable unset. Apptainer and Singularity set it to the empty string, and unset the host's

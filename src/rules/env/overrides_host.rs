@@ -7,15 +7,14 @@ use crate::analysis::startup::variable::Variable;
 use crate::common::table::{Names, table};
 use crate::common::text::list;
 use crate::model::finding::Severity;
-use crate::repair::plan::Phase;
 use crate::rules::fault::Fault;
-use crate::rules::rule::{Reads, Rule};
+use crate::rules::rule::{Reads, Repairs, Rule};
 
 pub const RULE: Rule = Rule {
     id: "env-overrides-host",
     severity: Severity::Note,
     reads: Reads::Config,
-    phase: Phase::Values,
+    repairs: Repairs::None,
     summary: "The image sets a variable that users expect to set themselves",
     docs: "\
 The image's value wins over the host's, so `export OMP_NUM_THREADS=8` in a job script has no effect. `--env`

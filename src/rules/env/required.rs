@@ -5,13 +5,13 @@ use crate::model::finding::Severity;
 use crate::repair::edit::Edit;
 use crate::repair::plan::Phase;
 use crate::rules::fault::Fault;
-use crate::rules::rule::{Reads, Rule};
+use crate::rules::rule::{Reads, Repairs, Rule};
 
 pub const RULE: Rule = Rule {
     id: "env-required",
     severity: Severity::Error,
     reads: Reads::Config,
-    phase: Phase::Names,
+    repairs: Repairs::OnRequest(Phase::Names),
     summary: "The site's policy requires a variable",
     docs: "\
 The image lacks an entry of `required_env` in the site's profile. An entry is `NAME`, or `NAME=value` where the

@@ -9,13 +9,13 @@ use crate::common::text::list;
 use crate::model::finding::Severity;
 use crate::repair::plan::Phase;
 use crate::rules::fault::Fault;
-use crate::rules::rule::{Reads, Rule};
+use crate::rules::rule::{Reads, Repairs, Rule};
 
 pub const RULE: Rule = Rule {
     id: "env-reserved-name",
     severity: Severity::Warning,
     reads: Reads::Config,
-    phase: Phase::Names,
+    repairs: Repairs::ByDefault(Phase::Names),
     summary: "The shell or the runtime owns a variable's name",
     docs: "\
 The script that sets Env runs in the runtime's own shell, which keeps some names for itself. `UID`, `GID` and

@@ -9,13 +9,13 @@ use crate::common::table::table;
 use crate::model::finding::Severity;
 use crate::repair::plan::Phase;
 use crate::rules::fault::Fault;
-use crate::rules::rule::{Reads, Rule};
+use crate::rules::rule::{Reads, Repairs, Rule};
 
 pub const RULE: Rule = Rule {
     id: "env-scheduler",
     severity: Severity::Warning,
     reads: Reads::Config,
-    phase: Phase::Names,
+    repairs: Repairs::ByDefault(Phase::Names),
     summary: "A variable would override the scheduler's",
     docs: "\
 When image and host both set a variable, the image wins. `CUDA_VISIBLE_DEVICES=0` in an image therefore replaces

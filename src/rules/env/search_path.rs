@@ -15,13 +15,13 @@ use crate::model::finding::Severity;
 use crate::repair::edit::Edit;
 use crate::repair::plan::Phase;
 use crate::rules::fault::Fault;
-use crate::rules::rule::{Reads, Rule};
+use crate::rules::rule::{Reads, Repairs, Rule};
 
 pub const RULE: Rule = Rule {
     id: "env-search-path",
     severity: Severity::Warning,
     reads: Reads::Config,
-    phase: Phase::Values,
+    repairs: Repairs::ByDefault(Phase::Values),
     summary: "A search path has an empty, relative or unexpanded element",
     docs: "\
 `ENV LD_LIBRARY_PATH=$LD_LIBRARY_PATH:/x` leaves an empty element when the base image does not set the variable.
@@ -43,19 +43,19 @@ struct Table {
 static TABLE: LazyLock<Table> = table!("search_paths.toml");
 
 /// One element of a search path, with what is wrong with it.
-struct Element<'a> {
+struct JudgedElement<'a> {
     text: &'a str,
     problem: Option<Problem>,
 }
 
 struct Problem {
     description: String,
-    remedy: Remedy,
+    remedy: Correction,
 }
 
 /// What the repair does with a bad element.
 #[derive(PartialEq)]
-enum Remedy {
+enum Correction {
     Remove,
     /// It may be meant: it works from some folders, and nothing can stand in for it.
     RemoveOnRequest,
@@ -92,7 +92,7 @@ fn fault(context: &Context, name: &str, value: &str) -> Option<Fault> {
     let mut elements = Vec::new();
     for text in value.split(':') {
         let problem = problem(context, name, text);
-        elements.push(Element { text, problem });
+        elements.push(JudgedElement { text, problem });
     }
     let (fault, needs_request) =
         described(name, elements.iter().flat_map(|element| &element.problem))?;
@@ -108,7 +108,7 @@ fn fault(context: &Context, name: &str, value: &str) -> Option<Fault> {
     Some(fault.opt_in_if(needs_request))
 }
 
-/// The fault without its repair, and whether that waits for a request. Nothing where there is no problem.
+/// The fault without its repair, and whether that waits for a request. `None` where there is no problem.
 fn described<'p>(name: &str, problems: impl Iterator<Item = &'p Problem>) -> Option<(Fault, bool)> {
     let problems: Vec<&Problem> = problems.collect();
     if problems.is_empty() {
@@ -123,7 +123,7 @@ fn described<'p>(name: &str, problems: impl Iterator<Item = &'p Problem>) -> Opt
     // The harmless part of the repair comes first, and what is left then waits for a request.
     let needs_request = problems
         .iter()
-        .all(|problem| problem.remedy == Remedy::RemoveOnRequest);
+        .all(|problem| problem.remedy == Correction::RemoveOnRequest);
     Some((fault, needs_request))
 }
 
@@ -149,11 +149,11 @@ fn fault_in_a_script(context: &Context, export: &Export) -> Option<Fault> {
             &element.word.variables()[..],
         ) {
             (None, _) => kept.push(as_typed),
-            (Some(Remedy::RemoveOnRequest), _) if !needs_request => kept.push(as_typed),
-            (Some(Remedy::ReplaceWith(folder)), _) => {
+            (Some(Correction::RemoveOnRequest), _) if !needs_request => kept.push(as_typed),
+            (Some(Correction::ReplaceWith(folder)), _) => {
                 kept.push(search_path::Element::folder(folder))
             }
-            (Some(Remedy::Remove), [variable]) if element.value.as_deref() == Some("") => {
+            (Some(Correction::Remove), [variable]) if element.value.as_deref() == Some("") => {
                 kept.push(search_path::Element::Optional(variable.to_string()));
             }
             (Some(_), _) => {}
@@ -169,7 +169,7 @@ fn fault_in_a_script(context: &Context, export: &Export) -> Option<Fault> {
     Some(fault.fix(description, [edit]).opt_in_if(needs_request))
 }
 
-fn cleaned_value(elements: &[Element], is_on_request: bool) -> String {
+fn cleaned_value(elements: &[JudgedElement], is_on_request: bool) -> String {
     let mut kept: Vec<&str> = Vec::new();
     for element in elements {
         let Some(problem) = &element.problem else {
@@ -177,8 +177,10 @@ fn cleaned_value(elements: &[Element], is_on_request: bool) -> String {
             continue;
         };
         match &problem.remedy {
-            Remedy::RemoveOnRequest if !is_on_request => kept.push(element.text),
-            Remedy::ReplaceWith(folder) if !kept.contains(&folder.as_str()) => kept.push(folder),
+            Correction::RemoveOnRequest if !is_on_request => kept.push(element.text),
+            Correction::ReplaceWith(folder) if !kept.contains(&folder.as_str()) => {
+                kept.push(folder)
+            }
             _ => {}
         }
     }
@@ -214,8 +216,8 @@ fn empty_element(context: &Context, name: &str) -> Problem {
     // Under Docker it made WORKDIR importable, and a program may count on that.
     let is_relied_on = name == "PYTHONPATH" && workdir_has_python_modules(context);
     let remedy = match folder_in_workdir(context, "") {
-        Some(workdir) if is_relied_on => Remedy::ReplaceWith(workdir),
-        _ => Remedy::Remove,
+        Some(workdir) if is_relied_on => Correction::ReplaceWith(workdir),
+        _ => Correction::Remove,
     };
     Problem {
         description: "an empty element".into(),
@@ -226,9 +228,9 @@ fn empty_element(context: &Context, name: &str) -> Problem {
 fn unexpanded_element(name: &str, element: &str) -> Problem {
     // bash does expand a tilde in PATH.
     let remedy = if name == "PATH" && element.starts_with('~') {
-        Remedy::RemoveOnRequest
+        Correction::RemoveOnRequest
     } else {
-        Remedy::Remove
+        Correction::Remove
     };
     Problem {
         description: format!("the unexpanded element `{element}`"),
@@ -238,8 +240,8 @@ fn unexpanded_element(name: &str, element: &str) -> Problem {
 
 fn relative_element(context: &Context, element: &str) -> Problem {
     let remedy = match folder_in_workdir(context, element) {
-        Some(folder) => Remedy::ReplaceWith(folder),
-        None => Remedy::RemoveOnRequest,
+        Some(folder) => Correction::ReplaceWith(folder),
+        None => Correction::RemoveOnRequest,
     };
     Problem {
         description: format!("the relative element `{element}`"),

@@ -1,20 +1,20 @@
 use std::collections::BTreeSet;
 
 use crate::analysis::context::Context;
-use crate::analysis::secrets::{Place, REMOVED, Secret, without_url_logins};
+use crate::analysis::secrets::{REMOVED, Secret, SecretPlace, without_url_logins};
 use crate::analysis::startup::references::References;
 use crate::common::text::list;
 use crate::model::finding::Severity;
 use crate::repair::edit::Edit;
 use crate::repair::plan::Phase;
 use crate::rules::fault::Fault;
-use crate::rules::rule::{Reads, Rule};
+use crate::rules::rule::{Reads, Repairs, Rule};
 
 pub const RULE: Rule = Rule {
     id: "env-secret",
     severity: Severity::Warning,
     reads: Reads::Config,
-    phase: Phase::Secrets,
+    repairs: Repairs::ByDefault(Phase::Secrets),
     summary: "A token or password is in the image's metadata",
     docs: "\
 Anyone who can read the image can read its Env, labels and build history, and a SIF keeps them too. A value
@@ -59,7 +59,7 @@ fn fault(context: &Context, secret: &Secret) -> Fault {
     } else if is_read_at_startup(context, secret) {
         let consequence = "start-up then reads it as empty unless you pass it";
         fault.opt_in_fix(format!("{removal}; {consequence}"), edits)
-    } else if secret.is_guess() && !secret.copies.iter().all(Place::is_record) {
+    } else if secret.is_guess() && !secret.copies.iter().all(SecretPlace::is_record) {
         fault.opt_in_fix(
             format!("{removal}, and the other values that hold it"),
             edits,
@@ -70,13 +70,16 @@ fn fault(context: &Context, secret: &Secret) -> Fault {
 }
 
 fn place_names(secret: &Secret) -> BTreeSet<String> {
-    let mut names: BTreeSet<String> = secret.everywhere().map(Place::to_string).collect();
+    let mut names: BTreeSet<String> = secret.everywhere().map(SecretPlace::to_string).collect();
     // Env, the command and the labels are copies of the config's, and need not be named twice.
-    let is_in_a_copy = secret
-        .everywhere()
-        .any(|place| matches!(place, Place::Variable(_) | Place::Command | Place::Label));
+    let is_in_a_copy = secret.everywhere().any(|place| {
+        matches!(
+            place,
+            SecretPlace::Variable(_) | SecretPlace::Command | SecretPlace::Label
+        )
+    });
     if is_in_a_copy {
-        names.remove(&Place::Config.to_string());
+        names.remove(&SecretPlace::Config.to_string());
     }
     names
 }
@@ -84,7 +87,7 @@ fn place_names(secret: &Secret) -> BTreeSet<String> {
 fn is_in_code(secret: &Secret) -> bool {
     secret
         .everywhere()
-        .any(|place| matches!(place, Place::Command | Place::Code(_)))
+        .any(|place| matches!(place, SecretPlace::Command | SecretPlace::Code(_)))
 }
 
 fn is_read_at_startup(context: &Context, secret: &Secret) -> bool {
@@ -97,17 +100,21 @@ fn edits(context: &Context, secret: &Secret) -> Vec<Edit> {
     let mut edits = Vec::new();
     for place in secret.everywhere().cloned() {
         match place {
-            Place::Variable(name) => edits.push(edit_of_variable(context, secret, name)),
-            Place::Export { script, name } if secret.is_url_login() => {
+            SecretPlace::Variable(name) => edits.push(edit_of_variable(context, secret, name)),
+            SecretPlace::Export { script, name } if secret.is_url_login() => {
                 edits.push(Edit::DropUrlLogins { script, name });
             }
-            Place::Export { script, name } => edits.push(Edit::DropExport { script, name }),
-            Place::LowerLayer(id) => edits.push(Edit::Erase(id)),
+            SecretPlace::Export { script, name } => edits.push(Edit::DropExport { script, name }),
+            SecretPlace::LowerLayer(id) => edits.push(Edit::Erase(id)),
             _ => {}
         }
     }
-    let is_redactable =
-        |place: &Place| !matches!(place, Place::LowerLayer(_) | Place::OwnDefinition);
+    let is_redactable = |place: &SecretPlace| {
+        !matches!(
+            place,
+            SecretPlace::LowerLayer(_) | SecretPlace::OwnDefinition
+        )
+    };
     if secret.everywhere().any(is_redactable) {
         edits.push(Edit::Redact(secret.matches.clone()));
     }

@@ -1,17 +1,17 @@
 use crate::analysis::context::Context;
 use crate::analysis::startup::env_damage::{Damage, damage};
+use crate::cluster::runtime::Affects;
 use crate::model::finding::Severity;
 use crate::repair::edit::Edit;
 use crate::repair::plan::Phase;
 use crate::rules::fault::Fault;
-use crate::rules::rule::{Reads, Rule};
-use crate::target::runtime::Affects;
+use crate::rules::rule::{Reads, Repairs, Rule};
 
 pub const RULE: Rule = Rule {
     id: "env-value-damaged",
     severity: Severity::Error,
     reads: Reads::Config,
-    phase: Phase::Values,
+    repairs: Repairs::ByDefault(Phase::Values),
     summary: "The runtime changes a value on its way to the process",
     docs: "\
 The runtimes quote Env twice and unquote it unevenly. `$`, control characters, no-break spaces and doubled

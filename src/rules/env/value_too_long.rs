@@ -1,16 +1,15 @@
 use crate::analysis::context::Context;
 use crate::analysis::startup::variable::Variable;
 use crate::model::finding::Severity;
-
 use crate::repair::plan::Phase;
 use crate::rules::fault::Fault;
-use crate::rules::rule::{Reads, Rule};
+use crate::rules::rule::{Reads, Repairs, Rule};
 
 pub const RULE: Rule = Rule {
     id: "env-value-too-long",
     severity: Severity::Error,
     reads: Reads::Config,
-    phase: Phase::Values,
+    repairs: Repairs::ByDefault(Phase::Values),
     summary: "A value cannot be passed to a process",
     docs: "\
 Linux passes at most 128 KiB in one variable, and no NUL byte. With a longer one, no program in the container

@@ -4,17 +4,16 @@ use std::path::PathBuf;
 use crate::analysis::context::Context;
 use crate::analysis::mounts::TEMPORARY_FOLDERS;
 use crate::analysis::needs::Need;
+use crate::cluster::runtime::Affects;
 use crate::model::finding::Severity;
-use crate::repair::plan::Phase;
 use crate::rules::fault::Fault;
-use crate::rules::rule::{Reads, Rule};
-use crate::target::runtime::Affects;
+use crate::rules::rule::{Reads, Repairs, Rule};
 
 pub const RULE: Rule = Rule {
     id: "file-hidden-by-bind",
     severity: Severity::Warning,
     reads: Reads::Files,
-    phase: Phase::Files,
+    repairs: Repairs::None,
     summary: "A host folder will be mounted over software that the image needs",
     docs: "\
 Every runtime mounts the host's `/tmp` and `/var/tmp`, even with `--containall`, and a site may add others.

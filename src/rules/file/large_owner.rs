@@ -1,14 +1,13 @@
 use crate::analysis::context::Context;
 use crate::model::finding::Severity;
-use crate::repair::plan::Phase;
 use crate::rules::fault::Fault;
-use crate::rules::rule::{Reads, Rule};
+use crate::rules::rule::{Reads, Repairs, Rule};
 
 pub const RULE: Rule = Rule {
     id: "file-large-owner",
     severity: Severity::Note,
     reads: Reads::Files,
-    phase: Phase::Files,
+    repairs: Repairs::None,
     summary: "A file's owner is outside the ids that fakeroot maps",
     docs: "\
 SingularityCE's `--fakeroot` build fails with `lchown … invalid argument` on an owner above 65535. Other builds,

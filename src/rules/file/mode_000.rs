@@ -3,20 +3,20 @@ use std::path::Path;
 use crate::analysis::access::mode;
 use crate::analysis::context::Context;
 use crate::analysis::index::Index;
+use crate::cluster::runtime::Affects;
 use crate::common::text::list;
 use crate::image::rootfs::tree::Inode;
 use crate::model::finding::Severity;
 use crate::repair::edit::Edit;
 use crate::repair::plan::Phase;
 use crate::rules::fault::Fault;
-use crate::rules::rule::{Reads, Rule};
-use crate::target::runtime::Affects;
+use crate::rules::rule::{Reads, Repairs, Rule};
 
 pub const RULE: Rule = Rule {
     id: "file-mode-000",
     severity: Severity::Warning,
     reads: Reads::Files,
-    phase: Phase::Files,
+    repairs: Repairs::ByDefault(Phase::Files),
     summary: "A file or folder is closed even to its owner",
     docs: "\
 Root reads it regardless, so Docker does not notice. An unprivileged `apptainer build` does not either: the

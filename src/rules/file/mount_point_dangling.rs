@@ -1,20 +1,20 @@
 use std::path::{Path, PathBuf};
 
 use crate::analysis::context::Context;
+use crate::cluster::runtime::Affects;
 use crate::image::launcher::paths::{FOLDER, LINKS, MOUNT_FILES, MOUNT_FOLDERS};
 use crate::image::rootfs::tree::Kind;
 use crate::model::finding::Severity;
 use crate::repair::edit::Edit;
 use crate::repair::plan::Phase;
 use crate::rules::fault::Fault;
-use crate::rules::rule::{Reads, Rule};
-use crate::target::runtime::Affects;
+use crate::rules::rule::{Reads, Repairs, Rule};
 
 pub const RULE: Rule = Rule {
     id: "mount-point-dangling",
     severity: Severity::Error,
     reads: Reads::Files,
-    phase: Phase::Files,
+    repairs: Repairs::ByDefault(Phase::Files),
     summary: "A link stands where the runtime needs a mount point",
     docs: "\
 A build makes `/tmp`, `/home`, `/etc/resolv.conf`, `/singularity` and a few more. If one is a link that leads
@@ -98,7 +98,7 @@ fn check_launcher_link(context: &Context, path: &str) -> Option<Fault> {
     Some(fault.fix(format!("remove {path}"), [Edit::Remove(path.into())]))
 }
 
-/// Nothing where the mount point is no link, or a link that the runtime can follow.
+/// `None` where the mount point is no link, or a link that the runtime can follow.
 fn dangling_mount_point(context: &Context, path: &str) -> Option<Fault> {
     let target = link_target(context, path)?;
     let leads_nowhere = !context.rootfs.exists(path);

@@ -5,13 +5,13 @@ use crate::model::finding::Severity;
 use crate::repair::edit::Edit;
 use crate::repair::plan::Phase;
 use crate::rules::fault::Fault;
-use crate::rules::rule::{Reads, Rule};
+use crate::rules::rule::{Reads, Repairs, Rule};
 
 pub const RULE: Rule = Rule {
     id: "file-no-passwd",
     severity: Severity::Warning,
     reads: Reads::Files,
-    phase: Phase::Files,
+    repairs: Repairs::ByDefault(Phase::Files),
     summary: "The image has no /etc/passwd or /etc/group",
     docs: "\
 The runtime adds the caller to these files, and cannot if they are missing: every start prints warnings, and

@@ -7,15 +7,14 @@ use crate::common::text::count;
 use crate::input::inspect::facts::Unreadable;
 use crate::input::inspect::wheel::Wheel;
 use crate::model::finding::Severity;
-use crate::repair::plan::Phase;
 use crate::rules::fault::Fault;
-use crate::rules::rule::{Reads, Rule};
+use crate::rules::rule::{Reads, Repairs, Rule};
 
 pub const RULE: Rule = Rule {
     id: "file-not-analysed",
     severity: Severity::Warning,
     reads: Reads::Packages,
-    phase: Phase::Files,
+    repairs: Repairs::None,
     summary: "Part of the input could not be analysed",
     docs: "\
 A damaged ELF file or wheel, a file that you may not read, or a SIF's overlay partition gets no verdict, and is

@@ -2,15 +2,14 @@ use crate::analysis::context::Context;
 use crate::analysis::index::Index;
 use crate::common::text::{count, list};
 use crate::model::finding::Severity;
-use crate::repair::plan::Phase;
 use crate::rules::fault::Fault;
-use crate::rules::rule::{Reads, Rule};
+use crate::rules::rule::{Reads, Repairs, Rule};
 
 pub const RULE: Rule = Rule {
     id: "file-setuid",
     severity: Severity::Note,
     reads: Reads::Files,
-    phase: Phase::Files,
+    repairs: Repairs::None,
     summary: "The image has setuid or setgid files",
     docs: "\
 A list for audits. The runtimes mount images `nosuid`, so the bits have no effect for an ordinary user, and

@@ -10,13 +10,13 @@ use crate::model::finding::Severity;
 use crate::repair::edit::Edit;
 use crate::repair::plan::Phase;
 use crate::rules::fault::Fault;
-use crate::rules::rule::{Reads, Rule};
+use crate::rules::rule::{Reads, Repairs, Rule};
 
 pub const RULE: Rule = Rule {
     id: "file-unreachable",
     severity: Severity::Warning,
     reads: Reads::Files,
-    phase: Phase::Files,
+    repairs: Repairs::ByDefault(Phase::Files),
     summary: "An ordinary user cannot reach software that the image needs",
     docs: "\
 Docker runs as root; a cluster does not. In a mounted SIF, `/root` at mode 0700 hides a pyenv, a conda, an

@@ -9,13 +9,13 @@ use crate::image::launcher::paths::HOST_LIBRARIES;
 use crate::model::finding::Severity;
 use crate::repair::plan::Phase;
 use crate::rules::fault::Fault;
-use crate::rules::rule::{Reads, Rule};
+use crate::rules::rule::{Reads, Repairs, Rule};
 
 pub const RULE: Rule = Rule {
     id: "file-variable-target",
     severity: Severity::Warning,
     reads: Reads::Files,
-    phase: Phase::Files,
+    repairs: Repairs::ByDefault(Phase::Files),
     summary: "A variable names a library that is not in the image",
     docs: "\
 `PJRT_NAMES_AND_LIBRARY_PATHS`, `LD_PRELOAD`, `PYTHONHOME` and

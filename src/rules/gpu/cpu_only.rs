@@ -3,19 +3,19 @@ use crate::analysis::gpu::carriers::has_package_for;
 use crate::analysis::gpu::frameworks::Framework;
 use crate::analysis::index::Index;
 use crate::analysis::python::packages::Package;
+use crate::cluster::vendor::Vendor;
 use crate::common::text::list;
 use crate::formats::elf::gpu_code::GpuCode;
 use crate::model::finding::Severity;
-use crate::repair::plan::Phase;
+use crate::repair::remedy::Remedy;
 use crate::rules::fault::Fault;
-use crate::rules::rule::{Reads, Rule};
-use crate::target::vendor::Vendor;
+use crate::rules::rule::{Reads, Repairs, Rule};
 
 pub const RULE: Rule = Rule {
     id: "gpu-cpu-only",
     severity: Severity::Warning,
     reads: Reads::Packages,
-    phase: Phase::Startup,
+    repairs: Repairs::None,
     summary: "PyTorch or TensorFlow will run on the CPU at a site with GPUs",
     docs: "\
 The build has no GPU code, or it is TensorFlow without the CUDA libraries that it opens. The job then runs, slowly,
@@ -50,8 +50,12 @@ fn check(context: &Context) -> Vec<Fault> {
         } else {
             continue;
         };
-        let command = framework.install_command(context, package, vendor);
-        faults.push(fault.effect("it runs on the CPU").advice(command));
+        let (remove, lines) = framework.replacement(context, package, vendor);
+        faults.push(fault.effect("it runs on the CPU").cured_by(
+            context,
+            package.python(),
+            [Remedy::ReplaceBuild { remove, lines }],
+        ));
     }
     faults
 }
@@ -72,7 +76,7 @@ fn is_a_cpu_build(context: &Context, package: &Package, framework: &Framework) -
     !package.binaries.is_empty() && !is_labelled_for_gpus && !has_code && !has_library
 }
 
-/// Nothing for a wheel's file, since what is installed beside it is not known.
+/// `None` for a wheel's file, since what is installed beside it is not known.
 fn absent_cuda_libraries(
     context: &Context,
     package: &Package,
@@ -126,7 +130,7 @@ mod tests {
         case("tensorflow_cpu", b"", "['gfx90a']").hits(
             &RULE,
             Warning,
-            "pip install tensorflow-rocm",
+            "--pip-remove tensorflow-cpu --pip tensorflow-rocm",
         );
         case("tensorflow", &cuda, "['sm_80']").hits(&RULE, Warning, "'tensorflow[and-cuda]'");
         let libraries = Tar::new()

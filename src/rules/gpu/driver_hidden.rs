@@ -6,20 +6,20 @@ use crate::analysis::gpu::host_libraries::is_nvidia_driver;
 use crate::analysis::linker::cache::LoaderCache;
 use crate::analysis::loading::Loading;
 use crate::analysis::startup::environment::Environment;
+use crate::cluster::runtime::Affects;
+use crate::cluster::vendor::Vendor;
 use crate::formats::shell::search_path::Element;
 use crate::model::finding::Severity;
 use crate::repair::edit::Edit;
 use crate::repair::plan::Phase;
 use crate::rules::fault::Fault;
-use crate::rules::rule::{Reads, Rule};
-use crate::target::runtime::Affects;
-use crate::target::vendor::Vendor;
+use crate::rules::rule::{Reads, Repairs, Rule};
 
 pub const RULE: Rule = Rule {
     id: "gpu-driver-hidden",
     severity: Severity::Error,
     reads: Reads::Files,
-    phase: Phase::Startup,
+    repairs: Repairs::ByDefault(Phase::Startup),
     summary: "A stub or empty library hides the real GPU driver",
     docs: "\
 `--nv` puts the host's driver last on LD_LIBRARY_PATH, so a `libcuda.so.1` in a folder of the image's own

@@ -2,18 +2,17 @@ use crate::analysis::context::Context;
 use crate::analysis::gpu::software::vendor_in_use;
 use crate::analysis::gpu::toolkit::Toolkit;
 use crate::analysis::index::Index;
+use crate::cluster::driver::{Support, drivers_for};
+use crate::cluster::vendor::Vendor;
 use crate::model::finding::Severity;
-use crate::repair::plan::Phase;
 use crate::rules::fault::Fault;
-use crate::rules::rule::{Reads, Rule};
-use crate::target::driver::{Support, drivers_for};
-use crate::target::vendor::Vendor;
+use crate::rules::rule::{Reads, Repairs, Rule};
 
 pub const RULE: Rule = Rule {
     id: "gpu-driver-window",
     severity: Severity::Warning,
     reads: Reads::Packages,
-    phase: Phase::Startup,
+    repairs: Repairs::None,
     summary: "The image's ROCm or CUDA does not suit the site's driver",
     docs: "\
 The kernel driver is the host's. AMD supports a window of ROCm releases on each driver; outside it is

@@ -7,20 +7,20 @@ use crate::analysis::image_libc::image_libc;
 use crate::analysis::linker::Via;
 use crate::analysis::loading::Loading;
 use crate::analysis::startup::trace::Startup;
+use crate::cluster::gpu::Gpu;
+use crate::cluster::runtime::Affects;
+use crate::cluster::vendor::Vendor;
 use crate::common::text::list;
 use crate::model::finding::Severity;
 use crate::repair::plan::Phase;
 use crate::rules::fault::Fault;
-use crate::rules::rule::{Reads, Rule};
-use crate::target::gpu::Gpu;
-use crate::target::runtime::Affects;
-use crate::target::vendor::Vendor;
+use crate::rules::rule::{Reads, Repairs, Rule};
 
 pub const RULE: Rule = Rule {
     id: "gpu-host-libraries",
     severity: Severity::Warning,
     reads: Reads::Files,
-    phase: Phase::Startup,
+    repairs: Repairs::OnRequest(Phase::Startup),
     summary: "Host libraries that --rocm or --nv binds will replace the image's",
     docs: "\
 These flags bind ordinary host libraries too, such as `libnuma` and `libGLdispatch`, and the loader prefers them
@@ -94,7 +94,7 @@ fn of_another_rocm(context: &Context, vendor: Vendor) -> Option<Fault> {
     Some(fault)
 }
 
-/// Nothing where no library is loaded that `is_bound` picks and that the host's copy would come before.
+/// `None` where no library is loaded that `is_bound` picks and that the host's copy would come before.
 fn replaced_libraries(
     context: &Context,
     vendor: Vendor,

@@ -8,19 +8,18 @@ use crate::analysis::index::Binary;
 use crate::analysis::loading::Loading;
 use crate::analysis::slim::kept_gpus::KeptGpus;
 use crate::analysis::startup::environment::Environment;
+use crate::cluster::gpu::Gpu;
+use crate::cluster::vendor::Vendor;
 use crate::common::text::list;
 use crate::model::finding::Severity;
-use crate::repair::plan::Phase;
 use crate::rules::fault::Fault;
-use crate::rules::rule::{Reads, Rule};
-use crate::target::gpu::Gpu;
-use crate::target::vendor::Vendor;
+use crate::rules::rule::{Reads, Repairs, Rule};
 
 pub const RULE: Rule = Rule {
     id: "gpu-no-code",
     severity: Severity::Error,
     reads: Reads::Packages,
-    phase: Phase::Startup,
+    repairs: Repairs::None,
     summary: "The GPU code does not cover the target's GPUs",
     docs: "\
 The targets embedded in each binary are compared with `--gpu` or the site's GPUs, with AMD's generic targets,

@@ -4,10 +4,11 @@ use crate::analysis::context::Context;
 use crate::analysis::gpu::carriers::{Carrier, has_package_for};
 use crate::analysis::gpu::software::plugin_vendor;
 use crate::analysis::gpu::toolkit::Toolkit;
+use crate::cluster::gpu::Gpu;
 use crate::common::text::list;
 use crate::model::finding::Severity;
+use crate::repair::remedy::Remedy;
 use crate::rules::fault::Fault;
-use crate::target::gpu::Gpu;
 
 /// One finding for all of it, which names what the user chose to install and not what that brought along.
 pub fn built_for_the_other_vendor(context: &Context, gpus: &[Gpu]) -> Option<Fault> {
@@ -43,7 +44,14 @@ pub fn built_for_the_other_vendor(context: &Context, gpus: &[Gpu]) -> Option<Fau
         fault = fault.detail(format!("also built for {built_for}: {titles}"));
     }
     let advice = match (lead.framework(context), lead.package(context)) {
-        (Some(framework), Some(package)) => framework.install_command(context, package, vendor),
+        (Some(framework), Some(package)) => {
+            let (remove, lines) = framework.replacement(context, package, vendor);
+            return Some(fault.cured_by(
+                context,
+                package.python(),
+                [Remedy::ReplaceBuild { remove, lines }],
+            ));
+        }
         (_, Some(package)) if plugin_vendor(package).is_some() => {
             format!("install JAX's {wanted} plugin and pjrt packages in its place")
         }
@@ -110,10 +118,10 @@ mod tests {
                 .package(torch)
                 .package(Dist::new("torchvision", "0.21.0"))
         };
-        let pinned = "torch==2.6.0 torchvision==0.21.0 --index-url https://download.pytorch.org/whl/rocm6.2.4";
+        let pinned = "/whl/rocm6.2.4' --pip torch==2.6.0 --pip torchvision==0.21.0";
         case("2.6.0+cu124").hits(&RULE, Error, pinned);
         // The driver takes no ROCm that this release was built for.
-        case("2.2.2").hits(&RULE, Error, "torch torchvision --index-url");
+        case("2.2.2").hits(&RULE, Error, "--pip torch --pip torchvision`");
         let rocm_base = Tar::new().file("opt/rocm/.info/version", "6.4.0");
         case("2.6.0")
             .files(rocm_base)

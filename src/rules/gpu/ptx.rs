@@ -2,20 +2,19 @@ use crate::analysis::context::Context;
 use crate::analysis::gpu::carriers::{Carrier, runs};
 use crate::analysis::gpu::toolkit::uses_forward_compatibility;
 use crate::analysis::index::Binary;
+use crate::cluster::driver::PtxRelease;
+use crate::cluster::gpu::Gpu;
+use crate::cluster::vendor::Vendor;
 use crate::common::text::list;
 use crate::model::finding::Severity;
-use crate::repair::plan::Phase;
 use crate::rules::fault::Fault;
-use crate::rules::rule::{Reads, Rule};
-use crate::target::driver::PtxRelease;
-use crate::target::gpu::Gpu;
-use crate::target::vendor::Vendor;
+use crate::rules::rule::{Reads, Repairs, Rule};
 
 pub const RULE: Rule = Rule {
     id: "gpu-ptx-too-new",
     severity: Severity::Warning,
     reads: Reads::Packages,
-    phase: Phase::Startup,
+    repairs: Repairs::None,
     summary: "Kernels reach the GPU only as PTX that the driver cannot compile",
     docs: "\
 Code for an older GPU runs on a newer one only if the driver compiles its PTX. A driver runs any toolkit of its major

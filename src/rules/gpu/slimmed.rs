@@ -3,15 +3,14 @@ use crate::analysis::gpu::side_files::gpus_as_seen;
 use crate::analysis::slim::kept_gpus::{KeptGpus, LABEL};
 use crate::common::text::list;
 use crate::model::finding::Severity;
-use crate::repair::plan::Phase;
 use crate::rules::fault::Fault;
-use crate::rules::rule::{Reads, Rule};
+use crate::rules::rule::{Reads, Repairs, Rule};
 
 pub const RULE: Rule = Rule {
     id: "gpu-slimmed",
     severity: Severity::Error,
     reads: Reads::Config,
-    phase: Phase::Startup,
+    repairs: Repairs::None,
     summary: "The image was slimmed for other GPUs than the target's",
     docs: "\
 `--slim` leaves out ROCm's kernel files for the GPUs that its target does not have, and lists the others in the label

@@ -1,18 +1,17 @@
 use crate::analysis::context::Context;
 use crate::analysis::linker::cache::LoaderCache;
 use crate::analysis::python::packages::Package;
+use crate::cluster::vendor::Vendor;
 use crate::common::version::Version;
 use crate::model::finding::Severity;
-use crate::repair::plan::Phase;
 use crate::rules::fault::Fault;
-use crate::rules::rule::{Reads, Rule};
-use crate::target::vendor::Vendor;
+use crate::rules::rule::{Reads, Repairs, Rule};
 
 pub const RULE: Rule = Rule {
     id: "gpu-triton-libcuda",
     severity: Severity::Warning,
     reads: Reads::Files,
-    phase: Phase::Startup,
+    repairs: Repairs::None,
     summary: "Triton looks for libcuda where --nv does not put it",
     docs: "\
 Before 2.2, Triton asks only the loader's cache or `whereis` where `libcuda.so` is. Docker's hook updates that cache;
@@ -47,7 +46,7 @@ fn check(context: &Context) -> Vec<Fault> {
     let fault = Fault::new(&triton.name, message)
         .severity_if(Severity::Note, !has_nvidia)
         .effect("compiling a kernel fails with \"libcuda.so cannot found!\"")
-        .advice("pip install 'triton>=2.2', which comes with torch 2.2 and later");
+        .advice("use triton 2.2 or later, which comes with torch 2.2");
     vec![fault]
 }
 

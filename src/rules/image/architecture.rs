@@ -1,15 +1,14 @@
 use crate::analysis::context::Context;
 use crate::formats::oci::platform::Architecture;
 use crate::model::finding::Severity;
-use crate::repair::plan::Phase;
 use crate::rules::fault::Fault;
-use crate::rules::rule::{Reads, Rule};
+use crate::rules::rule::{Reads, Repairs, Rule};
 
 pub const RULE: Rule = Rule {
     id: "image-architecture",
     severity: Severity::Error,
     reads: Reads::Config,
-    phase: Phase::Files,
+    repairs: Repairs::None,
     summary: "The image is built for another processor than the site's",
     docs: "\
 An image built on an ARM Mac is arm64 unless `--platform linux/amd64` was given. The runtimes convert it without

@@ -3,15 +3,14 @@ use crate::analysis::slim::plan::{Cut, SlimPlan};
 use crate::common::limits::MIB;
 use crate::common::text::size;
 use crate::model::finding::Severity;
-use crate::repair::plan::Phase;
 use crate::rules::fault::Fault;
-use crate::rules::rule::{Reads, Rule};
+use crate::rules::rule::{Reads, Repairs, Rule};
 
 pub const RULE: Rule = Rule {
     id: "image-dead-weight",
     severity: Severity::Note,
     reads: Reads::Files,
-    phase: Phase::Files,
+    repairs: Repairs::None,
     summary: "`--slim` would make the image smaller",
     docs: "\
 The image holds ROCm's kernel files for GPUs that the target does not have, or at least 1 MiB in the download caches of

@@ -2,17 +2,16 @@ use crate::analysis::context::Context;
 use crate::analysis::gpu::software::vendors_of;
 use crate::analysis::python::jax::installations;
 use crate::analysis::startup::environment::Environment;
+use crate::cluster::vendor::Vendor;
 use crate::model::finding::Severity;
-use crate::repair::plan::Phase;
 use crate::rules::fault::Fault;
-use crate::rules::rule::{Reads, Rule};
-use crate::target::vendor::Vendor;
+use crate::rules::rule::{Reads, Repairs, Rule};
 
 pub const RULE: Rule = Rule {
     id: "jax-cpu-only",
     severity: Severity::Warning,
     reads: Reads::Packages,
-    phase: Phase::Startup,
+    repairs: Repairs::None,
     summary: "JAX will run on the CPU at a site with GPUs",
     docs: "\
 There is no plugin or GPU build of jaxlib for the site's GPUs, or `JAX_PLATFORMS` allows only the CPU. The job

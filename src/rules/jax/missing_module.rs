@@ -1,16 +1,15 @@
 use crate::analysis::context::Context;
 use crate::analysis::python::jax::{Jax, installations};
-use crate::common::text::list;
 use crate::model::finding::Severity;
-use crate::repair::plan::Phase;
+use crate::repair::remedy::Remedy;
 use crate::rules::fault::Fault;
-use crate::rules::rule::{Reads, Rule};
+use crate::rules::rule::{Reads, Repairs, Rule};
 
 pub const RULE: Rule = Rule {
     id: "jax-missing-module",
     severity: Severity::Error,
     reads: Reads::Packages,
-    phase: Phase::Startup,
+    repairs: Repairs::None,
     summary: "jax imports a jaxlib module that is not there",
     docs: "\
 An old jax beside a new jaxlib fails with `cannot import name 'pocketfft' from 'jaxlib'`, although `pip check`
@@ -19,26 +18,34 @@ passes. It happens when pip walks back through jax releases, for instance for `j
 };
 
 fn check(context: &Context) -> Vec<Fault> {
-    installations(context).iter().filter_map(fault).collect()
+    installations(context)
+        .iter()
+        .filter_map(|found| fault(context, found))
+        .collect()
 }
 
-fn fault(found: &Jax) -> Option<Fault> {
-    let jax = found.jax.as_ref()?;
-    let jaxlib = found.jaxlib.as_ref()?;
-    let missing = found.missing_modules();
-    let first = missing.first()?;
-    let message = format!(
-        "{} imports {}, which {} does not have",
-        jax.title(),
-        list(&missing, 4),
-        jaxlib.title()
+fn fault(context: &Context, found: &Jax) -> Option<Fault> {
+    let (jax, jaxlib) = (found.jax.as_ref()?, found.jaxlib.as_ref()?);
+    let module = found.failed_import()?;
+    let name = module.strip_prefix("jaxlib.")?;
+    let fault = Fault::new(
+        "jax",
+        format!(
+            "{} imports {name}, which {} does not have",
+            jax.title(),
+            jaxlib.title()
+        ),
+    )
+    .brought_by(&jax.folder)
+    .breaking_package("jax")
+    .effect(format!(
+        "`import jax` fails with \"cannot import name '{name}' from 'jaxlib'\""
+    ))
+    .cured_by(
+        context,
+        Some(found.python_index),
+        found.matching_jax().map(Remedy::require),
     );
-    let fault = Fault::new("jax", message)
-        .brought_by(&jax.folder)
-        .effect(format!(
-            "`import jax` fails with \"cannot import name '{first}' from 'jaxlib'\""
-        ))
-        .advice(found.advice_on_versions());
     Some(fault)
 }
 

@@ -1,17 +1,17 @@
 use crate::analysis::context::Context;
 use crate::analysis::image_libc::image_libc;
-use crate::analysis::python::jax::installations;
+use crate::analysis::python::jax::{Jax, installations};
 use crate::formats::libc::Flavour;
 use crate::model::finding::Severity;
-use crate::repair::plan::Phase;
+use crate::repair::remedy::Remedy;
 use crate::rules::fault::Fault;
-use crate::rules::rule::{Reads, Rule};
+use crate::rules::rule::{Reads, Repairs, Rule};
 
 pub const RULE: Rule = Rule {
     id: "jax-no-jaxlib",
     severity: Severity::Error,
     reads: Reads::Packages,
-    phase: Phase::Startup,
+    repairs: Repairs::None,
     summary: "jax is installed without jaxlib",
     docs: "\
 Old releases of jax do not require jaxlib, and pip falls back to one of them when no jaxlib wheel fits, as on
@@ -20,27 +20,35 @@ Alpine, for which there is none.",
 };
 
 fn check(context: &Context) -> Vec<Fault> {
-    let is_musl = image_libc(context).is_some_and(|libc| libc.flavour == Flavour::Musl);
-    let advice = if is_musl {
-        "there is no jaxlib for musl: use a glibc base image"
-    } else {
-        "install the jaxlib of the same version"
-    };
-    let alone = installations(context)
-        .into_iter()
-        .filter(|found| found.jaxlib.is_none())
-        .filter_map(|found| found.jax);
-    alone
-        .map(|jax| {
-            Fault::new(
-                "jax",
-                format!("{} is installed, and jaxlib is not", jax.title()),
-            )
-            .brought_by(&jax.folder)
-            .effect("`import jax` fails")
-            .advice(advice)
-        })
+    installations(context)
+        .iter()
+        .filter_map(|found| fault(context, found))
         .collect()
+}
+
+fn fault(context: &Context, found: &Jax) -> Option<Fault> {
+    let jax = found.jax.as_ref()?;
+    let is_absent = if found.is_followed() {
+        found.failed_import()? == "jaxlib"
+    } else {
+        found.jaxlib.is_none()
+    };
+    let fault = Fault::new(
+        "jax",
+        format!("{} is installed, and jaxlib is not", jax.title()),
+    )
+    .brought_by(&jax.folder)
+    .breaking_package("jax")
+    .effect("`import jax` fails");
+    if image_libc(context).is_some_and(|libc| libc.flavour == Flavour::Musl) {
+        return is_absent
+            .then(|| fault.advice("there is no jaxlib for musl: use a glibc base image"));
+    }
+    let same = jax
+        .version
+        .as_ref()
+        .map(|version| Remedy::require(format!("jaxlib<={version}")));
+    is_absent.then(|| fault.cured_by(context, Some(found.python_index), same))
 }
 
 #[cfg(test)]

@@ -1,19 +1,18 @@
 use crate::analysis::context::Context;
 use crate::analysis::python::jax::{Jax, installations, plugin_family};
 use crate::analysis::python::packages::Package;
-use crate::analysis::python::requirements::pip_install;
 use crate::analysis::python::requirements::unmet;
 use crate::common::version::Version;
 use crate::model::finding::Severity;
-use crate::repair::plan::Phase;
-use crate::rules::fault::Fault;
-use crate::rules::rule::{Reads, Rule};
+use crate::repair::remedy::Remedy;
+use crate::rules::fault::{Casualty, Fault};
+use crate::rules::rule::{Reads, Repairs, Rule};
 
 pub const RULE: Rule = Rule {
     id: "jax-plugin-skew",
     severity: Severity::Warning,
     reads: Reads::Packages,
-    phase: Phase::Startup,
+    repairs: Repairs::None,
     summary: "A GPU plugin does not match its pjrt package or jaxlib",
     docs: "\
 A plugin pins its pjrt package exactly, and without it JAX runs on the CPU; that is an error. Neither requires
@@ -48,7 +47,8 @@ fn against_pjrt(context: &Context, plugin: &Package) -> Option<Fault> {
     let fault = Fault::new(&plugin.name, wrong.describe(plugin))
         .severity(Severity::Error)
         .effect("JAX falls back to the CPU, or fails in the plugin")
-        .advice(pip_install(&wrong.text()));
+        .breaking(Casualty::requirement(plugin, &wrong))
+        .cured_by(context, plugin.python(), [Remedy::require(wrong.text())]);
     Some(fault)
 }
 
@@ -87,9 +87,14 @@ fn against_jaxlib(context: &Context, jax: &Jax, plugin: &Package) -> Option<Faul
     };
     let fault = Fault::new(&plugin.name, format!("{} {problem}", plugin.title()))
         .brought_by(&jaxlib.folder)
-        .advice(format!(
-            "go back to the plugin's release: `pip install jax=={own} jaxlib=={own}`"
-        ));
+        .cured_by(
+            context,
+            plugin.python(),
+            [Remedy::Require(vec![
+                format!("jax=={own}"),
+                format!("jaxlib=={own}"),
+            ])],
+        );
     if is_left_behind {
         return Some(
             fault
@@ -133,7 +138,7 @@ mod tests {
             .package(jaxlib("0.4.30"))
             .package(Dist::new("jax_rocm60_pjrt", "0.5.0"))
             .hits(&RULE, Warning, "pjrt 0.5.0 does not match");
-        case("0.10.2", "0.9.1").hits(&RULE, Error, "jax==0.9.1 jaxlib==0.9.1");
+        case("0.10.2", "0.9.1").hits(&RULE, Error, "--pip jax==0.9.1 --pip jaxlib==0.9.1");
         assert_snapshot(&RULE);
     }
 }

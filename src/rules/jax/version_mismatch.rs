@@ -1,15 +1,15 @@
 use crate::analysis::context::Context;
 use crate::analysis::python::jax::{Jax, installations};
 use crate::model::finding::Severity;
-use crate::repair::plan::Phase;
-use crate::rules::fault::Fault;
-use crate::rules::rule::{Reads, Rule};
+use crate::repair::remedy::Remedy;
+use crate::rules::fault::{Casualty, Fault};
+use crate::rules::rule::{Reads, Repairs, Rule};
 
 pub const RULE: Rule = Rule {
     id: "jax-version-mismatch",
     severity: Severity::Error,
     reads: Reads::Packages,
-    phase: Phase::Startup,
+    repairs: Repairs::None,
     summary: "jax and jaxlib do not fit each other",
     docs: "\
 JAX's own rule is that jaxlib is at least jax's `_minimum_jaxlib_version` and no newer than jax, by the leading
@@ -18,21 +18,25 @@ numbers in their `version.py` files. Development and post releases therefore cou
 };
 
 fn check(context: &Context) -> Vec<Fault> {
-    installations(context).iter().filter_map(fault).collect()
+    installations(context)
+        .iter()
+        .filter_map(|found| fault(context, found))
+        .collect()
 }
 
-fn fault(found: &Jax) -> Option<Fault> {
-    // A missing module is the same cause, and the more exact finding.
-    if !found.missing_modules().is_empty() {
-        return None;
-    }
+fn fault(context: &Context, found: &Jax) -> Option<Fault> {
     let problem = found.version_problem()?;
     let jax = found.jax.as_ref()?;
     let jaxlib = found.jaxlib.as_ref()?;
     let fault = Fault::new("jax", format!("{} {problem}", jax.title()))
         .brought_by(&jaxlib.folder)
         .effect("`import jax` fails")
-        .advice(found.advice_on_versions());
+        .unless_explained(Casualty::Package("jax".into()))
+        .cured_by(
+            context,
+            Some(found.python_index),
+            found.matching_jax().map(Remedy::require),
+        );
     Some(fault)
 }
 

@@ -4,9 +4,9 @@ use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
 
 use crate::analysis::context::Context;
-use crate::analysis::loading::{Demand, LoadOutcome, Victim};
+use crate::analysis::loading::{AffectedFile, Demand, LoadOutcome, Owner};
 use crate::common::text::list;
-use crate::rules::fault::Fault;
+use crate::rules::fault::{Casualty, Fault};
 
 /// One problem in one unit.
 pub struct Hit<'a, Problem> {
@@ -14,39 +14,42 @@ pub struct Hit<'a, Problem> {
     pub key: String,
     pub problem: &'a Problem,
     pub outcome: &'a LoadOutcome,
-    pub victim: &'a Victim,
+    pub affected: &'a AffectedFile,
 }
 
 /// The problems that hit one unit hardest, with the other units that they hit as hard.
-pub struct Cause<'a, Problem> {
+pub struct SharedProblem<'a, Problem> {
     /// One for each key.
     pub problems: Vec<&'a Problem>,
     pub outcome: &'a LoadOutcome,
-    victim: &'a Victim,
+    affected: &'a AffectedFile,
     /// Starts with the title of `outcome`.
     titles: Vec<&'a str>,
+    /// All units that it hits.
+    outcomes: Vec<&'a LoadOutcome>,
     /// The units that it hits less hard.
     lesser_titles: Vec<&'a str>,
 }
 
 /// Each key ends up in one cause: that of the first unit which needs it most.
-pub fn group<Problem>(mut hits: Vec<Hit<Problem>>) -> Vec<Cause<Problem>> {
-    hits.sort_by_key(|hit| Reverse(hit.victim.stake.demand));
-    let mut causes: Vec<Cause<Problem>> = Vec::new();
+pub fn group<Problem>(mut hits: Vec<Hit<Problem>>) -> Vec<SharedProblem<Problem>> {
+    hits.sort_by_key(|hit| Reverse(hit.affected.impact.demand));
+    let mut causes: Vec<SharedProblem<Problem>> = Vec::new();
     let mut by_key = HashMap::new();
     let mut by_unit = HashMap::new();
     let mut named = HashSet::new();
     for hit in hits {
         let title = hit.outcome.title.as_str();
-        let demand = hit.victim.stake.demand;
+        let demand = hit.affected.impact.demand;
         let position = *by_key.entry(hit.key).or_insert_with(|| {
             let position = *by_unit.entry((title, demand)).or_insert(causes.len());
             if position == causes.len() {
-                causes.push(Cause {
+                causes.push(SharedProblem {
                     problems: Vec::new(),
                     outcome: hit.outcome,
-                    victim: hit.victim,
+                    affected: hit.affected,
                     titles: Vec::new(),
+                    outcomes: Vec::new(),
                     lesser_titles: Vec::new(),
                 });
             }
@@ -57,6 +60,7 @@ pub fn group<Problem>(mut hits: Vec<Hit<Problem>>) -> Vec<Cause<Problem>> {
         if !named.insert((position, title)) {
             continue;
         }
+        cause.outcomes.push(hit.outcome);
         if demand == cause.demand() {
             cause.titles.push(title);
         } else {
@@ -66,9 +70,9 @@ pub fn group<Problem>(mut hits: Vec<Hit<Problem>>) -> Vec<Cause<Problem>> {
     causes
 }
 
-impl<Problem> Cause<'_, Problem> {
+impl<Problem> SharedProblem<'_, Problem> {
     pub fn demand(&self) -> Demand {
-        self.victim.stake.demand
+        self.affected.impact.demand
     }
 
     /// Such as "a needs", or "a, b and 38 more need".
@@ -87,8 +91,18 @@ impl<Problem> Cause<'_, Problem> {
 
         let mut fault = Fault::new(self.outcome.subject(context), message)
             .severity(context.unless_built_further(severity))
-            .brought_by(&self.victim.path)
-            .effect(format!("{} with {loaders_words}", self.victim.stake.effect));
+            .brought_by(&self.affected.path)
+            .effect(format!(
+                "{} with {loaders_words}",
+                self.affected.impact.effect
+            ));
+        for outcome in &self.outcomes {
+            fault = fault.breaking(match outcome.owner {
+                Owner::Package(_) => Casualty::Package(outcome.subject(context).into()),
+                Owner::StandardLibrary => Casualty::StandardLibrary,
+                Owner::Program => Casualty::Program(outcome.title.clone()),
+            });
+        }
         if self.titles.len() > 3 {
             fault = fault.detail(format!("all affected: {}", list(&self.titles, 40)));
         }

@@ -1,18 +1,17 @@
-use super::causes::{Cause, Hit, group};
+use super::causes::{Hit, SharedProblem, group};
 use crate::analysis::context::Context;
 use crate::analysis::index::Binary;
 use crate::analysis::loading::Loading;
 use crate::formats::shell::quote::quote_if_needed;
 use crate::model::finding::Severity;
-use crate::repair::plan::Phase;
 use crate::rules::fault::Fault;
-use crate::rules::rule::{Reads, Rule};
+use crate::rules::rule::{Reads, Repairs, Rule};
 
 pub const RULE: Rule = Rule {
     id: "loader-executable-stack",
     severity: Severity::Error,
     reads: Reads::Packages,
-    phase: Phase::Startup,
+    repairs: Repairs::None,
     summary: "A library asks for an executable stack, which the image's glibc refuses",
     docs: "\
 From 2.41, glibc no longer makes the stack executable for a library that is opened after the start, as Python's
@@ -24,12 +23,12 @@ program needs at its start is not affected.",
 fn check(context: &Context) -> Vec<Fault> {
     let mut hits = Vec::new();
     for outcome in &Loading::of(context).outcomes {
-        for (binary, victim) in &outcome.executable_stacks {
+        for (binary, affected) in &outcome.executable_stacks {
             hits.push(Hit {
                 key: binary.path.display().to_string(),
                 problem: binary,
                 outcome,
-                victim,
+                affected,
             });
         }
     }
@@ -39,7 +38,7 @@ fn check(context: &Context) -> Vec<Fault> {
         .collect()
 }
 
-fn fault(context: &Context, cause: &Cause<Binary>) -> Fault {
+fn fault(context: &Context, cause: &SharedProblem<Binary>) -> Fault {
     let message = format!(
         "{} an executable stack, which the image's glibc refuses",
         cause.who_needs()

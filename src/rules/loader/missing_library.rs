@@ -1,24 +1,24 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use super::causes::{Cause, Hit, group};
-use super::installing::{install_command, is_packaged};
+use super::causes::{Hit, SharedProblem, group};
 use crate::analysis::context::Context;
 use crate::analysis::image_libc::image_libc;
 use crate::analysis::index::Index;
 use crate::analysis::linker::MissingLibrary;
 use crate::analysis::loading::{Demand, Loading, Owner};
+use crate::analysis::ownership::installing::{SystemNeed, is_packaged};
 use crate::common::text::list;
 use crate::model::finding::Severity;
 use crate::repair::plan::Phase;
 use crate::rules::fault::Fault;
-use crate::rules::rule::{Reads, Rule};
+use crate::rules::rule::{Reads, Repairs, Rule};
 
 pub const RULE: Rule = Rule {
     id: "loader-missing-library",
     severity: Severity::Error,
     reads: Reads::Packages,
-    phase: Phase::Startup,
+    repairs: Repairs::OnRequest(Phase::Startup),
     summary: "A needed library will not be found",
     docs: "\
 The loader's search is replayed for the command, the programs on PATH and in the usual `bin` folders, what wrapper
@@ -48,7 +48,7 @@ fn check(context: &Context) -> Vec<Fault> {
                     key: missing.library.name.clone(),
                     problem: &missing.library,
                     outcome,
-                    victim: &missing.victim,
+                    affected: &missing.affected,
                 });
             }
         }
@@ -62,7 +62,7 @@ fn check(context: &Context) -> Vec<Fault> {
     faults
 }
 
-fn fault(context: &Context, cause: &Cause<MissingLibrary>) -> Fault {
+fn fault(context: &Context, cause: &SharedProblem<MissingLibrary>) -> Fault {
     let names: BTreeSet<&str> = cause
         .problems
         .iter()
@@ -104,20 +104,27 @@ fn fault(context: &Context, cause: &Cause<MissingLibrary>) -> Fault {
         .iter()
         .filter_map(|name| usable_copy(context, name)?.parent()?.to_str())
         .collect();
-    let advice = if is_loader {
-        "use a build for the image's processor and C library, or a base image that has this loader"
-            .into()
-    } else {
-        advice(context, first, &names)
-    };
-    fault.add_to_library_path(context, folders).advice(advice)
+    fault = fault.add_to_library_path(context, folders);
+    if is_loader {
+        return fault.advice("use a build for the image's processor and C library, or a base image that has this loader");
+    }
+    with_cure(context, fault, first, &names)
 }
 
-fn advice(context: &Context, first: &MissingLibrary, names: &BTreeSet<&str>) -> String {
+/// Adds to a fault what would bring these libraries, or make the loader find them.
+fn with_cure(
+    context: &Context,
+    fault: Fault,
+    first: &MissingLibrary,
+    names: &BTreeSet<&str>,
+) -> Fault {
     let mut absent = names.clone();
     absent.retain(|name| usable_copy(context, name).is_none());
     if absent.is_empty() {
-        return "put the library's folder on LD_LIBRARY_PATH, or list it in /etc/ld.so.conf.d and run `ldconfig`".into();
+        return fault.advice(format!(
+            "run `sifready fix` with `--apply {}`, which puts that folder on LD_LIBRARY_PATH",
+            RULE.id
+        ));
     }
     // A distribution has one major version of each library.
     if absent
@@ -125,15 +132,18 @@ fn advice(context: &Context, first: &MissingLibrary, names: &BTreeSet<&str>) -> 
         .all(|name| nearest(context, name).is_some() && !is_packaged(name))
     {
         let file = first.needed_by.file_name().unwrap_or_default().display();
-        return format!(
-            "install a build of {file} for the release that the image has, or add the release that it needs"
-        );
+        return fault.advice(format!("install a build of {file} for the release that the image has, or add the release that it needs"));
     }
-    install_command(context, &absent)
+    fault.cured_by_installing(
+        context,
+        absent
+            .iter()
+            .map(|name| SystemNeed::Library(name.to_string())),
+    )
 }
 
 /// One note for all that only optional parts need.
-fn optional_note(causes: &[Cause<MissingLibrary>]) -> Option<Fault> {
+fn optional_note(causes: &[SharedProblem<MissingLibrary>]) -> Option<Fault> {
     let mut lines = BTreeSet::new();
     for cause in causes {
         for library in &cause.problems {
@@ -398,15 +408,15 @@ mod tests {
             }
             Case::new().python().files(files)
         };
-        case("etc/debian_version").hits(&RULE, Warning, "advice: `apt-get install libgl1`");
+        case("etc/debian_version").hits(&RULE, Warning, "--no-install-recommends libgl1");
         case("var/lib/rpm/rpmdb.sqlite").hits(
             &RULE,
             Warning,
-            "`dnf install 'libGL.so.1()(64bit)'`",
+            "dnf install -y \"libGL.so.1()(64bit)\"",
         );
         case("lib/apk/db/installed")
             .command("t07")
-            .hits(&RULE, Error, "`apk add so:libGL.so.1`");
+            .hits(&RULE, Error, "apk add so:libGL.so.1");
         assert_snapshot(&RULE);
     }
 

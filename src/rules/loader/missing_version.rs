@@ -1,20 +1,19 @@
 use std::cmp::Reverse;
 use std::path::PathBuf;
 
-use super::causes::{Cause, Hit, group};
-use super::installing::is_in_conda;
+use super::causes::{Hit, SharedProblem, group};
 use crate::analysis::context::Context;
-use crate::analysis::loading::{Loading, Owner, UnmetVersion};
+use crate::analysis::index::Index;
+use crate::analysis::loading::{LoadOutcome, Loading, Owner, UnmetVersion};
 use crate::model::finding::Severity;
-use crate::repair::plan::Phase;
 use crate::rules::fault::Fault;
-use crate::rules::rule::{Reads, Rule};
+use crate::rules::rule::{Reads, Repairs, Rule};
 
 pub const RULE: Rule = Rule {
     id: "loader-missing-version",
     severity: Severity::Error,
     reads: Reads::Packages,
-    phase: Phase::Startup,
+    repairs: Repairs::None,
     summary: "The library that is found first lacks a symbol version",
     docs: "\
 The loader takes the first file of the right name and does not go on if a version is missing from it. The usual
@@ -24,19 +23,34 @@ copy that would do. The same check covers ROCm's versions, such as `hip_6.0`, an
 };
 
 fn check(context: &Context) -> Vec<Fault> {
+    let of_wheels = faults(context, true).into_iter().map(|fault| Fault {
+        is_fallback: true,
+        ..fault
+    });
+    faults(context, false)
+        .into_iter()
+        .chain(of_wheels.filter(|fault| fault.severity > Some(Severity::Note)))
+        .collect()
+}
+
+/// Whether a package is too new for the image's C or C++ runtime, which `wheel-needs-newer-libc` says more exactly.
+fn is_about_the_wheel(context: &Context, outcome: &LoadOutcome, unmet: &UnmetVersion) -> bool {
+    matches!(outcome.owner, Owner::Package(_)) && unmet.is_runtime_too_old(context)
+}
+
+fn faults(context: &Context, of_wheels: bool) -> Vec<Fault> {
     let mut hits = Vec::new();
     for outcome in &Loading::of(context).outcomes {
-        let is_package = matches!(outcome.owner, Owner::Package(_));
-        for unmet in &outcome.unmet {
-            // That is `wheel-needs-newer-libc`.
-            if is_package && unmet.is_runtime_too_old(context) {
-                continue;
-            }
+        for unmet in outcome
+            .unmet
+            .iter()
+            .filter(|unmet| is_about_the_wheel(context, outcome, unmet) == of_wheels)
+        {
             hits.push(Hit {
                 key: provider_of(context, unmet).display().to_string(),
                 problem: unmet,
                 outcome,
-                victim: &unmet.victim,
+                affected: &unmet.affected,
             });
         }
     }
@@ -56,7 +70,7 @@ fn provider_of(context: &Context, unmet: &UnmetVersion) -> PathBuf {
         .map_or_else(|| path.clone(), |resolved| resolved.path)
 }
 
-fn fault(context: &Context, cause: &Cause<UnmetVersion>) -> Fault {
+fn fault(context: &Context, cause: &SharedProblem<UnmetVersion>) -> Fault {
     let worst = cause.problems[0];
     let need = worst.need();
     let provider = provider_of(context, worst);
@@ -87,7 +101,11 @@ fn fault(context: &Context, cause: &Cause<UnmetVersion>) -> Fault {
             other.need().version
         ));
     }
-    if worst.is_runtime_too_old(context) && !is_in_conda(context, &provider) {
+    let is_in_conda = Index::of(context)
+        .conda_prefixes
+        .iter()
+        .any(|prefix| provider.starts_with(prefix));
+    if worst.is_runtime_too_old(context) && !is_in_conda {
         return fault.advice("use a newer base image, or build the program in this one");
     }
     fault.advice(format!("upgrade or remove that copy of {}", need.library))

@@ -2,7 +2,6 @@
 
 mod causes;
 pub mod executable_stack;
-mod installing;
 pub mod missing_library;
 pub mod missing_version;
 pub mod undefined_symbol;

@@ -1,21 +1,20 @@
 use std::collections::BTreeSet;
 
-use super::causes::{Cause, Hit, group};
+use super::causes::{Hit, SharedProblem, group};
 use crate::analysis::context::Context;
 use crate::analysis::linker::UndefinedSymbols;
 use crate::analysis::loading::{Demand, Loading, Owner};
 use crate::analysis::python::packages::Package;
 use crate::common::text::list;
 use crate::model::finding::Severity;
-use crate::repair::plan::Phase;
 use crate::rules::fault::Fault;
-use crate::rules::rule::{Reads, Rule};
+use crate::rules::rule::{Reads, Repairs, Rule};
 
 pub const RULE: Rule = Rule {
     id: "loader-undefined-symbol",
     severity: Severity::Error,
     reads: Reads::Packages,
-    phase: Phase::Startup,
+    repairs: Repairs::None,
     summary: "No library that is found defines a symbol",
     docs: "\
 Symbols are bound as `ldd -r` binds them. One that is left means that a file was built against another release of
@@ -30,12 +29,12 @@ do. Symbols are not judged where a library or a version is missing.",
 fn check(context: &Context) -> Vec<Fault> {
     let mut hits = Vec::new();
     for outcome in &Loading::of(context).outcomes {
-        for (symbols, victim) in &outcome.undefined {
+        for (symbols, affected) in &outcome.undefined {
             hits.push(Hit {
                 key: first_name(symbols).to_owned(),
                 problem: symbols,
                 outcome,
-                victim,
+                affected,
             });
         }
     }
@@ -65,7 +64,7 @@ fn detail(symbols: &UndefinedSymbols) -> String {
     format!("{} imports {names}", symbols.needed_by.path.display())
 }
 
-fn fault(context: &Context, cause: &Cause<UndefinedSymbols>) -> Fault {
+fn fault(context: &Context, cause: &SharedProblem<UndefinedSymbols>) -> Fault {
     let first = cause.problems[0];
     let name = first_name(first);
     let message = format!(
@@ -84,7 +83,7 @@ fn fault(context: &Context, cause: &Cause<UndefinedSymbols>) -> Fault {
 }
 
 /// Names the packages, or else the libraries, that the file was linked against.
-fn advice(context: &Context, cause: &Cause<UndefinedSymbols>) -> String {
+fn advice(context: &Context, cause: &SharedProblem<UndefinedSymbols>) -> String {
     let file = &cause.problems[0].needed_by;
     if let Owner::Package(index) = cause.outcome.owner {
         let packages = Package::all(context);

@@ -4,19 +4,18 @@ use crate::analysis::context::Context;
 use crate::analysis::index::Binary;
 use crate::analysis::loading::Loading;
 use crate::analysis::native_code::built_in_place;
+use crate::cluster::cpu::{Cpu, level_name};
 use crate::common::text::list;
 use crate::formats::elf::instructions::Instructions;
 use crate::model::finding::Severity;
-use crate::repair::plan::Phase;
 use crate::rules::fault::Fault;
-use crate::rules::rule::{Reads, Rule};
-use crate::target::cpu::{Cpu, level_name};
+use crate::rules::rule::{Reads, Repairs, Rule};
 
 pub const RULE: Rule = Rule {
     id: "machine-instructions",
     severity: Severity::Error,
     reads: Reads::Files,
-    phase: Phase::Startup,
+    repairs: Repairs::None,
     summary: "A program uses instructions that the target's processors lack",
     docs: "\
 `-march=native` builds for the machine that made the image, and leaves no note of it. So the x86-64 code of programs

@@ -1,18 +1,17 @@
 use crate::analysis::context::Context;
 use crate::analysis::loading::Loading;
 use crate::analysis::native_code::is_one_of_several_builds;
+use crate::cluster::cpu::{Cpu, level_name};
 use crate::common::text::list;
 use crate::model::finding::Severity;
-use crate::repair::plan::Phase;
 use crate::rules::fault::Fault;
-use crate::rules::rule::{Reads, Rule};
-use crate::target::cpu::{Cpu, level_name};
+use crate::rules::rule::{Reads, Repairs, Rule};
 
 pub const RULE: Rule = Rule {
     id: "machine-isa-level",
     severity: Severity::Error,
     reads: Reads::Files,
-    phase: Phase::Startup,
+    repairs: Repairs::None,
     summary: "A file's own note asks for a newer processor",
     docs: "\
 A file can state the x86-64 level that it needs, as all of RHEL 9 and 10 does. From glibc 2.33 the loader refuses it

@@ -7,15 +7,14 @@ use crate::common::text::list;
 use crate::common::version::Version;
 use crate::formats::shell::quote::quote_if_needed;
 use crate::model::finding::Severity;
-use crate::repair::plan::Phase;
 use crate::rules::fault::Fault;
-use crate::rules::rule::{Reads, Rule};
+use crate::rules::rule::{Reads, Repairs, Rule};
 
 pub const RULE: Rule = Rule {
     id: "machine-kernel",
     severity: Severity::Error,
     reads: Reads::Files,
-    phase: Phase::Startup,
+    repairs: Repairs::None,
     summary: "A file's own note asks for a newer kernel",
     docs: "\
 A container runs on the host's kernel. Before glibc 2.36 the loader passes over a library whose ABI note names a

@@ -1,18 +1,17 @@
 use crate::analysis::context::Context;
-use crate::analysis::mpi::launch::{Launch, Obstacle, obstacles};
+use crate::analysis::mpi::launch::{LaunchObstacle, MpiLaunch, obstacles};
 use crate::analysis::mpi::usage::{MpiUse, Pin};
+use crate::cluster::mpi::MpiFamily;
 use crate::formats::shell::quote::quote_if_needed;
 use crate::model::finding::Severity;
-use crate::repair::plan::Phase;
 use crate::rules::fault::Fault;
-use crate::rules::rule::{Reads, Rule};
-use crate::target::mpi::Family;
+use crate::rules::rule::{Reads, Repairs, Rule};
 
 pub const RULE: Rule = Rule {
     id: "mpi-host-mismatch",
     severity: Severity::Warning,
     reads: Reads::Files,
-    phase: Phase::Startup,
+    repairs: Repairs::None,
     summary: "The host's MPI cannot replace the image's",
     docs: "\
 On a Cray only the host's MPI reaches the fast network, so sites bind it over the image's. That fails for Open MPI
@@ -28,7 +27,7 @@ it is a note.",
 fn check(context: &Context) -> Vec<Fault> {
     let site = context.site;
     let (Some(launch), Some(used), Some(host)) =
-        (Launch::of(context), MpiUse::of(context), site.mpi)
+        (MpiLaunch::of(context), MpiUse::of(context), site.mpi)
     else {
         return Vec::new();
     };
@@ -47,12 +46,13 @@ fn check(context: &Context) -> Vec<Fault> {
         used.title(context)
     );
     let effect = match launch {
-        Launch::HostMpi => "the host's library fails to load",
-        Launch::OwnMpi(_) => {
+        MpiLaunch::HostMpi => "the host's library fails to load",
+        MpiLaunch::OwnMpi(_) => {
             "the job runs on the image's own MPI, and may get a fraction of the network's speed"
         }
     };
-    let expects_binding = host == Family::CrayMpich || !site.advice.multi_node.host_mpi.is_empty();
+    let expects_binding =
+        host == MpiFamily::CrayMpich || !site.advice.multi_node.host_mpi.is_empty();
     let mut fault = Fault::new(used.soname, message)
         .severity_if(Severity::Note, !expects_binding)
         .effect(effect)
@@ -71,47 +71,53 @@ fn user_name(used: &MpiUse) -> String {
     }
 }
 
-fn cause(obstacle: &Obstacle, used: &MpiUse) -> String {
+fn cause(obstacle: &LaunchObstacle, used: &MpiUse) -> String {
     let user = user_name(used);
     match obstacle {
-        Obstacle::OtherFamily => "their binary interfaces differ".to_owned(),
-        Obstacle::Soname { hosts } => format!(
+        LaunchObstacle::OtherFamily => "their binary interfaces differ".to_owned(),
+        LaunchObstacle::Soname { hosts } => format!(
             "programs ask for it as {}, and the host's is {hosts}",
             used.soname
         ),
-        Obstacle::Pinned(Pin::Rpath) => {
+        LaunchObstacle::Pinned(Pin::Rpath) => {
             format!("the RPATH of {user} leads to the image's copy first")
         }
-        Obstacle::Pinned(Pin::Mpi4py) => "mpi4py looks in its own environment first".to_owned(),
-        Obstacle::OlderGlibc { image, host } => {
+        LaunchObstacle::Pinned(Pin::Mpi4py) => {
+            "mpi4py looks in its own environment first".to_owned()
+        }
+        LaunchObstacle::OlderGlibc { image, host } => {
             format!("the host's was built for glibc {host}, and the image has {image}")
         }
     }
 }
 
-fn remedy(obstacle: &Obstacle, used: &MpiUse, host: Family) -> String {
+fn remedy(obstacle: &LaunchObstacle, used: &MpiUse, host: MpiFamily) -> String {
     let user = user_name(used);
     match obstacle {
-        Obstacle::OtherFamily if host.is_like_mpich() => "build the programs with MPICH".to_owned(),
-        Obstacle::OtherFamily => "build the programs with Open MPI".to_owned(),
+        LaunchObstacle::OtherFamily if host.is_like_mpich() => {
+            "build the programs with MPICH".to_owned()
+        }
+        LaunchObstacle::OtherFamily => "build the programs with Open MPI".to_owned(),
         // Only Debian's name stands for the same interface.
-        Obstacle::Soname { hosts } if used.soname.starts_with("libmpich.") => {
+        LaunchObstacle::Soname { hosts } if used.soname.starts_with("libmpich.") => {
             format!(
                 "build with MPICH's own release, or run `patchelf --replace-needed {} {hosts} {user}`",
                 used.soname
             )
         }
-        Obstacle::Soname { hosts } => format!("build the programs against {hosts}"),
-        Obstacle::Pinned(Pin::Rpath) => {
+        LaunchObstacle::Soname { hosts } => format!("build the programs against {hosts}"),
+        LaunchObstacle::Pinned(Pin::Rpath) => {
             format!(
                 "turn it into a RUNPATH: `patchelf --set-rpath \"$(patchelf --print-rpath {user})\" {user}`"
             )
         }
-        Obstacle::Pinned(Pin::Mpi4py) => format!(
+        LaunchObstacle::Pinned(Pin::Mpi4py) => format!(
             "pass --set-env MPI4PY_LIBMPI={} to `sifready fix`",
             used.soname
         ),
-        Obstacle::OlderGlibc { host, .. } => format!("use a base image with glibc {host} or later"),
+        LaunchObstacle::OlderGlibc { host, .. } => {
+            format!("use a base image with glibc {host} or later")
+        }
     }
 }
 

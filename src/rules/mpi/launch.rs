@@ -1,16 +1,15 @@
 use crate::analysis::context::Context;
-use crate::analysis::mpi::launch::Launch;
+use crate::analysis::mpi::launch::MpiLaunch;
 use crate::common::text::list;
 use crate::model::finding::Severity;
-use crate::repair::plan::Phase;
 use crate::rules::fault::Fault;
-use crate::rules::rule::{Reads, Rule};
+use crate::rules::rule::{Reads, Repairs, Rule};
 
 pub const RULE: Rule = Rule {
     id: "mpi-launch",
     severity: Severity::Error,
     reads: Reads::Files,
-    phase: Phase::Startup,
+    repairs: Repairs::None,
     summary: "The site's srun cannot start the image's MPI",
     docs: "\
 A rank learns which one it is from the launcher. MPICH and Intel MPI need `srun --mpi=pmi2`; Open MPI, and an MPICH
@@ -21,7 +20,7 @@ does not list it.",
 };
 
 fn check(context: &Context) -> Vec<Fault> {
-    let Some(Launch::OwnMpi(pmi)) = Launch::of(context) else {
+    let Some(MpiLaunch::OwnMpi(pmi)) = MpiLaunch::of(context) else {
         return Vec::new();
     };
     let plugin = pmi.plugin();

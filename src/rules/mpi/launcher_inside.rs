@@ -3,15 +3,14 @@ use crate::analysis::mpi::launcher::is_launcher;
 use crate::analysis::shell::command_line::base_name;
 use crate::analysis::startup::trace::Startup;
 use crate::model::finding::Severity;
-use crate::repair::plan::Phase;
 use crate::rules::fault::Fault;
-use crate::rules::rule::{Reads, Rule};
+use crate::rules::rule::{Reads, Repairs, Rule};
 
 pub const RULE: Rule = Rule {
     id: "mpi-launcher-inside",
     severity: Severity::Warning,
     reads: Reads::Files,
-    phase: Phase::Startup,
+    repairs: Repairs::None,
     summary: "mpirun would run inside the container",
     docs: "\
 Inside a Slurm job, the image's `mpirun` calls `srun` to reach the other nodes. The image has none, and those nodes

@@ -5,18 +5,18 @@ use crate::analysis::gpu::software::vendor_in_use;
 use crate::analysis::index::{Binary, Index};
 use crate::analysis::linker::Process;
 use crate::analysis::startup::environment::Environment;
+use crate::cluster::vendor::Vendor;
 use crate::common::text::list;
 use crate::model::finding::Severity;
 use crate::repair::plan::Phase;
 use crate::rules::fault::Fault;
-use crate::rules::rule::{Reads, Rule};
-use crate::target::vendor::Vendor;
+use crate::rules::rule::{Reads, Repairs, Rule};
 
 pub const RULE: Rule = Rule {
     id: "mpi-network-plugin",
     severity: Severity::Warning,
     reads: Reads::Files,
-    phase: Phase::Startup,
+    repairs: Repairs::OnRequest(Phase::Startup),
     summary: "NCCL or RCCL cannot use the site's network",
     docs: "\
 On Slingshot these libraries need a plugin, `librccl-net.so` or `libnccl-net.so`, and fall back to TCP without it.
@@ -68,7 +68,9 @@ fn check(context: &Context) -> Vec<Fault> {
             "{name} has no {VERBS}, which it needs on InfiniBand"
         ))
         .severity(Severity::Note)
-        .advice("apt-get install libibverbs1 ibverbs-providers");
+        .advice(
+            "install it with its providers, which Debian calls libibverbs1 and ibverbs-providers",
+        );
         return vec![note];
     };
     if let Some(plugin) = found.first() {

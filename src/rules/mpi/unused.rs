@@ -1,15 +1,14 @@
 use crate::analysis::context::Context;
 use crate::analysis::mpi::usage::MpiUse;
 use crate::model::finding::Severity;
-use crate::repair::plan::Phase;
 use crate::rules::fault::Fault;
-use crate::rules::rule::{Reads, Rule};
+use crate::rules::rule::{Reads, Repairs, Rule};
 
 pub const RULE: Rule = Rule {
     id: "mpi-unused",
     severity: Severity::Note,
     reads: Reads::Files,
-    phase: Phase::Startup,
+    repairs: Repairs::None,
     summary: "The image has an MPI, which is judged only for several nodes",
     docs: "\
 Many images hold an MPI that the job never uses, so nothing more is said without `--nodes`. With it, the printed

@@ -2,19 +2,18 @@ use crate::analysis::context::Context;
 use crate::analysis::python::imports::Imports;
 use crate::analysis::python::jax::plugin_family;
 use crate::analysis::python::packages::Package;
-use crate::analysis::python::requirements::{UnmetRequirement, pip_install, unmet};
+use crate::analysis::python::requirements::{UnmetRequirement, unmet};
 use crate::common::version::Version;
-use crate::formats::shell::quote::quote_if_needed;
 use crate::model::finding::Severity;
-use crate::repair::plan::Phase;
-use crate::rules::fault::Fault;
-use crate::rules::rule::{Reads, Rule};
+use crate::repair::remedy::Remedy;
+use crate::rules::fault::{Casualty, Fault};
+use crate::rules::rule::{Reads, Repairs, Rule};
 
 pub const RULE: Rule = Rule {
     id: "python-binary-pin",
     severity: Severity::Error,
     reads: Reads::Packages,
-    phase: Phase::Startup,
+    repairs: Repairs::None,
     summary: "A compiled package is installed beside another release than it was built for",
     docs: "\
 An exact pin on a package that it links to means that the two share an ABI, as torchvision and torch do. With another
@@ -59,7 +58,7 @@ fn check(context: &Context) -> Vec<Fault> {
         }
         for requirement in unmet(context, package) {
             if is_plugins_library(package, &requirement) {
-                faults.push(library_fault(package, &requirement));
+                faults.push(library_fault(context, package, &requirement));
             } else if is_linked_pin(package, &requirement) {
                 faults.extend(pin_fault(context, number, &requirement));
             }
@@ -68,11 +67,16 @@ fn check(context: &Context) -> Vec<Fault> {
     faults
 }
 
-fn library_fault(plugin: &Package, requirement: &UnmetRequirement) -> Fault {
+fn library_fault(context: &Context, plugin: &Package, requirement: &UnmetRequirement) -> Fault {
     Fault::new(&plugin.name, requirement.describe(plugin))
         .severity(Severity::Warning)
         .effect("JAX refuses to start on the GPU, unless the loader finds a newer copy first")
-        .advice(pip_install(&requirement.text()))
+        .breaking(Casualty::requirement(plugin, requirement))
+        .cured_by(
+            context,
+            plugin.python(),
+            [Remedy::require(requirement.text())],
+        )
 }
 
 fn pin_fault(context: &Context, number: usize, requirement: &UnmetRequirement) -> Option<Fault> {
@@ -90,21 +94,21 @@ fn pin_fault(context: &Context, number: usize, requirement: &UnmetRequirement) -
         main.unwrap_or(&package.name)
     );
     // Asked for together, pip picks the release of the one that fits the other.
-    let both = [
+    let fitting = Remedy::Upgrade(vec![
         package.name.clone(),
         format!("{}=={}", installed.name, installed.version),
-    ];
-    let both: Vec<_> = both.iter().map(|word| quote_if_needed(word)).collect();
-    let advice = format!(
-        "`pip install -U {}` takes the release that fits, or go back with {}",
-        both.join(" "),
-        pip_install(&requirement.text())
-    );
+    ]);
     let fault = Fault::new(&package.name, requirement.describe(package))
         .severity_if(Severity::Warning, is_same_series)
         .brought_by(&package.binaries.first()?.path)
         .effect(effect)
-        .advice(advice);
+        .breaking(Casualty::requirement(package, requirement))
+        .breaking_package(&package.name)
+        .cured_by(
+            context,
+            package.python(),
+            [fitting, Remedy::require(requirement.text())],
+        );
     Some(fault)
 }
 

@@ -1,29 +1,21 @@
 use std::collections::HashSet;
-use std::sync::LazyLock;
 
 use indexmap::IndexMap;
-use serde::Deserialize;
 
+use super::explanation::{Explanation, package_of};
 use crate::analysis::context::Context;
-use crate::analysis::python::failure::Cause;
 use crate::analysis::python::imports::{FailedImport, Imports};
-use crate::analysis::python::jax::installations;
 use crate::analysis::python::packages::Package;
-use crate::analysis::python::requirements::{pip_install, unmet};
-use crate::common::table::table;
-use crate::common::text::{list, shorten};
-use crate::common::version::Version;
-use crate::formats::shell::quote::quote_if_needed;
+use crate::common::text::list;
 use crate::model::finding::Severity;
-use crate::repair::plan::Phase;
 use crate::rules::fault::Fault;
-use crate::rules::rule::{Reads, Rule};
+use crate::rules::rule::{Reads, Repairs, Rule};
 
 pub const RULE: Rule = Rule {
     id: "python-import-fails",
     severity: Severity::Error,
     reads: Reads::Files,
-    phase: Phase::Startup,
+    repairs: Repairs::None,
     summary: "Importing a package, or the command's own code, raises an exception",
     docs: "\
 The import of each installed package is followed through its source without running it, and so is the script or
@@ -33,36 +25,21 @@ refuses to start. Only what certainly runs counts: what is in a `try` that catch
 called, or under a condition that cannot be known is passed over.
 
 It is a warning for a Python that neither the command nor PATH leads to. It is a note for a dependency that lacks
-a module of its own, if no other import needs it. A library that does not load is reported by the `loader` rules.",
+a module of its own, if no other import needs it. Where a rule for the loader, NumPy or JAX finds the same cause, that rule reports it.",
     check,
 };
 
-/// What a finding says of one cause.
-struct Explanation {
-    /// A clause without its subject, such as "imports `six`, which is not installed".
-    deed: String,
-    /// The exception as Python prints it.
-    exception: String,
-    advice: String,
-}
-
 fn check(context: &Context) -> Vec<Fault> {
-    let has_jax_fault = installations(context).iter().any(|jax| jax.is_mismatched());
     let mut by_cause: IndexMap<(usize, String), (Explanation, Vec<&FailedImport>)> =
         IndexMap::new();
     for failed in &Imports::of(context).failed {
-        // The `jax` rules say that more exactly.
-        if has_jax_fault && failed.failure.module.split('.').next() == Some("jax") {
-            continue;
-        }
-        if let Some(explanation) = explain(context, failed) {
-            let key = (failed.python, explanation.deed.clone());
-            by_cause
-                .entry(key)
-                .or_insert((explanation, Vec::new()))
-                .1
-                .push(failed);
-        }
+        let explanation = Explanation::of(context, failed);
+        let key = (failed.python, explanation.problem.clone());
+        by_cause
+            .entry(key)
+            .or_insert((explanation, Vec::new()))
+            .1
+            .push(failed);
     }
     by_cause
         .into_values()
@@ -70,7 +47,7 @@ fn check(context: &Context) -> Vec<Fault> {
         .collect()
 }
 
-/// `failed` all have this cause, and the one that matters most comes first.
+/// The fault for some failed imports. They all have this cause, and the one that matters most comes first.
 fn fault(context: &Context, explanation: Explanation, failed: &[&FailedImport]) -> Fault {
     let first = failed[0];
     let culprit = package_of(context, first, &first.failure.module);
@@ -79,13 +56,26 @@ fn fault(context: &Context, explanation: Explanation, failed: &[&FailedImport]) 
         (None, Some((file, _))) => (file.display().to_string(), file.display().to_string()),
         (None, None) => ("command".into(), "the command".into()),
     };
-    let mut fault = Fault::new(subject, format!("{title} {}", explanation.deed))
+    let mut fault = Fault::new(subject, format!("{title} {}", explanation.problem))
         .severity(context.unless_built_further(first.demand.severity()))
         .effect(format!(
             "`{}` fails with \"{}\"",
             first.typed, explanation.exception
         ))
-        .advice(explanation.advice);
+        .cured_by(context, Some(first.python), explanation.remedies);
+    fault.advice = fault.advice.or(explanation.advice);
+    fault = match explanation.shared {
+        Some(casualty) => fault.unless_explained(casualty),
+        None => {
+            let broken = failed
+                .iter()
+                .filter_map(|failed| failed.package)
+                .map(|index| &Package::all(context)[index]);
+            broken.fold(fault, |fault, package| {
+                fault.breaking_package(&package.name)
+            })
+        }
+    };
     if let Some((file, line)) = &first.failure.place {
         fault = fault
             .brought_by(file)
@@ -101,152 +91,6 @@ fn fault(context: &Context, explanation: Explanation, failed: &[&FailedImport]) 
         fault = fault.detail(format!("also failing: {}", list(&others, 8)));
     }
     fault
-}
-
-fn package_of<'c>(
-    context: &'c Context,
-    failed: &FailedImport,
-    module: &str,
-) -> Option<&'c Package> {
-    Some(&Package::all(context)[Imports::of(context).owner(failed.python, module)?])
-}
-
-/// Nothing for a cause that another rule reports.
-fn explain(context: &Context, failed: &FailedImport) -> Option<Explanation> {
-    let culprit = package_of(context, failed, &failed.failure.module);
-    let upgrade = match culprit {
-        Some(package) => format!(
-            "upgrade it with `pip install -U {}`",
-            quote_if_needed(&package.name)
-        ),
-        None => "change that line".into(),
-    };
-    let gone_from = |module: &str, what: String, exception: String| {
-        let provider = package_of(context, failed, module);
-        Explanation {
-            deed: format!(
-                "{what}, which {} does not have",
-                provider.map_or("this Python".into(), Package::title)
-            ),
-            exception,
-            advice: advice_on_versions(context, culprit, provider, &upgrade),
-        }
-    };
-    Some(match &failed.failure.cause {
-        Cause::NoModule(module) => {
-            let exception = format!("No module named '{module}'");
-            if package_of(context, failed, module).is_some() {
-                gone_from(module, format!("imports `{module}`"), exception)
-            } else {
-                Explanation {
-                    deed: format!("imports `{module}`, which is not installed"),
-                    exception,
-                    advice: advice_on_module(context, culprit, module),
-                }
-            }
-        }
-        Cause::NoName { module, name } => gone_from(
-            module,
-            format!("uses `{module}.{name}`"),
-            format!("module '{module}' has no attribute '{name}'"),
-        ),
-        Cause::NoImportedName { module, name } => gone_from(
-            module,
-            format!("uses `{module}.{name}`"),
-            format!("cannot import name '{name}' from '{module}'"),
-        ),
-        Cause::NoKeyword {
-            module,
-            function,
-            keyword,
-        } => gone_from(
-            module,
-            format!("uses `{function}({keyword}=…)`"),
-            format!("{function}() got an unexpected keyword argument '{keyword}'"),
-        ),
-        Cause::NoDistribution(name) => Explanation {
-            deed: format!("asks for the version of {name}, which is not installed"),
-            exception: format!("No package metadata was found for {name}"),
-            advice: pip_install(name),
-        },
-        Cause::OldProtobufCode => Explanation {
-            deed: "has code from an old protoc, which protobuf 4 and later refuse".into(),
-            exception: "Descriptors cannot be created directly".into(),
-            advice: format!("{}, or {upgrade}", pip_install("protobuf<3.21")),
-        },
-        Cause::Syntax(message) => Explanation {
-            deed: format!("is not valid for this Python: {}", shorten(message, 120)),
-            exception: "SyntaxError".into(),
-            advice: "use the Python that it was written for".into(),
-        },
-        Cause::Raised { class, message } => Explanation {
-            deed: format!("raises {class} as it is imported"),
-            exception: shorten(message.as_deref().unwrap_or(class).trim(), 160),
-            advice: format!("do what its message says, or {upgrade}"),
-        },
-        Cause::Unloadable(_) | Cause::NoLibrary(_) | Cause::BuiltForNumpy1(_) => return None,
-    })
-}
-
-/// Where one package uses what another lacks, either may be the one to change.
-fn advice_on_versions(
-    context: &Context,
-    culprit: Option<&Package>,
-    provider: Option<&Package>,
-    upgrade: &str,
-) -> String {
-    let Some(provider) = provider else {
-        return format!("{upgrade}, or use an older Python");
-    };
-    if culprit.is_some_and(|culprit| culprit.name == provider.name) {
-        return format!(
-            "its files do not fit together: `pip install --force-reinstall {}`",
-            quote_if_needed(&provider.name)
-        );
-    }
-    let mut broken = culprit.iter().flat_map(|culprit| unmet(context, culprit));
-    if let Some(requirement) = broken.find(|requirement| requirement.name == provider.name) {
-        return pip_install(&requirement.text());
-    }
-    // Names go at a change of the major version, or of the minor one while that is 0.
-    let bound = match Version::leading(&provider.version).map(|version| version.major_minor()) {
-        Some((major, _)) if major > 1 => major.to_string(),
-        Some((major, minor)) => format!("{major}.{minor}"),
-        None => return upgrade.into(),
-    };
-    format!(
-        "{upgrade}, or try an older {}: {}",
-        provider.name,
-        pip_install(&format!("{}<{bound}", provider.name))
-    )
-}
-
-#[derive(Deserialize)]
-struct ModuleTable {
-    module: Vec<KnownModule>,
-}
-
-#[derive(Deserialize)]
-struct KnownModule {
-    name: String,
-    requirement: String,
-}
-
-static MODULES: LazyLock<ModuleTable> = table!("python_modules.toml");
-
-/// A module's name is given to pip only where something says that it is a distribution's: a stranger may own it.
-fn advice_on_module(context: &Context, culprit: Option<&Package>, module: &str) -> String {
-    if let Some(known) = MODULES.module.iter().find(|known| known.name == module) {
-        return pip_install(&known.requirement);
-    }
-    let mut absent = culprit.iter().flat_map(|culprit| unmet(context, culprit));
-    if let Some(requirement) = absent.find(|requirement| requirement.installed.is_none()) {
-        return pip_install(&requirement.text());
-    }
-    if module.starts_with('_') && culprit.is_none() {
-        return "this Python was built without it: install its library's headers, and build Python again".into();
-    }
-    format!("install the package that provides `{module}`, with pip or with `fix --pip`")
 }
 
 #[cfg(test)]
@@ -290,15 +134,15 @@ mod tests {
         python()
             .package(app("import pkg_resources"))
             .package(tool)
-            .hits(&RULE, Error, "`pip install 'setuptools<81'`");
+            .hits(&RULE, Error, "`--pip 'setuptools<81'`");
         python()
             .package(app("import six").requires("six>=1.5"))
-            .hits(&RULE, Error, "`pip install 'six>=1.5'`");
+            .hits(&RULE, Error, "`--pip 'six>=1.5'`");
         let numpy = Dist::new("numpy", "2.2.6").text("numpy/__init__.py", "");
         python()
             .package(app("from numpy import NaN"))
             .package(numpy)
-            .hits(&RULE, Error, "`pip install 'numpy<2'`");
+            .hits(&RULE, Error, "`--pip 'numpy<2'`");
         assert_snapshot(&RULE);
     }
 

@@ -1,6 +1,7 @@
 //! Whether Python finds and imports its packages.
 
 pub mod binary_pin;
+pub mod explanation;
 pub mod import_fails;
 pub mod numpy_abi;
 pub mod unconstrained_pip;

@@ -1,22 +1,19 @@
-use std::collections::BTreeSet;
-
 use crate::analysis::context::Context;
 use crate::analysis::python::failure::Cause;
 use crate::analysis::python::imports::{FailedImport, Imports};
 use crate::analysis::python::interpreters::Python;
 use crate::analysis::python::packages::{Package, Packages};
 use crate::common::text::list;
-use crate::formats::shell::quote::quote_if_needed;
 use crate::model::finding::Severity;
-use crate::repair::plan::Phase;
-use crate::rules::fault::Fault;
-use crate::rules::rule::{Reads, Rule};
+use crate::repair::remedy::Remedy;
+use crate::rules::fault::{Casualty, Fault};
+use crate::rules::rule::{Reads, Repairs, Rule};
 
 pub const RULE: Rule = Rule {
     id: "python-numpy-abi",
     severity: Severity::Error,
     reads: Reads::Files,
-    phase: Phase::Startup,
+    repairs: Repairs::None,
     summary: "An extension module is built for NumPy 1, and NumPy 2 is installed",
     docs: "\
 NumPy 2 refuses modules that were compiled against NumPy 1. Packages from before June 2024 rarely exclude it, so pip
@@ -78,15 +75,9 @@ fn fault(context: &Context, index: usize) -> Option<Fault> {
         ),
         None => (Severity::Warning, "its compiled modules fail".into()),
     };
-    let names: BTreeSet<_> = old
-        .iter()
-        .map(|package| quote_if_needed(&package.name).to_string())
-        .collect();
-    let mut advice = "`pip install 'numpy<2'`".to_owned();
-    if !names.is_empty() {
-        advice += &format!(", or `pip install -U {}`", Vec::from_iter(names).join(" "));
-    }
-    let fault = Fault::new(
+    let names: Vec<String> = old.iter().map(|package| package.name.clone()).collect();
+    let upgrade = (!names.is_empty()).then(|| Remedy::Upgrade(names.clone()));
+    let mut fault = Fault::new(
         old.first().map_or("numpy", |package| &package.name),
         message,
     )
@@ -96,7 +87,12 @@ fn fault(context: &Context, index: usize) -> Option<Fault> {
         "{who} with \"numpy.dtype size changed\" or \"_ARRAY_API not found\""
     ))
     .detail(module.path.display())
-    .advice(advice);
+    .cured_by(
+        context,
+        Some(index),
+        [Remedy::require("numpy<2")].into_iter().chain(upgrade),
+    );
+    fault.breaks = names.into_iter().map(Casualty::Package).collect();
     Some(fault)
 }
 

@@ -12,13 +12,13 @@ use crate::model::finding::Severity;
 use crate::repair::edit::Edit;
 use crate::repair::plan::Phase;
 use crate::rules::fault::Fault;
-use crate::rules::rule::{Reads, Rule};
+use crate::rules::rule::{Reads, Repairs, Rule};
 
 pub const RULE: Rule = Rule {
     id: "python-unconstrained-pip",
     severity: Severity::Warning,
     reads: Reads::Files,
-    phase: Phase::Files,
+    repairs: Repairs::OnRequest(Phase::Files),
     summary: "A `pip install` in `%post` is free to replace the vendor's GPU packages",
     docs: "\
 pip takes the newest release of what it is asked for, and upgrades whatever that requires. On a vendor's image it
@@ -68,20 +68,20 @@ fn check(context: &Context) -> Vec<Fault> {
         return Vec::new();
     };
     let visible = Packages::of(context).visible_to(python);
-    let mut at_stake: Vec<&Package> = visible.map(|(_, package)| package).collect();
-    let has_gpu_packages = at_stake.iter().any(|package| is_for_a_gpu(package));
+    let mut at_risk: Vec<&Package> = visible.map(|(_, package)| package).collect();
+    let has_gpu_packages = at_risk.iter().any(|package| is_for_a_gpu(package));
     if has_gpu_packages {
-        at_stake.retain(|package| is_for_a_gpu(package));
+        at_risk.retain(|package| is_for_a_gpu(package));
     } else {
-        at_stake.retain(|package| !package.binaries.is_empty());
+        at_risk.retain(|package| !package.binaries.is_empty());
     }
-    if at_stake.is_empty() {
+    if at_risk.is_empty() {
         return Vec::new();
     }
     let message = format!(
         "`pip install` in %post may replace {}, or a package that goes with it",
         list(
-            at_stake.iter().map(|package| package.title()),
+            at_risk.iter().map(|package| package.title()),
             PACKAGES_SHOWN
         )
     );

@@ -5,15 +5,14 @@ use crate::analysis::context::Context;
 use crate::analysis::python::interpreters::Python;
 use crate::common::text::count;
 use crate::model::finding::Severity;
-use crate::repair::plan::Phase;
 use crate::rules::fault::Fault;
-use crate::rules::rule::{Reads, Rule};
+use crate::rules::rule::{Reads, Repairs, Rule};
 
 pub const RULE: Rule = Rule {
     id: "python-unimportable",
     severity: Severity::Warning,
     reads: Reads::Files,
-    phase: Phase::Startup,
+    repairs: Repairs::None,
     summary: "Installed packages have no Python that can import them",
     docs: "\
 A venv or a `site-packages` folder was copied from another build stage, and the Python that it belongs to was

@@ -1,23 +1,21 @@
 use std::collections::BTreeSet;
 
 use super::binary_pin::is_about_binaries;
-
 use crate::analysis::context::Context;
 use crate::analysis::python::interpreters::Python;
-use crate::analysis::python::jax::plugin_family;
+use crate::analysis::python::jax::{installations, plugin_family};
 use crate::analysis::python::packages::{Package, Packages};
 use crate::analysis::python::requirements::{UnmetRequirement, unmet};
-use crate::formats::shell::quote::quote_if_needed;
 use crate::model::finding::Severity;
-use crate::repair::plan::Phase;
-use crate::rules::fault::Fault;
-use crate::rules::rule::{Reads, Rule};
+use crate::repair::remedy::Remedy;
+use crate::rules::fault::{Casualty, Fault};
+use crate::rules::rule::{Reads, Repairs, Rule};
 
 pub const RULE: Rule = Rule {
     id: "python-unmet-requirement",
     severity: Severity::Warning,
     reads: Reads::Packages,
-    phase: Phase::Startup,
+    repairs: Repairs::None,
     summary: "An installed package lacks one that it requires",
     docs: "\
 This is what `pip check` reports, with markers evaluated for the image's Python. It is a warning because many
@@ -38,26 +36,47 @@ fn check(context: &Context) -> Vec<Fault> {
             if python.interpreter.is_none() || is_distributions {
                 continue;
             }
-            for requirement in unmet(context, package) {
-                if !has_own_rule(package, &requirement) {
-                    broken.push((package, requirement));
+            // JAX goes by the versions in its own files, which a vendor's metadata need not show.
+            let is_judged = |requirement: &UnmetRequirement| {
+                let is_its_other_part =
+                    requirement.name == "jaxlib" || requirement.name.starts_with("jax-");
+                package.name != "jax" || !is_its_other_part || is_broken_jax(context, index)
+            };
+            for requirement in unmet(context, package).into_iter().filter(is_judged) {
+                match shared_with_another_rule(package, &requirement) {
+                    Some(casualty) => faults.extend(
+                        fault(context, &[(package, requirement)])
+                            .map(|fault| fault.unless_explained(casualty)),
+                    ),
+                    None => broken.push((package, requirement)),
                 }
             }
         }
-        faults.extend(fault(&broken));
+        faults.extend(fault(context, &broken));
     }
     faults
 }
 
-fn has_own_rule(package: &Package, requirement: &UnmetRequirement) -> bool {
-    let name = requirement.name.as_str();
-    let is_part_of_jax = package.name == "jax" && (name == "jaxlib" || name.starts_with("jax-"));
-    let is_pjrt = plugin_family(package, "-plugin").is_some() && name.ends_with("-pjrt");
-    is_part_of_jax || is_pjrt || is_about_binaries(package, requirement)
+/// What breaks, for a requirement that a more exact rule may report. It then gets a fault of its own.
+fn shared_with_another_rule(package: &Package, requirement: &UnmetRequirement) -> Option<Casualty> {
+    if package.name == "jax" && requirement.name.starts_with("jax") {
+        return Some(Casualty::Package("jax".into()));
+    }
+    let is_pjrt =
+        plugin_family(package, "-plugin").is_some() && requirement.name.ends_with("-pjrt");
+    (is_pjrt || is_about_binaries(package, requirement))
+        .then(|| Casualty::requirement(package, requirement))
 }
 
-/// One for all that is broken in one Python.
-fn fault(broken: &[(&Package, UnmetRequirement)]) -> Option<Fault> {
+/// Whether this Python's jax lacks a jaxlib that it accepts.
+fn is_broken_jax(context: &Context, python: usize) -> bool {
+    installations(context).iter().any(|jax| {
+        jax.python_index == python && (jax.jaxlib.is_none() || jax.version_problem().is_some())
+    })
+}
+
+/// One fault for all that is broken in one Python.
+fn fault(context: &Context, broken: &[(&Package, UnmetRequirement)]) -> Option<Fault> {
     let ((package, first), others) = broken.split_first()?;
     let mut message = first.describe(package);
     if !others.is_empty() {
@@ -65,7 +84,7 @@ fn fault(broken: &[(&Package, UnmetRequirement)]) -> Option<Fault> {
     }
     let wanted: BTreeSet<String> = broken
         .iter()
-        .map(|(_, requirement)| quote_if_needed(&requirement.text()).to_string())
+        .map(|(_, requirement)| requirement.text())
         .collect();
     let fault = Fault::new(&package.name, message)
         .details(
@@ -74,10 +93,11 @@ fn fault(broken: &[(&Package, UnmetRequirement)]) -> Option<Fault> {
                 .map(|(package, requirement)| requirement.describe(package)),
         )
         .effect("an import may fail")
-        .advice(format!(
-            "`pip install {}`",
-            Vec::from_iter(wanted).join(" ")
-        ));
+        .cured_by(
+            context,
+            package.python(),
+            [Remedy::Require(wanted.into_iter().collect())],
+        );
     Some(fault)
 }
 

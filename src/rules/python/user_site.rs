@@ -10,13 +10,13 @@ use crate::model::finding::Severity;
 use crate::repair::edit::Edit;
 use crate::repair::plan::Phase;
 use crate::rules::fault::Fault;
-use crate::rules::rule::{Reads, Rule};
+use crate::rules::rule::{Reads, Repairs, Rule};
 
 pub const RULE: Rule = Rule {
     id: "python-user-site",
     severity: Severity::Note,
     reads: Reads::Files,
-    phase: Phase::Startup,
+    repairs: Repairs::ByDefault(Phase::Startup),
     summary: "Python's per-user packages come from the host",
     docs: "\
 The caller's home is mounted, so packages in `~/.local` are imported before the image's own, even with `--cleanenv`.

@@ -1,6 +1,7 @@
 use super::broken::parse::{ParseError, SyntaxProblem};
 use crate::analysis::context::Context;
 use crate::analysis::startup::env_scripts::{EnvScript, own_scripts};
+use crate::cluster::runtime::Affects;
 use crate::formats::shell::name::is_valid_name;
 use crate::formats::shell::parse::{self};
 use crate::formats::shell::statement::statements;
@@ -8,14 +9,13 @@ use crate::model::finding::Severity;
 use crate::repair::edit::Edit;
 use crate::repair::plan::Phase;
 use crate::rules::fault::Fault;
-use crate::rules::rule::{Reads, Rule};
-use crate::target::runtime::Affects;
+use crate::rules::rule::{Reads, Repairs, Rule};
 
 pub const RULE: Rule = Rule {
     id: "script-broken",
     severity: Severity::Error,
     reads: Reads::Files,
-    phase: Phase::Files,
+    repairs: Repairs::ByDefault(Phase::Files),
     summary: "An Env script cannot be parsed, or exports an invalid name",
     docs: "\
 The runtime's shell reads a script whole before it runs any of it, so one open quote or bad name in

@@ -7,15 +7,14 @@ use crate::formats::shell::parse::parse;
 use crate::formats::shell::word::Word;
 use crate::image::launcher::paths::{ENV_FOLDER, STOCK_SCRIPTS};
 use crate::model::finding::Severity;
-use crate::repair::plan::Phase;
 use crate::rules::fault::Fault;
-use crate::rules::rule::{Reads, Rule};
+use crate::rules::rule::{Reads, Repairs, Rule};
 
 pub const RULE: Rule = Rule {
     id: "script-command",
     severity: Severity::Warning,
     reads: Reads::Files,
-    phase: Phase::Files,
+    repairs: Repairs::None,
     summary: "An Env script runs a command at every start",
     docs: "\
 `$(…)` or backticks in `%environment`, or in any other script in `/.singularity.d/env`, run as the user each

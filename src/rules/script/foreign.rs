@@ -8,13 +8,13 @@ use crate::model::finding::Severity;
 use crate::repair::edit::Edit;
 use crate::repair::plan::Phase;
 use crate::rules::fault::Fault;
-use crate::rules::rule::{Reads, Rule};
+use crate::rules::rule::{Reads, Repairs, Rule};
 
 pub const RULE: Rule = Rule {
     id: "script-foreign",
     severity: Severity::Warning,
     reads: Reads::Files,
-    phase: Phase::Files,
+    repairs: Repairs::OnRequest(Phase::Files),
     summary: "A built image has an Env script that no runtime writes",
     docs: "\
 Every `*.sh` in `/.singularity.d/env` is sourced at each start. A runtime writes a fixed set; anything else was

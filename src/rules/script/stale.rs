@@ -3,6 +3,7 @@ use std::path::Path;
 use crate::analysis::context::Context;
 use crate::analysis::startup::env_scripts::{EnvScript, own_scripts};
 use crate::analysis::startup::environment::Environment;
+use crate::cluster::runtime::Affects;
 use crate::common::text::list;
 use crate::formats::shell::statement::statements;
 use crate::image::launcher::paths::{ENV_FOLDER, IMAGE_ENV};
@@ -11,14 +12,13 @@ use crate::model::finding::Severity;
 use crate::repair::edit::Edit;
 use crate::repair::plan::Phase;
 use crate::rules::fault::Fault;
-use crate::rules::rule::{Reads, Rule};
-use crate::target::runtime::Affects;
+use crate::rules::rule::{Reads, Repairs, Rule};
 
 pub const RULE: Rule = Rule {
     id: "script-stale",
     severity: Severity::Warning,
     reads: Reads::Files,
-    phase: Phase::Files,
+    repairs: Repairs::OnRequest(Phase::Files),
     summary: "The image carries scripts from an earlier Singularity image",
     docs: "\
 An image made from a converted SIF still has a `/.singularity.d`. A build replaces the runscript and the scripts

@@ -1,14 +1,13 @@
 use crate::analysis::context::Context;
 use crate::model::finding::Severity;
-use crate::repair::plan::Phase;
 use crate::rules::fault::Fault;
-use crate::rules::rule::{Reads, Rule};
+use crate::rules::rule::{Reads, Repairs, Rule};
 
 pub const RULE: Rule = Rule {
     id: "site-cve-scan",
     severity: Severity::Note,
     reads: Reads::Always,
-    phase: Phase::Startup,
+    repairs: Repairs::None,
     summary: "The site scans images for vulnerabilities, which sifready does not",
     docs: "\
 The site refuses an image in which its scanner finds a critical CVE, and `ready` says nothing about that. The printed

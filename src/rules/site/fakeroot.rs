@@ -2,15 +2,14 @@ use crate::analysis::context::Context;
 use crate::analysis::fakeroot::glibc_that_fakeroot_lacks;
 use crate::analysis::image_libc::image_libc;
 use crate::model::finding::Severity;
-use crate::repair::plan::Phase;
 use crate::rules::fault::Fault;
-use crate::rules::rule::{Reads, Rule};
+use crate::rules::rule::{Reads, Repairs, Rule};
 
 pub const RULE: Rule = Rule {
     id: "site-fakeroot",
     severity: Severity::Warning,
     reads: Reads::Files,
-    phase: Phase::Startup,
+    repairs: Repairs::None,
     summary: "The host's fakeroot cannot run %post on the image's old glibc",
     docs: "\
 For a user without subordinate ids, Apptainer runs `%post` under the host's `fakeroot`, inside the image. That program

@@ -7,15 +7,14 @@ use crate::analysis::loading::{Demand, Loading};
 use crate::analysis::site_libraries::SiteSupply;
 use crate::common::text::list;
 use crate::model::finding::Severity;
-use crate::repair::plan::Phase;
 use crate::rules::fault::Fault;
-use crate::rules::rule::{Reads, Rule};
+use crate::rules::rule::{Reads, Repairs, Rule};
 
 pub const RULE: Rule = Rule {
     id: "site-library",
     severity: Severity::Warning,
     reads: Reads::Files,
-    phase: Phase::Startup,
+    repairs: Repairs::None,
     summary: "A library must come from a folder that the site binds",
     docs: "\
 The image lacks it, and the loader's search leads into a folder of the host, so it is not called missing. What that
@@ -29,7 +28,7 @@ fn check(context: &Context) -> Vec<Fault> {
     let outcomes = Loading::of(context).outcomes.iter();
     for missing in outcomes.flat_map(|outcome| &outcome.missing) {
         let library = &missing.library;
-        if missing.victim.stake.demand > Demand::Optional
+        if missing.affected.impact.demand > Demand::Optional
             && !is_supplied_by_host(context, &library.name)
             && let Some(requester) = context
                 .rootfs

@@ -1,17 +1,17 @@
 use crate::analysis::context::Context;
 use crate::analysis::startup::environment::Environment;
+use crate::cluster::runtime::Affects;
 use crate::model::finding::Severity;
 use crate::repair::edit::Edit;
 use crate::repair::plan::Phase;
 use crate::rules::fault::Fault;
-use crate::rules::rule::{Reads, Rule};
-use crate::target::runtime::Affects;
+use crate::rules::rule::{Reads, Repairs, Rule};
 
 pub const RULE: Rule = Rule {
     id: "start-arguments-evaluated",
     severity: Severity::Note,
     reads: Reads::Config,
-    phase: Phase::Startup,
+    repairs: Repairs::OnRequest(Phase::Startup),
     summary: "`run` passes its arguments through the shell",
     docs: "\
 The runscript that a runtime generates evaluates what you type after the image: `$(…)` runs, JSON splits at its

@@ -1,22 +1,20 @@
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use super::absent::{advice, lack, may_be_on_the_host};
 use crate::analysis::context::Context;
 use crate::analysis::programs::Program;
 use crate::analysis::startup::invocation::{AbsentProgram, AskedBy};
-use crate::analysis::startup::trace::Startup;
 use crate::common::text::list;
 use crate::model::finding::Severity;
-use crate::repair::plan::Phase;
-use crate::rules::fault::Fault;
-use crate::rules::rule::{Reads, Rule};
+use crate::rules::fault::{Casualty, Fault};
+use crate::rules::rule::{Reads, Repairs, Rule};
 
 pub const RULE: Rule = Rule {
     id: "start-broken-script",
     severity: Severity::Warning,
     reads: Reads::Files,
-    phase: Phase::Startup,
+    repairs: Repairs::None,
     summary: "A script on PATH needs a program that is not in the image",
     docs: "\
 Its `#!` line names an interpreter that is missing, or it is a wrapper for a program that is. A venv that was
@@ -29,8 +27,6 @@ fn check(context: &Context) -> Vec<Fault> {
     if context.image.may_gain_files() {
         return Vec::new();
     }
-    let commands = Startup::of(context).absent.iter();
-    let reported: HashSet<&str> = commands.map(|absent| absent.name.as_str()).collect();
     let mut by_cause: BTreeMap<&str, Vec<(&Program, &AbsentProgram)>> = BTreeMap::new();
     for program in Program::all(context) {
         let mut causes = program.trace.absent.iter();
@@ -38,9 +34,7 @@ fn check(context: &Context) -> Vec<Fault> {
             matches!(absent.asked_by, AskedBy::Shebang(_))
                 || !may_be_on_the_host(context, &absent.name)
         });
-        if let Some(absent) = cause
-            && !reported.contains(absent.name.as_str())
-        {
+        if let Some(absent) = cause {
             by_cause
                 .entry(&absent.name)
                 .or_default()
@@ -72,6 +66,7 @@ fn fault(context: &Context, scripts: &[(&Program, &AbsentProgram)]) -> Fault {
     )
     .effect(format!("{names} {verb} not start"))
     .advice(advice(context, absent, script))
+    .unless_explained(Casualty::Program(absent.name.clone()))
 }
 
 #[cfg(test)]

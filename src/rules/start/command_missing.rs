@@ -10,15 +10,14 @@ use crate::analysis::startup::invocation::{AbsentProgram, AskedBy};
 use crate::analysis::startup::trace::{Startup, is_the_images_own};
 use crate::formats::shell::quote::quote_if_needed;
 use crate::model::finding::Severity;
-use crate::repair::plan::Phase;
-use crate::rules::fault::Fault;
-use crate::rules::rule::{Reads, Rule};
+use crate::rules::fault::{Casualty, Fault};
+use crate::rules::rule::{Reads, Repairs, Rule};
 
 pub const RULE: Rule = Rule {
     id: "start-command-missing",
     severity: Severity::Error,
     reads: Reads::Files,
-    phase: Phase::Startup,
+    repairs: Repairs::None,
     summary: "The command, or its interpreter, is not in the image",
     docs: "\
 A program that ENTRYPOINT, CMD, the runscript, an app's runscript or a `--command` starts is not on PATH, is not executable, or is a
@@ -41,7 +40,9 @@ fn check(context: &Context) -> Vec<Fault> {
     // The job's own commands come last, and count most.
     for absent in startup.absent.iter().rev() {
         if named.insert(absent.name.as_str()) {
-            faults.push(absent_fault(context, absent));
+            faults.push(
+                absent_fault(context, absent).breaking(Casualty::Program(absent.name.clone())),
+            );
         }
     }
     let mut seen = HashSet::new();

@@ -1,16 +1,16 @@
 use crate::analysis::context::Context;
+use crate::cluster::runtime::Affects;
 use crate::model::finding::Severity;
 use crate::repair::edit::Edit;
 use crate::repair::plan::Phase;
 use crate::rules::fault::Fault;
-use crate::rules::rule::{Reads, Rule};
-use crate::target::runtime::Affects;
+use crate::rules::rule::{Reads, Repairs, Rule};
 
 pub const RULE: Rule = Rule {
     id: "start-empty-entrypoint",
     severity: Severity::Error,
     reads: Reads::Config,
-    phase: Phase::Startup,
+    repairs: Repairs::ByDefault(Phase::Startup),
     summary: "ENTRYPOINT is the empty string",
     docs: "\
 `ENTRYPOINT [\"\"]` clears an inherited entrypoint under Docker. The runtimes try to execute the empty name. `fix`

@@ -1,16 +1,15 @@
 use crate::analysis::context::Context;
+use crate::cluster::runtime::Affects;
 use crate::input::source::Form;
 use crate::model::finding::Severity;
-use crate::repair::plan::Phase;
 use crate::rules::fault::Fault;
-use crate::rules::rule::{Reads, Rule};
-use crate::target::runtime::Affects;
+use crate::rules::rule::{Reads, Repairs, Rule};
 
 pub const RULE: Rule = Rule {
     id: "start-no-command",
     severity: Severity::Warning,
     reads: Reads::Config,
-    phase: Phase::Startup,
+    repairs: Repairs::None,
     summary: "The image has no ENTRYPOINT or CMD",
     docs: "\
 `run` with no arguments then prints every variable, the host's included, into the job's log and exits 0. A SIF

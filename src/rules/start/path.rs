@@ -1,18 +1,18 @@
 use crate::analysis::context::Context;
 use crate::analysis::startup::changes::VariableChange;
 use crate::analysis::startup::trace::Startup;
+use crate::cluster::runtime::Affects;
 use crate::common::text::list;
 use crate::model::finding::Severity;
 use crate::repair::plan::Phase;
 use crate::rules::fault::Fault;
-use crate::rules::rule::{Reads, Rule};
-use crate::target::runtime::Affects;
+use crate::rules::rule::{Reads, Repairs, Rule};
 
 pub const RULE: Rule = Rule {
     id: "start-path",
     severity: Severity::Warning,
     reads: Reads::Files,
-    phase: Phase::Startup,
+    repairs: Repairs::ByDefault(Phase::Startup),
     summary: "The environment is completed only by the entrypoint or a shell profile",
     docs: "\
 `exec` skips the entrypoint, and no container start reads `/root/.bashrc`. A venv or conda environment that is

@@ -1,15 +1,14 @@
 use crate::analysis::context::Context;
+use crate::cluster::runtime::Affects;
 use crate::model::finding::Severity;
-use crate::repair::plan::Phase;
 use crate::rules::fault::Fault;
-use crate::rules::rule::{Reads, Rule};
-use crate::target::runtime::Affects;
+use crate::rules::rule::{Reads, Repairs, Rule};
 
 pub const RULE: Rule = Rule {
     id: "start-user-ignored",
     severity: Severity::Note,
     reads: Reads::Config,
-    phase: Phase::Startup,
+    repairs: Repairs::None,
     summary: "USER is ignored",
     docs: "\
 A container always runs as the caller. If the image has an account with the caller's id, `whoami` gives that

@@ -1,19 +1,19 @@
 use std::path::Path;
 
 use crate::analysis::context::Context;
+use crate::cluster::runtime::Affects;
 use crate::common::text::list;
 use crate::model::finding::Severity;
 use crate::repair::edit::Edit;
 use crate::repair::plan::Phase;
 use crate::rules::fault::Fault;
-use crate::rules::rule::{Reads, Rule};
-use crate::target::runtime::Affects;
+use crate::rules::rule::{Reads, Repairs, Rule};
 
 pub const RULE: Rule = Rule {
     id: "start-volume",
     severity: Severity::Note,
     reads: Reads::Config,
-    phase: Phase::Startup,
+    repairs: Repairs::ByDefault(Phase::Startup),
     summary: "The image expects to write to a VOLUME",
     docs: "\
 An image is read-only, and the runtimes make no volumes. Bind a host folder there to keep what is written, or

@@ -1,17 +1,17 @@
 use crate::analysis::context::Context;
 use crate::analysis::startup::trace::Startup;
+use crate::cluster::runtime::Affects;
 use crate::model::finding::Severity;
 use crate::repair::edit::Edit;
 use crate::repair::plan::Phase;
 use crate::rules::fault::Fault;
-use crate::rules::rule::{Reads, Rule};
-use crate::target::runtime::Affects;
+use crate::rules::rule::{Reads, Repairs, Rule};
 
 pub const RULE: Rule = Rule {
     id: "start-workdir",
     severity: Severity::Warning,
     reads: Reads::Files,
-    phase: Phase::Startup,
+    repairs: Repairs::ByDefault(Phase::Startup),
     summary: "The command works only in WORKDIR, which the runtimes ignore",
     docs: "\
 A container starts in the caller's folder, so `CMD python main.py` does not find its file; `--compat` does not

@@ -8,15 +8,14 @@ use crate::formats::libc::Flavour;
 use crate::formats::oci::platform::Architecture;
 use crate::formats::wheel_tag::PlatformTag;
 use crate::model::finding::Severity;
-use crate::repair::plan::Phase;
 use crate::rules::fault::Fault;
-use crate::rules::rule::{Reads, Rule};
+use crate::rules::rule::{Reads, Repairs, Rule};
 
 pub const RULE: Rule = Rule {
     id: "wheel-false-tag",
     severity: Severity::Warning,
     reads: Reads::Packages,
-    phase: Phase::Startup,
+    repairs: Repairs::None,
     summary: "A wheel's binaries do not honour its manylinux or musllinux tag",
     docs: "\
 pip trusts the tag, so it installs such a wheel where it cannot load. The finding gives the tag that the
@@ -59,7 +58,7 @@ fn fault(package: &Package) -> Option<Fault> {
     Some(fault)
 }
 
-/// How the binaries break the tag's promise, or nothing if they keep it.
+/// How the binaries break the tag's promise, or `None` if they keep it.
 fn violation(
     package: &Package,
     tag: &PlatformTag,

@@ -8,15 +8,14 @@ use crate::common::version::Version;
 use crate::formats::libc::Flavour;
 use crate::formats::wheel_tag::PlatformTag;
 use crate::model::finding::Severity;
-use crate::repair::plan::Phase;
 use crate::rules::fault::Fault;
-use crate::rules::rule::{Reads, Rule};
+use crate::rules::rule::{Reads, Repairs, Rule};
 
 pub const RULE: Rule = Rule {
     id: "wheel-host-glibc",
     severity: Severity::Error,
     reads: Reads::Packages,
-    phase: Phase::Startup,
+    repairs: Repairs::None,
     summary: "A wheel needs a newer glibc than the cluster has",
     docs: "\
 This is the verdict for wheels that are installed on the cluster itself, against `--glibc` or the site's. The

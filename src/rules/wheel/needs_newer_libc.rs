@@ -6,15 +6,14 @@ use crate::analysis::loading::{Loading, Owner, UnmetVersion};
 use crate::analysis::python::packages::Package;
 use crate::common::text::{count, list};
 use crate::model::finding::Severity;
-use crate::repair::plan::Phase;
 use crate::rules::fault::Fault;
-use crate::rules::rule::{Reads, Rule};
+use crate::rules::rule::{Reads, Repairs, Rule};
 
 pub const RULE: Rule = Rule {
     id: "wheel-needs-newer-libc",
     severity: Severity::Error,
     reads: Reads::Packages,
-    phase: Phase::Startup,
+    repairs: Repairs::None,
     summary: "An installed package needs a newer C or C++ runtime than the image has",
     docs: "\
 Inside a container a package runs against the image's libc, libm, libstdc++ and libgcc, and the cluster's glibc
@@ -39,7 +38,7 @@ fn check(context: &Context) -> Vec<Fault> {
     faults
 }
 
-/// One fault for the worst of a package's needs, or nothing where there are none.
+/// One fault for the worst of a package's needs, or `None` where there are none.
 fn fault(package: &Package, too_new: &[&UnmetVersion]) -> Option<Fault> {
     let worst = too_new
         .iter()
@@ -58,11 +57,12 @@ fn fault(package: &Package, too_new: &[&UnmetVersion]) -> Option<Fault> {
     );
     let effect = format!(
         "{} with \"version `{}' not found\"",
-        worst.victim.stake.effect, need.version
+        worst.affected.impact.effect, need.version
     );
     let fault = Fault::new(&package.name, message)
         .brought_by(&worst.version.needed_by.path)
         .effect(effect)
+        .breaking_package(&package.name)
         .details(details(package, worst, too_new))
         .advice("use a newer base image, or a wheel built for an older one");
     Some(fault.severity(worst.demand().severity()))

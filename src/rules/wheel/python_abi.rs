@@ -3,15 +3,15 @@ use crate::analysis::python::interpreters::Python;
 use crate::analysis::python::packages::{Package, Packages};
 use crate::formats::wheel_tag::{Abi, Tag};
 use crate::model::finding::Severity;
-use crate::repair::plan::Phase;
+use crate::repair::remedy::Remedy;
 use crate::rules::fault::Fault;
-use crate::rules::rule::{Reads, Rule};
+use crate::rules::rule::{Reads, Repairs, Rule};
 
 pub const RULE: Rule = Rule {
     id: "wheel-python-abi",
     severity: Severity::Error,
     reads: Reads::Packages,
-    phase: Phase::Startup,
+    repairs: Repairs::None,
     summary: "A package is built for another Python version",
     docs: "\
 Its extension modules are for an ABI that the Python which reads its folder does not have, as happens when
@@ -52,7 +52,15 @@ fn fault(context: &Context, package: &Package) -> Option<Fault> {
     let fault = Fault::new(&package.name, message)
         .brought_by(&package.binaries.first()?.path)
         .effect("the import fails with ModuleNotFoundError or an undefined symbol")
-        .advice("install it with the image's own pip");
+        .breaking_package(&package.name)
+        .cured_by(
+            context,
+            package.python(),
+            [Remedy::Reinstall(format!(
+                "{}=={}",
+                package.name, package.version
+            ))],
+        );
     Some(fault)
 }
 

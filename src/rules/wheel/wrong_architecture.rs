@@ -4,15 +4,14 @@ use crate::analysis::python::interpreters::Python;
 use crate::analysis::python::packages::Package;
 use crate::formats::oci::platform::Architecture;
 use crate::model::finding::Severity;
-use crate::repair::plan::Phase;
 use crate::rules::fault::Fault;
-use crate::rules::rule::{Reads, Rule};
+use crate::rules::rule::{Reads, Repairs, Rule};
 
 pub const RULE: Rule = Rule {
     id: "wheel-wrong-architecture",
     severity: Severity::Error,
     reads: Reads::Packages,
-    phase: Phase::Startup,
+    repairs: Repairs::None,
     summary: "A package's binaries are for another processor",
     docs: "\
 An installed package is compared with the image's Python or C library, and a loose wheel with the site. The ELF
@@ -46,6 +45,7 @@ fn fault(context: &Context, package: &Package) -> Option<Fault> {
         .brought_by(&binary.path)
         .detail(format!("file: {}", package.short_path(&binary.path)))
         .effect("the import fails as if the file did not exist")
+        .breaking_package(&package.name)
         .advice(format!("install the wheel for {}", wanted.machine));
     let lies_in_an_image = package.python().is_none() && !is_loose_wheel;
     if lies_in_an_image {

@@ -5,15 +5,14 @@ use crate::analysis::python::interpreters::Python;
 use crate::analysis::python::packages::Package;
 use crate::formats::libc::Flavour;
 use crate::model::finding::Severity;
-use crate::repair::plan::Phase;
 use crate::rules::fault::Fault;
-use crate::rules::rule::{Reads, Rule};
+use crate::rules::rule::{Reads, Repairs, Rule};
 
 pub const RULE: Rule = Rule {
     id: "wheel-wrong-libc",
     severity: Severity::Error,
     reads: Reads::Packages,
-    phase: Phase::Startup,
+    repairs: Repairs::None,
     summary: "A package is built for musl in a glibc image, or the reverse",
     docs: "\
 A musllinux wheel needs musl's loader, and a manylinux wheel needs glibc's symbols. Under musl the names
@@ -60,6 +59,7 @@ fn fault(context: &Context, package: &Package) -> Option<Fault> {
         .brought_by(&binary.path)
         .detail(format!("file: {}", package.short_path(&binary.path)))
         .effect("the import fails with a missing library or symbol")
+        .breaking_package(&package.name)
         .advice(advice);
 
     let has_gcompat = !Index::of(context).copies_of("libgcompat.so.0").is_empty();

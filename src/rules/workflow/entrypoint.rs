@@ -3,14 +3,14 @@ use crate::common::text::list;
 use crate::model::finding::Severity;
 use crate::repair::plan::Phase;
 use crate::rules::fault::Fault;
-use crate::rules::rule::{Reads, Rule};
+use crate::rules::rule::{Reads, Repairs, Rule};
 use crate::rules::start::path::to_copy;
 
 pub const RULE: Rule = Rule {
     id: "workflow-entrypoint",
     severity: Severity::Warning,
     reads: Reads::Files,
-    phase: Phase::Startup,
+    repairs: Repairs::ByDefault(Phase::Startup),
     summary: "The workflow engine skips an entrypoint that the tools depend on",
     docs: "\
 Both engines use `exec`, so ENTRYPOINT and CMD never run, and with `--workflow` neither is judged. An entrypoint that

@@ -1,17 +1,17 @@
 use crate::analysis::context::Context;
+use crate::analysis::ownership::installing::SystemNeed;
 use crate::analysis::startup::lookup::find_program;
 use crate::analysis::workload::Workflow;
 use crate::common::text::list;
 use crate::model::finding::Severity;
-use crate::repair::plan::Phase;
 use crate::rules::fault::Fault;
-use crate::rules::rule::{Reads, Rule};
+use crate::rules::rule::{Reads, Repairs, Rule};
 
 pub const RULE: Rule = Rule {
     id: "workflow-missing-program",
     severity: Severity::Error,
     reads: Reads::Files,
-    phase: Phase::Startup,
+    repairs: Repairs::None,
     summary: "The image lacks a program that the workflow engine runs",
     docs: "\
 Nextflow starts each task with `/bin/bash`, and Snakemake with the `bash` on PATH. Nextflow also measures tasks from
@@ -22,21 +22,12 @@ inside the container: with a trace, report or timeline, which nf-core's pipeline
 
 /// What Nextflow's documentation lists for its reports, beside `ps`.
 const METRICS_HELPERS: [&str; 6] = ["awk", "date", "grep", "sed", "tail", "tee"];
-/// Each package manager, with its command and its package for `ps`.
-const INSTALLERS: [(&str, &str, &str); 4] = [
-    ("apk", "apk add", "procps"),
-    ("dnf", "dnf install", "procps-ng"),
-    ("yum", "yum install", "procps-ng"),
-    ("zypper", "zypper install", "procps"),
-];
 
 fn check(context: &Context) -> Vec<Fault> {
     let Some(engine) = context.workload.workflow else {
         return Vec::new();
     };
     let lacks = |name: &str| find_program(context, name).is_none();
-    let known = INSTALLERS.into_iter().find(|(manager, ..)| !lacks(manager));
-    let (_, install, ps_package) = known.unwrap_or(("apt-get", "apt-get install", "procps"));
     let mut faults = Vec::new();
     let shell = engine.shell();
     if lacks(shell) {
@@ -47,7 +38,7 @@ fn check(context: &Context) -> Vec<Fault> {
         faults.push(
             Fault::new("bash", message)
                 .effect("no task starts")
-                .advice(format!("{install} bash")),
+                .cured_by_installing(context, [SystemNeed::Program("bash".into())]),
         );
     }
     if engine != Workflow::Nextflow {
@@ -60,7 +51,7 @@ fn check(context: &Context) -> Vec<Fault> {
         )
         .severity(Severity::Warning)
         .effect("with a trace or report, tasks fail with \"Command 'ps' required by nextflow\"")
-        .advice(format!("{install} {ps_package}"));
+        .cured_by_installing(context, [SystemNeed::Program("ps".into())]);
         faults.push(fault);
     }
     let helpers: Vec<&str> = METRICS_HELPERS
@@ -94,10 +85,10 @@ mod tests {
 
     #[test]
     fn each_engine_has_its_needs() {
-        with("sbin/apk", "snakemake").hits(&RULE, Error, "apk add bash");
+        with("lib/apk/db/installed", "snakemake").hits(&RULE, Error, "apk add bash");
         with("usr/local/bin/bash", "snakemake").spares(&RULE);
         with("usr/local/bin/bash bin/ps", "nextflow").hits(&RULE, Error, "no /bin/bash");
-        with("bin/bash", "nextflow").hits(&RULE, Warning, "apt-get install procps");
+        with("bin/bash", "nextflow").hits(&RULE, Warning, "--no-install-recommends procps");
         with("bin/bash bin/ps", "nextflow").spares(&RULE);
         Case::new().spares(&RULE);
         assert_snapshot(&RULE);

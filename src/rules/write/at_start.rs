@@ -4,19 +4,19 @@ use crate::analysis::context::Context;
 use crate::analysis::startup::invocation::Invocation;
 use crate::analysis::writes::commands::StartupWrite;
 use crate::analysis::writes::startup::s6_init;
+use crate::cluster::runtime::Affects;
 use crate::common::text::list;
 use crate::model::finding::Severity;
 use crate::repair::edit::Edit;
 use crate::repair::plan::Phase;
 use crate::rules::fault::Fault;
-use crate::rules::rule::{Reads, Rule};
-use crate::target::runtime::Affects;
+use crate::rules::rule::{Reads, Repairs, Rule};
 
 pub const RULE: Rule = Rule {
     id: "write-at-start",
     severity: Severity::Warning,
     reads: Reads::Files,
-    phase: Phase::Startup,
+    repairs: Repairs::ByDefault(Phase::Startup),
     summary: "The start-up writes into the read-only image",
     docs: "\
 Entrypoints, runscripts and the files that they source are read for `mkdir`, `ln`, `sed -i`, redirections and their

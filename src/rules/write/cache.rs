@@ -6,18 +6,18 @@ use crate::analysis::python::packages::Package;
 use crate::analysis::startup::environment::Environment;
 use crate::analysis::startup::variable::Variable;
 use crate::analysis::workload::Workflow;
-use crate::analysis::writes::table::{Cache, TABLE};
+use crate::analysis::writes::table::{CacheVariables, TABLE};
 use crate::model::finding::Severity;
 use crate::repair::edit::Edit;
 use crate::repair::plan::Phase;
 use crate::rules::fault::Fault;
-use crate::rules::rule::{Reads, Rule};
+use crate::rules::rule::{Reads, Repairs, Rule};
 
 pub const RULE: Rule = Rule {
     id: "write-cache",
     severity: Severity::Warning,
     reads: Reads::Files,
-    phase: Phase::Startup,
+    repairs: Repairs::ByDefault(Phase::Startup),
     summary: "A cache lies in the read-only image",
     docs: "\
 Variables such as `TRITON_CACHE_DIR`, `HF_HOME` and `JULIA_DEPOT_PATH` that point into the image make the first
@@ -54,7 +54,12 @@ fn has_home(context: &Context) -> bool {
     context.workload.workflow != Some(Workflow::Nextflow)
 }
 
-fn in_the_image(context: &Context, cache: &Cache, name: &str, value: &str) -> Option<Fault> {
+fn in_the_image(
+    context: &Context,
+    cache: &CacheVariables,
+    name: &str,
+    value: &str,
+) -> Option<Fault> {
     let folder = if cache.is_a_list {
         value.split(':').next()?
     } else {
@@ -109,7 +114,7 @@ pub(super) fn writable_depot(context: &Context) -> &'static str {
     }
 }
 
-fn without_a_home(context: &Context, cache: &Cache) -> Option<Fault> {
+fn without_a_home(context: &Context, cache: &CacheVariables) -> Option<Fault> {
     let mut packages = Package::all(context).iter();
     let package = packages
         .find(|package| cache.packages.contains(&package.name) && package.python().is_some())?;

@@ -12,13 +12,13 @@ use crate::model::finding::Severity;
 use crate::repair::edit::Edit;
 use crate::repair::plan::Phase;
 use crate::rules::fault::Fault;
-use crate::rules::rule::{Reads, Rule};
+use crate::rules::rule::{Reads, Repairs, Rule};
 
 pub const RULE: Rule = Rule {
     id: "home-leak",
     severity: Severity::Note,
     reads: Reads::Files,
-    phase: Phase::Startup,
+    repairs: Repairs::ByDefault(Phase::Startup),
     summary: "A tool takes packages from the host's home folder",
     docs: "\
 The caller's home is mounted, so R loads what is in `~/R` before the image's packages, although it was compiled for

@@ -4,20 +4,20 @@ use serde::Deserialize;
 
 use crate::analysis::context::Context;
 use crate::analysis::startup::lookup::find_program;
+use crate::cluster::runtime::Affects;
 use crate::common::table::{Names, table};
 use crate::image::launcher::paths::HOST_FILES_ENV;
 use crate::model::finding::Severity;
 use crate::repair::edit::Edit;
 use crate::repair::plan::Phase;
 use crate::rules::fault::Fault;
-use crate::rules::rule::{Reads, Rule};
-use crate::target::runtime::Affects;
+use crate::rules::rule::{Reads, Repairs, Rule};
 
 pub const RULE: Rule = Rule {
     id: "host-variables",
     severity: Severity::Note,
     reads: Reads::Files,
-    phase: Phase::Startup,
+    repairs: Repairs::ByDefault(Phase::Startup),
     summary: "A variable of the host can name a file that the container lacks",
     docs: "\
 Unlike Docker, the runtimes pass the caller's variables on. A Red Hat host's `SSL_CERT_FILE` names a bundle that a

@@ -2,7 +2,7 @@
 
 use crate::analysis::context::Context;
 use crate::analysis::index::Binary;
-use crate::analysis::loading::unit::{Demand, EntryPoint, Launch, Stake};
+use crate::analysis::loading::unit::{Demand, EntryPoint, Impact, Launch};
 use crate::analysis::r;
 use crate::analysis::startup::invocation::Invocation;
 use crate::analysis::startup::trace::Startup;
@@ -11,21 +11,21 @@ pub fn launches<'a>(context: &Context) -> Vec<Launch<'a>> {
     let mut launches = Vec::new();
     for invocation in &Startup::of(context).invocations {
         let command = &invocation.command;
-        let stake = if invocation.is_certain {
-            Stake::new(Demand::Certain, format!("`{command}` fails"))
+        let impact = if invocation.is_certain {
+            Impact::new(Demand::Certain, format!("`{command}` fails"))
         } else {
-            Stake::new(Demand::Likely, format!("`{command}` may fail"))
+            Impact::new(Demand::Likely, format!("`{command}` may fail"))
         };
-        launches.extend(launch_of(context, invocation, stake));
+        launches.extend(launch_of(context, invocation, impact));
     }
     launches
 }
 
-/// Nothing for a script.
+/// `None` for a script.
 pub fn launch_of<'a>(
     context: &Context,
     invocation: &Invocation,
-    stake: Stake,
+    impact: Impact,
 ) -> Option<Launch<'a>> {
     let real = context.rootfs.canonical(&invocation.program)?;
     let binary = Binary::at(context.rootfs, &real)?;
@@ -34,7 +34,7 @@ pub fn launch_of<'a>(
         return None;
     }
     Some(Launch::Start {
-        program: EntryPoint { binary, stake },
+        program: EntryPoint { binary, impact },
         library_path: invocation.library_path.clone(),
     })
 }

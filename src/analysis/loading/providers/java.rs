@@ -6,7 +6,7 @@ use crate::analysis::context::Context;
 use crate::analysis::index::Index;
 use crate::analysis::java::JavaRuntime;
 use crate::analysis::linker::Process;
-use crate::analysis::loading::unit::{Demand, EntryPoint, Launch, Owner, Stake, Unit};
+use crate::analysis::loading::unit::{Demand, EntryPoint, Impact, Launch, Owner, Unit};
 use crate::formats::elf::file::library_stem;
 
 /// The libraries of the module `java.base`, without which no program gets far.
@@ -63,14 +63,14 @@ fn entry_points(context: &Context, runtime: &JavaRuntime) -> Vec<EntryPoint> {
         if !is_its_own || !name.ends_with(".so") || DESKTOP_LIBRARIES.contains(&stem) {
             continue;
         }
-        let stake = match (BASE_LIBRARIES.contains(&stem), runtime.is_command) {
-            (true, true) => Stake::new(Demand::Certain, "`java` fails"),
-            (true, false) => Stake::new(Demand::Likely, "`java` fails"),
-            (false, _) => Stake::new(Demand::Optional, format!("code that uses {name} fails")),
+        let impact = match (BASE_LIBRARIES.contains(&stem), runtime.is_command) {
+            (true, true) => Impact::new(Demand::Certain, "`java` fails"),
+            (true, false) => Impact::new(Demand::Likely, "`java` fails"),
+            (false, _) => Impact::new(Demand::Optional, format!("code that uses {name} fails")),
         };
         entry_points.push(EntryPoint {
             binary: binary.clone(),
-            stake,
+            impact,
         });
     }
     entry_points

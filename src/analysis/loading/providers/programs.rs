@@ -6,7 +6,7 @@ use super::command::launch_of;
 use crate::analysis::context::Context;
 use crate::analysis::index::Binary;
 use crate::analysis::linker::library_path_of;
-use crate::analysis::loading::unit::{Demand, EntryPoint, Launch, Stake};
+use crate::analysis::loading::unit::{Demand, EntryPoint, Impact, Launch};
 use crate::analysis::programs::Program;
 use crate::analysis::startup::trace::Startup;
 
@@ -22,8 +22,8 @@ pub fn launches<'a>(context: &Context) -> Vec<Launch<'a>> {
             } else {
                 Demand::Optional
             };
-            let stake = Stake::new(demand, format!("`{}` fails", program.name()));
-            launches.extend(launch_of(context, invocation, stake));
+            let impact = Impact::new(demand, format!("`{}` fails", program.name()));
+            launches.extend(launch_of(context, invocation, impact));
         }
     }
 
@@ -49,9 +49,9 @@ pub fn launches<'a>(context: &Context) -> Vec<Launch<'a>> {
         } else {
             Demand::Optional
         };
-        let stake = Stake::new(demand, format!("`{}` fails", program.name()));
+        let impact = Impact::new(demand, format!("`{}` fails", program.name()));
         launches.push(Launch::Start {
-            program: EntryPoint { binary, stake },
+            program: EntryPoint { binary, impact },
             library_path: library_path.clone(),
         });
     }

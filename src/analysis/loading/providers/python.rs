@@ -7,7 +7,7 @@ use crate::analysis::context::Context;
 use crate::analysis::index::{Binary, Index};
 use crate::analysis::linker::{Process, library_path_of};
 use crate::analysis::loading::unit::{
-    AbsentLibrary, Demand, EntryPoint, Launch, Owner, Stake, Unit,
+    AbsentLibrary, Demand, EntryPoint, Impact, Launch, Owner, Unit,
 };
 use crate::analysis::python::failure::Cause;
 use crate::analysis::python::imports::{FailedImport, Imports, Observed, PythonImports};
@@ -71,25 +71,25 @@ fn start_of<'a>(context: &Context, python: &Python) -> Option<Launch<'a>> {
     } else {
         Demand::Likely
     };
-    let stake = Stake::new(
+    let impact = Impact::new(
         demand,
         format!("`{}` does not start", python.command.display()),
     );
     Some(Launch::Start {
         library_path: library_path_of(context, Some(&binary)).clone(),
-        program: EntryPoint { binary, stake },
+        program: EntryPoint { binary, impact },
     })
 }
 
 /// Makes an entry point of each file that an import certainly fails on, and an absent library of each such name.
 fn add_failures(context: &Context, unit: &mut Unit, failures: &[&FailedImport]) {
     for failed in failures {
-        let stake = Stake::new(failed.demand, format!("`{}` fails", failed.typed));
+        let impact = Impact::new(failed.demand, format!("`{}` fails", failed.typed));
         match &failed.failure.cause {
             Cause::Unloadable(binary) => {
                 unit.entry_points.push(EntryPoint {
                     binary: binary.clone(),
-                    stake,
+                    impact,
                 });
             }
             Cause::NoLibrary(name) => {
@@ -103,7 +103,7 @@ fn add_failures(context: &Context, unit: &mut Unit, failures: &[&FailedImport]) 
                 unit.absent.push(AbsentLibrary {
                     name: name.clone(),
                     opened_by,
-                    stake,
+                    impact,
                 });
             }
             _ => {}
@@ -117,7 +117,7 @@ fn package_unit(
     package: &Package,
     imports: &PythonImports,
 ) -> Unit {
-    let stake = stake_of_modules(
+    let impact = impact_of_modules(
         process,
         package,
         imports.main_modules.get(&number),
@@ -125,8 +125,8 @@ fn package_unit(
     );
     let mut entry_points = Vec::new();
     for module in package.entry_points() {
-        let stake = if module.elf.is_pjrt_plugin {
-            Stake::new(
+        let impact = if module.elf.is_pjrt_plugin {
+            Impact::new(
                 Demand::Certain,
                 "JAX cannot load its plugin, and fails or runs on the CPU,",
             )
@@ -137,28 +137,28 @@ fn package_unit(
             } else {
                 Demand::Certain
             };
-            if stake.demand >= least {
-                stake.clone()
+            if impact.demand >= least {
+                impact.clone()
             } else {
-                Stake::new(least, "the import fails")
+                Impact::new(least, "the import fails")
             }
         } else {
-            stake.clone()
+            impact.clone()
         };
         entry_points.push(EntryPoint {
             binary: module.clone(),
-            stake,
+            impact,
         });
     }
     // A package that has no extension opens its libraries by hand.
     let has_only_libraries = entry_points.is_empty();
     for library in &package.binaries {
         let is_needed =
-            has_only_libraries && stake.demand == Demand::Certain && is_library(library);
+            has_only_libraries && impact.demand == Demand::Certain && is_library(library);
         if is_needed && imports.main_modules.contains_key(&number) {
             entry_points.push(EntryPoint {
                 binary: library.clone(),
-                stake: stake.clone(),
+                impact: impact.clone(),
             });
         }
     }
@@ -173,12 +173,12 @@ fn is_library(binary: &Binary) -> bool {
 }
 
 /// What depends on the modules of a package, beyond those on which the walk saw an import fail.
-fn stake_of_modules(
+fn impact_of_modules(
     process: &Process,
     package: &Package,
     main: Option<&String>,
     observed: &Observed,
-) -> Stake {
+) -> Impact {
     let mut modules = package.entry_points();
     let has_extensions = !modules.is_empty();
     if !has_extensions {
@@ -207,25 +207,25 @@ fn stake_of_modules(
         } else {
             Demand::Likely
         };
-        return Stake::new(demand, "the import fails");
+        return Impact::new(demand, "the import fails");
     };
     let is_reached = modules
         .iter()
         .any(|module| observed.opened.contains(&module.id));
     if is_all_failing && !is_reached && observed.computed_loads.contains(main) {
-        return Stake::new(Demand::Certain, format!("`import {main}` fails"));
+        return Impact::new(Demand::Certain, format!("`import {main}` fails"));
     }
     // As mpi4py does, it leaves its real work to a submodule.
     let is_the_bulk = is_all_failing
         || bytes(&failing) > bytes(&loading).max(ACCELERATOR_BYTES)
             && loading.len() < failing.len();
     if has_extensions && !is_reached && is_the_bulk {
-        return Stake::new(
+        return Impact::new(
             Demand::Likely,
             format!("the compiled modules of {main} fail"),
         );
     }
-    Stake::new(
+    Impact::new(
         Demand::Optional,
         format!("an optional part of {main} fails"),
     )
@@ -244,7 +244,7 @@ fn standard_library(context: &Context, python: &Python, folder: &Path) -> Unit {
         };
         entry_points.push(EntryPoint {
             binary: module.clone(),
-            stake: Stake::new(demand, format!("`import {name}` fails")),
+            impact: Impact::new(demand, format!("`import {name}` fails")),
         });
     }
     let title = format!("the standard library of {}", python.command.display());
@@ -260,12 +260,12 @@ fn named_libraries(context: &Context, known: &[Unit]) -> Vec<Unit> {
         };
         let mut entry_points = known.iter().flat_map(|unit| &unit.entry_points);
         if entry_points.all(|other| other.binary.id != binary.id) {
-            let stake = Stake::new(Demand::Certain, "loading it fails");
+            let impact = Impact::new(Demand::Certain, "loading it fails");
             let title = format!("the library in {variable}");
             units.push(Unit::new(
                 Owner::Program,
                 title,
-                vec![EntryPoint { binary, stake }],
+                vec![EntryPoint { binary, impact }],
             ));
         }
     }

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use crate::analysis::context::Context;
 use crate::analysis::index::Index;
 use crate::analysis::linker::Process;
-use crate::analysis::loading::unit::{Demand, EntryPoint, Launch, Owner, Stake, Unit};
+use crate::analysis::loading::unit::{Demand, EntryPoint, Impact, Launch, Owner, Unit};
 use crate::analysis::r::{CompiledPackage, Installation};
 
 pub fn launches<'a>(context: &'a Context<'a>) -> Vec<Launch<'a>> {
@@ -21,7 +21,7 @@ pub fn launches<'a>(context: &'a Context<'a>) -> Vec<Launch<'a>> {
         let process = Process::running_with(context, Some(&r.interpreter), &library_path);
         let program = EntryPoint {
             binary: r.interpreter.clone(),
-            stake: Stake::new(demand, "`R` fails"),
+            impact: Impact::new(demand, "`R` fails"),
         };
         launches.push(Launch::Start {
             program,
@@ -51,14 +51,14 @@ pub fn launches<'a>(context: &'a Context<'a>) -> Vec<Launch<'a>> {
 fn modules(context: &Context, r: &Installation) -> Unit {
     let mut entry_points = Vec::new();
     for binary in Index::of(context).binaries_under(&r.home.join("modules")) {
-        let stake = if binary.path.ends_with("lapack.so") {
-            Stake::new(Demand::Likely, "R's linear algebra fails")
+        let impact = if binary.path.ends_with("lapack.so") {
+            Impact::new(Demand::Likely, "R's linear algebra fails")
         } else {
-            Stake::new(Demand::Optional, "a part of R fails")
+            Impact::new(Demand::Optional, "a part of R fails")
         };
         entry_points.push(EntryPoint {
             binary: binary.clone(),
-            stake,
+            impact,
         });
     }
     Unit::new(
@@ -78,7 +78,7 @@ fn package_unit(package: &CompiledPackage) -> Unit {
     };
     let entry_point = EntryPoint {
         binary: package.object.clone(),
-        stake: Stake::new(demand, format!("`library({name})` fails")),
+        impact: Impact::new(demand, format!("`library({name})` fails")),
     };
     Unit::new(
         Owner::Program,

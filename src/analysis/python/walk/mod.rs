@@ -32,11 +32,12 @@ mod value;
 mod walker;
 mod world;
 
-pub use world::Observed;
-
 use std::path::{Path, PathBuf};
 
 use tracing::debug;
+use walker::{Execution, Flow, STEPS_OF_A_MODULE, Stop, Walker};
+pub use world::Observed;
+use world::World;
 
 use super::failure::Traceback;
 use super::finder::Code;
@@ -44,9 +45,6 @@ use super::interpreters::Python;
 use super::site_folders::is_code;
 use crate::analysis::context::Context;
 use crate::formats::python::line_at;
-
-use walker::{Execution, Flow, STEPS_OF_A_MODULE, Stop, Walker};
-use world::World;
 
 /// What an interpreter is asked to run.
 pub enum MainCode<'a> {
@@ -72,7 +70,7 @@ impl<'a> ImportWalk<'a> {
             );
             return None;
         };
-        let walker = Walker::new(World::new(context, python, version), context.image.threads);
+        let walker = Walker::new(World::new(context, python, version), context.threads);
         let mut walk = Self { walker };
         walk.run_site_hooks(python);
         Some(walk)

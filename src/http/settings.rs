@@ -26,7 +26,7 @@ impl Settings {
             .map(String::as_str)
     }
 
-    /// A path in the folder that a variable names. Nothing where the variable has no value.
+    /// A path in the folder that a variable names. `None` where the variable has no value.
     pub fn path_under(&self, variable: &str, relative: &str) -> Option<PathBuf> {
         let folder = self.variable(&[variable])?;
         Some(Path::new(folder).join(relative))

@@ -6,7 +6,7 @@ use super::error::{Error, Result};
 
 /// The users' end. Once the last user has dropped it, the maker learns that it can stop.
 #[derive(Debug)]
-pub struct Arrival<T> {
+pub struct InProgress<T> {
     state: Mutex<State<T>>,
     changed: Condvar,
 }
@@ -19,16 +19,16 @@ enum State<T> {
 }
 
 /// The maker's end. Dropping it unfinished is a failure, so that no user waits for ever.
-pub struct Delivery<T>(Weak<Arrival<T>>);
+pub struct Delivery<T>(Weak<InProgress<T>>);
 
-impl<T: Clone> Arrival<T> {
+impl<T: Clone> InProgress<T> {
     pub fn expect() -> (Arc<Self>, Delivery<T>) {
-        let arrival = Arc::new(Self {
+        let progress = Arc::new(Self {
             state: Mutex::new(State::NotBegun),
             changed: Condvar::new(),
         });
-        let delivery = Delivery(Arc::downgrade(&arrival));
-        (arrival, delivery)
+        let delivery = Delivery(Arc::downgrade(&progress));
+        (progress, delivery)
     }
 
     /// Returns the part that exists as soon as it is enough, or else the end result.
@@ -48,7 +48,7 @@ impl<T: Clone> Arrival<T> {
     }
 }
 
-impl<T> Arrival<T> {
+impl<T> InProgress<T> {
     fn lock(&self) -> MutexGuard<'_, State<T>> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -68,13 +68,13 @@ impl<T> Delivery<T> {
     }
 
     fn set(&self, new: State<T>) {
-        let Some(arrival) = self.0.upgrade() else {
+        let Some(progress) = self.0.upgrade() else {
             return;
         };
-        let mut state = arrival.lock();
+        let mut state = progress.lock();
         if !matches!(*state, State::Finished(_)) {
             *state = new;
-            arrival.changed.notify_all();
+            progress.changed.notify_all();
         }
     }
 }

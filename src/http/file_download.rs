@@ -4,15 +4,15 @@ use ureq::http::{StatusCode, Uri};
 
 use super::cache::Cache;
 use super::download::Download;
-use super::intake::Intake;
-use super::retry::{Failure, asked_wait, with_retries};
-use super::settings::Settings;
-use super::transport::{Answer, Transport, Wanted};
+use super::partial_blob::PartialBlob;
 use crate::common::blob::Blob;
 use crate::common::error::{Error, Result, ResultExt};
 use crate::common::limits;
 use crate::common::resources::Resources;
 use crate::formats::oci::digest::Digest;
+use crate::http::retry::{Failure, asked_wait, with_retries};
+use crate::http::settings::Settings;
+use crate::http::transport::{Answer, RequestKind, Transport};
 
 /// One file on a web server.
 pub struct RemoteFile<'a> {
@@ -37,8 +37,8 @@ impl RemoteFile<'_> {
             });
         };
         let cache = Cache::locate(settings, resources);
-        let download = |intake: &mut Intake| {
-            self.download(digest, intake, settings, resources)?;
+        let download = |partial: &mut PartialBlob| {
+            self.download(digest, partial, settings, resources)?;
             Ok(true)
         };
         let blob = cache.fetch(digest, download, progress)?;
@@ -53,31 +53,31 @@ impl RemoteFile<'_> {
         Transport::new(host, uri.scheme_str() == Some("http"), settings)
     }
 
-    /// Continues from where the intake ends.
+    /// Continues from where the partial blob ends.
     fn download(
         &self,
         digest: &Digest,
-        intake: &mut Intake,
+        partial: &mut PartialBlob,
         settings: &Settings,
         resources: &Resources,
     ) -> Result<()> {
         let transport = self.transport(settings)?;
         let mut told = 0;
-        let mut tell_progress = |intake: &Intake| {
+        let mut tell_progress = |partial: &PartialBlob| {
             resources
                 .progress
-                .advance(intake.length().saturating_sub(told));
-            told = intake.length();
+                .advance(partial.length().saturating_sub(told));
+            told = partial.length();
             Ok(())
         };
         let mut download = Download {
             digest: digest.clone(),
             size: None,
-            intake,
+            partial,
             watcher: &mut tell_progress,
         };
         with_retries(self.name, &resources.progress, || {
-            let start = download.intake.length();
+            let start = download.partial.length();
             let answer = self.request(&transport, start)?;
             match answer.status() {
                 // It is all there, and the digest will tell whether it is right.
@@ -92,7 +92,7 @@ impl RemoteFile<'_> {
     fn request(&self, transport: &Transport, start: u64) -> Result<Answer, Failure> {
         let range = format!("bytes={start}-");
         let headers: &[(&str, &str)] = if start > 0 { &[("Range", &range)] } else { &[] };
-        let answer = transport.request(Wanted::Blob, self.url, self.authorization, headers)?;
+        let answer = transport.request(RequestKind::Blob, self.url, self.authorization, headers)?;
         let status = answer.status();
         let cause = format!("the server answered {status}");
         match status {

@@ -5,30 +5,29 @@ use std::sync::Arc;
 
 use super::layer::NewLayer;
 use crate::analysis::INTERESTS;
-use crate::analysis::context::Context;
+use crate::analysis::context::{Context, Target};
 use crate::common::blob::Blob;
 use crate::common::error::Result;
 use crate::common::resources::Resources;
+use crate::http::settings::Settings;
 use crate::image::Image;
 use crate::input::layer::{Dialect, Layer, Storage};
-use crate::input::registry::settings::Settings;
-use crate::rules::engine::Engine;
 
 /// Makes one layer after another, each against the tree that the earlier ones left.
-pub struct Workbench<'a> {
+pub struct Transaction<'a> {
     pub image: &'a mut Image,
     pub resources: &'a Resources,
     /// Proxies, certificates, the cache, and the variables that uv gets.
     pub network: &'a Settings,
-    engine: &'a Engine,
+    target: Target<'a>,
     /// One file for all layers, since a process may have few descriptors. It is made for the first.
     scratch: Option<Arc<File>>,
 }
 
-impl<'a> Workbench<'a> {
+impl<'a> Transaction<'a> {
     pub fn new(
         image: &'a mut Image,
-        engine: &'a Engine,
+        target: Target<'a>,
         network: &'a Settings,
         resources: &'a Resources,
     ) -> Self {
@@ -36,14 +35,14 @@ impl<'a> Workbench<'a> {
             image,
             resources,
             network,
-            engine,
+            target,
             scratch: None,
         }
     }
 
     /// For asking about the image as it is now.
     pub fn context(&self) -> Context<'_> {
-        self.engine.context(self.image, None)
+        Context::new(self.image, self.target, None)
     }
 
     /// Puts what `fill` writes on top of the image. `step` is what the build history says of it.

@@ -9,7 +9,7 @@ use toml::Value;
 use super::cpu::Cpu;
 use super::driver::amdgpu_release;
 use super::gpu::Gpu;
-use super::mpi::{Family, parse_family};
+use super::mpi::{MpiFamily, parse_family};
 use super::profile::FORMAT_VERSION;
 use super::runtime::Runtime;
 use super::site::parse_kernel;
@@ -31,12 +31,12 @@ pub struct Machine<'a> {
 }
 
 /// A value for the profile, and where it came from.
-struct Fact {
+struct ProbedFact {
     value: Value,
     source: String,
 }
 
-impl Fact {
+impl ProbedFact {
     fn new(value: impl Into<Value>, source: impl Into<String>) -> Self {
         Self {
             value: value.into(),
@@ -79,38 +79,41 @@ impl Machine<'_> {
         fs::read_to_string(self.below_root(path)).ok()
     }
 
-    fn architecture(&self) -> Option<Fact> {
+    fn architecture(&self) -> Option<ProbedFact> {
         let command = "uname -m";
         let architecture = Architecture::named(&self.trimmed_output(command)?)?;
-        Some(Fact::new(architecture.oci, command))
+        Some(ProbedFact::new(architecture.oci, command))
     }
 
     /// Only x86 has a line of `flags`.
-    fn cpu(&self) -> Option<Fact> {
+    fn cpu(&self) -> Option<ProbedFact> {
         let text = self.read(CPU_INFO)?;
         let line = text.lines().find(|line| line.starts_with("flags"))?;
-        Some(Fact::new(Cpu::of_flags(line).to_string(), CPU_INFO))
+        Some(ProbedFact::new(Cpu::of_flags(line).to_string(), CPU_INFO))
     }
 
-    fn kernel(&self) -> Option<Fact> {
+    fn kernel(&self) -> Option<ProbedFact> {
         let command = "uname -r";
         let release = self.trimmed_output(command)?;
         parse_kernel(&release).ok()?;
-        Some(Fact::new(release, command))
+        Some(ProbedFact::new(release, command))
     }
 
     /// A Cray has no `mpiexec`. Elsewhere it is that of the module which is loaded.
-    fn mpi(&self) -> Option<Fact> {
+    fn mpi(&self) -> Option<ProbedFact> {
         if self.below_root(CRAY_MPICH).is_dir() {
-            return Some(Fact::new(Family::CrayMpich.to_string(), CRAY_MPICH));
+            return Some(ProbedFact::new(
+                MpiFamily::CrayMpich.to_string(),
+                CRAY_MPICH,
+            ));
         }
         let command = "mpiexec --version";
         let family = parse_family(&self.trimmed_output(command)?).ok()?;
-        Some(Fact::new(family.to_string(), command))
+        Some(ProbedFact::new(family.to_string(), command))
     }
 
     /// Slurm lists a plugin a line, under a heading. Older releases begin each line with `srun:`.
-    fn srun_mpi(&self) -> Option<Fact> {
+    fn srun_mpi(&self) -> Option<ProbedFact> {
         let command = "srun --mpi=list";
         let output = self.trimmed_output(command)?;
         let plugins: Vec<&str> = output
@@ -118,32 +121,32 @@ impl Machine<'_> {
             .map(|line| line.trim_start_matches("srun:").trim())
             .filter(|line| !line.is_empty() && !line.contains(' '))
             .collect();
-        (!plugins.is_empty()).then(|| Fact::new(plugins, command))
+        (!plugins.is_empty()).then(|| ProbedFact::new(plugins, command))
     }
 
-    fn glibc(&self) -> Option<Fact> {
+    fn glibc(&self) -> Option<ProbedFact> {
         let command = "getconf GNU_LIBC_VERSION";
         let line = self.trimmed_output(command)?;
-        Some(Fact::new(line.strip_prefix("glibc ")?, command))
+        Some(ProbedFact::new(line.strip_prefix("glibc ")?, command))
     }
 
-    fn runtime(&self) -> Option<Fact> {
+    fn runtime(&self) -> Option<ProbedFact> {
         for program in RUNTIME_COMMANDS {
             let command = format!("{program} --version");
             if let Some(output) = self.trimmed_output(&command)
                 && let Ok(runtime) = Runtime::parse(&output)
             {
-                return Some(Fact::new(runtime.to_string(), command));
+                return Some(ProbedFact::new(runtime.to_string(), command));
             }
         }
         None
     }
 
-    fn gpus(&self) -> Option<Fact> {
+    fn gpus(&self) -> Option<ProbedFact> {
         self.amd_gpus().or_else(|| self.nvidia_gpus())
     }
 
-    fn amd_gpus(&self) -> Option<Fact> {
+    fn amd_gpus(&self) -> Option<ProbedFact> {
         let nodes = self.below_root(KFD_NODES).read_dir().ok()?;
         let gpus: BTreeSet<String> = nodes
             .flatten()
@@ -152,10 +155,10 @@ impl Machine<'_> {
         if gpus.is_empty() {
             return None;
         }
-        Some(Fact::new(Vec::from_iter(gpus), KFD_NODES))
+        Some(ProbedFact::new(Vec::from_iter(gpus), KFD_NODES))
     }
 
-    fn nvidia_gpus(&self) -> Option<Fact> {
+    fn nvidia_gpus(&self) -> Option<ProbedFact> {
         let command = "nvidia-smi --query-gpu=compute_cap --format=csv,noheader";
         let output = self.trimmed_output(command)?;
         let gpus: BTreeSet<String> = output
@@ -166,13 +169,13 @@ impl Machine<'_> {
         if gpus.is_empty() {
             return None;
         }
-        Some(Fact::new(Vec::from_iter(gpus), command))
+        Some(ProbedFact::new(Vec::from_iter(gpus), command))
     }
 
-    fn driver(&self) -> Option<Fact> {
+    fn driver(&self) -> Option<ProbedFact> {
         if let Some(version) = self.read(NVIDIA_MODULE_VERSION) {
             let driver = format!("nvidia-{}", version.trim());
-            return Some(Fact::new(driver, NVIDIA_MODULE_VERSION));
+            return Some(ProbedFact::new(driver, NVIDIA_MODULE_VERSION));
         }
         let version = self.read(AMDGPU_MODULE_VERSION)?;
         let version = version.trim();
@@ -183,16 +186,16 @@ impl Machine<'_> {
         let source = format!(
             "the kernel module is {version}, which is not the number of the driver release"
         );
-        Some(Fact::new(driver, source))
+        Some(ProbedFact::new(driver, source))
     }
 
-    fn binds(&self) -> Option<Fact> {
+    fn binds(&self) -> Option<ProbedFact> {
         for program in RUNTIME_COMMANDS {
             let path = self.configuration_path(program);
             if let Some(configuration) = self.read(&path) {
                 let destinations: BTreeSet<&str> =
                     configuration.lines().filter_map(bind_destination).collect();
-                return Some(Fact::new(Vec::from_iter(destinations), path));
+                return Some(ProbedFact::new(Vec::from_iter(destinations), path));
             }
         }
         None
@@ -210,8 +213,8 @@ impl Machine<'_> {
     }
 }
 
-fn fact_line(key: &str, fact: Option<Fact>, date: &str) -> String {
-    let Some(Fact { value, source }) = fact else {
+fn fact_line(key: &str, fact: Option<ProbedFact>, date: &str) -> String {
+    let Some(ProbedFact { value, source }) = fact else {
         // A login node often has neither the GPUs nor the runtime of the compute nodes.
         return format!("{key} = \"unknown\" # not found on this machine; try a compute node\n");
     };
@@ -250,7 +253,7 @@ fn bind_destination(line: &str) -> Option<&str> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::target::profile;
+    use crate::cluster::profile;
 
     fn run(command: &str) -> Option<String> {
         let output = match command {
@@ -309,7 +312,7 @@ mod tests {
         assert_eq!(site.driver.unwrap().to_string(), "amdgpu-6.3");
         assert_eq!(site.cpus[0].to_string(), "x86-64-v2");
         assert_eq!(site.kernel.unwrap().to_string(), "4.18.0");
-        assert_eq!(site.mpi, Some(Family::OpenMpi));
+        assert_eq!(site.mpi, Some(MpiFamily::OpenMpi));
         assert_eq!(site.srun_mpi, ["pmi2", "pmix"]);
     }
 }

@@ -6,7 +6,7 @@ use crate::common::error::{Result, bail};
 
 /// A program runs only with an MPI of the binary interface that it was built for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Family {
+pub enum MpiFamily {
     Mpich,
     CrayMpich,
     Intel,
@@ -14,14 +14,14 @@ pub enum Family {
     OpenMpi,
 }
 
-impl Family {
+impl MpiFamily {
     /// Whether it has MPICH's binary interface.
     pub fn is_like_mpich(self) -> bool {
         self != Self::OpenMpi
     }
 }
 
-impl fmt::Display for Family {
+impl fmt::Display for MpiFamily {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         formatter.write_str(match self {
             Self::Mpich => "MPICH",
@@ -34,17 +34,17 @@ impl fmt::Display for Family {
 }
 
 /// Accepts `cray-mpich`, `openmpi-4.1.6`, a module's name, or what `mpiexec --version` prints.
-pub fn parse_family(text: &str) -> Result<Family> {
+pub fn parse_family(text: &str) -> Result<MpiFamily> {
     let name = text.to_lowercase().replace(['-', '_', ' '], "");
     let words = [
-        ("cray", Family::CrayMpich),
-        ("intel", Family::Intel),
-        ("mvapich", Family::Mvapich),
-        ("openmpi", Family::OpenMpi),
-        ("openrte", Family::OpenMpi),
-        ("hpcx", Family::OpenMpi),
-        ("mpich", Family::Mpich),
-        ("hydra", Family::Mpich),
+        ("cray", MpiFamily::CrayMpich),
+        ("intel", MpiFamily::Intel),
+        ("mvapich", MpiFamily::Mvapich),
+        ("openmpi", MpiFamily::OpenMpi),
+        ("openrte", MpiFamily::OpenMpi),
+        ("hpcx", MpiFamily::OpenMpi),
+        ("mpich", MpiFamily::Mpich),
+        ("hydra", MpiFamily::Mpich),
     ];
     // Modules are also named after the compiler, as in `openmpi/4.1-intel`, so the first word counts.
     let found = words

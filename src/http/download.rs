@@ -3,11 +3,11 @@
 use std::io::Read;
 use std::time::{Duration, Instant};
 
-use super::intake::Intake;
-use super::retry::Failure;
+use super::partial_blob::PartialBlob;
 use crate::common::error::{Result, bail};
 use crate::common::limits;
 use crate::formats::oci::digest::Digest;
+use crate::http::retry::Failure;
 
 /// A connection that brings less than this in all, or in `STALL_TIME`, counts as a failed try.
 pub const HEADWAY_BYTES: u64 = 32 * limits::KIB;
@@ -21,14 +21,14 @@ pub fn blob_name(digest: &Digest) -> String {
 }
 
 /// Is told each time that a blob has grown. It may hold the download up, or end it with an error.
-pub type Watcher<'a> = dyn FnMut(&Intake) -> Result<()> + 'a;
+pub type Watcher<'a> = dyn FnMut(&PartialBlob) -> Result<()> + 'a;
 
 /// One blob on its way from the registry.
 pub struct Download<'a, 'w> {
     pub digest: Digest,
-    /// Nothing where the manifest does not say.
+    /// `None` where the manifest does not say.
     pub size: Option<u64>,
-    pub intake: &'a mut Intake,
+    pub partial: &'a mut PartialBlob,
     pub watcher: &'a mut Watcher<'w>,
 }
 
@@ -50,7 +50,7 @@ impl Download<'_, '_> {
                 break;
             }
             let known = self
-                .intake
+                .partial
                 .length()
                 .saturating_sub(position)
                 .min(length as u64);
@@ -72,10 +72,10 @@ impl Download<'_, '_> {
 
     fn append(&mut self, bytes: &[u8]) -> Result<()> {
         let most_bytes = self.size.unwrap_or(limits::DECOMPRESSED_BYTES);
-        if self.intake.length() + bytes.len() as u64 > most_bytes {
+        if self.partial.length() + bytes.len() as u64 > most_bytes {
             bail!("the registry sent more than the {most_bytes} bytes of a blob");
         }
-        self.intake.append(bytes)?;
-        (self.watcher)(self.intake)
+        self.partial.append(bytes)?;
+        (self.watcher)(self.partial)
     }
 }

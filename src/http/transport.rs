@@ -1,6 +1,7 @@
 //! One HTTP request, with its redirects and time limits.
 
 use std::io::{ErrorKind, Read};
+use std::net::ToSocketAddrs;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
@@ -10,6 +11,7 @@ use ureq::unversioned::transport::{
     ConnectProxyConnector, Connector, SocksConnector, TcpConnector,
 };
 use ureq::{Agent, Body};
+use url::Url;
 
 use super::proxy;
 use super::retry::Failure;
@@ -26,7 +28,7 @@ const DOCUMENT_TIME: Duration = Duration::from_secs(20);
 
 /// What a request is for, which decides its method and how long its answer may take.
 #[derive(Clone, Copy)]
-pub enum Wanted {
+pub enum RequestKind {
     Headers,
     /// A manifest or token.
     Document,
@@ -126,7 +128,7 @@ impl Transport {
     /// Follows redirects. `Authorization` goes only to the scheme, host and port that were asked.
     pub fn request(
         &self,
-        wanted: Wanted,
+        wanted: RequestKind,
         url: &str,
         authorization: Option<&str>,
         headers: &[(&str, &str)],
@@ -147,7 +149,7 @@ impl Transport {
             let Some(location) = answer.redirect() else {
                 return Ok(answer);
             };
-            uri = self.permitted(&absolute(&uri, location))?;
+            uri = self.permitted(absolute(&uri, location)?.as_str())?;
         }
         Err(Failure::permanent(format!(
             "the registry redirected more than {MOST_REDIRECTS} times"
@@ -156,17 +158,17 @@ impl Transport {
 
     fn send(
         &self,
-        wanted: Wanted,
+        wanted: RequestKind,
         uri: &Uri,
         headers: &[(&str, &str)],
     ) -> Result<Response<Body>, Failure> {
         let request = match wanted {
-            Wanted::Headers => self.agent.head(uri),
-            Wanted::Document | Wanted::Blob => self.agent.get(uri),
+            RequestKind::Headers => self.agent.head(uri),
+            RequestKind::Document | RequestKind::Blob => self.agent.get(uri),
         };
         let body_time = match wanted {
-            Wanted::Document => Some(DOCUMENT_TIME),
-            Wanted::Headers | Wanted::Blob => None,
+            RequestKind::Document => Some(DOCUMENT_TIME),
+            RequestKind::Headers | RequestKind::Blob => None,
         };
         let mut request = request
             .config()
@@ -222,15 +224,16 @@ impl Transport {
     fn failure(&self, uri: &Uri, cause: ureq::Error) -> Failure {
         let host = uri.authority().map_or("", |authority| authority.as_str());
         let message = format!("cannot reach {host}: {cause}");
-        let is_unknown_name =
-            matches!(cause, ureq::Error::HostNotFound) || message.contains("lookup address");
         let is_refused = is_connection_refused(&cause);
         let is_first_contact = !self.has_had_an_answer.load(Ordering::Relaxed);
-        let advice = if message.contains("certificate") {
+        let advice = if matches!(
+            tls_error(&cause),
+            Some(rustls::Error::InvalidCertificate(_))
+        ) {
             "if your site has its own certificate authority, pass --ca-file"
-        } else if message.contains("corrupt message") {
+        } else if matches!(tls_error(&cause), Some(rustls::Error::InvalidMessage(_))) {
             "if the registry speaks plain HTTP, pass --no-https"
-        } else if is_unknown_name && is_first_contact {
+        } else if is_first_contact && is_unknown_name(uri, &cause) {
             "check the name, and HTTPS_PROXY if this machine needs a proxy"
         } else if is_refused && is_first_contact {
             return Failure::permanent(message);
@@ -245,21 +248,25 @@ fn is_connection_refused(error: &ureq::Error) -> bool {
     matches!(error, ureq::Error::Io(cause) if cause.kind() == ErrorKind::ConnectionRefused)
 }
 
+/// The TLS error behind a failed request, if there is one.
+fn tls_error(error: &ureq::Error) -> Option<&rustls::Error> {
+    match error {
+        ureq::Error::Io(cause) => cause.get_ref()?.downcast_ref(),
+        _ => None,
+    }
+}
+
+/// Whether a host's name could not be looked up. The standard library gives that error no kind, so it is tried again.
+fn is_unknown_name(uri: &Uri, error: &ureq::Error) -> bool {
+    let host = uri.host().unwrap_or_default().trim_matches(['[', ']']);
+    let is_of_no_kind = matches!(error, ureq::Error::Io(cause) if cause.raw_os_error().is_none() && cause.get_ref().is_some());
+    matches!(error, ureq::Error::HostNotFound)
+        || (is_of_no_kind && (host, 0).to_socket_addrs().is_err())
+}
+
 /// The URL that a `Location` header means in the answer from `base`.
-fn absolute(base: &Uri, location: &str) -> String {
-    let scheme = base.scheme_str().unwrap_or("https");
-    let host = base.authority().map_or("", |host| host.as_str());
-    if location.starts_with("//") {
-        return format!("{scheme}:{location}");
-    }
-    if location.starts_with('/') {
-        return format!("{scheme}://{host}{location}");
-    }
-    let first_segment = location.split('/').next().unwrap_or_default();
-    let has_scheme = first_segment.ends_with(':');
-    if has_scheme {
-        return location.to_owned();
-    }
-    let (folder, _) = base.path().rsplit_once('/').unwrap_or_default();
-    format!("{scheme}://{host}{folder}/{location}")
+fn absolute(base: &Uri, location: &str) -> Result<Url> {
+    let base = Url::parse(&base.to_string());
+    base.and_then(|base| base.join(location))
+        .with_context(|| "the server named an address that is not valid")
 }

@@ -6,6 +6,7 @@ use std::path::Path;
 use crate::additions::definition::build::Build;
 use crate::analysis::context::RepairSettings;
 use crate::analysis::{INTERESTS, secrets};
+use crate::cluster::site::Site;
 use crate::common::blob::Blob;
 use crate::common::error::{Result, bail};
 use crate::common::resources::Resources;
@@ -22,21 +23,20 @@ use crate::image::launcher::{env_script, runscript, setup_block};
 use crate::image::rootfs::tree::Rootfs;
 use crate::input::inspect::inspector::Inspector;
 use crate::input::open::open_uncompressed;
-use crate::input::select::Selection;
+use crate::input::select::ImageChoice;
 use crate::input::source::{Opened, Source};
 use crate::repair::plan;
 use crate::rules::engine::Engine;
-use crate::target::site::Site;
 
 /// Sizes come cheap in a sparse file, and reading zeros finds nothing.
 const MOST_BYTES: u64 = 4 << 20;
 /// What an entry counts for apart from its content: one tar header.
 const ENTRY_BYTES: u64 = 512;
 
-type Parser = fn(&[u8]);
+type FuzzedParser = fn(&[u8]);
 
 /// A parser by the name of its target.
-pub const TARGETS: [(&str, Parser); 9] = [
+pub const TARGETS: [(&str, FuzzedParser); 9] = [
     ("tar", tar),
     ("elf", elf),
     ("loader_cache", loader_cache),
@@ -87,7 +87,7 @@ fn ensure_small(source: &Source, resources: &Resources) -> Result<()> {
 
 fn tar(bytes: &[u8]) {
     let blob = Blob::of_bytes(bytes);
-    let _ = open_uncompressed(blob.clone(), &Selection::default());
+    let _ = open_uncompressed(blob.clone(), &ImageChoice::default());
     let _ = whole_job(Opened::without_config(Source::flat(blob)));
 }
 
@@ -107,7 +107,7 @@ fn loader_cache(bytes: &[u8]) {
 }
 
 fn sif(bytes: &[u8]) {
-    if let Ok(opened) = open_uncompressed(Blob::of_bytes(bytes), &Selection::default()) {
+    if let Ok(opened) = open_uncompressed(Blob::of_bytes(bytes), &ImageChoice::default()) {
         let _ = whole_job(opened);
     }
 }
@@ -339,9 +339,9 @@ mod tests {
 
     /// Little-endian fields, one after another.
     #[derive(Default)]
-    struct Fields(Vec<u8>);
+    struct FuzzedFields(Vec<u8>);
 
-    impl Fields {
+    impl FuzzedFields {
         fn bytes(mut self, bytes: &[u8]) -> Self {
             self.0.extend(bytes);
             self
@@ -362,11 +362,11 @@ mod tests {
 
     fn plain_metadata_block(content: &[u8]) -> Vec<u8> {
         let header = content.len() as u16 | 0x8000;
-        Fields::default().u16(header).bytes(content).0
+        FuzzedFields::default().u16(header).bytes(content).0
     }
 
-    fn inode_header(kind: u16, mode: u16, number: u32) -> Fields {
-        Fields::default()
+    fn inode_header(kind: u16, mode: u16, number: u32) -> FuzzedFields {
+        FuzzedFields::default()
             .u16(kind)
             .u16(mode)
             .u16(0) // owner's index
@@ -397,7 +397,7 @@ mod tests {
             .u32(3); // parent
         let root_offset = file.0.len() as u64;
         let inodes = plain_metadata_block(&[file.0, root.0].concat());
-        let entries = Fields::default()
+        let entries = FuzzedFields::default()
             .u32(0) // entries, less 1
             .u32(0) // their inodes' block
             .u32(1) // the first inode number
@@ -414,7 +414,7 @@ mod tests {
         let ids_at = listing_at + listing.len() as u64;
         let id_index_at = ids_at + ids.len() as u64;
         let id_index = ids_at.to_le_bytes().to_vec();
-        let superblock = Fields::default()
+        let superblock = FuzzedFields::default()
             .bytes(b"hsqs")
             .u32(2) // inodes
             .u32(0) // time
@@ -440,7 +440,7 @@ mod tests {
     #[test]
     fn the_plain_squashfs_seed_is_valid() {
         let blob = Blob::of_bytes(uncompressed_squashfs());
-        let opened = open_uncompressed(blob, &Selection::default()).unwrap();
+        let opened = open_uncompressed(blob, &ImageChoice::default()).unwrap();
         let image = Image::read(opened, &[], &Resources::default(), None).unwrap();
         assert!(image.rootfs.is_file("/a"));
     }

@@ -12,7 +12,7 @@ use crate::formats::oci::digest::{Digest, Hasher, Hashing};
 const BUFFER_BYTES: usize = 1 << 18;
 
 /// How far one blob has come. Other processes may write the same bytes to the same places of the file.
-pub struct Intake {
+pub struct PartialBlob {
     file: Arc<File>,
     length: u64,
     hasher: Hasher,
@@ -20,7 +20,7 @@ pub struct Intake {
     pub is_resumed: bool,
 }
 
-impl Intake {
+impl PartialBlob {
     /// Goes on from what the file holds.
     pub fn open(file: File, digest: &Digest) -> Result<Self> {
         let file = Arc::new(file);

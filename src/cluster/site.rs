@@ -6,7 +6,7 @@ use std::fmt::Display;
 use super::cpu::Cpu;
 use super::driver::Driver;
 use super::gpu::Gpu;
-use super::mpi::Family;
+use super::mpi::MpiFamily;
 use super::policy::Policy;
 use super::runtime::Runtime;
 use crate::common::error::{Result, bail};
@@ -29,7 +29,7 @@ pub struct Site {
     /// An empty list means that it is known to have none.
     pub gpus: Option<Vec<Gpu>>,
     pub driver: Option<Driver>,
-    pub mpi: Option<Family>,
+    pub mpi: Option<MpiFamily>,
     /// What `srun --mpi=list` prints. Empty where that is unknown.
     pub srun_mpi: Vec<String>,
     /// Host folders that are mounted over the image's.

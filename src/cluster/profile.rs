@@ -139,7 +139,7 @@ fn ensure_known_format(version: Node) -> Result<()> {
     )))
 }
 
-/// Nothing for an empty one, which takes back what an extended profile says.
+/// `None` for an empty one, which takes back what an extended profile says.
 fn optional_text(node: Node) -> Result<Option<String>> {
     match node.text()? {
         "" => Ok(None),
@@ -147,7 +147,7 @@ fn optional_text(node: Node) -> Result<Option<String>> {
     }
 }
 
-/// A fact is a bare value, or a table that also says where and when it was learnt. Nothing where it is unknown.
+/// A fact is a bare value, or a table that also says where and when it was learnt. `None` where it is unknown.
 fn known_value(fact: Node<'_>) -> Result<Option<Node<'_>>> {
     let mut value = fact;
     if fact.is_table() {
@@ -285,7 +285,7 @@ fn parse_required_variable(text: &str) -> Result<String> {
     Ok(text.to_owned())
 }
 
-/// Nothing for `ignore`.
+/// `None` for `ignore`.
 fn parse_severity(text: &str) -> Result<Option<Severity>> {
     match text.to_lowercase().as_str() {
         "error" => Ok(Some(Severity::Error)),
@@ -338,7 +338,7 @@ fn parse_date(text: &str) -> Result<Date> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::target::built_in::{BUILT_IN, BuiltInSite};
+    use crate::cluster::built_in::{BUILT_IN, BuiltInSite};
 
     fn error(body: &str) -> String {
         parse(&format!("format_version = 1\n{body}"))

@@ -93,7 +93,7 @@ impl Releases {
         }
     }
 
-    /// Nothing where it depends on a part that the version leaves out: `1.4` may be any 1.4.x.
+    /// `None` where it depends on a part that the version leaves out: `1.4` may be any 1.4.x.
     fn include(self, version: &Version) -> Option<bool> {
         let lowest = complete_version(version, 0);
         // One less than the parts of `UNRELEASED`, which must stay later.
@@ -187,7 +187,7 @@ impl Affects {
         self == Self::KEEPS_INVALID_NAMES || self == Self::ESCAPES_TWICE
     }
 
-    /// Nothing where it is not known. A `singularity` without a version may even be Apptainer's alias.
+    /// `None` where it is not known. A `singularity` without a version may even be Apptainer's alias.
     fn includes(self, runtime: Option<&Runtime>) -> Option<bool> {
         let runtime = runtime?;
         let releases = if runtime.is_apptainer {

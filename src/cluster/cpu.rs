@@ -16,9 +16,9 @@ const HIGHEST_LEVEL: u8 = 4;
 #[derive(Clone, Debug, PartialEq)]
 pub struct Cpu {
     name: String,
-    /// 3 for x86-64-v3. Nothing for another architecture.
+    /// 3 for x86-64-v3. `None` for another architecture.
     level: Option<u8>,
-    /// What it has beyond its level. Nothing where only the level is known.
+    /// What it has beyond its level. `None` where only the level is known.
     extras: Option<BTreeSet<String>>,
 }
 

@@ -92,7 +92,7 @@ pub fn amdgpu_release(module_version: &str) -> Option<&'static str> {
     Some(&module.release)
 }
 
-/// The drivers that a toolkit release runs on, in words. Nothing where the tables do not have it.
+/// The drivers that a toolkit release runs on, in words. `None` where the tables do not have it.
 pub fn drivers_for(vendor: Vendor, toolkit: &Version) -> Option<String> {
     if vendor == Vendor::Nvidia {
         let mut minimums = TABLES.cuda.minimums.iter();

@@ -2,9 +2,8 @@
 
 use std::path::Path;
 
-use super::built_in;
-use super::profile;
 use super::site::Site;
+use super::{built_in, profile};
 use crate::common::error::{Result, ResultExt, bail};
 use crate::common::text;
 

@@ -10,13 +10,13 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use super::download::blob_name;
-use super::intake::Intake;
-use super::settings::Settings;
+use super::partial_blob::PartialBlob;
 use crate::common::blob::Blob;
 use crate::common::error::{Result, ResultExt};
 use crate::common::progress::Progress;
 use crate::common::resources::Resources;
 use crate::formats::oci::digest::{Digest, digest_of_stream};
+use crate::http::settings::Settings;
 
 /// The layout's version. A later one gets a folder of its own.
 const LAYOUT: &str = "v1";
@@ -70,7 +70,7 @@ impl Cache {
     pub fn fetch(
         &self,
         digest: &Digest,
-        mut download: impl FnMut(&mut Intake) -> Result<bool>,
+        mut download: impl FnMut(&mut PartialBlob) -> Result<bool>,
         progress: &Progress,
     ) -> Result<Option<Blob>> {
         if let Some(blob) = self.verified_blob(digest) {
@@ -90,13 +90,13 @@ impl Cache {
                 partial.remove();
                 return Ok(Some(blob));
             }
-            let mut intake = Intake::open(partial.file.try_clone()?, digest)?;
-            let is_resumed = intake.is_resumed;
-            if !download(&mut intake)? {
+            let mut bytes = PartialBlob::open(partial.file.try_clone()?, digest)?;
+            let is_resumed = bytes.is_resumed;
+            if !download(&mut bytes)? {
                 partial.remove();
                 return Ok(None);
             }
-            let error = match intake.verify() {
+            let error = match bytes.verify() {
                 Ok(blob) => {
                     partial.publish(&path);
                     return Ok(Some(blob));
@@ -112,7 +112,7 @@ impl Cache {
         }
     }
 
-    /// Nothing where the blob is absent or corrupt.
+    /// `None` where the blob is absent or corrupt.
     fn verified_blob(&self, digest: &Digest) -> Option<Blob> {
         let blob = Blob::open(&self.path_of(digest)).ok()?;
         digest_of_stream(blob.reader(), Some(digest)).ok()?;

@@ -1,0 +1,265 @@
+//! What a finding says of the exception that an import raises, and what may cure it.
+
+use std::fmt::Display;
+use std::sync::LazyLock;
+
+use serde::Deserialize;
+
+use crate::analysis::context::Context;
+use crate::analysis::index::Binary;
+use crate::analysis::ownership::installing::{SystemInstall, SystemNeed};
+use crate::analysis::python::failure::Cause;
+use crate::analysis::python::imports::{FailedImport, Imports};
+use crate::analysis::python::packages::Package;
+use crate::analysis::python::requirements::{UnmetRequirement, unmet};
+use crate::common::table::table;
+use crate::common::text::shorten;
+use crate::common::version::Version;
+use crate::repair::remedy::Remedy;
+use crate::rules::fault::Casualty;
+
+#[derive(Deserialize)]
+struct ModuleTable {
+    module: Vec<KnownModule>,
+}
+
+#[derive(Deserialize)]
+struct KnownModule {
+    name: String,
+    requirement: String,
+}
+
+static MODULES: LazyLock<ModuleTable> = table!("python_modules.toml");
+
+/// One cause, in words and with its cures.
+#[derive(Default)]
+pub struct Explanation {
+    /// A clause without its subject, such as "imports `six`, which is not installed".
+    pub problem: String,
+    /// The exception as Python prints it.
+    pub exception: String,
+    pub remedies: Vec<Remedy>,
+    /// What to do where there is no remedy.
+    pub advice: Option<String>,
+    /// What breaks, if another rule may know the cause more exactly.
+    pub shared: Option<Casualty>,
+}
+
+/// The package that a module belongs to, in the Python of a failed import.
+pub fn package_of<'c>(
+    context: &'c Context,
+    failed: &FailedImport,
+    module: &str,
+) -> Option<&'c Package> {
+    Some(&Package::all(context)[Imports::of(context).owner(failed.python, module)?])
+}
+
+impl Explanation {
+    pub fn of(context: &Context, failed: &FailedImport) -> Self {
+        let culprit = package_of(context, failed, &failed.failure.module);
+        let upgrade =
+            Vec::from_iter(culprit.map(|package| Remedy::Upgrade(vec![package.name.clone()])));
+        let gone_from = |module: &str, what: String, exception: String| {
+            let provider = package_of(context, failed, module);
+            let problem = format!(
+                "{what}, which {} does not have",
+                provider.map_or("this Python".into(), Package::title)
+            );
+            let remedies = [other_releases(context, culprit, provider), upgrade.clone()].concat();
+            Self {
+                remedies,
+                ..Self::new(problem, exception)
+            }
+            .or_advice("change that line, or use an older Python")
+        };
+        let does_not_load = |file: Option<&Binary>, problem: String, exception: &str| {
+            let owner = file.and_then(|file| {
+                Package::all(context)
+                    .iter()
+                    .find(|package| package.binaries.iter().any(|own| own.id == file.id))
+            });
+            let casualty = owner
+                .or(culprit)
+                .map_or(Casualty::StandardLibrary, |package| {
+                    Casualty::Package(package.name.clone())
+                });
+            Self {
+                shared: Some(casualty),
+                ..Self::new(problem, exception)
+            }
+        };
+
+        let mut explanation = match &failed.failure.cause {
+            Cause::NoModule(module) if package_of(context, failed, module).is_some() => gone_from(
+                module,
+                format!("imports `{module}`"),
+                format!("No module named '{module}'"),
+            ),
+            Cause::NoModule(module) => Self::of_absent_module(context, culprit, module),
+            Cause::NoName { module, name } => gone_from(
+                module,
+                format!("uses `{module}.{name}`"),
+                format!("module '{module}' has no attribute '{name}'"),
+            ),
+            Cause::NoImportedName { module, name } => gone_from(
+                module,
+                format!("uses `{module}.{name}`"),
+                format!("cannot import name '{name}' from '{module}'"),
+            ),
+            Cause::NoKeyword {
+                module,
+                function,
+                keyword,
+            } => gone_from(
+                module,
+                format!("uses `{function}({keyword}=…)`"),
+                format!("{function}() got an unexpected keyword argument '{keyword}'"),
+            ),
+            Cause::NoDistribution(name) => Self {
+                remedies: declared_and_absent(context, culprit, name),
+                ..Self::new(
+                    format!("asks for the version of {name}, which is not installed"),
+                    format!("No package metadata was found for {name}"),
+                )
+            }
+            .or_advice(format!("install {name}")),
+            Cause::OldProtobufCode => Self {
+                remedies: [vec![Remedy::require("protobuf<3.21")], upgrade].concat(),
+                ..Self::new(
+                    "has code from an old protoc, which protobuf 4 and later refuse",
+                    "Descriptors cannot be created directly",
+                )
+            },
+            Cause::Syntax(message) => Self::new(
+                format!("is not valid for this Python: {}", shorten(message, 120)),
+                "SyntaxError",
+            )
+            .or_advice("use the Python that it was written for"),
+            Cause::Raised { class, message } => {
+                let exception = shorten(message.as_deref().unwrap_or(class).trim(), 160);
+                Self {
+                    remedies: upgrade,
+                    ..Self::new(format!("raises {class} as it is imported"), exception)
+                }
+                .or_advice("do what its message says")
+            }
+            Cause::Unloadable(file) => does_not_load(
+                Some(file),
+                format!("needs {}, which does not load", file.path.display()),
+                "ImportError",
+            ),
+            Cause::NoLibrary(name) => Self {
+                remedies: vec![Remedy::System(SystemInstall::of(
+                    context.rootfs,
+                    [SystemNeed::Library(name.clone())],
+                ))],
+                ..does_not_load(
+                    None,
+                    format!("opens {name}, which is not in the image"),
+                    "cannot open shared object file",
+                )
+            },
+            Cause::BuiltForNumpy1(file) => Self {
+                remedies: vec![Remedy::require("numpy<2")],
+                ..does_not_load(
+                    Some(file),
+                    "needs a module that is built for NumPy 1".into(),
+                    "_ARRAY_API not found",
+                )
+            },
+        };
+        if failed.failure.module.split('.').next() == Some("jax") {
+            explanation
+                .shared
+                .get_or_insert(Casualty::Package("jax".into()));
+        }
+        explanation
+    }
+
+    fn new(problem: impl Display, exception: impl Display) -> Self {
+        Self {
+            problem: problem.to_string(),
+            exception: exception.to_string(),
+            ..Self::default()
+        }
+    }
+
+    fn or_advice(self, advice: impl Display) -> Self {
+        Self {
+            advice: Some(advice.to_string()),
+            ..self
+        }
+    }
+
+    /// A module's name is given to pip only where something says that it is a distribution's: a stranger may own it.
+    fn of_absent_module(context: &Context, culprit: Option<&Package>, module: &str) -> Self {
+        let known = MODULES.module.iter().find(|known| known.name == module);
+        let remedies = known.map_or_else(
+            || declared_and_absent(context, culprit, module),
+            |known| vec![Remedy::require(&known.requirement)],
+        );
+        let advice = if module.starts_with('_') && culprit.is_none() {
+            "this Python was built without it: install its library's headers, and build Python again".into()
+        } else {
+            format!("find out which package provides `{module}`, and add that with --pip")
+        };
+        let explanation = Self::new(
+            format!("imports `{module}`, which is not installed"),
+            format!("No module named '{module}'"),
+        );
+        Self {
+            remedies,
+            ..explanation
+        }
+        .or_advice(advice)
+    }
+}
+
+/// The remedy that installs what a package requires and the image lacks: the one of this name, or else all of them.
+fn declared_and_absent(context: &Context, package: Option<&Package>, name: &str) -> Vec<Remedy> {
+    let mut absent: Vec<UnmetRequirement> = package
+        .iter()
+        .flat_map(|package| unmet(context, package))
+        .collect();
+    absent.retain(|requirement| requirement.installed.is_none());
+    let is_named = |requirement: &UnmetRequirement| {
+        requirement.name == name.to_lowercase().replace(['_', '.'], "-")
+    };
+    if absent.iter().any(is_named) {
+        absent.retain(is_named);
+    }
+    Vec::from_iter(
+        (!absent.is_empty())
+            .then(|| Remedy::Require(absent.iter().map(UnmetRequirement::text).collect())),
+    )
+}
+
+/// The release of `provider` that may have what `culprit` uses.
+fn other_releases(
+    context: &Context,
+    culprit: Option<&Package>,
+    provider: Option<&Package>,
+) -> Vec<Remedy> {
+    let Some(provider) = provider.filter(|provider| !provider.version.is_empty()) else {
+        return Vec::new();
+    };
+    if culprit.is_some_and(|culprit| culprit.name == provider.name) {
+        return vec![Remedy::Reinstall(format!(
+            "{}=={}",
+            provider.name, provider.version
+        ))];
+    }
+    let mut broken = culprit.iter().flat_map(|culprit| unmet(context, culprit));
+    if let Some(requirement) = broken.find(|requirement| requirement.name == provider.name) {
+        return vec![Remedy::require(requirement.text())];
+    }
+    // Names go at a change of the major version, or of the minor one while that is 0 or 1.
+    let below = Version::leading(&provider.version).map(|version| match version.major_minor() {
+        (major @ 2.., _) => major.to_string(),
+        (major, minor) => format!("{major}.{minor}"),
+    });
+    Vec::from_iter(below.map(|below| Remedy::Downgrade {
+        package: provider.name.clone(),
+        below,
+    }))
+}
