@@ -21,7 +21,7 @@ enum Backing {
     /// A file that each reader opens for itself.
     Closed(Arc<Path>),
     Memory(Arc<[u8]>),
-    /// A download, which so far is a shorter blob. Reading waits for the bytes.
+    /// A download in progress, whose received part is a shorter blob. A read waits until its bytes have arrived.
     Arriving(Arc<InProgress<Blob>>),
 }
 
@@ -39,14 +39,15 @@ impl Blob {
     }
 
     fn open_regular_file(path: &Path) -> Result<Self> {
-        // Asked first, because opening a FIFO would wait for ever.
+        // Check the type first, because opening a FIFO would wait for ever.
         if !path.metadata()?.is_file() {
             bail!("it is not a regular file");
         }
         Self::of_file(File::open(path)?)
     }
 
-    /// Holds no descriptor, since a folder may have more wheels or layers than a process has descriptors.
+    /// Makes a blob that holds no descriptor, since a folder may have more wheels or layers than a process has
+    /// descriptors. Each reader opens the file itself.
     pub fn closed(path: &Path) -> Result<Self> {
         Ok(Self {
             backing: Backing::Closed(path.into()),
@@ -58,7 +59,7 @@ impl Blob {
         Self::of_end(Arc::new(file), 0)
     }
 
-    /// From `offset` to where the file now ends.
+    /// Makes a blob of the file from `offset` to its present end.
     pub fn of_end(file: Arc<File>, offset: u64) -> Result<Self> {
         let size = file.metadata()?.len().saturating_sub(offset);
         Ok(Self {
@@ -77,7 +78,8 @@ impl Blob {
         }
     }
 
-    /// A blob that can be read while it arrives. Whoever delivers it checks its digest before finishing.
+    /// Makes a blob that can be read while it downloads.
+    /// The holder of the `Delivery` must check the digest before it finishes.
     pub fn arriving(size: u64) -> (Self, Delivery<Self>) {
         let (progress, delivery) = InProgress::expect();
         let blob = Self {
@@ -88,7 +90,7 @@ impl Blob {
         (blob, delivery)
     }
 
-    /// The first `size` bytes of a file that may still grow.
+    /// Makes a blob of the first `size` bytes of a file that may still grow.
     pub fn of_start(file: Arc<File>, size: u64) -> Self {
         Self {
             backing: Backing::File(file),
@@ -101,7 +103,8 @@ impl Blob {
         matches!(self.backing, Backing::Arriving(_))
     }
 
-    /// What has been read of an arriving blob counts only once this has succeeded.
+    /// Waits until a downloading blob is complete and its digest has been checked.
+    /// Bytes read from it cannot be trusted before then. Any other blob returns at once.
     pub fn wait_until_checked(&self) -> Result<()> {
         if let Backing::Arriving(progress) = &self.backing {
             progress.wait_until(|_| false)?;
@@ -135,7 +138,7 @@ impl Blob {
         }
     }
 
-    /// `None` where the range ends beyond the blob.
+    /// Returns the `size` bytes at `offset` as a blob, or `None` if that range ends beyond this blob.
     pub fn slice(&self, offset: u64, size: u64) -> Option<Self> {
         if offset.checked_add(size)? > self.size {
             return None;
@@ -154,12 +157,12 @@ impl Blob {
         }
     }
 
-    /// Up to `length` bytes from the start.
+    /// Reads the first `length` bytes, or the whole blob if it is shorter.
     pub fn head(&self, length: usize) -> Result<Vec<u8>> {
         self.bytes_at(0, self.size.min(length as u64) as usize)
     }
 
-    /// Exactly `length` bytes.
+    /// Reads exactly `length` bytes at `offset`. Fails if the blob ends before they do.
     pub fn bytes_at(&self, offset: u64, length: usize) -> Result<Vec<u8>> {
         let Some(part) = self.slice(offset, length as u64) else {
             bail!("it is truncated before byte {offset}")
@@ -169,7 +172,7 @@ impl Blob {
         Ok(bytes)
     }
 
-    /// The whole of a manifest, config or other small document.
+    /// Reads the whole of a manifest, config or other small document. Fails if it exceeds `limits::JSON_BYTES`.
     pub fn document(&self) -> Result<Vec<u8>> {
         if self.size > limits::JSON_BYTES {
             bail!(

@@ -2,7 +2,7 @@
 
 use std::io::{self, Read};
 
-/// Fills the buffer unless the stream ends first.
+/// Fills the buffer unless the stream ends first, and returns the number of bytes read.
 pub fn read_fully(stream: &mut (impl Read + ?Sized), buffer: &mut [u8]) -> io::Result<usize> {
     let mut filled = 0;
     while filled < buffer.len() {
@@ -16,14 +16,14 @@ pub fn read_fully(stream: &mut (impl Read + ?Sized), buffer: &mut [u8]) -> io::R
     Ok(filled)
 }
 
-/// The text before the first NUL.
+/// Returns the text before the first NUL, with invalid UTF-8 replaced.
 pub fn c_string(bytes: &[u8]) -> String {
     let end = memchr::memchr(0, bytes).unwrap_or(bytes.len());
     String::from_utf8_lossy(&bytes[..end]).into_owned()
 }
 
 pub fn is_all_zeros(bytes: &[u8]) -> bool {
-    // In pieces, so that the compiler checks many bytes at once and other data still ends the search early.
+    // Work in pieces, so that the compiler checks many bytes at once and a non-zero byte still ends the search early.
     const PIECE_BYTES: usize = 256;
     bytes
         .chunks(PIECE_BYTES)

@@ -38,6 +38,7 @@ pub fn output(command: &mut Command) -> io::Result<Output> {
     child.process.wait_with_output()
 }
 
+/// Sends SIGTERM to the process group, waits up to `GRACE_TIME` for it to exit, and then sends SIGKILL.
 fn end_group(group: Pid) {
     if kill_process_group(group, Signal::TERM).is_err() {
         return;

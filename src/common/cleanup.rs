@@ -1,4 +1,4 @@
-//! What must not outlive a job, however the job ends: temporary files and child processes.
+//! Removes temporary files and ends child processes, however the job ends.
 
 use std::collections::BTreeMap;
 use std::fs::{self, Permissions};
@@ -36,7 +36,7 @@ pub fn run_all(die: impl FnOnce()) {
 }
 
 impl Cleanups {
-    /// Registers an action. The action must not hold signals itself.
+    /// Registers an action, which runs when the returned guard is dropped. The action must not call `hold_signals`.
     pub fn add(&mut self, action: impl FnOnce() + Send + 'static) -> Cleanup {
         let key = self.next_key;
         self.next_key += 1;
@@ -64,6 +64,7 @@ pub fn remove(path: &Path) {
     let _ = fs::remove_dir_all(path);
 }
 
+/// Gives the owner full access to a folder and to every folder below it.
 fn make_writable(folder: &Path) {
     let _ = fs::set_permissions(folder, Permissions::from_mode(0o700));
     for entry in folder.read_dir().into_iter().flatten().flatten() {

@@ -12,10 +12,10 @@ pub struct Error {
     kind: ErrorKind,
 }
 
-/// The causes that a caller can do something about.
+/// The kinds of error that a caller can act on.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) enum ErrorKind {
-    /// Only the real program can do it, and that means running code.
+    /// The result cannot be found without running the real program, which means running code.
     NeedsRunning,
     Other,
 }
@@ -47,7 +47,7 @@ impl Error {
         self
     }
 
-    /// The same error with each of its texts changed, as to mask a secret.
+    /// Applies `change` to the message and to each row, for example to mask a secret.
     pub(crate) fn map_text(self, change: impl Fn(&str) -> String) -> Self {
         Self {
             message: change(&self.message),
@@ -56,7 +56,7 @@ impl Error {
         }
     }
 
-    /// The message, and then each further line.
+    /// Returns the message, followed by each row.
     pub(crate) fn lines(&self) -> impl Iterator<Item = &str> {
         [&self.message]
             .into_iter()

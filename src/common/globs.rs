@@ -18,7 +18,7 @@ impl Globs {
         Ok(Self(matchers))
     }
 
-    /// A name such as `A[0]` also matches itself.
+    /// Whether any pattern matches the text. A pattern such as `A[0]` also matches its own literal text.
     pub fn matches(&self, text: &str) -> bool {
         self.0
             .iter()

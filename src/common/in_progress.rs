@@ -1,10 +1,10 @@
-//! Something that one thread is still making while others use the part that exists.
+//! A value that one thread is still producing while other threads use the part that exists.
 
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, Weak};
 
 use super::error::{Error, Result};
 
-/// The users' end. Once the last user has dropped it, the maker learns that it can stop.
+/// The consumers' end. Once the last consumer has dropped it, the producer learns that it can stop.
 #[derive(Debug)]
 pub struct InProgress<T> {
     state: Mutex<State<T>>,
@@ -18,10 +18,11 @@ enum State<T> {
     Finished(Result<T>),
 }
 
-/// The maker's end. Dropping it unfinished is a failure, so that no user waits for ever.
+/// The producer's end. Dropping it unfinished delivers an error, so that no consumer waits for ever.
 pub struct Delivery<T>(Weak<InProgress<T>>);
 
 impl<T: Clone> InProgress<T> {
+    /// Makes the two ends for a value that has not been begun.
     pub fn expect() -> (Arc<Self>, Delivery<T>) {
         let progress = Arc::new(Self {
             state: Mutex::new(State::NotBegun),
@@ -31,7 +32,8 @@ impl<T: Clone> InProgress<T> {
         (progress, delivery)
     }
 
-    /// Returns the part that exists as soon as it is enough, or else the end result.
+    /// Waits until the partial value satisfies `is_enough`, and returns it.
+    /// Once the producer has finished, returns the final result instead.
     pub fn wait_until(&self, is_enough: impl Fn(&T) -> bool) -> Result<T> {
         let mut state = self.lock();
         loop {
@@ -55,18 +57,22 @@ impl<T> InProgress<T> {
 }
 
 impl<T> Delivery<T> {
+    /// Whether any consumer still holds the other end.
     pub fn is_awaited(&self) -> bool {
         self.0.strong_count() > 0
     }
 
+    /// Publishes the part that exists so far.
     pub fn show_part(&self, part: T) {
         self.set(State::Partial(part));
     }
 
+    /// Publishes the final result. Later calls have no effect.
     pub fn finish(&self, result: Result<T>) {
         self.set(State::Finished(result));
     }
 
+    /// Stores the state and wakes the consumers, unless the value is finished already.
     fn set(&self, new: State<T>) {
         let Some(progress) = self.0.upgrade() else {
             return;

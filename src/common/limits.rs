@@ -47,7 +47,7 @@ pub const SCRIPT_BYTES: u64 = MIB;
 pub const SOURCE_BYTES: u64 = 2 * MIB;
 /// Folders that paths imply and no entry lists, beyond one for each entry.
 pub const IMPLIED_FOLDERS: u64 = 100_000;
-/// Empty blocks in an ELF file or wheel that is inspected. A sparse file has them for free.
+/// Empty blocks in an ELF file or wheel that is inspected. A sparse file can hold any number in no space.
 pub const INSPECTED_ZEROS: u64 = GIB;
 
 /// How much a small input may grow to: a fixed allowance, and a multiple of its own size.
@@ -57,7 +57,7 @@ pub struct Expansion {
 }
 
 impl Expansion {
-    /// The most bytes that an input of this size may expand to.
+    /// Returns the most bytes that an input of this size may expand to.
     pub fn of(&self, stored_bytes: u64) -> u64 {
         stored_bytes
             .saturating_mul(self.factor)

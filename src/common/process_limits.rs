@@ -1,4 +1,4 @@
-//! What `ulimit` leaves this process. A login node has many cores and tight limits.
+//! The limits that `ulimit` sets on this process. A login node has many cores and tight limits.
 
 use rustix::process::{Resource, getrlimit};
 
@@ -9,14 +9,15 @@ const ADDRESSES_PER_JOB: u64 = 160 * MIB;
 /// What one job really writes to, at most.
 const DATA_PER_JOB: u64 = 32 * MIB;
 
-/// A thread that cannot start is done without, but memory that cannot be had ends the process. So threads get at
-/// most half of the memory limits.
+/// Returns how many jobs fit in half of the memory limits, and at least 1. The margin is wide because a failed
+/// allocation ends the process, whereas the work can go on without a thread that fails to start.
 pub fn most_jobs() -> usize {
     let by_addresses = jobs_within(Resource::As, ADDRESSES_PER_JOB);
     let by_data = jobs_within(Resource::Data, DATA_PER_JOB);
     by_addresses.min(by_data).max(1)
 }
 
+/// Returns how many jobs fit in half of one limit, or `usize::MAX` if the limit is not set.
 fn jobs_within(resource: Resource, bytes_per_job: u64) -> usize {
     let Some(limit) = getrlimit(resource).current else {
         return usize::MAX;

@@ -27,7 +27,7 @@ pub struct ScratchFolder {
 }
 
 impl ScratchFolder {
-    /// Its absolute path.
+    /// Returns the folder's absolute path.
     pub fn path(&self) -> &Path {
         &self.path
     }
@@ -67,7 +67,7 @@ impl Resources {
         })
     }
 
-    /// A file with no name, so that not even `kill -9` leaves it behind.
+    /// Makes a temporary file with no name, so that not even `kill -9` leaves it behind.
     pub fn scratch_file(&self) -> Result<File> {
         tempfile::tempfile_in(&self.tmpdir).with_context(|| {
             format!(

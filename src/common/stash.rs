@@ -9,7 +9,7 @@ use tempfile::SpooledTempFile;
 /// Up to this much stays in memory, so that a small image needs no temporary folder.
 const MEMORY_BYTES: usize = 4 << 20;
 
-/// One nameless file that all threads append to. It goes away with the last thing that was put in it.
+/// One nameless file that all threads append to. It is removed when the last `Stashed` in it is dropped.
 #[derive(Clone, Debug, Default)]
 pub struct Stash(Arc<Mutex<Weak<Mutex<SpooledTempFile>>>>);
 
@@ -22,6 +22,7 @@ pub struct Stashed {
 }
 
 impl Stash {
+    /// Compresses the bytes and appends them to the file, which spills into `tmpdir` once it outgrows memory.
     pub fn put(&self, bytes: &[u8], tmpdir: &Path) -> io::Result<Stashed> {
         let compressed = lz4_flex::compress_prepend_size(bytes);
         let store = self.store(tmpdir);
@@ -36,6 +37,7 @@ impl Stash {
         })
     }
 
+    /// Returns the shared file, or makes a new one if no `Stashed` uses it any more.
     fn store(&self, tmpdir: &Path) -> Arc<Mutex<SpooledTempFile>> {
         let mut current = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(store) = current.upgrade() {

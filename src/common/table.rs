@@ -18,7 +18,7 @@ impl Names {
     }
 }
 
-/// The value for a `static LazyLock` that holds the table in this file of `src/data`, or what a function makes of it.
+/// Expands to a `LazyLock` that parses this file of `src/data`. An optional function converts the parsed table.
 macro_rules! table {
     ($file:literal) => {
         table!($file, std::convert::identity)

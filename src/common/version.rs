@@ -12,7 +12,7 @@ impl Version {
         Self(parts.to_vec())
     }
 
-    /// Accepts dotted numbers and nothing else.
+    /// Parses dotted numbers. Returns `None` if the text holds anything else.
     pub fn parse(text: &str) -> Option<Self> {
         let mut parts = Vec::new();
         for part in text.split('.') {
@@ -25,7 +25,7 @@ impl Version {
         Some(Self(parts))
     }
 
-    /// The leading numbers of `0.5.0.dev2025` or `6.4.3-128`.
+    /// Parses the leading numbers of a version such as `0.5.0.dev2025` or `6.4.3-128`.
     pub fn leading(text: &str) -> Option<Self> {
         let end = text
             .find(|c: char| !c.is_ascii_digit() && c != '.')
@@ -33,12 +33,12 @@ impl Version {
         Self::parse(text[..end].trim_end_matches('.'))
     }
 
-    /// A part that was not written is 0.
+    /// Returns the part at this index, or 0 if it was not written.
     pub fn part(&self, index: usize) -> u32 {
         self.0.get(index).copied().unwrap_or(0)
     }
 
-    /// How many parts were written.
+    /// Returns how many parts were written.
     pub fn parts(&self) -> usize {
         self.0.len()
     }
@@ -48,7 +48,7 @@ impl Version {
     }
 }
 
-/// Splits `GLIBC_2.29` into its family and number. Names such as `GLIBC_PRIVATE` have none.
+/// Splits `GLIBC_2.29` into its family and number. Returns `None` for a name with no number, such as `GLIBC_PRIVATE`.
 pub fn split_symbol_version(name: &str) -> Option<(&str, Version)> {
     let (family, number) = name.rsplit_once('_')?;
     Some((family, Version::parse(number)?))

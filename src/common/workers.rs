@@ -11,7 +11,7 @@ type Task<Tool> = Box<dyn FnOnce(&mut Tool) + Send>;
 /// Threads that each keep one tool, such as a compressor. The caller bounds how many tasks are outstanding.
 pub struct Workers<Tool> {
     tasks: Sender<Task<Tool>>,
-    /// Serves where there is no thread.
+    /// The tool for running tasks on the caller's thread, if no worker thread could be started.
     own_tool: Option<Tool>,
 }
 
@@ -27,7 +27,7 @@ impl<T> Pending<T> {
 }
 
 impl<Tool: Send + 'static> Workers<Tool> {
-    /// The threads end when this is dropped.
+    /// Starts up to `threads` threads, each with a tool of its own. They end when the result is dropped.
     pub fn start(threads: usize, make_tool: impl Fn() -> Result<Tool>) -> Result<Self> {
         let (tasks, queue) = unbounded::<Task<Tool>>();
         let mut own_tool = Some(make_tool()?);
@@ -47,13 +47,14 @@ impl<Tool: Send + 'static> Workers<Tool> {
         Ok(Self { tasks, own_tool })
     }
 
+    /// Queues a task for the next free thread. If there are no threads, it runs the task before it returns.
     pub fn run<T: Send + 'static>(
         &mut self,
         work: impl FnOnce(&mut Tool) -> T + Send + 'static,
     ) -> Pending<T> {
         let (result, pending) = bounded(1);
         let task = move |tool: &mut Tool| {
-            // The caller may have lost interest.
+            // The caller may have dropped the `Pending`.
             let _ = result.send(work(tool));
         };
         if let Some(tool) = &mut self.own_tool {

@@ -13,7 +13,7 @@ pub fn printable(text: &str) -> String {
     shown
 }
 
-/// Unicode's zero-width characters, line and paragraph separators, and controls of the writing direction.
+/// Whether the character has no width, separates lines or paragraphs, or controls the writing direction.
 fn is_invisible(character: char) -> bool {
     matches!(character, '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }

@@ -34,7 +34,8 @@ pub fn read_text(stream: impl Read) -> Result<String> {
     decode(&bytes)
 }
 
-/// The text of a saved file, with `\n` as its line ending. A byte order mark overrides UTF-8.
+/// Decodes a saved file to text with `\n` as its line ending.
+/// The encoding is UTF-8, unless a byte order mark names another.
 pub fn decode(bytes: &[u8]) -> Result<String> {
     let (text, encoding, has_errors) = encoding_rs::UTF_8.decode(bytes);
     if has_errors {
@@ -52,7 +53,8 @@ pub fn decode(bytes: &[u8]) -> Result<String> {
     Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
 }
 
-/// `edited` was made from the lossy text of `original`. Each line that it kept gets its own bytes back.
+/// Converts `edited`, which was made from the lossy text of `original`, back to bytes.
+/// Each unchanged line gets its original bytes back.
 pub fn with_original_bytes(edited: &str, original: &[u8]) -> Vec<u8> {
     let mut bytes_of_line = HashMap::new();
     for line in original.split(|&byte| byte == b'\n') {

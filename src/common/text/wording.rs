@@ -18,7 +18,7 @@ pub fn shorten(text: &str, most: usize) -> String {
     format!("{start}…{end}")
 }
 
-/// "a, b, c and 4 more".
+/// Joins items as in "a, b, c and 4 more". It names `most` of them, or all if only one would be left out.
 pub fn list<T: Display>(items: impl IntoIterator<Item = T>, most: usize) -> String {
     let mut words: Vec<String> = items.into_iter().map(|item| item.to_string()).collect();
     if words.len() > most + 1 {
@@ -32,7 +32,7 @@ pub fn list<T: Display>(items: impl IntoIterator<Item = T>, most: usize) -> Stri
     }
 }
 
-/// "1 file", "2 files", "3 libraries".
+/// Writes a number with its noun, as in "1 file", "2 files" or "3 libraries".
 pub fn count(number: usize, noun: &str) -> String {
     if number == 1 {
         return format!("1 {noun}");
@@ -43,7 +43,7 @@ pub fn count(number: usize, noun: &str) -> String {
     }
 }
 
-/// "100 bytes", "16 MiB", "1.5 GiB".
+/// Writes a size in binary units, as in "100 bytes", "16 MiB" or "1.5 GiB".
 pub fn size(bytes: u64) -> String {
     let (unit, name) = match bytes {
         GIB.. => (GIB, "GiB"),
@@ -58,7 +58,7 @@ pub fn size(bytes: u64) -> String {
     }
 }
 
-/// "; did you mean `x`?", or `None` where no known word is close.
+/// Returns "; did you mean `x`?" for the closest known word, or an empty string if no word is close.
 pub fn suggestion<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     let typed = typed.to_lowercase();
     let closest = known
