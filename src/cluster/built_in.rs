@@ -29,7 +29,7 @@ pub const BUILT_IN: &[BuiltInSite] = &[
     },
 ];
 
-/// The text of the profile of that name, in either case.
+/// Returns the text of the built-in profile with this name, ignoring case.
 pub fn profile_named(name: &str) -> Option<&'static str> {
     let site = BUILT_IN
         .iter()

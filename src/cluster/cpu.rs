@@ -18,12 +18,12 @@ pub struct Cpu {
     name: String,
     /// 3 for x86-64-v3. `None` for another architecture.
     level: Option<u8>,
-    /// What it has beyond its level. `None` where only the level is known.
+    /// The instruction sets that it has beyond its level. `None` where only the level is known.
     extras: Option<BTreeSet<String>>,
 }
 
 impl Cpu {
-    /// Accepts a level such as `x86-64-v3`, a level with all its extras such as `x86-64-v3+sse4a`, or a name.
+    /// Parses a level such as `x86-64-v3`, a level with all its extras such as `x86-64-v3+sse4a`, or a model's name.
     pub fn parse(text: &str) -> Result<Self> {
         let name = text.trim().to_lowercase();
         let mut parts = name.split('+');
@@ -59,7 +59,7 @@ impl Cpu {
         })
     }
 
-    /// From the `flags` line of `/proc/cpuinfo` on x86-64.
+    /// Describes an x86-64 processor from the `flags` line of `/proc/cpuinfo`.
     pub fn of_flags(line: &str) -> Self {
         let flags: BTreeSet<&str> = line.split_whitespace().collect();
         let has = |row: &Feature| flags.contains(row.flag.as_deref().unwrap_or(&row.name));
@@ -88,7 +88,7 @@ impl Cpu {
         self.level
     }
 
-    /// True only where it is known not to have this instruction set.
+    /// Whether the processor is known to lack this instruction set. False where that is not known.
     pub fn lacks(&self, name: &str) -> bool {
         let (Some(level), Some(feature)) = (self.level, feature(name)) else {
             return false;
@@ -107,7 +107,7 @@ impl fmt::Display for Cpu {
     }
 }
 
-/// As compilers take it for `-march`.
+/// Returns the name of an x86-64 level, as compilers take it for `-march`.
 pub fn level_name(level: u8) -> String {
     match level {
         0 | 1 => "x86-64".to_owned(),
@@ -115,6 +115,7 @@ pub fn level_name(level: u8) -> String {
     }
 }
 
+/// Removes hyphens, underscores and spaces, so that different spellings of a name compare equal.
 fn squeezed(name: &str) -> String {
     name.replace(['-', '_', ' '], "")
 }
@@ -178,6 +179,7 @@ struct Model {
 }
 
 impl Model {
+    /// Returns the model's extra instruction sets, including those of the models that it follows.
     fn extras(&self) -> BTreeSet<String> {
         match self.follows.as_deref().and_then(model) {
             Some(earlier) => &earlier.extras() | &self.has,

@@ -28,13 +28,13 @@ pub struct Driver {
 /// Whether the vendor supports a toolkit release on a driver.
 pub enum Support {
     Inside,
-    /// With what the driver does support, or what the toolkit needs.
+    /// It is not supported. The text says what the driver does support, or what the toolkit needs.
     Outside(String),
     Unknown,
 }
 
 impl Driver {
-    /// Accepts `amdgpu-6.3` and `nvidia-535.274`, and the bare numbers that `nvidia-smi` and `rocm-smi` print.
+    /// Parses `amdgpu-6.3`, `nvidia-535.274`, or the bare numbers that `nvidia-smi` and `rocm-smi` print.
     pub fn parse(text: &str) -> Result<Self> {
         let lower = text.trim().to_lowercase();
         let mut named = None;
@@ -65,7 +65,8 @@ impl Driver {
         Ok(Self { vendor, version })
     }
 
-    /// A toolkit known only by its major version is outside only if every minor one is.
+    /// Says whether the vendor supports this toolkit release on the driver.
+    /// A toolkit known only by its major version is `Outside` only if every minor version is.
     pub fn support(&self, toolkit: &Version) -> Support {
         match self.vendor {
             Vendor::Amd => rocm_support(&self.version, toolkit),
@@ -81,7 +82,7 @@ impl fmt::Display for Driver {
     }
 }
 
-/// The driver release that a version of AMD's kernel module came with.
+/// Returns the driver release that a version of AMD's kernel module came with.
 pub fn amdgpu_release(module_version: &str) -> Option<&'static str> {
     let modules = &TABLES.amdgpu.modules;
     // A package's version goes on after the module's, as in 6.12.12.60404.
@@ -92,7 +93,7 @@ pub fn amdgpu_release(module_version: &str) -> Option<&'static str> {
     Some(&module.release)
 }
 
-/// The drivers that a toolkit release runs on, in words. `None` where the tables do not have it.
+/// Describes in words the drivers that a toolkit release runs on. Returns `None` if the tables lack the release.
 pub fn drivers_for(vendor: Vendor, toolkit: &Version) -> Option<String> {
     if vendor == Vendor::Nvidia {
         let mut minimums = TABLES.cuda.minimums.iter();
@@ -118,13 +119,15 @@ pub struct PtxRelease {
 }
 
 impl PtxRelease {
-    /// A version that is newer than the table needs at least what its last row does.
+    /// Looks up a version of PTX.
+    /// A version newer than the table gets the last row, since it needs at least that driver.
     pub fn of(major: u32, minor: u32) -> Option<&'static Self> {
         let mut releases = TABLES.ptx.releases.iter();
         releases.rfind(|row| row.ptx <= Release { major, minor })
     }
 }
 
+/// Returns the range of ROCm releases that AMD supports on this driver release, if the table has it.
 fn window_of(driver: &Version) -> Option<&'static RocmWindow> {
     let mut windows = TABLES.rocm.windows.iter();
     windows.find(|row| row.amdgpu == Release::from(driver))
@@ -220,6 +223,7 @@ struct RocmWindow {
 }
 
 impl RocmWindow {
+    /// Whether the window holds this release or, for a bare major version, any release of that version.
     fn contains(&self, rocm: &Version) -> bool {
         let release = Release::from(rocm);
         let is_major_only = rocm.parts() == 1;
@@ -231,7 +235,7 @@ impl RocmWindow {
     }
 }
 
-/// "6.2 to 7.2, 7.14 and 10.0".
+/// Writes the releases as in "6.2 to 7.2, 7.14 and 10.0".
 impl fmt::Display for RocmWindow {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         let mut parts = vec![format!("{} to {}", self.first, self.last)];

@@ -23,8 +23,8 @@ const AMD_SPIRV_TARGET: &str = "amdgcnspirv";
 pub struct Gpu(String);
 
 impl Gpu {
-    /// Accepts an architecture, a compute capability such as `8.0`, or a model, alone or within the name that a tool
-    /// prints: `MI250X`, `NVIDIA A100-SXM4-80GB`.
+    /// Parses an architecture, a compute capability such as `8.0`, or a model.
+    /// The model may stand alone or within the name that a tool prints: `MI250X`, `NVIDIA A100-SXM4-80GB`.
     pub fn parse(text: &str) -> Result<Self> {
         let lower = text.trim().to_lowercase();
 
@@ -42,7 +42,7 @@ impl Gpu {
         )
     }
 
-    /// From `9.0.10`, as ROCm spells a `gfx90a`.
+    /// Parses a dotted gfx version, such as `9.0.10`, which is how ROCm spells `gfx90a`.
     pub fn of_gfx_version(text: &str) -> Option<Self> {
         let version = Version::parse(text.trim())?;
         let processor = format!(
@@ -87,7 +87,7 @@ impl fmt::Display for Gpu {
     }
 }
 
-/// 90 for each of `sm_90`, `sm90`, `sm_90a` and `9.0`.
+/// Parses a compute capability: `sm_90`, `sm90`, `sm_90a` and `9.0` each give 90.
 fn parse_compute_capability(text: &str) -> Option<u32> {
     let number = text.trim_start_matches("sm").trim_start_matches('_');
     let digits = number.trim_end_matches('a').replace('.', "");
@@ -101,7 +101,8 @@ fn number_after(prefix: &str, target: &str) -> Option<u32> {
     target.strip_prefix(prefix)?.parse().ok()
 }
 
-/// Machine code stays within its major version; PTX compiles for any later GPU.
+/// Whether an NVIDIA GPU of this capability runs code for `target`.
+/// Machine code runs on the same or a later GPU within its major version. PTX compiles for any later GPU.
 fn nvidia_runs(capability: u32, target: &str) -> bool {
     if let Some(machine_code) = number_after("sm_", target) {
         let has_same_major = machine_code / 10 == capability / 10;
@@ -113,7 +114,7 @@ fn nvidia_runs(capability: u32, target: &str) -> bool {
 /// The parts of an AMD target id, such as `gfx90a:sramecc+:xnack-`. It describes a GPU and compiled code alike.
 struct AmdTarget<'a> {
     processor: &'a str,
-    /// Each with its `+` or `-`.
+    /// The features, each with its `+` or `-`.
     features: Vec<&'a str>,
 }
 
@@ -126,7 +127,7 @@ impl<'a> AmdTarget<'a> {
         }
     }
 
-    /// A processor is `gfx` and three or four hexadecimal digits, with any features that exist.
+    /// Whether the id is `gfx` and three or four hexadecimal digits, followed only by features that exist.
     fn names_a_processor(&self) -> bool {
         let Some(digits) = self.processor.strip_prefix("gfx") else {
             return false;
@@ -139,6 +140,7 @@ impl<'a> AmdTarget<'a> {
             && self.features.iter().all(is_feature)
     }
 
+    /// Whether this GPU runs code for the target `code`: the processor must fit, and no feature may conflict.
     fn runs(&self, code: &AmdTarget) -> bool {
         let processor_fits = code.processor == self.processor
             || code.processor == AMD_SPIRV_TARGET
@@ -146,6 +148,7 @@ impl<'a> AmdTarget<'a> {
         processor_fits && !code.features.iter().any(|needed| self.contradicts(needed))
     }
 
+    /// Whether `name` is a generic target whose family includes this processor.
     fn belongs_to_generic(&self, name: &str) -> bool {
         let Some(generic) = GENERIC_TARGETS.iter().find(|row| row.name == name) else {
             return false;
@@ -153,6 +156,7 @@ impl<'a> AmdTarget<'a> {
         generic.processors.iter().any(|name| name == self.processor)
     }
 
+    /// Whether this target has the opposite setting of a feature.
     /// A feature that either side leaves out matches both settings.
     fn contradicts(&self, feature: &str) -> bool {
         self.features
@@ -187,7 +191,7 @@ static MODELS: LazyLock<Vec<Model>> = table!("gpu_models.toml", |vendors: BTreeM
         .collect()
 });
 
-/// The model with the longest name that stands in the text as whole words.
+/// Finds the model whose name appears in the text as whole words. The longest name wins.
 fn model_named_in(text: &str) -> Option<&'static Model> {
     let words: Vec<&str> = text
         .split(|character: char| !character.is_ascii_alphanumeric())
@@ -206,7 +210,7 @@ fn model_named_in(text: &str) -> Option<&'static Model> {
     Some(model)
 }
 
-/// Every AMD processor in the tables. Some come twice.
+/// Lists every AMD processor in the tables. Some appear twice.
 pub fn known_amd_processors() -> impl Iterator<Item = &'static str> {
     let of_models = MODELS.iter().map(|model| &model.architecture);
     let of_families = GENERIC_TARGETS.iter().flat_map(|row| &row.processors);

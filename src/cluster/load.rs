@@ -7,7 +7,7 @@ use super::{built_in, profile};
 use crate::common::error::{Result, ResultExt, bail};
 use crate::common::text;
 
-/// The text of a built-in profile or of a file.
+/// Returns the text of the built-in profile with this name, or else of the file at this path.
 pub fn profile_text(name_or_file: &Path) -> Result<String> {
     let name = name_or_file.to_string_lossy();
     if let Some(profile) = built_in::profile_named(&name) {
@@ -25,7 +25,7 @@ pub fn profile_text(name_or_file: &Path) -> Result<String> {
     text::read_text_file(name_or_file)
 }
 
-/// A profile that states no name is named after its file.
+/// Reads and parses a built-in profile or a file. A profile that states no name is named after its file.
 pub fn load_site(name_or_file: &Path) -> Result<Site> {
     let text = profile_text(name_or_file)?;
     let mut site = profile::parse(&text).with_context(|| name_or_file.display())?;

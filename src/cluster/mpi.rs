@@ -4,7 +4,7 @@ use std::fmt;
 
 use crate::common::error::{Result, bail};
 
-/// A program runs only with an MPI of the binary interface that it was built for.
+/// A family of MPI implementations. A program runs only with an MPI of the binary interface that it was built for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum MpiFamily {
     Mpich,
@@ -33,7 +33,7 @@ impl fmt::Display for MpiFamily {
     }
 }
 
-/// Accepts `cray-mpich`, `openmpi-4.1.6`, a module's name, or what `mpiexec --version` prints.
+/// Recognises the family in `cray-mpich`, `openmpi-4.1.6`, a module's name, or what `mpiexec --version` prints.
 pub fn parse_family(text: &str) -> Result<MpiFamily> {
     let name = text.to_lowercase().replace(['-', '_', ' '], "");
     let words = [

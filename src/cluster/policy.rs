@@ -11,14 +11,14 @@ use crate::model::finding::Severity;
 /// The `[policy]` table of a profile: what a site demands of images, and what it lets pass.
 #[derive(Clone, Debug, Default)]
 pub struct Policy {
-    /// By rule id. A severity of `None` turns the rule off.
+    /// The severities that the site sets, by rule id. `None` turns the rule off.
     pub severities: BTreeMap<String, Option<Severity>>,
     pub denied_env: Globs,
     /// `NAME`, or `NAME=value` where the value is required too.
     pub required_env: Vec<String>,
     pub build_only_env: Globs,
     pub waivers: Vec<Waiver>,
-    /// Each rule id that it names, with its line. Only the engine knows which ids exist.
+    /// Each rule id that the policy names, with its line. Only the engine knows which ids exist.
     pub named_rules: Vec<(String, usize)>,
 }
 
@@ -26,7 +26,7 @@ pub struct Policy {
 #[derive(Clone, Debug)]
 pub struct Waiver {
     pub rule: String,
-    /// Empty lists match everything.
+    /// The images that it applies to. Here and in the next two fields, an empty list matches everything.
     pub images: Globs,
     pub digests: Vec<Digest>,
     pub subjects: Globs,
@@ -36,7 +36,7 @@ pub struct Waiver {
 }
 
 impl Waiver {
-    /// Whether it is about this finding. It may have expired all the same.
+    /// Whether the waiver matches this finding. The expiry date is not checked here.
     pub fn covers(&self, rule: &str, input: &str, digest: Option<&Digest>, subject: &str) -> bool {
         self.rule == rule
             && self.covers_input(input)
@@ -48,6 +48,7 @@ impl Waiver {
         self.digests.is_empty() || digest.is_some_and(|digest| self.digests.contains(digest))
     }
 
+    /// Whether the waiver's patterns match the input as it was typed, or its file name.
     fn covers_input(&self, input: &str) -> bool {
         let path = input.trim_end_matches('/');
         let file_name = path.rsplit('/').next().unwrap_or(path);

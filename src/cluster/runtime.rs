@@ -13,7 +13,7 @@ pub struct Runtime {
 }
 
 impl Runtime {
-    /// Accepts `apptainer-1.3.6`, `singularity-ce`, and what `--version` prints.
+    /// Parses `apptainer-1.3.6`, `singularity-ce`, or what `--version` prints.
     pub fn parse(text: &str) -> Result<Self> {
         let lower = text.trim().to_lowercase();
         let first_digit = lower.find(|c: char| c.is_ascii_digit());
@@ -43,12 +43,12 @@ impl Runtime {
         }
     }
 
-    /// False where the version is unknown.
+    /// Whether the runtime reads layers compressed with zstd. False if its version is unknown.
     pub fn reads_zstd_layers(&self) -> bool {
         Affects::NO_ZSTD_LAYERS.spares(Some(self))
     }
 
-    /// False where the version is unknown.
+    /// Whether the runtime reads a SIF compressed with zstd. False if its version is unknown.
     pub fn reads_zstd_sif(&self) -> bool {
         Affects::NO_ZSTD_SIF.spares(Some(self))
     }
@@ -93,7 +93,8 @@ impl Releases {
         }
     }
 
-    /// `None` where it depends on a part that the version leaves out: `1.4` may be any 1.4.x.
+    /// Whether the range includes this version.
+    /// Returns `None` if that depends on a part that the version leaves out: `1.4` may be any 1.4.x.
     fn include(self, version: &Version) -> Option<bool> {
         let lowest = complete_version(version, 0);
         // One less than the parts of `UNRELEASED`, which must stay later.
@@ -182,12 +183,13 @@ impl Affects {
         description: "Apptainer from 1.5",
     };
 
-    /// The runtime that built an image decided this, and no later one can undo it.
+    /// Whether the behaviour belongs to the runtime that built an image, so that no later runtime can undo it.
     pub fn is_decided_by_the_build(self) -> bool {
         self == Self::KEEPS_INVALID_NAMES || self == Self::ESCAPES_TWICE
     }
 
-    /// `None` where it is not known. A `singularity` without a version may even be Apptainer's alias.
+    /// Whether the runtime has the behaviour, or `None` if that is not known.
+    /// A `singularity` without a version may even be Apptainer's alias.
     fn includes(self, runtime: Option<&Runtime>) -> Option<bool> {
         let runtime = runtime?;
         let releases = if runtime.is_apptainer {
@@ -198,12 +200,12 @@ impl Affects {
         releases.include(runtime.version.as_ref()?)
     }
 
-    /// True only where the runtime is known to be free of the behaviour.
+    /// Whether the runtime is known not to have the behaviour.
     pub fn spares(self, runtime: Option<&Runtime>) -> bool {
         self.includes(runtime) == Some(false)
     }
 
-    /// True only where the runtime is known to have it.
+    /// Whether the runtime is known to have the behaviour.
     pub fn hits(self, runtime: Option<&Runtime>) -> bool {
         self.includes(runtime) == Some(true)
     }

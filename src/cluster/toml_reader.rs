@@ -16,14 +16,14 @@ pub struct Node<'a> {
     value: &'a Spanned<DeValue<'a>>,
 }
 
-/// The document's top table, for `Node::root`.
+/// Parses a document, and returns its top table for `Node::root`.
 pub fn parse(document: &str) -> Result<Spanned<DeValue<'_>>> {
     let table = DeTable::parse(document).map_err(|error| syntax_error(document, &error))?;
     let span = table.span();
     Ok(Spanned::new(span, DeValue::Table(table.into_inner())))
 }
 
-/// The hints are for text that was pasted from a word processor or a web page.
+/// Makes an error that names the line, with a hint for text that was pasted from a word processor or a web page.
 fn syntax_error(document: &str, error: &toml::de::Error) -> Error {
     let offset = error.span().map_or(0, |span| span.start);
     let number = line_number(document, offset);
@@ -60,7 +60,7 @@ impl<'a> Node<'a> {
         }
     }
 
-    /// An error that names this value's line.
+    /// Makes an error that names this value's line.
     pub fn error(&self, message: impl Display) -> Error {
         Error::new(format!("line {}: {message}", self.line()))
     }
@@ -73,7 +73,7 @@ impl<'a> Node<'a> {
         matches!(self.value.get_ref(), DeValue::Table(_))
     }
 
-    /// The entries of a table in which every key must be one of `known`.
+    /// Returns the entries of a table. Fails, with a suggestion, on a key that is not in `known`.
     pub fn entries(&self, known: &[&str]) -> Result<Vec<Node<'a>>> {
         let entries = self.all_entries()?;
         if let Some(unknown) = entries.iter().find(|entry| !known.contains(&entry.key)) {
@@ -87,7 +87,7 @@ impl<'a> Node<'a> {
         Ok(entries)
     }
 
-    /// The entries of a table that may have any keys.
+    /// Returns the entries of a table, whatever their keys.
     pub fn all_entries(&self) -> Result<Vec<Node<'a>>> {
         let DeValue::Table(table) = self.value.get_ref() else {
             return Err(self.error(format!("{} must be a table", self.key)));
@@ -105,7 +105,8 @@ impl<'a> Node<'a> {
         Some(self.child(key, table.get(key)?))
     }
 
-    /// Numbers and dates are taken as they were typed, so `glibc = 2.30` does not become 2.3.
+    /// Returns a single value as text.
+    /// Numbers and dates stay as they were typed, so `glibc = 2.30` does not become 2.3.
     pub fn text(&self) -> Result<&'a str> {
         match self.value.get_ref() {
             DeValue::String(text) => Ok(text.trim()),
@@ -127,7 +128,7 @@ impl<'a> Node<'a> {
         parse(self.text()?).map_err(|error| self.error(error))
     }
 
-    /// The items of a list. A single value counts as a list of one.
+    /// Returns the items of a list. A single value counts as a list of one.
     pub fn items(&self) -> Vec<Node<'a>> {
         match self.value.get_ref() {
             DeValue::Array(items) => items

@@ -1,6 +1,6 @@
 //! The makers of GPUs, and what each calls things.
 
-/// A GPU, its driver and an image's toolkit work together only if all three are one vendor's.
+/// A maker of GPUs. A GPU, its driver and an image's toolkit work together only if all three are one vendor's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Vendor {
     Amd,
@@ -10,7 +10,7 @@ pub enum Vendor {
 impl Vendor {
     pub const ALL: [Self; 2] = [Self::Amd, Self::Nvidia];
 
-    /// The vendor of a compiler target such as `gfx90a`, `sm_80` or `compute_80`.
+    /// Returns the vendor of a compiler target such as `gfx90a`, `sm_80` or `compute_80`.
     pub fn of_target(target: &str) -> Self {
         if target.starts_with("sm_") || target.starts_with("compute_") {
             Self::Nvidia
@@ -19,7 +19,7 @@ impl Vendor {
         }
     }
 
-    /// The runtime's flag for this vendor.
+    /// Returns the runtime's flag for this vendor.
     pub fn flag(self) -> &'static str {
         match self {
             Self::Amd => "--rocm",
@@ -34,7 +34,7 @@ impl Vendor {
         }
     }
 
-    /// The kernel module, after which the driver is named.
+    /// Returns the name of the kernel module, after which the driver is named.
     pub fn kernel_module(self) -> &'static str {
         match self {
             Self::Amd => "amdgpu",
