@@ -1,8 +1,8 @@
 //! Downloaded blobs, named by digest, which any number of processes may share.
 //!
-//! Nothing depends on a lock, since on a cluster one may hold for a single node. Whoever downloads a blob writes the
-//! same bytes to the same places of one partial file, nobody shortens it, and every use checks the digest. A lock only
-//! saves repeating the work.
+//! Correctness does not depend on a lock, since on a cluster a lock may hold for a single node. Every process that
+//! downloads a blob writes the same bytes to the same places of one partial file, no process shortens that file, and
+//! every use checks the digest. A lock only saves repeating the work.
 
 use std::fs::{self, File, TryLockError};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
@@ -41,7 +41,7 @@ pub struct Usage {
 }
 
 impl Cache {
-    /// Finds the folder by the user's variables.
+    /// Chooses the cache's folder from the user's environment variables, or else puts it in the temporary folder.
     pub fn locate(settings: &Settings, resources: &Resources) -> Self {
         let chosen = settings.variable(&["SIFREADY_CACHEDIR"]).map(PathBuf::from);
         let folder = chosen
@@ -58,15 +58,15 @@ impl Cache {
         self.folder.join(LAYOUT).join(digest.layout_path())
     }
 
-    /// Whether the blob is there, or the start of it.
+    /// Whether the cache holds the blob, or a partial download of it.
     pub fn has_some_of(&self, digest: &Digest) -> bool {
         let path = self.path_of(digest);
         let partial = path.with_extension(PARTIAL_ENDING);
         path.exists() || partial.metadata().is_ok_and(|metadata| metadata.len() > 0)
     }
 
-    /// Returns a verified blob, from the cache if it is there. `download` continues a file, and returns false where
-    /// there is no such blob.
+    /// Returns a verified blob from the cache, and downloads it first if necessary. `download` continues the partial
+    /// file. It returns false if the server has no such blob, and the result is then `None`.
     pub fn fetch(
         &self,
         digest: &Digest,
@@ -112,7 +112,7 @@ impl Cache {
         }
     }
 
-    /// `None` where the blob is absent or corrupt.
+    /// Opens a cached blob and checks its digest. Returns `None` if the blob is absent or corrupt.
     fn verified_blob(&self, digest: &Digest) -> Option<Blob> {
         let blob = Blob::open(&self.path_of(digest)).ok()?;
         digest_of_stream(blob.reader(), Some(digest)).ok()?;
@@ -120,7 +120,7 @@ impl Cache {
         Some(blob)
     }
 
-    /// Only what the cache itself wrote, since its folder may hold other things.
+    /// Lists the blobs and partial files that the cache itself wrote. Its folder may hold other things.
     fn files(&self) -> Vec<(PathBuf, fs::Metadata)> {
         let mut files = Vec::new();
         for algorithm in ["sha256", "sha512"] {
@@ -180,6 +180,7 @@ fn is_partial(path: &Path) -> bool {
         .is_some_and(|ending| ending == PARTIAL_ENDING)
 }
 
+/// Whether a partial file is still being downloaded: it has grown recently, or another process holds its lock.
 fn is_under_way(partial: &Path, metadata: &fs::Metadata) -> bool {
     let has_just_grown = metadata
         .modified()
@@ -201,7 +202,7 @@ struct PartialFile {
 }
 
 impl PartialFile {
-    /// Keeps what an earlier download left.
+    /// Opens or creates the partial file of a blob, and keeps what an earlier download left in it.
     fn open(blob_path: &Path) -> std::io::Result<Self> {
         let path = blob_path.with_extension(PARTIAL_ENDING);
         // Blobs may come from a private registry.
@@ -218,7 +219,7 @@ impl PartialFile {
         Ok(Self { path, file })
     }
 
-    /// Returns once this process has the lock, or its holder has stopped making headway.
+    /// Waits until this process has the lock, or the process that holds it has stopped making progress.
     fn wait_for_other_download(&self, digest: &Digest, progress: &Progress) {
         let began = Instant::now();
         let mut has_told = false;
@@ -255,6 +256,7 @@ impl PartialFile {
         }
     }
 
+    /// Whether the path still names the open file, which another process may have renamed or removed.
     fn is_still_at_its_path(&self) -> bool {
         let Ok(named) = self.path.metadata() else {
             return false;

@@ -15,26 +15,26 @@ const STALL_TIME: Duration = Duration::from_secs(20);
 const BUFFER_BYTES: usize = 1 << 18;
 const SHORT_DIGEST_DIGITS: usize = 12;
 
-/// What a message calls a blob.
+/// Returns the short name by which messages refer to a blob.
 pub fn blob_name(digest: &Digest) -> String {
     format!("blob {}", &digest.hex[..SHORT_DIGEST_DIGITS])
 }
 
-/// Is told each time that a blob has grown. It may hold the download up, or end it with an error.
+/// A callback that runs each time a blob has grown. It may pause the download, or end it with an error.
 pub type Watcher<'a> = dyn FnMut(&PartialBlob) -> Result<()> + 'a;
 
 /// One blob on its way from the registry.
 pub struct Download<'a, 'w> {
     pub digest: Digest,
-    /// `None` where the manifest does not say.
+    /// The blob's size, or `None` if the manifest does not state it.
     pub size: Option<u64>,
     pub partial: &'a mut PartialBlob,
     pub watcher: &'a mut Watcher<'w>,
 }
 
 impl Download<'_, '_> {
-    /// Takes a body that holds the blob from `position` on. Bytes that are there already stay, since they may have
-    /// been used.
+    /// Appends a response body that holds the blob from `position` on.
+    /// Bytes that are in the file already are not written again, since they may have been used.
     pub fn receive(&mut self, mut body: impl Read, mut position: u64) -> Result<(), Failure> {
         let mut buffer = vec![0; BUFFER_BYTES];
         let mut last_headway = position;
@@ -70,6 +70,7 @@ impl Download<'_, '_> {
         Ok(())
     }
 
+    /// Appends bytes and calls the watcher. Fails if the blob would exceed its size.
     fn append(&mut self, bytes: &[u8]) -> Result<()> {
         let most_bytes = self.size.unwrap_or(limits::DECOMPRESSED_BYTES);
         if self.partial.length() + bytes.len() as u64 > most_bytes {

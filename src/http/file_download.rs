@@ -16,17 +16,18 @@ use crate::http::transport::{Answer, RequestKind, Transport};
 
 /// One file on a web server.
 pub struct RemoteFile<'a> {
-    /// Without a login. It may be plain HTTP, since the user or their index named it.
+    /// The URL, without a login. It may be plain HTTP, since the user or their index named it.
     pub url: &'a str,
-    /// What a message calls it.
+    /// The name by which messages refer to the file.
     pub name: &'a str,
-    /// The value of the header of that name.
+    /// The value of the `Authorization` header.
     pub authorization: Option<&'a str>,
-    /// Without one the file can be neither verified nor cached.
+    /// The expected digest. Without one the file can be neither verified nor cached.
     pub digest: Option<&'a Digest>,
 }
 
 impl RemoteFile<'_> {
+    /// Gets the file through the cache or, if it has no digest, downloads it to a temporary file.
     pub fn fetch(&self, settings: &Settings, resources: &Resources) -> Result<Blob> {
         let progress = &resources.progress;
         let Some(digest) = self.digest else {
@@ -53,7 +54,7 @@ impl RemoteFile<'_> {
         Transport::new(host, uri.scheme_str() == Some("http"), settings)
     }
 
-    /// Continues from where the partial blob ends.
+    /// Downloads the rest of the file, from where the partial blob ends.
     fn download(
         &self,
         digest: &Digest,
@@ -88,7 +89,7 @@ impl RemoteFile<'_> {
         })
     }
 
-    /// Asks for the bytes from `start` on. The server may send all instead.
+    /// Requests the bytes from `start` on. The server may send the whole file instead.
     fn request(&self, transport: &Transport, start: u64) -> Result<Answer, Failure> {
         let range = format!("bytes={start}-");
         let headers: &[(&str, &str)] = if start > 0 { &[("Range", &range)] } else { &[] };

@@ -11,17 +11,18 @@ use crate::formats::oci::digest::{Digest, Hasher, Hashing};
 
 const BUFFER_BYTES: usize = 1 << 18;
 
-/// How far one blob has come. Other processes may write the same bytes to the same places of the file.
+/// The part of one blob that has been downloaded.
+/// Other processes may write the same bytes to the same places of the file.
 pub struct PartialBlob {
     file: Arc<File>,
     length: u64,
     hasher: Hasher,
-    /// Its first bytes are from an earlier download, and only the end can show that they are right.
+    /// Its first bytes are from an earlier download. Only the final digest can show that they are right.
     pub is_resumed: bool,
 }
 
 impl PartialBlob {
-    /// Goes on from what the file holds.
+    /// Hashes what the file holds already, so that the download can continue after it.
     pub fn open(file: File, digest: &Digest) -> Result<Self> {
         let file = Arc::new(file);
         let earlier = Blob::of_end(file.clone(), 0)?;
@@ -52,11 +53,12 @@ impl PartialBlob {
         Ok(())
     }
 
-    /// Not verified yet.
+    /// Returns the bytes received so far, which have not been verified.
     pub fn so_far(&self) -> Blob {
         Blob::of_start(self.file.clone(), self.length)
     }
 
+    /// Checks the digest, and returns the complete blob.
     pub fn verify(self) -> Result<Blob> {
         let blob = self.so_far();
         self.hasher.finish()?;

@@ -11,7 +11,8 @@ use crate::common::error::{Result, bail};
 const HTTP_PORT: u16 = 80;
 const HTTPS_PORT: u16 = 443;
 
-/// By the URL's scheme, and never for loopback.
+/// Chooses the proxy for a URL by its scheme.
+/// Returns `None` if no proxy is set, or the host is loopback or in `NO_PROXY`.
 pub fn for_request(uri: &Uri, settings: &Settings) -> Result<Option<Proxy>> {
     let names = match uri.scheme_str() {
         Some("https") => ["HTTPS_PROXY", "https_proxy"],
@@ -32,7 +33,7 @@ pub fn for_request(uri: &Uri, settings: &Settings) -> Result<Option<Proxy>> {
     }
 }
 
-/// Whether the request goes past the proxy. `no_proxy` lists domains, `DOMAIN:PORT` and networks, or is `*`.
+/// Whether the request bypasses the proxy. `no_proxy` lists domains, `DOMAIN:PORT` and networks, or is `*`.
 fn is_direct(uri: &Uri, no_proxy: &str) -> bool {
     let host = uri.host().unwrap_or_default();
     let host = host.trim_matches(['[', ']']).to_lowercase();
@@ -65,7 +66,7 @@ fn is_in_domain(host: &str, domain: &str) -> bool {
     host == domain || (!domain.is_empty() && host.ends_with(&format!(".{domain}")))
 }
 
-/// Only for an IPv4 address and a network such as `192.0.2.0/24`.
+/// Whether the host is an IPv4 address in a network such as `192.0.2.0/24`. IPv6 never matches.
 fn is_in_network(host: &str, network: &str) -> bool {
     if let Some((network, prefix_length)) = network.split_once('/')
         && let Ok(network) = network.parse::<Ipv4Addr>()

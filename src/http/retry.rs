@@ -11,16 +11,16 @@ use crate::common::error::{Error, Result, bail};
 use crate::common::progress::Progress;
 
 const MOST_TRIES: u32 = 5;
-/// A server that asks for more ends the job.
+/// If a server asks for a longer wait than this, the job fails.
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
-/// Tries that each run into a time limit are not worth all five.
+/// Once failed tries have taken this long in all, retrying stops early. Five timeouts are not worth waiting for.
 const LONGEST_IN_VAIN: Duration = Duration::from_secs(35);
 const PAUSE_BEFORE_RESUMING: Duration = Duration::from_millis(100);
 /// The wait after the first failed try. It doubles with each further one.
 const FIRST_BACKOFF: Duration = Duration::from_millis(500);
 const MOST_JITTER_MILLISECONDS: u64 = 250;
 
-/// Why one try came to nothing.
+/// Why one try failed.
 pub enum Failure {
     /// Worth another try, after the wait that the server asked for if it did.
     Transient {
@@ -52,7 +52,8 @@ impl From<Error> for Failure {
     }
 }
 
-/// `awaited` says what the request is for, such as "the manifest".
+/// Calls `attempt` until it succeeds, fails permanently or runs out of tries, with a growing wait in between.
+/// `awaited` says in messages what the request is for, such as "the manifest".
 pub fn with_retries<T>(
     awaited: &str,
     progress: &Progress,
@@ -96,13 +97,13 @@ pub fn with_retries<T>(
     }
 }
 
-/// A short random time, which keeps the tasks of a job array from returning all at once.
+/// Returns a short random time, which keeps the tasks of a job array from retrying all at once.
 fn jitter() -> Duration {
     let random = RandomState::new().hash_one(0);
     Duration::from_millis(random % MOST_JITTER_MILLISECONDS)
 }
 
-/// The value of `Retry-After`: seconds, or an HTTP date.
+/// Parses the value of `Retry-After`, which is a number of seconds or an HTTP date.
 pub fn asked_wait(value: &str) -> Option<Duration> {
     if let Ok(seconds) = value.trim().parse() {
         return Some(Duration::from_secs(seconds));

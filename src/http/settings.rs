@@ -17,7 +17,7 @@ pub struct Settings {
 }
 
 impl Settings {
-    /// The first of these variables that has a value.
+    /// Returns the value of the first of these variables that is set and not empty.
     pub fn variable(&self, names: &[&str]) -> Option<&str> {
         names
             .iter()
@@ -26,14 +26,14 @@ impl Settings {
             .map(String::as_str)
     }
 
-    /// A path in the folder that a variable names. `None` where the variable has no value.
+    /// Joins `relative` to the folder that a variable names. Returns `None` if the variable has no value.
     pub fn path_under(&self, variable: &str, relative: &str) -> Option<PathBuf> {
         let folder = self.variable(&[variable])?;
         Some(Path::new(folder).join(relative))
     }
 }
 
-/// The files of a configuration folder that have this extension. A folder that cannot be listed has none.
+/// Lists the files with this extension in a configuration folder. A folder that cannot be read gives an empty list.
 pub fn files_with_extension(folder: &Path, extension: &str) -> Vec<PathBuf> {
     let Ok(entries) = folder.read_dir() else {
         return Vec::new();

@@ -23,7 +23,7 @@ use ureq::unversioned::transport::{
 use super::settings::{Settings, files_with_extension};
 use crate::common::error::{Result, ResultExt, bail};
 
-/// The system's store, `--ca-file`, and the certificates that podman and Docker keep for this host.
+/// Loads the system's certificates, those of `--ca-file`, and those that podman and Docker keep for this host.
 fn trusted_certificates(host: &str, settings: &Settings) -> Result<Vec<CertificateDer<'static>>> {
     let mut certificates = rustls_native_certs::load_native_certs().certs;
     for file in certificate_files(host, settings) {
@@ -38,7 +38,7 @@ fn trusted_certificates(host: &str, settings: &Settings) -> Result<Vec<Certifica
     Ok(certificates)
 }
 
-/// The certificates that are trusted for every host, as a PEM file for another program.
+/// Returns the certificates that are trusted for every host, as a PEM file for another program.
 pub fn trusted_bundle(settings: &Settings) -> Result<String> {
     let mut bundle = String::new();
     for certificate in trusted_certificates("", settings)? {
@@ -49,6 +49,7 @@ pub fn trusted_bundle(settings: &Settings) -> Result<String> {
     Ok(bundle)
 }
 
+/// Lists the files of `--ca-file`, and the `.crt` files in podman's and Docker's folders for this host.
 fn certificate_files(host: &str, settings: &Settings) -> Vec<PathBuf> {
     let mut folders = vec![
         PathBuf::from("/etc/containers/certs.d"),
@@ -62,8 +63,8 @@ fn certificate_files(host: &str, settings: &Settings) -> Vec<PathBuf> {
     files
 }
 
-/// The usual checks, except that a server may present a trusted certificate itself. `openssl req -x509` marks its
-/// certificates as authorities, and those are otherwise refused for a server.
+/// Makes the usual checks, except that a server may present a trusted certificate itself.
+/// `openssl req -x509` marks its certificates as authorities, and those are otherwise refused for a server.
 #[derive(Debug)]
 struct Verifier {
     usual: Arc<WebPkiServerVerifier>,
@@ -72,6 +73,7 @@ struct Verifier {
     unverified_hosts: Vec<String>,
 }
 
+/// Whether the error is that a server presented an authority's certificate as its own.
 /// The dates are checked before this, so an expired certificate gives another error.
 fn is_authority_as_server(error: &rustls::Error) -> bool {
     let rustls::Error::InvalidCertificate(CertificateError::Other(cause)) = error else {

@@ -59,7 +59,7 @@ impl Answer {
             .filter_map(|value| value.to_str().ok())
     }
 
-    /// Where the answer redirects to, if it does.
+    /// Returns the `Location` of a redirect, or `None` for any other response.
     fn redirect(&self) -> Option<&str> {
         match self.status() {
             StatusCode::MOVED_PERMANENTLY
@@ -75,7 +75,7 @@ impl Answer {
         self.response.into_body().into_reader()
     }
 
-    /// The whole body of a manifest, token or error.
+    /// Reads the whole body of a manifest, token or error. Fails if it exceeds `limits::JSON_BYTES`.
     pub fn into_document(self) -> Result<Vec<u8>, Failure> {
         let mut bytes = Vec::new();
         self.into_reader()
@@ -97,7 +97,8 @@ pub struct Transport {
     agent: Agent,
     settings: Settings,
     allows_http: bool,
-    /// A refused connection is a mistyped address at first, and an outage once there has been an answer.
+    /// Whether any request has been answered.
+    /// Before that, a refused connection suggests a mistyped address; after it, an outage.
     has_had_an_answer: AtomicBool,
 }
 
@@ -125,7 +126,7 @@ impl Transport {
         })
     }
 
-    /// Follows redirects. `Authorization` goes only to the scheme, host and port that were asked.
+    /// Sends a request and follows its redirects. `Authorization` goes only to the scheme, host and port of `url`.
     pub fn request(
         &self,
         wanted: RequestKind,
@@ -156,6 +157,7 @@ impl Transport {
         )))
     }
 
+    /// Sends one request through its proxy, if it has one, and follows no redirect.
     fn send(
         &self,
         wanted: RequestKind,
@@ -183,7 +185,7 @@ impl Transport {
         Ok(response)
     }
 
-    /// Follows no redirect.
+    /// Posts a form, and follows no redirect.
     pub fn post_form(&self, url: &str, fields: &[(&str, &str)]) -> Result<Answer, Failure> {
         let uri = self.permitted(url)?;
         let proxy = proxy::for_request(&uri, &self.settings)?;
@@ -220,7 +222,7 @@ impl Transport {
         }
     }
 
-    /// Tells a mistake, which gets advice, from an outage, which gets another try.
+    /// Classifies a failed request. A user's mistake is permanent and gets advice; an outage gets another try.
     fn failure(&self, uri: &Uri, cause: ureq::Error) -> Failure {
         let host = uri.authority().map_or("", |authority| authority.as_str());
         let message = format!("cannot reach {host}: {cause}");
@@ -248,7 +250,7 @@ fn is_connection_refused(error: &ureq::Error) -> bool {
     matches!(error, ureq::Error::Io(cause) if cause.kind() == ErrorKind::ConnectionRefused)
 }
 
-/// The TLS error behind a failed request, if there is one.
+/// Returns the TLS error behind a failed request, if there is one.
 fn tls_error(error: &ureq::Error) -> Option<&rustls::Error> {
     match error {
         ureq::Error::Io(cause) => cause.get_ref()?.downcast_ref(),
@@ -256,7 +258,8 @@ fn tls_error(error: &ureq::Error) -> Option<&rustls::Error> {
     }
 }
 
-/// Whether a host's name could not be looked up. The standard library gives that error no kind, so it is tried again.
+/// Whether the request failed because the host's name could not be resolved.
+/// The standard library gives that error no kind, so this function repeats the lookup.
 fn is_unknown_name(uri: &Uri, error: &ureq::Error) -> bool {
     let host = uri.host().unwrap_or_default().trim_matches(['[', ']']);
     let is_of_no_kind = matches!(error, ureq::Error::Io(cause) if cause.raw_os_error().is_none() && cause.get_ref().is_some());
@@ -264,7 +267,7 @@ fn is_unknown_name(uri: &Uri, error: &ureq::Error) -> bool {
         || (is_of_no_kind && (host, 0).to_socket_addrs().is_err())
 }
 
-/// The URL that a `Location` header means in the answer from `base`.
+/// Resolves a `Location` header against `base`, the URL that was requested.
 fn absolute(base: &Uri, location: &str) -> Result<Url> {
     let base = Url::parse(&base.to_string());
     base.and_then(|base| base.join(location))
