@@ -1,7 +1,7 @@
 //! The object in which a SIF lists the blocks that sifready compressed, so that a later conversion can find them.
 //!
 //! It is a header, a 32-bit count of layer marks, those marks, and then one entry for each block.
-//! It is only a guide: no block is used on its word alone.
+//! The index is only a guide: a block is checked before it is used.
 
 use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
@@ -14,14 +14,14 @@ pub const OBJECT_NAME: &str = "sifready-blocks";
 /// Text that names the program, its version and its compressor, padded with NULs.
 pub type Header = [u8; 64];
 
-/// Stands for a layer's digest and diff id, which were found to belong together.
+/// A hash of a layer's digest and diff id, which records that the two were found to belong together.
 pub type LayerMark = [u8; 32];
 
 pub fn layer_mark(digest: &Digest, diff_id: &Digest) -> LayerMark {
     blake3::hash(format!("{digest} {diff_id}").as_bytes()).into()
 }
 
-/// What follows the header. `None` where it is cut short.
+/// Splits what follows the header into the layer marks and the entries. Returns `None` if it is truncated.
 pub fn split_body(body: &[u8]) -> Option<(&[LayerMark], &[IndexEntry])> {
     let (count, rest) = U32::ref_from_prefix(body).ok()?;
     let (marks, rest) =
@@ -45,7 +45,7 @@ pub fn encode(compressor: &str, marks: &[LayerMark], entries: &[IndexEntry]) -> 
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
 #[repr(C)]
 pub struct IndexEntry {
-    /// From the start of the file system.
+    /// The block's offset from the start of the file system.
     pub start: U64,
     pub length: U32,
     /// The CRC-32 of its content, by which it is looked up.
@@ -54,6 +54,7 @@ pub struct IndexEntry {
     pub stored_crc: U32,
 }
 
+/// Makes the header for this version and compressor.
 /// Two writers with the same header compress a block to the same bytes.
 pub fn header(compressor: &str) -> Header {
     let text = format!("sifready {} {compressor}\n", env!("CARGO_PKG_VERSION"));

@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 
 pub const CACHE_FOLDER: &str = "__pycache__";
 
-/// The folder that holds a source file's bytecode, and how the names of its files there begin.
-/// `None` for a file that is not Python source.
+/// Returns the folder that holds a source file's bytecode, and the prefix of the bytecode files' names.
+/// Returns `None` for a file that is not Python source.
 pub fn place_of(source: &Path) -> Option<(PathBuf, &str)> {
     let name = source.file_name()?.to_str()?;
     let name_start = name

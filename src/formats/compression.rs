@@ -6,9 +6,9 @@ use flate2::bufread::GzDecoder;
 
 use crate::common::{limits, text};
 
-/// The largest zstd window that is taken without asking how far the stream expands: 32 MiB.
+/// The largest zstd window that is accepted with no limit on how far the stream expands: 32 MiB.
 const USUAL_WINDOW_LOG: u32 = 25;
-/// What any frame may ask for in a stream whose first frame has such a window: 128 MiB, zstd's own default limit.
+/// The largest window of any frame in a stream whose first frame has a usual one: 128 MiB, zstd's own default limit.
 const LATER_WINDOW_LOG: u32 = 27;
 /// `zstd --long=31` is in real use. Only the part of the window that fills takes memory.
 const LONGEST_WINDOW_LOG: u32 = 31;
@@ -24,6 +24,7 @@ pub enum Compression {
 }
 
 impl Compression {
+    /// Recognises the compression from the first bytes of a stream.
     pub fn sniff(head: &[u8]) -> Self {
         match head {
             [0x1f, 0x8b, 8, ..] => Self::Gzip,
@@ -46,7 +47,8 @@ impl Compression {
         }
     }
 
-    /// Reads every member or frame of the stream. `stored_bytes` bounds how far one with a long window may expand.
+    /// Returns a reader that decompresses every member or frame of the stream.
+    /// `stored_bytes` bounds how far a stream with a long window may expand.
     pub fn decoder<'a>(
         self,
         mut stream: impl BufRead + Send + 'a,
@@ -89,7 +91,8 @@ impl Compression {
     }
 }
 
-/// From a frame's header. `None` where the stream begins with another kind of frame.
+/// Reads the base-2 logarithm of the window size from a zstd frame's header.
+/// Returns `None` if the stream begins with another kind of frame.
 fn zstd_window_log(head: &[u8]) -> Option<u32> {
     const SINGLE_SEGMENT: u8 = 0x20;
     const SMALLEST_WINDOW_LOG: u32 = 10;
@@ -131,6 +134,7 @@ impl Read for LimitedDecoder<'_> {
     }
 }
 
+/// Rewords a decoder's error to say whether memory ran out or the data is bad.
 fn decoding_error(compression: &str, cause: io::Error) -> io::Error {
     let cause = cause.to_string();
     let problem = if cause.contains("memory") {

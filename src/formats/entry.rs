@@ -7,7 +7,7 @@ use std::path::{Component, Path, PathBuf};
 
 use crate::common::error::Result;
 
-/// In a layer, a name that starts so deletes the name that follows.
+/// The prefix of a whiteout: in a layer, `.wh.NAME` deletes `NAME`.
 pub const WHITEOUT_PREFIX: &str = ".wh.";
 
 /// The part of a mode that does not give the type: permission, setuid, setgid and sticky bits.
@@ -47,7 +47,7 @@ pub enum Special {
 }
 
 impl Special {
-    /// The major and minor number in Linux's 32-bit device number, which SquashFS stores too.
+    /// Splits Linux's 32-bit device number, which SquashFS stores too, into the major and minor number.
     pub fn split_device(number: u32) -> (u32, u32) {
         // From the lowest bit: 8 bits of the minor, 12 of the major, and the other 12 of the minor.
         let major = (number >> 8) & 0xfff;
@@ -55,7 +55,7 @@ impl Special {
         (major, minor)
     }
 
-    /// The reverse of `split_device`.
+    /// Packs a major and minor number into one device number. It is the reverse of `split_device`.
     pub fn join_device(major: u32, minor: u32) -> u32 {
         (minor & 0xff) | ((major & 0xfff) << 8) | ((minor & 0xf_ff00) << 12)
     }
@@ -84,7 +84,7 @@ pub struct Entry {
     pub meta: Meta,
 }
 
-/// Names in an image are bytes, and need not be UTF-8.
+/// Views bytes as a path. Names in an image are bytes, and need not be UTF-8.
 pub fn path_of(bytes: &[u8]) -> &Path {
     Path::new(OsStr::from_bytes(bytes))
 }

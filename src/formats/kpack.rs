@@ -17,14 +17,14 @@ struct Header {
     table_offset: U64,
 }
 
-/// `None` for another kind of file.
+/// Reads the offset of the table of contents from an archive's header. Returns `None` for another kind of file.
 pub fn table_offset(start: &[u8]) -> Option<u64> {
     let (header, _) = Header::read_from_prefix(start).ok()?;
     (header.magic == MAGIC).then(|| header.table_offset.get())
 }
 
-/// The targets that a table of contents lists. Its end may be cut off: it has a row for every kernel, and only this
-/// one list is read.
+/// Reads the GPU targets that a table of contents lists.
+/// The table's end may be cut off: it has a row for every kernel, and only this one list is read.
 pub fn targets(table: &[u8]) -> Option<Vec<String>> {
     let start = memmem::find(table, TARGETS_KEY)? + TARGETS_KEY.len();
     let (count, mut rest) = match &table[start..] {

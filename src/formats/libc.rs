@@ -10,7 +10,8 @@ pub enum Flavour {
 }
 
 impl Flavour {
-    /// The library that a file is linked against. `None` for a static binary, or one that needs no C library.
+    /// Returns the C library that a file is linked against, or `None` for a static binary or one that
+    /// needs no C library.
     pub fn of(elf: &Elf) -> Option<Self> {
         let mut names = elf.needed.iter().chain(&elf.interpreter);
         if names.any(|name| name.contains("musl-") || name == "libc.so") {

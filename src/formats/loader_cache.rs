@@ -7,7 +7,7 @@ use crate::common::bytes::c_string;
 use crate::common::limits;
 
 const OLD_MAGIC: &[u8] = b"ld.so-1.7.0";
-/// With the version that follows it.
+/// The magic of the new format, with the version that follows it.
 const NEW_MAGIC: &[u8] = b"glibc-ld.so.cache1.1";
 /// A new table that follows an old one starts at a multiple of this.
 const NEW_ALIGNMENT: usize = 8;
@@ -71,7 +71,7 @@ pub struct CacheEntry {
     pub path: String,
 }
 
-/// `None` where the bytes are not a cache, or a damaged one.
+/// Parses a cache in the old or the new format. Returns `None` if the bytes are not a cache, or are a damaged one.
 pub fn parse(bytes: &[u8]) -> Option<Vec<CacheEntry>> {
     if bytes.starts_with(OLD_MAGIC) {
         parse_old(bytes)
@@ -80,7 +80,8 @@ pub fn parse(bytes: &[u8]) -> Option<Vec<CacheEntry>> {
     }
 }
 
-/// Before glibc 2.32 an old table comes first, and usually the new one follows.
+/// Parses a cache that begins with an old table, as before glibc 2.32.
+/// A new table usually follows, and is then used instead.
 fn parse_old(bytes: &[u8]) -> Option<Vec<CacheEntry>> {
     let (header, rest) = OldHeader::ref_from_prefix(bytes).ok()?;
     let count = header.nlibs.get() as usize;

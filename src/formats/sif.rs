@@ -83,7 +83,7 @@ pub struct Descriptor {
     /// From the start of the file.
     pub offset: U64,
     pub size: U64,
-    /// With the padding that precedes the object.
+    /// The object's size, including the padding that precedes it.
     pub size_with_padding: U64,
     pub created_at: U64,
     pub modified_at: U64,
@@ -120,7 +120,7 @@ pub struct SifObject {
 /// How an object is tied to the others of its SIF.
 #[derive(Clone, Copy, Debug)]
 pub struct Relations {
-    /// What links in the SIF that it was read from call it. 0 for a new object.
+    /// The id by which links in its original SIF refer to it. 0 for a new object.
     pub id: u32,
     pub group_id: u32,
     pub linked_id: u32,
@@ -137,7 +137,7 @@ impl Default for Relations {
 }
 
 impl SifObject {
-    /// `None` for an object that is not a partition.
+    /// Returns the partition's details, or `None` if the object is not a partition.
     pub fn partition(&self) -> Option<&Partition> {
         if self.kind != PARTITION {
             return None;
@@ -157,13 +157,13 @@ impl SifObject {
     }
 }
 
-/// Needs no more of the header than its magic, so that a truncated SIF is still known for one.
+/// Whether the bytes begin a SIF. Only the magic is checked, so that a truncated SIF is still recognised.
 pub fn is_sif(head: &[u8]) -> bool {
     head.get(offset_of!(Header, magic)..)
         .is_some_and(|rest| rest.starts_with(&MAGIC))
 }
 
-/// The objects of a SIF, in the order of their descriptors.
+/// Reads the objects of a SIF, in the order of their descriptors.
 pub fn objects(blob: &Blob) -> Result<Vec<SifObject>> {
     let header = read_header(blob)?;
     let table_bytes = header.descriptors_total.get() as usize * size_of::<Descriptor>();

@@ -15,7 +15,7 @@ use crate::common::{limits, text};
 pub struct WheelName<'a> {
     pub name: &'a str,
     pub version: &'a str,
-    /// For Python, ABI and platform. Each is one tag, or several with dots between them.
+    /// The Python, ABI and platform tags. Each is one tag, or several with dots between them.
     tag_sets: [&'a str; 3],
 }
 
@@ -42,7 +42,7 @@ impl<'a> WheelName<'a> {
     }
 }
 
-/// The lines of METADATA, PKG-INFO or WHEEL that say what a package is and needs.
+/// Extracts the lines of METADATA, PKG-INFO or WHEEL that say what a package is and needs.
 pub fn header_lines(text: &str) -> String {
     const WANTED: [&str; 4] = ["Name:", "Version:", "Requires-Dist:", "Tag:"];
     let headers = text.lines().take_while(|line| !line.is_empty());
@@ -52,14 +52,14 @@ pub fn header_lines(text: &str) -> String {
         .join("\n")
 }
 
-/// The values of one header in an excerpt of METADATA or WHEEL.
+/// Returns the values of one header in an excerpt of METADATA or WHEEL.
 pub fn header_values<'a>(excerpt: &'a str, name: &'a str) -> impl Iterator<Item = &'a str> {
     excerpt
         .lines()
         .filter_map(move |line| Some(line.strip_prefix(name)?.strip_prefix(':')?.trim()))
 }
 
-/// Refuses a wheel that has too many members, or would expand too far.
+/// Opens a wheel as a zip file. Fails if it has too many members, or would expand too far.
 pub fn open_zip(blob: &Blob) -> Result<ZipArchive<BufReader<BlobReader>>> {
     refuse_too_many_members(stated_members(blob)?)?;
     let archive = ZipArchive::new(BufReader::new(blob.reader()))
@@ -92,7 +92,8 @@ struct Zip64End {
     total_entries: U64,
 }
 
-/// The zip reader loads the whole member list at once, so a zip64 count is checked before it starts.
+/// Reads the number of members from the zip64 end record, or returns 0 if there is none.
+/// The zip reader loads the whole member list at once, so the count must be checked before it starts.
 fn stated_members(blob: &Blob) -> Result<u64> {
     /// The signature, and the start of the record's size, which is 44.
     const ZIP64_END_START: &[u8] = b"PK\x06\x06\x2c\0\0\0";

@@ -36,7 +36,8 @@ pub struct PlatformTag<'a> {
 }
 
 impl Tag {
-    /// The minor version of the Python 3 that it names, or 0 for any. `None` for Python 2 and for PyPy.
+    /// Returns the minor version of the Python 3 that the tag names, or 0 for any.
+    /// Returns `None` for Python 2 and for PyPy.
     pub fn python_minor(&self) -> Option<u32> {
         let digits = self
             .python
@@ -48,7 +49,8 @@ impl Tag {
         digits.parse().ok()
     }
 
-    /// The ABI that it needs. `None` for a wheel without extension modules, or one for another Python than CPython 3.
+    /// Returns the CPython ABI that the tag needs.
+    /// Returns `None` for a wheel without extension modules, or one for a Python other than CPython 3.
     pub fn cpython_abi(&self) -> Option<Abi> {
         let Some(flags) = self.abi.strip_prefix("abi3") else {
             return Abi::of_version_and_flags(self.abi.strip_prefix("cp")?);
@@ -67,7 +69,7 @@ impl fmt::Display for Tag {
     }
 }
 
-/// The tags that a compressed one stands for, such as the two of `py2.py3-none-any`.
+/// Expands a compressed tag into the tags that it stands for, such as the two of `py2.py3-none-any`.
 pub fn expand_tag(compressed: &str) -> Vec<Tag> {
     const MOST_TAGS: usize = 256;
     let tag_sets: Vec<&str> = compressed.split('-').collect();
@@ -116,14 +118,14 @@ impl Abi {
         is_version_right && python.is_free_threaded == self.is_free_threaded
     }
 
-    /// `t` for a build without the GIL.
+    /// Returns `t` for a build without the GIL, and otherwise an empty string.
     pub fn threading_suffix(self) -> &'static str {
         if self.is_free_threaded { "t" } else { "" }
     }
 }
 
 impl<'a> PlatformTag<'a> {
-    /// `None` for `any` and plain `linux_*`, which promise nothing.
+    /// Parses a `manylinux` or `musllinux` tag. Returns `None` for `any` and plain `linux_*`, which promise nothing.
     pub fn parse(text: &'a str) -> Option<Self> {
         let (flavour, rest) = match text.strip_prefix("manylinux") {
             Some(rest) => (Flavour::Glibc, rest),
@@ -150,7 +152,7 @@ impl<'a> PlatformTag<'a> {
         })
     }
 
-    /// The lowest of a wheel's tags, which is the one that it must honour.
+    /// Returns the platform tag with the oldest C library, which is the one that the wheel must honour.
     pub fn lowest_of(tags: impl IntoIterator<Item = &'a Tag>) -> Option<Self> {
         tags.into_iter()
             .filter_map(|tag| Self::parse(&tag.platform))

@@ -35,12 +35,13 @@ pub struct Banner {
     pub plugin_interfaces: BTreeSet<u8>,
     /// It is a rocBLAS that was built to read its kernels from side files.
     pub reads_tensile_files: bool,
-    /// The minor and patch versions in the strings of a CPython that look like its own release. The likeliest come first.
+    /// The minor and patch versions in a CPython's strings that look like its own release, the likeliest first.
     pub python_releases: Vec<(u32, u32)>,
 }
 
 impl Banner {
-    /// Reads the strings of the file with this SONAME or, for a program, this name. `None` for any other file.
+    /// Reads the facts from the strings of a file with this SONAME or, for a program, this name.
+    /// Returns `None` unless the name is that of Python or one of the listed libraries.
     pub fn read(bytes: &ElfBytes, soname: &str) -> Option<Box<Self>> {
         let is_one_of = |names: &[&str]| names.iter().any(|name| soname.starts_with(name));
         let add: fn(&mut Self, &[u8]) = if is_one_of(&MPI) {
@@ -71,7 +72,8 @@ impl Banner {
         Some(Box::new(banner))
     }
 
-    /// MPICH holds the line that configured it, and Open MPI a format for its name. The release lies near either.
+    /// Records an MPI's kind, device and release.
+    /// MPICH holds its configure line, and Open MPI a format string for its name. The release lies near either.
     fn add_mpi(&mut self, part: &[u8]) {
         const DEVICE: &[u8] = b"--with-device=";
         self.is_intel_mpi |= holds(part, "I_MPI_Check_image_status");
@@ -91,6 +93,7 @@ impl Banner {
         }
     }
 
+    /// Records the strings that end in a Python release, whole strings first.
     /// The linker may store the release as the end of a longer string, such as the folder that Python is installed in.
     fn add_python_releases(&mut self, part: &[u8]) {
         const MOST_RELEASES: usize = 16;
@@ -110,6 +113,7 @@ impl Banner {
         }
     }
 
+    /// Records the version in each `ncclNetPlugin_v` symbol name.
     fn add_plugin_interfaces(&mut self, part: &[u8]) {
         const SYMBOL: &[u8] = b"ncclNetPlugin_v";
         for position in memmem::find_iter(part, SYMBOL) {
@@ -129,6 +133,7 @@ fn holds(part: &[u8], text: &str) -> bool {
     memmem::find(part, text.as_bytes()).is_some()
 }
 
+/// Finds Intel MPI's own release, which begins with a year.
 /// The string beside its configure line is the release of the MPICH that it derives from.
 fn intel_release(part: &[u8]) -> Option<String> {
     static RELEASE: LazyLock<Regex> =
@@ -136,6 +141,7 @@ fn intel_release(part: &[u8]) -> Option<String> {
     Some(String::from_utf8_lossy(&RELEASE.captures(part)?[1]).into_owned())
 }
 
+/// Returns the string nearest to `position` that looks like a release number.
 fn release_near(part: &[u8], position: usize) -> Option<String> {
     static RELEASE: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r"(?-u)\x00([1-9]\.\d{1,2}(?:\.\d{1,2}(?:rc\d|[ab]\d)?|rc\d|[ab]\d))\x00")

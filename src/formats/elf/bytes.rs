@@ -14,7 +14,7 @@ pub struct Piece<'a> {
     pub bytes: &'a [u8],
 }
 
-/// A file of which only some ranges can be read. It notes a read that falls outside them.
+/// A file of which only some ranges can be read. It records whether a read fell outside them.
 pub struct ElfBytes<'a> {
     size: u64,
     pieces: Vec<Piece<'a>>,
@@ -33,6 +33,7 @@ impl<'a> ElfBytes<'a> {
         }
     }
 
+    /// Adds a temporary file from which these ranges can be read too.
     pub fn with_copy(self, copy: &Blob, ranges: Vec<Range<u64>>) -> Self {
         Self {
             copy: Some((ReadCache::new(copy.reader()), ranges)),
@@ -44,7 +45,7 @@ impl<'a> ElfBytes<'a> {
         self.size
     }
 
-    /// Tells a failure for want of bytes from one that the file has earned.
+    /// Turns an error into `NotKept` if a read fell outside the kept ranges, since the file itself may then be sound.
     pub fn explain<T>(&self, parsed: Parsed<T>) -> Parsed<T> {
         match parsed {
             Err(_) if self.has_missed.take() => Err(ElfError::NotKept),
@@ -52,7 +53,7 @@ impl<'a> ElfBytes<'a> {
         }
     }
 
-    /// All that is in memory from this offset on, in the piece that reaches furthest.
+    /// Returns the bytes in memory from this offset on, from the piece that reaches furthest.
     fn in_memory_from(&self, offset: u64) -> &'a [u8] {
         let rest_of = |piece: &Piece<'a>| {
             piece
@@ -63,7 +64,7 @@ impl<'a> ElfBytes<'a> {
         rests.max_by_key(|rest| rest.len()).unwrap_or_default()
     }
 
-    /// The temporary file, if it has the whole range.
+    /// Returns the temporary file if it has the whole range. Otherwise it records the miss and fails.
     fn copy_with(&self, range: &Range<u64>) -> Result<&ReadCache<BlobReader>, ()> {
         if let Some((copy, ranges)) = &self.copy
             && ranges
@@ -93,7 +94,7 @@ impl<'a> ReadRef<'a> for &'a ElfBytes<'a> {
         }
     }
 
-    /// A string that has not ended by the end of the range is cut there.
+    /// Reads up to the delimiter. A string that has not ended by the end of the range is cut there.
     fn read_bytes_at_until(self, range: Range<u64>, delimiter: u8) -> Result<&'a [u8], ()> {
         let most = range.end.saturating_sub(range.start);
         let in_memory = self.in_memory_from(range.start);

@@ -25,7 +25,7 @@ pub struct Dynamic<'a> {
 }
 
 impl<'a> Dynamic<'a> {
-    /// `None` for a static program.
+    /// Reads the dynamic table, and locates its string table. Returns `None` for a static program.
     pub fn read(bytes: &'a ElfBytes<'a>, segments: &'a Segments) -> Parsed<Option<Self>> {
         let entries = if segments.is_64_bit {
             read_entries::<Dyn64<Endianness>>(bytes, segments)?
@@ -49,13 +49,13 @@ impl<'a> Dynamic<'a> {
         Ok(Some(dynamic))
     }
 
-    /// The last entry with a tag is the one that counts.
+    /// Returns the value of a tag. If several entries have the tag, the last one counts.
     pub fn value(&self, tag: DynamicTag) -> Option<u64> {
         let entry = self.entries.iter().rfind(|(other, _)| *other == tag);
         entry.map(|(_, value)| *value)
     }
 
-    /// Where in the file the table lies that this tag points to.
+    /// Returns the file offset of the table that this tag points to, or `None` if the tag is absent.
     pub fn table(&self, tag: DynamicTag) -> Parsed<Option<u64>> {
         self.value(tag)
             .map(|address| self.segments.offset_of(address))
@@ -72,7 +72,7 @@ impl<'a> Dynamic<'a> {
             .map_err(past_the_end)
     }
 
-    /// An entry of the string table, cut at `most` bytes.
+    /// Reads an entry of the string table, cut at `most` bytes.
     pub fn string(&self, index: u64, most: u64) -> Parsed<&'a [u8]> {
         let start = self.strings.start.saturating_add(index);
         if start >= self.strings.end {
@@ -84,7 +84,7 @@ impl<'a> Dynamic<'a> {
             .map_err(past_the_end)
     }
 
-    /// A string that will be kept, and so counts toward the limit.
+    /// Reads a string that will be kept, and counts its memory toward `limits::ELF_NAME_BYTES`.
     pub fn name(&self, index: impl Into<u64>, most: u64) -> Parsed<String> {
         let name = String::from_utf8_lossy(self.string(index.into(), most)?).into_owned();
         self.name_bytes
@@ -96,6 +96,7 @@ impl<'a> Dynamic<'a> {
     }
 }
 
+/// Reads the tags and values of the dynamic segment, up to `DT_NULL`.
 fn read_entries<Entry: Dyn<Endian = Endianness>>(
     bytes: &ElfBytes,
     segments: &Segments,

@@ -10,7 +10,8 @@ pub enum ElfError {
 
 pub type Parsed<T> = Result<T, ElfError>;
 
-/// `object` says no more than that a read failed. The bytes know whether they were merely not kept.
+/// Converts a failed read to an error, since `object` gives no cause.
+/// `ElfBytes::explain` corrects the error if the bytes were merely not kept.
 pub fn past_the_end<E>(_: E) -> ElfError {
     ElfError::Corrupt("it points past its own end")
 }

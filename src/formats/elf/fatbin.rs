@@ -1,5 +1,5 @@
-//! NVIDIA's fatbins. They are only 8-aligned and their magic occurs as a stray constant, so one counts only if its
-//! entries add up to its size. The format has no specification.
+//! NVIDIA's fatbins. They are only 8-aligned and their magic occurs as a stray constant, so a match counts as a fatbin
+//! only if its entries add up to its size. The format has no specification.
 
 use std::collections::BTreeSet;
 
@@ -7,7 +7,7 @@ use memchr::memmem;
 use zerocopy::little_endian::{U16, U32, U64};
 use zerocopy::{FromBytes, Unaligned};
 
-/// With the container's version and header size, which never vary.
+/// The magic number, followed by the container's version and header size, which never vary.
 pub const MAGIC: &[u8] = b"\x50\xed\x55\xba\x01\x00\x10\x00";
 const ALIGNMENT: usize = 8;
 const PTX: u16 = 1;
@@ -33,7 +33,7 @@ struct EntryHeader {
     payload_size: U64,
     _compressed_size: U32,
     _options_offset: U32,
-    /// For PTX, of the language.
+    /// In a PTX entry, this field and the next give the version of the PTX language.
     minor_version: U16,
     major_version: U16,
     /// 80 means sm_80.
@@ -44,7 +44,7 @@ struct EntryHeader {
 struct Container {
     /// Where in the file the next header is.
     next: u64,
-    /// Unknown until the container's own header is read.
+    /// Where in the file the container ends. `None` until its own header has been read.
     end: Option<u64>,
     targets: BTreeSet<String>,
     ptx_version: Option<(u16, u16)>,
@@ -62,12 +62,14 @@ pub struct FatbinScanner {
 }
 
 impl FatbinScanner {
+    /// Scans the next block of the file.
     pub fn feed(&mut self, block: &[u8]) {
         self.follow(block);
         self.carried = block[block.len().saturating_sub(HEADER_BYTES)..].to_vec();
         self.position += block.len() as u64;
     }
 
+    /// Reads every header that ends in this block, and records the targets of each container that proves complete.
     fn follow(&mut self, block: &[u8]) {
         let block_end = self.position + block.len() as u64;
         let mut searched = 0;
@@ -97,7 +99,7 @@ impl FatbinScanner {
         }
     }
 
-    /// The next container that starts in this block.
+    /// Finds the next container that starts in this block, and moves `searched` past its magic.
     fn search(&self, block: &[u8], searched: &mut usize) -> Option<Container> {
         let mut matches = memmem::find_iter(&block[*searched..], MAGIC).map(|at| at + *searched);
         let start = matches.find(|at| at % ALIGNMENT == 0)?;
@@ -110,6 +112,7 @@ impl FatbinScanner {
         })
     }
 
+    /// Returns the header at this file offset. It may begin in the previous block.
     fn header_at(&self, offset: u64, block: &[u8]) -> Vec<u8> {
         let in_last_block = self.position.saturating_sub(offset) as usize;
         let before = &self.carried[self.carried.len().saturating_sub(in_last_block)..];
@@ -124,7 +127,7 @@ impl FatbinScanner {
 }
 
 impl Container {
-    /// Reads the container's header or one entry. `None` where it is not a fatbin after all.
+    /// Reads the container's header or one entry, and moves past it. Returns `None` if this is not a fatbin after all.
     fn step(&mut self, bytes: &[u8]) -> Option<()> {
         let Some(end) = self.end else {
             let (header, _) = ContainerHeader::read_from_prefix(bytes).ok()?;

@@ -18,7 +18,7 @@ pub struct Elf {
     pub needed: Vec<String>,
     pub rpath: Option<String>,
     pub runpath: Option<String>,
-    /// Weak needs are left out: the loader does not enforce them.
+    /// The symbol versions that it needs. Weak needs are left out: the loader does not enforce them.
     pub version_needs: Vec<VersionNeed>,
     pub version_definitions: Vec<String>,
     pub linkage: Linkage,
@@ -49,7 +49,8 @@ pub struct VersionNeed {
 }
 
 impl Elf {
-    /// Adds what a scan of the whole file found.
+    /// Adds the GPU code that a scan of the whole file found.
+    /// If the file registers GPU code and the scan found none, the result stays marked as incomplete.
     pub fn with_gpu_code(mut self, found: GpuCode) -> Self {
         let is_elsewhere = self.gpu.is_incomplete && found.targets.is_empty();
         self.gpu = found;
@@ -57,13 +58,13 @@ impl Elf {
         self
     }
 
-    /// Whether the two can be in one process.
+    /// Whether the two files have the same machine and class, so that they can be in one process.
     pub fn can_load(&self, other: &Self) -> bool {
         self.machine == other.machine && self.is_64_bit == other.is_64_bit
     }
 }
 
-/// `libGL` of `libGL.so.1`.
+/// Returns a library's name without `.so` and its version: `libGL` for `libGL.so.1`.
 pub fn library_stem(name: &str) -> &str {
     name.split(".so").next().unwrap_or(name)
 }

@@ -26,7 +26,7 @@ pub struct Scanner {
 }
 
 impl Scanner {
-    /// Every block but the last must be a whole number of pages.
+    /// Scans the next block of the file. Every block but the last must be a whole number of pages.
     pub fn feed(&mut self, block: &[u8]) {
         for page in block.chunks(PAGE) {
             self.bundles.feed(page);

@@ -18,6 +18,7 @@ pub struct HashTable {
     pub hashes: Option<Vec<SymbolHash>>,
 }
 
+/// Reads the GNU hash table, or else the SysV one. A file with neither counts no symbols.
 pub fn read(dynamic: &Dynamic) -> Parsed<HashTable> {
     if let Some(offset) = dynamic.table(elf::DT_GNU_HASH)? {
         return read_gnu(dynamic, offset);
@@ -32,7 +33,8 @@ pub fn read(dynamic: &Dynamic) -> Parsed<HashTable> {
     })
 }
 
-/// A header, a Bloom filter, the buckets, and then one entry for each symbol from `symbol_base` on.
+/// Reads a GNU hash table: a header, a Bloom filter, the buckets, and then one entry for each symbol from
+/// `symbol_base` on.
 fn read_gnu(dynamic: &Dynamic, offset: u64) -> Parsed<HashTable> {
     let endian = dynamic.endian;
     let header: &GnuHashHeader<Endianness> = dynamic.record(offset)?;
@@ -72,8 +74,8 @@ fn read_gnu(dynamic: &Dynamic, offset: u64) -> Parsed<HashTable> {
     Ok(table)
 }
 
-/// A chain's entry is a hash without its lowest bit, which alone tells `solve_v2` from `solve_v3`. The bucket gives
-/// that bit back, since it is the whole hash's remainder.
+/// Recovers each symbol's whole hash. A chain's entry lacks the hash's lowest bit, which alone tells `solve_v2` from
+/// `solve_v3`. The bucket's index gives that bit back, since it is the remainder of the whole hash.
 fn whole_hashes(
     buckets: &[U32<Endianness>],
     chains: &[U32<Endianness>],

@@ -19,9 +19,9 @@ use crate::common::limits::{self, KIB, MIB};
 const UNSAMPLED_PROGRAM_BYTES: usize = MIB as usize;
 const UNSAMPLED_LIBRARY_BYTES: usize = 32 * KIB as usize;
 const SAMPLED_STRETCHES: usize = 16;
-/// The functions that are read from `main` on.
+/// The most functions that are followed from `main`.
 const FOLLOWED_FUNCTIONS: usize = 32;
-/// In a file that asks the processor, a share is judged only from so many stretches with AVX.
+/// In a file that asks the processor, `used_throughout` needs at least this many stretches with AVX.
 const STRETCHES_FOR_A_SHARE: usize = 64;
 const SYSTEM_FOLDERS: [&str; 9] = [
     "/bin",
@@ -38,7 +38,7 @@ const SYSTEM_FOLDERS: [&str; 9] = [
 /// What decoding one file's code found.
 #[derive(Debug, Default)]
 pub struct Instructions {
-    /// What it uses with no test that could guard it.
+    /// The instruction sets that it uses with no test that could guard them.
     pub unguarded: Features,
     /// The compiler was free to use those anywhere, and nothing in the file asks the processor.
     pub is_certain: bool,
@@ -48,7 +48,8 @@ pub struct Instructions {
 }
 
 impl Instructions {
-    /// `names` is the dynamic string table. `None` where there is nothing to tell.
+    /// Decodes a file's code to find the instruction sets that it uses unguarded.
+    /// `names` is the dynamic string table. Returns `None` if the file is not decoded, or has nothing to report.
     pub fn read(
         bytes: &ElfBytes,
         path: &Path,
@@ -109,7 +110,8 @@ struct FileCode<'a> {
 }
 
 impl<'a> FileCode<'a> {
-    /// `None` for another processor, and for a file that a distribution has packaged.
+    /// Finds the `.text` section, or as much of its start as is available.
+    /// Returns `None` for a file that is not x86-64, or that a distribution has packaged.
     fn read(bytes: &'a ElfBytes<'a>, path: &Path) -> Option<Self> {
         let header: &FileHeader64<Endianness> = bytes.read_at(0).ok()?;
         let endian = header.endian().ok()?;
@@ -149,7 +151,8 @@ impl<'a> FileCode<'a> {
     }
 }
 
-/// A few older instructions come with the start-up code and with static libraries.
+/// Whether nearly all vector instructions have the AVX encoding.
+/// A few older ones come with the start-up code and with static libraries.
 fn is_all_avx(tallies: &[Tally]) -> bool {
     let vex: usize = tallies.iter().map(|tally| tally.vex).sum();
     let sse: usize = tallies.iter().map(|tally| tally.sse).sum();
@@ -165,7 +168,8 @@ fn imports_a_test(names: &[u8]) -> bool {
     TEST.is_match(names)
 }
 
-/// What most of the vector code uses, in a large file that has next to nothing to fall back on.
+/// Returns the instruction sets that most of the AVX code uses.
+/// The result is empty unless the file is large and has almost no older code to fall back on.
 fn used_throughout(tallies: &[Tally]) -> Features {
     let with_avx = tallies.iter().filter(|tally| tally.vex > 0).count();
     let with_sse = tallies.iter().filter(|tally| tally.sse > 0).count();
@@ -185,8 +189,9 @@ fn used_throughout(tallies: &[Tally]) -> Features {
     features
 }
 
-/// What `main` uses, and the functions that it calls before any branch. A compiler never moves the code of a function
-/// for a newer processor into one for an older, so a test of the processor cannot guard these.
+/// Returns the instruction sets used by `main`, and by the functions that it calls before any branch. A compiler
+/// never moves the code of a function for a newer processor into one for an older, so a test of the processor
+/// cannot guard these.
 fn used_from(text: Text, main: u64) -> Features {
     let mut features = Features::new();
     let mut waiting = vec![main];

@@ -2,12 +2,13 @@
 
 use object::elf::gnu_hash;
 
-/// What the loader binds. Versions are left out: they are checked apart, by name.
+/// The symbols that the loader binds. Their versions are left out, since those are checked separately, by name.
 #[derive(Debug, Default)]
 pub struct Linkage {
-    /// Sorted. Two names in 2^32 share a hash, which can hide a missing symbol but never invent one.
+    /// The defined symbols, sorted.
+    /// Two names in 2^32 share a hash, which can hide a missing symbol but never invent one.
     defined: Box<[SymbolHash]>,
-    /// The strong ones that some relocation uses.
+    /// The strong imports that some relocation uses.
     pub imports: Box<[Import]>,
 }
 
@@ -18,7 +19,7 @@ pub struct SymbolHash(pub(super) u32);
 /// A symbol that another file must define.
 #[derive(Debug)]
 pub struct Import {
-    /// A long one is cut.
+    /// The symbol's name, cut short if it is long.
     pub name: Box<str>,
     pub hash: SymbolHash,
     /// It is bound as the file loads, even where functions are otherwise bound at their first call.
@@ -53,6 +54,7 @@ impl Linkage {
         self.imports.iter().any(|import| &*import.name == name)
     }
 
+    /// Returns the heap memory that the symbols take.
     pub fn retained_bytes(&self) -> usize {
         let names: usize = self.imports.iter().map(|import| import.name.len()).sum();
         size_of_val(&*self.defined) + size_of_val(&*self.imports) + names

@@ -7,7 +7,7 @@ use object::{Endian, Endianness, ReadRef};
 use super::bytes::ElfBytes;
 use crate::common::limits;
 
-/// A missing note proves nothing: compilers write neither by default.
+/// The facts in a file's notes. A missing note proves nothing: compilers write neither by default.
 #[derive(Debug, Default)]
 pub struct Notes {
     /// 3 for x86-64-v3. From glibc 2.33 the loader refuses the file on a processor below that level.
@@ -17,7 +17,7 @@ pub struct Notes {
 }
 
 impl Notes {
-    /// The loader passes over a note that is damaged, and so does this.
+    /// Reads the notes of a file. It skips a damaged note, as the loader does.
     pub fn read(bytes: &ElfBytes, is_64_bit: bool) -> Self {
         let mut notes = Self::default();
         if is_64_bit {
@@ -28,6 +28,7 @@ impl Notes {
         notes
     }
 
+    /// Adds the notes of every note segment up to 4 KiB. Returns `None` if the headers cannot be read.
     fn add_all<Header: FileHeader<Endian = Endianness>>(&mut self, bytes: &ElfBytes) -> Option<()> {
         let header: &Header = bytes.read_at(0).ok()?;
         let endian = header.endian().ok()?;
@@ -50,6 +51,7 @@ impl Notes {
     }
 }
 
+/// Returns the oldest Linux that a GNU ABI tag asks for, or `None` for any other note.
 fn kernel<Header: FileHeader<Endian = Endianness>>(
     note: &Note<Header>,
     endian: Endianness,
@@ -66,6 +68,7 @@ fn kernel<Header: FileHeader<Endian = Endianness>>(
     }
 }
 
+/// Returns the highest x86-64 level that a property note asks for.
 /// The property has a bit for each level, with the lowest for the baseline.
 fn isa_level<Header: FileHeader<Endian = Endianness>>(
     note: &Note<Header>,

@@ -6,7 +6,7 @@ use memchr::memmem;
 
 /// The module that the C header imports, and the one in the messages of NumPy's declarations for Cython.
 const IN_NUMPY_1: [&[u8]; 2] = [b"numpy.core._multiarray_umath", b"numpy.core.umath"];
-/// Such a module may hold an old name as well, since it also runs under NumPy 1.
+/// The same names in NumPy 2. A module built against it may hold an old name as well, since it also runs under NumPy 1.
 const IN_NUMPY_2: [&[u8]; 2] = [b"numpy._core._multiarray_umath", b"numpy._core.umath"];
 const SHARED_END: &[u8] = b"umath";
 
@@ -20,6 +20,7 @@ pub struct NumpyScanner {
 }
 
 impl NumpyScanner {
+    /// Scans the next block of the file, and its boundary with the previous block.
     pub fn feed(&mut self, block: &[u8]) {
         let overlap = block.len().min(IN_NUMPY_2[0].len());
         let mut seam = std::mem::take(&mut self.seam);

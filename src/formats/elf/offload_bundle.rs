@@ -42,7 +42,7 @@ struct CompressedPrefix {
 struct Compressed {
     method: u16,
     header_bytes: usize,
-    /// Version 1 does not state it.
+    /// The size of the whole bundle. `None` in version 1, which does not state it.
     total_bytes: Option<u64>,
 }
 
@@ -61,6 +61,7 @@ pub struct BundleScanner {
 }
 
 impl BundleScanner {
+    /// Scans the next page of the file.
     pub fn feed(&mut self, page: &[u8]) {
         if let Some(wanted) = bytes_wanted(page) {
             self.close();
@@ -81,7 +82,7 @@ impl BundleScanner {
         }
     }
 
-    /// Reads the bundle that has been arriving, with as much of it as there is.
+    /// Records the targets of the current bundle, from as much of it as has arrived.
     pub fn close(&mut self) {
         let Some(PartialBundle { bytes, .. }) = self.current.take() else {
             return;
@@ -100,7 +101,7 @@ impl BundleScanner {
     }
 }
 
-/// How much to keep of a bundle that starts on this page. `None` where none does.
+/// Returns how many bytes to keep of a bundle that starts on this page, or `None` if no bundle starts there.
 fn bytes_wanted(page: &[u8]) -> Option<usize> {
     if page.starts_with(PLAIN_MAGIC) {
         return Some(LIST_BYTES);
@@ -133,7 +134,7 @@ impl Compressed {
     }
 }
 
-/// Bundles expand to gigabytes, and only the list at their start is wanted.
+/// Decompresses the start of a bundle, which holds its list of targets. A whole bundle expands to gigabytes.
 fn decompress_start(bundle: &[u8]) -> Option<Vec<u8>> {
     let header = Compressed::parse(bundle)?;
     let payload = bundle.get(header.header_bytes..)?;
@@ -149,6 +150,7 @@ fn decompress_start(bundle: &[u8]) -> Option<Vec<u8>> {
     Some(plain)
 }
 
+/// Reads the GPU targets from a plain bundle's list. Returns `None` if the list is truncated or invalid.
 fn listed_targets(bundle: &[u8]) -> Option<BTreeSet<String>> {
     let (count, mut rest) = U64::read_from_prefix(bundle.strip_prefix(PLAIN_MAGIC)?).ok()?;
     let mut targets = BTreeSet::new();
@@ -167,8 +169,8 @@ fn listed_targets(bundle: &[u8]) -> Option<BTreeSet<String>> {
     Some(targets)
 }
 
-/// `gfx90a:xnack+` of `hipv4-amdgcn-amd-amdhsa--gfx90a:xnack+`. Splitting at the last hyphen would break
-/// `gfx9-4-generic`.
+/// Extracts the target from an entry's id: `gfx90a:xnack+` from `hipv4-amdgcn-amd-amdhsa--gfx90a:xnack+`.
+/// Splitting at the last hyphen would break `gfx9-4-generic`. Returns `None` for the host's entry.
 fn target_of(id: &str) -> Option<&str> {
     if id.starts_with("host-") {
         return None;

@@ -24,7 +24,8 @@ use crate::formats::oci::platform::Architecture;
 
 const LONGEST_SEARCH_PATH: u64 = 256 * limits::KIB;
 
-/// `None` for ELF files that no CPU loads: objects, core dumps and GPU kernels.
+/// Parses a program or shared library.
+/// Returns `None` for ELF files that no CPU loads: objects, core dumps and GPU kernels.
 pub fn parse(bytes: &ElfBytes, path: &Path) -> Parsed<Option<Elf>> {
     let Some(machine) = machine_that_loads(bytes)? else {
         return Ok(None);
@@ -34,6 +35,7 @@ pub fn parse(bytes: &ElfBytes, path: &Path) -> Parsed<Option<Elf>> {
         .map(Some)
 }
 
+/// Returns the `e_machine` of a program or shared library for a known architecture, and `None` for any other file.
 fn machine_that_loads(bytes: &ElfBytes) -> Parsed<Option<u16>> {
     // These fields are at the same place in both classes.
     let header: &FileHeader32<Endianness> = bytes
@@ -69,7 +71,7 @@ fn parse_loadable(bytes: &ElfBytes, path: &Path, machine: u16) -> Parsed<Elf> {
     Ok(file)
 }
 
-/// What the file asks of the processor, the kernel and the network. A part that cannot be read is passed over.
+/// Reads what the file needs of the processor, the kernel and the network. It skips any part that cannot be read.
 fn read_machine_needs(bytes: &ElfBytes, path: &Path, names: &[u8], file: &mut Elf) {
     let is_program = file.interpreter.is_some() || (file.soname.is_none() && names.len() <= 1);
     file.notes = Notes::read(bytes, file.is_64_bit);
@@ -94,6 +96,7 @@ fn interpreter(bytes: &ElfBytes, segments: &Segments) -> Parsed<Option<String>> 
     Ok(Some(String::from_utf8_lossy(name).into_owned()))
 }
 
+/// Reads the SONAME, the needed libraries, the RPATH and the RUNPATH into `file`.
 fn read_libraries(dynamic: &Dynamic, file: &mut Elf) -> Parsed<()> {
     for &(tag, value) in &dynamic.entries {
         match tag {
@@ -117,6 +120,7 @@ fn search_path(dynamic: &Dynamic, index: u64) -> Parsed<String> {
     Ok(path)
 }
 
+/// Reads the symbols and their versions into `file`, and notes whether it is a PJRT plugin or registers HIP code.
 fn read_symbols(dynamic: &Dynamic, file: &mut Elf) -> Parsed<()> {
     let mut needs = versions::needs(dynamic)?;
     file.linkage = symbols::read(dynamic, file.machine, &mut needs)?;
@@ -132,6 +136,7 @@ fn read_symbols(dynamic: &Dynamic, file: &mut Elf) -> Parsed<()> {
     Ok(())
 }
 
+/// Whether the file defines the init function of the Python module that its path names.
 /// `pkg/core.cpython-312-x86_64-linux-gnu.so` is the module `core`, and `pkg/__init__.so` the module `pkg`.
 fn starts_a_python_module(file: &Elf, path: &Path) -> bool {
     let mut module = path.file_prefix().unwrap_or_default();
@@ -145,7 +150,7 @@ fn starts_a_python_module(file: &Elf, path: &Path) -> bool {
     })
 }
 
-/// On x86, a file that does not say is taken to want one.
+/// Whether `PT_GNU_STACK` asks for an executable stack. On x86, a file without that header is taken to want one.
 fn wants_executable_stack(segments: &Segments, machine: u16) -> bool {
     match segments.of_kind(elf::PT_GNU_STACK).next() {
         Some(stack) => stack.flags.contains(elf::PF_X),
@@ -153,6 +158,8 @@ fn wants_executable_stack(segments: &Segments, machine: u16) -> bool {
     }
 }
 
+/// Finds the release that glibc or musl states in its own strings.
+/// Returns `None` for a file that is not named like either.
 fn libc_release(bytes: &ElfBytes, path: &Path) -> Option<String> {
     static GLIBC: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r"(?-u)release version (\d+\.\d+)").expect("valid"));

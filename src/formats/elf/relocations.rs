@@ -11,7 +11,7 @@ use super::hash_table::within_symbol_limit;
 
 const ENTRY_BYTES: u64 = size_of::<Rela64<Endianness>>() as u64;
 
-/// How a file uses one of its symbols. The later, the more it asks of the loader.
+/// How a file uses one of its symbols. Later variants ask more of the loader.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Use {
     Unused,
@@ -22,9 +22,9 @@ pub enum Use {
     Copy,
 }
 
-/// The use of each symbol, by its index.
+/// Returns how the relocations use each symbol, by the symbol's index.
 ///
-/// `None` for a 32-bit file, and where the relocations were not kept: they are not worth a second reading.
+/// Returns `None` for a 32-bit file, or if the relocations were not kept: they are not worth a second reading.
 pub fn uses(dynamic: &Dynamic, machine: u16) -> Parsed<Option<Vec<Use>>> {
     if !dynamic.segments.is_64_bit {
         return Ok(None);
@@ -67,6 +67,7 @@ fn read_uses(dynamic: &Dynamic, machine: u16) -> Parsed<Vec<Use>> {
     Ok(uses)
 }
 
+/// Returns the file range of the table whose address and size these two tags give. It is empty if there is no table.
 fn table(dynamic: &Dynamic, address: elf::DynamicTag, size: elf::DynamicTag) -> Parsed<Range<u64>> {
     let size = dynamic.value(size).unwrap_or(0);
     // An empty table's address may be anything.

@@ -16,7 +16,7 @@ pub struct Segment {
     pub flags: elf::ProgramFlags,
     pub offset: u64,
     pub address: u64,
-    /// In the file.
+    /// The segment's size in the file.
     pub size: u64,
 }
 
@@ -74,12 +74,12 @@ impl Segments {
         self.all.iter().filter(move |segment| segment.kind == kind)
     }
 
-    /// The first of this kind that has any bytes. A file of debugging symbols has empty ones.
+    /// Returns the first segment of this kind that has any bytes. A file of debugging symbols has empty ones.
     pub fn find(&self, kind: elf::ProgramType) -> Option<&Segment> {
         self.of_kind(kind).find(|segment| segment.size > 0)
     }
 
-    /// Addresses equal offsets only until a file is patched.
+    /// Converts a virtual address to a file offset. The two are equal only until a file is patched.
     pub fn offset_of(&self, address: u64) -> Parsed<u64> {
         for segment in self.of_kind(elf::PT_LOAD) {
             let Some(distance) = address.checked_sub(segment.address) else {

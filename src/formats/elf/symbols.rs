@@ -19,12 +19,13 @@ const LONGEST_SHOWN_NAME: usize = 120;
 /// Few names are longer, so only this much is read at first.
 const USUAL_NAME: u64 = 256;
 const LONGEST_NAME: u64 = 64 * KIB;
-/// Of all the names that are read from one file. Any number of symbols may share one long name.
+/// The limit on all the names that are read from one file. Any number of symbols may share one long name.
 const MOST_NAME_BYTES: u64 = 256 * MIB;
-/// The C and C++ runtimes never drop a symbol from a version, so the version's own check answers for it.
+/// The C and C++ runtimes never drop a symbol from a version, so checking the version covers its symbols.
 const COMPLETE_FAMILIES: [&str; 4] = ["GLIBC_2", "GLIBCXX_", "CXXABI_", "GCC_"];
 
-/// Also names the first symbols behind each version need.
+/// Reads the symbols that a file defines and imports.
+/// It also adds to each version need the first symbols that ask for it.
 pub fn read(dynamic: &Dynamic, machine: u16, needs: &mut Needs) -> Parsed<Linkage> {
     if dynamic.segments.is_64_bit {
         read_as::<Sym64<Endianness>>(dynamic, machine, needs)
@@ -99,12 +100,14 @@ fn read_as<Symbol: Sym<Endian = Endianness>>(
     Ok(Linkage::new(defined, imports))
 }
 
+/// Whether the version is in one of `COMPLETE_FAMILIES`, so that its symbols need no check of their own.
 fn is_complete(need: &VersionNeed) -> bool {
     COMPLETE_FAMILIES
         .iter()
         .any(|family| need.version.starts_with(family))
 }
 
+/// Converts a symbol's name to text for messages, cut at `LONGEST_SHOWN_NAME` bytes.
 fn shown(name: &[u8]) -> String {
     String::from_utf8_lossy(&name[..name.len().min(LONGEST_SHOWN_NAME)]).into_owned()
 }
@@ -116,6 +119,7 @@ struct Names<'d, 'a> {
 }
 
 impl<'a> Names<'_, 'a> {
+    /// Reads the name at this index of the string table, cut at `LONGEST_NAME` bytes.
     fn get(&mut self, index: u32) -> Parsed<&'a [u8]> {
         let mut most = USUAL_NAME;
         loop {

@@ -20,6 +20,7 @@ pub struct Needs {
     pub position_of_index: BTreeMap<u16, usize>,
 }
 
+/// Reads the symbol versions that a file needs, except the weak ones.
 pub fn needs(dynamic: &Dynamic) -> Parsed<Needs> {
     let endian = dynamic.endian;
     let mut needs = Needs::default();
@@ -49,6 +50,7 @@ pub fn needs(dynamic: &Dynamic) -> Parsed<Needs> {
     Ok(needs)
 }
 
+/// Reads the names of the symbol versions that a file defines.
 pub fn definitions(dynamic: &Dynamic) -> Parsed<Vec<String>> {
     let endian = dynamic.endian;
     let mut definitions = Vec::new();
@@ -69,7 +71,7 @@ pub fn definitions(dynamic: &Dynamic) -> Parsed<Vec<String>> {
     Ok(definitions)
 }
 
-/// Each record gives the distance to the next, and the last gives zero.
+/// Returns the offset of the next record. Each record gives the distance to the next, and the last gives zero.
 fn follow(offset: u64, distance: u32) -> Option<u64> {
     (distance != 0).then(|| offset + u64::from(distance))
 }

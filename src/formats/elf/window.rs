@@ -14,7 +14,7 @@ use crate::common::limits::MIB;
 pub const HEAD_BYTES: u64 = 12 * MIB;
 pub const TAIL_BYTES: u64 = 8 * MIB;
 const LARGEST_SEGMENT: u64 = MIB;
-/// The share of a file that its tables are taken to fill at most.
+/// A file's tables are assumed to fill at most its size divided by this.
 const TABLES_SHARE: u64 = 6;
 const MOST_APPENDED_SEGMENTS: usize = 8;
 
@@ -27,13 +27,14 @@ pub struct Window {
     segments: Vec<(Range<u64>, Vec<u8>)>,
 }
 
-/// The part of a block that lies in a range of the file.
+/// Returns the part of a block that lies in a range of the file. The block starts at `position`.
 fn overlap<'a>(position: u64, block: &'a [u8], range: &Range<u64>) -> &'a [u8] {
     let inside = |offset: u64| offset.saturating_sub(position).min(block.len() as u64) as usize;
     &block[inside(range.start)..inside(range.end)]
 }
 
 impl Window {
+    /// Empties the window for a new file of this size.
     pub fn reset(&mut self, size: u64) {
         self.size = size;
         self.ends.clear();
@@ -41,7 +42,7 @@ impl Window {
         self.segments.clear();
     }
 
-    /// The bytes between head and tail; empty for a file that is kept whole.
+    /// Returns the range between head and tail, which is empty for a file that is kept whole.
     fn gap(&self) -> Range<u64> {
         if self.size <= HEAD_BYTES + TAIL_BYTES {
             self.size..self.size
@@ -50,6 +51,7 @@ impl Window {
         }
     }
 
+    /// Keeps the parts of a block that lie in the head, the tail or a watched segment.
     pub fn feed(&mut self, position: u64, block: &[u8]) {
         let gap = self.gap();
         self.ends
@@ -64,6 +66,7 @@ impl Window {
         }
     }
 
+    /// Starts keeping the dynamic and interpreter segments, which may lie between head and tail.
     fn watch_small_segments(&mut self) {
         let Ok(segments) = Segments::read(&self.bytes()) else {
             return;
@@ -79,8 +82,8 @@ impl Window {
         }
     }
 
-    /// Where a huge file may have tables that neither end holds: its first segment, and those that patchelf appends
-    /// after the data. Call it once the first block has been fed.
+    /// Returns the ranges in which a huge file may have tables that neither end holds: its first segment, and those
+    /// that patchelf appends after the data. Call it once the first block has been fed.
     pub fn ranges_to_spill(&self) -> Vec<Range<u64>> {
         let gap = self.gap();
         let mut ranges = Vec::new();
@@ -103,7 +106,7 @@ impl Window {
         ranges
     }
 
-    /// What has been kept so far.
+    /// Returns the parts that have been kept so far.
     pub fn bytes(&self) -> ElfBytes<'_> {
         let gap = self.gap();
         let (head, tail) = self.ends.split_at(self.ends.len().min(gap.start as usize));

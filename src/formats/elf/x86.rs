@@ -9,11 +9,11 @@ use iced_x86::{
 
 /// Code is tallied in stretches of this size, so that one with data in it can be left out.
 const STRETCH_BYTES: usize = 2048;
-/// Decoding that starts in the middle of an instruction has found the real boundaries after so many.
+/// Decoding that starts in the middle of an instruction finds the real boundaries within this many instructions.
 const INSTRUCTIONS_TO_ALIGN: usize = 12;
 /// How far one function is followed.
 const FUNCTION_BYTES: usize = 64 << 10;
-/// The C library's start-up code reaches its first call within so many.
+/// The C library's start-up code reaches its first call within this many instructions.
 const START_UP_INSTRUCTIONS: usize = 20;
 
 /// Instruction sets by their names in `/proc/cpuinfo`, each with the address of its first use.
@@ -40,6 +40,7 @@ pub struct Tally {
 }
 
 impl Tally {
+    /// Counts one instruction, and records the instruction sets that it needs.
     fn add(&mut self, instruction: &Instruction) {
         if instruction.is_invalid() {
             self.has_data = true;
@@ -75,6 +76,7 @@ impl<'a> Text<'a> {
         Decoder::with_ip(64, self.bytes, self.address, DecoderOptions::NONE)
     }
 
+    /// Returns up to `most_bytes` of the code from the offset `start`.
     fn part(&self, start: usize, most_bytes: usize) -> Option<Self> {
         let rest = self.bytes.get(start..)?;
         Some(Self {
@@ -83,12 +85,13 @@ impl<'a> Text<'a> {
         })
     }
 
+    /// Returns up to `FUNCTION_BYTES` of the code from this address, or `None` if the address lies outside it.
     fn at(&self, address: u64) -> Option<Self> {
         let start = usize::try_from(address.checked_sub(self.address)?).ok()?;
         self.part(start, FUNCTION_BYTES)
     }
 
-    /// All of it, a stretch at a time.
+    /// Decodes all of the code, and returns a tally for each stretch.
     pub fn tallies(&self) -> Vec<Tally> {
         let mut decoder = self.decoder();
         let mut instruction = Instruction::default();
@@ -108,7 +111,7 @@ impl<'a> Text<'a> {
         tallies
     }
 
-    /// The vector instructions of so many stretches, spread evenly.
+    /// Decodes this many stretches, spread evenly over the code, into one tally.
     pub fn sample(&self, stretches: usize) -> Tally {
         let mut tally = Tally::default();
         for number in 0..stretches {
@@ -122,7 +125,8 @@ impl<'a> Text<'a> {
         tally
     }
 
-    /// The C library's start-up code passes the address of `main` as the first argument of its first call.
+    /// Finds the address of `main` from the entry point.
+    /// The C library's start-up code passes it as the first argument of its first call.
     pub fn main_address(&self, entry: u64) -> Option<u64> {
         let mut first_argument = None;
         for instruction in self
@@ -150,7 +154,8 @@ impl<'a> Text<'a> {
         None
     }
 
-    /// Reads up to the first `ret` or `jmp`, or less: what follows a call that never returns is another function.
+    /// Decodes the function at this address, up to its first `ret` or `jmp`.
+    /// It stops earlier if another function seems to begin after a call, since some calls never return.
     pub fn function(&self, address: u64) -> Option<Function> {
         let mut function = Function {
             tally: Tally::default(),
@@ -182,7 +187,8 @@ impl<'a> Text<'a> {
     }
 }
 
-/// Those that a compiler uses by itself, and that some processor of a cluster lacks.
+/// Returns the name of an instruction set that a compiler uses by itself and that some processor of a cluster lacks.
+/// Returns `None` for any other.
 fn feature_name(feature: CpuidFeature) -> Option<&'static str> {
     Some(match feature {
         CpuidFeature::SSE3 => "sse3",

@@ -15,7 +15,8 @@ pub struct Config {
     pub document: Value,
 }
 
-/// Go matches JSON keys without regard to case, so the runtimes do too.
+/// Returns a field of an object, or `null` if it is missing.
+/// Case is ignored, because Go matches JSON keys that way and so the runtimes do too.
 fn field<'a>(object: &'a Value, key: &str) -> &'a Value {
     match spelling(object, key) {
         Some(name) => &object[name],
@@ -23,7 +24,7 @@ fn field<'a>(object: &'a Value, key: &str) -> &'a Value {
     }
 }
 
-/// Makes the field, and the object around it, if they are missing.
+/// Returns a field for editing. It creates the field, and the object around it, if they are missing.
 fn field_mut<'a>(object: &'a mut Value, key: &str) -> &'a mut Value {
     if !object.is_object() {
         *object = Value::Object(Map::new());
@@ -32,17 +33,18 @@ fn field_mut<'a>(object: &'a mut Value, key: &str) -> &'a mut Value {
     &mut object[name]
 }
 
-/// How this object spells `key`. Of several spellings, the last counts.
+/// Returns `key` as this object spells it. Of several spellings, the last counts.
 fn spelling<'a>(object: &'a Value, key: &str) -> Option<&'a str> {
     let mut names = object.as_object()?.keys().map(String::as_str);
     names.rfind(|name| name.eq_ignore_ascii_case(key))
 }
 
-/// Empty where the field is missing or is not text.
+/// Returns the text of a field, or an empty string if the field is missing or is not text.
 fn text_field<'a>(object: &'a Value, key: &str) -> &'a str {
     field(object, key).as_str().unwrap_or_default()
 }
 
+/// Whether the value can be read as a list of strings.
 /// One string passes for a list, and `null` for an empty list or string.
 fn is_list_of_strings(value: &Value) -> bool {
     match value {
@@ -52,6 +54,7 @@ fn is_list_of_strings(value: &Value) -> bool {
     }
 }
 
+/// Reads a value as a list of strings. One string is a list of one, and an item that is not text is empty.
 fn strings(value: &Value) -> Vec<String> {
     match value {
         Value::String(text) => vec![text.clone()],
@@ -88,7 +91,7 @@ impl Config {
         Ok(config)
     }
 
-    /// For inputs that bring no config, or only its inner section.
+    /// Makes a config for an input that has none, or has only the inner `config` section.
     pub fn synthetic(architecture: &str, runtime_section: Value) -> Self {
         let document =
             json!({"architecture": architecture, "os": "linux", "config": runtime_section});
@@ -98,7 +101,7 @@ impl Config {
         }
     }
 
-    /// The original bytes while nothing has changed, so that the image keeps its id.
+    /// Serialises the config. If it has not changed, this returns the original bytes, so that the image keeps its id.
     pub fn bytes(&self) -> Vec<u8> {
         let unchanged = serde_json::from_slice::<Value>(&self.raw)
             .is_ok_and(|original| original == self.document);
@@ -109,11 +112,12 @@ impl Config {
         }
     }
 
+    /// Returns the digest of the config as it was read, before any edit.
     pub fn original_digest(&self) -> Digest {
         Digest::of(&self.raw)
     }
 
-    /// The inner `config` object, which holds Env, Cmd and the other settings that the methods below take by key.
+    /// Returns the inner `config` object. It holds Env, Cmd and the other settings that the methods below take by key.
     pub fn runtime_section(&self) -> &Value {
         field(&self.document, "config")
     }
@@ -130,7 +134,7 @@ impl Config {
         text_field(self.runtime_section(), key)
     }
 
-    /// Labels or Volumes, with anything that is not text read as empty.
+    /// Returns the pairs of a setting such as Labels or Volumes. A value that is not text is read as empty.
     pub fn map(&self, key: &str) -> Vec<(&str, &str)> {
         let pairs = self.setting(key).as_object().into_iter().flatten();
         pairs
@@ -138,7 +142,7 @@ impl Config {
             .collect()
     }
 
-    /// Leaves a list that has these items already as it was written.
+    /// Sets a list such as Env or Cmd. A list that has these items already stays as it was written.
     pub fn set_list(&mut self, key: &str, items: &[String]) {
         if !self.setting(key).is_string() && self.list(key) == items {
             return;
@@ -187,7 +191,7 @@ impl Config {
         *field_mut(rootfs, "diff_ids") = ids.iter().map(Digest::to_string).collect();
     }
 
-    /// Each build step's command, and whether it made a layer.
+    /// Returns each build step's command, and whether the step made a layer.
     pub fn history(&self) -> Vec<(&str, bool)> {
         let Value::Array(steps) = field(&self.document, "history") else {
             return Vec::new();
@@ -200,7 +204,7 @@ impl Config {
         history
     }
 
-    /// Keeps an existing history in step with the layers, which podman insists on.
+    /// Adds a step for a new layer to the history, if there is a history. podman insists that it matches the layers.
     pub fn record_layer(&mut self, created_by: &str) {
         if !self.history().is_empty()
             && let Value::Array(steps) = field_mut(&mut self.document, "history")

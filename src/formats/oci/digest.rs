@@ -38,7 +38,7 @@ impl Digest {
         })
     }
 
-    /// The SHA-256 of these bytes.
+    /// Computes the SHA-256 digest of these bytes.
     pub fn of(bytes: &[u8]) -> Self {
         Self {
             algorithm: "sha256",
@@ -52,7 +52,7 @@ impl Digest {
         hasher.finish().map(drop)
     }
 
-    /// Where an OCI image layout keeps the blob.
+    /// Returns the path at which an OCI image layout keeps the blob.
     pub fn layout_path(&self) -> String {
         format!("blobs/{}/{}", self.algorithm, self.hex)
     }
@@ -72,7 +72,7 @@ fn hex(bytes: &[u8]) -> String {
     text
 }
 
-/// Always yields SHA-256, the only digest that every runtime reads, and checks the expected one beside it.
+/// Computes SHA-256, the only digest that every runtime reads, and also checks the expected digest, if there is one.
 pub struct Hasher {
     sha256: Context,
     sha512: Option<Context>,
@@ -99,7 +99,7 @@ impl Hasher {
         }
     }
 
-    /// Fails if the bytes do not have the expected digest.
+    /// Returns the SHA-256 digest. Fails if the bytes do not have the expected digest.
     pub fn finish(self) -> Result<Digest> {
         let sha256 = Digest {
             algorithm: "sha256",
@@ -135,7 +135,7 @@ impl<R: Read> Read for Hashing<R> {
     }
 }
 
-/// The SHA-256 of a stream, once it is known to match `expected`.
+/// Reads a stream to its end, and returns its SHA-256 digest. Fails if the stream does not match `expected`.
 pub fn digest_of_stream(stream: impl Read, expected: Option<&Digest>) -> Result<Digest> {
     const BUFFER_BYTES: usize = 256 << 10;
     let mut hashing = Hashing {

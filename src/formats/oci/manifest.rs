@@ -33,7 +33,7 @@ impl Descriptor {
         self.annotations.as_ref()?.get(key).map(String::as_str)
     }
 
-    /// The full name first, where there is one.
+    /// Returns the image's names from the annotations, with the full name first if there is one.
     pub fn names(&self) -> Vec<String> {
         let keys = [
             "io.containerd.image.name",
@@ -45,7 +45,7 @@ impl Descriptor {
             .collect()
     }
 
-    /// An attestation, signature or other attachment, which is never the image to use.
+    /// Whether it points to an attestation, signature or other attachment, which is never the image to use.
     pub fn is_attachment(&self) -> bool {
         let platform = self.platform.as_ref();
         let artifact_type = self.artifact_type.as_deref();
@@ -56,7 +56,7 @@ impl Descriptor {
     }
 }
 
-/// cosign tags what it attaches with the image's digest and a suffix.
+/// Whether the name is a tag that cosign gives an attachment: the image's digest and a suffix.
 fn is_cosign_tag(name: &str) -> bool {
     let suffixes = [".sig", ".att", ".sbom"];
     name.contains("sha256-") && suffixes.iter().any(|suffix| name.ends_with(suffix))
@@ -96,7 +96,8 @@ impl Manifest {
         Ok(manifest)
     }
 
-    /// Where several entries are for one platform, the specification says to take the first.
+    /// Lists the entries of an index, without attachments.
+    /// Of several entries with one platform and name it keeps the first, as the specification says.
     pub fn first_for_each_platform(&self) -> Vec<&Descriptor> {
         let mut seen = HashSet::new();
         let mut chosen = Vec::new();
@@ -115,7 +116,7 @@ impl Manifest {
         chosen
     }
 
-    /// The type of what this describes, where that is not a container image.
+    /// Returns the media type of an artifact, or `None` if the manifest describes a container image.
     pub fn artifact(&self) -> Option<&str> {
         if let Some(artifact_type) = &self.artifact_type
             && !is_image_config(artifact_type)
@@ -144,7 +145,7 @@ pub struct SavedImage {
     pub layers: Option<Vec<String>>,
 }
 
-/// Allows a byte order mark.
+/// Parses JSON that may begin with a byte order mark.
 pub fn parse_json<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
     let text = std::str::from_utf8(bytes).with_context(|| "it is not UTF-8 text")?;
     serde_json::from_str(text.trim_start_matches('\u{feff}'))

@@ -70,7 +70,7 @@ static ARCHITECTURES: [Architecture; 8] = [
 ];
 
 impl Architecture {
-    /// Takes OCI's name or uname's, in any case.
+    /// Looks up an architecture by OCI's name or uname's, ignoring case.
     pub fn named(name: &str) -> Option<&'static Self> {
         let name = name
             .to_lowercase()
@@ -132,7 +132,7 @@ impl Platform {
         Self::new("linux", architecture, "")
     }
 
-    /// Takes `OS/ARCH`, `OS/ARCH/VARIANT`, or the name of a known architecture.
+    /// Parses `OS/ARCH`, `OS/ARCH/VARIANT`, or the name of a known architecture.
     pub fn parse(text: &str) -> Result<Self> {
         let parts: Vec<&str> = text.split('/').collect();
         let platform = match *parts {
@@ -146,7 +146,7 @@ impl Platform {
         Ok(platform.normalised())
     }
 
-    /// With OCI's name for the architecture, and without a variant that is the default anyway.
+    /// Gives the architecture OCI's name, and drops a variant that is the default anyway.
     pub fn normalised(mut self) -> Self {
         if let Some(known) = Architecture::named(&self.architecture) {
             self.architecture = known.oci.into();
@@ -172,7 +172,7 @@ impl Platform {
         Ok(())
     }
 
-    /// An empty field on either side matches anything.
+    /// Whether this platform matches the wanted one. An empty field on either side matches anything.
     pub fn suits(&self, wanted: &Self) -> bool {
         let agree = |a: &str, b: &str| a.is_empty() || b.is_empty() || a == b;
         agree(&self.os, &wanted.os)

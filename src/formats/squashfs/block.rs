@@ -11,7 +11,7 @@ use crate::common::error::{Result, bail};
 /// A block of a large file, or a fragment block. A writer that has the same bytes to store can copy it.
 pub struct DataBlock {
     pub plain: Vec<u8>,
-    /// `None` for a block that is stored as it is.
+    /// The stored bytes, or `None` for a block that is stored uncompressed.
     pub compressed: Option<Vec<u8>>,
     /// The file system's compressor, by its id.
     pub compressor: u16,
@@ -19,7 +19,7 @@ pub struct DataBlock {
     pub block_size: usize,
 }
 
-/// Where a walk shows the block that the last bytes came from. It stays empty unless a SquashFS is walked.
+/// The block that a walk's most recent bytes came from. It stays `None` unless a SquashFS is walked.
 pub type CurrentBlock = RefCell<Option<Arc<DataBlock>>>;
 
 /// Reads the data blocks of one file system. Each thread has its own.
@@ -40,7 +40,7 @@ impl BlockReader {
         })
     }
 
-    /// `size` is as an inode or fragment entry lists it, with its flag.
+    /// Reads and decompresses the block at `position`. `size` is as an inode or fragment entry lists it, with its flag.
     pub fn read(&mut self, position: u64, size: u32) -> Result<DataBlock> {
         let length = stored_length(size) as usize;
         if length > self.block_size {
@@ -64,7 +64,7 @@ impl BlockReader {
     }
 }
 
-/// How many bytes a block takes, from its size as it is listed.
+/// Returns how many bytes a block takes, by removing the flag from its listed size.
 pub fn stored_length(size: u32) -> u64 {
     u64::from(size & !DATA_UNCOMPRESSED)
 }

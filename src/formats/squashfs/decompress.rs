@@ -43,7 +43,7 @@ impl Decompressor {
         Ok(plain)
     }
 
-    /// Returns how much of `plain` was filled, or `None` if the block is corrupt.
+    /// Decompresses a block into `plain` and returns its length, or `None` if the block is corrupt.
     fn decompress_into(&mut self, stored: &[u8], plain: &mut [u8]) -> Option<usize> {
         match self {
             Self::Gzip(decoder) => decoder.zlib_decompress(stored, plain).ok(),

@@ -12,7 +12,7 @@ use crate::common::error::{Result, bail};
 pub struct FileReader<'a> {
     ahead: &'a mut ReadAhead,
     file: BegunFile,
-    /// Nothing in a hole.
+    /// The block that is being read, which is `None` in a hole.
     current: &'a CurrentBlock,
     /// The part of the current block that is still to be read.
     unread: Range<usize>,
@@ -30,8 +30,9 @@ impl<'a> FileReader<'a> {
         }
     }
 
+    /// Makes the file's next piece current, and waits for its block. At the end of the file it changes nothing.
     fn load_next_piece(&mut self) -> Result<()> {
-        // Whoever wants more than the first block probably wants them all.
+        // A reader that wants more than the first block probably wants them all.
         if self.is_past_first_piece {
             self.ahead
                 .request_pieces(&mut self.file, self.ahead.depth)?;

@@ -180,6 +180,7 @@ fn device(volume: &mut Volume, cursor: &mut Cursor, inode_type: InodeType) -> Re
     })
 }
 
+/// Reads the body of a FIFO or socket.
 fn ipc(volume: &mut Volume, cursor: &mut Cursor, special: Special) -> Result<Body> {
     let record: Ipc = volume.read(cursor)?;
     Ok(Body {

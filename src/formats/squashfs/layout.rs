@@ -63,7 +63,7 @@ pub struct Superblock {
     pub dir_table: U64,
     /// The lookup table of [`FragmentEntry`] records.
     pub frag_table: U64,
-    /// Only an NFS server needs it.
+    /// The position of the export table, which only an NFS server needs.
     pub export_table: U64,
 }
 
@@ -76,12 +76,12 @@ impl MetadataRef {
         Self(block << 16 | u64::from(offset))
     }
 
-    /// Where the stored block starts, counted from the start of its table.
+    /// Returns where the stored block starts, counted from the start of its table.
     pub fn block(self) -> u64 {
         self.0 >> 16
     }
 
-    /// The offset in the block once it is decompressed.
+    /// Returns the offset in the decompressed block.
     pub fn offset(self) -> u16 {
         self.0 as u16
     }
@@ -111,7 +111,7 @@ impl InodeType {
         self.basic_code() + Self::EXTENDED
     }
 
-    /// Takes the code of either layout.
+    /// Returns the type with this basic or extended code.
     pub fn from_code(code: u16) -> Option<Self> {
         let all = [
             Self::Directory,
@@ -271,7 +271,7 @@ pub struct DirectoryIndex {
 #[repr(C)]
 pub struct FragmentEntry {
     pub start: U64,
-    /// As it is stored, perhaps with [`DATA_UNCOMPRESSED`].
+    /// The block's stored size, perhaps with [`DATA_UNCOMPRESSED`].
     pub size: U32,
     pub unused: U32,
 }

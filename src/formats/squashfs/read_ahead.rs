@@ -18,17 +18,17 @@ use crate::common::progress::Progress;
 use crate::common::resources::Resources;
 use crate::common::workers::Workers;
 
-/// One thread inspects what these decompress, and more would only wait for it.
+/// The most threads that decompress. One thread inspects their output, so more would only wait for it.
 const MOST_THREADS: usize = 4;
 const BYTES_AHEAD: u64 = 4 * MIB;
 
 type Answer = Result<Arc<DataBlock>>;
-/// Using it waits for the block. All the files of a fragment block share one.
+/// A block that has been requested. Dereferencing it waits for the block. All the files of a fragment block share one.
 type RequestedBlock = Rc<LazyCell<Answer, Box<dyn FnOnce() -> Answer>>>;
 
 /// A part of a file that lies in one block.
 pub struct Piece {
-    /// `None` for a hole.
+    /// The block that holds the piece, or `None` for a hole.
     pub block: Option<RequestedBlock>,
     pub range: Range<usize>,
 }
@@ -36,7 +36,7 @@ pub struct Piece {
 /// A file whose first pieces have been asked for.
 pub struct BegunFile {
     pub pieces: VecDeque<Piece>,
-    /// What follows them.
+    /// The part of the file that has not been requested yet.
     rest: FileData,
 }
 
@@ -45,11 +45,11 @@ pub struct ReadAhead {
     pub volume: Volume,
     /// How many blocks are worth asking for before they are needed.
     pub depth: usize,
-    /// How many have been asked for in all.
+    /// How many blocks have been requested in all.
     pub request_count: usize,
     workers: Workers<BlockReader>,
     progress: Progress,
-    /// With its index in the fragment table.
+    /// The fragment block that was requested last, with its index in the fragment table.
     last_fragment: Option<(u32, RequestedBlock)>,
 }
 
@@ -71,7 +71,7 @@ impl ReadAhead {
         })
     }
 
-    /// Asks only for the first block, since of most large files nobody reads more.
+    /// Requests a file's first block. The others wait, since the rest of most large files is never read.
     pub fn begin_file(&mut self, data: FileData) -> Result<BegunFile> {
         let mut file = BegunFile {
             pieces: VecDeque::new(),
@@ -81,7 +81,7 @@ impl ReadAhead {
         Ok(file)
     }
 
-    /// Goes on until `count` pieces are waiting, or the file ends.
+    /// Requests a file's next pieces until `count` are waiting or the file ends.
     pub fn request_pieces(&mut self, file: &mut BegunFile, count: usize) -> Result<()> {
         while file.pieces.len() < count && file.rest.size > 0 {
             let piece = self.request_next_piece(&mut file.rest)?;
@@ -90,6 +90,7 @@ impl ReadAhead {
         Ok(())
     }
 
+    /// Requests the first block or the tail of `rest`, and removes that piece from `rest`.
     fn request_next_piece(&mut self, rest: &mut FileData) -> Result<Piece> {
         let block_size = self.volume.block_size();
         let length = rest.size.min(block_size as u64) as usize;
@@ -113,6 +114,7 @@ impl ReadAhead {
         })
     }
 
+    /// Requests a fragment block, or shares the previous request if that was for the same block.
     fn request_fragment(&mut self, index: u32) -> Result<RequestedBlock> {
         if let Some((last_index, block)) = &self.last_fragment
             && *last_index == index
@@ -125,6 +127,7 @@ impl ReadAhead {
         Ok(block)
     }
 
+    /// Queues a block for a worker thread to read and decompress.
     fn request(&mut self, position: u64, size: u32) -> RequestedBlock {
         self.request_count += 1;
         self.progress.advance(stored_length(size));

@@ -27,7 +27,7 @@ pub struct Cursor {
 }
 
 impl Cursor {
-    /// Where `reference` points, in the table that starts at the position `table`.
+    /// Makes a cursor at `reference`, in the table that starts at the position `table`.
     pub fn at(table: u64, reference: MetadataRef) -> Self {
         Self {
             block: table.saturating_add(reference.block()),
@@ -49,11 +49,11 @@ pub struct Volume {
     blob: Blob,
     decompressor: Decompressor,
     pub superblock: Superblock,
-    /// By their position.
+    /// The cached metadata blocks, by their position.
     metadata_blocks: HashMap<u64, MetadataBlock>,
-    /// By their index in the id table.
+    /// The cached owners and groups, by their index in the id table.
     ids: HashMap<u16, u32>,
-    /// With its index in the fragment table.
+    /// The fragment entry that was read last, with its index in the fragment table.
     last_fragment: Option<(u32, FragmentEntry)>,
 }
 
@@ -117,6 +117,7 @@ impl Volume {
         Ok(())
     }
 
+    /// Returns the metadata block at this position, from the cache if it is there.
     fn metadata_block(&mut self, position: u64) -> Result<MetadataBlock> {
         if let Some(block) = self.metadata_blocks.get(&position) {
             return Ok(block.clone());
@@ -158,7 +159,7 @@ impl Volume {
         self.read(&mut cursor)
     }
 
-    /// The owner or group that an inode names by this index.
+    /// Looks up the owner or group that an inode names by this index.
     pub fn id(&mut self, index: u16) -> Result<u32> {
         if let Some(&id) = self.ids.get(&index) {
             return Ok(id);
@@ -176,7 +177,7 @@ impl Volume {
         )
     }
 
-    /// Where a fragment block is.
+    /// Looks up the position and size of a fragment block.
     pub fn fragment(&mut self, index: u32) -> Result<FragmentEntry> {
         if let Some((last_index, entry)) = self.last_fragment
             && last_index == index

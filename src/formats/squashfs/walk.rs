@@ -19,7 +19,8 @@ use crate::formats::entry::{Entry, EntryKind, Meta, Visit, path_of};
 /// Bounds the files that are begun early, where very many share a block.
 const MOST_FILES_AHEAD: usize = 1024;
 
-/// Visits whatever has no data first, then the files, and last the further names of inodes as hard links.
+/// Visits every entry of a SquashFS: first those without data, then the files, and last the further names of
+/// inodes, as hard links.
 pub fn walk_squashfs(
     blob: &Blob,
     resources: &Resources,
@@ -30,7 +31,7 @@ pub fn walk_squashfs(
     let mut walk = Walk::default();
     walk.visit_tree(&mut volume, visit)?;
 
-    // In the order of the data, so that each fragment block is decompressed once, and a copy keeps that order.
+    // Sort the files by their data, so that each fragment block is decompressed once, and a copy keeps that order.
     walk.files.sort();
     visit_files(
         ReadAhead::new(volume, resources)?,
@@ -63,7 +64,7 @@ struct Walk {
 /// Files sort by these fields, in this order.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct PendingFile {
-    /// Of the fragment block that it uses, or else of its own blocks.
+    /// The position of the fragment block that it uses, or else of its own blocks.
     position: u64,
     fragment_offset: u32,
     path: PathBuf,
@@ -71,6 +72,7 @@ struct PendingFile {
 }
 
 impl Walk {
+    /// Walks the directories. It visits the entries that have no data, and queues the files and hard links.
     fn visit_tree(&mut self, volume: &mut Volume, visit: &mut Visit) -> Result<()> {
         let root = MetadataRef(volume.superblock.root_inode.get());
         self.waiting.push((PathBuf::from("/"), root));
@@ -106,7 +108,8 @@ impl Walk {
         Ok(())
     }
 
-    /// The name under which the walk has met this inode before, if it has.
+    /// Returns the name under which the walk has met this inode before.
+    /// If there is none, it records `path` and returns `None`.
     fn earlier_name(
         &mut self,
         path: &Path,
@@ -138,6 +141,7 @@ impl Walk {
         Ok(())
     }
 
+    /// Queues the names that a directory lists.
     fn add_children(
         &mut self,
         volume: &mut Volume,
@@ -154,7 +158,8 @@ impl Walk {
         })
     }
 
-    /// Names wait here before the scan sees them, so its limits must hold here too.
+    /// Checks the scan's limits on entries and names.
+    /// Names wait here before the scan sees them, so the limits must hold here too.
     fn ensure_within_limits(&self) -> Result<()> {
         if self.entry_count > limits::ENTRIES || self.path_bytes > limits::METADATA_BYTES {
             bail!(
@@ -166,7 +171,7 @@ impl Walk {
     }
 }
 
-/// Gives `visit` each name in a directory, and where its inode is.
+/// Calls `visit` with each name in a directory, and the reference to its inode.
 fn read_listing(
     volume: &mut Volume,
     listing: DirectoryIndex,
@@ -197,6 +202,7 @@ fn read_listing(
     Ok(())
 }
 
+/// Returns the position by which a file is sorted: that of its fragment block, or else of its first block.
 fn position_of(volume: &mut Volume, data: &FileData) -> Result<u64> {
     if data.has_tail(volume.block_size()) {
         return Ok(volume.fragment(data.fragment_index)?.start.get());
@@ -209,10 +215,11 @@ struct UpcomingFile {
     pending: PendingFile,
     size: u64,
     begun: BegunFile,
-    /// 1, or 0 where it shares a fragment block with the file before.
+    /// How many blocks it has requested: 1, or 0 if it shares a fragment block with the file before.
     requests: usize,
 }
 
+/// Visits the files in order, while the first blocks of the next ones are decompressed.
 fn visit_files(
     mut ahead: ReadAhead,
     files: Vec<PendingFile>,
@@ -244,6 +251,7 @@ fn visit_files(
     }
 }
 
+/// Reads a file's inode again, and requests its first block.
 fn begin_file(ahead: &mut ReadAhead, pending: PendingFile) -> Result<UpcomingFile> {
     let StoredContent::File(data) = StoredInode::read(&mut ahead.volume, pending.inode)?.content
     else {

@@ -40,7 +40,7 @@ pub fn read_xattrs(volume: &mut Volume, xattr_index: u32) -> Result<Xattrs> {
     Ok(xattrs)
 }
 
-/// The whole name, with its prefix.
+/// Reads an xattr's name, and puts its prefix in front.
 fn read_name(volume: &mut Volume, cursor: &mut Cursor, key: &XattrKey) -> Result<Vec<u8>> {
     let prefix_index = key.key_type.get() & XATTR_PREFIX_MASK;
     let Some(prefix) = XATTR_PREFIXES.get(usize::from(prefix_index)) else {
@@ -50,7 +50,7 @@ fn read_name(volume: &mut Volume, cursor: &mut Cursor, key: &XattrKey) -> Result
     Ok([prefix.as_bytes(), &rest].concat())
 }
 
-/// `bytes_so_far` counts the names and values that this inode has already.
+/// Reads an xattr's value. `bytes_so_far` counts the inode's earlier names and values toward the limit of 1 MiB.
 fn read_value(volume: &mut Volume, cursor: &mut Cursor, bytes_so_far: u64) -> Result<Vec<u8>> {
     let size = volume.read::<XattrValue>(cursor)?.value_size.get();
     if bytes_so_far + u64::from(size) > limits::MIB {
@@ -59,7 +59,7 @@ fn read_value(volume: &mut Volume, cursor: &mut Cursor, bytes_so_far: u64) -> Re
     volume.read_bytes(cursor, size as usize)
 }
 
-/// What stands in the place of a value that is stored out of line.
+/// Reads the reference that replaces a value which is stored out of line.
 fn read_reference(volume: &mut Volume, cursor: &mut Cursor) -> Result<MetadataRef> {
     volume.read::<XattrValue>(cursor)?;
     Ok(MetadataRef(volume.read::<U64>(cursor)?.get()))

@@ -34,7 +34,7 @@ impl Read for Body<'_> {
 /// Puts the holes back into a sparse file.
 pub struct SparseBody<'a> {
     stored: &'a mut dyn Read,
-    /// Those that have not been passed yet.
+    /// The extents that have not been passed yet.
     extents: &'a [Range<u64>],
     position: u64,
     size: u64,
@@ -50,7 +50,8 @@ impl<'a> SparseBody<'a> {
         }
     }
 
-    /// The extent that is being read or comes next. After the last, it is an empty one at the end of the file.
+    /// Returns the extent that is being read or comes next.
+    /// After the last, it returns an empty one at the end of the file.
     fn next_extent(&mut self) -> Range<u64> {
         while let Some((extent, later)) = self.extents.split_first() {
             if extent.end > self.position {

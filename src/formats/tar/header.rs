@@ -15,7 +15,7 @@ use crate::formats::entry::{
 };
 
 pub const BLOCK_BYTES: u64 = 512;
-/// Above the parser's own limits on extension headers and sparse maps.
+/// The limit on one member's headers. It is above the parser's own limits on extension headers and sparse maps.
 const MOST_HEADER_BYTES: usize = 4 << 20;
 const MOST_SPARSE_EXTENTS: usize = 65_536;
 const MOST_GLOBAL_HEADERS_IN_A_ROW: usize = 16;
@@ -52,13 +52,14 @@ impl SparseMap {
     }
 }
 
-/// What stands where a header is expected.
+/// What the reader found where it expected a header.
 pub enum Next {
     Header(Box<Header>),
     EndMarker,
     EndOfStream,
 }
 
+/// Whether the bytes begin with a tar header that has a valid checksum.
 pub fn is_tar(head: &[u8]) -> bool {
     let Some(block) = head.first_chunk() else {
         return false;
@@ -68,6 +69,7 @@ pub fn is_tar(head: &[u8]) -> bool {
         .is_ok()
 }
 
+/// Reads the next member's header, with its extension headers. Global headers are skipped.
 pub fn next_header(stream: &mut dyn Read) -> Result<Next> {
     let mut parser = new_parser();
     let mut buffer = Vec::with_capacity(BLOCK_BYTES as usize);
@@ -114,7 +116,7 @@ fn new_parser() -> Parser {
         ..Limits::default()
     });
     parser.set_allow_empty_path(true);
-    // Times before 1970 are not numbers to the parser; the header's own field then serves.
+    // The parser rejects a PAX time before 1970. With such errors ignored, it uses the header's own field.
     parser.set_ignore_pax_errors(true);
     parser
 }
@@ -142,6 +144,7 @@ fn read_more(stream: &mut dyn Read, buffer: &mut Vec<u8>, min_bytes: usize) -> R
     Ok(false)
 }
 
+/// Converts the parser's entry to a `Header`, and validates its sparse map.
 fn header(parsed: &ParsedEntry, sparse: Option<SparseMap>) -> Result<Box<Header>> {
     let path = clean_path(path_of(&parsed.path));
     let size = sparse.as_ref().map_or(parsed.size, |map| map.real_size);

@@ -19,7 +19,8 @@ use crate::common::{limits, text};
 /// The record size of tar's default blocking factor.
 const USUAL_RECORD_BYTES: u64 = 20 * BLOCK_BYTES;
 
-/// Reads the stream to its very end. A missing end marker or final padding is accepted, as real builders omit them.
+/// Visits each member of a tar, and then reads the stream to its very end.
+/// A missing end marker or final padding is accepted, as real builders omit them.
 pub fn walk(stream: &mut dyn Read, visit: &mut Visit) -> Result<Ending> {
     // A limit that is never reached counts the bytes that pass.
     let mut counted = stream.take(u64::MAX);
@@ -84,8 +85,8 @@ impl Read for Tee<'_> {
     }
 }
 
-/// What follows a tar's end marker. Where no digest vouches for the tar, this is the only sign that a page of zeros
-/// has ended it early.
+/// What follows a tar's end marker.
+/// If the tar has no digest to check, this is the only sign that a page of zeros has ended it early.
 pub struct Ending {
     /// Where the tar ends and the trailing bytes begin.
     position: u64,
@@ -115,6 +116,7 @@ impl Ending {
         Ok(ending)
     }
 
+    /// Fails if the end marker is followed by data, or by more zeros than a writer's padding explains.
     pub fn ensure_only_padding(&self) -> Result<()> {
         let end = self.position;
         if self.has_trailing_data {
