@@ -27,7 +27,8 @@ const SIGNS: [&str; 10] = [
     "etc/ld.so.cache",
 ];
 
-/// What a server or a proxy sent in place of a file, or left of it.
+/// Recognises a failed download: an empty file, or a web page or JSON that a server or proxy sent in its place.
+/// Returns the message for it, or `None` for other content.
 pub fn failed_download(head: &[u8]) -> Option<&'static str> {
     if head.is_empty() {
         return Some("it is empty");
@@ -41,7 +42,8 @@ pub fn failed_download(head: &[u8]) -> Option<&'static str> {
     }
 }
 
-/// Whether a `manifest.json` is something else's, as a web application has one. A damaged one may be an image's.
+/// Whether a `manifest.json` belongs to something other than an image, such as a web application.
+/// False for a damaged one, which may be an image's.
 pub fn is_some_other_manifest(file: impl Read) -> bool {
     let Ok(document) =
         serde_json::from_reader::<_, Value>(BufReader::new(file.take(limits::TEXT_FILE_BYTES)))
@@ -54,7 +56,8 @@ pub fn is_some_other_manifest(file: impl Read) -> bool {
         && document.get("layers").is_none()
 }
 
-/// Whether the file is a tar that reads to its end and holds no image. A damaged one may have held an image.
+/// Whether the file is a tar that reads to its end and holds no image.
+/// False for a damaged one, which may have held an image.
 pub fn is_some_other_tar(path: &Path) -> bool {
     count_other_members(path).is_ok_and(|count| count > 0)
 }
@@ -87,7 +90,7 @@ fn count_other_members(path: &Path) -> Result<usize> {
     Ok(count)
 }
 
-/// `path` is absolute.
+/// Whether a member at this absolute path shows that its tar is an image archive or a root file system.
 fn is_sign_of_an_image(path: &Path) -> bool {
     // `tar -cf image.tar folder` puts everything one level down.
     let in_the_top_folder: PathBuf = path.iter().skip(2).collect();

@@ -1,4 +1,4 @@
-//! From a manifest and its blobs to layers, for every form that has manifests.
+//! Makes layers from a manifest and its blobs, for every form of input that has manifests.
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -12,7 +12,7 @@ use crate::formats::compression::Compression;
 use crate::formats::oci::config::Config;
 use crate::formats::oci::manifest::Descriptor;
 
-/// The bytes that a descriptor carries itself, if it does.
+/// Decodes the bytes that a descriptor carries in its `data` field. Returns `None` if it has none.
 pub fn inline_data(descriptor: &Descriptor) -> Result<Option<Blob>> {
     let data = descriptor.data.as_deref().unwrap_or_default();
     if data.is_empty() {
@@ -24,7 +24,7 @@ pub fn inline_data(descriptor: &Descriptor) -> Result<Option<Blob>> {
     Ok(Some(Blob::of_bytes(bytes)))
 }
 
-/// The whole of a manifest or config, once it is known to have its descriptor's digest.
+/// Reads a whole manifest or config, and checks it against its descriptor's digest.
 pub fn verified_document(descriptor: &Descriptor, blob: &Blob) -> Result<Vec<u8>> {
     let context = || &descriptor.digest;
     let bytes = blob.document().with_context(context)?;
@@ -59,7 +59,8 @@ pub fn ensure_readable(descriptors: &[Descriptor]) -> Result<()> {
     Ok(())
 }
 
-/// `blobs` holds each layer's bytes, or `None` where they are absent.
+/// Makes an image's layers from their descriptors, and notes the quirks of their compression.
+/// `blobs` holds each layer's bytes; a `None` there is an error.
 pub fn layers_of(
     config: &Config,
     descriptors: &[Descriptor],
@@ -109,7 +110,7 @@ pub fn add_compression_quirks(
     }
 }
 
-/// Fails unless the layer's blob is there and has the stated size.
+/// Returns the layer's blob. Fails unless it is there and has the stated size.
 fn whole_blob(index: usize, descriptor: &Descriptor, blob: Option<Blob>) -> Result<Blob> {
     let name = format!("layer {} ({})", index + 1, descriptor.digest);
     let Some(blob) = blob else {

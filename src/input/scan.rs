@@ -37,7 +37,7 @@ pub struct ScannedEntry {
 }
 
 impl ScannedEntry {
-    /// The part of its memory that the input decides.
+    /// Returns the part of the entry's memory whose size depends on the input.
     fn retained_bytes(&self) -> usize {
         let Entry { path, kind, meta } = &self.entry;
         let mut bytes = path.as_os_str().len() + self.inspection.retained_bytes();
@@ -54,22 +54,23 @@ impl ScannedEntry {
 /// What the scan found in one layer, ready to be merged.
 #[derive(Default)]
 pub struct LayerScan {
-    /// In the layer's order, so that an index is an entry's number.
+    /// The entries in the layer's order, so that an index is an entry's number.
     pub records: Vec<ScannedEntry>,
-    /// `None` where the layer is not a tar.
+    /// The digests and compression of a tar. `None` for any other layer.
     pub verified: Option<Verified>,
 }
 
 /// Takes file contents while they are inspected. Layers come newest first.
 pub trait Sink {
-    /// Whether to send the entry's bytes. If so, `block` follows until they are all sent.
+    /// Offers an entry, and returns whether the sink wants its bytes. If so, `block` is called until they are all sent.
     fn begin(&mut self, position: EntryPosition, entry: &Entry, dialect: Dialect) -> bool;
+    /// Takes the next block of the current file.
     /// `origin` is the block that the bytes were read from, where the layer is a SquashFS.
     fn block(&mut self, bytes: &[u8], origin: Option<&Arc<DataBlock>>) -> Result<()>;
     fn end_layer(&mut self, layer: u32, records: &[ScannedEntry]) -> Result<()>;
 }
 
-/// What the records of all layers may take, which is what stays in memory.
+/// Limits the number and size of the records of all layers, which stay in memory.
 struct Budget {
     entries: AtomicU64,
     bytes: AtomicU64,
@@ -111,7 +112,7 @@ impl Budget {
     }
 }
 
-/// Returns one result for each layer, oldest first. Layers are scanned in parallel unless there is a sink.
+/// Scans every layer, and returns the results oldest first. Layers are scanned in parallel unless there is a sink.
 pub fn scan(
     layers: &[Layer],
     interests: &[Interest],
@@ -157,7 +158,7 @@ impl Scanner<'_> {
 
     fn scan_in_parallel(&self) -> Result<Vec<LayerScan>> {
         let mut order: Vec<usize> = (0..self.layers.len()).rev().collect();
-        // The largest first, so that it does not run alone at the end. But downloads arrive newest first.
+        // Scan the largest first, so that it does not run alone at the end. Downloads keep their order, newest first.
         if !self.layers.iter().any(Layer::is_downloaded) {
             order.sort_by_key(|&index| Reverse(self.layers[index].stored_size()));
         }
@@ -193,7 +194,7 @@ impl Scanner<'_> {
             records.push(record);
             Ok(())
         })?;
-        // Its buffers go before a second walk makes its own.
+        // Free its buffers before a second walk makes its own.
         drop(inspector);
         inspect_again_with_spooling(layer, self.resources, &mut records)?;
         if let Some(sink) = sink {
@@ -294,7 +295,7 @@ fn stored_size(layers: &[Layer]) -> u64 {
     layers.iter().map(Layer::stored_size).sum()
 }
 
-/// What a message calls a layer.
+/// Returns the name by which messages refer to a layer.
 fn layer_name(layers: &[Layer], index: usize) -> String {
     if layers.len() == 1 {
         "its file system".into()

@@ -1,4 +1,4 @@
-//! What a folder of inputs holds.
+//! Searches a folder for the images and wheels that it holds.
 
 use std::collections::HashSet;
 use std::fs::File;
@@ -55,7 +55,8 @@ enum Found {
     LinkedFolder(PathBuf),
 }
 
-/// In the order of their names.
+/// Lists the files, images and sandboxes below a folder, sorted by name.
+/// It does not enter an image, a sandbox or a link.
 fn search(folder: &Path, exclude: &Globs) -> Vec<Found> {
     let mut all = Vec::new();
     let entries = WalkDir::new(folder)
@@ -92,6 +93,7 @@ fn search(folder: &Path, exclude: &Globs) -> Vec<Found> {
     all
 }
 
+/// Whether the search skips an entry: a companion file, a runtime's layer cache, `.git`, or a match of `exclude`.
 fn is_left_out(entry: &DirEntry, top: &Path, exclude: &Globs) -> bool {
     let path = entry.path();
     let name = entry.file_name().to_string_lossy();
@@ -137,6 +139,7 @@ pub fn wheels_in(folder: &Path, exclude: &Globs) -> Vec<PathBuf> {
     without_other_names(wheels)
 }
 
+/// Whether a file looks like an image, by its ending or its first bytes.
 /// A file with an image's ending counts even if it cannot be read, since it must be reported.
 fn is_image(path: &Path) -> bool {
     // Opening a pipe would wait for ever.
@@ -149,7 +152,8 @@ fn is_image(path: &Path) -> bool {
             name.contains(".tar") || name.ends_with('z') || name.ends_with("zst");
         return !(is_named_as_a_tar && is_some_other_tar(path));
     }
-    // Nextflow names its images so, but disks, overlays and brain scans have that ending too. Text is a failed download.
+    // Nextflow names its images `.img`, but disks, overlays and brain scans have that ending too.
+    // A text file with that ending is a failed download.
     let may_be_one = name.ends_with(".img");
     match Blob::open(path).and_then(|blob| blob.head(SIF_HEAD_BYTES)) {
         Ok(head) if may_be_one => {
@@ -162,7 +166,7 @@ fn is_image(path: &Path) -> bool {
     }
 }
 
-/// Each file once, in the same order. Its own name is preferred to that of a link.
+/// Removes the paths that are further names of one file, and keeps the order. A file's own name is preferred to a link.
 fn without_other_names(mut paths: Vec<PathBuf>) -> Vec<PathBuf> {
     let file_id = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
     let own_names = paths.iter().filter(|path| !path.is_symlink());
@@ -176,7 +180,8 @@ fn without_other_names(mut paths: Vec<PathBuf>) -> Vec<PathBuf> {
     paths
 }
 
-/// A folder of images stands for each of them, and for its loose wheels as one more input.
+/// Expands a folder of images into one input for each, and the folder itself as one more if it has loose wheels or no
+/// image. Any other argument is returned as it is.
 pub fn expand(argument: &Path, exclude: &Globs, progress: &Progress) -> Vec<PathBuf> {
     if !argument.is_dir() || FolderKind::detect(argument) != FolderKind::Collection {
         return vec![argument.into()];

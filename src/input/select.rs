@@ -17,7 +17,7 @@ pub struct ImageChoice {
     /// A name, a tag, the start of an id, or `@POSITION`.
     pub image: Option<String>,
     pub platform: Option<Platform>,
-    /// Preferred, but an image without it is still opened, so that a rule can say what is wrong.
+    /// The site's platform is preferred. An image for another is still opened, so that a rule can say what is wrong.
     pub site_platform: Option<Platform>,
 }
 
@@ -46,7 +46,7 @@ impl<T> Candidate<T> {
     }
 }
 
-/// `docker.io/library/debian` and `debian:latest` are one name.
+/// Removes the default parts of a name, so that `docker.io/library/debian` equals `debian:latest`.
 fn short_name(name: &str) -> &str {
     name.trim_start_matches("docker.io/")
         .trim_start_matches("library/")
@@ -85,6 +85,7 @@ impl<T> Shortlist<T> {
             .collect()
     }
 
+    /// Lists the candidates for a message, each by its first name or else its position.
     fn list_names(&self) -> String {
         let mut names = BTreeSet::new();
         for (position, image) in &self.by_position {
@@ -94,6 +95,7 @@ impl<T> Shortlist<T> {
         list(names, MOST_LISTED)
     }
 
+    /// Keeps the candidates that match a name, tag, id or position. Fails if none does.
     fn keep_named(&mut self, wanted: &str) -> Result<()> {
         let all = self.list_names();
         self.by_position.retain(|position, image| {
@@ -107,6 +109,7 @@ impl<T> Shortlist<T> {
         Ok(())
     }
 
+    /// Fails if the candidates are different images.
     /// Platforms of one image share its names, and names of one image share its ids.
     fn ensure_names_are_of_one_image(&self) -> Result<()> {
         let mut ids_by_names: BTreeMap<&[String], BTreeSet<&str>> = BTreeMap::new();
@@ -126,7 +129,8 @@ impl<T> Shortlist<T> {
         Ok(())
     }
 
-    /// `None` where there is no reason to choose.
+    /// Returns the platform to narrow by: the user's, else the site's if a candidate suits it, else amd64 if there are
+    /// several. Returns `None` if there is no reason to choose.
     fn wanted_platform(&self, selection: &ImageChoice) -> Option<Platform> {
         if let Some(asked) = &selection.platform {
             return Some(asked.clone());
@@ -142,6 +146,7 @@ impl<T> Shortlist<T> {
         None
     }
 
+    /// Keeps the candidates for this platform, and fails if there are none.
     /// An exact match wins over a platform that merely suits.
     fn keep_platform(&mut self, wanted: &Platform) -> Result<()> {
         let all = list(self.platforms(), MOST_LISTED);

@@ -55,7 +55,8 @@ fn ensure_squashfs(root: &SifObject) -> Result<()> {
     }
 }
 
-/// A SIF keeps only the inner `config` object of the image that it was built from, if that.
+/// Reads the inner `config` object of the image that the SIF was built from, which is all that a SIF keeps of a config.
+/// Returns an empty object if it is absent.
 fn runtime_section(objects: &[SifObject]) -> Result<Value> {
     let Some(object) = objects.iter().find(|object| object.name == sif::OCI_CONFIG) else {
         return Ok(json!({}));

@@ -13,20 +13,22 @@ use crate::common::resources::Resources;
 use crate::formats::oci::digest::Hasher;
 use crate::http::settings::Settings;
 
-/// Changes when a file, or anything in a folder, changes in size or time.
+/// Returns a digest that changes when a file, or anything in a folder, changes in size or modification time.
 pub fn stamp(path: &Path) -> Result<String> {
     digest_of_tree(path, |file| {
         format!("{} {}.{}", file.len(), file.mtime(), file.mtime_nsec())
     })
 }
 
-/// Also changes where a writer sets the time back. It is for one run only, since a copy or a rename changes it too.
+/// Returns a stamp that also changes if a writer sets the modification time back.
+/// It is for one run only, since a copy or a rename changes it too.
 pub fn strict_stamp(path: &Path) -> Result<String> {
     digest_of_tree(path, |file| {
         format!("{} {}.{}", file.len(), file.ctime(), file.ctime_nsec())
     })
 }
 
+/// Hashes the name of each entry at or below `path`, together with what `describe` says of it.
 fn digest_of_tree(path: &Path, describe: fn(&Metadata) -> String) -> Result<String> {
     let mut hasher = Hasher::new(None);
     for found in WalkDir::new(path).sort_by_file_name() {
@@ -43,7 +45,8 @@ fn digest_of_tree(path: &Path, describe: fn(&Metadata) -> String) -> Result<Stri
     Ok(hasher.finish()?.to_string())
 }
 
-/// Changes when the input does, without reading it whole. For a definition file, also when its image does.
+/// Returns a string that changes when the input does, without reading the input whole.
+/// For a definition file, it also changes when its image does.
 pub fn input_version(argument: &str, settings: &Settings, resources: &Resources) -> Result<String> {
     let input = Input::parse(Path::new(argument))?;
     if let Input::Local { path, .. } = &input
@@ -56,6 +59,7 @@ pub fn input_version(argument: &str, settings: &Settings, resources: &Resources)
     image_version(input, settings, resources)
 }
 
+/// Returns the manifest's digest for an image in a registry, and the stamp for a local one.
 fn image_version(image: Input, settings: &Settings, resources: &Resources) -> Result<String> {
     match image {
         Input::Stdin => bail!("standard input cannot be read twice"),

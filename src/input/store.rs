@@ -20,7 +20,7 @@ const SHA256_DIGITS: usize = 64;
 #[derive(Clone, Copy)]
 pub enum Store<'a> {
     Tar(&'a TarIndex),
-    /// A canonical path.
+    /// A folder, by its canonical path.
     Folder(&'a Path),
 }
 
@@ -29,7 +29,7 @@ impl Store<'_> {
         matches!(self, Self::Tar(_))
     }
 
-    /// `None` where the member is absent.
+    /// Returns a member, with links followed, or `None` if it is absent.
     pub fn get(self, name: &str) -> Result<Option<Blob>> {
         match self {
             Self::Tar(index) => index.get(name),
@@ -37,7 +37,7 @@ impl Store<'_> {
         }
     }
 
-    /// The whole of a small member, such as a manifest.
+    /// Reads the whole of a small member, such as a manifest. Returns `None` if it is absent.
     pub fn document(self, name: &str) -> Result<Option<Vec<u8>>> {
         let Some(blob) = self.get(name)? else {
             return Ok(None);
@@ -46,12 +46,13 @@ impl Store<'_> {
     }
 }
 
-/// Where a member is. Neither a leading `/` nor `..` leads out of `root`.
+/// Joins a member's name to `root`. Neither a leading `/` nor `..` leads out of `root`.
 fn path_under(root: &Path, name: &str) -> PathBuf {
     let absolute = clean_path(Path::new(name));
     root.join(absolute.strip_prefix("/").unwrap_or(&absolute))
 }
 
+/// Opens a member of a folder. Fails if a link leads out of the folder.
 fn get_from_folder(root: &Path, name: &str) -> Result<Option<Blob>> {
     match path_under(root, name).canonicalize() {
         Ok(path) if path.starts_with(root) => Blob::closed(&path).map(Some),
@@ -65,7 +66,7 @@ fn get_from_folder(root: &Path, name: &str) -> Result<Option<Blob>> {
 
 /// Where each member of an uncompressed tar is, and how the tar was packed.
 pub struct TarIndex {
-    /// By absolute path.
+    /// The members, by absolute path.
     members: HashMap<PathBuf, Member>,
     /// The folder that holds the image.
     root: PathBuf,
@@ -146,7 +147,8 @@ impl TarIndex {
         self.root.parent().is_some()
     }
 
-    /// A tar with no manifest is a root file system, unless it is what is left of an image archive.
+    /// Checks that a tar with no manifest can be taken for a root file system.
+    /// Fails if it is truncated, or holds the remains of an image archive.
     pub fn ensure_root_file_system(&self) -> Result<()> {
         if !self.has_end_marker {
             bail!("it is truncated: it has no manifest, and the tar has no end marker");
@@ -160,12 +162,12 @@ impl TarIndex {
     }
 }
 
-/// The first name of an absolute path.
+/// Returns the first name of an absolute path.
 fn top_name(path: &Path) -> Option<&OsStr> {
     path.iter().nth(1)
 }
 
-/// `path` is absolute.
+/// Whether an absolute path is one that an image archive has: a blob, a layer, a config or a marker file.
 pub fn is_part_of_an_image(path: &Path) -> bool {
     let top = top_name(path).unwrap_or_default().to_string_lossy();
     if matches!(&*top, "blobs" | "oci-layout" | "repositories") {
@@ -177,7 +179,8 @@ pub fn is_part_of_an_image(path: &Path) -> bool {
     stem.len() == SHA256_DIGITS && stem.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
-/// `tar -cf image.tar folder` puts everything one level down. `None` where the tar is not of that shape.
+/// Returns the one top folder that holds the image, as after `tar -cf image.tar folder`.
+/// Returns `None` if the tar is not of that shape.
 fn enclosing_folder(members: &HashMap<PathBuf, Member>) -> Option<PathBuf> {
     // The tar of macOS adds a `._NAME` beside a member, for its metadata.
     let mut tops = members

@@ -11,7 +11,7 @@ use crate::common::error::{Result, ResultExt, bail};
 use crate::common::resources::Resources;
 use crate::common::{limits, text};
 
-/// Receives every block of a file beside the inspection.
+/// A callback that receives every block of a file while the file is inspected.
 pub type Tee<'a> = dyn FnMut(&[u8]) -> Result<()> + 'a;
 
 /// Holds one block of a file. The blocks are those of a written SquashFS, so that a tee can store them as they are.
@@ -47,11 +47,12 @@ impl<'a, 't> Blocks<'a, 't> {
         Ok(blocks)
     }
 
-    /// Empty at the end of the file.
+    /// Returns the current block, which is empty at the end of the file.
     pub fn current(&self) -> &[u8] {
         &self.buffer[..self.length]
     }
 
+    /// Reads the next block, and passes it to the tee.
     pub fn advance(&mut self) -> Result<()> {
         self.position += self.length as u64;
         self.length = (self.size - self.position).min(self.buffer.len() as u64) as usize;
@@ -64,7 +65,8 @@ impl<'a, 't> Blocks<'a, 't> {
         }
     }
 
-    /// Visits the rest of the file with each block's position. Returns false where it stopped at the limit on zeros.
+    /// Calls `visit` with the position and bytes of each remaining block.
+    /// Returns false if it stopped at the limit on zeros.
     pub fn visit_all(&mut self, mut visit: impl FnMut(u64, &[u8]) -> Result<()>) -> Result<bool> {
         while self.length > 0 {
             if is_all_zeros(self.current()) {
@@ -79,7 +81,7 @@ impl<'a, 't> Blocks<'a, 't> {
         Ok(true)
     }
 
-    /// Only a tee needs what the inspection has left unread.
+    /// Sends the unread rest of the file to the tee. Without a tee, the rest stays unread.
     pub fn finish(mut self) -> Result<()> {
         while self.tee.is_some() && self.length > 0 {
             self.advance()?;

@@ -14,7 +14,7 @@ use crate::formats::elf::numpy_api::NumpyScanner;
 use crate::formats::elf::parse::parse;
 use crate::formats::elf::window::Window;
 
-/// What came of reading one file.
+/// The result of reading one file.
 pub enum ElfReading {
     Loadable(Box<Elf>),
     /// No CPU loads it: an object file, a core dump or a GPU kernel.
@@ -38,6 +38,8 @@ impl<'a> ElfReader<'a> {
         }
     }
 
+    /// Streams a file to its end, scans it for GPU code and NumPy's names, and parses its tables.
+    /// With `spools`, the whole file is copied to a temporary file, so that every table can be reached.
     pub fn read(&mut self, path: &Path, blocks: &mut Blocks, spools: bool) -> Result<ElfReading> {
         let mut gpu_code = Scanner::default();
         let mut numpy = NumpyScanner::default();
@@ -87,7 +89,8 @@ impl<'a> ElfReader<'a> {
         })
     }
 
-    /// `None` where the window is likely to do.
+    /// Starts a temporary copy of the ranges that may hold tables outside the window.
+    /// Returns `None` if the window is likely to be enough, or the copy cannot be made.
     fn spill(&self) -> Option<PartialCopy<'a>> {
         let ranges = self.window.ranges_to_spill();
         if ranges.is_empty() {
@@ -109,6 +112,7 @@ impl<'a> PartialCopy<'a> {
         Ok(Self { spool, ranges })
     }
 
+    /// Copies a block if it overlaps one of the ranges.
     fn write(&self, position: u64, block: &[u8]) -> Result<()> {
         let end = position + block.len() as u64;
         if self

@@ -9,7 +9,7 @@ use crate::formats::elf::file::Elf;
 
 /// Something that an analysis has read from a file.
 pub trait Fact: Any + Send + Sync + fmt::Debug {
-    /// What it keeps in memory, which counts toward the limit on an image's metadata.
+    /// Returns the memory that the fact holds, which counts toward the limit on an image's metadata.
     fn retained_bytes(&self) -> usize;
 }
 
@@ -32,7 +32,7 @@ impl Facts {
             .find_map(|fact| (&**fact as &dyn Any).downcast_ref())
     }
 
-    /// For a fact that is held beyond a borrow of the tree.
+    /// Returns the fact of this type as an `Arc`, which can outlive a borrow of the tree.
     pub fn shared<T: Fact>(&self) -> Option<Arc<T>> {
         self.0
             .iter()

@@ -1,4 +1,4 @@
-//! Hands each passing file to whoever has an interest in it.
+//! Reads each passing file, and keeps what the analyses' interests ask for.
 
 use std::io::Read;
 use std::path::Path;
@@ -60,7 +60,8 @@ impl<'a> Inspector<'a> {
         }
     }
 
-    /// Reads no further than it needs to, unless there is a `tee`.
+    /// Reads the facts of one file: as an ELF file, as a wheel, or for the interests that want it.
+    /// It reads no further than it needs to, unless there is a `tee`.
     pub fn inspect(
         &mut self,
         path: &Path,
@@ -91,6 +92,7 @@ impl<'a> Inspector<'a> {
     }
 }
 
+/// Copies a wheel to a temporary file, and reads it from there.
 fn inspect_wheel(blocks: &mut Blocks, resources: &Resources) -> Result<Inspection> {
     let spool = Spool::new(resources)?;
     if !blocks.visit_all(|position, block| spool.write(position, block))? {
@@ -102,6 +104,7 @@ fn inspect_wheel(blocks: &mut Blocks, resources: &Resources) -> Result<Inspectio
     })
 }
 
+/// Keeps what the matching interests ask for, of a file that is neither an ELF file nor a wheel.
 fn inspect_for(
     interests: &[Interest],
     path: &str,
@@ -150,7 +153,7 @@ fn inspect_for(
             Keep::FromWhole(read) | Keep::FromStart(read) => facts.extend(read(&file, &bytes)),
             Keep::FromTable { .. } => {}
             Keep::Stashed => {
-                // Whoever misses the file later reports it as not analysed.
+                // If this fails, the analysis that needs the file reports it as not analysed.
                 if let Ok(stashed) = resources.stash.put(&bytes, &resources.tmpdir) {
                     facts.push(Arc::new(stashed));
                 }
@@ -164,6 +167,7 @@ fn inspect_for(
     })
 }
 
+/// Reads a fact from about the first `limits::SCRIPT_BYTES` of the table that `offset` locates.
 fn inspect_table(
     path: &str,
     blocks: &mut Blocks,

@@ -19,7 +19,7 @@ impl<'a> PassingFile<'a> {
     }
 }
 
-/// Gets the file and its bytes. `None` where it turns out to hold no such fact.
+/// Reads a fact from a file and its bytes. Returns `None` if the file turns out to hold no such fact.
 pub type ReadFact = fn(&PassingFile, &[u8]) -> Option<Arc<dyn Fact>>;
 
 /// What to keep of a file.
@@ -27,7 +27,7 @@ pub type ReadFact = fn(&PassingFile, &[u8]) -> Option<Arc<dyn Fact>>;
 pub enum Keep {
     /// Every byte, so that it can be read and edited later.
     Content,
-    /// A fact about the whole file. One that is too large is reported as not analysed.
+    /// A fact about the whole file. A file that is too large is reported as not analysed.
     FromWhole(ReadFact),
     /// A fact about the start of the file.
     FromStart(ReadFact),
@@ -36,7 +36,8 @@ pub enum Keep {
         offset: fn(&[u8]) -> Option<u64>,
         read: ReadFact,
     },
-    /// Every byte, in the stash: for files that are many, of which few will be read. One that is too large is left out.
+    /// Every byte, in the stash.
+    /// This suits numerous files of which few will be read. A file that is too large is left out.
     Stashed,
 }
 

@@ -68,6 +68,7 @@ struct MemberReader<'a> {
 }
 
 impl MemberReader<'_> {
+    /// Records one member, if it is metadata or an ELF file.
     /// Returns false for an ELF file that must be read again with `spools`.
     fn read(&mut self, name: &str, size: u64, body: &mut dyn Read, spools: bool) -> Result<bool> {
         if name

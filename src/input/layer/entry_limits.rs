@@ -17,6 +17,7 @@ pub struct EntryLimits {
 }
 
 impl EntryLimits {
+    /// Checks one entry against the limits, and adds its size to the layer's total.
     pub fn admit(&mut self, entry: &Entry) -> Result<()> {
         let shown_path = || text::shorten(&entry.path.to_string_lossy(), LONGEST_SHOWN_PATH);
         check_path(&entry.path).with_context(shown_path)?;

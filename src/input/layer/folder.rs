@@ -22,7 +22,8 @@ struct FileId {
     inode: u64,
 }
 
-/// What cannot be read becomes an entry that says so, and the walk goes on.
+/// Visits every entry below `root`, sorted by name.
+/// A path that cannot be read becomes an `Unreadable` entry, and the walk goes on.
 pub fn walk(root: &Path, visit: &mut Visit) -> Result<()> {
     let mut first_names = HashMap::new();
     for found in WalkDir::new(root).sort_by_file_name() {
@@ -43,7 +44,8 @@ pub fn walk(root: &Path, visit: &mut Visit) -> Result<()> {
     Ok(())
 }
 
-/// `first_names` holds the path by which each hard-linked file was first seen.
+/// Visits one entry, with its bytes if it is a file.
+/// `first_names` holds the path by which each hard-linked file was first seen, and its later names become hard links.
 fn visit_entry(
     on_disk: &Path,
     path: PathBuf,
@@ -91,7 +93,7 @@ fn unreadable(path: PathBuf, cause: io::Error) -> Entry {
     }
 }
 
-/// Only the root may be a link that is followed: the user named it.
+/// Reads an entry's metadata without following a link. Only the root is followed, because the user named it.
 fn metadata_of(found: &DirEntry) -> io::Result<Metadata> {
     if found.depth() == 0 {
         found.path().metadata()
@@ -140,7 +142,7 @@ fn meta_of(path: &Path, metadata: &Metadata) -> Meta {
     }
 }
 
-/// Those that can be read, in the order of their names. An SELinux label belongs to this machine.
+/// Returns the xattrs that can be read, sorted by name. An SELinux label is left out, since it belongs to this machine.
 fn xattrs_of(path: &Path) -> Xattrs {
     let mut xattrs = Xattrs::new();
     let Ok(names) = xattr::list(path) else {

@@ -22,7 +22,7 @@ pub use verified_tar::{Verified, sniff_compression};
 /// Where a layer's entries are, and in which format.
 #[derive(Clone, Debug)]
 pub enum Storage {
-    /// Plain or compressed.
+    /// A tar, plain or compressed.
     Tar(Blob),
     SquashFs(Blob),
     Folder(PathBuf),
@@ -38,7 +38,7 @@ pub struct Layer {
     pub diff_id: Option<Digest>,
     /// An earlier conversion found that bytes with this digest have this diff id, so only the digest is checked.
     pub is_diff_id_known: bool,
-    /// What a manifest calls it.
+    /// The media type that the manifest states.
     pub media_type: Option<String>,
     pub dialect: Dialect,
 }
@@ -46,7 +46,7 @@ pub struct Layer {
 /// Which names in a layer are instructions rather than files.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Dialect {
-    /// None: a SIF, sandbox or flat tar is a whole file system.
+    /// No name is: a SIF, sandbox or flat tar is a whole file system.
     Literal,
     /// Whiteouts, which begin with `.wh.`.
     Oci,
@@ -55,7 +55,7 @@ pub enum Dialect {
 }
 
 impl Layer {
-    /// A whole file system, for which no digest vouches.
+    /// Makes a layer that is a whole file system, with no whiteouts and no digest to check.
     pub fn literal(content: Storage) -> Self {
         Self {
             content,
@@ -83,11 +83,13 @@ impl Layer {
         }
     }
 
-    /// Entries come in the same order on every walk. A tar's digests are checked at its end.
+    /// Visits each entry, in the same order on every walk.
+    /// A tar's digests are checked at its end, and returned; other layers return `None`.
     pub fn walk(&self, resources: &Resources, visit: &mut Visit) -> Result<Option<Verified>> {
         self.walk_showing_blocks(resources, &CurrentBlock::default(), visit)
     }
 
+    /// Walks the layer as `walk` does.
     /// While a file of a SquashFS is read, `current` holds the block that its last bytes came from.
     pub fn walk_showing_blocks(
         &self,

@@ -9,7 +9,8 @@ use crate::common::bytes::read_fully;
 const CHUNK_BYTES: usize = 1 << 18;
 const CHUNKS_AHEAD: usize = 8;
 
-/// Gives `consume` the stream's bytes. Without a second thread, wanted or not, they are read as it asks for them.
+/// Calls `consume` with a reader of the stream, which a second thread fills ahead of it.
+/// If `threaded` is false or the thread cannot start, the stream is read on demand.
 pub fn with<T>(
     stream: &mut (impl Read + Send),
     threaded: bool,
@@ -21,7 +22,7 @@ pub fn with<T>(
     consume(&mut BufReader::with_capacity(CHUNK_BYTES, stream))
 }
 
-/// `None` where the second thread cannot start.
+/// Reads the stream on a second thread while `consume` runs on this one. Returns `None` if the thread cannot start.
 fn on_two_threads<T>(
     stream: &mut (impl Read + Send),
     consume: impl FnOnce(&mut dyn Read) -> T,
@@ -47,6 +48,7 @@ fn on_two_threads<T>(
     })
 }
 
+/// Sends the stream to the consumer in chunks, until it ends or fails, or the consumer stops.
 fn fill_chunks(
     stream: &mut impl Read,
     spent: &Receiver<Vec<u8>>,

@@ -27,19 +27,21 @@ pub struct Verified {
 /// What the manifest and the config say that a layer hashes to.
 #[derive(Clone, Copy)]
 pub struct StatedDigests<'a> {
-    /// Of the stored bytes.
+    /// The digest of the stored bytes.
     pub digest: Option<&'a Digest>,
-    /// Of the decompressed tar.
+    /// The digest of the decompressed tar.
     pub diff_id: Option<&'a Digest>,
-    /// The diff id follows from the digest.
+    /// The diff id is known to follow from the digest, so it need not be computed.
     pub is_diff_id_known: bool,
 }
 
-/// Goes by the bytes, since a media type may be wrong or absent.
+/// Recognises a layer's compression from its first bytes, since a media type may be wrong or absent.
 pub fn sniff_compression(blob: &Blob) -> Result<Compression> {
     Ok(Compression::sniff(&blob.head(HEAD_BYTES)?))
 }
 
+/// Visits each entry of a tar layer, and checks the stated digests.
+/// For a download, it waits until that has been verified.
 pub fn walk(
     blob: &Blob,
     stated: StatedDigests,
@@ -47,11 +49,12 @@ pub fn walk(
     visit: &mut Visit,
 ) -> Result<Verified> {
     let result = decode_and_hash(blob, stated, resources, visit);
-    // Also after a failure, whose cause may be that wrong bytes were sent.
+    // Check this after a failure too, since the cause may be that wrong bytes were sent.
     blob.wait_until_checked()?;
     result
 }
 
+/// Decompresses and walks the tar, and hashes the stored and the decompressed bytes as they pass.
 fn decode_and_hash(
     blob: &Blob,
     stated: StatedDigests,
@@ -129,6 +132,7 @@ enum StoredBytes<'a, R> {
 }
 
 impl<R: Read> StoredBytes<'_, R> {
+    /// Reads the rest of the stored bytes, and returns their digest.
     fn finish(mut self) -> Result<Digest> {
         io::copy(&mut self, &mut io::sink())?;
         match self {

@@ -26,11 +26,12 @@ pub enum LoginSecret {
 /// A secret and where it was found.
 pub struct Login {
     pub secret: LoginSecret,
-    /// Errors name this, never the secret.
+    /// Where the secret was found. Errors name this, never the secret.
     pub source: String,
 }
 
-/// `None` where the file has no login for the endpoint. A helper that fails gives a warning and no login.
+/// Finds the endpoint's login in an auth file, or through the helper that the file names.
+/// Returns `None` if there is no login. A helper that fails gives a warning and `None`.
 pub fn find_login(file: &Path, endpoint: &Endpoint, progress: &Progress) -> Result<Option<Login>> {
     let source = file.display().to_string();
     let config: Value = serde_json::from_str(&read_text_file(file)?)
@@ -64,12 +65,13 @@ pub fn find_login(file: &Path, endpoint: &Endpoint, progress: &Progress) -> Resu
     Ok(secret.map(|secret| Login { secret, source }))
 }
 
-/// `None` where the field is absent or empty.
+/// Returns the text of a field, or `None` if it is absent or empty.
 fn text_field<'a>(entry: &'a Value, name: &str) -> Option<&'a str> {
     entry[name].as_str().filter(|value| !value.is_empty())
 }
 
-/// A helper for this registry wins over its entry in `auths`, and an entry with a secret over the general store.
+/// Chooses the credential helper, or returns `None` to use the entry in `auths`.
+/// A helper for this registry wins over that entry, and an entry with a secret wins over the general store.
 fn helper_for<'a>(config: &'a Value, entry: &Value, endpoint: &Endpoint) -> Option<&'a str> {
     if let Some(helper) = most_specific(&config["credHelpers"], endpoint) {
         return helper.as_str();
@@ -112,7 +114,7 @@ fn retrieve(
     }
 }
 
-/// The value in `auths` or `credHelpers` whose key is the most specific repository path above the endpoint.
+/// Returns the value in `auths` or `credHelpers` whose key is the longest repository path above the endpoint.
 fn most_specific<'a>(section: &'a Value, endpoint: &Endpoint) -> Option<&'a Value> {
     let wanted = normalise(&format!("{}/{}", endpoint.host, endpoint.repository));
     let mut best = None;
@@ -130,7 +132,7 @@ fn most_specific<'a>(section: &'a Value, endpoint: &Endpoint) -> Option<&'a Valu
     best
 }
 
-/// `https://host/v1/` and `host` are one key, and so are Docker Hub's three names.
+/// Normalises a key, so that `https://host/v1/` equals `host` and Docker Hub's three names are equal.
 fn normalise(key: &str) -> String {
     let key = match key.split_once("://") {
         Some((_, rest)) => host_of(rest),
@@ -148,7 +150,7 @@ fn host_of(name: &str) -> &str {
     name.split('/').next().unwrap_or(name)
 }
 
-/// After a login in a browser, Docker keeps its own OAuth tokens beside the login, under keys such as these.
+/// Whether the key holds one of Docker's own OAuth tokens, which it keeps beside the login after a login in a browser.
 fn is_oauth_token(key: &str) -> bool {
     key.ends_with("/v1/access-token") || key.ends_with("/v1/refresh-token")
 }

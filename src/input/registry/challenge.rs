@@ -27,7 +27,7 @@ impl Authorization {
         self.expires.is_none_or(|expires| Instant::now() < expires)
     }
 
-    /// `None` where the secret is not a password.
+    /// Makes a `Basic` header from a password. Returns `None` if the secret is missing or is not a password.
     pub fn basic(secret: Option<&LoginSecret>) -> Option<Self> {
         let Some(LoginSecret::Password { user, password }) = secret else {
             return None;
@@ -39,7 +39,7 @@ impl Authorization {
         })
     }
 
-    /// From a token server's answer.
+    /// Makes a `Bearer` header from a token server's answer.
     pub fn bearer(reply: &[u8]) -> Result<Self> {
         let reply: Value = serde_json::from_slice(reply)
             .with_context(|| "the token server's answer is not JSON")?;
@@ -49,7 +49,7 @@ impl Authorization {
         };
         let expires = match reply["expires_in"].as_u64() {
             None | Some(0) => None,
-            // A little early, so that it does not expire on its way.
+            // Treat it as expired a little early, so that it does not expire on its way.
             Some(seconds) => Instant::now().checked_add(Duration::from_secs(seconds) / 10 * 9),
         };
         Ok(Self {
@@ -70,7 +70,8 @@ pub enum Challenge {
 }
 
 impl Challenge {
-    /// `None` where the answer is no challenge. One from a host that the registry redirected to is never answered.
+    /// Reads the challenge in a 401 response. Returns `None` for any other response, and for one from a host that the
+    /// registry redirected to, which is never answered.
     pub fn from_answer(answer: &Answer) -> Result<Option<Self>> {
         if answer.status() != StatusCode::UNAUTHORIZED || !answer.is_from_origin {
             return Ok(None);
@@ -93,7 +94,7 @@ impl Challenge {
     }
 }
 
-/// The value of `name=value` or `name="value"` in a challenge.
+/// Returns the value of `name=value` or `name="value"` in a challenge.
 fn parameter(header: &str, name: &str) -> Option<String> {
     static PARAMETER: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r#"(\w+)=("[^"]*"|[^,\s]*)"#).expect("valid"));

@@ -35,7 +35,7 @@ pub struct Client {
     transport: Transport,
     settings: Settings,
     progress: Progress,
-    /// Looked up only when the registry asks, since a helper may prompt.
+    /// The login, which is looked up only when the registry asks, since a helper may prompt.
     login: OnceLock<Result<Option<Login>>>,
     authorization: Mutex<Option<Authorization>>,
     warnings_told: Mutex<HashSet<String>>,
@@ -54,7 +54,7 @@ impl Client {
         })
     }
 
-    /// The bytes of a manifest or index, not yet verified.
+    /// Downloads a manifest or index. The bytes are not verified here.
     pub fn manifest(&self, tag_or_digest: &str) -> Result<Vec<u8>> {
         let path = format!("manifests/{tag_or_digest}");
         with_retries("the manifest", &self.progress, || {
@@ -69,7 +69,7 @@ impl Client {
         })
     }
 
-    /// Asks with HEAD first, which Docker Hub does not count as a pull.
+    /// Returns the digest of a tag's manifest. It asks with HEAD first, which Docker Hub does not count as a pull.
     pub fn manifest_digest(&self, tag: &str) -> Result<Digest> {
         let path = format!("manifests/{tag}");
         let answer = with_retries("the manifest", &self.progress, || {
@@ -86,7 +86,8 @@ impl Client {
         Ok(Digest::of(&self.manifest(tag)?))
     }
 
-    /// Continues from where the partial blob ends. Returns false where the registry does not have the blob.
+    /// Downloads the rest of a blob, with retries, from where the partial blob ends.
+    /// Returns false if the registry does not have the blob.
     pub fn download(&self, mut download: Download) -> Result<bool> {
         with_retries(&blob_name(&download.digest), &self.progress, || {
             let before = download.partial.length();
@@ -106,7 +107,7 @@ impl Client {
         })
     }
 
-    /// One try. It starts from the beginning where the registry does not honour the range.
+    /// Makes one try at the rest of a blob. It starts from the beginning if the registry does not honour the range.
     fn download_rest(&self, download: &mut Download) -> Result<bool, Failure> {
         let start = download.partial.length();
         if download.size.is_some_and(|size| start >= size) {
@@ -162,6 +163,7 @@ impl Client {
             .request(wanted, &url, Some(&fresh.header), headers)
     }
 
+    /// Returns the endpoint's login, which it looks up on the first call.
     fn login(&self) -> Result<Option<&Login>> {
         let login = self
             .login
@@ -169,7 +171,8 @@ impl Client {
         login.as_ref().map(Option::as_ref).map_err(Error::clone)
     }
 
-    /// `None` where the registry wants a password and there is none.
+    /// Gets the authorization that a challenge asks for.
+    /// Returns `None` if the registry wants a password and there is none.
     fn answer_challenge(&self, challenge: Challenge) -> Result<Option<Authorization>, Failure> {
         let secret = self.login()?.map(|login| &login.secret);
         let Challenge::Bearer { realm, service } = challenge else {
@@ -186,7 +189,7 @@ impl Client {
         Ok(Some(Authorization::bearer(&reply)?))
     }
 
-    /// Turns any other status into a failure, with advice where there is some.
+    /// Passes on a 200 or 206 response. Turns any other status into a failure, with advice where there is some.
     fn ensure_success(&self, answer: Answer) -> Result<Answer, Failure> {
         self.tell_warnings(&answer);
         let status = answer.status();
@@ -216,7 +219,8 @@ impl Client {
         Err(Failure::permanent(message))
     }
 
-    /// Such as that the image is deprecated. The specification asks clients to show each one once.
+    /// Shows the registry's warnings, such as that the image is deprecated.
+    /// The specification asks clients to show each one once.
     fn tell_warnings(&self, answer: &Answer) {
         let mut told = lock(&self.warnings_told);
         for header in answer.headers("Warning") {
@@ -234,7 +238,7 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// The digest in the headers of a manifest, if they have a valid one.
+/// Returns the digest in the headers of a manifest, if they have a valid one.
 fn stated_digest(answer: Answer) -> Option<Digest> {
     if answer.status() != StatusCode::OK {
         return None;
@@ -248,6 +252,7 @@ fn continues_at(answer: &Answer, start: u64) -> bool {
     answer.status() == StatusCode::PARTIAL_CONTENT && range.starts_with(&format!("bytes {start}-"))
 }
 
+/// Whether the registry itself refused the authorization.
 /// Registries refuse an expired token with 400, 401 or 403, and some with a challenge that leads nowhere.
 fn refuses_authorization(answer: &Answer) -> bool {
     let is_refusal = matches!(
@@ -270,7 +275,7 @@ fn is_transient(status: StatusCode) -> bool {
     )
 }
 
-/// The registry's own words for a failure, such as which quota ran out.
+/// Extracts the registry's own message for a failure, such as which quota ran out.
 fn explanation(answer: Answer) -> Option<String> {
     let body = answer.into_document().ok()?;
     let reply: Value = serde_json::from_slice(&body).ok()?;

@@ -29,6 +29,7 @@ static USUAL_LOCATIONS: LazyLock<Vec<CredentialStore>> =
     table!("auth_files.toml", |list: LocationList| list.file);
 
 impl CredentialStore {
+    /// Returns the path of the tool's auth file: from its variable if that is set, or else under HOME.
     fn path(&self, settings: &Settings) -> Option<PathBuf> {
         let Some(value) = settings.variable(&[&self.variable]) else {
             return settings.path_under("HOME", self.under_home.as_ref()?);
@@ -41,7 +42,7 @@ impl CredentialStore {
     }
 }
 
-/// The first login for the endpoint: in the file that the user named, in variables, or in a tool's usual file.
+/// Finds the first login for the endpoint: in the file that the user named, in variables, or in a tool's usual file.
 pub fn find(
     endpoint: &Endpoint,
     settings: &Settings,
@@ -58,11 +59,13 @@ pub fn find(
     Ok(in_usual_files(endpoint, settings, progress))
 }
 
+/// Returns the auth file that the user named, by `--authfile` or by a variable.
 fn named_file(settings: &Settings) -> Option<PathBuf> {
     let by_variable = settings.variable(&["APPTAINER_AUTH_FILE", "SINGULARITY_AUTH_FILE"]);
     settings.authfile.clone().or(by_variable.map(PathBuf::from))
 }
 
+/// Reads a login from `DOCKER_USERNAME` and `DOCKER_PASSWORD`. Those with a runtime's prefix come first.
 fn in_variables(settings: &Settings) -> Option<Login> {
     for prefix in ["APPTAINER_", "SINGULARITY_", ""] {
         let user_variable = format!("{prefix}DOCKER_USERNAME");
@@ -82,7 +85,8 @@ fn in_variables(settings: &Settings) -> Option<Login> {
     None
 }
 
-/// Nobody named these files, so one that cannot be read is only worth a warning.
+/// Finds the first login in the tools' usual files.
+/// A file that cannot be read gives only a warning, since the user did not name it.
 fn in_usual_files(endpoint: &Endpoint, settings: &Settings, progress: &Progress) -> Option<Login> {
     let files = USUAL_LOCATIONS
         .iter()

@@ -9,7 +9,7 @@ pub struct Endpoint {
 }
 
 impl Endpoint {
-    /// What `/manifests/…` and `/blobs/…` are appended to.
+    /// Returns the repository's base URL, to which `/manifests/…` and `/blobs/…` are appended.
     pub fn url(&self) -> String {
         let scheme = if self.is_plain_http { "http" } else { "https" };
         let host = if is_docker_hub(&self.host) {

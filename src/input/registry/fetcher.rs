@@ -28,12 +28,13 @@ pub struct BlobFetcher {
     pub client: Client,
     pub cache: Cache,
     pub progress: Progress,
+    /// Whether fetched blobs keep their descriptors.
     /// An open blob outlives `cache clean`, but there may be more layers than file descriptors.
     pub keeps_blobs_open: bool,
 }
 
 impl BlobFetcher {
-    /// Returns once the blob is whole and verified. `None` where the registry does not have it.
+    /// Gets one blob, and returns once it is whole and verified. Returns `None` if the registry does not have it.
     pub fn fetch(&self, descriptor: &Descriptor) -> Result<Option<Blob>> {
         if let Some(blob) = oci::inline_data(descriptor)? {
             return Ok(Some(blob));
@@ -50,19 +51,20 @@ impl BlobFetcher {
         let Some(blob) = blob else { return Ok(None) };
         tell_progress(blob.size);
 
-        // So that the scan does not hash it again.
+        // Mark it as checked, so that the scan does not hash it again.
         let (checked, delivery) = Blob::arriving(blob.size);
         delivery.finish(Ok(blob));
         Ok(Some(checked))
     }
 
-    /// One blob for each descriptor. Those of which the cache has nothing are still arriving.
+    /// Returns one blob for each descriptor, or `None` where the registry lacks it.
+    /// Layers that are not in the cache at all download in the background, and can be read meanwhile.
     pub fn fetch_layers(self, descriptors: &[Descriptor]) -> Result<Vec<Option<Blob>>> {
         let mut blobs = vec![None; descriptors.len()];
         let mut arriving: HashMap<(Digest, u64), Blob> = HashMap::new();
         let mut streamed = Vec::new();
         let mut awaited = Vec::new();
-        // In the order in which the scan needs them.
+        // Go newest first, which is the order in which the scan needs them.
         for (index, descriptor) in descriptors.iter().enumerate().rev() {
             let digest = descriptor.digest()?;
             let Some(size) = self.size_to_stream(descriptor, &digest) else {
@@ -94,8 +96,8 @@ impl BlobFetcher {
         Ok(blobs)
     }
 
-    /// `None` for a layer that must be whole before it is used. What is in the cache may be damaged, and can be
-    /// replaced only while nobody has read it.
+    /// Returns the size of a layer that can be read while it downloads, or `None` if it must be whole before it is
+    /// used. Cached bytes may be damaged, and can be replaced only before they are read.
     fn size_to_stream(&self, descriptor: &Descriptor, digest: &Digest) -> Option<u64> {
         let is_inline = descriptor
             .data
@@ -111,6 +113,7 @@ impl BlobFetcher {
         descriptor.size
     }
 
+    /// Gets a blob through the cache, and calls `watcher` each time that its download grows.
     fn fetch_watched(
         &self,
         digest: &Digest,
@@ -155,6 +158,7 @@ struct Stream {
 }
 
 impl Stream {
+    /// Starts the downloads on a background thread. If no thread can start, it runs them before it returns.
     fn start(fetcher: BlobFetcher, layers: Vec<StreamedLayer>) {
         let sizes = layers.iter().map(|layer| layer.size).collect();
         let stream = Arc::new(Self {
@@ -174,7 +178,7 @@ impl Stream {
 
     fn download_all(&self) {
         let places: Vec<usize> = (0..self.layers.len()).collect();
-        // A failure goes to whoever reads that layer.
+        // A failure is delivered to the reader of that layer.
         let _ = in_parallel(&places, thread_count(), |&place| {
             let result = self.download(place);
             self.pacing().note_ended(place);
@@ -183,6 +187,7 @@ impl Stream {
         });
     }
 
+    /// Downloads the layer at this place in the order, and shows each new part to its readers.
     fn download(&self, place: usize) -> Result<Blob> {
         let StreamedLayer {
             digest,
@@ -213,6 +218,7 @@ impl Stream {
         }
     }
 
+    /// Waits until the pacing lets this download run. Fails once the job no longer needs the layer.
     fn wait_for_turn(&self, place: usize) -> Result<()> {
         while self.layers[place].delivery.is_awaited() {
             if self.pacing().may_run(place, Instant::now()) {

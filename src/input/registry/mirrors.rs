@@ -35,7 +35,7 @@ struct Mirror {
     insecure: bool,
 }
 
-/// Each mirror's endpoints, in order. An insecure mirror has two: with TLS, and without.
+/// Returns the endpoints of each mirror for an image, in order. An insecure mirror has two: with TLS, and without.
 pub fn find(origin: &Endpoint, settings: &Settings) -> Result<Vec<Vec<Endpoint>>> {
     let mut registries = Vec::new();
     for file in conf_files(settings) {
@@ -47,7 +47,8 @@ pub fn find(origin: &Endpoint, settings: &Settings) -> Result<Vec<Vec<Endpoint>>
     Ok(in_registries(origin, &registries))
 }
 
-/// The user's file replaces the system's. Later files override earlier ones.
+/// Lists the configuration files and their drop-ins.
+/// The user's `registries.conf` replaces the system's. Later files override earlier ones.
 fn conf_files(settings: &Settings) -> Vec<PathBuf> {
     let system = PathBuf::from("/etc/containers");
     let folders = match settings.path_under("HOME", ".config/containers") {
@@ -65,6 +66,7 @@ fn conf_files(settings: &Settings) -> Vec<PathBuf> {
     files
 }
 
+/// Returns the mirrors of the `[[registry]]` table that best matches the image's name.
 fn in_registries(origin: &Endpoint, registries: &[Registry]) -> Vec<Vec<Endpoint>> {
     // The longest prefix wins, which leaves the least over. Of equal ones, the last wins.
     let best = registries
@@ -83,7 +85,7 @@ fn in_registries(origin: &Endpoint, registries: &[Registry]) -> Vec<Vec<Endpoint
 }
 
 impl Registry {
-    /// What follows this entry's prefix in the image's name. `None` where the entry is for other images.
+    /// Returns what follows this entry's prefix in the image's name, or `None` if the entry is for other images.
     fn strip_prefix_from(&self, origin: &Endpoint) -> Option<String> {
         let prefix = if self.prefix.is_empty() {
             &self.location
@@ -102,7 +104,7 @@ impl Registry {
     }
 }
 
-/// `pattern` is a host, or `*.DOMAIN`.
+/// Whether a host matches `pattern`, which is a host or `*.DOMAIN`.
 fn matches_host(pattern: &str, host: &str) -> bool {
     match pattern.strip_prefix('*') {
         Some(domain) => host.ends_with(domain),
@@ -111,7 +113,8 @@ fn matches_host(pattern: &str, host: &str) -> bool {
 }
 
 impl Mirror {
-    /// `rest` is what followed the prefix in the image's name. `None` where no repository results.
+    /// Makes the mirror's endpoints for an image.
+    /// `rest` is what followed the prefix in the image's name. Returns `None` if the result names no repository.
     fn endpoints(&self, rest: &str) -> Option<Vec<Endpoint>> {
         let name = format!("{}{rest}", self.location.trim_end_matches('/'));
         let (host, repository) = name.split_once('/')?;

@@ -11,7 +11,8 @@ use crate::common::limits::MIB;
 /// A download always runs when less than this is still to come before it, which hides the wait for its first byte.
 const LEAD_BYTES: u64 = 4 * MIB;
 const TRIAL_TIME: Duration = Duration::from_millis(500);
-/// So short that a paused download neither loses its connection nor looks stalled to another process.
+/// How long a verdict holds before the next trial.
+/// It is short enough that a paused download neither loses its connection nor looks stalled to another process.
 const VERDICT_TIME: Duration = Duration::from_secs(6);
 /// In company, the first download must keep this share of its speed.
 const TOLERATED_SPEED: f64 = 0.75;
@@ -50,11 +51,12 @@ impl Pacing {
         self.missing_bytes[place] = self.missing_bytes[place].saturating_sub(bytes);
     }
 
-    /// Whether it succeeded or not.
+    /// Records that a download has ended, whether it succeeded or not.
     pub fn note_ended(&mut self, place: usize) {
         self.missing_bytes[place] = 0;
     }
 
+    /// Whether the download at this place may receive bytes now.
     pub fn may_run(&mut self, place: usize, now: Instant) -> bool {
         self.advance_phase(now);
         let allows_company = matches!(
@@ -64,11 +66,13 @@ impl Pacing {
         allows_company || self.missing_before(place) < LEAD_BYTES
     }
 
+    /// Returns how many bytes the downloads before this place still lack.
     fn missing_before(&self, place: usize) -> u64 {
         let earlier = self.missing_bytes[..place].iter().copied();
         earlier.fold(0, u64::saturating_add)
     }
 
+    /// Moves to the next phase once the current one has had its time. The two trials' speeds decide the verdict.
     fn advance_phase(&mut self, now: Instant) {
         let elapsed = now.saturating_duration_since(self.phase_began);
         let duration = match self.phase {

@@ -3,7 +3,8 @@
 use crate::common::error::{Result, bail};
 use crate::common::{limits, text};
 
-/// Every image's documents are held until one is chosen, so their sum needs a limit too.
+/// Counts the bytes of all manifests and configs.
+/// Every image's documents are held until one image is chosen, so their sum needs a limit too.
 #[derive(Default)]
 pub struct DocumentBudget {
     used_bytes: u64,

@@ -22,6 +22,7 @@ struct ListedImage {
     layer_members: Vec<String>,
 }
 
+/// Reads the config of each listed image, chooses one image, and opens its layers.
 pub fn open(store: Store, images: Vec<SavedImage>, selection: &ImageChoice) -> Result<Opened> {
     if images.len() > limits::MANIFESTS {
         bail!(
@@ -104,14 +105,14 @@ fn required_member(store: Store, name: &str) -> Result<Blob> {
     }
 }
 
-/// A config is named `HEX.json`, `sha256:HEX` or `blobs/sha256/HEX`.
+/// Extracts the digest from a config's name, which is `HEX.json`, `sha256:HEX` or `blobs/sha256/HEX`.
 fn digest_in_config_name(name: &str) -> Option<Digest> {
     let last = name.rsplit(['/', ':']).next()?;
     let hex = last.trim_end_matches(".json");
     Digest::parse(&format!("sha256:{hex}")).ok()
 }
 
-/// Only under blobs/ is a layer's name its digest.
+/// Extracts the digest from a layer's name. Returns `None` outside `blobs/`, where the name is not the digest.
 fn digest_in_layer_name(name: &str) -> Option<Digest> {
     let algorithm_and_hex = Path::new(name).strip_prefix("blobs").ok()?.to_str()?;
     Digest::parse(&algorithm_and_hex.replace('/', ":")).ok()

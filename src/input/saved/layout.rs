@@ -18,6 +18,7 @@ const TOP_LEVEL: usize = 1;
 /// Walks the indexes of an OCI layout or skopeo's `dir:` for images whose manifest and config are really there.
 pub struct Layout<'a> {
     store: Store<'a>,
+    /// Whether to skip an image whose config does not match its digest.
     /// Docker loads an archive whose config was edited by hand, and manifest.json then leads to it.
     pub skips_edited_configs: bool,
     images: Vec<Candidate<FoundImage>>,
@@ -70,6 +71,7 @@ impl<'a> Layout<'a> {
         self.images.len()
     }
 
+    /// Reads the manifest or index that a descriptor points to, unless it is an attachment or is missing.
     /// `names` are those of the outermost descriptor that has any.
     fn follow(&mut self, descriptor: &Descriptor, names: &[String], depth: usize) -> Result<()> {
         self.visited_manifests += 1;
@@ -146,7 +148,7 @@ impl<'a> Layout<'a> {
         Ok(())
     }
 
-    /// `None` where the config is missing or is to be skipped.
+    /// Reads and parses an image's config. Returns `None` if it is missing, or was edited and is to be skipped.
     fn read_config(&mut self, descriptor: &Descriptor) -> Result<Option<Config>> {
         if self.skips_edited_configs
             && let Some(blob) = find_blob(self.store, descriptor)?
@@ -160,7 +162,7 @@ impl<'a> Layout<'a> {
         Config::parse(bytes).with_context(|| "its config").map(Some)
     }
 
-    /// `None` where the blob is missing.
+    /// Reads and verifies a manifest or config. If the blob is missing, it records that and returns `None`.
     fn document(&mut self, descriptor: &Descriptor) -> Result<Option<Vec<u8>>> {
         let Some(blob) = find_blob(self.store, descriptor)? else {
             self.note_missing(&descriptor.digest);
@@ -189,7 +191,8 @@ impl<'a> Layout<'a> {
         }
         let (layers, quirks) = oci::layers_of(&found.config, &found.layers, blobs)?;
 
-        // Of several platforms a runtime takes its own machine's, which is only known to be right for the usual one.
+        // Of several platforms, a runtime takes that of its own machine.
+        // Only amd64, the usual one, is assumed to match.
         let is_default_choice = is_only_image || chosen.platform.architecture == "amd64";
         let image = LayeredImage {
             form,
@@ -206,7 +209,7 @@ impl<'a> Layout<'a> {
         Ok(opened)
     }
 
-    /// The images to choose from. Where there are none, fails with the reason if one is known.
+    /// Returns the images to choose from. If there are none and the reason is known, it fails with that reason.
     fn into_candidates(self, selection: &ImageChoice) -> Result<Vec<Candidate<FoundImage>>> {
         let mut images = self.images;
         if images.is_empty() {

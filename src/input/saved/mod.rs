@@ -34,7 +34,7 @@ impl ManifestJson {
     }
 }
 
-/// `None` where the store has no manifest of any kind.
+/// Opens the chosen image in a store, whichever format it has. Returns `None` if the store has no manifest of any kind.
 pub fn open(store: Store, selection: &ImageChoice) -> Result<Option<Opened>> {
     let manifest_json = ManifestJson::read(store)?;
     let index_json = store.document("index.json")?;
@@ -69,7 +69,8 @@ fn open_oci_layout(store: Store, index_json: &[u8], selection: &ImageChoice) -> 
     Ok(opened)
 }
 
-/// Since Docker 25, such an archive is an OCI layout as well, and the two may disagree.
+/// Opens an archive of `docker save`.
+/// Since Docker 25 it is an OCI layout as well, and its two lists of images may disagree.
 fn open_docker_archive(
     store: Store,
     images: Vec<SavedImage>,
@@ -99,8 +100,8 @@ fn open_docker_archive(
     Ok(opened)
 }
 
-/// Most runtimes read a Docker archive through manifest.json, which lists one platform. They never see the index or
-/// its media types.
+/// Adjusts the quirks and the default choice to what most runtimes see. They read a Docker archive through
+/// manifest.json, which lists one platform, and never see the index or its media types.
 fn view_through_manifest_json(opened: &mut Opened, images: &[SavedImage]) {
     opened.quirks.retain(|quirk| {
         !matches!(
@@ -114,6 +115,7 @@ fn view_through_manifest_json(opened: &mut Opened, images: &[SavedImage]) {
     }
 }
 
+/// Notes an input that lists several images, or a Docker archive whose index does not have exactly one entry.
 /// `listed_images` counts the list that a runtime reads, and `index_entries` counts `index.json` where there is one.
 fn add_listing_quirks(opened: &mut Opened, listed_images: usize, index_entries: Option<usize>) {
     if listed_images > 1 {
@@ -126,6 +128,8 @@ fn add_listing_quirks(opened: &mut Opened, listed_images: usize, index_entries: 
     }
 }
 
+/// Notes the ways of packing a tar that runtimes trip over: `./` names, an enclosing folder, and
+/// missing folder entries.
 fn add_packing_quirks(opened: &mut Opened, index: &TarIndex) {
     let is_oci = opened.source.form() == Form::OciArchive;
     let has_dot = if is_oci {
