@@ -8,7 +8,7 @@ use crate::formats::shell::name::is_valid_name;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct EnvEntry {
     pub name: String,
-    /// `None` where the entry has no `=`.
+    /// The text after the `=`, or `None` if the entry has no `=`.
     pub value: Option<String>,
 }
 
@@ -30,7 +30,7 @@ impl EnvEntry {
         }
     }
 
-    /// The string as the config holds it.
+    /// Returns the entry as the config spells it.
     pub fn raw(&self) -> String {
         match &self.value {
             Some(value) => format!("{}={value}", self.name),
@@ -81,7 +81,7 @@ impl Entries {
             .map(|position| &self.by_position[position])
     }
 
-    /// Returns where the first entry of that name stood.
+    /// Removes every entry of this name, and returns the position of the first.
     fn remove(&mut self, name: &str) -> Option<usize> {
         let positions = self.positions.remove(name)?;
         for position in &positions {
@@ -107,7 +107,7 @@ pub struct Env {
 }
 
 impl Env {
-    /// From the strings of a config's Env.
+    /// Parses the strings of a config's Env.
     pub fn of(raw: &[String]) -> Self {
         let mut env = Self::default();
         for entry in raw {
@@ -124,17 +124,17 @@ impl Env {
         self.exact.push(EnvEntry::with_value(name, value));
     }
 
-    /// The length of the longer of its two lists.
+    /// Returns the length of the longer list: the config's, or that of the exact values.
     pub fn len(&self) -> usize {
         self.config.len().max(self.exact.len())
     }
 
-    /// The config's entries.
+    /// Returns the config's entries.
     pub fn entries(&self) -> impl Iterator<Item = &EnvEntry> {
         self.config.iter()
     }
 
-    /// The config's entries of one name, in their order.
+    /// Returns the config's entries of one name, in their order.
     pub fn entries_named(&self, name: &str) -> impl DoubleEndedIterator<Item = &EnvEntry> {
         self.config.named(name)
     }
@@ -148,7 +148,7 @@ impl Env {
         self.is_in_config(name) || self.exact.has(name)
     }
 
-    /// The names and values of the script of exact values.
+    /// Returns the names and values of the script of exact values.
     pub fn exact(&self) -> impl Iterator<Item = (&str, &str)> {
         self.exact.iter().map(|entry| {
             let value = entry.value.as_deref().unwrap_or_default();
@@ -156,7 +156,8 @@ impl Env {
         })
     }
 
-    /// The value that the image means: as under Docker, the last entry wins.
+    /// Returns the value that the image means a variable to have.
+    /// As under Docker, the config's last entry wins. A name that is not in the config gets its exact value.
     pub fn get(&self, name: &str) -> Option<&str> {
         match self.config.named(name).next_back() {
             Some(entry) => entry.value.as_deref(),
@@ -168,7 +169,7 @@ impl Env {
         self.exact.named(name).next_back()?.value.as_deref()
     }
 
-    /// Every name, valid or not, once and in order.
+    /// Lists every name, valid or not, once and in order.
     pub fn names(&self) -> Vec<&str> {
         let mut seen = HashSet::new();
         let all = self.entries().chain(self.exact.iter());
@@ -177,7 +178,7 @@ impl Env {
             .collect()
     }
 
-    /// The variables that a process should get.
+    /// Returns the variables that a process should get: those with a valid name and a value.
     pub fn variables(&self) -> Vec<(&str, &str)> {
         let valid = self.names().into_iter().filter(|name| is_valid_name(name));
         valid
@@ -185,7 +186,8 @@ impl Env {
             .collect()
     }
 
-    /// Like the other edits, returns whether anything changed.
+    /// Removes a variable from the config and from the exact values.
+    /// Like the other edits, it returns whether anything changed.
     pub fn remove(&mut self, name: &str) -> bool {
         let was_there = self.has(name);
         self.config.remove(name);
@@ -193,7 +195,7 @@ impl Env {
         was_there
     }
 
-    /// Leaves one entry of that name, where the first one stood.
+    /// Sets a variable in the config. One entry of that name remains, at the position of the first.
     pub fn set(&mut self, name: &str, value: &str) -> bool {
         let entry = EnvEntry::with_value(name, value);
         let is_exact = self.exact_value(name) == Some(value);

@@ -20,12 +20,12 @@ pub const REPAIRS_LABEL: &str = "org.sifready.repairs";
 /// What an audit records of an input. It is taken before any addition or repair.
 #[derive(Clone, Default)]
 pub struct Identity {
-    /// Of the file, the manifest or the config. A sandbox has none.
+    /// The digest of the file, the manifest or the config. A sandbox has none.
     pub digest: Option<Digest>,
-    /// Of the file, or of the layers as they are stored.
+    /// The size of the file, or of the layers as they are stored.
     pub stored_bytes: Option<u64>,
     pub built_by: Option<String>,
-    /// `None` for a form that cannot hold a signature.
+    /// Whether it holds a signature. `None` for a form that cannot hold one.
     pub is_signed: Option<bool>,
 }
 
@@ -57,7 +57,7 @@ impl Identity {
     }
 }
 
-/// The runtime that built a SIF or sandbox, by the label that it left.
+/// Returns the runtime that built a SIF or sandbox, from the label that it left.
 pub fn builder(labels: &Map<String, Value>) -> Option<Runtime> {
     let labelled = |runtime: &str| {
         let name = format!("org.label-schema.usage.{runtime}.version");
@@ -71,7 +71,7 @@ pub fn builder(labels: &Map<String, Value>) -> Option<Runtime> {
     })
 }
 
-/// Labels do not say which of two came first.
+/// Names the runtime and the sifready that made an image, from their labels. The labels do not say which came first.
 fn builders(labels: &Map<String, Value>) -> Option<String> {
     let mut names = Vec::from_iter(builder(labels).map(|runtime| runtime.to_string()));
     if let Some(version) = labels.get(VERSION_LABEL).and_then(Value::as_str) {

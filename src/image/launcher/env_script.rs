@@ -12,7 +12,7 @@ const HEADER: &str = "#!/bin/sh\n# The image's variables, byte for byte. Written
 /// The launcher clears every variable but these, whose values are the caller's and must stay so.
 const CALLER_VARIABLES: [&str; 4] = ["HOME", "PWD", "SINGULARITY_SHELL", "SINGULARITY_APPNAME"];
 
-/// What precedes an export so that it spares the caller's value. It is empty for most names.
+/// Returns the test that precedes an export so that the caller's value is kept. It is empty for most names.
 fn guard(name: &str) -> String {
     if CALLER_VARIABLES.contains(&name) {
         format!("[ -n \"${{{name}:-}}\" ] || ")
@@ -21,7 +21,8 @@ fn guard(name: &str) -> String {
     }
 }
 
-/// No guard is needed for `--env`: the runtimes apply it after every script up to `99-base.sh`.
+/// Writes a script that exports each variable exactly, followed by `other_lines`.
+/// `--env` needs no guard: the runtimes apply it after every script up to `99-base.sh`.
 pub fn write<'a>(
     variables: impl IntoIterator<Item = (&'a str, &'a str)>,
     other_lines: &str,
@@ -37,15 +38,16 @@ pub fn write<'a>(
 #[derive(Debug, Default, PartialEq)]
 pub struct ParsedEnv {
     pub env: Env,
-    /// From the first line that someone else added, to the end.
+    /// The text from the first line that someone else added, to the end.
     pub other_lines: String,
 }
 
+/// Parses an env script into its variables and the lines that a person added.
 /// `escapes_once` is true for Apptainer 1.5 and SingularityCE 4.4, which no longer wrap values in Go's quoting.
 pub fn read(script: &str, escapes_once: bool) -> ParsedEnv {
     let mut env = Env::default();
     let mut rest = script;
-    // One past the limit, so that the caller can refuse it.
+    // Read one entry past the limit, so that the caller can refuse the script.
     while !rest.is_empty() && env.len() <= limits::ENV_ENTRIES {
         let Some(after_line) = read_line(rest, escapes_once, &mut env) else {
             break;
@@ -66,7 +68,8 @@ pub fn read(script: &str, escapes_once: bool) -> ParsedEnv {
     ParsedEnv { env, other_lines }
 }
 
-/// Reads one export, comment or blank line, and returns the text after it. `None` for a line that a person added.
+/// Reads one export, comment or blank line, and returns the text after it.
+/// Returns `None` for a line that a person added.
 fn read_line<'a>(text: &'a str, escapes_once: bool, env: &mut Env) -> Option<&'a str> {
     if let Some(export) = GeneratedExport::parse(text) {
         add_generated(&export, escapes_once, env)?;
@@ -83,7 +86,7 @@ fn read_line<'a>(text: &'a str, escapes_once: bool, env: &mut Env) -> Option<&'a
     None
 }
 
-/// `None` where no runtime could have written the value.
+/// Unescapes a generated export, and adds it to `env`. Returns `None` if no runtime could have written the value.
 fn add_generated(export: &GeneratedExport, escapes_once: bool, env: &mut Env) -> Option<()> {
     let name = export.name;
     let Some(escaped) = export.escaped_value else {
@@ -107,7 +110,7 @@ fn add_generated(export: &GeneratedExport, escapes_once: bool, env: &mut Env) ->
     Some(())
 }
 
-/// The name and value of a line such as `write` makes: one export of a literal value, perhaps after a guard.
+/// Parses a line such as `write` makes into its name and value: one export of a literal value, perhaps after a guard.
 fn exact_export(line: &str) -> Option<(String, String)> {
     let unguarded = CALLER_VARIABLES
         .iter()

@@ -9,7 +9,7 @@ const MOST_NAME_BYTES: usize = 4095;
 /// `export NAME="${NAME:-"value"}"`, `export NAME="${NAME:-}"` or `export PATH="value"`, whatever NAME holds.
 pub struct GeneratedExport<'a> {
     pub name: &'a str,
-    /// `None` for an entry of Env that has no `=`.
+    /// The value as it is written. `None` for an entry of Env that has no `=`.
     pub escaped_value: Option<&'a str>,
     /// The text after the export and its newline.
     pub rest: &'a str,
@@ -51,14 +51,14 @@ fn split_value<'a>(name: &str, text: &'a str) -> Option<(Option<&'a str>, &'a st
     None
 }
 
-/// What follows `${NAME:-`.
+/// Strips `${NAME:-` from the start of the text.
 fn strip_expansion_start<'a>(name: &str, text: &'a str) -> Option<&'a str> {
     text.strip_prefix("${")?
         .strip_prefix(name)?
         .strip_prefix(":-")
 }
 
-/// The text before the first double quote that is not escaped, and the text after it.
+/// Splits the text at the first double quote that is not escaped, and drops that quote.
 fn split_at_closing_quote(text: &str) -> Option<(&str, &str)> {
     let mut is_escaped = false;
     for (index, character) in text.char_indices() {
@@ -70,7 +70,7 @@ fn split_at_closing_quote(text: &str) -> Option<(&str, &str)> {
     None
 }
 
-/// Undoes the runtimes' shell escaping. `None` where they could not have written this.
+/// Undoes the runtimes' shell escaping. Returns `None` if they could not have written this.
 pub fn unescape_once(text: &str) -> Option<String> {
     const ESCAPED: [char; 4] = ['\\', '"', '`', '$'];
     let mut plain = String::new();
@@ -85,7 +85,7 @@ pub fn unescape_once(text: &str) -> Option<String> {
     Some(plain)
 }
 
-/// Undoes Go's `%q`, and then the shell escaping inside it. `None` where a runtime could not have written this.
+/// Undoes Go's `%q`, and then the shell escaping inside it. Returns `None` if a runtime could not have written this.
 pub fn unescape_twice(text: &str) -> Option<String> {
     let mut unquoted = String::new();
     let mut characters = text.chars();

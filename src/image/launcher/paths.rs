@@ -7,7 +7,7 @@ use crate::input::inspect::interest::{Interest, Keep};
 
 pub const FOLDER: &str = "/.singularity.d";
 pub const ENV_FOLDER: &str = "/.singularity.d/env";
-/// The runtimes know this name: after sourcing it they append the default PATH entries.
+/// The script of the image's Env. The runtimes know this name: after sourcing it they append the default PATH entries.
 pub const IMAGE_ENV: &str = "/.singularity.d/env/10-docker2singularity.sh";
 /// Sourced right after the image's Env, and left alone by `apptainer build`.
 pub const EXACT_ENV: &str = "/.singularity.d/env/11-sifready-exact.sh";
@@ -95,7 +95,7 @@ fn is_app_metadata(path: &str) -> bool {
         .is_some_and(|in_apps| in_apps.split('/').nth(1) == Some("scif"))
 }
 
-/// In the order in which a runtime sources them.
+/// Lists the image's env scripts, in the order in which a runtime sources them.
 pub fn env_scripts(rootfs: &Rootfs) -> Vec<PathBuf> {
     let mut scripts = Vec::new();
     for name in rootfs.names_in(ENV_FOLDER) {

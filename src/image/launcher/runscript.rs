@@ -26,18 +26,19 @@ pub struct StartCommand {
 }
 
 impl StartCommand {
-    /// `ENTRYPOINT [""]` is how a Dockerfile clears an inherited one.
+    /// Whether the entrypoint begins with an empty word. `ENTRYPOINT [""]` is how a Dockerfile clears an inherited one.
     pub fn has_empty_entrypoint(&self) -> bool {
         self.entrypoint.first().is_some_and(String::is_empty)
     }
 
-    /// What runs when no arguments are given.
+    /// Returns the words that run when no arguments are given.
     pub fn words(&self) -> Vec<&str> {
         let entrypoint = self.entrypoint.iter().skip_while(|word| word.is_empty());
         entrypoint.chain(&self.cmd).map(String::as_str).collect()
     }
 }
 
+/// Writes a runscript that starts ENTRYPOINT with the arguments, or with CMD if there are none.
 pub fn write(command: &StartCommand) -> String {
     let mut script = HEADER.to_owned();
     if !command.cmd.is_empty() {
@@ -56,11 +57,12 @@ fn quote_all(words: &[String]) -> String {
     quoted.join(" ")
 }
 
+/// Whether sifready wrote this runscript.
 pub fn is_ours(script: &str) -> bool {
     script.starts_with(HEADER)
 }
 
-/// The command of a runscript that sifready or a runtime generated. `None` for one that a person wrote.
+/// Reads the command from a runscript that sifready or a runtime generated. Returns `None` for one that a person wrote.
 pub fn read(script: &str) -> Option<StartCommand> {
     let statements = statements(script).ok()?;
     if is_ours(script) {
@@ -72,6 +74,7 @@ pub fn read(script: &str) -> Option<StartCommand> {
     })
 }
 
+/// Reads the command from sifready's own runscript.
 /// `write` puts the `set` for CMD inside an `if`, and the one for ENTRYPOINT outside.
 fn read_ours(statements: &[Statement]) -> StartCommand {
     let sets = || {
@@ -87,16 +90,16 @@ fn read_ours(statements: &[Statement]) -> StartCommand {
     }
 }
 
-/// The words after `set --`, without the `"$@"`.
+/// Returns the words after `set --`, without the `"$@"`.
 fn literal_arguments(set: &Statement) -> Vec<String> {
     set.words.iter().skip(2).filter_map(Word::literal).collect()
 }
 
-/// A runtime's script holds each list in one variable, as quoted words that it gives to `eval`.
+/// Reads one list from a runtime's script, which holds it in a variable as quoted words for `eval`.
 fn words_in_variable(statements: &[Statement], name: &str) -> Option<Vec<String>> {
     let mut assignments = statements.iter().flat_map(Statement::assignments);
     let assignment = assignments.find(|assignment| assignment.name == name)?;
-    // After a command, no word is taken for a reserved one.
+    // Put a dummy command first, so that no word is taken for a reserved one.
     let command_line = format!("x {}", assignment.value.literal()?);
     let parsed = statement::statements(&command_line).ok()?;
     let mut words = parsed.first()?.literals()?;

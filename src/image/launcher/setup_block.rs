@@ -17,7 +17,8 @@ const HEREDOC_END: &str = "END_SIFREADY";
 /// A line that begins so would open a section or a stage, or end the block, even inside a here-document.
 const STRUCTURAL_STARTS: [&str; 3] = ["%", "bootstrap:", "# <<< sifready"];
 
-/// `None` where a repair cannot be written as a line of a definition file.
+/// Writes the changes to the tree as lines for `%setup`.
+/// Returns `None` if a repair cannot be written as a line of a definition file.
 pub fn write(rootfs: &Rootfs) -> Option<Vec<String>> {
     let mut lines = vec![ROOT_LINE.to_owned()];
     for path in &rootfs.removed {
@@ -39,7 +40,7 @@ pub fn write(rootfs: &Rootfs) -> Option<Vec<String>> {
     Some(lines)
 }
 
-/// A path in the image as one quoted word for the build host. `None` where that would not be safe.
+/// Writes a path in the image as one quoted word for the build host. Returns `None` if that would not be safe.
 fn host_path(path: &Path) -> Option<String> {
     // Extractors differ on what they leave under whiteout names, so a link could stand there unseen.
     if path.iter().any(|name| {
@@ -52,6 +53,7 @@ fn host_path(path: &Path) -> Option<String> {
     Some(format!("\"$SIFREADY_ROOT\"{quoted}"))
 }
 
+/// Writes the commands that replace a file from a here-document. Returns `None` if its content does not fit in one.
 fn write_file(host_path: &str, file: &Inode) -> Option<Vec<String>> {
     let text = std::str::from_utf8(file.bytes()?).ok()?;
     if !fits_a_heredoc(text) {
@@ -66,6 +68,7 @@ fn write_file(host_path: &str, file: &Inode) -> Option<Vec<String>> {
     Some(lines)
 }
 
+/// Whether the text passes unchanged through a here-document in a definition file.
 fn fits_a_heredoc(text: &str) -> bool {
     let has_whole_lines = text.is_empty() || text.ends_with('\n');
     let has_build_argument = text.contains("{{");
@@ -83,7 +86,7 @@ fn is_inert(line: &str) -> bool {
     line != HEREDOC_END && !is_structural
 }
 
-/// Does to the tree what the lines of `write` would do in a build.
+/// Applies to the tree what the lines of `write` would do in a build. Fails on any other line.
 pub fn replay(block: &[&str], rootfs: &mut Rootfs) -> Result<()> {
     let mut lines = block.iter().copied();
     while let Some(line) = lines.next() {
@@ -113,8 +116,8 @@ pub fn replay(block: &[&str], rootfs: &mut Rootfs) -> Result<()> {
     Ok(())
 }
 
-/// A line's words and then the file that it writes to. Variables are left out, which turns a path for the build host
-/// into one in the image.
+/// Returns a line's words, followed by the file that it writes to.
+/// Variables are left out, which turns a path for the build host into one in the image.
 fn command_words(line: &str) -> Option<Vec<String>> {
     let tree = parse(line).ok()?;
     let [(command, _)] = tree.commands()[..] else {

@@ -13,7 +13,7 @@ use crate::input::inspect::facts::Facts;
 use crate::input::inspect::inspector::Inspector;
 
 impl Rootfs {
-    /// A link is removed, not followed.
+    /// Removes the name at this path. A link is removed, not followed.
     pub fn remove(&mut self, path: impl AsRef<Path>) -> bool {
         if let Some(found) = self.resolve_link(path)
             && found.id.is_some()
@@ -46,7 +46,8 @@ impl Rootfs {
         true
     }
 
-    /// Leaves a file that has these bytes and this mode already as it is.
+    /// Creates or replaces a file, and inspects its bytes.
+    /// A file that has these bytes and this mode already is left as it is.
     pub fn put_file(
         &mut self,
         path: impl AsRef<Path>,
@@ -80,7 +81,7 @@ impl Rootfs {
         )
     }
 
-    /// Leaves a directory that is already there as it is.
+    /// Creates a directory. One that is already there is left as it is.
     pub fn put_directory(&mut self, path: impl AsRef<Path>, mode: u16) -> Result<bool> {
         if self.get_link(&path).is_some_and(Inode::is_directory) {
             return Ok(false);
@@ -100,7 +101,7 @@ impl Rootfs {
         )
     }
 
-    /// For a loose wheel, which stays where it is on this machine.
+    /// Adds a file whose bytes stay where they are on this machine, such as a loose wheel.
     pub fn put_local_file(&mut self, path: &Path, file: Blob, facts: Facts) -> Result<bool> {
         let kind = Kind::File {
             size: file.size,
@@ -110,7 +111,7 @@ impl Rootfs {
         self.put(path, 0o644, kind)
     }
 
-    /// Makes the folders above `path`, and replaces whatever stands there.
+    /// Puts a new inode at `path`. It makes the folders above, and replaces whatever is there.
     fn put(&mut self, path: &Path, mode: u16, kind: Kind) -> Result<bool> {
         let parent = path.parent().and_then(|parent| self.resolve(parent));
         let (Some(parent), Some(name)) = (parent, path.file_name()) else {

@@ -27,7 +27,8 @@ struct LayerMerge<'a> {
 }
 
 impl LayerMerge<'_> {
-    /// `path` is that of the record, whose other parts move into the tree.
+    /// Applies one entry to the tree, as content, bookkeeping or a whiteout.
+    /// `path` is a copy of the record's path, because the record moves into the tree.
     fn apply(&mut self, path: &Path, record: ScannedEntry, position: EntryPosition) -> Result<()> {
         let Some(parent) = self.rootfs.resolve(path.parent().unwrap_or(path)) else {
             bail!(
@@ -64,7 +65,8 @@ impl LayerMerge<'_> {
         Ok(())
     }
 
-    /// Makes or finds the inode that an entry stands for. One that could not be read is only noted.
+    /// Makes or finds the inode that an entry stands for.
+    /// An entry that could not be read is recorded, and gives `None`.
     fn inode_for(
         &mut self,
         record: ScannedEntry,
@@ -120,7 +122,8 @@ impl LayerMerge<'_> {
         }
     }
 
-    /// A link is bound to the inode now, so it keeps this data whatever later happens to the other name.
+    /// Finds the inode that a hard link points to.
+    /// The link is bound to it now, so it keeps this data whatever later happens to the other name.
     fn hard_link_target(&self, target: &Path) -> Result<Id> {
         let found = match self.bookkeeping.get(target) {
             Some(&id) => Some(id),
@@ -138,7 +141,7 @@ impl LayerMerge<'_> {
         Ok(id)
     }
 
-    /// Folders that the path implies get `mtime`.
+    /// Links an inode into the tree at `path`. Folders that the path implies are made with `mtime`.
     fn give_name(&mut self, id: Id, path: &Path, parent: &Resolved, mtime: u32) -> Result<()> {
         let layer = Some(self.layer);
         if let Some(name) = path.file_name() {
@@ -156,7 +159,7 @@ impl LayerMerge<'_> {
 }
 
 impl Rootfs {
-    /// `layer` counts from 0, and all lower layers must have been applied.
+    /// Merges one layer's entries into the tree. `layer` counts from 0, and all lower layers must have been applied.
     pub fn apply_layer(
         &mut self,
         layer: u32,
@@ -179,7 +182,7 @@ impl Rootfs {
         Ok(())
     }
 
-    /// Points a name at an inode. Here and below, there is no `layer` when a repair does it.
+    /// Points a name at an inode. Here and below, `layer` is `None` when a repair makes the change.
     pub(super) fn link(&mut self, parent: Id, name: &OsStr, id: Id, layer: Option<u32>) {
         let Some(children) = self.children_mut(parent) else {
             return;
@@ -196,7 +199,8 @@ impl Rootfs {
         }
     }
 
-    /// `path` holds no links. Whatever is in the way and is not a directory gets replaced.
+    /// Makes each directory on a path that holds no links, and returns the last.
+    /// Anything in the way that is not a directory is replaced.
     pub(super) fn make_directories(
         &mut self,
         path: &Path,
@@ -210,7 +214,7 @@ impl Rootfs {
                 Some(id) => id,
                 None => self.add_implied_directory(layer, mtime),
             };
-            // Also one that was there, so that it counts as written in this layer.
+            // Link an existing directory too, so that it counts as written in this layer.
             self.link(current, name, id, layer);
             current = id;
         }
@@ -237,6 +241,7 @@ impl Rootfs {
         id
     }
 
+    /// Fails if one more directory would exceed a limit on depth, entries or the length of a name.
     fn ensure_room_for_directory(&self, name: &OsStr, depth: usize) -> Result<()> {
         let inode_count = self.inodes.len() as u64;
         if depth >= limits::PATH_DEPTH || inode_count > limits::ENTRIES {

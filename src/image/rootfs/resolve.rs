@@ -9,23 +9,24 @@ use crate::common::limits;
 
 /// Where a path leads. A merge and the kernel differ on a `..` after something missing, so it answers for both.
 pub struct Resolved {
-    /// With every link replaced. Parts that do not exist are kept as they were written.
+    /// The path with every link replaced. Parts that do not exist are kept as they were written.
     pub path: PathBuf,
-    /// As a layer is merged: `gone/../lib` is `lib`.
+    /// The inode as a merge finds it, for which `gone/../lib` is `lib`.
     pub id: Option<Id>,
-    /// Whether a `..` left something that is no folder. The kernel then finds nothing.
+    /// Whether a `..` followed something that is not a folder. The kernel then finds nothing.
     is_dead_end: bool,
 }
 
 impl Resolved {
-    /// What the kernel would open.
+    /// Returns the inode that the kernel would open.
     pub fn opened(&self) -> Option<Id> {
         if self.is_dead_end { None } else { self.id }
     }
 }
 
 impl Rootfs {
-    /// `None` where links loop. `entered` sees each directory that a name is looked up in.
+    /// Resolves a path one component at a time, and follows a link in the last place only with `follow_last`.
+    /// It calls `entered` for each directory that a name is looked up in. Returns `None` if links loop.
     pub fn trace(
         &self,
         path: &Path,
@@ -88,22 +89,22 @@ impl Rootfs {
         self.child(parent, name)
     }
 
-    /// As `stat` sees it: every link is followed. `None` where links loop.
+    /// Resolves a path as `stat` does: every link is followed. Returns `None` if links loop.
     pub fn resolve(&self, path: impl AsRef<Path>) -> Option<Resolved> {
         self.trace(path.as_ref(), true, &mut |_, _| {})
     }
 
-    /// As `lstat` sees it: a link in the last place is not followed.
+    /// Resolves a path as `lstat` does: a link in the last place is not followed.
     pub fn resolve_link(&self, path: impl AsRef<Path>) -> Option<Resolved> {
         self.trace(path.as_ref(), false, &mut |_, _| {})
     }
 
-    /// What the kernel would open at this path.
+    /// Returns the inode that the kernel would open at this path.
     pub fn find(&self, path: impl AsRef<Path>) -> Option<Id> {
         self.resolve(path)?.opened()
     }
 
-    /// The real path of something that exists.
+    /// Returns the path with every link resolved, or `None` if it does not exist.
     pub fn canonical(&self, path: impl AsRef<Path>) -> Option<PathBuf> {
         self.resolve(path)
             .filter(|resolved| resolved.opened().is_some())
@@ -114,7 +115,7 @@ impl Rootfs {
         self.find(path).map(|id| &self[id])
     }
 
-    /// As `get`, but a link in the last place is not followed.
+    /// Returns the inode at a path as `get` does, but does not follow a link in the last place.
     pub fn get_link(&self, path: impl AsRef<Path>) -> Option<&Inode> {
         self.resolve_link(path)?.opened().map(|id| &self[id])
     }
@@ -132,7 +133,7 @@ impl Rootfs {
             .is_some_and(|inode| inode.file_size().is_some())
     }
 
-    /// `None` where the file is missing, or its text was not kept.
+    /// Returns the text of a file, or `None` if the file is missing or its text was not kept.
     pub fn text(&self, path: impl AsRef<Path>) -> Option<Cow<'_, str>> {
         self.get(path)?.text()
     }

@@ -50,9 +50,9 @@ pub enum Kind {
 /// Where a file's bytes are.
 #[derive(Clone, Debug)]
 pub enum Content {
-    /// To get them, the layer must be read again.
+    /// In a layer, which must be read again to get them.
     Layer(EntryPosition),
-    /// It was kept whole as its layer passed, or made by a repair and has no position.
+    /// In memory. A file that was kept as its layer passed has a position; one that a repair made has none.
     Memory {
         bytes: Arc<[u8]>,
         position: Option<EntryPosition>,
@@ -62,7 +62,7 @@ pub enum Content {
 }
 
 impl Content {
-    /// The entry that these bytes came from, if they came from a layer.
+    /// Returns the entry that these bytes came from, if they came from a layer.
     pub fn position(&self) -> Option<EntryPosition> {
         match self {
             Self::Layer(position) => Some(*position),
@@ -136,7 +136,7 @@ impl Inode {
         }
     }
 
-    /// `None` for what is not a regular file.
+    /// Returns the size of a regular file, or `None` for any other inode.
     pub fn file_size(&self) -> Option<u64> {
         match self.kind {
             Kind::File { size, .. } => Some(size),
@@ -144,7 +144,7 @@ impl Inode {
         }
     }
 
-    /// What inspection found out about a file as its layer passed.
+    /// Returns what inspection found out about a file as its layer passed.
     pub fn facts(&self) -> Option<&Facts> {
         match &self.kind {
             Kind::File { facts, .. } => Some(facts),
@@ -165,7 +165,7 @@ impl Inode {
         self.fact()
     }
 
-    /// The whole content, where it is in memory.
+    /// Returns a file's whole content, or `None` if it is not in memory.
     pub fn bytes(&self) -> Option<&[u8]> {
         match &self.kind {
             Kind::File {
@@ -177,7 +177,8 @@ impl Inode {
         }
     }
 
-    /// The bits that others lack to use this as its owner may.
+    /// Returns the read and execute bits to add so that every user can use this as its owner may.
+    /// Returns 0 if the owner can read it and others lack nothing.
     pub fn missing_access(&self) -> u16 {
         const ALL_READ: u16 = 0o444;
         const ALL_EXECUTE: u16 = 0o111;
@@ -196,7 +197,7 @@ impl Inode {
         if is_open { 0 } else { missing }
     }
 
-    /// The excerpt that was kept of it, or else its content.
+    /// Returns the excerpt that was kept of a file, or else its content if that is in memory.
     pub fn text(&self) -> Option<Cow<'_, str>> {
         match self.fact::<Excerpt>() {
             Some(Excerpt(text)) => Some(Cow::Borrowed(text)),
@@ -214,7 +215,7 @@ impl std::ops::Index<Id> for Rootfs {
 }
 
 impl Rootfs {
-    /// Every inode that any layer brought, with or without a name.
+    /// Lists every inode that any layer brought, with or without a name.
     pub fn all_inodes(&self) -> impl ExactSizeIterator<Item = (Id, &Inode)> {
         self.inodes
             .iter()
@@ -222,13 +223,13 @@ impl Rootfs {
             .map(|(id, inode)| (id as Id, inode))
     }
 
-    /// In the byte order of their names. `None` for what is not a directory.
+    /// Lists a directory's names and inodes, in the byte order of the names. Any other inode gives an empty list.
     pub fn children(&self, id: Id) -> impl Iterator<Item = (&OsStr, Id)> {
         let children = self[id].children().into_iter().flatten();
         children.map(|(name, child)| (&**name, child.id))
     }
 
-    /// The names in a directory that begin so, without a look at the others.
+    /// Lists the names in a directory that begin with `start`, without reading the others.
     pub fn names_starting_with<'a>(
         &'a self,
         id: Id,
@@ -242,7 +243,7 @@ impl Rootfs {
             .take_while(move |name| name.starts_with(start))
     }
 
-    /// The files of bytecode that any Python has compiled from this source file.
+    /// Lists the bytecode files that any Python has compiled from this source file.
     pub fn bytecode_of(&self, source: &Path) -> Vec<PathBuf> {
         let Some((folder, name_start)) = bytecode::place_of(source) else {
             return Vec::new();
@@ -261,7 +262,7 @@ impl Rootfs {
         Some(self[id].children()?.get(name)?.id)
     }
 
-    /// The names in the folder at `path`, with links in the path followed.
+    /// Lists the names in the folder at `path`, with links in the path followed.
     pub fn names_in(&self, path: impl AsRef<Path>) -> impl Iterator<Item = Cow<'_, str>> {
         self.find(path)
             .into_iter()
@@ -269,7 +270,8 @@ impl Rootfs {
             .map(|(name, _)| name.to_string_lossy())
     }
 
-    /// Visits everything below a directory, parents first. Returning false skips what is below that entry.
+    /// Visits everything below a directory, parents first.
+    /// If `visit` returns false, what is below that entry is skipped.
     pub fn walk(&self, path: &Path, id: Id, visit: &mut impl FnMut(&Path, Id) -> bool) {
         self.walk_from(&mut path.to_owned(), id, visit);
     }
@@ -292,7 +294,7 @@ impl Rootfs {
         });
     }
 
-    /// Every name of what a repair made or changed, parents first.
+    /// Returns every name of each inode that a repair made or changed, parents first.
     pub fn changed_paths(&self) -> BTreeMap<PathBuf, Id> {
         let mut paths = BTreeMap::new();
         self.walk_all(|path, id| {
@@ -303,7 +305,7 @@ impl Rootfs {
         paths
     }
 
-    /// The new inode has no name yet.
+    /// Adds an inode to the table, and returns its id. It has no name yet.
     pub(super) fn add(&mut self, inode: Inode) -> Id {
         self.inodes.push(inode);
         (self.inodes.len() - 1) as Id

@@ -52,7 +52,8 @@ impl<'a> Role<'a> {
 }
 
 impl Rootfs {
-    /// A whiteout hides what lower layers put there, wherever in its own layer it stands.
+    /// Applies a whiteout: removes what lower layers put at this name.
+    /// What its own layer wrote there stays, whichever entry came first.
     pub(super) fn hide(&mut self, parent: Id, name: &OsStr, layer: u32) {
         let Some(children) = self.children_mut(parent) else {
             return;
