@@ -22,6 +22,7 @@ pub struct Partial {
 }
 
 impl Partial {
+    /// Creates the hidden file for an output.
     /// `mode` is narrowed by the umask, by the file that will be replaced, and by the `inputs`.
     pub fn file(destination: &Path, mode: u32, inputs: &[PathBuf]) -> Result<Self> {
         Self::create(destination, inputs, |builder, parent| {
@@ -45,7 +46,8 @@ impl Partial {
         Ok(partial)
     }
 
-    /// `make` creates the file or folder in the given parent, and returns it open and with its path.
+    /// Removes the leftovers of earlier runs, and creates a private file or folder under a hidden name.
+    /// `make` creates it in the given parent, and returns it open and with its path.
     fn create(
         destination: &Path,
         inputs: &[PathBuf],
@@ -60,14 +62,14 @@ impl Partial {
 
         let mut cleanups = cleanup::hold_signals();
         let (file, path) = make(&mut builder, folder_of(destination))
-            // The cause alone: the library's own message names the hidden file.
+            // Keep only the cause, since the library's own message names the hidden file.
             .map_err(|cause| io::Error::from(cause.kind()))
             .with_context(|| format!("cannot write {}", destination.display()))?;
         let to_remove = path.clone();
         let cleanup = cleanups.add(move || remove(&to_remove));
         drop(cleanups);
 
-        // The lock shows that this process lives where its id cannot be seen, as in another PID namespace.
+        // The lock shows that this process is alive even where its id cannot be seen, as in another PID namespace.
         let _ = file.try_lock();
         let mut partial = Self {
             mode: file.metadata()?.mode(),
@@ -109,7 +111,7 @@ impl Partial {
         }
     }
 
-    /// What to put in front of an error. It names the destination, which is the name that the user knows.
+    /// Returns the text to put in front of an error. It names the destination, which is the name that the user knows.
     pub fn cannot_write(&self) -> String {
         format!("cannot write {}", self.destination.display())
     }
@@ -131,7 +133,7 @@ impl Partial {
         }
     }
 
-    /// Returns false, and keeps the hidden file, where something is in the way.
+    /// Gives the output its mode and its name. Returns false, and keeps the hidden file, if something is in the way.
     pub fn try_commit(&self, force: bool) -> Result<bool> {
         self.set_mode(self.mode)
             .with_context(|| self.cannot_write())?;
@@ -165,7 +167,8 @@ pub fn rename_unless_taken(from: &Path, to: &Path) -> io::Result<()> {
     Ok(path.persist_noclobber(to)?)
 }
 
-/// A folder cannot be renamed over another, so the old one steps aside until the new one is in place.
+/// Replaces the folder at `place` with `new`.
+/// A folder cannot be renamed over another, so the old one is moved aside until the new one is in place.
 fn replace_folder(new: &Path, place: &Path) -> io::Result<()> {
     let aside = new.with_extension("replaced");
     fs::rename(place, &aside)?;

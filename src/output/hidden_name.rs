@@ -13,16 +13,17 @@ use super::place::folder_of;
 pub const SUFFIX: &str = ".partial";
 /// How much of the output's own name is used, so that the whole stays a valid file name.
 const NAME_BYTES: usize = 100;
-/// Whether another node's process lives cannot be asked, so its hidden file must lie untouched for this long.
+/// How long another node's hidden file must lie untouched to count as abandoned.
+/// Its process cannot be checked from here.
 const ABANDONED_AFTER: Duration = Duration::from_secs(24 * 60 * 60);
 
-/// What comes before the random part, in the names that this process uses.
+/// Returns the part of this process's hidden name that precedes the random part.
 pub fn own_prefix(destination: &Path) -> String {
     let shared = shared_prefix(destination);
     format!("{shared}{}@{}@", node_name(), std::process::id())
 }
 
-/// What every process's hidden name for one output begins with.
+/// Returns the prefix that every process's hidden name for this output has.
 fn shared_prefix(destination: &Path) -> String {
     let name = destination
         .file_name()
@@ -37,7 +38,7 @@ fn node_name() -> String {
     system.nodename().to_string_lossy().replace(['/', '@'], "_")
 }
 
-/// What `kill -9` left of earlier attempts at one output.
+/// Lists the hidden files that `kill -9` left of earlier attempts at this output.
 pub fn leftovers(destination: &Path) -> Vec<PathBuf> {
     let Ok(entries) = folder_of(destination).read_dir() else {
         return Vec::new();
@@ -56,7 +57,8 @@ pub fn leftovers(destination: &Path) -> Vec<PathBuf> {
     leftovers
 }
 
-/// `writer` is `NODE@PID@RANDOM`. A lock that can be had proves nothing, since it may hold on one node only.
+/// Whether the process that wrote a hidden file is gone.
+/// `writer` is `NODE@PID@RANDOM`. A free lock proves nothing, since a lock may hold on one node only.
 fn is_abandoned(path: &Path, writer: &str) -> bool {
     // NFS grants an exclusive lock only on a file that is open for writing.
     let writable = File::options().write(true).open(path);
@@ -72,6 +74,7 @@ fn is_abandoned(path: &Path, writer: &str) -> bool {
     }
 }
 
+/// Returns the process id in `NODE@PID@RANDOM`, or `None` if the node is another one.
 fn process_on_this_node(writer: &str) -> Option<Pid> {
     let mut fields = writer.split('@');
     if fields.next()? != node_name() {

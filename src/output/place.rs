@@ -14,7 +14,7 @@ const OWNER_READ_WRITE: u32 = 0o600;
 const GROUP_READ: u32 = 0o040;
 const OTHERS_READ: u32 = 0o004;
 
-/// The parent of a path, which is `.` for a bare name.
+/// Returns the parent of a path, which is `.` for a bare name.
 pub fn folder_of(path: &Path) -> &Path {
     match path.parent() {
         Some(folder) if !folder.as_os_str().is_empty() => folder,
@@ -22,7 +22,7 @@ pub fn folder_of(path: &Path) -> &Path {
     }
 }
 
-/// The path with the links in its folder resolved. The file itself need not exist.
+/// Returns the path with the links in its folder resolved. The file itself need not exist.
 pub fn location(path: &Path) -> Option<PathBuf> {
     let folder = folder_of(path).canonicalize().ok()?;
     Some(folder.join(path.file_name()?))
@@ -78,7 +78,7 @@ impl Protected {
         self.by_location.insert(location, input.to_owned());
     }
 
-    /// The input that is `output`, lies inside it, or holds it.
+    /// Returns the input that is `output`, lies inside it, or holds it.
     pub fn input_at(&self, output: &Path) -> Option<&PathBuf> {
         if let Some(id) = file_id(output)
             && let Some(input) = self.by_file_id.get(&id)
@@ -128,8 +128,8 @@ pub fn already_exists(path: &Path) -> Error {
     ))
 }
 
-/// The permission bits that an output may have, if it is to be no more open than the file that it replaces or any
-/// of its inputs. `group` is the group that the output belongs to.
+/// Returns the permission bits that an output may have, if it is to be no more open than the file that it replaces or
+/// any of its inputs. `group` is the group that the output belongs to.
 pub fn widest_mode(destination: &Path, inputs: &[PathBuf], group: u32) -> u32 {
     let mut mode = OWNER | GROUP | OTHERS;
     for input in inputs {
@@ -147,7 +147,7 @@ pub fn widest_mode(destination: &Path, inputs: &[PathBuf], group: u32) -> u32 {
     mode
 }
 
-/// All bits of each class of the output's users that may read this file.
+/// Returns all the permission bits of each class of the output's users (owner, group, others) that may read this file.
 fn classes_that_read(file: &Metadata, output_group: u32) -> u32 {
     if file.mode() & OTHERS_READ != 0 {
         OWNER | GROUP | OTHERS

@@ -61,6 +61,7 @@ impl<'a> LayerWriter<'a> {
             .append_link(&mut header, relative(path), relative(target))
     }
 
+    /// Writes the whiteout that deletes this path.
     pub fn whiteout(&mut self, removed: &Path) -> io::Result<()> {
         let mut name = OsString::from(WHITEOUT_PREFIX);
         name.push(removed.file_name().unwrap_or_default());

@@ -43,6 +43,7 @@ impl LayerBlob {
         Ok(Self { blob, verified })
     }
 
+    /// Whether the target runtime can read this layer's compression.
     fn is_readable(&self, keeps_zstd: bool) -> bool {
         match self.verified.compression {
             Compression::None | Compression::Gzip => true,
@@ -52,7 +53,8 @@ impl LayerBlob {
     }
 }
 
-/// The layers as they are, except those that hold an erased file or whose compression the target cannot read.
+/// Returns the image's layers.
+/// A layer is rewritten as gzip if it holds an erased file or the target cannot read its compression.
 pub fn readable_layers(
     image: &Image,
     keeps_zstd: bool,
@@ -78,7 +80,7 @@ pub fn readable_layers(
     Ok(layers)
 }
 
-/// The entries that hold erased files, by their layer.
+/// Returns the numbers of the entries that hold erased files, by their layer.
 fn erased_entries(image: &Image) -> BTreeMap<u32, Vec<u32>> {
     let mut entries: BTreeMap<u32, Vec<u32>> = BTreeMap::new();
     for &id in &image.rootfs.erased {
@@ -115,7 +117,7 @@ fn with_blanks(
     )
 }
 
-/// The layer's tar. Finishing the hasher shows that the input has not changed since it was checked.
+/// Opens the layer's decompressed tar. Finishing the hasher shows that the input has not changed since it was checked.
 fn decoded<'a>(
     layer: &LayerBlob,
     resources: &'a Resources,
@@ -133,6 +135,7 @@ fn decoded<'a>(
     })
 }
 
+/// Pairs each tar layer of the input with the digests that the scan verified.
 fn input_layers(image: &Image) -> Vec<LayerBlob> {
     let mut verified = image.verified.iter();
     let mut layers = Vec::new();
@@ -149,7 +152,7 @@ fn input_layers(image: &Image) -> Vec<LayerBlob> {
     layers
 }
 
-/// Appends to `scratch`.
+/// Recompresses a layer as gzip on several threads, and appends it to `scratch`.
 fn recompress_as_gzip(
     layer: &LayerBlob,
     scratch: &Arc<File>,

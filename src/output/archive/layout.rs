@@ -76,7 +76,7 @@ impl Descriptor {
 }
 
 impl<'a> Layout<'a> {
-    /// The image's own layers, and one more on top if repairs changed any file.
+    /// Collects the image's own layers, and adds one more on top if repairs changed any file.
     pub fn new(image: &'a Image, keeps_zstd: bool, resources: &Resources) -> Result<Self> {
         let mut config = image.config.clone();
         let mut layers = readable_layers(image, keeps_zstd, resources)?;
@@ -109,7 +109,7 @@ impl<'a> Layout<'a> {
         members
     }
 
-    /// The OCI layout, and Docker's `manifest.json` for the same blobs.
+    /// Returns the files of the OCI layout, and Docker's `manifest.json` for the same blobs.
     pub fn docker_archive_members(&self) -> Members {
         let tags = self.reference().map(|reference| [reference.whole()]);
         let layer_paths: Vec<String> = self.layers.iter().map(Descriptor::path).collect();
@@ -146,7 +146,7 @@ impl<'a> Layout<'a> {
         })
     }
 
-    /// As Docker 25 names an image: the tag alone, with the full name beside it.
+    /// Makes the annotations that name the image as Docker 25 does: the tag alone, with the full name beside it.
     fn name_annotations(&self) -> Option<Value> {
         if let Some(reference) = self.reference() {
             return Some(json!({
@@ -158,7 +158,8 @@ impl<'a> Layout<'a> {
         Some(json!({TAG_ANNOTATION: tag}))
     }
 
-    /// The name, if it is a repository with a tag. A bare word is only a tag, and a digest is the old manifest's.
+    /// Parses the image's name as a repository with a tag.
+    /// Returns `None` for a bare word, which is only a tag, and for a name with a digest, which is the old manifest's.
     fn reference(&self) -> Option<Reference> {
         let name = self.name.filter(|name| name.contains([':', '/']))?;
         let reference: Reference = name.parse().ok()?;
@@ -166,7 +167,7 @@ impl<'a> Layout<'a> {
     }
 }
 
-/// A config must state its platform, and that of a flat tar has none.
+/// Fills in a missing platform. A config must state one, and that of a flat tar has none.
 fn complete_platform(config: &mut Config, image: &Image) {
     let stated = config.platform();
     if !stated.os.is_empty() && !stated.architecture.is_empty() {

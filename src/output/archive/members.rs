@@ -29,7 +29,8 @@ pub struct Member {
 }
 
 impl Member {
-    /// Hashes while it copies: the input could have changed since it was checked.
+    /// Passes the member's bytes to `write`, and checks their digest, since the input could have
+    /// changed after the scan.
     fn copy(
         &self,
         resources: &Resources,

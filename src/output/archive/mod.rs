@@ -75,7 +75,8 @@ pub fn stage(
     Ok(partial)
 }
 
-/// A flat tar becomes a layer as it stands, and in a layer such a name deletes a file instead of being one.
+/// Fails if a flat tar has a name that begins with `.wh.`.
+/// The tar becomes a layer as it stands, and there such a name deletes a file.
 fn ensure_no_whiteout_names(image: &Image) -> Result<()> {
     if image.source.form() != Form::Flat {
         return Ok(());
@@ -99,6 +100,7 @@ fn ensure_no_whiteout_names(image: &Image) -> Result<()> {
     Ok(())
 }
 
+/// Makes a note on the variables that only the script of exact values sets, which Docker does not read.
 fn note_on_script_variables(image: &Image) -> Option<String> {
     let exact = image.env.exact().map(|(name, _)| name);
     let only_in_script = exact.filter(|name| !image.env.is_in_config(name));
@@ -111,6 +113,7 @@ fn note_on_script_variables(image: &Image) -> Option<String> {
     ))
 }
 
+/// Makes a note on the removed files that the original layers still hold.
 fn note_on_removed_files(image: &Image) -> Option<String> {
     let mut kept = image.rootfs.removed.clone();
     kept.retain(|path| !path.starts_with(FOLDER) && !image.left_out.contains(path));

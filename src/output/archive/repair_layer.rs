@@ -13,7 +13,7 @@ use crate::image::Image;
 use crate::image::rootfs::tree::{Content, Id, Kind, Rootfs};
 use crate::input::scan::reread;
 
-/// `None` where no file changed.
+/// Writes the repairs as a tar layer in a temporary file. Returns `None` if no file changed.
 pub fn write(image: &Image, resources: &Resources) -> Result<Option<Blob>> {
     let rootfs = &image.rootfs;
     if rootfs.changed.is_empty() && rootfs.removed.is_empty() {
@@ -26,7 +26,8 @@ pub fn write(image: &Image, resources: &Resources) -> Result<Option<Blob>> {
     Ok(Some(Blob::of_file(file)?))
 }
 
-/// Docker gives a folder that a layer leaves out default permissions, so every parent is repeated as it is.
+/// Returns the changed paths, and the parents of all changed and removed paths.
+/// Docker gives default permissions to a folder that a layer leaves out, so every parent is repeated as it is.
 fn changed_paths_with_parents(rootfs: &Rootfs) -> BTreeMap<PathBuf, Id> {
     let mut entries = rootfs.changed_paths();
     let mut parents = Vec::new();

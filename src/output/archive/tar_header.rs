@@ -2,7 +2,7 @@
 
 use tar::{EntryType, Header};
 
-/// Owned by root and dated 0, so that the same image always gives the same bytes.
+/// Makes a header that is owned by root and dated 0, so that the same image always gives the same bytes.
 pub fn tar_header(kind: EntryType, mode: u16, size: u64) -> Header {
     let mut header = Header::new_gnu();
     header.set_entry_type(kind);

@@ -22,6 +22,7 @@ const PARTITION_ALIGNMENT: u64 = 4096;
 pub const PARTITION_OFFSET: u64 = DATA_OFFSET.next_multiple_of(PARTITION_ALIGNMENT);
 const COPY_BYTES: u64 = 1 << 20;
 
+/// Writes the objects after the SquashFS, and then the descriptors and the header.
 /// `objects` must leave one descriptor for the root file system.
 pub fn write_container(
     file: &File,
@@ -111,7 +112,8 @@ impl DescriptorTable {
         offset
     }
 
-    /// Groups keep their numbers and objects get new ones. A link to an object that was left out is dropped.
+    /// Converts a `linked_id` of the input to that of the output.
+    /// Groups keep their numbers and objects get new ones. A link to an object that was left out becomes 0.
     fn renumbered(&self, linked_id: u32) -> u32 {
         if linked_id == 0 || linked_id & sif::GROUP_MASK == sif::GROUP_MASK {
             return linked_id;
@@ -121,7 +123,7 @@ impl DescriptorTable {
     }
 }
 
-/// It has no data to copy, because the SquashFS was written in place.
+/// Makes the object for the root file system. It has no data to copy, because the SquashFS was written in place.
 fn root_partition(arch: [u8; 3], relations: Relations) -> SifObject {
     let partition = Partition {
         fs_type: sif::FS_SQUASHFS.into(),
@@ -152,7 +154,7 @@ fn padded<const N: usize>(bytes: &[u8]) -> [u8; N] {
     std::array::from_fn(|index| bytes.get(index).copied().unwrap_or(0))
 }
 
-/// Made from the content, so that the same input gives the same bytes.
+/// Derives the SIF's UUID from a digest of its content, so that the same input gives the same bytes.
 fn uuid(digest: &Digest) -> [u8; 16] {
     let number = u128::from_str_radix(&digest.hex[..32], 16).unwrap_or_default();
     let mut bytes = number.to_be_bytes();

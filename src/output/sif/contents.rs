@@ -73,7 +73,7 @@ impl Sink for SifContents {
                 self.newer_paths.add(&record.entry);
             }
         }
-        // So that a layer's blocks are the same whatever is above it.
+        // Close the fragment, so that a layer's blocks are the same whatever is above it.
         self.packer.close_fragment()
     }
 }
@@ -124,6 +124,7 @@ impl NewerPaths {
         *self.hides_below.entry(hash).or_default() |= hides_below;
     }
 
+    /// Whether a newer layer seems to hide this path, by replacing or deleting it or a folder above it.
     fn hide(&self, path: &Path) -> bool {
         if self.hides_below.is_empty() {
             return false;
@@ -142,7 +143,7 @@ fn hash_of(path: &Path) -> u64 {
     hasher.finish()
 }
 
-/// Each file that has a name and is not empty, once.
+/// Lists each file that has a name and is not empty, once.
 fn files_with_data(rootfs: &Rootfs) -> Vec<Id> {
     let mut files = Vec::new();
     rootfs.walk_all(|_, id| {
@@ -198,7 +199,7 @@ fn store_files(
     Ok((data, locations))
 }
 
-/// `guessed` is sorted by position.
+/// Returns where a file was stored during the scan, if it was. `guessed` must be sorted by position.
 fn guessed_location(guessed: &[(EntryPosition, Location)], content: &Content) -> Option<Location> {
     let wanted = content.position()?;
     let index = guessed
@@ -208,7 +209,7 @@ fn guessed_location(guessed: &[(EntryPosition, Location)], content: &Content) ->
     Some(location)
 }
 
-/// `buffer` has the size of a block.
+/// Stores one file through the packer, and returns its location. `buffer` must have the size of a block.
 fn store(
     packer: &mut Packer,
     size: u64,

@@ -20,7 +20,8 @@ const TEXT_ATTRIBUTES: [(&str, &str); 5] = [
     ("deffile", "Singularity"),
 ];
 
-/// Everything but the partition. A SIF's other objects, such as an SBOM, are carried over.
+/// Makes every object of the SIF but the root partition.
+/// An input SIF's other objects, such as an SBOM, are carried over.
 pub fn objects(image: &Image) -> Vec<SifObject> {
     let mut objects = vec![
         definition(image),
@@ -43,7 +44,8 @@ pub fn objects(image: &Image) -> Vec<SifObject> {
     objects
 }
 
-/// A signature would no longer hold, and the others are made afresh.
+/// Whether an input SIF's object is copied.
+/// A signature would no longer hold, and the definition, metadata, config and block index are made afresh.
 fn is_carried_over(object: &SifObject) -> bool {
     !matches!(object.kind, sif::DEFINITION | sif::SIGNATURE)
         && !matches!(
@@ -62,7 +64,7 @@ fn text_object(kind: u32, name: &str, text: String) -> SifObject {
     }
 }
 
-/// The original SIF's own definition file, or else the one inside the image.
+/// Returns the original SIF's own definition file, or else the one inside the image.
 fn definition(image: &Image) -> SifObject {
     let originals = image.source.sif_objects();
     if let Some(original) = originals
@@ -75,7 +77,7 @@ fn definition(image: &Image) -> SifObject {
     text_object(sif::DEFINITION, "", recipe.into())
 }
 
-/// The config's inner section, with the variables that a process gets as its Env.
+/// Serialises the config's inner section, with the variables that a process gets as its Env.
 fn oci_config(image: &Image) -> String {
     let mut env = Vec::new();
     for (name, value) in image.env.variables() {
@@ -104,7 +106,7 @@ fn inspect_metadata(rootfs: &Rootfs) -> String {
     json!({"data": {"attributes": attributes}, "type": "container"}).to_string()
 }
 
-/// `folder` holds the scripts and labels of the container, or those of one SCIF app.
+/// Collects the scripts and labels in `folder`, which is that of the container or of one SCIF app.
 fn attributes_in(rootfs: &Rootfs, folder: &Path) -> Map<String, Value> {
     let mut attributes = Map::new();
     for (key, file_name) in TEXT_ATTRIBUTES {
@@ -122,7 +124,7 @@ fn attributes_in(rootfs: &Rootfs, folder: &Path) -> Map<String, Value> {
     attributes
 }
 
-/// The text of each script by its path, without the runtimes' own.
+/// Returns the text of each env script by its path, without the runtimes' own.
 fn env_scripts_in(rootfs: &Rootfs, folder: &Path) -> Map<String, Value> {
     let mut scripts = Map::new();
     for name in rootfs.names_in(folder) {

@@ -27,7 +27,7 @@ use contents::SifContents;
 
 /// A SIF that is being written. It is made before the scan, so that files are compressed as their layers pass.
 pub struct SifWriter {
-    // Before `partial`, so that its threads stop before the file is removed.
+    // Declared before `partial`, so that its threads stop before the file is removed.
     contents: SifContents,
     partial: Partial,
     earlier: EarlierSifs,
@@ -56,21 +56,23 @@ impl SifWriter {
         })
     }
 
-    /// What the scan gives the files' contents to.
+    /// Returns the sink that the scan gives the files' contents to.
     pub fn sink(&mut self) -> &mut dyn Sink {
         &mut self.contents
     }
 
-    /// Spares compressing the files that will probably be removed. One that stays after all is read again.
+    /// Names the files that will probably be removed, so that they are not compressed.
+    /// One that stays after all is read again.
     pub fn expect_to_lose(&mut self, will_go: impl Fn(&Path) -> bool + 'static) {
         self.contents.will_probably_go = Box::new(will_go);
     }
 
-    /// Why writing stopped, if it did.
+    /// Returns the error that stopped the writing, if any.
     pub fn failure(&mut self) -> Option<Error> {
         self.contents.failure()
     }
 
+    /// Completes the SquashFS, and writes the SIF's objects and header around it.
     fn write(
         self,
         image: &Image,
@@ -121,6 +123,7 @@ impl SifWriter {
     }
 }
 
+/// Completes the SIF, and returns it staged with its notes.
 /// Without a writer, as in a dry run, only the notes are returned.
 pub fn finish(
     writer: Option<SifWriter>,
@@ -141,7 +144,8 @@ pub fn finish(
     Ok(staged)
 }
 
-/// The image's own time, so that the same input gives the same bytes. It is 0 where SquashFS cannot hold it.
+/// Returns the image's own creation time, so that the same input gives the same bytes.
+/// Returns 0 if there is none, or SquashFS cannot hold it.
 fn creation_time(image: &Image) -> u32 {
     let Some(created) = image.config.created() else {
         return 0;
@@ -149,7 +153,7 @@ fn creation_time(image: &Image) -> u32 {
     u32::try_from(created.as_second()).unwrap_or(0)
 }
 
-/// What the user should know about the SIF: what it lacks, and what can run it.
+/// Lists what the user should know about the SIF: what it lacks, and what can run it.
 fn notes(image: &Image, compression: SifCompression) -> Vec<String> {
     let source = &image.source;
     let mut notes = Vec::new();

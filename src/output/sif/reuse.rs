@@ -17,7 +17,8 @@ use crate::output::squashfs::location::DataLayout;
 use crate::output::squashfs::old_blocks::OldBlocks;
 use crate::output::squashfs::pool::EarlierSifs;
 
-/// A SIF that cannot be reused costs only time, and a warning.
+/// Opens the block indexes of the input and of the `--reuse` SIF.
+/// A `--reuse` SIF that cannot be used gives a warning, and costs only time.
 pub fn earlier_sifs(
     source: &Source,
     reused: Option<&Path>,
@@ -41,8 +42,8 @@ pub fn earlier_sifs(
     earlier
 }
 
-/// Spares hashing the tars that the reused SIF was made from. Their stored bytes are still checked, so a false mark
-/// can hide a config's wrong diff id, and can change no file.
+/// Marks the layers that the reused SIF was made from, so that their tars are not hashed again.
+/// Their stored bytes are still checked, so a false mark can hide a config's wrong diff id but can change no file.
 pub fn mark_known_layers(source: &mut Source, earlier: &EarlierSifs) {
     if let Some(old) = &earlier.reused
         && let Source::Layered(image) = source
@@ -55,7 +56,7 @@ pub fn mark_known_layers(source: &mut Source, earlier: &EarlierSifs) {
     }
 }
 
-/// For the compressed layers that a manifest lists. An edited SIF keeps its own.
+/// Returns a mark for each compressed layer that a manifest lists. An edited SIF keeps its own marks.
 fn layer_marks(image: &Image, earlier: &EarlierSifs) -> Vec<LayerMark> {
     if let Some(input) = &earlier.input {
         return input.layer_marks.clone();
@@ -69,6 +70,7 @@ fn layer_marks(image: &Image, earlier: &EarlierSifs) -> Vec<LayerMark> {
     marks
 }
 
+/// Makes the SIF object that lists this conversion's blocks and layer marks.
 pub fn index_object(
     image: &Image,
     earlier: &EarlierSifs,

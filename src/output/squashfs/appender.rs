@@ -23,7 +23,7 @@ pub enum Item {
     Fragment(Pending<Packed>),
 }
 
-/// Takes items on a thread of its own if it can have one, and else on the caller's.
+/// Appends items on a thread of its own, or on the caller's if no thread can start.
 pub enum Appender {
     Threaded {
         items: Sender<Item>,
@@ -48,7 +48,7 @@ impl Appender {
         }
     }
 
-    /// After an error, `finish` may know the cause better.
+    /// Queues an item or, without a thread, writes it. After an error, `finish` may return a more exact cause.
     pub fn append(&mut self, item: Item) -> Result<()> {
         match self {
             Self::Threaded { items, .. } => items.send(item).map_err(|_| stopped()),
@@ -67,7 +67,7 @@ impl Appender {
     }
 }
 
-/// The error for a writer that has failed or finished before.
+/// Makes the error for a writer that has already failed or finished.
 pub fn stopped() -> Error {
     Error::new("the writer stopped")
 }
@@ -119,7 +119,8 @@ impl DataArea {
         Ok(())
     }
 
-    /// A duplicate shows only at its end, and is then written over.
+    /// Records the file whose blocks were just written. If it duplicates an earlier file, which shows only at its end,
+    /// it shares that file's blocks and its own are written over.
     fn end_file(&mut self) {
         let run = std::mem::take(&mut self.run).finish(self.data.end);
         let new_index = self.data.runs.len() as u32;

@@ -14,7 +14,7 @@ const SAMPLED_BYTES: usize = 1024;
 /// A sample of noise takes 251 different values on average.
 const FEWEST_VALUES_IN_NOISE: usize = 240;
 
-/// What a superblock calls the compressor.
+/// Returns the id by which a superblock names the compressor.
 pub fn compressor_id(compression: SifCompression) -> u16 {
     match compression {
         SifCompression::Gzip => COMPRESSOR_GZIP,
@@ -22,7 +22,7 @@ pub fn compressor_id(compression: SifCompression) -> u16 {
     }
 }
 
-/// The library and level that decide a block's bytes.
+/// Names the library and level, which decide a block's bytes.
 pub fn compressor_name(compression: SifCompression) -> String {
     match compression {
         SifCompression::Gzip => format!("libdeflate level {DEFLATE_LEVEL}"),
@@ -54,9 +54,9 @@ impl Compressor {
         }
     }
 
-    /// `None` where the block would not shrink, and so is stored as it is.
+    /// Compresses a block. Returns `None` if it would not shrink, and so is to be stored as it is.
     pub fn compress(&mut self, plain: &[u8]) -> Option<Vec<u8>> {
-        // One byte too short, so that compression fails unless it gains something.
+        // The buffer is one byte too short, so that compression fails unless it gains something.
         let mut packed = vec![0; plain.len().checked_sub(1)?];
         let length = match self {
             Self::Gzip { deflate, probe } => {

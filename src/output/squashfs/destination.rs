@@ -14,12 +14,12 @@ pub struct Destination {
     /// Where the file system starts in the file.
     pub offset: u64,
     pub compression: SifCompression,
-    /// How an error about it begins.
+    /// The text to put in front of an error.
     pub error_context: String,
 }
 
 impl Destination {
-    /// `position` counts from the start of the file system.
+    /// Writes bytes at `position`, which counts from the start of the file system.
     pub fn write(&self, position: u64, bytes: &[u8]) -> Result<()> {
         self.file
             .write_all_at(bytes, self.offset + position)

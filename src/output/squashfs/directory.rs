@@ -51,7 +51,7 @@ impl DirectoryTable {
         listing
     }
 
-    /// Points to the header that is about to be written.
+    /// Adds an index record that points to the header which is about to be written.
     fn add_to_index(&mut self, block: u64, first_name: &[u8]) {
         let record = DirectoryIndex {
             index: (self.size as u32).into(),
@@ -64,7 +64,8 @@ impl DirectoryTable {
     }
 }
 
-/// Names under one header share a block of inodes, and their inode numbers differ by 16 bits at most.
+/// Counts the children that fit under one header.
+/// They share a block of inodes, and their inode numbers differ from the first's by 16 bits at most.
 fn run_length(first: &Child, children: &[Child]) -> usize {
     children
         .iter()

@@ -14,7 +14,7 @@ const BYTES_BETWEEN_FLUSHES: u64 = 16 * MIB;
 /// A thread that flushes the file whenever enough has been written.
 pub struct Flusher {
     requests: Sender<()>,
-    /// `None` where it could not start.
+    /// The flushing thread, or `None` if it could not start.
     thread: Option<JoinHandle<io::Result<()>>>,
     unflushed_bytes: u64,
     error_context: String,
@@ -38,6 +38,7 @@ impl Flusher {
         }
     }
 
+    /// Counts written bytes, and asks for a flush once there are enough.
     pub fn note_written(&mut self, bytes: u64) {
         self.unflushed_bytes += bytes;
         if self.unflushed_bytes >= BYTES_BETWEEN_FLUSHES {
@@ -47,6 +48,7 @@ impl Flusher {
         }
     }
 
+    /// Waits for the thread, and returns its error.
     /// The system reports a failed write to one flush only, so this result must not be lost.
     pub fn finish(self) -> Result<()> {
         drop(self.requests);

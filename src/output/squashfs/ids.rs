@@ -14,7 +14,7 @@ pub struct IdTable {
 }
 
 impl IdTable {
-    /// Adds the id if it is new.
+    /// Returns the index of an owner or group, and adds it to the table if it is new.
     pub fn index_of(&mut self, id: u32) -> Result<u16> {
         if let Some(&index) = self.indexes.get(&id) {
             return Ok(index);

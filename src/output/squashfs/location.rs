@@ -32,7 +32,7 @@ pub struct FragmentPart {
     pub length: u32,
 }
 
-/// Indexed by inode. With a million files, a hash map's cache misses would cost seconds.
+/// Each file's location, indexed by inode. With a million files, a hash map's cache misses would cost seconds.
 pub type Locations = Vec<Option<Location>>;
 
 /// Blocks that follow each other without a gap: those of one file, or a single fragment block.
@@ -41,7 +41,7 @@ pub struct Run {
     pub start: u64,
     /// Each block's size as an inode lists it: with its flag, and 0 for a hole.
     pub sizes: Vec<u32>,
-    /// For each block that the index lists.
+    /// Each block's checksums, or `None` for a block that the index does not list.
     checksums: Vec<Option<Checksums>>,
     copied_blocks: usize,
     pub fingerprint: Fingerprint,
@@ -74,7 +74,7 @@ impl RunBuilder {
         self.run.checksums.push(None);
     }
 
-    /// `end` is the position after its last block.
+    /// Completes the run and its fingerprint. `end` is the position after its last block.
     pub fn finish(mut self, end: u64) -> Run {
         for size in &self.run.sizes {
             self.hasher.update(&size.to_le_bytes());
@@ -109,6 +109,7 @@ pub struct BlockCounts {
 }
 
 impl DataLayout {
+    /// Returns the blocks of the file with this number in `Location::Blocks`.
     pub fn run(&self, file: u32) -> &Run {
         &self.runs[self.run_of_file[file as usize] as usize]
     }
@@ -126,7 +127,7 @@ impl DataLayout {
         self.fragments.iter().map(entry_for).collect()
     }
 
-    /// Stands for all bytes of the area.
+    /// Returns a hash that stands for all bytes of the area.
     pub fn fingerprint(&self) -> Fingerprint {
         let mut hasher = Hasher::new();
         for run in self.all_runs() {
@@ -135,6 +136,7 @@ impl DataLayout {
         hasher.finalize().into()
     }
 
+    /// Lists the blocks that have checksums, for a later conversion to reuse.
     pub fn block_index(&self) -> Vec<IndexEntry> {
         let mut entries = Vec::new();
         for run in self.all_runs() {

@@ -29,7 +29,7 @@ impl MetadataTable {
         })
     }
 
-    /// Where the next byte goes.
+    /// Returns the reference at which the next byte goes.
     pub fn end(&self) -> MetadataRef {
         MetadataRef::new(self.closed.bytes.len() as u64, self.open_block.len() as u16)
     }

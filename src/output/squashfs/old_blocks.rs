@@ -14,7 +14,7 @@ use crate::formats::squashfs::decompress::Decompressor;
 use crate::formats::squashfs::layout::BLOCK_BYTES;
 use crate::model::output::SifCompression;
 
-/// That of a SIF with 400 GB of content.
+/// The most bytes of an index that are read. It is the index of a SIF with 400 GB of content.
 const LARGEST_INDEX: u64 = 64 * MIB;
 const SAMPLED_BLOCKS: usize = 8;
 
@@ -22,12 +22,12 @@ const SAMPLED_BLOCKS: usize = 8;
 pub struct OldBlocks {
     file_system: Blob,
     by_plain_crc: HashMap<u32, IndexEntry>,
-    /// Of the layers that it was made from.
+    /// The marks of the layers that it was made from.
     pub layer_marks: Vec<LayerMark>,
 }
 
 impl OldBlocks {
-    /// Fails, with the reason, where none of the SIF's blocks can be used.
+    /// Reads the block index of a SIF. Fails, with the reason, if none of the SIF's blocks can be used.
     pub fn open(file: &Blob, compression: SifCompression) -> Result<Self> {
         if !sif::is_sif(&file.head(size_of::<sif::Header>())?) {
             bail!("it is not a SIF");
@@ -62,7 +62,8 @@ impl OldBlocks {
         Ok(old)
     }
 
-    /// One version of sifready can be built with different versions of a library, so a few blocks are tried.
+    /// Compresses a few blocks again, and fails if the bytes differ.
+    /// One version of sifready can be built with different versions of a library.
     fn ensure_same_compressor(
         &self,
         entries: &[IndexEntry],
@@ -84,7 +85,7 @@ impl OldBlocks {
         Ok(())
     }
 
-    /// The stored bytes of a block that decompresses to exactly `plain`.
+    /// Returns the stored bytes of a block that decompresses to exactly `plain`, if there is one.
     pub fn find(
         &self,
         plain: &[u8],
@@ -102,6 +103,7 @@ impl OldBlocks {
         entry.is_some_and(|entry| entry.stored_crc == stored_crc)
     }
 
+    /// Reads a block's stored bytes. Returns `None` if they cannot be read or do not match their checksum.
     fn undamaged_bytes(&self, entry: &IndexEntry) -> Option<Vec<u8>> {
         let length = entry.length.get() as usize;
         if length > BLOCK_BYTES {

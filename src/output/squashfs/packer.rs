@@ -22,15 +22,15 @@ const BYTES_BETWEEN_ANCHORS: u32 = 8 * BLOCK_BYTES as u32;
 /// Takes files block by block, and says where each will be found.
 pub struct Packer {
     destination: Destination,
-    /// `None` once it has failed or finished.
+    /// The appender, or `None` once it has failed or finished.
     appender: Option<Appender>,
     pool: Pool,
     failure: Option<Error>,
-    /// Of the file that is being added, as is `remaining_bytes`.
+    /// The size of the file that is being added. `remaining_bytes` is about the same file.
     file_size: u64,
     remaining_bytes: u64,
     large_file_count: u32,
-    /// By their content, so that equal files are stored once.
+    /// The small files, by their content, so that equal files are stored once.
     small_files: HashMap<Fingerprint, FragmentPart>,
     open_fragment: Vec<u8>,
     /// The input's block that the files of the open fragment come from. If all its files come, it is copied.
@@ -61,7 +61,8 @@ impl Packer {
         self.remaining_bytes = size;
     }
 
-    /// Takes whole blocks, and a shorter last one. Returns the file's location once it is complete.
+    /// Adds the next block of the current file.
+    /// Only the last block may be short. Returns the file's location once the file is complete, and `None` before.
     ///
     /// `origin` is the block of a SquashFS that the bytes were read from.
     pub fn add_block(
@@ -90,6 +91,7 @@ impl Packer {
         Ok(Some(location))
     }
 
+    /// Adds a whole small file to the open fragment block, or returns the place of an equal file.
     fn add_small_file(
         &mut self,
         bytes: &[u8],
@@ -114,7 +116,7 @@ impl Packer {
         self.small_files.insert(fingerprint, part);
 
         let is_last = match origin {
-            // At once, so that the block keeps its place among the large files.
+            // Close it at once, so that the block keeps its place among the large files.
             Some(origin) => self.open_fragment.len() == origin.plain.len(),
             None => is_anchor(&fingerprint, part.length),
         };
@@ -124,7 +126,7 @@ impl Packer {
         Ok(part)
     }
 
-    /// The next small file begins a new block. Call it only between files.
+    /// Sends off the open fragment block, so that the next small file begins a new one. Call it only between files.
     pub fn close_fragment(&mut self) -> Result<()> {
         if self.open_fragment.is_empty() {
             return Ok(());
@@ -151,7 +153,7 @@ impl Packer {
         self.appender.take().ok_or_else(stopped)?.finish()
     }
 
-    /// Why writing stopped, if it did.
+    /// Returns the error that stopped the writing, if any.
     pub fn failure(&self) -> Option<Error> {
         self.failure.clone()
     }
@@ -174,7 +176,8 @@ impl Drop for Packer {
     }
 }
 
-/// True by chance, in proportion to the file's length, and always alike for the same content.
+/// Whether a small file ends its fragment block.
+/// The chance is in proportion to the file's length, and the same content always gives the same answer.
 fn is_anchor(fingerprint: &Fingerprint, length: u32) -> bool {
     let [a, b, c, d, ..] = *fingerprint;
     u32::from_le_bytes([a, b, c, d]) % BYTES_BETWEEN_ANCHORS < length

@@ -14,7 +14,7 @@ use crate::formats::squashfs::layout::{BLOCK_BYTES, DATA_UNCOMPRESSED};
 use crate::model::output::SifCompression;
 
 const MOST_WORKERS: usize = 64;
-/// Blocks on their way to the file, which bounds the memory.
+/// The most blocks on their way to the file, which bounds the memory.
 const MOST_QUEUED: usize = 192;
 const QUEUED_PER_WORKER: usize = 8;
 const QUEUED_BESIDES: usize = 32;
@@ -24,7 +24,8 @@ pub struct Packed {
     pub bytes: Vec<u8>,
     /// The length of `bytes`, with the flag for a block that did not shrink.
     pub size: u32,
-    /// Only for what this compressor makes of the content. Nothing else may stand in for compressing.
+    /// The checksums for the block index.
+    /// Only a block that this compressor made has them, since no other block may stand in for compressing.
     pub checksums: Option<Checksums>,
     pub is_copied: bool,
 }
@@ -39,7 +40,7 @@ pub struct Checksums {
 /// The SIFs that blocks can come from.
 #[derive(Clone, Default)]
 pub struct EarlierSifs {
-    /// It tells which of the blocks that are copied from the input are this compressor's.
+    /// The input's own index. It tells which of the blocks that are copied from the input are this compressor's.
     pub input: Option<Arc<OldBlocks>>,
     pub reused: Option<Arc<OldBlocks>>,
 }
@@ -74,7 +75,8 @@ impl Pool {
         block.compressor == compressor_id(self.compression) && block.block_size == BLOCK_BYTES
     }
 
-    /// `origin` is a block that can be copied. It is, if it holds exactly these bytes.
+    /// Queues a block to be packed.
+    /// If `origin`, a block that can be copied, holds exactly these bytes, it is copied instead of compressed.
     pub fn pack(&mut self, plain: &[u8], origin: Option<&Arc<DataBlock>>) -> Pending<Packed> {
         if let Some(origin) = origin
             && origin.plain == plain
@@ -95,6 +97,7 @@ struct Worker {
 }
 
 impl Worker {
+    /// Copies a block of the input. It gets checksums only if the input's own index lists it.
     fn copy(&mut self, block: &DataBlock) -> Packed {
         // The input may have been made without compression.
         let Some(stored) = &block.compressed else {
@@ -113,6 +116,8 @@ impl Worker {
         packed
     }
 
+    /// Takes an equal block from the reused SIF, or else compresses the bytes.
+    /// A block that does not shrink is stored as it is.
     fn pack(&mut self, plain: &[u8]) -> Packed {
         let plain_crc = crc32(plain);
         if let Some(old) = &self.earlier.reused

@@ -16,6 +16,7 @@ use crate::formats::squashfs::layout::{BLOCK_BYTES, DATA_UNCOMPRESSED};
 
 const MOVED_AT_ONCE: u64 = MIB;
 
+/// Removes the data that no location refers to, updates the locations, and truncates the file.
 pub fn sweep(
     destination: &Destination,
     pool: &mut Pool,
@@ -28,7 +29,7 @@ pub fn sweep(
     destination.truncate(data.end)
 }
 
-/// They stay in the list, empty, so that the others keep their indexes.
+/// Empties the runs that no file uses. They stay in the list, so that the others keep their indexes.
 fn forget_unused_runs(data: &mut DataLayout, locations: &Locations) {
     let mut is_used = vec![false; data.runs.len()];
     for location in locations {
@@ -43,7 +44,8 @@ fn forget_unused_runs(data: &mut DataLayout, locations: &Locations) {
     }
 }
 
-/// A block that is written anew goes to the end, since it may be larger than it was.
+/// Rewrites each fragment block that lost some of its files, and drops those that lost all.
+/// A rewritten block goes to the end, since it may be larger than it was.
 fn keep_used_parts_of_fragments(
     destination: &Destination,
     pool: &mut Pool,
@@ -108,7 +110,7 @@ fn keep_used_parts_of_fragments(
     Ok(())
 }
 
-/// In the order in which they are stored, and once where files are equal.
+/// Lists the parts of fragment blocks that are in use, in their stored order. Equal files give one part.
 fn used_parts(locations: &Locations) -> Vec<FragmentPart> {
     let mut parts = Vec::new();
     for location in locations {
@@ -121,7 +123,7 @@ fn used_parts(locations: &Locations) -> Vec<FragmentPart> {
     parts
 }
 
-/// These parts of a fragment block, one after the other.
+/// Reads these parts of a fragment block, and joins them.
 fn read_parts(
     destination: &Destination,
     decompressor: &mut Decompressor,
@@ -146,6 +148,7 @@ fn read_parts(
     Ok(kept)
 }
 
+/// Writes a repacked fragment block at the end of the data area, and points its entry there.
 fn replace_fragment(
     destination: &Destination,
     data: &mut DataLayout,
@@ -161,6 +164,7 @@ fn replace_fragment(
     Ok(())
 }
 
+/// Moves the runs up so that no gap remains.
 /// Each run moves toward the start, so none is written over before it is read.
 fn close_gaps(destination: &Destination, data: &mut DataLayout) -> Result<()> {
     let mut runs: Vec<&mut Run> = data.runs.iter_mut().chain(&mut data.fragments).collect();

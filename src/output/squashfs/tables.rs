@@ -21,9 +21,9 @@ const DEVICE_BLOCK_BYTES: u64 = 4096;
 
 /// What the SIF around a finished file system must know about it.
 pub struct FileSystem {
-    /// With its padding.
+    /// Its size, including the padding.
     pub size: u64,
-    /// Stands for all its bytes.
+    /// A hash that stands for all its bytes.
     pub fingerprint: Fingerprint,
 }
 
@@ -101,7 +101,8 @@ impl TableWriter<'_> {
         Ok(start)
     }
 
-    /// A lookup table is its records in metadata blocks, then perhaps a header, then the position of each block.
+    /// Appends a lookup table: its records in metadata blocks, then `header`, then the position of each block.
+    /// Returns the position of the header.
     fn append_lookup_table(&mut self, records: &[u8], header: &[u8]) -> Result<u64> {
         let mut table = MetadataTable::new(self.destination.compression)?;
         table.add(records);

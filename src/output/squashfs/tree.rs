@@ -29,6 +29,7 @@ pub struct EncodedTree {
     pub inode_count: u32,
 }
 
+/// Encodes the tree's inodes and directories, and collects their xattrs, owners and groups.
 pub fn encode(
     rootfs: &Rootfs,
     data: &DataLayout,
@@ -64,7 +65,7 @@ struct Encoder<'a> {
     rootfs: &'a Rootfs,
     data: &'a DataLayout,
     locations: &'a Locations,
-    /// Indexed by the tree's ids.
+    /// Each inode's state, indexed by its id in the tree.
     states: Vec<InodeState>,
     inode_count: u32,
     inodes: MetadataTable,
@@ -102,7 +103,8 @@ impl Body {
         }
     }
 
-    /// For all but directories and files, the extended layout is the basic one and an xattr index.
+    /// Switches to the extended layout if the inode has xattrs.
+    /// For all but directories and files, that is the basic layout followed by an xattr index.
     fn with_xattrs(mut self, xattr_index: u32) -> Self {
         if xattr_index != NO_INDEX {
             self.is_extended = true;
@@ -113,7 +115,8 @@ impl Body {
 }
 
 impl Encoder<'_> {
-    /// Children before their folder, as they are written, so that neighbours get neighbouring numbers.
+    /// Numbers the inodes and counts their names.
+    /// Children come before their folder, as they are written, so that neighbours get neighbouring numbers.
     fn assign_numbers(&mut self, id: Id) {
         for (_, child) in self.rootfs.children(id) {
             self.assign_numbers(child);
@@ -165,7 +168,7 @@ impl Encoder<'_> {
     fn write_directory(&mut self, id: Id, parent_number: u32, xattr_index: u32) -> Result<Body> {
         let number = self.states[id as usize].number;
         let mut children = Vec::new();
-        // Its name, its own `.`, and the `..` of each directory in it.
+        // A directory's links are its name, its own `.`, and the `..` of each directory in it.
         let mut link_count = 2;
         for (name, child) in self.rootfs.children(id) {
             children.push(Child {
@@ -231,7 +234,8 @@ impl Encoder<'_> {
     }
 }
 
-/// mksquashfs keeps this below the file's size, so that `du` never shows a file with data as empty.
+/// Counts a file's bytes in holes.
+/// Like mksquashfs, it stays below the file's size, so that `du` never shows a file with data as empty.
 fn bytes_in_holes(block_sizes: &[u32], file_size: u64) -> u64 {
     let holes = block_sizes.iter().filter(|&&size| size == SPARSE_BLOCK);
     let bytes = holes.count() as u64 * BLOCK_BYTES as u64;

@@ -33,7 +33,8 @@ impl XattrTable {
         })
     }
 
-    /// Adds the set if it is new. Returns [`NO_INDEX`] if it has nothing that SquashFS can hold.
+    /// Returns the index of this set of xattrs, and adds the set if it is new.
+    /// Returns [`NO_INDEX`] if SquashFS can hold none of them.
     pub fn index_of(&mut self, xattrs: &Xattrs) -> u32 {
         let mut encoded = Vec::new();
         let mut count = 0;
@@ -74,7 +75,7 @@ impl XattrTable {
     }
 }
 
-/// The index of the name's prefix, and the rest of the name. `None` where SquashFS cannot hold this xattr.
+/// Splits a name into the index of its prefix and the rest. Returns `None` if SquashFS cannot hold this xattr.
 fn split_name<'a>(name: &'a [u8], value: &[u8]) -> Option<(u16, &'a [u8])> {
     if name.len() > MOST_NAME_BYTES || value.len() > MOST_VALUE_BYTES {
         return None;
@@ -89,7 +90,7 @@ fn split_name<'a>(name: &'a [u8], value: &[u8]) -> Option<(u16, &'a [u8])> {
     None
 }
 
-/// How many xattrs the file system will lack, counted for each name of a file.
+/// Counts the xattrs that SquashFS cannot hold, once for each name of a file.
 pub fn unsupported_xattrs(rootfs: &Rootfs) -> usize {
     let mut count = 0;
     rootfs.walk_all(|_, id| {
