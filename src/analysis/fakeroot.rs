@@ -7,7 +7,7 @@ use crate::common::version::Version;
 /// Every program that is linked against one of these releases of glibc needs that release.
 const BREAKING_RELEASES: [[u32; 2]; 2] = [[2, 34], [2, 33]];
 
-/// The glibc that the host's `faked` needs, where the image has a `%post` and an older one.
+/// Returns the glibc release that the host's `faked` needs, if the image has a `%post` and an older glibc.
 ///
 /// Apptainer runs `%post` under that program for a user who has no subordinate ids. SingularityCE never does.
 pub fn glibc_that_fakeroot_lacks(context: &Context) -> Option<Version> {

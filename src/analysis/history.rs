@@ -52,6 +52,7 @@ impl History {
         }
     }
 
+    /// Finds the steps that wrote a credential file and may spell out its content.
     fn find_credential_steps(&self, image: &Image) -> BTreeMap<usize, PathBuf> {
         let mut writers = BTreeMap::new();
         let mut unplaced_by_name = BTreeMap::new();
@@ -77,12 +78,12 @@ impl History {
         writers
     }
 
-    /// The step that set a variable, if a report may quote it.
+    /// Returns the step that set a variable, if a report may quote it.
     pub fn step_of_variable(&self, name: &str) -> Option<&str> {
         self.quotable(*self.variable_steps.get(name)?)
     }
 
-    /// The step that made a layer, if a report may quote it.
+    /// Returns the step that made a layer, if a report may quote it.
     pub fn step_of_layer(&self, layer: u32) -> Option<&str> {
         self.quotable(self.index_of_layer(layer)?)
     }
@@ -91,6 +92,7 @@ impl History {
         self.layer_steps.get(layer as usize).copied()
     }
 
+    /// Returns a step as a Dockerfile's line, or `None` if it is empty or may spell out a credential.
     fn quotable(&self, index: usize) -> Option<&str> {
         let step = dockerfile_line(&self.steps[index]);
         if step.is_empty() || self.credential_steps.contains_key(&index) {
@@ -100,7 +102,8 @@ impl History {
     }
 }
 
-/// A step that only copies files does not, and neither does one that a repair has blanked.
+/// Whether a step's text could hold the content of a file that it wrote.
+/// False for a step that only copies files, and for one that a repair has blanked.
 fn may_spell_out_content(step: &str) -> bool {
     let line = dockerfile_line(step);
     let is_blank = line.is_empty() || line == REMOVED;
@@ -108,7 +111,7 @@ fn may_spell_out_content(step: &str) -> bool {
     !is_blank && !only_copies
 }
 
-/// A step without what the builders add to a Dockerfile's line.
+/// Strips from a step what the builders add to a Dockerfile's line.
 fn dockerfile_line(step: &str) -> &str {
     step.trim_start_matches("/bin/sh -c #(nop)")
         .trim_end_matches("# buildkit")

@@ -7,12 +7,12 @@ use super::index::Index;
 use super::linker::libc::Libc;
 use super::python::interpreters::Python;
 
-/// That of the Python in use, else of the shell, else of the standard folders.
+/// Returns the image's C library: that of the Python in use, else that of the shell, else one in the standard folders.
 pub fn image_libc<'c>(context: &'c Context) -> Option<&'c Libc> {
     context.remember(find).as_ref()
 }
 
-/// The C library that a Python's extension modules run against.
+/// Returns the C library that a Python's extension modules run against.
 pub fn libc_of(context: &Context, python: &Python) -> Option<Libc> {
     of_interpreter(context, python).or_else(|| image_libc(context).cloned())
 }
@@ -34,7 +34,7 @@ fn of_shell(context: &Context) -> Option<Libc> {
     Libc::of_program(context.rootfs, context.rootfs.get("/bin/sh")?.elf()?)
 }
 
-/// One for the image's own processor is preferred, and then glibc.
+/// Finds a C library in the standard folders. It prefers one for the image's own processor, and then glibc.
 fn in_standard_folders(context: &Context) -> Option<Libc> {
     let index = Index::of(context);
     let mut paths: Vec<&PathBuf> = index.copies_of("libc.so.6").iter().collect();
@@ -57,7 +57,7 @@ fn in_standard_folders(context: &Context) -> Option<Libc> {
     })
 }
 
-/// No deeper than `/usr/lib/x86_64-linux-gnu/libc.so.6`.
+/// Whether a path is in a system library folder, no deeper than `/usr/lib/x86_64-linux-gnu/libc.so.6`.
 fn is_in_a_standard_folder(path: &Path) -> bool {
     let tops = ["/lib", "/lib64", "/usr/lib", "/usr/lib64"];
     tops.iter().any(|top| path.starts_with(top)) && path.iter().count() <= 5

@@ -25,7 +25,7 @@ pub struct Binary {
 }
 
 impl Binary {
-    /// `None` where the path does not lead to an ELF file.
+    /// Returns the ELF file at a path, with links followed, or `None` if the path does not lead to one.
     pub fn at(rootfs: &Rootfs, path: &Path) -> Option<Self> {
         let id = rootfs.find(path)?;
         Some(Self {
@@ -136,25 +136,26 @@ impl Index {
         }
     }
 
-    /// The folder itself comes first, if it is closed.
+    /// Returns the closed paths at or below a folder. The folder itself comes first, if it is closed.
     pub fn closed_under(&self, folder: &Path) -> &[(PathBuf, Id)] {
         under(&self.closed, |(path, _)| path, folder)
     }
 
-    /// Every file or link that has this library's name.
+    /// Returns every file or link that has this library's name.
     pub fn copies_of(&self, library: &str) -> &[PathBuf] {
         self.libraries.get(library).map_or(&[], Vec::as_slice)
     }
 }
 
-/// The items at or below a folder. In a list that is sorted by path, they stand together.
+/// Returns the items at or below a folder. In a list that is sorted by path, they are adjacent.
 fn under<'a, T>(sorted: &'a [T], path_of: impl Fn(&T) -> &PathBuf, folder: &Path) -> &'a [T] {
     let start = sorted.partition_point(|item| path_of(item).as_path() < folder);
     let length = sorted[start..].partition_point(|item| path_of(item).starts_with(folder));
     &sorted[start..start + length]
 }
 
-/// The folder of installed packages that this folder is, or that it lies in as a package's metadata.
+/// Returns the folder of installed packages that a folder reveals: a `site-packages` or `dist-packages` itself, or the
+/// parent of a `.dist-info`.
 fn site_shown_by<'a>(folder: &'a Path, name: &str) -> Option<&'a Path> {
     match name {
         "site-packages" | "dist-packages" => Some(folder),
@@ -163,18 +164,18 @@ fn site_shown_by<'a>(folder: &'a Path, name: &str) -> Option<&'a Path> {
     }
 }
 
-/// Packages vendor others, with their metadata.
+/// Whether a folder of packages lies inside another. Packages vendor others, with their metadata.
 fn is_vendored(site: &Path) -> bool {
     let mut above = site.ancestors().skip(1);
     above.any(|folder| folder.to_string_lossy().ends_with("-packages"))
 }
 
-/// Such as `libm.so.6`, or a loader's name such as `ld-linux-x86-64.so.2`.
+/// Whether the name is a shared library's, such as `libm.so.6`, or a loader's, such as `ld-linux-x86-64.so.2`.
 fn is_library_name(name: &str) -> bool {
     name.starts_with('l') && name.contains(".so")
 }
 
-/// Such as `python`, `python3.12` or the free-threaded `python3.13t`.
+/// Whether the name is a Python's, such as `python`, `python3.12` or the free-threaded `python3.13t`.
 pub fn is_interpreter_name(name: &str) -> bool {
     let Some(suffix) = name.strip_prefix("python") else {
         return false;
@@ -202,7 +203,7 @@ struct CacheKind {
 
 static CACHES: LazyLock<CacheTable> = table!("package_caches.toml");
 
-/// Whether it is one of the unpacked copies that a package manager keeps, and that nothing runs.
+/// Whether a path is in one of the unpacked copies that a package manager keeps, and that nothing runs.
 pub fn is_in_a_cache(rootfs: &Rootfs, path: &Path) -> bool {
     let text = path.to_string_lossy();
     CACHES.cache.iter().any(|cache| text.contains(&cache.part))

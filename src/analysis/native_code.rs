@@ -14,7 +14,8 @@ use super::ownership::Ownership;
 use super::python::packages::Package;
 use super::startup::trace::Startup;
 
-/// The files that something loads and no package manager owns, without those that are chosen to suit the processor.
+/// Returns the files that something loads and no package manager owns, except those that are chosen to
+/// suit the processor.
 pub fn built_in_place<'c>(context: &'c Context) -> Vec<&'c Binary> {
     let loaded = &Loading::of(context).loaded;
     let mut published = HashSet::new();
@@ -53,7 +54,7 @@ pub fn built_in_place<'c>(context: &'c Context) -> Vec<&'c Binary> {
     found
 }
 
-/// Only a wheel that was built where it is installed has a tag that PyPI refuses.
+/// Whether a package was built where it is installed: it has no version, or a plain `linux_` tag, which PyPI refuses.
 fn is_built_by_pip(package: &Package) -> bool {
     package.version.is_empty()
         || package
@@ -67,7 +68,8 @@ fn is_in_conda_lib(context: &Context, path: &Path) -> bool {
     folders.any(|lib| context.rootfs.exists(lib.with_file_name("conda-meta")))
 }
 
-/// Such as `bwa-mem2.avx512bw` or `bin.AVX2_256/gmx`, among which a wrapper or the loader chooses.
+/// Whether the path names a build for one kind of processor, such as `bwa-mem2.avx512bw` or `bin.AVX2_256/gmx`.
+/// A wrapper or the loader chooses among such builds.
 pub fn is_one_of_several_builds(path: &Path) -> bool {
     static VARIANT: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(

@@ -48,14 +48,14 @@ pub enum Extent {
 
 /// One path that exists, and why it is needed.
 pub struct Need {
-    /// As the image spells it, links and all.
+    /// The path as the image spells it, with its links unresolved.
     pub path: PathBuf,
     pub extent: Extent,
     /// What needs it, as a message says after "needed by". For a mention, it is the variable's name.
     pub reason: String,
     /// `run` cannot start without it.
     pub is_vital: bool,
-    /// A variable names it, and it may be anything.
+    /// It is only mentioned, as by a variable, so it may hold anything.
     pub is_mention: bool,
 }
 
@@ -101,7 +101,8 @@ impl Collector<'_> {
         self.add_need(Need::new(path, extent, reason));
     }
 
-    /// Leaves out what is missing or an empty folder, and narrows the need of a folder that holds much else.
+    /// Adds a need, unless its path is missing or an empty folder.
+    /// For a folder that holds much else, only the folder itself is needed.
     fn add_need(&mut self, mut need: Need) {
         let rootfs = self.context.rootfs;
         let Some(real) = rootfs.canonical(&need.path) else {
@@ -124,6 +125,7 @@ impl Collector<'_> {
         self.needs.push(need);
     }
 
+    /// Adds the files that the command reads or starts.
     fn add_command(&mut self) {
         let startup = Startup::of(self.context);
         let certain = startup.invocations.iter().filter(|start| start.is_certain);
@@ -144,6 +146,8 @@ impl Collector<'_> {
         }
     }
 
+    /// Adds the folders of PATH, LD_LIBRARY_PATH and PYTHONPATH, and those that the entrypoint or the
+    /// command adds to PATH.
     fn add_search_paths(&mut self) {
         let environment = Environment::of(self.context);
         for (variable, extent) in [
@@ -173,7 +177,7 @@ impl Collector<'_> {
         }
     }
 
-    /// A program on PATH is often a link to somewhere else.
+    /// Adds each link to a file in a folder on PATH, since a program there is often a link to somewhere else.
     fn add_linked_programs(&mut self, folder: &Path) {
         let rootfs = self.context.rootfs;
         for name in rootfs.names_in(folder) {
@@ -229,7 +233,7 @@ impl Collector<'_> {
         }
     }
 
-    /// The programs that users start by name, what they start in turn, and the data that is installed beside them.
+    /// Adds the programs that users start by name, what they start in turn, and the data that is installed beside them.
     fn add_programs(&mut self) {
         let context = self.context;
         let mut prefixes = BTreeSet::new();
@@ -255,6 +259,8 @@ impl Collector<'_> {
         }
     }
 
+    /// Adds the libraries that variables name and the files that the loader loads, except a distribution's programs and
+    /// an unused Python's files.
     fn add_libraries(&mut self) {
         let context = self.context;
         for (variable, library) in Environment::of(context).named_libraries() {
@@ -276,6 +282,7 @@ impl Collector<'_> {
         }
     }
 
+    /// Adds the absolute paths in the values of variables, as mentions.
     fn add_mentions(&mut self) {
         for (name, value) in Environment::of(self.context).iter() {
             let is_a_list = name.ends_with("PATH") || name.contains("LIB");
@@ -302,7 +309,8 @@ impl Collector<'_> {
     }
 }
 
-/// The folder whose `bin` holds a program, unless it is shared with the system or with a user's own files.
+/// Returns the folder whose `bin` holds a program, or `None` if that folder is shared with the system or with a
+/// user's own files.
 fn prefix_of(rootfs: &Rootfs, program: &Path) -> Option<PathBuf> {
     let real = rootfs.canonical(program)?;
     let folder = real.parent()?;
@@ -319,7 +327,8 @@ fn is_system_folder(path: &Path) -> bool {
     folders.any(|folder| folder == path)
 }
 
-/// Without `/` and a folder directly in it, such as `/usr`, which hold other programs' libraries too.
+/// Returns the prefixes of the Pythons that the job does not use.
+/// It leaves out `/` and folders directly in it, such as `/usr`, which hold other programs' libraries too.
 fn prefixes_of_unused_pythons<'c>(context: &'c Context) -> HashSet<&'c Path> {
     Python::all(context)
         .iter()
@@ -328,7 +337,7 @@ fn prefixes_of_unused_pythons<'c>(context: &'c Context) -> HashSet<&'c Path> {
         .collect()
 }
 
-/// The modules and packages that Python could import from a folder.
+/// Lists the modules and packages that Python could import from a folder.
 fn python_modules_in(rootfs: &Rootfs, folder: &Path) -> Vec<PathBuf> {
     let mut modules = Vec::new();
     for name in rootfs.names_in(folder) {

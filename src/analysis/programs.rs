@@ -18,10 +18,10 @@ const INSTALL_FOLDERS: [&str; 3] = ["/opt", "/usr/local", "/app"];
 
 /// An executable file in one of those folders.
 pub struct Program {
-    /// As it was found, links and all.
+    /// The path at which it was found, with its links unresolved.
     pub path: PathBuf,
     pub id: Id,
-    /// False for one that nobody asked for: it came with a package that another depends on, or is one of the scripts
+    /// Whether a user asked for it. False if it came with a package that another depends on, or is one of the scripts
     /// that packages ship beside their real programs.
     pub is_wanted: bool,
     pub is_from_distribution: bool,
@@ -30,7 +30,7 @@ pub struct Program {
 }
 
 impl Program {
-    /// Each file once, under its first name.
+    /// Returns the image's programs, each file once, under its first name.
     pub fn all<'c>(context: &'c Context) -> &'c [Self] {
         context.remember(discover).as_slice()
     }
@@ -80,14 +80,14 @@ fn discover(context: &Context) -> Vec<Program> {
     programs
 }
 
-/// Packages ship helper scripts for interpreters that they do not depend on, so only the one that is named after its
-/// package counts.
+/// Whether a user asked for this program of a package. Of a requested package's scripts, only the one named after the
+/// package counts, since packages ship helper scripts for interpreters that they do not depend on.
 fn is_wanted(package: &InstalledPackage, name: &str, is_script: bool) -> bool {
     let stem = name.split('.').next().unwrap_or(name);
     package.is_requested && (!is_script || stem.eq_ignore_ascii_case(&package.name))
 }
 
-/// PATH comes first.
+/// Lists the folders to search for programs: PATH first, then the usual `bin` folders and those of conda environments.
 fn folders(context: &Context) -> Vec<PathBuf> {
     let mut folders: Vec<PathBuf> = Environment::of(context)
         .folders("PATH")
@@ -100,7 +100,7 @@ fn folders(context: &Context) -> Vec<PathBuf> {
             folders.push(parent.join(&*name).join("bin"));
         }
     }
-    // What lies in a home, and is on no PATH, is taken for a left-over of the build.
+    // An environment that lies in a home, and is on no PATH, is taken for a left-over of the build.
     for prefix in &Index::of(context).conda_prefixes {
         if !prefix.ancestors().any(is_home) {
             folders.push(prefix.join("bin"));

@@ -43,12 +43,13 @@ impl Installation {
         context.remember(discover).as_slice()
     }
 
-    /// `/opt/conda` for `/opt/conda/lib/R`.
+    /// Returns the prefix that R is installed in: `/opt/conda` for `/opt/conda/lib/R`.
     fn prefix(&self) -> &Path {
         self.home.ancestors().nth(2).unwrap_or(&self.home)
     }
 
-    /// What the launcher sets: R's own libraries, the folders that were configured, and Java's.
+    /// Returns the LD_LIBRARY_PATH that R's launcher sets: R's own libraries, the configured folders and Java's, before
+    /// the inherited ones.
     pub fn library_path(&self, context: &Context) -> SearchPath {
         let mut folders = vec![self.home.join("lib").display().to_string()];
         let settings = context
@@ -127,7 +128,7 @@ fn discover(context: &Context) -> Vec<Installation> {
     installations
 }
 
-/// The installation whose prefix holds the path most closely, or else the first.
+/// Returns the index of the installation whose prefix holds the path most closely, or else 0.
 fn nearest(installations: &[Installation], path: &Path) -> usize {
     let around = (0..installations.len())
         .filter(|&position| path.starts_with(installations[position].prefix()));
@@ -135,7 +136,8 @@ fn nearest(installations: &[Installation], path: &Path) -> usize {
     closest.unwrap_or(0)
 }
 
-/// For `LIBRARY/NAME/libs/NAME.so` in a package that is installed. `data.table` has `data_table.so`.
+/// Returns the installed package whose shared object this is, at `LIBRARY/NAME/libs/NAME.so`.
+/// Dots and underscores are ignored, since `data.table` has `data_table.so`.
 fn package_of(context: &Context, binary: &Binary) -> Option<CompiledPackage> {
     let libs = binary.path.parent()?;
     let folder = libs.parent()?;

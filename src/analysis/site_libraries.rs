@@ -19,6 +19,7 @@ pub enum SiteSupply<'a> {
 }
 
 impl<'a> SiteSupply<'a> {
+    /// Returns how the site could supply a library that `requester` needs, or `None` if it cannot.
     pub fn of(context: &'a Context, library: &str, requester: &'a Elf) -> Option<Self> {
         let site = context.site;
         let recipe = &site.advice.multi_node;
@@ -35,7 +36,7 @@ impl<'a> SiteSupply<'a> {
             }
             binds.extend(&recipe.host_mpi_binds);
         }
-        // What users bind of their own holds no library that a site would vouch for.
+        // The user's own folders hold no library that a site would vouch for.
         binds.retain(|bind| !is_the_users(Path::new(bind)));
 
         let library_path = Some(&Startup::of(context).library_path.folders);

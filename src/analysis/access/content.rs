@@ -23,6 +23,7 @@ struct Table {
 
 static TABLE: LazyLock<Table> = table!("private_files.toml");
 
+/// Whether a file is code: an ELF file, a script, a package's metadata, or a file with an ending that code has.
 pub fn is_code(path: &Path, inode: &Inode) -> bool {
     if inode.file_size().is_none() {
         return false;
@@ -41,7 +42,7 @@ pub fn is_credential(inode: &Inode) -> bool {
     inode.has::<Credential>()
 }
 
-/// Such as `.ssh`.
+/// Whether a folder is named like one that holds credentials, such as `.ssh`, and lies outside any library.
 pub fn is_private_folder(path: &Path) -> bool {
     let is_listed = path
         .file_name()
@@ -49,7 +50,8 @@ pub fn is_private_folder(path: &Path) -> bool {
     is_listed && !is_in_a_library(path)
 }
 
-/// A file such as `secrets.yaml`, `prod.env` or `.bash_history`.
+/// Whether a file is named like a private one, such as `secrets.yaml`, `prod.env` or `.bash_history`.
+/// Code and the files of a library do not count.
 pub fn has_private_name(path: &Path, inode: &Inode) -> bool {
     let name = path.file_name().unwrap_or_default();
     let name = name.to_string_lossy().to_lowercase();

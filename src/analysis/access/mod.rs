@@ -13,7 +13,7 @@ use super::needs::{Extent, Need};
 use crate::image::rootfs::tree::{Id, Inode, Rootfs};
 use content::{has_private_name, is_code, is_credential, is_key_variable, is_private_folder};
 
-/// When a closed file or folder may be opened to everyone. The later, the stricter.
+/// When a closed file or folder may be opened to everyone. Later variants are stricter.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Opening {
     /// It is code, or its group could read it already.
@@ -31,7 +31,7 @@ pub struct Obstacle {
     pub opening: Opening,
 }
 
-/// The closed folders on the way to a needed path, and what is closed at or below it, from the outermost inwards.
+/// Lists the closed folders on the way to a needed path, and what is closed at or below it, from the outermost inwards.
 pub fn obstacles(context: &Context, need: &Need) -> Vec<Obstacle> {
     let rootfs = context.rootfs;
     let mut on_the_way = Vec::new();
@@ -68,7 +68,7 @@ pub fn obstacles(context: &Context, need: &Need) -> Vec<Obstacle> {
         strictest = strictest.max(opening);
         obstacles.push(Obstacle { path, id, opening });
     }
-    // What lies behind a folder that stays closed gains nothing from being opened.
+    // Opening a path is useless while a folder above it stays closed, so it takes that folder's terms.
     for mut obstacle in inside {
         obstacle.opening = obstacle.opening.max(strictest);
         obstacles.push(obstacle);
@@ -76,7 +76,7 @@ pub fn obstacles(context: &Context, need: &Need) -> Vec<Obstacle> {
     obstacles
 }
 
-/// What is closed at or below `real`, which is the needed path with its links replaced.
+/// Lists what is closed and needed at or below `real`, which is the needed path with its links replaced.
 fn obstacles_inside(context: &Context, need: &Need, real: &Path) -> Vec<Obstacle> {
     let rootfs = context.rootfs;
     let mut obstacles = Vec::new();
@@ -124,13 +124,14 @@ fn is_needed(rootfs: &Rootfs, need: &Need, real: &Path, path: &Path, id: Id) -> 
     }
 }
 
-/// Settings and caches live in dot folders, and conda's in `pkgs`. Wheels keep libraries in `.libs`.
+/// Whether a name is that of settings or a cache: a dot name, or conda's `pkgs`.
+/// `.libs` is not, since wheels keep libraries there.
 fn is_settings_or_cache(name: &OsStr) -> bool {
     let is_hidden = name.as_encoded_bytes().starts_with(b".");
     name == "pkgs" || (is_hidden && name != ".libs")
 }
 
-/// For one file or folder on its own, whatever encloses it.
+/// Decides when one file or folder may be opened, without regard to the closed folders around it.
 fn opening_of(rootfs: &Rootfs, need: &Need, path: &Path, id: Id) -> Opening {
     let inode = &rootfs[id];
     let is_setuid = !inode.is_directory() && inode.meta.mode & mode::SETUID_OR_SETGID != 0;
@@ -166,7 +167,7 @@ fn any_at_or_below(
     is_found
 }
 
-/// The credentials that only this folder's mode keeps from everyone.
+/// Lists the credentials and private files that only this folder's mode hides from other users.
 pub fn shielded_by(rootfs: &Rootfs, folder: &Path, id: Id) -> Vec<PathBuf> {
     let mut shielded = Vec::new();
     rootfs.walk(folder, id, &mut |path, id| {

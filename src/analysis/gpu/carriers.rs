@@ -17,7 +17,7 @@ use crate::formats::elf::gpu_code::GpuCode;
 pub struct Carrier {
     pub name: String,
     pub title: String,
-    /// Indexes the context's packages.
+    /// Its index among the context's packages. `None` for a program or library outside any package.
     package: Option<usize>,
     pub binaries: Vec<Binary>,
     /// False where no import or program is seen to load the code, so that only `dlopen` can.
@@ -25,7 +25,8 @@ pub struct Carrier {
 }
 
 impl Carrier {
-    /// Those that users know by name come first: frameworks, then what is loaded, then the largest.
+    /// Returns the image's carriers, with those that users know by name first: frameworks, then what is loaded,
+    /// then the largest.
     pub fn all<'c>(context: &'c Context) -> &'c [Self] {
         context.remember(Self::find).as_slice()
     }
@@ -55,7 +56,8 @@ impl Carrier {
         carriers
     }
 
-    /// `None` for a package whose only GPU code is in a tool that it bundles, such as a vendor's profiler.
+    /// Makes the carrier for a package. Returns `None` if the package has no GPU code, or has it only in a tool that it
+    /// bundles, such as a vendor's profiler.
     fn of_package(index: usize, package: &Package) -> Option<Self> {
         let mut binaries = package.binaries.clone();
         binaries.retain(has_gpu_code);
@@ -87,7 +89,8 @@ impl Carrier {
         Framework::of(self.package(context)?)
     }
 
-    /// A package was installed to be used. A program or library counts for as much as what needs it.
+    /// Returns how surely the job needs the carrier. A package is certain, since it was installed to be used.
+    /// A program or library has the demand of whatever loads it.
     pub fn demand(&self, context: &Context) -> Demand {
         match (self.package, self.binaries.first()) {
             (None, Some(binary)) => Loading::of(context).demand_of(binary),
@@ -105,8 +108,8 @@ impl Carrier {
         gpus.iter().any(|gpu| vendors.contains(&gpu.vendor()))
     }
 
-    /// The files whose targets say what it runs on. That is each file of a JAX plugin. Of any other package it is the
-    /// largest, because they ship small libraries for single architectures.
+    /// Returns the files whose targets decide which GPUs it runs on. For a JAX plugin that is each file.
+    /// For any other package it is the largest, because packages ship small libraries for single architectures.
     pub fn deciding_binaries(&self, gpus: &[Gpu]) -> Vec<&Binary> {
         let is_native = |binary: &&Binary| {
             !binary.elf.gpu.is_incomplete
@@ -146,7 +149,7 @@ fn has_gpu_code(binary: &Binary) -> bool {
     binary.elf.gpu != GpuCode::default()
 }
 
-/// Only AMD's code can have targets that were not read.
+/// Returns the vendors that a file has code for. Code whose targets were not read is AMD's, since only AMD's can be so.
 fn vendors_in(binary: &Binary) -> BTreeSet<Vendor> {
     let code = &binary.elf.gpu;
     let mut vendors: BTreeSet<Vendor> = code
@@ -169,8 +172,8 @@ fn is_in_a_package(context: &Context, path: &Path) -> bool {
     path.ancestors().any(|folder| sites.contains_key(folder))
 }
 
-/// A package's modules, and those of its own libraries that they need. It goes by names, so that it holds for a
-/// wheel's file too.
+/// Returns a package's modules, and those of its own libraries that they need.
+/// It matches by name, so that it works for a wheel's file too.
 fn loaded_by_imports(package: &Package) -> BTreeSet<&Path> {
     let mut by_name: HashMap<&str, &Binary> = HashMap::new();
     for binary in &package.binaries {

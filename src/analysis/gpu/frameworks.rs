@@ -17,10 +17,10 @@ pub struct Framework {
     names: Vec<String>,
     #[serde(default)]
     companions: Vec<String>,
-    /// A build for GPUs has one of these.
+    /// A build for GPUs has one of these libraries.
     #[serde(default)]
     pub gpu_libraries: Vec<String>,
-    /// What its CUDA build opens by name.
+    /// The libraries that its CUDA build opens by name.
     #[serde(default)]
     pub opens: Vec<String>,
     nvidia_package: String,
@@ -52,7 +52,8 @@ impl Framework {
         frameworks.find(|framework| framework.names.contains(&package.name))
     }
 
-    /// What replaces `installed` with a build for this vendor's GPUs: a package to remove, and lines for pip.
+    /// Works out how to replace `installed` with a build for this vendor's GPUs.
+    /// Returns the package to remove, if any, and the lines for pip.
     pub fn replacement(
         &self,
         context: &Context,
@@ -101,6 +102,7 @@ impl Framework {
         )
     }
 
+    /// Returns the framework's companion packages that are installed in the same folder as `of`.
     fn installed_companions<'c>(&self, context: &'c Context, of: &Package) -> Vec<&'c Package> {
         let is_companion = |package: &&Package| {
             self.companions.contains(&package.name) && package.location() == of.location()
@@ -121,7 +123,8 @@ impl Release {
         }
     }
 
-    /// For the first toolkit that the site's driver is not known to refuse.
+    /// Returns the index's folder for the first of this release's toolkits that the site's driver is not
+    /// known to refuse.
     fn index_folder(&self, context: &Context, vendor: Vendor) -> Option<String> {
         for toolkit in self.toolkits(vendor) {
             if let Some(driver) = &context.site.driver
@@ -136,7 +139,7 @@ impl Release {
     }
 }
 
-/// `rocm6.2.4` or `cu124`.
+/// Names the index's folder for a toolkit, such as `rocm6.2.4` or `cu124`.
 fn index_folder(vendor: Vendor, toolkit: &str) -> String {
     match vendor {
         Vendor::Amd => format!("rocm{toolkit}"),

@@ -34,12 +34,13 @@ impl Group {
     }
 }
 
-/// It must match the kernel's driver, so it always comes from the host.
+/// Whether the library is part of NVIDIA's driver.
+/// Such a library must match the kernel's driver, so it always comes from the host.
 pub fn is_nvidia_driver(library: &str) -> bool {
     LISTS.nvidia_driver.has(library)
 }
 
-/// An ordinary library of the host that this vendor's flag binds.
+/// Whether this vendor's flag binds the library from the host, apart from the driver's own libraries.
 pub fn is_bound_from_host(vendor: Vendor, library: &str) -> bool {
     match vendor {
         Vendor::Amd => LISTS.rocm.has(library),
@@ -60,7 +61,7 @@ pub fn is_of_the_host_mpi(host: MpiFamily, library: &str) -> bool {
     group.names.matches(library)
 }
 
-/// A library of the network, the scheduler or the file system, which images expect from the host.
+/// Whether the library belongs to the network, the scheduler or the file system. Images expect those from the host.
 pub fn is_a_clusters_own(library: &str) -> bool {
     LISTS.cluster.has(library)
 }

@@ -1,6 +1,6 @@
 //! The files in which ROCm's libraries keep their GPU code, and which GPUs each file is for.
 //!
-//! All but a `.kpack` archive are told by their paths alone, as AMD's own packaging tells them.
+//! All but a `.kpack` archive are recognised by their paths alone, as in AMD's own packaging.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -49,7 +49,7 @@ pub struct Library {
     folder: String,
     /// The start of the name of the shared library that reads the files.
     pub file: Option<String>,
-    /// It names the folder to read in place of the usual one.
+    /// The variable that names a folder to read in place of the usual one.
     pub variable: Option<String>,
     pub without: Severity,
     #[serde(default)]
@@ -93,7 +93,7 @@ pub struct SideFiles {
     pub library: &'static Library,
     /// The library's name, or the group's for `.kpack` archives, such as `blas_lib`.
     pub title: String,
-    /// It holds no link.
+    /// The folder's path, with its links resolved.
     pub folder: PathBuf,
     /// The files that are for certain GPUs. One that names no GPU serves all, and is not listed.
     pub files: Vec<SideFile>,
@@ -121,7 +121,7 @@ impl SideFiles {
         context.remember(Self::find).as_slice()
     }
 
-    /// Whether the library has kernels for this GPU. `None` where the files do not tell.
+    /// Whether the library has kernels for this GPU. Returns `None` if the files do not tell.
     pub fn supports(&self, gpu: &Gpu) -> Option<bool> {
         if self
             .files
@@ -130,7 +130,7 @@ impl SideFiles {
         {
             return Some(true);
         }
-        // Beside a merged index, a GPU that no file names has no code.
+        // With a merged index, a GPU has no code if other GPUs have files and it has none.
         let is_named = self.files.iter().any(|file| file.serves(gpu));
         if self.is_merged && (is_named || self.files.is_empty()) {
             return None;
@@ -138,7 +138,7 @@ impl SideFiles {
         Some(false)
     }
 
-    /// The targets that it has kernels for.
+    /// Returns the targets that the library has kernels for.
     pub fn targets(&self) -> BTreeSet<&str> {
         let counted = self
             .files
@@ -150,7 +150,7 @@ impl SideFiles {
             .collect()
     }
 
-    /// The folder under which the libraries lie that read these files.
+    /// Returns the folder under which the libraries that read these files are installed.
     pub fn prefix(&self) -> &Path {
         let own = self
             .folder
@@ -186,7 +186,7 @@ impl SideFiles {
         all
     }
 
-    /// One for each group of `.kpack` archives, and otherwise one.
+    /// Collects the side files in one folder: one set for each group of `.kpack` archives, and otherwise a single set.
     fn in_folder(rootfs: &Rootfs, library: &'static Library, folder: &Path) -> Vec<Self> {
         let empty = |title: &str| Self {
             library,
@@ -238,19 +238,19 @@ impl SideFiles {
     }
 }
 
-/// The folder that the image's variable tells the library to read.
+/// Returns the folder that the image's variable tells the library to read, if it is set and the folder exists.
 pub fn named_folder(context: &Context, library: &Library) -> Option<PathBuf> {
     let value = Environment::of(context).get(library.variable.as_ref()?)?;
     let folder = context.rootfs.canonical(value)?;
     (value.starts_with('/') && folder.parent().is_some()).then_some(folder)
 }
 
-/// The GPU that `HSA_OVERRIDE_GFX_VERSION` makes ROCm take every AMD GPU for.
+/// Returns the GPU that `HSA_OVERRIDE_GFX_VERSION` makes ROCm assume in place of every AMD GPU.
 pub fn overriding_gpu(context: &Context) -> Option<Gpu> {
     Gpu::of_gfx_version(Environment::of(context).get("HSA_OVERRIDE_GFX_VERSION")?)
 }
 
-/// The site's GPUs, as the image's software sees them.
+/// Returns the site's GPUs as the image's software sees them, with `HSA_OVERRIDE_GFX_VERSION` applied.
 pub fn gpus_as_seen(context: &Context) -> Vec<Gpu> {
     let mut seen = Vec::new();
     for gpu in context.site.gpus() {
@@ -265,7 +265,7 @@ pub fn gpus_as_seen(context: &Context) -> Vec<Gpu> {
     seen
 }
 
-/// The target that a side file is for, as far as its path alone tells.
+/// Returns the target that a side file is for, as far as its path alone tells.
 pub fn target_of_path(path: &Path) -> Option<String> {
     if !path.to_str()?.contains("gfx") {
         return None;
@@ -278,6 +278,7 @@ pub fn target_of_path(path: &Path) -> Option<String> {
     None
 }
 
+/// Whether a path is the folder in which this library keeps its side files.
 fn is_folder_of(library: &Library, path: &Path) -> bool {
     let is_below = |levels| {
         let above = path.ancestors().nth(levels);
@@ -298,7 +299,7 @@ fn is_folder_of(library: &Library, path: &Path) -> bool {
     }
 }
 
-/// `inside` is the file's path below the folder of side files.
+/// Reads the target from a side file's name. `inside` is the file's path below the folder of side files.
 fn target_by_name(layout: Layout, inside: &str) -> Option<String> {
     static TARGET: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r"gfx(?:[0-9]+(?:-[0-9]+)?-generic|[0-9][0-9a-fxX]*)").expect("valid")
@@ -320,12 +321,14 @@ fn target_by_name(layout: Layout, inside: &str) -> Option<String> {
     }
 }
 
-/// MIOpen's heuristic loads gfx908's model on every GPU that has none of its own, and throws without it.
+/// Whether the file is gfx908's model.
+/// MIOpen's heuristic loads that on every GPU that has none of its own, and throws without it.
 fn is_miopens_default_model(name: &str) -> bool {
     name.starts_with("gfx908") && name.ends_with(".model")
 }
 
-/// `TensileLibrary_lazy_gfx90a.dat`, the older `TensileLibrary_gfx90a.dat`, or the merged `TensileLibrary.dat`.
+/// Whether the file is a Tensile index: `TensileLibrary_lazy_gfx90a.dat`, the older `TensileLibrary_gfx90a.dat`, or the
+/// merged `TensileLibrary.dat`.
 fn is_tensile_index(inside: &str) -> bool {
     static INDEX: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r"(?:^|/)TensileLibrary(?:_lazy)?(?:_gfx[^_/]+)?\.(?:dat|dat\.zlib|yaml)$")
@@ -334,7 +337,7 @@ fn is_tensile_index(inside: &str) -> bool {
     INDEX.is_match(inside)
 }
 
-/// `blas_lib` of `blas_lib_gfx942.kpack`.
+/// Returns the group of an archive: `blas_lib` for `blas_lib_gfx942.kpack`.
 fn kpack_group(name: &str) -> &str {
     let stem = name.trim_end_matches(".kpack");
     let before_target = stem.split("gfx").next().unwrap_or(stem);

@@ -8,7 +8,8 @@ use crate::analysis::python::packages::Package;
 use crate::analysis::startup::trace::Startup;
 use crate::cluster::vendor::Vendor;
 
-/// By its GPU code. JAX's plugins may have none, since they compile it as they run.
+/// Returns the vendors that a package has GPU code for.
+/// A JAX plugin also counts by its name, since it may compile all its code as it runs.
 pub fn vendors_of(package: &Package) -> BTreeSet<Vendor> {
     let mut vendors: BTreeSet<Vendor> = package
         .gpu_targets()
@@ -19,7 +20,7 @@ pub fn vendors_of(package: &Package) -> BTreeSet<Vendor> {
     vendors
 }
 
-/// `None` for a package that is no GPU plugin of JAX.
+/// Returns the vendor of a GPU plugin of JAX, or `None` for any other package.
 pub fn plugin_vendor(package: &Package) -> Option<Vendor> {
     let name = &package.name;
     if name.starts_with("jax-rocm") || name.starts_with("jaxlib-rocm") {
@@ -28,7 +29,7 @@ pub fn plugin_vendor(package: &Package) -> Option<Vendor> {
     name.starts_with("jax-cuda").then_some(Vendor::Nvidia)
 }
 
-/// The GPU vendors that the image has software for.
+/// Returns the GPU vendors that the image has software for.
 pub fn vendors(context: &Context) -> BTreeSet<Vendor> {
     let mut vendors: BTreeSet<Vendor> = Package::all(context).iter().flat_map(vendors_of).collect();
     for vendor in [Vendor::Amd, Vendor::Nvidia] {
@@ -49,7 +50,8 @@ pub fn vendors(context: &Context) -> BTreeSet<Vendor> {
     vendors
 }
 
-/// The vendor whose GPUs a run would use: one that the image has software for, and the site has if that is known.
+/// Returns the vendor whose GPUs a run would use: one that the image has software for, and that the site has if
+/// its GPUs are known.
 pub fn vendor_in_use(context: &Context) -> Option<Vendor> {
     let mut usable = vendors(context);
     if let Some(gpus) = &context.site.gpus {
@@ -62,7 +64,7 @@ pub fn vendor_in_use(context: &Context) -> Option<Vendor> {
     with_toolkit.or(usable.first()).copied()
 }
 
-/// The vendor whose flag the run command has.
+/// Returns the vendor whose flag the run command has, or `None` if it has neither `--nv` nor `--rocm`.
 pub fn flag_in_use(context: &Context) -> Option<Vendor> {
     let advice = &context.site.advice;
     for vendor in Vendor::ALL {

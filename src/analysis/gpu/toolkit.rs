@@ -18,7 +18,7 @@ pub const ROCM_VERSION: Interest = Interest {
 /// A vendor's libraries in the image.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub struct Toolkit {
-    /// Some evidence gives only the major version.
+    /// The release. Some evidence gives only the major version.
     pub version: Version,
     /// The file, variable or package that shows it.
     pub evidence: String,
@@ -49,7 +49,7 @@ impl Toolkit {
     }
 }
 
-/// The most exact evidence comes first.
+/// Finds the image's CUDA release, trying the most exact evidence first.
 fn cuda(context: &Context) -> Option<Toolkit> {
     from_version_of(context, |name| name.starts_with("nvidia-cuda-runtime"))
         .or_else(|| {
@@ -63,6 +63,7 @@ fn cuda(context: &Context) -> Option<Toolkit> {
         .or_else(|| Package::all(context).iter().find_map(from_jax_cuda_plugin))
 }
 
+/// Finds the image's ROCm release, from the first evidence that gives one.
 fn rocm(context: &Context) -> Option<Toolkit> {
     from_rocm_version_file(context)
         .or_else(|| from_folder(context, "/opt", "rocm-"))
@@ -86,7 +87,7 @@ fn from_jax_cuda_plugin(package: &Package) -> Option<Toolkit> {
     Toolkit::new(package.name.strip_prefix("jax-cuda")?, package.title())
 }
 
-/// As in `2.6.0+rocm6.2`.
+/// Reads the ROCm release from a package's local version, as in `2.6.0+rocm6.2`.
 fn from_rocm_local_version(package: &Package) -> Option<Toolkit> {
     let (_, release) = package.version.split_once("+rocm")?;
     Toolkit::new(release, package.title()).filter(|toolkit| toolkit.version.parts() > 1)
@@ -103,6 +104,7 @@ fn from_rocm_version_file(context: &Context) -> Option<Toolkit> {
     })
 }
 
+/// Reads the newest release from the names in `parent` that begin with `prefix`, such as `cuda-12.4`.
 fn from_folder(context: &Context, parent: &str, prefix: &str) -> Option<Toolkit> {
     let names = context.rootfs.names_in(parent);
     names
@@ -110,7 +112,7 @@ fn from_folder(context: &Context, parent: &str, prefix: &str) -> Option<Toolkit>
         .max()
 }
 
-/// From the runtime library that the image has or a package needs.
+/// Reads the major version from the name of the runtime library that the image has or a package needs.
 fn from_soname(context: &Context, prefix: &str) -> Option<Toolkit> {
     let binaries = Package::all(context)
         .iter()

@@ -56,13 +56,14 @@ impl MissingVersion {
 pub struct Problems {
     pub libraries: Vec<MissingLibrary>,
     pub versions: Vec<MissingVersion>,
-    /// Looked for only where every library was found, with every version.
+    /// The undefined symbols. They are looked for only if every library was found, with every version.
     pub symbols: Vec<UndefinedSymbols>,
     /// The files that ask for an executable stack, where the C library refuses one.
     pub executable_stacks: Vec<Binary>,
 }
 
 impl Problems {
+    /// Whether any of the problems makes the load itself fail.
     pub(super) fn are_fatal(&self) -> bool {
         self.libraries.iter().any(|library| !library.is_from_host)
             || !self.versions.is_empty()
@@ -75,7 +76,8 @@ impl Problems {
         self.libraries.is_empty() && self.versions.is_empty()
     }
 
-    /// glibc only warns about a library that defines no versions at all.
+    /// Records each symbol version that a file needs and its library lacks.
+    /// A library that defines no versions at all passes, since glibc only warns about it.
     pub(super) fn check_versions<'a>(
         &mut self,
         binary: &Binary,
@@ -102,10 +104,10 @@ impl Problems {
 #[derive(Default)]
 pub struct Closure {
     pub objects: Vec<LoadedObject>,
-    /// By the name that it was asked for, and by its SONAME.
+    /// Each object's index, by the name that it was asked for and by its SONAME.
     by_name: HashMap<String, usize>,
     pub problems: Problems,
-    /// What is undefined unless the file that brings them in defines it.
+    /// The libraries' symbols that stay undefined unless the file that loads them defines them.
     pub(super) unbound: Vec<UndefinedSymbols>,
     /// Whether it loads only if something else has loaded one of its libraries first.
     pub needs_preloading: bool,

@@ -16,12 +16,13 @@ pub struct Libc {
     pub flavour: Flavour,
     pub version: Option<Version>,
     pub library: Binary,
-    /// Where its loader looks last.
+    /// The folders that its loader searches last.
     pub default_folders: Vec<PathBuf>,
 }
 
 impl Libc {
-    /// `None` for a static program, or one whose loader is missing.
+    /// Finds the C library that a program runs against.
+    /// Returns `None` for a static program, or one whose loader or C library is missing.
     pub fn of_program(rootfs: &Rootfs, program: &Elf) -> Option<Self> {
         let interpreter = Path::new(program.interpreter.as_ref()?);
         let loader = rootfs.canonical(interpreter)?;
@@ -41,6 +42,7 @@ impl Libc {
         found.find(|libc| libc.library.elf.can_load(program))
     }
 
+    /// Describes the glibc, or musl's loader, at this path. Returns `None` if the file is neither.
     pub fn at(rootfs: &Rootfs, path: &Path) -> Option<Self> {
         let library = Binary::at(rootfs, path)?;
         let stated_version = library.elf.libc_release.as_deref().and_then(Version::parse);
@@ -73,6 +75,7 @@ fn is_musl_loader(path: &Path) -> bool {
     path.to_string_lossy().contains("ld-musl-")
 }
 
+/// Returns musl's default folders: those in `/etc/ld-musl-ARCH.path`, or else its built-in list.
 fn musl_folders(rootfs: &Rootfs, loader: &Elf) -> Option<Vec<PathBuf>> {
     let machine = Architecture::of_elf(loader.machine)?.machine;
     let configured = rootfs.text(format!("/etc/ld-musl-{machine}.path"));
@@ -85,7 +88,7 @@ fn musl_folders(rootfs: &Rootfs, loader: &Elf) -> Option<Vec<PathBuf>> {
     Some(folders.map(PathBuf::from).collect())
 }
 
-/// The distribution builds them into the loader, and the C library's own folder shows which they are.
+/// Infers glibc's default folders from the C library's own folder. The distribution builds them into the loader.
 fn glibc_folders(own: &Path) -> Vec<PathBuf> {
     let name = own.file_name().unwrap_or_default().to_string_lossy();
     let mut folders = Vec::new();
@@ -101,6 +104,7 @@ fn glibc_folders(own: &Path) -> Vec<PathBuf> {
     folders
 }
 
+/// Returns the highest symbol version of one family, such as `GLIBC`, that a library defines.
 pub fn highest_defined(library: &Elf, family: &str) -> Option<Version> {
     let numbered = library
         .version_definitions

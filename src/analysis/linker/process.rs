@@ -27,7 +27,7 @@ const GLIBC_THAT_REFUSES_STACKS: (u32, u32) = (2, 41);
 /// In GLIBC_TUNABLES, it makes the stack executable from the start.
 const STACK_TUNABLE: &str = "glibc.rtld.execstack=2";
 
-/// musl is all of these in one file.
+/// The starts of the library names that musl provides itself, in its one file.
 const PARTS_OF_MUSL: [&str; 7] = [
     "libc.",
     "libm.",
@@ -68,7 +68,7 @@ impl Load {
 /// A closure depends only on the libraries that it begins with, and on the folders that they inherit.
 #[derive(PartialEq, Eq, Hash)]
 struct ClosureKey {
-    /// Each with the folder that it was found in, which is its `$ORIGIN`.
+    /// The libraries, each with the folder that it was found in, which is its `$ORIGIN`.
     libraries: Vec<(String, Id, Option<Id>, Via)>,
     inherited: Vec<Id>,
 }
@@ -77,13 +77,14 @@ struct ClosureKey {
 pub struct Process<'a> {
     context: &'a Context<'a>,
     search: Search<'a>,
-    /// What was there first: the loader and LD_PRELOAD, and then the program's libraries.
+    /// What is loaded already: the loader and LD_PRELOAD, and then the program's libraries.
     loaded: Vec<Rc<Closure>>,
     /// The program's RPATH, which serves everything that is opened later.
     inherited: Vec<Folder>,
     /// Folders whose libraries count as loaded, if nothing else is found.
     preloadable: Vec<PathBuf>,
-    /// False where a part of the process is missing, so that any symbol might come from there.
+    /// Whether undefined symbols are reported.
+    /// False if a part of the process is missing, since any symbol might come from there.
     judges_symbols: bool,
     /// Whether functions are bound as a file loads, as with RTLD_NOW.
     binds_now: bool,
@@ -92,8 +93,8 @@ pub struct Process<'a> {
 }
 
 impl<'a> Process<'a> {
-    /// A process with nothing in it yet but the loader and LD_PRELOAD. `program` may stand for any program that has
-    /// the same loader, unless LD_LIBRARY_PATH uses `$ORIGIN`.
+    /// Makes a process that holds only the loader and LD_PRELOAD.
+    /// `program` may stand for any program that has the same loader, unless LD_LIBRARY_PATH uses `$ORIGIN`.
     fn new(
         context: &'a Context<'a>,
         libc: Libc,
@@ -104,7 +105,7 @@ impl<'a> Process<'a> {
         let mut first = Closure::default();
         let loader = program.and_then(|program| program.elf.interpreter.as_deref());
         let named = Environment::of(context).named_libraries();
-        // What a preloaded library needs itself is judged with the variable.
+        // A preloaded library's own needs are checked where its variable is checked.
         let preloads = named
             .iter()
             .filter(|(variable, _)| *variable == "LD_PRELOAD")
@@ -121,7 +122,7 @@ impl<'a> Process<'a> {
             }
         }
         let mut preloadable = Vec::new();
-        // A folder that is not known may be any.
+        // An unknown part of LD_LIBRARY_PATH could be any folder.
         if !library_path.is_complete {
             preloadable.push("/".into());
         }
@@ -139,8 +140,8 @@ impl<'a> Process<'a> {
         }
     }
 
-    /// A process in which `open` starts a program, given by its canonical path. `None` for a static one, or one that
-    /// lacks its loader.
+    /// Makes a process in which `open` starts a program, given by its canonical path.
+    /// Returns `None` for a static program, or one that lacks its loader.
     pub fn before_start(
         context: &'a Context<'a>,
         program: &Binary,
@@ -150,13 +151,13 @@ impl<'a> Process<'a> {
         Some(Self::new(context, libc, Some(program), library_path))
     }
 
-    /// A program's process once it runs, in which libraries are opened as it would open them, with RTLD_NOW. Without
-    /// a program that has one, it is a process with only the image's C library.
+    /// Makes a program's running process, which opens libraries as the program would, with RTLD_NOW. If there is no
+    /// program, or it has no loader, the process uses the image's C library. Returns `None` if the image has none.
     pub fn running(context: &'a Context<'a>, program: Option<&Binary>) -> Option<Self> {
         Self::running_with(context, program, library_path_of(context, program))
     }
 
-    /// As `running`, for a program whose launcher sets LD_LIBRARY_PATH.
+    /// Makes a running process as `running` does, for a program whose launcher sets LD_LIBRARY_PATH.
     pub fn running_with(
         context: &'a Context<'a>,
         program: Option<&Binary>,
@@ -175,6 +176,7 @@ impl<'a> Process<'a> {
         Some(process)
     }
 
+    /// Loads the program and its libraries, and keeps them in the process for whatever is opened later.
     fn start(&mut self, program: &Binary) {
         let load = self.open(program);
         self.judges_symbols &= !load.fails() && load.has_every_library();
@@ -200,24 +202,26 @@ impl<'a> Process<'a> {
                 .any(|binary| binary.elf.wants_executable_stack)
     }
 
-    /// For a program that opens libraries with RTLD_LAZY.
+    /// Makes the process open libraries with RTLD_LAZY. Under musl it has no effect.
     pub fn bind_lazily(&mut self) {
         self.binds_now = self.search.is_musl();
     }
 
+    /// Lets libraries under these folders count as loaded if the search finds none.
     /// PyTorch and others load the libraries of sibling packages by hand, before their extensions ask for them.
     pub fn allow_preloading_from(&mut self, folders: &[PathBuf]) {
         self.preloadable.extend_from_slice(folders);
     }
 
-    /// False for a file that is built for another processor or C library. Packages ship such files beside their own.
+    /// Whether a file is built for this process's processor and C library.
+    /// Packages ship files for others beside their own.
     pub fn is_native(&self, binary: &Binary) -> bool {
         let libc = &self.search.libc;
         binary.elf.can_load(&libc.library.elf)
             && Flavour::of(&binary.elf).is_none_or(|own| own == libc.flavour)
     }
 
-    /// `dlopen` with a bare name or an absolute path, called from the code in `requester`.
+    /// Replays `dlopen` with a bare name or an absolute path, called from the code in `requester`.
     pub fn open_by_name(&self, name: &str, requester: &Binary) -> Load {
         let mut load = Load::default();
         let nothing = Closure::default();
@@ -315,7 +319,8 @@ impl<'a> Process<'a> {
         closure
     }
 
-    /// The library to add for a needed name. `None` where it is loaded already, or missing.
+    /// Searches for a needed library, and returns the object to add.
+    /// Returns `None` if it is loaded already or is missing; a missing one is recorded in `problems`.
     fn resolve(
         &self,
         name: &str,
@@ -352,6 +357,7 @@ impl<'a> Process<'a> {
         None
     }
 
+    /// Finds a library with this SONAME in the preloadable folders.
     /// A library that was loaded by its path answers to its SONAME, whatever its file is called.
     fn preloadable(&self, name: &str, requester: &Binary) -> Option<Binary> {
         let is_usable = |binary: &&Binary| {
@@ -371,7 +377,7 @@ impl<'a> Process<'a> {
         self.loaded.iter().flat_map(|earlier| earlier.binaries())
     }
 
-    /// The imports of one file that neither the process nor the closure defines.
+    /// Returns the imports of one file that neither the process nor the closure defines, or `None` if there are none.
     fn undefined_in(&self, binary: &Binary, closure: &Closure) -> Option<UndefinedSymbols> {
         let needed = binary.elf.needed.iter();
         let libraries: Vec<&Binary> = needed
@@ -387,8 +393,8 @@ impl<'a> Process<'a> {
         })
     }
 
-    /// Whether a file that a package could have loaded with RTLD_GLOBAL defines it. A second copy of a library that is
-    /// in the process does not count.
+    /// Whether the symbol is defined by a file that a package could have loaded with RTLD_GLOBAL.
+    /// A second copy of a library that is in the process does not count.
     fn may_be_preloaded(&self, import: &Import, closure: &Closure) -> bool {
         let index = Index::of(self.context);
         let candidates = self
@@ -402,6 +408,7 @@ impl<'a> Process<'a> {
         })
     }
 
+    /// Returns the library that answers to this name, in the process or else in the closure.
     fn provider<'c>(&'c self, name: &str, closure: &'c Closure) -> Option<&'c Binary> {
         self.loaded
             .iter()
@@ -417,7 +424,8 @@ impl<'a> Process<'a> {
     }
 }
 
-/// LD_LIBRARY_PATH for a program: what the job sets where it starts it, and else what the entrypoint leaves.
+/// Returns a program's LD_LIBRARY_PATH: what the job sets where it starts the program, or else what the
+/// entrypoint leaves.
 pub fn library_path_of<'c>(context: &'c Context, program: Option<&Binary>) -> &'c SearchPath {
     let startup = Startup::of(context);
     let id = program.map(|program| program.id);
@@ -428,7 +436,8 @@ pub fn library_path_of<'c>(context: &'c Context, program: Option<&Binary>) -> &'
     }
 }
 
-/// The start of a program for which no C library is found.
+/// Describes the start of a program for which no C library is found.
+/// Unless the program is static, its loader or `libc.so.6` is missing.
 pub fn without_libc(context: &Context, program: &Binary) -> Load {
     let mut load = Load {
         opened: Some(program.clone()),

@@ -43,7 +43,7 @@ pub enum Found {
 /// The folders that depend on which file is asking.
 #[derive(Clone, Default)]
 pub struct OwnPaths {
-    /// Its RPATH, then that of each file on the way to it. What it loads inherits these.
+    /// The file's RPATH, then that of each file on the way to it. The libraries that it loads inherit these.
     pub inherited: Vec<Folder>,
     pub runpath: Vec<Folder>,
 }
@@ -58,7 +58,7 @@ pub struct Search<'a> {
 }
 
 impl<'a> Search<'a> {
-    /// `program` is what `$ORIGIN` means in LD_LIBRARY_PATH.
+    /// Prepares the search for one process. `$ORIGIN` in `library_path` means the folder of `program`.
     pub fn new(rootfs: &'a Rootfs, libc: Libc, library_path: &str, program: &Path) -> Self {
         let mut search = Self {
             rootfs,
@@ -81,7 +81,7 @@ impl<'a> Search<'a> {
         self.libc.flavour == Flavour::Musl
     }
 
-    /// `inherited` comes from the file that loads this one.
+    /// Expands a file's RPATH or RUNPATH, and appends the `inherited` folders of the file that loads it.
     pub fn own_paths(&self, binary: &Binary, inherited: &[Folder]) -> OwnPaths {
         let folders =
             |list: &Option<String>| self.folders(list.as_deref().unwrap_or_default(), &binary.path);
@@ -99,6 +99,7 @@ impl<'a> Search<'a> {
         paths
     }
 
+    /// Searches for a library in the loader's order. A name with a slash is opened as a path.
     pub fn find(&self, name: &str, requester: &Binary, own: &OwnPaths) -> Found {
         let elf = &requester.elf;
         if name.contains('/') {
@@ -139,6 +140,7 @@ impl<'a> Search<'a> {
             .find_map(|path| self.try_file(path.into(), requester, Via::Cache))
     }
 
+    /// Looks for a library in one folder, and in its `glibc-hwcaps` subfolders first.
     fn in_folder(&self, folder: &Folder, name: &str, requester: &Elf, via: Via) -> Option<Found> {
         if self
             .rootfs
@@ -156,7 +158,8 @@ impl<'a> Search<'a> {
         self.try_file(folder.path.join(name), requester, via)
     }
 
-    /// `None` where the search goes on: there is no such file, or it is for another processor.
+    /// Tries one candidate path.
+    /// Returns `None` if the search must go on: there is no such file, or it is for another processor.
     fn try_file(&self, path: PathBuf, requester: &Elf, via: Via) -> Option<Found> {
         if !self.rootfs.is_file(&path) {
             return None;
@@ -170,6 +173,7 @@ impl<'a> Search<'a> {
         }
     }
 
+    /// Expands a colon-separated search path of the file `owner`, and keeps the folders that exist.
     fn folders(&self, list: &str, owner: &Path) -> Vec<Folder> {
         list.split(':')
             .filter_map(|element| self.folder(self.expand(element, owner)?))
@@ -183,7 +187,8 @@ impl<'a> Search<'a> {
         })
     }
 
-    /// `None` for a relative path: it would be looked up on the host.
+    /// Replaces `$ORIGIN` and `$LIB` in one element of a search path.
+    /// Returns `None` for a relative path, which would be looked up on the host.
     fn expand(&self, element: &str, owner: &Path) -> Option<PathBuf> {
         let mut expanded = element.to_owned();
         if element.contains('$') {

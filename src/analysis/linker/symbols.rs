@@ -14,20 +14,20 @@ use crate::formats::elf::linkage::Import;
 #[derive(Clone)]
 pub struct UndefinedSymbols {
     pub needed_by: Binary,
-    /// Never empty. They index its imports.
+    /// Their indexes among the file's imports. Never empty.
     positions: Vec<usize>,
     /// The load itself fails. Otherwise the process ends at the first call of one.
     pub is_immediate: bool,
 }
 
 impl UndefinedSymbols {
-    /// Those that are bound at once come first.
+    /// Returns the undefined imports, with those that are bound at once first.
     pub fn imports(&self) -> impl Iterator<Item = &Import> {
         let all = &self.needed_by.elf.linkage.imports;
         self.positions.iter().map(|&position| &all[position])
     }
 
-    /// Those of these imports that `is_defined` does not find. `None` where it finds them all.
+    /// Collects the imports at these positions that `is_defined` does not find. Returns `None` if it finds them all.
     pub(super) fn among(
         binary: &Binary,
         positions: &[usize],
@@ -46,7 +46,7 @@ impl UndefinedSymbols {
         })
     }
 
-    /// What is left once this file is in the process too.
+    /// Returns the imports that stay undefined once `file` is in the process too, or `None` if it defines them all.
     pub(super) fn without(&self, file: &Elf, binds_now: bool) -> Option<Self> {
         Self::among(&self.needed_by, &self.positions, binds_now, |import| {
             file.linkage.defines(import.hash)
@@ -54,14 +54,14 @@ impl UndefinedSymbols {
     }
 }
 
-/// For a file and the libraries that it names, the imports that none of those defines.
+/// A cache of the imports that a file's directly needed libraries do not define.
 ///
-/// Nearly every file is served by its own libraries, and by the same ones in every process. The tree keeps each file
-/// alive, so its address stands for it.
+/// Nearly every file is served by its own libraries, and by the same ones in every process.
+/// The tree keeps each file alive, so its address can be the key.
 #[derive(Default)]
 struct Leftovers(RefCell<HashMap<Vec<*const Elf>, Rc<[usize]>>>);
 
-/// The positions of the imports that must be found elsewhere in the process.
+/// Returns the positions of the imports that none of `libraries` defines, which must be found elsewhere in the process.
 pub fn not_defined_by(context: &Context, binary: &Binary, libraries: &[&Binary]) -> Rc<[usize]> {
     let mut key = vec![Arc::as_ptr(&binary.elf)];
     key.extend(libraries.iter().map(|library| Arc::as_ptr(&library.elf)));

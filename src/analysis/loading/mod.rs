@@ -18,13 +18,13 @@ use super::linker::{Closure, Load, MissingLibrary, Problems, Process, Via, witho
 use crate::analysis::shell::value::SearchPath;
 use crate::image::rootfs::tree::Id;
 
-/// What came of starting every program and opening every library that something is known to open.
+/// The result of starting every program and opening every library that something is known to open.
 #[derive(Default)]
 pub struct Loading {
     pub outcomes: Vec<LoadOutcome>,
     /// Each entry point and each library that one loads, by canonical path.
     pub loaded: BTreeMap<PathBuf, (Binary, Via)>,
-    /// The most that any entry point needs each of those.
+    /// For each of those files, the highest demand of any entry point that loads it.
     demands: HashMap<Id, Demand>,
 }
 
@@ -33,7 +33,7 @@ impl Loading {
         context.remember(Self::load_everything)
     }
 
-    /// The most that any entry point needs this file.
+    /// Returns the highest demand of any entry point that loads this file, or `Optional` if none does.
     pub fn demand_of(&self, binary: &Binary) -> Demand {
         self.demands
             .get(&binary.id)
@@ -79,13 +79,15 @@ struct Session<'a> {
     /// The programs that have an outcome already, each with its LD_LIBRARY_PATH.
     started: HashMap<(Id, SearchPath), Demand>,
     loaders: HashMap<LoaderKey, Option<Process<'a>>>,
-    /// The closures whose libraries are recorded, each with the demand under which they were.
+    /// The closures whose libraries have been recorded, each with the demand that they were recorded under.
     recorded: HashSet<(*const Closure, Demand)>,
-    /// Kept, with their closures, so that no address in `recorded` is used twice.
+    /// The processes that are done. They are kept, with their closures, so that no address in `recorded` is used twice.
     finished: Vec<Process<'a>>,
 }
 
 impl<'a> Session<'a> {
+    /// Starts a program and records the outcome, unless it was started before with the same LD_LIBRARY_PATH and at
+    /// least this demand.
     fn start(&mut self, program: &EntryPoint, library_path: SearchPath) {
         let binary = &program.binary;
         let demand = program.impact.demand;
@@ -95,7 +97,7 @@ impl<'a> Session<'a> {
         }
         self.started.insert(key, demand);
         let load = self.load_program(binary, &library_path);
-        // What a program loads that nobody is known to start is not needed.
+        // If no command is known to start the program, its libraries do not count as needed.
         if demand > Demand::Optional {
             self.record_load(&load, demand);
         }
@@ -104,6 +106,7 @@ impl<'a> Session<'a> {
         self.loading.outcomes.push(outcome);
     }
 
+    /// Loads a program in a process that it shares with all programs that have the same `LoaderKey`.
     fn load_program(&mut self, program: &Binary, library_path: &SearchPath) -> Load {
         let context = self.context;
         let mut key = LoaderKey {
@@ -125,6 +128,7 @@ impl<'a> Session<'a> {
         }
     }
 
+    /// Opens the entry points of each unit in one process, and records an outcome for each unit.
     fn open_all(&mut self, process: Process<'a>, units: &[Unit]) {
         for unit in units {
             let mut outcome = LoadOutcome::new(unit.owner, unit.title.clone());
@@ -150,7 +154,8 @@ impl<'a> Session<'a> {
         self.finished.push(process);
     }
 
-    /// Whoever opens such a file may have loaded its libraries by hand, but cannot give them a version.
+    /// Adds the missing symbol versions of a unit's other files. Their missing libraries are not reported: the code
+    /// that opens such a file may load those by hand first, but cannot give a library a version.
     fn add_versions_of_others(&self, outcome: &mut LoadOutcome, process: &Process, unit: &Unit) {
         let is_all_there_is = unit.entry_points.is_empty();
         let demand = if is_all_there_is {
@@ -178,6 +183,7 @@ impl<'a> Session<'a> {
         }
     }
 
+    /// Records the opened file and its libraries as loaded with this demand.
     fn record_load(&mut self, load: &Load, demand: Demand) {
         if let Some(binary) = &load.opened {
             self.record(binary, Via::Opened, demand);
@@ -191,6 +197,7 @@ impl<'a> Session<'a> {
         }
     }
 
+    /// Records one file as loaded, and raises its demand if this one is higher.
     fn record(&mut self, binary: &Binary, via: Via, demand: Demand) {
         let most = self.loading.demands.entry(binary.id).or_insert(demand);
         *most = demand.max(*most);

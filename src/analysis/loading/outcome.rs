@@ -1,4 +1,4 @@
-//! What came of loading one unit.
+//! The result of loading one unit.
 
 use std::cmp::Reverse;
 use std::collections::HashSet;
@@ -25,7 +25,8 @@ pub struct LoadOutcome {
     pub needs_preloading: bool,
 }
 
-/// The entry point that a problem hits hardest, among those of one unit.
+/// An entry point that a problem makes fail, with what is lost then.
+/// Of a unit's entry points that share the problem, it is the one that is needed most.
 pub struct AffectedFile {
     pub path: PathBuf,
     pub impact: Impact,
@@ -52,6 +53,7 @@ impl UnmetVersion {
         self.version.need()
     }
 
+    /// Returns the family of the needed version, such as `GLIBCXX`.
     pub fn family(&self) -> &str {
         let name = &self.need().version;
         split_symbol_version(name).map_or_else(
@@ -60,13 +62,14 @@ impl UnmetVersion {
         )
     }
 
-    /// Sorts the C library's needs above all others, then by number.
+    /// Returns a sort key that puts the C library's needs above all others, then libstdc++'s, and then goes by number.
     pub fn rank(&self) -> (bool, bool, Option<Version>) {
         let number = split_symbol_version(&self.need().version).map(|(_, version)| version);
         (self.family() == "GLIBC", self.family() == "GLIBCXX", number)
     }
 
-    /// Another copy in the image that has the version. The C library cannot be swapped, so it has none.
+    /// Finds another copy of the library in the image that has the version.
+    /// Returns `None` for the C library, which cannot be swapped.
     pub fn better_copy<'a>(&self, context: &'a Context) -> Option<&'a PathBuf> {
         if self.family() == "GLIBC" {
             return None;
@@ -103,7 +106,7 @@ impl LoadOutcome {
         }
     }
 
-    /// What waivers match: a package's name, or else the title.
+    /// Returns the text that waivers match: a package's name, or else the title.
     pub fn subject<'a>(&'a self, context: &'a Context) -> &'a str {
         match self.owner {
             Owner::Package(index) => &Package::all(context)[index].name,
@@ -111,7 +114,8 @@ impl LoadOutcome {
         }
     }
 
-    /// The problems of a closure are listed once, for the entry point that is needed most.
+    /// Adds the problems of these loads.
+    /// Those of a shared closure are listed once, for the entry point that is needed most.
     pub(super) fn add_loads(&mut self, mut loads: Vec<(&EntryPoint, Load)>) {
         loads.sort_by_key(|(entry_point, _)| Reverse(entry_point.impact.demand));
         let mut listed = HashSet::new();
@@ -124,6 +128,7 @@ impl LoadOutcome {
         }
     }
 
+    /// Adds each problem, with the file at `path` as the one that it affects.
     pub(super) fn add(&mut self, problems: &Problems, path: &Path, impact: &Impact) {
         let affected = Rc::new(AffectedFile {
             path: path.into(),

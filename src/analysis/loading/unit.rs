@@ -10,7 +10,7 @@ use crate::analysis::shell::value::SearchPath;
 /// What a unit stands for in a finding.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Owner {
-    /// Indexes the context's packages.
+    /// A package, by its index among the context's packages.
     Package(usize),
     Program,
     StandardLibrary,
@@ -52,10 +52,10 @@ pub struct AbsentLibrary {
 pub struct Unit {
     pub owner: Owner,
     pub title: String,
-    /// What the program itself opens.
+    /// The files that the program itself opens.
     pub entry_points: Vec<EntryPoint>,
     pub absent: Vec<AbsentLibrary>,
-    /// What is loaded through the entry points, by dlopen, or never. Only their versions are checked.
+    /// The files that are loaded through the entry points, by dlopen, or never. Only their versions are checked.
     pub others: Vec<Binary>,
 }
 
@@ -73,12 +73,12 @@ impl Unit {
 
 /// One thing for the loader to do.
 pub enum Launch<'a> {
-    /// The program is given by its canonical path.
+    /// Starts a program, which is given by its canonical path.
     Start {
         program: EntryPoint,
         library_path: SearchPath,
     },
-    /// The libraries that a running program opens.
+    /// Opens libraries in a running program.
     Open {
         process: Box<Process<'a>>,
         units: Vec<Unit>,

@@ -13,7 +13,7 @@ pub const MPICH_SONAME: &str = "libmpi.so.12";
 pub const OPEN_MPI_SONAME: &str = "libmpi.so.40";
 pub const DEBIAN_MPICH_SONAME: &str = "libmpich.so.12";
 pub const CRAY_SONAME: &str = "libmpi_cray.so.12";
-/// Each with the family that it stands for unless the library says otherwise. The last is that of MPI 5's standard.
+/// MPI's SONAMEs, each with its family unless the library says otherwise. The last is that of MPI 5's standard.
 const SONAMES: [(&str, MpiFamily); 6] = [
     (MPICH_SONAME, MpiFamily::Mpich),
     (DEBIAN_MPICH_SONAME, MpiFamily::Mpich),
@@ -30,7 +30,8 @@ const FABRICS: [(&str, &str, &str, &str); 4] = [
     ("verbs", "libibverbs.so", "mrail", "mca_btl_openib.so"),
 ];
 
-/// How a rank learns from the launcher which one it is. Under another, most builds start as a world of one.
+/// The protocol by which a rank learns from the launcher which one it is.
+/// Under the wrong one, most builds start as a world of one.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Pmi {
     Pmi2,
@@ -38,7 +39,7 @@ pub enum Pmi {
 }
 
 impl Pmi {
-    /// What a family speaks unless it was built otherwise.
+    /// Returns the protocol that a family speaks unless it was built otherwise.
     pub fn usual_for(family: MpiFamily) -> Self {
         if family.is_like_mpich() {
             Self::Pmi2
@@ -47,7 +48,7 @@ impl Pmi {
         }
     }
 
-    /// As `srun --mpi` takes it.
+    /// Returns the plugin's name, as `srun --mpi` takes it.
     pub fn plugin(self) -> &'static str {
         match self {
             Self::Pmi2 => "pmi2",
@@ -67,7 +68,8 @@ pub struct Mpi {
     pub fabrics: BTreeSet<&'static str>,
 }
 
-/// The SONAME as it is in the table, and its usual family. `None` for any other library, such as `libmpir`.
+/// Looks up an MPI's SONAME, and returns it with its usual family.
+/// Returns `None` for any other library, such as `libmpir`.
 pub fn known_soname(name: &str) -> Option<(&'static str, MpiFamily)> {
     SONAMES.into_iter().find(|(soname, _)| *soname == name)
 }
@@ -93,6 +95,7 @@ impl Mpi {
         all
     }
 
+    /// Works out an MPI's family, release, networks and PMI from its strings, its needed libraries and its plugins.
     fn read(
         context: &Context,
         library: Binary,
@@ -156,7 +159,7 @@ impl fmt::Display for Mpi {
     }
 }
 
-/// The names of the plugins in the `openmpi` folder beside the library.
+/// Returns the names of the plugins in the `openmpi` folder beside the library.
 fn open_mpi_components(context: &Context, library: &Path) -> BTreeSet<String> {
     let plugins = Index::of(context).binaries_under(&library.with_file_name("openmpi"));
     let names = plugins.iter().filter_map(|plugin| plugin.path.file_name());

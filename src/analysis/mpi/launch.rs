@@ -31,7 +31,8 @@ pub enum MpiLaunch {
 }
 
 impl MpiLaunch {
-    /// `None` for a job on one node, or without MPI.
+    /// Decides whether the job uses the host's MPI or the image's.
+    /// Returns `None` for a job on one node, or without MPI.
     pub fn of(context: &Context) -> Option<Self> {
         if !context.workload.spans_nodes() {
             return None;
@@ -46,7 +47,7 @@ impl MpiLaunch {
     }
 }
 
-/// None where the host's MPI is unknown.
+/// Lists why the host's MPI cannot replace the image's. The list is empty if the host's MPI is unknown.
 pub fn obstacles(context: &Context, used: &MpiUse) -> Vec<LaunchObstacle> {
     let Some(host) = context.site.mpi else {
         return Vec::new();

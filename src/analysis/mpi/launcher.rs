@@ -6,7 +6,7 @@ use crate::analysis::startup::lookup::find_program;
 use crate::formats::shell::statement::statements;
 use crate::formats::shell::word::Word;
 
-/// Without the suffix that Debian gives each family's own, as in `mpirun.openmpi`.
+/// The launchers' names, without the suffix that Debian gives each family's own, as in `mpirun.openmpi`.
 const LAUNCHERS: [&str; 5] = ["mpirun", "mpiexec", "orterun", "prterun", "srun"];
 const RANK_OPTIONS: [&str; 5] = ["-n", "-np", "--np", "--n", "--ntasks"];
 
@@ -24,7 +24,8 @@ pub struct Launched {
 }
 
 impl Launched {
-    /// `None` unless the line is one command, which begins with a launcher and names a program of the image.
+    /// Parses a launcher's command line.
+    /// Returns `None` unless the line is one command, which begins with a launcher and names a program of the image.
     pub fn by(context: &Context, line: &str) -> Option<Self> {
         let statements = statements(line).ok()?;
         let [statement] = &statements[..] else {

@@ -31,7 +31,8 @@ struct MpiSetting {
 static TABLE: LazyLock<Table> = table!("mpi_settings.toml");
 
 impl MpiSetting {
-    /// Where the release is unknown it does, since an MPI passes over a variable that it does not know.
+    /// Whether the setting applies to this MPI's network, family and release.
+    /// An unknown release matches, since an MPI ignores a variable that it does not know.
     fn holds_for(&self, mpi: &Mpi) -> bool {
         let version = mpi.version.as_deref().and_then(Version::leading);
         let is_since = |bound: &String| {
@@ -51,7 +52,8 @@ impl MpiSetting {
     }
 }
 
-/// Each as `NAME=value`, without those that the image sets itself. None unless the job uses the image's own MPI.
+/// Returns the variables that the ranks need, each as `NAME=value`, without those that the image sets itself.
+/// The list is empty unless the job uses the image's own MPI.
 pub fn settings_for_ranks(context: &Context) -> Vec<&'static str> {
     let Some(MpiLaunch::OwnMpi(_)) = MpiLaunch::of(context) else {
         return Vec::new();

@@ -10,7 +10,7 @@ use crate::analysis::startup::environment::Environment;
 use crate::analysis::startup::trace::Startup;
 use crate::cluster::mpi::MpiFamily;
 
-/// An MPI's own tools and plugins need it too. Their names begin so.
+/// The starts of the names of an MPI's own tools and plugins. They need its library too, but are not users of it.
 const OWN_FILES: [&str; 9] = [
     "mpi", "libmpi", "libmca_", "mca_", "ompi", "libompi", "osh", "libosh", "IMB-",
 ];
@@ -21,11 +21,11 @@ const MOST_USERS: usize = 16;
 pub struct MpiUse {
     pub soname: &'static str,
     pub family: MpiFamily,
-    /// Indexes the image's MPIs. `None` where the image has none by that name.
+    /// Its index among the image's MPIs. `None` where the image has none by that name.
     installed: Option<usize>,
     /// The file that needs it. `None` where only the library is there.
     pub user: Option<PathBuf>,
-    /// What makes the user take the image's library even if another comes first on LD_LIBRARY_PATH.
+    /// What makes that file load the image's library even if another comes first on LD_LIBRARY_PATH.
     pub pin: Option<Pin>,
 }
 
@@ -38,7 +38,7 @@ pub enum Pin {
 }
 
 impl MpiUse {
-    /// That of the job's own programs. Without one, that of any program or module, and then any MPI that is there.
+    /// Returns the MPI of the job's own programs, else that of any program or module, else any MPI in the image.
     pub fn of<'c>(context: &'c Context) -> Option<&'c Self> {
         let find = |context: &Context| {
             Self::of_the_job(context)
@@ -57,12 +57,13 @@ impl MpiUse {
             .map_or(Pmi::usual_for(self.family), |mpi| mpi.pmi)
     }
 
-    /// Such as `MPICH 4.0.2`.
+    /// Names the MPI for a message, such as `MPICH 4.0.2`.
     pub fn title(&self, context: &Context) -> String {
         self.installed(context)
             .map_or(self.family.to_string(), Mpi::to_string)
     }
 
+    /// Finds the MPI that one of the job's own programs loads.
     fn of_the_job(context: &Context) -> Option<Self> {
         if Mpi::all(context).is_empty() && !Index::of(context).binaries.iter().any(is_a_user) {
             return None;
@@ -76,7 +77,8 @@ impl MpiUse {
         })
     }
 
-    /// mpi4py has a module for each family. The one counts that finds its library, in the image or else on the host.
+    /// Finds the MPI that any program or module loads. mpi4py has a module for each family, so it prefers a user whose
+    /// library is in the image, and then one that suits the host's.
     fn of_any_user(context: &Context) -> Option<Self> {
         let binaries = Index::of(context).binaries.iter();
         let mut users = binaries.filter(|binary| is_a_user(binary)).peekable();
@@ -94,6 +96,7 @@ impl MpiUse {
         })
     }
 
+    /// Returns the image's first MPI, with no file that uses it.
     fn unused(context: &Context) -> Option<Self> {
         let first = Mpi::all(context).first()?;
         Some(Self {
@@ -105,6 +108,7 @@ impl MpiUse {
         })
     }
 
+    /// Finds the MPI that `first` or one of its libraries needs, and whether it is pinned to the image's copy.
     fn in_load(context: &Context, first: &Binary, load: &Load) -> Option<Self> {
         let objects = &load.closure.objects;
         let mut loaded = [first]
@@ -141,6 +145,7 @@ fn needed_mpi(binary: &Binary) -> Option<(&'static str, MpiFamily)> {
     binary.elf.needed.iter().find_map(|name| known_soname(name))
 }
 
+/// Whether a file needs an MPI and is not one of an MPI's own tools or plugins.
 fn is_a_user(binary: &Binary) -> bool {
     let name = binary
         .path
@@ -150,6 +155,8 @@ fn is_a_user(binary: &Binary) -> bool {
     needed_mpi(binary).is_some() && !OWN_FILES.iter().any(|start| name.starts_with(start))
 }
 
+/// Returns the pin of an mpi4py that would choose this MPI from its own environment.
+/// `MPI4PY_LIBMPI` overrides that choice.
 fn mpi4py_pin(context: &Context, user: &Binary, mpi: &Mpi) -> Option<Pin> {
     let chooses_its_library = context
         .rootfs

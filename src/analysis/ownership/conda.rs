@@ -17,7 +17,7 @@ use crate::input::inspect::interest::{Interest, Keep};
 struct Record {
     /// The packages that it depends on or, for the history, that were asked for.
     packages: Vec<String>,
-    /// Relative to the prefix.
+    /// Its programs, relative to the prefix.
     programs: Vec<String>,
 }
 
@@ -61,6 +61,7 @@ fn read_record(text: &str) -> Record {
     }
 }
 
+/// Reads the packages that were asked for from the `# update specs:` lines of a history.
 fn read_history(text: &str) -> Record {
     let lines = text
         .lines()
@@ -71,7 +72,7 @@ fn read_history(text: &str) -> Record {
     }
 }
 
-/// The text of a JSON list of strings, or as much of it as there is.
+/// Returns the text of the JSON list of strings after `key`, or as much of it as there is.
 fn list_after<'a>(text: &'a str, key: &str) -> &'a str {
     static LIST: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r#"^\s*\[(?:\s*"[^"]*"\s*,?)*"#).expect("valid"));
@@ -83,7 +84,7 @@ fn strings_in(list: &str) -> impl Iterator<Item = &str> {
     list.split(['"', '\'']).skip(1).step_by(2)
 }
 
-/// `samtools` of `bioconda::samtools>=1.9`.
+/// Extracts the name from a specification: `samtools` from `bioconda::samtools>=1.9`.
 fn package_name(specification: &str) -> String {
     let name = specification.rsplit("::").next().unwrap_or(specification);
     name.split([' ', '=', '<', '>', '!', '~', '['])
@@ -92,6 +93,7 @@ fn package_name(specification: &str) -> String {
         .into()
 }
 
+/// Lists the packages of every conda environment.
 /// A package counts as requested if the history says so, or if no other depends on it.
 pub(super) fn packages(context: &Context) -> Vec<PackageFiles> {
     let rootfs = context.rootfs;

@@ -74,6 +74,7 @@ pub const PACKAGE_DATABASES: Interest = Interest {
     }),
 };
 
+/// Lists the packages that apt's `extended_states` marks as installed automatically.
 fn automatic_packages(states: &str) -> Vec<String> {
     let paragraphs = states
         .split("\n\n")
@@ -84,7 +85,7 @@ fn automatic_packages(states: &str) -> Vec<String> {
     names.map(str::to_owned).collect()
 }
 
-/// Each package's name, followed by the absolute paths of its programs.
+/// Reduces apk's database to each package's name, followed by the absolute paths of its programs.
 fn apk_packages_and_programs(database: &str) -> Vec<String> {
     let mut lines = Vec::new();
     let mut folder = "";
@@ -154,7 +155,8 @@ fn apk_packages(rootfs: &Rootfs) -> Vec<PackageFiles> {
     packages
 }
 
-/// rpm's database is not read. Its programs are taken to be those in the system's folders.
+/// Makes one nameless package of the programs in the system's folders.
+/// It stands in for rpm's database, which is not read.
 fn whole_system(rootfs: &Rootfs) -> PackageFiles {
     let mut programs = Vec::new();
     for folder in ["/usr/bin", "/usr/sbin"] {

@@ -23,7 +23,7 @@ pub enum Manager {
 /// The package that a program belongs to.
 pub struct InstalledPackage {
     pub manager: Manager,
-    /// Empty where the manager's database is not read.
+    /// The package's name. Empty where the manager's database is not read.
     pub name: String,
     /// False for one that came only because another depends on it.
     pub is_requested: bool,
@@ -38,7 +38,8 @@ impl Ownership {
         context.remember(Self::read)
     }
 
-    /// `None` for a program that was copied in, built in place, or installed by pip.
+    /// Returns the package that installed a program, or `None` for one that was copied in, built in place, or
+    /// installed by pip.
     pub fn owner(&self, program: Id) -> Option<&InstalledPackage> {
         self.0.get(&program).map(Rc::as_ref)
     }
@@ -64,6 +65,7 @@ impl Ownership {
         ownership
     }
 
+    /// Records a package as the owner of its programs. If two packages lead to one file, a requested package wins.
     fn add(&mut self, context: &Context, package: InstalledPackage, programs: &[impl AsRef<Path>]) {
         let package = Rc::new(package);
         for id in programs.iter().filter_map(|path| context.rootfs.find(path)) {

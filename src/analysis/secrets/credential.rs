@@ -106,7 +106,8 @@ fn read_credential(file: &PassingFile, bytes: &[u8]) -> Option<Arc<dyn Fact>> {
     }))
 }
 
-/// What a file may hold, going by its path and first block.
+/// Returns the kind of credential that a file may hold, going by its path and first block.
+/// Returns `None` for templates and test keys.
 fn kind_of(file: &PassingFile) -> Option<&'static CredentialKind> {
     let kind = TABLE.kind.iter().find(|kind| kind.matches_file(file))?;
     let is_a_template = TABLE
@@ -128,7 +129,7 @@ pub fn is_throwaway(path: &str) -> bool {
     parts.any(|part| path.contains(part))
 }
 
-/// `/x` for `/home/user/x`. Any other path stays as it is.
+/// Strips a user's home from a path: `/home/user/x` gives `/x`. Any other path stays as it is.
 fn without_home(path: &str) -> &str {
     if let Some(rest) = path.strip_prefix("/home/")
         && let Some(end_of_user) = rest.find('/')

@@ -5,14 +5,14 @@ use super::secret::Secret;
 use super::spellings::Spellings;
 use crate::common::error::Result;
 
-/// What stands where a secret was, in a report.
+/// The text that replaces a secret in a report.
 const MASK: &str = "[masked]";
 
 /// Hides an image's secrets, and anything else that looks like one.
 pub struct Mask(Spellings);
 
 impl Mask {
-    /// `logins` are masked too, whether or not the image holds them.
+    /// Makes a mask for these secrets. `logins` are masked too, whether or not the image holds them.
     pub fn new(secrets: &[Secret], logins: &[String]) -> Result<Self> {
         let logins: Vec<Secret> = logins.iter().map(|login| Secret::of_login(login)).collect();
         let matches = secrets

@@ -16,5 +16,5 @@ pub use place::SecretPlace;
 pub use recognise::{Match, has_a_known_shape, logins_in_url, without_url_logins};
 pub use secret::Secret;
 
-/// What stands where a secret was, in an output.
+/// The text that replaces a secret in an output.
 pub const REMOVED: &str = "[removed]";

@@ -1,4 +1,4 @@
-//! Tells a secret by the name that it stands under.
+//! Recognises a secret by the name of its variable, flag or label.
 
 use super::table::TABLE;
 use super::values::{is_placeholder, looks_issued, looks_random};
@@ -13,7 +13,8 @@ pub enum SecretKind {
     Token,
 }
 
-/// `None` where the name says no such thing, or the value does not fit it.
+/// Returns the kind of secret that a name says its value is.
+/// Returns `None` if the name suggests no secret, or the value does not fit it.
 pub fn kind_by_name(name: &str, value: &str) -> Option<SecretKind> {
     let name = name.to_uppercase();
     let words: Vec<&str> = name.split(|c: char| !c.is_ascii_alphanumeric()).collect();
@@ -36,11 +37,12 @@ pub fn kind_by_name(name: &str, value: &str) -> Option<SecretKind> {
     Some(kind)
 }
 
-/// Such as `PROD` and `2` in `DB_PASSWORD_PROD_2`.
+/// Whether a word only qualifies a name, as `PROD` and `2` do in `DB_PASSWORD_PROD_2`.
 fn is_qualifier(word: &str) -> bool {
     TABLE.names.qualifiers.contains(word) || word.bytes().all(|byte| byte.is_ascii_digit())
 }
 
+/// Whether the name ends in a word for a password, and the value could be one.
 fn is_password(words: &[&str], value: &str) -> bool {
     let names = &TABLE.names;
     let Some((last, earlier)) = words.split_last() else {
@@ -52,13 +54,14 @@ fn is_password(words: &[&str], value: &str) -> bool {
     !earlier.is_empty() && names.short_password.contains(last) && looks_issued(value)
 }
 
+/// Whether the name ends in a word for a token, and the value looks like one.
 /// The last two words are joined, so that `ACCOUNT_KEY` counts as `AccountKey` does.
 fn is_token(words: &[&str], value: &str) -> bool {
     let last_two = words[words.len().saturating_sub(2)..].concat();
     TABLE.names.token.contains_suffix_of(&last_two) && looks_issued(value)
 }
 
-/// For a random value, a telling word anywhere in the name is enough.
+/// Whether the value is random and the name has a secret word anywhere in it, but no word that marks it as public.
 fn is_key(words: &[&str], value: &str) -> bool {
     let is_public = words.iter().any(|word| TABLE.names.public.contains(word));
     words.iter().any(|word| is_secret_word(word)) && !is_public && looks_random(value)

@@ -51,7 +51,7 @@ impl SecretPlace {
         )
     }
 
-    /// The name of the variable whose value it is.
+    /// Returns the name of the variable whose value it is, or `None` for any other place.
     pub fn variable(&self) -> Option<&str> {
         match self {
             Self::Variable(name) | Self::Export { name, .. } => Some(name),

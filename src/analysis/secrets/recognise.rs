@@ -1,4 +1,4 @@
-//! Tells a secret in a text, by its shape or by the name that it stands under.
+//! Recognises a secret in a text, by its shape or by the name that precedes it.
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
@@ -29,7 +29,7 @@ pub struct Match {
 /// Matches by where their values start.
 type Matches = BTreeMap<usize, Match>;
 
-/// The secrets in any text, in their order.
+/// Finds the secrets in any text, in their order.
 pub fn in_text(text: &str) -> Vec<Match> {
     let mut matches = pairs(text);
     add_shapes(text, &mut matches);
@@ -43,7 +43,7 @@ pub fn has_a_known_shape(text: &str) -> bool {
     !matches.is_empty()
 }
 
-/// For a variable or label, whose value is known to end where the text does.
+/// Finds the secrets in a variable or label. If the name marks a secret, the whole value is that secret.
 pub fn in_pair(name: &str, value: &str) -> Vec<Match> {
     let mut inside = in_text(value);
     if let Some(kind) = kind_by_name(name, value) {
@@ -60,14 +60,14 @@ pub fn in_pair(name: &str, value: &str) -> Vec<Match> {
     inside
 }
 
-/// `https://host/x` for `https://user:password@host/x`.
+/// Removes the login from each URL: `https://user:password@host/x` gives `https://host/x`.
 pub fn without_url_logins(value: &str) -> String {
     static LOGIN: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r#"://[^/[:space:]'"]+@"#).expect("valid"));
     LOGIN.replace_all(value, "://").into_owned()
 }
 
-/// What lets its holder in at this URL: the password or lone user name, and any token in the path or query.
+/// Returns the credentials in a URL: the password or lone user name, and any token in the path or query.
 pub fn logins_in_url(url: &Url) -> Vec<String> {
     // A user name without a password is a token, unless it is one such as `git`.
     let lone_name = Some(url.username()).filter(|name| is_distinctive(name));
@@ -108,7 +108,7 @@ static PAIR: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(&format!("(?:{})(?:{})", name.join("|"), value.join("|"))).expect("valid")
 });
 
-/// The secrets in `NAME=value`, `--name value`, `ENV NAME value`, `Bearer value` and JSON's `"name": "value"`.
+/// Finds the secrets in `NAME=value`, `--name value`, `ENV NAME value`, `Bearer value` and JSON's `"name": "value"`.
 fn pairs(text: &str) -> Matches {
     let mut matches = Matches::new();
     let mut position = 0;
@@ -133,6 +133,7 @@ fn pairs(text: &str) -> Matches {
     matches
 }
 
+/// Adds the secrets that have one of the known shapes.
 fn add_shapes(text: &str, matches: &mut Matches) {
     static ANY_SHAPE: LazyLock<RegexSet> =
         LazyLock::new(|| RegexSet::new(TABLE.shapes.iter().map(Shape::pattern)).expect("valid"));
@@ -166,12 +167,13 @@ fn add_shape(text: &str, shape: &Shape, matches: &mut Matches) {
     }
 }
 
+/// Returns the text from the start of a match up to its value, cut to the last `LONGEST_LEAD` bytes.
 fn lead(text: &str, match_start: usize, value_start: usize) -> String {
     let start = start_of_tail(text, match_start, value_start, LONGEST_LEAD);
     text[start..value_start].into()
 }
 
-/// Where the last whole characters of `text[start..end]` begin, if they are to take at most so many bytes.
+/// Returns where the last `most_bytes` of `text[start..end]` begin, rounded up to a whole character.
 fn start_of_tail(text: &str, start: usize, end: usize, most_bytes: usize) -> usize {
     text.ceil_char_boundary(start.max(end.saturating_sub(most_bytes)))
 }

@@ -20,12 +20,13 @@ pub struct Secret {
 }
 
 impl Secret {
-    /// In the order of their values.
+    /// Returns the secrets in the image's metadata.
+    /// Those that were recognised come first, in the order of their values.
     pub fn all<'c>(context: &'c Context) -> &'c [Self] {
         context.remember(find).as_slice()
     }
 
-    /// A password or token that a package index was given. It is a secret wherever it stands.
+    /// Makes a secret of a password or token that a package index was given. It is a secret wherever it appears.
     pub fn of_login(login: &str) -> Self {
         const SHORTEST_ASSIGNED: usize = 6;
         // A weak one counts only in a URL, and as the value of a variable.
@@ -66,12 +67,12 @@ impl Secret {
             .all(|found| found.lead.starts_with("://"))
     }
 
-    /// Its places and its copies.
+    /// Returns its places and its copies.
     pub fn everywhere(&self) -> impl Iterator<Item = &SecretPlace> {
         self.places.union(&self.copies)
     }
 
-    /// The names of the variables that hold it, in Env or in a script.
+    /// Returns the names of the variables that hold it, in Env or in a script.
     pub fn variables(&self) -> impl Iterator<Item = &str> {
         self.everywhere().filter_map(SecretPlace::variable)
     }
@@ -91,6 +92,7 @@ fn find(context: &Context) -> Vec<Secret> {
     secrets
 }
 
+/// Recognises the secrets in these texts, and merges the matches that have the same value.
 fn recognised_in(texts: &[Text]) -> Vec<Secret> {
     let mut by_value: BTreeMap<String, Secret> = BTreeMap::new();
     let mut seen = BTreeSet::new();
@@ -111,6 +113,7 @@ fn recognised_in(texts: &[Text]) -> Vec<Secret> {
     by_value.into_values().collect()
 }
 
+/// Records each further place in which a known secret's value appears.
 fn add_copies(secrets: &mut [Secret], texts: &[Text]) {
     let mut owners = Vec::new();
     for (index, secret) in secrets.iter().enumerate() {

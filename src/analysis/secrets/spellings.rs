@@ -17,7 +17,7 @@ struct Spelling {
     after: &'static str,
 }
 
-/// The text that may stand before and after a secret, for each of its spellings.
+/// Lists the text that may come before and after a secret, for each of its spellings.
 fn surroundings(secret: &Match) -> Vec<(String, &'static str)> {
     // Distinctive secrets get all of these too, so that the longer wins where one secret begins with another.
     let mut surroundings = Vec::new();
@@ -35,10 +35,11 @@ fn surroundings(secret: &Match) -> Vec<(String, &'static str)> {
     surroundings
 }
 
+/// A searcher for known secrets.
 /// A distinctive secret counts anywhere. A weak one counts only where the text around it says that it is the secret.
 pub struct Spellings {
     searcher: AhoCorasick,
-    /// In the order of the searcher's patterns.
+    /// The spellings, in the order of the searcher's patterns.
     spellings: Vec<Spelling>,
 }
 
@@ -67,14 +68,14 @@ impl Spellings {
         })
     }
 
-    /// The indexes of the secrets in a text.
+    /// Returns the index of each secret that is found in a text.
     pub fn found_in<'a>(&'a self, text: &'a str) -> impl Iterator<Item = usize> {
         self.searcher
             .find_iter(text)
             .map(|found| self.spellings[found.pattern()].secret)
     }
 
-    /// The text with each secret replaced. What stands around a secret stays.
+    /// Returns the text with each secret replaced. The text around a secret stays.
     pub fn replaced(&self, text: &str, replacement: &str) -> String {
         let mut result = String::new();
         self.searcher

@@ -1,4 +1,4 @@
-//! The words and shapes by which a secret is told. `src/data/secrets.toml` explains each list.
+//! The words and shapes by which a secret is recognised. `src/data/secrets.toml` explains each list.
 
 use std::sync::{LazyLock, OnceLock};
 
@@ -37,7 +37,7 @@ impl Words {
         self.0.iter().any(|listed| listed == word)
     }
 
-    /// As `PASSWORD` is of `PGPASSWORD`, and of itself.
+    /// Whether the word ends in a listed one, as `PGPASSWORD` and `PASSWORD` end in `PASSWORD`.
     pub fn contains_suffix_of(&self, word: &str) -> bool {
         self.0.iter().any(|listed| word.ends_with(listed))
     }
@@ -48,12 +48,13 @@ impl Words {
 pub struct Shape {
     pub what: String,
     regex: String,
-    /// Few images hold any secret, so most shapes are never compiled on their own.
+    /// The regex, compiled on first use. Few images hold any secret, so most shapes are never compiled on their own.
     #[serde(skip)]
     compiled: OnceLock<Regex>,
 }
 
 impl Shape {
+    /// Returns the regex with ASCII word boundaries.
     /// A Unicode word boundary would keep the regex engine off its fast path.
     pub fn pattern(&self) -> String {
         self.regex.replace(r"\b", r"(?-u:\b)")

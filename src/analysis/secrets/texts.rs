@@ -40,7 +40,8 @@ impl Text {
     }
 }
 
-/// Env's come first. `keeps_layers` says whether the scripts that a later layer replaced can still be read.
+/// Collects every text of the image's metadata, with Env's first.
+/// `keeps_layers` says whether the scripts that a later layer replaced can still be read.
 pub fn metadata_texts(image: &Image, keeps_layers: bool) -> Vec<Text> {
     let mut texts = Vec::new();
     add_env(image, &mut texts);
@@ -98,7 +99,7 @@ fn add_env(image: &Image, texts: &mut Vec<Text>) {
     }
 }
 
-/// Adds every string in a part of a config. `key` is what that part stands under.
+/// Adds every string in a part of a config. `key` is the name of the field that holds that part.
 fn add_json(key: &str, value: &Value, place: &SecretPlace, texts: &mut Vec<Text>) {
     match value {
         Value::Object(members) => {
@@ -136,6 +137,7 @@ fn add_json(key: &str, value: &Value, place: &SecretPlace, texts: &mut Vec<Text>
     }
 }
 
+/// Adds one of the launcher's files, split into labels, assignments, comments and code according to its kind.
 fn add_launcher_file(path: &Path, text: String, texts: &mut Vec<Text>) {
     let is_sourced = path.parent().is_some_and(|folder| folder.ends_with("env"));
     let is_started = ["runscript", "startscript", "test"]
@@ -173,7 +175,8 @@ fn add_assignments(name: ScriptName, script: &str, texts: &mut Vec<Text>) -> Str
     rest + &script[position..]
 }
 
-/// Of `${NAME:-default}` that is the default. Any other value that needs expanding is taken as it is written.
+/// Returns the value that an assignment gives.
+/// For `${NAME:-default}` that is the default. Any other value that needs expanding is taken as it is written.
 fn assigned_value(script: &str, assignment: &Assignment) -> String {
     if let Some(literal) = assignment.value.literal() {
         return literal;
@@ -213,7 +216,7 @@ fn add_replaced_scripts(image: &Image, texts: &mut Vec<Text>) {
     }
 }
 
-/// The scripts, labels and recipes that a built image keeps beside its files.
+/// Lists the scripts, labels and recipes that a built image keeps beside its files.
 fn launcher_files(image: &Image) -> Vec<(PathBuf, Id)> {
     let mut files = Vec::new();
     for folder in [FOLDER, APPS] {
@@ -228,7 +231,7 @@ fn launcher_files(image: &Image) -> Vec<(PathBuf, Id)> {
     files
 }
 
-/// The text of each of the launcher's files, without what is already read as Env or as the command.
+/// Returns the text of each of the launcher's files, without what is already read as Env or as the command.
 pub fn launcher_texts(image: &Image) -> Vec<(PathBuf, String)> {
     let mut texts = Vec::new();
     if !image.added_env_lines.is_empty() {
@@ -245,7 +248,7 @@ pub fn launcher_texts(image: &Image) -> Vec<(PathBuf, String)> {
     texts
 }
 
-/// The definition file that an object of a SIF holds. `None` for any other object.
+/// Reads the definition file that an object of a SIF holds. Returns `None` for any other object.
 pub fn recipe_of(object: &sif::SifObject) -> Option<String> {
     if object.kind != sif::DEFINITION {
         return None;

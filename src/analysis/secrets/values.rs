@@ -17,7 +17,7 @@ const BYTES_PER_CHANGE: usize = 4;
 const GPG_FINGERPRINT_LENGTHS: [usize; 2] = [16, 40];
 const AWS_KEY_LENGTH: usize = 40;
 
-/// Too unusual to be somewhere by chance, unlike a password such as `postgres1`.
+/// Whether a value is too unusual to appear somewhere by chance, unlike a password such as `postgres1`.
 pub fn is_distinctive(value: &str) -> bool {
     value.len() >= ALWAYS_DISTINCTIVE || (value.len() >= DISTINCTIVE_IF_MIXED && is_mixed(value))
 }
@@ -32,6 +32,7 @@ pub fn looks_issued(value: &str) -> bool {
     value.len() >= shortest && !value.contains(' ')
 }
 
+/// Whether a value looks like a random key.
 /// Random text keeps changing between digits and letters of either case, and words do not.
 pub fn looks_random(value: &str) -> bool {
     let is_one_word = value
@@ -89,7 +90,7 @@ fn is_mixed(value: &str) -> bool {
         && value.bytes().any(|byte| byte.is_ascii_uppercase())
 }
 
-/// How often neighbours differ in being a digit, a capital or anything else.
+/// Counts the neighbouring characters that differ in being a digit, a capital or anything else.
 fn changes_of_kind(value: &str) -> usize {
     let kind = |byte: u8| (byte.is_ascii_digit(), byte.is_ascii_uppercase());
     let neighbours = value.as_bytes().windows(2);

@@ -16,10 +16,11 @@ pub struct CacheFolder {
     pub folder: PathBuf,
     /// The files and folders in it that can go.
     pub contents: Vec<PathBuf>,
-    /// What leads into it, if anything does. It then stays whole.
+    /// A link, variable or library that leads into it, if any. The cache then stays whole.
     pub user: Option<String>,
 }
 
+/// Finds the caches that hold something which can go, and notes what uses each.
 pub fn find(context: &Context) -> Vec<CacheFolder> {
     let mut caches = Vec::new();
     for (folder, kind) in folders(context) {
@@ -47,6 +48,7 @@ pub fn find(context: &Context) -> Vec<CacheFolder> {
     caches
 }
 
+/// Finds the caches' folders, by their usual paths and by the tools' variables.
 fn folders(context: &Context) -> BTreeMap<PathBuf, &'static CacheKind> {
     let rootfs = context.rootfs;
     let mut folders = BTreeMap::new();

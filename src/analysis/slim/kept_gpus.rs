@@ -18,7 +18,7 @@ impl KeptGpus {
         })
     }
 
-    /// Empty for an image that has every GPU's files.
+    /// Returns the processors that were kept. The list is empty for an image that has every GPU's files.
     pub fn names(&self) -> &[String] {
         self.0.as_deref().unwrap_or_default()
     }
@@ -30,7 +30,7 @@ impl KeptGpus {
     }
 }
 
-/// The label's value. Variants for `xnack` are kept together, so features are left off.
+/// Writes the label's value for these GPUs. Variants for `xnack` are kept together, so features are left off.
 pub fn label_value(gpus: &[Gpu]) -> String {
     let mut names = Vec::new();
     for gpu in gpus {

@@ -8,7 +8,7 @@ use crate::image::rootfs::tree::Kind;
 /// One symbolic link.
 pub struct Link {
     pub path: PathBuf,
-    /// What it names, and each link that is passed on the way there. These paths hold no further links.
+    /// The link's target, and each link that is passed on the way there. The folders in these paths hold no links.
     pub leads_through: Vec<PathBuf>,
 }
 

@@ -22,12 +22,12 @@ pub enum OtherGpus {
     Nothing,
     /// It has some, and the target's GPUs are unknown.
     TargetUnknown,
-    /// The target's GPUs would be left with none, as this says.
+    /// The target's GPUs would be left with no files. The text says why.
     Refused(String),
     Found(OtherGpuFiles),
 }
 
-/// What can go, and for whom the rest stays.
+/// The files that can go, and the GPUs whose files stay.
 pub struct OtherGpuFiles {
     /// Files, links, and folders that hold nothing else.
     pub paths: Vec<PathBuf>,
@@ -39,6 +39,7 @@ pub struct OtherGpuFiles {
 /// Each file that can go, with the targets that it is for.
 type Candidates = BTreeMap<PathBuf, Vec<String>>;
 
+/// Finds the files that are only for GPUs which the target does not have.
 pub fn find(context: &Context) -> OtherGpus {
     let mut sets: Vec<&SideFiles> = SideFiles::all(context).iter().collect();
     sets.retain(|set| !set.files.is_empty());
@@ -61,7 +62,7 @@ pub fn find(context: &Context) -> OtherGpus {
     kept.retain(|gpu| gpu.vendor() == Vendor::Amd && !KeptGpus::of(context).leaves_out(gpu));
 
     let mut candidates = single_files;
-    // Without its files, a later check could no longer say what the library lacks.
+    // A library that lacks the target's GPUs keeps its files, so that a later check can still say what it lacks.
     sets.retain(|set| !is_missed(set, &seen, Severity::Warning));
     for file in sets.iter().flat_map(|set| &set.files) {
         candidates.insert(file.path.clone(), file.targets.clone());
@@ -79,12 +80,13 @@ pub fn find(context: &Context) -> OtherGpus {
     })
 }
 
-/// A guess from the path alone, for while the layers are still being read.
+/// Guesses from the path alone whether a file is only for other GPUs. It serves while the layers are still being read.
 pub fn seems_for_others(path: &Path, gpus: &[Gpu]) -> bool {
     target_of_path(path).is_some_and(|target| is_for_others(&target, gpus))
 }
 
-/// A target that is not known could be a family of the kept GPUs, and stays.
+/// Whether a target is known and is none of the kept GPUs.
+/// An unknown target could be a family of the kept GPUs, so its files stay.
 fn is_for_others(target: &str, kept: &[Gpu]) -> bool {
     static KNOWN: LazyLock<Vec<Gpu>> = LazyLock::new(|| {
         let old = TABLE.old_processors.iter().map(String::as_str);
@@ -102,7 +104,8 @@ fn is_missed(set: &SideFiles, gpus: &[Gpu], severity: Severity) -> bool {
         && gpus.iter().all(|gpu| set.supports(gpu) == Some(false))
 }
 
-/// `gpus` are the target's from AMD.
+/// Returns why slimming would leave the target with no kernel files, or `None` if it would not.
+/// `gpus` are the target's AMD GPUs.
 fn why_none_would_be_left(context: &Context, sets: &[&SideFiles], gpus: &[Gpu]) -> Option<String> {
     let named = list(context.site.gpus(), 4);
     if gpus.is_empty() {
@@ -135,7 +138,8 @@ fn why_none_would_be_left(context: &Context, sets: &[&SideFiles], gpus: &[Gpu]) 
     ))
 }
 
-/// Files that name their GPU and lie among others. One that a binary links is no side file.
+/// Finds the files that name their GPU and lie outside any folder of side files.
+/// A file that a binary links against is left out.
 fn single_files(context: &Context) -> Candidates {
     let mut files = Candidates::new();
     context.rootfs.walk_all(|path, id| {
@@ -169,6 +173,7 @@ fn target_of_single_file(path: &Path) -> Option<&str> {
     name.strip_suffix(&row.end)?.rsplit('_').next()
 }
 
+/// Removes from the candidates whatever a remaining link leads to.
 /// People make a GPU borrow another's files by linking to them, or to their folder.
 fn spare_what_links_lead_to(
     context: &Context,
@@ -200,13 +205,14 @@ fn spare_what_links_lead_to(
     }
 }
 
+/// Whether a path lies strictly below one of these folders.
 fn is_inside(path: &Path, folders: &BTreeSet<&Path>) -> bool {
     path.ancestors()
         .skip(1)
         .any(|above| folders.contains(above))
 }
 
-/// Puts a GPU's own folder in place of its files where all of them go.
+/// Returns the paths to remove, with a folder in place of its content where all of that content goes.
 fn with_emptied_folders(
     rootfs: &Rootfs,
     folders: &BTreeSet<&Path>,

@@ -19,7 +19,7 @@ pub struct SlimPlan {
     pub needs_gpus: bool,
     /// Why it must not be done.
     pub refusal: Option<String>,
-    /// On caches that stay.
+    /// Notes on the caches that stay.
     pub notes: Vec<String>,
 }
 
@@ -28,7 +28,7 @@ pub struct Cut {
     /// Such as "pip's download cache in /root/.cache/pip".
     pub title: String,
     pub paths: Vec<PathBuf>,
-    /// Before compression. A file that keeps another name saves nothing.
+    /// The bytes that it saves, before compression. A file that keeps another name saves nothing.
     pub bytes: u64,
 }
 
@@ -98,7 +98,7 @@ impl SlimPlan {
     }
 }
 
-/// A file counts for the cut that takes its last name.
+/// Sets how many bytes each cut saves. A file counts for the cut that removes its last name.
 fn count_savings(rootfs: &Rootfs, cuts: &mut [Cut]) {
     if cuts.is_empty() {
         return;

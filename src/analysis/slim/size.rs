@@ -12,7 +12,7 @@ const SMALLEST_SHARE: u64 = 25;
 /// How large an image's files are before compression, and where the bytes are.
 pub struct Sizes {
     pub total_bytes: u64,
-    /// The largest first. No byte is in two of them.
+    /// The large parts, largest first. No byte is in two of them.
     pub parts: Vec<LargePart>,
 }
 
@@ -39,7 +39,7 @@ impl Sizes {
 /// Two walks of the tree: one adds up, and one picks the parts. Both vectors are indexed by inode.
 struct Survey<'a> {
     rootfs: &'a Rootfs,
-    /// Of a file, or of all that is below a folder.
+    /// The size of a file, or of all that is below a folder.
     bytes: Vec<u64>,
     /// Whether the first walk has met it. A file with several names counts under the first.
     is_counted: Vec<bool>,
@@ -48,6 +48,7 @@ struct Survey<'a> {
 }
 
 impl Survey<'_> {
+    /// Records and returns the bytes at or below an inode. A file that was counted before gives 0.
     fn add_up(&mut self, id: Id) -> u64 {
         if std::mem::replace(&mut self.is_counted[id as usize], true) {
             return 0;
@@ -62,7 +63,7 @@ impl Survey<'_> {
 
     /// Lists the deepest large things at or below a path, and returns how many bytes they hold.
     fn list_parts(&mut self, path: &mut PathBuf, id: Id) -> u64 {
-        // Taken, so that a further name of the file has none.
+        // Take the size out, so that a further name of the file has none.
         let bytes = std::mem::take(&mut self.bytes[id as usize]);
         if bytes < self.threshold {
             return 0;
@@ -88,6 +89,7 @@ impl Survey<'_> {
     }
 }
 
+/// Whether a path is directly in a folder of Python packages.
 /// People install and remove these whole, so they are not broken down further.
 fn is_python_package(path: &Path) -> bool {
     path.parent().is_some_and(|folder| {

@@ -7,6 +7,7 @@ use crate::analysis::r;
 use crate::analysis::startup::invocation::Invocation;
 use crate::analysis::startup::trace::Startup;
 
+/// Returns a launch for each program that the image's command or the job's commands start.
 pub fn launches<'a>(context: &Context) -> Vec<Launch<'a>> {
     let mut launches = Vec::new();
     for invocation in &Startup::of(context).invocations {
@@ -21,7 +22,7 @@ pub fn launches<'a>(context: &Context) -> Vec<Launch<'a>> {
     launches
 }
 
-/// `None` for a script.
+/// Makes the launch of one invocation. Returns `None` for a script, a missing program, and R's interpreter.
 pub fn launch_of<'a>(
     context: &Context,
     invocation: &Invocation,

@@ -18,9 +18,11 @@ const BASE_LIBRARIES: [&str; 6] = [
     "libnet",
     "libnio",
 ];
-/// They need a display or a sound card, which a job does not have. Headless packages leave their libraries out.
+/// These libraries need a display or a sound card, which a job does not have.
+/// Headless packages leave out the libraries that they depend on.
 const DESKTOP_LIBRARIES: [&str; 4] = ["libawt_xawt", "libjawt", "libsplashscreen", "libjsound"];
 
+/// Returns a launch for each Java runtime, which opens that runtime's own libraries.
 pub fn launches<'a>(context: &'a Context<'a>) -> Vec<Launch<'a>> {
     let mut launches = Vec::new();
     for runtime in JavaRuntime::all(context) {
@@ -44,6 +46,8 @@ pub fn launches<'a>(context: &'a Context<'a>) -> Vec<Launch<'a>> {
     launches
 }
 
+/// Lists the virtual machine and the runtime's own libraries, except the desktop ones.
+/// Only those of `java.base` are more than optional.
 fn entry_points(context: &Context, runtime: &JavaRuntime) -> Vec<EntryPoint> {
     let mut entry_points = Vec::new();
     let folder = runtime

@@ -9,6 +9,7 @@ mod r;
 use super::unit::Launch;
 use crate::analysis::context::Context;
 
+/// Collects the launches of all providers.
 /// Each provider knows one way in which programs are started. Of two equal demands, the earlier one is named first.
 pub fn launches<'a>(context: &'a Context<'a>) -> Vec<Launch<'a>> {
     let mut launches = command::launches(context);

@@ -10,6 +10,7 @@ use crate::analysis::loading::unit::{Demand, EntryPoint, Impact, Launch};
 use crate::analysis::programs::Program;
 use crate::analysis::startup::trace::Startup;
 
+/// Returns a launch for each program that a user may start by name, and for each that a wrapper script starts.
 pub fn launches<'a>(context: &Context) -> Vec<Launch<'a>> {
     let rootfs = context.rootfs;
     let library_path = library_path_of(context, None);
@@ -27,7 +28,7 @@ pub fn launches<'a>(context: &Context) -> Vec<Launch<'a>> {
         }
     }
 
-    // A program for which a script prepares the search path is not meant to be started without it.
+    // If a script sets a program's search path, the program is not meant to be started without that script.
     let wrapped = programs
         .iter()
         .flat_map(|program| &program.trace.invocations);

@@ -18,6 +18,8 @@ use crate::analysis::startup::environment::Environment;
 /// A package whose unloadable binaries are smaller than this has them only to be faster.
 const ACCELERATOR_BYTES: u64 = 256 << 10;
 
+/// Returns the launches for each Python: its own start, and the opening of its standard library's and its
+/// packages' modules.
 pub fn launches<'a>(context: &'a Context<'a>) -> Vec<Launch<'a>> {
     let mut launches = Vec::new();
     let mut standard_libraries = HashSet::new();
@@ -81,7 +83,8 @@ fn start_of<'a>(context: &Context, python: &Python) -> Option<Launch<'a>> {
     })
 }
 
-/// Makes an entry point of each file that an import certainly fails on, and an absent library of each such name.
+/// Adds failed imports to a unit: an entry point for each file that does not load, and an absent library for each name
+/// that is not found.
 fn add_failures(context: &Context, unit: &mut Unit, failures: &[&FailedImport]) {
     for failed in failures {
         let impact = Impact::new(failed.demand, format!("`{}` fails", failed.typed));
@@ -111,6 +114,7 @@ fn add_failures(context: &Context, unit: &mut Unit, failures: &[&FailedImport]) 
     }
 }
 
+/// Makes the unit of one package, with the impact of each of its modules.
 fn package_unit(
     process: &Process,
     number: usize,
@@ -131,7 +135,7 @@ fn package_unit(
                 "JAX cannot load its plugin, and fails or runs on the CPU,",
             )
         } else if process.is_native(module) && process.open(module).lacks_a_version() {
-            // Nobody means to do without a part because a library is too old for it.
+            // A library that is too old is never a deliberate omission, so the module is not optional.
             let least = if imports.main_modules.contains_key(&number) {
                 Demand::Likely
             } else {
@@ -172,7 +176,7 @@ fn is_library(binary: &Binary) -> bool {
     binary.elf.interpreter.is_none() && !binary.elf.needed.is_empty()
 }
 
-/// What depends on the modules of a package, beyond those on which the walk saw an import fail.
+/// Estimates what is lost if a package's modules do not load, beyond the imports that the walk saw fail.
 fn impact_of_modules(
     process: &Process,
     package: &Package,
@@ -215,7 +219,7 @@ fn impact_of_modules(
     if is_all_failing && !is_reached && observed.computed_loads.contains(main) {
         return Impact::new(Demand::Certain, format!("`import {main}` fails"));
     }
-    // As mpi4py does, it leaves its real work to a submodule.
+    // The package may leave its real work to a submodule, as mpi4py does.
     let is_the_bulk = is_all_failing
         || bytes(&failing) > bytes(&loading).max(ACCELERATOR_BYTES)
             && loading.len() < failing.len();
@@ -231,7 +235,8 @@ fn impact_of_modules(
     )
 }
 
-/// A module that some import needs is among that import's failures.
+/// Makes the unit of the modules in `lib-dynload`.
+/// No module is certain here: one that some import needs is among that import's failures.
 fn standard_library(context: &Context, python: &Python, folder: &Path) -> Unit {
     let mut entry_points = Vec::new();
     for module in Index::of(context).binaries_under(&folder.join("lib-dynload")) {
@@ -251,7 +256,7 @@ fn standard_library(context: &Context, python: &Python, folder: &Path) -> Unit {
     Unit::new(Owner::StandardLibrary, title, entry_points)
 }
 
-/// The libraries that variables name, unless a package already answers for them.
+/// Makes a unit for each library that a variable names, unless it is an entry point of a known unit already.
 fn named_libraries(context: &Context, known: &[Unit]) -> Vec<Unit> {
     let mut units = Vec::new();
     for (variable, path) in Environment::of(context).named_libraries() {

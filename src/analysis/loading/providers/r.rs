@@ -9,6 +9,7 @@ use crate::analysis::linker::Process;
 use crate::analysis::loading::unit::{Demand, EntryPoint, Impact, Launch, Owner, Unit};
 use crate::analysis::r::{CompiledPackage, Installation};
 
+/// Returns the launches for each R: its own start, and the opening of its modules and its packages' shared objects.
 pub fn launches<'a>(context: &'a Context<'a>) -> Vec<Launch<'a>> {
     let mut launches = Vec::new();
     for r in Installation::all(context) {
@@ -47,7 +48,8 @@ pub fn launches<'a>(context: &'a Context<'a>) -> Vec<Launch<'a>> {
     launches
 }
 
-/// R opens these when a function first needs them. Nearly every analysis gets to LAPACK.
+/// Makes the unit of R's own modules, which R opens when a function first needs them.
+/// Only LAPACK is more than optional, since nearly every analysis uses it.
 fn modules(context: &Context, r: &Installation) -> Unit {
     let mut entry_points = Vec::new();
     for binary in Index::of(context).binaries_under(&r.home.join("modules")) {
