@@ -25,11 +25,12 @@ const GROUP_AND_OTHER_BITS: u16 = 0o077;
 /// without making it.
 #[derive(Clone, Debug)]
 pub enum Edit {
-    /// Like the next, it changes Env and no script.
+    /// Removes a variable. Like `SetVariable`, it changes Env and no script.
     DropVariable(String),
     SetVariable(String, String),
     /// Makes this the value that a process gets, whatever the scripts set.
     Override(String, String),
+    /// Puts folders before and after a search path.
     /// Unlike setting the whole value, any number of these can follow one another.
     ExtendPath {
         name: String,
@@ -100,7 +101,7 @@ pub enum Edit {
     LeaveOut(PathBuf),
     /// Blanks a file that has lost its name, in the layer that an archive would keep.
     Erase(Id),
-    /// Keeps the pip of a definition file's `%post` to these `NAME==VERSION`.
+    /// Pins the packages that pip installs in a definition file's `%post` to these `NAME==VERSION`.
     PinPackages(Vec<String>),
 }
 
@@ -112,7 +113,8 @@ pub enum Setting {
 }
 
 impl Edit {
-    /// The edits after which no process gets the variable. None where a script is too dynamic to edit.
+    /// Returns the edits after which no process gets the variable.
+    /// The list is empty if a script is too dynamic to edit.
     pub fn dropping(variable: &Variable) -> Vec<Self> {
         if variable.why_it_stays().is_some() {
             return Vec::new();
@@ -137,7 +139,7 @@ impl Edit {
         edits
     }
 
-    /// Gives an export these elements. `None` where a script is too dynamic to edit.
+    /// Makes the edit that gives an export these elements. Returns `None` if a script is too dynamic to edit.
     pub fn respelling(export: &Export, elements: &[Element]) -> Option<Self> {
         if export.obstacle.is_some() {
             return None;
@@ -149,7 +151,8 @@ impl Edit {
         })
     }
 
-    /// Lets every user write to this file or folder. `None` where they can already, and for the root and setuid files.
+    /// Makes the edit that lets every user write to this file or folder.
+    /// Returns `None` if they can already, and for the root, setuid files and credentials.
     pub fn opening_for_writes(rootfs: &Rootfs, path: &Path) -> Option<Self> {
         let path = rootfs
             .canonical(path)
@@ -161,7 +164,7 @@ impl Edit {
             .then_some(Self::GrantMode { path, bits })
     }
 
-    /// The edit after which a process has what a start-up script would have set.
+    /// Makes the edit after which a process has what a start-up script would have set.
     pub fn making(change: &VariableChange) -> Self {
         let name = change.name.clone();
         match &change.kind {
@@ -182,7 +185,8 @@ impl Edit {
         }
     }
 
-    /// What it sets outright, so that it would undo an earlier edit of the same thing. All other edits compose.
+    /// Returns the setting that this edit overwrites, so that it would undo an earlier edit of it.
+    /// Returns `None` for the other edits, which all compose.
     pub fn replaces(&self) -> Option<Setting> {
         match self {
             Self::DropVariable(name)
@@ -194,7 +198,7 @@ impl Edit {
         }
     }
 
-    /// What it changes in any way.
+    /// Returns the setting that this edit overwrites or extends.
     pub fn changes(&self) -> Option<Setting> {
         match self {
             Self::ExtendPath { name, .. } => Some(Setting::Variable(name.clone())),
@@ -202,7 +206,7 @@ impl Edit {
         }
     }
 
-    /// Returns whether anything changed.
+    /// Applies the edit to the image, and returns whether anything changed.
     pub fn apply(&self, image: &mut Image) -> Result<bool> {
         let rootfs = &mut image.rootfs;
         let has_changed = match self {
@@ -277,7 +281,7 @@ pub struct Editor {
 }
 
 impl Editor {
-    /// Returns whether anything changed, or will.
+    /// Applies or holds back each edit. Returns whether anything changed, or will in `finish`.
     pub fn apply(&mut self, edits: &[Edit], image: &mut Image) -> Result<bool> {
         let mut has_changed = false;
         for edit in edits {
@@ -296,6 +300,7 @@ impl Editor {
         Ok(has_changed)
     }
 
+    /// Applies the edits that were held back.
     pub fn finish(self, image: &mut Image) -> Result<()> {
         let dropped = self.dropped_exports.iter();
         exports::drop(image, dropped.map(|(script, name)| (script, name.as_str())))?;

@@ -35,7 +35,7 @@ pub fn drop<'a>(
     Ok(has_changed)
 }
 
-/// `decide` gets the name and the typed text of each assignment in the script.
+/// Keeps, replaces or removes each assignment in a script. `decide` gets the assignment's name and its typed text.
 pub fn rewrite(
     image: &mut Image,
     script: &ScriptName,
@@ -69,7 +69,7 @@ pub fn rename(image: &mut Image, old: &str, new: &str) -> Result<bool> {
     Ok(has_changed)
 }
 
-/// Gives the variable this value in the container and in every app, in whichever place has the last word.
+/// Gives the variable this value in the container and in every app, by editing whichever place sets it last.
 pub fn set(image: &mut Image, name: &str, value: &str) -> Result<bool> {
     let environment = Environment::evaluate(image);
     let mut has_changed = false;
@@ -137,7 +137,7 @@ pub fn extend_path(
     }
 }
 
-/// Also drops the empty elements.
+/// Returns Env's value of a search path with these folders added, and its empty elements dropped.
 fn extended_in_env(image: &Image, name: &str, front: &[String], back: &[String]) -> String {
     let mut old_value = image.env.get(name).unwrap_or_default();
     if old_value.is_empty() && name == "PATH" {

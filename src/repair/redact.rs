@@ -47,7 +47,7 @@ pub fn redact(image: &mut Image, secrets: &[Match]) -> Result<()> {
 /// Finds a set of secrets in texts, word lists and JSON, and replaces them.
 struct Redactor<'a> {
     spellings: Spellings,
-    /// For texts that hold nothing but a secret: a weak one is then known only by its key.
+    /// The secrets with their keys. In a text that holds nothing but the secret, a weak one is known only by its key.
     whole_values: HashSet<KeyedValue<'a>>,
 }
 
@@ -77,7 +77,8 @@ impl<'a> Redactor<'a> {
         })
     }
 
-    /// `None` where the text holds no secret. `key` is the label or flag that the text is the value of.
+    /// Returns the text with its secrets replaced, or `None` if it holds none.
+    /// `key` is the label or flag that the text is the value of.
     fn cleaned(&self, key: &str, text: &str) -> Option<String> {
         let key = key.trim_start_matches('-');
         if self.whole_values.contains(&KeyedValue { key, value: text }) {
@@ -87,7 +88,7 @@ impl<'a> Redactor<'a> {
         (cleaned != text).then_some(cleaned)
     }
 
-    /// In a command, each word is the key of the next.
+    /// Replaces the secrets in a command's words. Each word is the key of the next.
     fn clean_words<'w>(&self, words: impl IntoIterator<Item = &'w mut String>) {
         let mut word_before = NO_KEY;
         for word in words {
@@ -122,7 +123,8 @@ impl<'a> Redactor<'a> {
         }
     }
 
-    /// `None` where the file holds no secret. The labels are cleaned as JSON, so that each value has its key.
+    /// Returns a file's text with its secrets replaced, or `None` if it holds none.
+    /// The labels are cleaned as JSON, so that each value has its key.
     fn cleaned_file(&self, path: &Path, text: &str) -> Option<String> {
         if path == Path::new(LABELS)
             && let Ok(labels) = serde_json::from_str::<Value>(text)

@@ -10,7 +10,8 @@ use crate::image::launcher::paths::{
 use crate::image::launcher::{env_script, runscript};
 use crate::image::rootfs::tree::{Kind, Rootfs};
 
-/// Without this name `--env` is ignored, and without this path the libraries of `--nv` and `--rocm` are not found.
+/// The text of `99-base.sh`. Without a script of that name `--env` is ignored, and without this path the libraries of
+/// `--nv` and `--rocm` are not found.
 const BASE_SCRIPT: &str = r#"#!/bin/sh
 # The runtime binds the host's GPU libraries into this folder.
 export LD_LIBRARY_PATH="${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}/.singularity.d/libs"
@@ -38,7 +39,8 @@ const ACTIONS: [(&str, &str); 5] = [
     ),
 ];
 
-/// For an archive: the runtime generates the rest from the config.
+/// Writes or removes the script of exact values.
+/// An archive needs no more, since the runtime generates the rest from the config.
 pub fn install_exact_values(image: &mut Image) -> Result<()> {
     let exact: Vec<(&str, &str)> = image.env.exact().collect();
     if exact.is_empty() {
@@ -53,7 +55,8 @@ pub fn install_exact_values(image: &mut Image) -> Result<()> {
     Ok(())
 }
 
-/// For a definition file and a SIF: every variable in one script, in place of the runtime's.
+/// Writes every variable into one script, in place of the runtime's, and the runscript where one is needed.
+/// A definition file and a SIF need these.
 pub fn install_env_and_command(image: &mut Image, always_writes_runscript: bool) -> Result<()> {
     image.rootfs.remove(EXACT_ENV);
     let script = env_script::write(image.env.variables(), &image.added_env_lines);
@@ -71,7 +74,7 @@ pub fn install_env_and_command(image: &mut Image, always_writes_runscript: bool)
     Ok(())
 }
 
-/// For a SIF: all that a build would add. An image that was built before keeps what it has.
+/// Adds all that a build would add, which a SIF needs. An image that was built before keeps what it has.
 pub fn install_everything(image: &mut Image) -> Result<()> {
     let is_built = image.source.is_built();
     let rootfs = &mut image.rootfs;
@@ -115,8 +118,8 @@ fn add_accounts_and_links(rootfs: &mut Rootfs) -> Result<()> {
     Ok(())
 }
 
-/// A device outside /dev becomes an empty file. `--unsquash` leaves out /dev, and fails on a device anywhere else. No
-/// runtime lets one work there.
+/// Replaces each device outside /dev with an empty file.
+/// `--unsquash` leaves out /dev, and fails on a device anywhere else. No runtime lets one work there.
 fn replace_stray_devices(rootfs: &mut Rootfs) -> Result<()> {
     let mut devices = Vec::new();
     rootfs.walk_all(|path, id| {
@@ -134,7 +137,7 @@ fn replace_stray_devices(rootfs: &mut Rootfs) -> Result<()> {
     Ok(())
 }
 
-/// The path and text of each script that is the same for every image.
+/// Returns the path and text of each script that is the same for every image.
 fn stock_scripts() -> Vec<(String, String)> {
     let mut scripts = vec![
         (USER_ENV.into(), EMPTY_SCRIPT.into()),

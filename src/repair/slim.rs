@@ -14,12 +14,13 @@ pub struct Slimmed {
     pub notes: Vec<String>,
 }
 
+/// Removes what the plan names, and labels the image with the GPUs that are left. Fails if the plan is a refusal.
 pub fn apply(plan: SlimPlan, image: &mut Image) -> Result<Slimmed> {
     if let Some(cause) = plan.refusal {
         bail!("--slim would leave the target's GPUs with no kernel files: {cause}");
     }
     let mut changes = Vec::new();
-    // In the reverse of their order, so that a cache goes whole before any file within it could.
+    // Go in reverse order, so that a cache is removed whole before any file within it could be.
     for cut in plan.cuts.iter().rev() {
         for path in &cut.paths {
             image.rootfs.remove(path);
@@ -46,7 +47,7 @@ pub fn apply(plan: SlimPlan, image: &mut Image) -> Result<Slimmed> {
     Ok(Slimmed { changes, notes })
 }
 
-/// A built image has its labels in a file, and any other in its config.
+/// Sets the label that names the kept GPUs. A built image has its labels in a file, and any other in its config.
 fn set_label(image: &mut Image, value: String) -> Result<()> {
     if !image.source.is_built() {
         image.config.set_label(LABEL, &value);
