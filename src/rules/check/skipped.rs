@@ -32,7 +32,7 @@ fn check(context: &Context) -> Vec<Fault> {
         .collect()
 }
 
-/// The checks of what was not read, or is not in the input.
+/// Lists the checks of what was not read, or is not in the input.
 fn skipped_for_the_input(image: &Image) -> Vec<&'static str> {
     let source = &image.source;
     let mut skipped = Vec::new();
@@ -54,7 +54,7 @@ fn skipped_for_the_input(image: &Image) -> Vec<&'static str> {
     skipped
 }
 
-/// The checks that need a fact which the target does not give.
+/// Lists the checks that need a fact which the target does not give.
 fn skipped_for_the_site(context: &Context) -> Vec<&'static str> {
     let site = context.site;
     let has_gpu_software = !vendors(context).is_empty();
@@ -93,7 +93,7 @@ fn skipped_for_the_site(context: &Context) -> Vec<&'static str> {
     skipped
 }
 
-/// The checks of installed binary packages that need a C library or Python which the image does not have.
+/// Lists the checks of installed binary packages that need a C library or Python which the image does not have.
 fn skipped_for_installed_packages(context: &Context) -> Vec<&'static str> {
     if !binary_packages(context).any(|package| package.python().is_some()) {
         return Vec::new();

@@ -63,6 +63,7 @@ fn check(context: &Context) -> Vec<Fault> {
         let Some(listed) = look_up(context, variable) else {
             continue;
         };
+        // Keep a variable that start-up refers to, or that cannot be edited.
         // A file that is sourced serves the running container, whatever it sets.
         if References::of(context).contains(&variable.name) || variable.why_it_stays().is_some() {
             continue;
@@ -83,6 +84,7 @@ fn check(context: &Context) -> Vec<Fault> {
     faults
 }
 
+/// Looks a variable up in the table, and then in the site's policy.
 fn look_up<'a>(context: &Context, variable: &'a Variable) -> Option<Listed<'a>> {
     let name = &variable.name;
     if let Some(group) = GROUPS.iter().find(|group| group.names.matches(name)) {
@@ -102,7 +104,7 @@ fn look_up<'a>(context: &Context, variable: &'a Variable) -> Option<Listed<'a>> 
     None
 }
 
-/// One fault for all the variables, or `None` where there are none.
+/// Makes one fault for all the variables, or returns `None` if there are none.
 fn fault(variables: &[Listed]) -> Option<Fault> {
     let names: Vec<&str> = variables
         .iter()

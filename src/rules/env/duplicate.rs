@@ -47,12 +47,14 @@ fn check(context: &Context) -> Vec<Fault> {
     faults
 }
 
+/// Whether the runtime's script keeps an earlier value that differs from the last.
+/// It keeps the first that is not empty, except for PATH.
 fn another_value_wins(name: &str, earlier: &[&str], last: &str) -> bool {
     let first = earlier.iter().find(|value| !value.is_empty());
     name != "PATH" && first.is_some_and(|&first| first != last)
 }
 
-/// An earlier value is written into the script even where it loses.
+/// Whether an earlier value breaks the script or runs a command. It is written into the script even where it loses.
 fn breaks_the_script(name: &str, earlier: &[&str]) -> bool {
     earlier
         .iter()

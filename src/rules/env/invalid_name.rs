@@ -58,7 +58,7 @@ fn check(context: &Context) -> Vec<Fault> {
     faults
 }
 
-/// `CXX+=` and `A[0]=` parse, so they cost only themselves.
+/// Whether the shell parses a name such as `CXX+` or `A[0]` as an assignment. Only that entry is then lost.
 fn is_assignment_syntax(name: &str) -> bool {
     if let Some(appended_to) = name.strip_suffix('+') {
         return is_valid_name(appended_to);
@@ -69,7 +69,8 @@ fn is_assignment_syntax(name: &str) -> bool {
     is_valid_name(array) && index.parse::<u32>().is_ok()
 }
 
-/// An entry `NAME:value` can become `NAME=value` if that name is free. On request, that replaces the dropping.
+/// Offers to rewrite an entry `NAME:value` as `NAME=value`, if that name is free.
+/// On request, this repair replaces the dropping.
 fn offer_rewrite(context: &Context, name: &str, fault: Fault) -> Fault {
     let env = &context.image.env;
     let Some(entry) = env.entries_named(name).next_back() else {

@@ -40,6 +40,7 @@ fn check(context: &Context) -> Vec<Fault> {
     faults
 }
 
+/// Whether the container certainly has the variable. A prescribed value must hold in every app too.
 fn is_met(context: &Context, required: &EnvEntry) -> bool {
     let container = Environment::of(context);
     let name = &required.name;

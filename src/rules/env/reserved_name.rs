@@ -53,7 +53,8 @@ fn check(context: &Context) -> Vec<Fault> {
     faults
 }
 
-/// A script may set HOME and the shell's own variables. Only these names are lost there too.
+/// Returns the fault of a reserved name that a script sets.
+/// A script may set HOME and the shell's own variables, so only the read-only names, `e` and `key` count.
 fn fault_in_a_script(variable: &Variable) -> Option<Fault> {
     let name = variable.name.as_str();
     let reserved = Fault::about(variable, format!("the runtime owns the variable `{name}`"));
@@ -72,6 +73,7 @@ fn overwritten(reserved: Fault, name: &str) -> Fault {
         .advice(format!("give it another name with --rename-env {name}=NEW"))
 }
 
+/// Returns the fault of a reserved name in Env, or `None` for any other name.
 fn fault(context: &Context, name: &str, value: &str) -> Option<Fault> {
     let reserved = Fault::in_variable(name, format!("the runtime owns the variable `{name}`"));
     let fault = match name {
@@ -102,6 +104,7 @@ fn is_missing_app(context: &Context, app: &str) -> bool {
     !app.is_empty() && !context.rootfs.is_directory(format!("/scif/apps/{app}"))
 }
 
+/// Makes the fault of a HOME that the runtime ignores.
 /// It is a note unless the image keeps files of its own in that home.
 fn ignored_home(context: &Context, home: &str) -> Fault {
     let message = format!("HOME={home} is ignored: the container gets the caller's home");

@@ -65,7 +65,7 @@ fn is_scheduler_variable(name: &str) -> bool {
 
 fn fault(context: &Context, variable: &Variable) -> Fault {
     let name = &variable.name;
-    // Nobody hides every GPU by accident.
+    // A value that hides every GPU is taken to be deliberate.
     let hides_every_gpu = matches!(variable.value.as_deref(), Some("" | "-1"));
     let is_meant = hides_every_gpu || References::of(context).contains(name);
     let setting = match &variable.value {

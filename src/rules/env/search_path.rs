@@ -108,7 +108,8 @@ fn fault(context: &Context, name: &str, value: &str) -> Option<Fault> {
     Some(fault.opt_in_if(needs_request))
 }
 
-/// The fault without its repair, and whether that waits for a request. `None` where there is no problem.
+/// Makes the fault for these problems, without its repair, and says whether that repair waits for a request.
+/// Returns `None` if there is no problem.
 fn described<'p>(name: &str, problems: impl Iterator<Item = &'p Problem>) -> Option<(Fault, bool)> {
     let problems: Vec<&Problem> = problems.collect();
     if problems.is_empty() {
@@ -127,7 +128,8 @@ fn described<'p>(name: &str, problems: impl Iterator<Item = &'p Problem>) -> Opt
     Some((fault, needs_request))
 }
 
-/// The other elements keep their expansions, and a variable that is empty today stays for the day that it is not.
+/// Returns the fault of a search path that a script exports, if it has one.
+/// The repair keeps the other elements' expansions, and keeps a variable that is empty now as an optional element.
 fn fault_in_a_script(context: &Context, export: &Export) -> Option<Fault> {
     let name = &export.name;
     let mut problems = Vec::new();
@@ -169,6 +171,7 @@ fn fault_in_a_script(context: &Context, export: &Export) -> Option<Fault> {
     Some(fault.fix(description, [edit]).opt_in_if(needs_request))
 }
 
+/// Joins the elements with their corrections applied. Those that go only on request stay unless `is_on_request`.
 fn cleaned_value(elements: &[JudgedElement], is_on_request: bool) -> String {
     let mut kept: Vec<&str> = Vec::new();
     for element in elements {
@@ -187,6 +190,7 @@ fn cleaned_value(elements: &[JudgedElement], is_on_request: bool) -> String {
     kept.join(":")
 }
 
+/// Returns what is wrong with one element of a search path, or `None` if it is sound.
 fn problem(context: &Context, name: &str, element: &str) -> Option<Problem> {
     if name == "LD_LIBRARY_PATH" && element.split('/').any(is_loader_token) {
         return None;
@@ -204,7 +208,7 @@ fn problem(context: &Context, name: &str, element: &str) -> Option<Problem> {
     }
 }
 
-/// `$ORIGIN`, `${LIB}` and the like, which the loader expands itself.
+/// Whether a component is `$ORIGIN`, `${LIB}` or the like, which the loader expands itself.
 fn is_loader_token(component: &str) -> bool {
     let Some(name) = component.strip_prefix('$') else {
         return false;
@@ -249,7 +253,8 @@ fn relative_element(context: &Context, element: &str) -> Problem {
     }
 }
 
-/// The absolute path of the folder that an element names in WORKDIR, where the image has a WORKDIR and that folder.
+/// Returns the absolute path of the folder that an element names in WORKDIR, or `None` unless the image has a WORKDIR
+/// and that folder.
 fn folder_in_workdir(context: &Context, element: &str) -> Option<String> {
     let workdir = context.image.working_directory();
     let folder = clean_path(&workdir.join(element));

@@ -96,6 +96,7 @@ fn is_read_at_startup(context: &Context, secret: &Secret) -> bool {
         .any(|name| References::of(context).contains(name))
 }
 
+/// Returns the edits that remove a secret from each place that holds it.
 fn edits(context: &Context, secret: &Secret) -> Vec<Edit> {
     let mut edits = Vec::new();
     for place in secret.everywhere().cloned() {
@@ -121,7 +122,8 @@ fn edits(context: &Context, secret: &Secret) -> Vec<Edit> {
     edits
 }
 
-/// The variable stays if taking the logins out of its URLs is enough to be rid of the secret.
+/// Makes the edit that removes a secret from a variable.
+/// It takes the logins out of the variable's URLs if that is enough, and otherwise drops the variable.
 fn edit_of_variable(context: &Context, secret: &Secret, name: String) -> Edit {
     if let Some(value) = context.image.env.get(&name) {
         let cleaned = without_url_logins(value);

@@ -55,6 +55,7 @@ fn check(context: &Context) -> Vec<Fault> {
     faults
 }
 
+/// Groups the credential files of all layers by the path that their layer gave them.
 fn copies_by_path<'c>(context: &'c Context) -> BTreeMap<&'c Path, Copies<'c>> {
     let mut names_by_inode: BTreeMap<Id, Vec<&PathBuf>> = BTreeMap::new();
     for (path, id) in &Index::of(context).notable {
@@ -85,7 +86,7 @@ fn copies_by_path<'c>(context: &'c Context) -> BTreeMap<&'c Path, Copies<'c>> {
     by_path
 }
 
-/// The fault of a file that can be read from the image or its layers. `None` where no copy is left.
+/// Makes the fault of a file that can be read from the image or its layers. Returns `None` if no copy is left.
 fn readable_credential(context: &Context, path: &Path, copies: &Copies) -> Option<Fault> {
     let (shown, what) = (path.display(), copies.what);
     let layers = list(copies.in_lower_layers.iter().map(|(_, layer)| layer), 4);
@@ -135,7 +136,7 @@ fn readable_credential(context: &Context, path: &Path, copies: &Copies) -> Optio
     )
 }
 
-/// Why the job is known to need the file.
+/// Returns why the job is known to need the file, or `None` if it can be left out.
 fn why_it_stays(context: &Context, path: &Path) -> Option<String> {
     if context.image.is_added_by_name(path) {
         return Some("it stays, since you added it by name".into());
@@ -151,6 +152,7 @@ fn why_it_stays(context: &Context, path: &Path) -> Option<String> {
     is_named.then(|| "it stays, since the start-up names it".into())
 }
 
+/// Makes the note on a build step that may spell out a credential file's content.
 fn revealing_step(step: usize, path: &Path) -> Fault {
     let shown = path.display();
     let message = format!("the build step that wrote {shown} may spell out its content");

@@ -46,7 +46,8 @@ fn check(context: &Context) -> Vec<Fault> {
     faults
 }
 
-/// A mount can hide a link as well as its target, so each need counts under its real path and as it is spelled.
+/// Lists the needed paths, except mere mentions.
+/// A mount can hide a link as well as its target, so each counts under its real path and as it is spelled.
 fn needed_software<'c>(context: &'c Context) -> Vec<Software<'c>> {
     let mut software = Vec::new();
     for need in Need::all(context) {

@@ -64,6 +64,7 @@ fn bits_the_owner_lacks(inode: &Inode) -> u16 {
     needed & !inode.meta.mode
 }
 
+/// Whether a file is left as it is: an empty one, a setuid one, or a shadow file.
 fn is_spared(path: &Path, inode: &Inode) -> bool {
     let is_empty = inode.file_size() == Some(0);
     // sudo is shipped as 4111, and setuid has no effect in a container anyway.
@@ -71,7 +72,7 @@ fn is_spared(path: &Path, inode: &Inode) -> bool {
     is_empty || is_setuid || is_shadow_file(path)
 }
 
-/// The backups, whose names end in `-`, count too.
+/// Whether the path is `/etc/shadow` or `/etc/gshadow`, or a backup of either, whose name ends in `-`.
 fn is_shadow_file(path: &Path) -> bool {
     let path = path.to_string_lossy();
     matches!(path.trim_end_matches('-'), "/etc/shadow" | "/etc/gshadow")

@@ -81,7 +81,7 @@ fn check_file(context: &Context, path: &str) -> Option<Fault> {
     Some(fault.fix(format!("make {path} an empty file"), [edit]))
 }
 
-/// For `/singularity` and the other links that a build makes into the runtime's folder.
+/// Checks `/singularity` or another of the links that a build makes into the runtime's folder.
 fn check_launcher_link(context: &Context, path: &str) -> Option<Fault> {
     let rootfs = context.rootfs;
     let dangles = link_target(context, path)?.is_absolute() || !rootfs.exists(path);
@@ -98,7 +98,8 @@ fn check_launcher_link(context: &Context, path: &str) -> Option<Fault> {
     Some(fault.fix(format!("remove {path}"), [Edit::Remove(path.into())]))
 }
 
-/// `None` where the mount point is no link, or a link that the runtime can follow.
+/// Makes the fault of a mount point that is a dangling link.
+/// Returns `None` if it is no link, or a link that the runtime can follow.
 fn dangling_mount_point(context: &Context, path: &str) -> Option<Fault> {
     let target = link_target(context, path)?;
     let leads_nowhere = !context.rootfs.exists(path);

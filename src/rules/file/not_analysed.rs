@@ -53,7 +53,7 @@ fn unfollowed_source(context: &Context) -> Option<Fault> {
     Some(fault.details(files.iter().map(|file| file.display())))
 }
 
-/// What each is, and why it was not analysed.
+/// Lists each part that was not analysed, with the reason.
 fn unanalysed_parts(context: &Context) -> Vec<(String, String)> {
     let mut parts = Vec::new();
     for (path, cause) in &context.rootfs.unreadable {

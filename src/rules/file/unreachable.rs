@@ -47,17 +47,18 @@ struct Barrier<'a> {
 /// Groups the obstacles of all needs, which often share them, into barriers.
 #[derive(Default)]
 struct Barriers<'a> {
-    /// By the path that is their cause, and the terms on which they can be opened.
+    /// The barriers, by the path that is their cause and the terms on which they can be opened.
     by_cause: BTreeMap<(PathBuf, Opening), Barrier<'a>>,
     /// The easiest terms on which each inode is part of a barrier so far.
     openings: BTreeMap<Id, Opening>,
 }
 
 impl<'a> Barriers<'a> {
+    /// Adds one obstacle of a need to the barrier for its cause and its terms.
     fn add(&mut self, cause: &Path, need: &'a Need, obstacle: Obstacle) {
         let Obstacle { path, id, opening } = obstacle;
         let known = self.openings.get(&id).copied();
-        // A folder that another need opens on easier terms is no obstacle for long.
+        // Skip a folder that another need opens on easier terms: that repair removes the obstacle.
         if known.is_some_and(|known| known < opening) {
             return;
         }
@@ -101,7 +102,8 @@ fn check(context: &Context) -> Vec<Fault> {
     faults
 }
 
-/// A closed folder on the way is the cause. Without one it is the needed tree, so that its scattered files are one.
+/// Returns the path by which a need's obstacles are grouped: a closed folder on the way, or else the needed tree, so
+/// that its scattered files make one finding.
 fn cause(rootfs: &Rootfs, need: &Need, outermost: &Obstacle) -> PathBuf {
     let needed = rootfs.canonical(&need.path).unwrap_or_default();
     if outermost.path.starts_with(&needed) {
@@ -145,13 +147,15 @@ fn fault(rootfs: &Rootfs, barrier: &Barrier, opening: Opening) -> Option<Fault> 
     })
 }
 
-/// A large tree that a variable merely names nearly always has a few private files.
+/// Whether a barrier is only files in folders that a variable merely names.
+/// A large tree of that kind nearly always has a few private files.
 fn is_incidental(rootfs: &Rootfs, barrier: &Barrier) -> bool {
     let is_mentioned_folder = |need: &&Need| need.is_mention && rootfs.is_directory(&need.path);
     let has_closed_folder = barrier.closed.values().any(|&id| rootfs[id].is_directory());
     barrier.needs.iter().all(is_mentioned_folder) && !has_closed_folder
 }
 
+/// Adds the repair that opens a barrier, and closes the credentials that this would expose.
 fn offer_to_open(rootfs: &Rootfs, barrier: &Barrier, fault: Fault) -> Fault {
     let opened = list(barrier.closed.keys().map(|path| path.display()), 3);
     let mut description = format!("let everyone read {opened}");
@@ -172,7 +176,7 @@ fn offer_to_open(rootfs: &Rootfs, barrier: &Barrier, fault: Fault) -> Fault {
     fault.fix(description, edits)
 }
 
-/// The credentials that everyone could read once the barrier's folders are open.
+/// Returns the credentials that everyone could read once the barrier's folders are open.
 fn exposed_by_opening(rootfs: &Rootfs, barrier: &Barrier) -> BTreeSet<PathBuf> {
     let mut exposed = BTreeSet::new();
     for (path, &id) in &barrier.closed {
@@ -180,7 +184,7 @@ fn exposed_by_opening(rootfs: &Rootfs, barrier: &Barrier) -> BTreeSet<PathBuf> {
             exposed.extend(shielded_by(rootfs, path, id));
         }
     }
-    // What was asked for by name is not closed again.
+    // A path that the barrier itself opens was asked for by name, and is not closed again.
     exposed.retain(|path| !barrier.closed.contains_key(path));
     exposed
 }

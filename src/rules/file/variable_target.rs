@@ -49,13 +49,13 @@ fn check(context: &Context) -> Vec<Fault> {
     faults
 }
 
-/// The prefix that PYTHONHOME names, if it is absolute. The value is `prefix` or `prefix:exec_prefix`.
+/// Returns the prefix that PYTHONHOME names, if it is absolute. The value is `prefix` or `prefix:exec_prefix`.
 fn python_home(environment: &Environment) -> Option<&str> {
     let prefix = environment.get("PYTHONHOME")?.split(':').next()?;
     prefix.starts_with('/').then_some(prefix)
 }
 
-/// The fault of a PYTHONHOME in which the job's Python finds no standard library.
+/// Returns the fault of a PYTHONHOME in which the job's Python finds no standard library, if there is one.
 fn wrong_python_home(context: &Context) -> Option<Fault> {
     let home =
         python_home(Environment::of(context)).filter(|home| !comes_from_the_host(context, home))?;

@@ -20,7 +20,7 @@ fn check(context: &Context) -> Vec<Fault> {
     let Some(of_config) = context.image.architecture() else {
         return Vec::new();
     };
-    // Nothing where the programs agree with the config.
+    // This is `None` if the programs agree with the config.
     let of_programs = context
         .image
         .architecture_of_programs()

@@ -97,6 +97,7 @@ fn check(context: &Context) -> Vec<Fault> {
     vec![fault(message).add_to_library_path(context, folder)]
 }
 
+/// Returns the ELF files whose library name begins with `start`.
 fn libraries_named(context: &Context, start: &str) -> Vec<Binary> {
     let from_start = Index::of(context).libraries.range(start.to_owned()..);
     from_start
@@ -106,7 +107,7 @@ fn libraries_named(context: &Context, start: &str) -> Vec<Binary> {
         .collect()
 }
 
-/// By `dlopen` with the plugin's bare name, or through a variable that names its path.
+/// Whether the library finds the plugin: by `dlopen` with its bare name, or through a variable that names its path.
 fn is_found_by(context: &Context, library: &Binary, plugin: &Binary) -> bool {
     if Environment::of(context).get("NCCL_NET_PLUGIN") == plugin.path.to_str() {
         return true;
@@ -127,7 +128,8 @@ fn interfaces(binary: &Binary) -> BTreeSet<u8> {
         .unwrap_or_default()
 }
 
-/// True also where the versions of either are not known.
+/// Whether the library takes a version of the interface that the plugin offers.
+/// True also if the versions of either are not known.
 fn can_use(library: &Binary, plugin: &Binary) -> bool {
     let taken = interfaces(library);
     let offered = interfaces(plugin);

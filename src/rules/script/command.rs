@@ -47,7 +47,7 @@ fn check(context: &Context) -> Vec<Fault> {
     faults
 }
 
-/// The command substitutions in a script, each as a message shows it. A script that cannot be parsed has none.
+/// Lists the command substitutions in a script, each as a message shows it. A script that cannot be parsed has none.
 fn command_substitutions(script: &str) -> Vec<String> {
     let tree = parse(script).unwrap_or_default();
     tree.words()

@@ -58,7 +58,7 @@ fn fault(package: &Package) -> Option<Fault> {
     Some(fault)
 }
 
-/// How the binaries break the tag's promise, or `None` if they keep it.
+/// Describes how the binaries break the tag's promise, or returns `None` if they keep it.
 fn violation(
     package: &Package,
     tag: &PlatformTag,

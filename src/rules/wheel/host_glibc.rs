@@ -94,7 +94,7 @@ fn check_wheel_file(context: &Context, package: &Package, glibc: &Version) -> Op
     Some(fault)
 }
 
-/// For a wheel whose binaries would load, but whose tag may ask for more than they need.
+/// Makes a note for a wheel whose binaries would load, if its tag asks for a newer glibc than the host has.
 fn refused_by_pip(package: &Package, glibc: &Version) -> Option<Fault> {
     let tag = PlatformTag::lowest_of(&package.tags)?;
     if tag.version <= *glibc {
@@ -108,7 +108,7 @@ fn refused_by_pip(package: &Package, glibc: &Version) -> Option<Fault> {
     Some(Fault::new(&package.name, message).severity(Severity::Note))
 }
 
-/// The note that says whether the installed packages could be used on the host.
+/// Makes the note that says whether the installed packages could be used on the host.
 fn outside_the_container(installed: &[&Package], glibc: &Version) -> Fault {
     let mut too_new = Vec::new();
     for package in installed {

@@ -38,7 +38,7 @@ fn check(context: &Context) -> Vec<Fault> {
     faults
 }
 
-/// One fault for the worst of a package's needs, or `None` where there are none.
+/// Makes one fault for the worst of a package's needs, or returns `None` if there are none.
 fn fault(package: &Package, too_new: &[&UnmetVersion]) -> Option<Fault> {
     let worst = too_new
         .iter()

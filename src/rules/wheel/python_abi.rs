@@ -64,7 +64,8 @@ fn fault(context: &Context, package: &Package) -> Option<Fault> {
     Some(fault)
 }
 
-/// What the package is built for. The modules' names count before the wheel's tags.
+/// Returns the ABIs that a package is built for, or an empty list if any Python fits.
+/// The modules' names count before the wheel's tags.
 fn abis(package: &Package) -> Vec<Abi> {
     let mut abis = Vec::new();
     for module in package.entry_points() {

@@ -54,7 +54,8 @@ fn fault(context: &Context, package: &Package) -> Option<Fault> {
     Some(fault)
 }
 
-/// That of the C library which the package would run against, or else what the config says.
+/// Returns the architecture of the C library that the package would run against, or else the one that
+/// the config states.
 fn architecture_in_the_image(
     context: &Context,
     package: &Package,
