@@ -31,6 +31,7 @@ mod output;
 mod pipeline;
 mod repair;
 mod rules;
+mod running;
 
 #[cfg(test)]
 mod testing;

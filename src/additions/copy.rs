@@ -187,6 +187,17 @@ impl FileCopy {
         Ok(placed)
     }
 
+    /// Records its private files in an image into which the real builder has copied it.
+    pub fn note_private_files_after_build(&self, image: &mut Image) -> Result<()> {
+        let inside = self
+            .name_inside_a_folder()
+            .map(|name| clean_path(&self.destination).join(name));
+        let root = inside
+            .filter(|inside| image.rootfs.exists(inside))
+            .unwrap_or(clean_path(&self.destination));
+        PlacedCopy { copy: self, root }.note_private_files(image)
+    }
+
     /// The paths that its files may get, as far as that can be said before the image has been read.
     pub fn possible_paths(&self) -> Vec<PathBuf> {
         let mut roots = vec![clean_path(&self.destination)];

@@ -15,7 +15,7 @@ use super::python::wheel_file::WheelFile;
 use super::python::wheelhouse::Wheelhouse;
 use super::request::AdditionRequest;
 use super::transaction::Transaction;
-use crate::common::error::{Result, ResultExt};
+use crate::common::error::{Error, Result, ResultExt};
 use crate::formats::definition::Definition;
 use crate::formats::oci::digest::{Digest, Hasher};
 use crate::formats::pip::pylock::Lock;
@@ -78,8 +78,9 @@ impl AdditionPlan {
 
     /// Takes on the whole of a definition file, or refuses it.
     pub fn add_definition(&mut self, definition: &Definition) -> Result<()> {
-        let build = Build::new(definition)?;
-        self.add_files_section(&build.definition)?;
+        let build = Build::new(definition).map_err(Error::in_direct_build)?;
+        self.add_files_section(&build.definition)
+            .map_err(Error::in_direct_build)?;
         self.build = Some(build);
         Ok(())
     }
@@ -88,6 +89,12 @@ impl AdditionPlan {
     pub fn add_files_section(&mut self, definition: &Definition) -> Result<()> {
         self.definition_copies = files::copies(definition, self.output.as_deref())?;
         Ok(())
+    }
+
+    /// Makes `stamp` cover the files that a stage's `%files` copies, whoever builds it.
+    pub fn watch_files_of(&mut self, stage: &Definition) {
+        self.definition_copies
+            .extend(files::of_this_machine(stage, self.output.as_deref()));
     }
 
     fn all_copies(&self) -> impl Iterator<Item = &FileCopy> {
@@ -153,7 +160,7 @@ impl AdditionPlan {
 
         let mut placed = Vec::new();
         for copy in &self.definition_copies {
-            placed.push(copy.apply(transaction)?);
+            placed.push(copy.apply(transaction).map_err(Error::in_direct_build)?);
         }
         let scratch = self
             .build
@@ -161,7 +168,15 @@ impl AdditionPlan {
             .map(|_| transaction.resources.scratch_folder())
             .transpose()?;
         if let (Some(build), Some(scratch)) = (&self.build, &scratch) {
-            build.apply(transaction, &mut packages, scratch.path())?;
+            build
+                .apply(transaction, &mut packages, scratch.path())
+                .map_err(Error::in_direct_build)?;
+            // The real builder takes over from a `%post` that fails here, but not from a flag that does.
+            if transaction.permission.may_run {
+                packages
+                    .install(transaction)
+                    .map_err(Error::in_direct_build)?;
+            }
         }
 
         // Before the packages, since a file may be the Python that they are for, or the script that chooses it.

@@ -12,9 +12,12 @@ use crate::common::resources::Resources;
 use crate::http::settings::Settings;
 use crate::image::Image;
 use crate::input::layer::{Dialect, Layer, Storage};
+use crate::running::runner::Permission;
 
 /// Makes one layer after another, each against the tree that the earlier ones left.
-pub struct Transaction<'a> {
+pub struct Transaction<'a, 'p> {
+    /// Whether code may run, and the runtime that runs it.
+    pub permission: &'a mut Permission<'p>,
     pub image: &'a mut Image,
     pub resources: &'a Resources,
     /// Proxies, certificates, the cache, and the variables that uv gets.
@@ -24,14 +27,16 @@ pub struct Transaction<'a> {
     scratch: Option<Arc<File>>,
 }
 
-impl<'a> Transaction<'a> {
+impl<'a, 'p> Transaction<'a, 'p> {
     pub fn new(
         image: &'a mut Image,
+        permission: &'a mut Permission<'p>,
         target: Target<'a>,
         network: &'a Settings,
         resources: &'a Resources,
     ) -> Self {
         Self {
+            permission,
             image,
             resources,
             network,

@@ -96,26 +96,32 @@ impl<'a> Context<'a> {
         }
     }
 
+    /// Stores an answer that comes from outside, such as the results of a run. It must come before any that needs it.
+    pub fn provide<T: Any>(&self, value: T) {
+        let mut slot = &self.answers;
+        while let Some(answer) = slot.get() {
+            slot = &answer.next;
+        }
+        slot.get_or_init(|| {
+            Box::new(Answer {
+                value: Box::new(value),
+                next: OnceCell::new(),
+            })
+        });
+    }
+
+    /// The answer of this type, if there is one.
+    pub fn provided<T: Any>(&self) -> Option<&T> {
+        let mut answers = std::iter::successors(self.answers.get(), |answer| answer.next.get());
+        answers.find_map(|answer| answer.value.downcast_ref())
+    }
+
     /// The answer of this type, worked out now if nobody has asked before.
     pub fn remember<T: Any>(&self, work_out: fn(&Context) -> T) -> &T {
-        let mut slot = &self.answers;
-        let mut fresh = None;
         loop {
-            if let Some(answer) = slot.get() {
-                match answer.value.downcast_ref() {
-                    Some(value) => return value,
-                    None => slot = &answer.next,
-                }
-            } else if let Some(value) = fresh.take() {
-                slot.get_or_init(|| {
-                    Box::new(Answer {
-                        value,
-                        next: OnceCell::new(),
-                    })
-                });
-            } else {
-                // This may add other answers, so the end of the list is looked for again.
-                fresh = Some(Box::new(work_out(self)) as Box<dyn Any>);
+            match self.provided() {
+                Some(value) => return value,
+                None => self.provide(work_out(self)),
             }
         }
     }

@@ -26,9 +26,13 @@ pub fn glibc_that_fakeroot_lacks(context: &Context) -> Option<Version> {
         return None;
     }
     let image = image_libc(context)?.glibc_version()?;
+    glibc_that_fakeroot_needs(site.glibc.as_ref()).filter(|needed| image < needed)
+}
+
+/// The oldest glibc in which the `fakeroot` of a host with this glibc starts. `None` where any will do.
+pub fn glibc_that_fakeroot_needs(host: Option<&Version>) -> Option<Version> {
     let mut releases = BREAKING_RELEASES
         .iter()
         .map(|parts| Version::from_parts(parts));
-    let needed = releases.find(|release| site.glibc.as_ref().is_none_or(|host| host >= release))?;
-    (*image < needed).then_some(needed)
+    releases.find(|release| host.is_none_or(|host| host >= release))
 }

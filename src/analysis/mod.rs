@@ -25,6 +25,7 @@ pub mod shell;
 pub mod site_libraries;
 pub mod slim;
 pub mod startup;
+pub mod tried;
 pub mod workload;
 pub mod writes;
 

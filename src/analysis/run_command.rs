@@ -17,7 +17,7 @@ use super::startup::trace::Startup;
 use super::workload::{JobCommand, Workflow};
 use super::writes::commands::StartupWrite;
 use super::writes::startup::s6_init;
-use crate::cluster::site::Site;
+use crate::cluster::site::{BuildMethod, Site};
 use crate::formats::shell::quote::quote_if_needed;
 use crate::formats::shell::statement::statements;
 use crate::model::report::RunCommand;
@@ -27,14 +27,15 @@ const CLEANING_FLAGS: [&str; 5] = ["--cleanenv", "-e", "--containall", "-C", "--
 
 /// The command that builds `sif` from an archive or a definition file.
 pub fn build_command(context: &Context, sif: &str, from: &str, is_definition: bool) -> String {
-    let is_built_elsewhere = is_definition && context.site.lacks_fakeroot();
+    let uses_proot = context.site.build == Some(BuildMethod::Proot);
+    let is_built_elsewhere = is_definition && context.site.lacks_fakeroot() && !uses_proot;
     let runtime = if is_built_elsewhere {
         "apptainer"
     } else {
         runtime_command(context.site)
     };
     // SingularityCE builds a definition file only as root or with --fakeroot.
-    let flag = if is_definition && runtime != "apptainer" {
+    let flag = if is_definition && runtime != "apptainer" && !uses_proot {
         " --fakeroot"
     } else if is_definition
         && context.site.glibc.is_some()
@@ -46,7 +47,20 @@ pub fn build_command(context: &Context, sif: &str, from: &str, is_definition: bo
     };
     let sif = quote_if_needed(sif);
     let from = quote_if_needed(from);
-    format!("{runtime} build{flag} {sif} {from}")
+    let given = context
+        .image
+        .definition
+        .iter()
+        .flat_map(|definition| &definition.given_arguments);
+    let arguments: String = given
+        .map(|(name, value)| {
+            format!(
+                " --build-arg {}",
+                quote_if_needed(&format!("{name}={value}"))
+            )
+        })
+        .collect();
+    format!("{runtime} build{flag}{arguments} {sif} {from}")
 }
 
 /// The site's own preparations, and then the command that starts `sif`.

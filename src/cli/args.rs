@@ -123,6 +123,18 @@ pub struct CommonArgs {
     /// The same for a requirements file, or install exactly what a pylock.toml lists
     #[arg(long, short, value_name = "FILE", help_heading = "Contents")]
     requirement: Vec<PathBuf>,
+    /// A line of %post, such as 'apt-get update && apt-get install -y gcc'; most need --run
+    #[arg(long, value_name = "LINE", help_heading = "Contents")]
+    post: Vec<String>,
+    /// The value for {{ NAME }} in a definition file
+    #[arg(long, value_name = "NAME=VALUE", value_parser = parse_assignment, help_heading = "Contents")]
+    build_arg: Vec<(String, String)>,
+    /// A file of such values, one a line
+    #[arg(long, value_name = "FILE", help_heading = "Contents")]
+    build_arg_file: Vec<PathBuf>,
+    /// Allow running code: %post, a package's build, and the image's imports (needs Apptainer or Singularity)
+    #[arg(long, help_heading = "Contents")]
+    run: bool,
     /// Leave out ROCm's files for GPUs that the target lacks, and pip's, apt's and conda's download caches
     #[arg(long, help_heading = "Contents")]
     slim: bool,
@@ -182,6 +194,10 @@ impl CommonArgs {
             add_wheels: self.add_wheels.clone(),
             pip: self.pip.clone(),
             requirements: self.requirement.clone(),
+            run: self.run,
+            post: self.post.clone(),
+            build_args: self.build_arg.clone(),
+            build_arg_files: self.build_arg_file.clone(),
             slim: self.slim,
             jobs: self.jobs.map(usize::from),
             tmpdir: self

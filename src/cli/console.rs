@@ -1,6 +1,6 @@
 //! Standard output for results; standard error for progress and errors. A closed stream is never a panic.
 
-use std::io::{self, ErrorKind, IsTerminal, Write};
+use std::io::{self, IsTerminal, Write};
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
@@ -9,9 +9,11 @@ use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use rustix::termios::tcgetwinsize;
 
 use crate::analysis::secrets::mask;
+use crate::common::error;
 use crate::common::error::{Error, Result, ResultExt};
 use crate::common::progress::{Event, Progress};
 use crate::common::text::printable;
+use crate::formats::shell::quote::quote_if_needed;
 use crate::output::report::fitted;
 
 /// Work that is over sooner needs no bar.
@@ -37,6 +39,7 @@ impl Console {
         let is_terminal = io::stderr().is_terminal();
         Progress::new(move |event| match event {
             Event::Warning(message) => console.warn(message),
+            Event::Output(line) => console.pass_on(line),
             _ if !is_terminal => {}
             Event::Stage { name, bytes } => console.begin_stage(name, bytes),
             Event::Advance(bytes) => console.advance(bytes, began),
@@ -68,9 +71,18 @@ impl Console {
     pub fn print(&self, text: &str) -> Result<()> {
         self.bar.finish_and_clear();
         match write_to_stdout(text) {
-            Err(cause) if cause.kind() == ErrorKind::BrokenPipe => Ok(()),
+            Err(cause) if cause.kind() == io::ErrorKind::BrokenPipe => Ok(()),
             other => other.with_context(|| "cannot write to standard output"),
         }
+    }
+
+    /// Shows a line that another program has printed.
+    fn pass_on(&self, line: &str) {
+        self.bar.finish_and_clear();
+        let plain = anstream::adapter::strip_str(line)
+            .to_string()
+            .replace('\t', " ");
+        let _ = writeln!(io::stderr(), "| {}", printable(&mask(&plain)));
     }
 
     pub fn warn(&self, message: &str) {
@@ -81,7 +93,10 @@ impl Console {
         self.bar.finish_and_clear();
         let mut lines = error.lines();
         self.diagnostic("error", AnsiColor::Red, lines.next().unwrap_or_default());
-        for row in lines {
+        let allowed = (error.kind() == error::ErrorKind::NeedsRunning)
+            .then(command_with_run)
+            .flatten();
+        for row in lines.chain(allowed.as_deref()) {
             let _ = writeln!(anstream::stderr(), "  {}", printable(&mask(row)));
         }
     }
@@ -97,6 +112,16 @@ impl Console {
             let _ = write!(anstream::stderr(), "{text}");
         });
     }
+}
+
+/// The advice to repeat this process's command with `--run`. `None` where it has that already.
+fn command_with_run() -> Option<String> {
+    let words: Vec<String> = std::env::args_os()
+        .skip(1)
+        .map(|word| quote_if_needed(&word.to_string_lossy()))
+        .collect();
+    (!words.iter().any(|word| word == "--run"))
+        .then(|| format!("To let that code run: sifready {} --run", words.join(" ")))
 }
 
 fn write_to_stdout(text: &str) -> io::Result<()> {

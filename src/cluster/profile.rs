@@ -11,7 +11,7 @@ use super::gpu::Gpu;
 use super::mpi::parse_family;
 use super::policy::{Policy, Waiver};
 use super::runtime::Runtime;
-use super::site::{Advice, MultiNode, Site, parse_glibc, parse_kernel};
+use super::site::{Advice, BuildMethod, MultiNode, Site, parse_glibc, parse_kernel};
 use super::toml_reader::{self, Node};
 use crate::common::error::{Error, Result, bail};
 use crate::common::globs::Globs;
@@ -23,7 +23,7 @@ use crate::formats::shell::name::is_valid_name;
 use crate::model::finding::Severity;
 
 pub const FORMAT_VERSION: u32 = 1;
-const KEYS: [&str; 17] = [
+const KEYS: [&str; 18] = [
     "format_version",
     "extends",
     "name",
@@ -39,6 +39,7 @@ const KEYS: [&str; 17] = [
     "srun_mpi",
     "binds",
     "fakeroot",
+    "build",
     "advice",
     "policy",
 ];
@@ -180,6 +181,7 @@ fn set_fact(site: &mut Site, key: &str, value: Option<Node>) -> Result<()> {
         "gpus" => site.gpus = several(value, Gpu::parse)?,
         "binds" => site.binds = several(value, parse_bind_path)?.unwrap_or_default(),
         "fakeroot" => site.has_fakeroot = value.map(|value| value.boolean()).transpose()?,
+        "build" => site.build = single(value, BuildMethod::parse)?,
         _ => unreachable!("`{key}` is in KEYS, and nothing reads it"),
     }
     Ok(())

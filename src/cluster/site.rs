@@ -36,8 +36,39 @@ pub struct Site {
     pub binds: Vec<String>,
     /// Whether users can build a definition file there.
     pub has_fakeroot: Option<bool>,
+    /// How users build one there, where that is not with a range of subordinate ids.
+    pub build: Option<BuildMethod>,
     pub advice: Advice,
     pub policy: Policy,
+}
+
+/// A way of building that limits what a definition file may do.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum BuildMethod {
+    /// SingularityCE's proot, which refuses `%pre` and `%setup`.
+    Proot,
+    /// A user namespace with a single id, in which a base with any owner but root cannot be unpacked.
+    OneId,
+}
+
+impl BuildMethod {
+    pub fn parse(text: &str) -> Result<Self> {
+        match [Self::Proot, Self::OneId]
+            .into_iter()
+            .find(|method| method.name() == text)
+        {
+            Some(method) => Ok(method),
+            None => bail!("`{text}` is not a way to build: proot or one-id"),
+        }
+    }
+
+    /// As a profile spells it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Proot => "proot",
+            Self::OneId => "one-id",
+        }
+    }
 }
 
 /// What the site's own documentation says about running a container.
@@ -98,6 +129,7 @@ impl Site {
             ("srun_mpi", joined(&self.srun_mpi)),
             ("binds", joined(&self.binds)),
             ("fakeroot", joined(self.has_fakeroot)),
+            ("build", joined(self.build.map(BuildMethod::name))),
         ];
         let known = facts.into_iter().filter(|(_, value)| !value.is_empty());
         known.map(|(key, value)| (key.to_owned(), value)).collect()

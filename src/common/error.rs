@@ -17,6 +17,8 @@ pub struct Error {
 pub(crate) enum ErrorKind {
     /// The result cannot be found without running the real program, which means running code.
     NeedsRunning,
+    /// The direct build of a definition file has failed. The real builder may still succeed.
+    InDirectBuild,
     Other,
 }
 
@@ -36,6 +38,16 @@ impl Error {
             kind: ErrorKind::NeedsRunning,
             ..Self::new(message)
         }
+    }
+
+    /// Marks it as one of a direct build, unless it has a kind.
+    pub(crate) fn in_direct_build(self) -> Self {
+        let kind = if self.kind == ErrorKind::Other {
+            ErrorKind::InDirectBuild
+        } else {
+            self.kind
+        };
+        Self { kind, ..self }
     }
 
     pub(crate) fn kind(&self) -> ErrorKind {

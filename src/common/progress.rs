@@ -14,6 +14,8 @@ pub enum Event<'a> {
     /// This many more bytes of the stage are done.
     Advance(u64),
     Warning(&'a str),
+    /// A line that another program has printed, such as the builder.
+    Output(&'a str),
 }
 
 type Listener = dyn Fn(Event) + Send + Sync;

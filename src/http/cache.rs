@@ -20,6 +20,8 @@ use crate::http::settings::Settings;
 
 /// The layout's version. A later one gets a folder of its own.
 const LAYOUT: &str = "v1";
+/// The folder of the names by which some blobs are found.
+const NAMES: &str = "names";
 const PARTIAL_ENDING: &str = "partial";
 /// A longer wait for another process's download gets a message.
 const QUIET_WAIT: Duration = Duration::from_secs(2);
@@ -113,7 +115,7 @@ impl Cache {
     }
 
     /// Opens a cached blob and checks its digest. Returns `None` if the blob is absent or corrupt.
-    fn verified_blob(&self, digest: &Digest) -> Option<Blob> {
+    pub fn verified_blob(&self, digest: &Digest) -> Option<Blob> {
         let blob = Blob::open(&self.path_of(digest)).ok()?;
         digest_of_stream(blob.reader(), Some(digest)).ok()?;
 
@@ -139,6 +141,35 @@ impl Cache {
         files
     }
 
+    /// The file that holds the digest of the blob which goes by this name.
+    fn file_of_name(&self, name: &str) -> PathBuf {
+        self.folder
+            .join(LAYOUT)
+            .join(NAMES)
+            .join(Digest::of(name.as_bytes()).hex)
+    }
+
+    /// The blob that was stored under a name, if it is still whole.
+    pub fn blob_named(&self, name: &str) -> Option<Blob> {
+        self.verified_blob(&Digest::parse(&fs::read_to_string(self.file_of_name(name)).ok()?).ok()?)
+    }
+
+    /// Stores a blob whose digest nobody knew beforehand, under a name.
+    pub fn store_named(&self, name: &str, blob: &Blob, progress: &Progress) -> Result<()> {
+        const PIECE_BYTES: u64 = 1 << 20;
+        let digest = digest_of_stream(blob.reader(), None)?;
+        let copy = |partial: &mut PartialBlob| {
+            while partial.length() < blob.size {
+                let length = PIECE_BYTES.min(blob.size - partial.length());
+                partial.append(&blob.bytes_at(partial.length(), length as usize)?)?;
+            }
+            Ok(true)
+        };
+        self.fetch(&digest, copy, progress)?;
+        fs::create_dir_all(self.folder.join(LAYOUT).join(NAMES))?;
+        Ok(fs::write(self.file_of_name(name), digest.to_string())?)
+    }
+
     pub fn usage(&self) -> Usage {
         let mut usage = Usage::default();
         for (path, metadata) in self.files() {
@@ -149,6 +180,7 @@ impl Cache {
 
     /// Removes everything but the downloads under way. A process that has a blob open keeps reading it.
     pub fn clean(&self) -> Result<Usage> {
+        let _ = fs::remove_dir_all(self.folder.join(LAYOUT).join(NAMES));
         let mut removed = Usage::default();
         for (path, metadata) in self.files() {
             if is_partial(&path) && is_under_way(&path, &metadata) {

@@ -8,6 +8,7 @@ use super::partial_blob::PartialBlob;
 use crate::common::blob::Blob;
 use crate::common::error::{Error, Result, ResultExt};
 use crate::common::limits;
+use crate::common::progress::{Progress, ProgressReader};
 use crate::common::resources::Resources;
 use crate::formats::oci::digest::Digest;
 use crate::http::retry::{Failure, asked_wait, with_retries};
@@ -33,8 +34,15 @@ impl RemoteFile<'_> {
         let Some(digest) = self.digest else {
             let transport = self.transport(settings)?;
             return with_retries(self.name, progress, || {
-                let mut body = self.request(&transport, 0)?.into_reader();
-                Ok(Blob::spool(&mut body, limits::FILE_BYTES, resources)?)
+                let mut body = ProgressReader {
+                    inner: self.request(&transport, 0)?.into_reader(),
+                    progress,
+                };
+                Ok(Blob::spool(
+                    &mut body,
+                    limits::DECOMPRESSED_BYTES,
+                    resources,
+                )?)
             });
         };
         let cache = Cache::locate(settings, resources);
@@ -46,6 +54,24 @@ impl RemoteFile<'_> {
         let blob = blob.ok_or_else(|| Error::new("the server does not have it"))?;
         // There may be more files than a process has descriptors.
         Ok(Blob::closed(&cache.path_of(digest)).unwrap_or(blob))
+    }
+
+    /// The server's marks of the file's present version. `None` where it gives none.
+    pub fn version(&self, settings: &Settings) -> Result<Option<String>> {
+        let transport = self.transport(settings)?;
+        let answer = with_retries(self.name, &Progress::default(), || {
+            transport.request(RequestKind::Headers, self.url, self.authorization, &[])
+        })?;
+        let mark = answer
+            .header("ETag")
+            .or(answer.header("Last-Modified"))
+            .filter(|_| answer.status().is_success());
+        Ok(mark.map(|mark| {
+            format!(
+                "{mark} {}",
+                answer.header("Content-Length").unwrap_or_default()
+            )
+        }))
     }
 
     fn transport(&self, settings: &Settings) -> Result<Transport> {

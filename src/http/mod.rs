@@ -9,3 +9,4 @@ pub mod retry;
 pub mod settings;
 pub mod tls;
 pub mod transport;
+pub mod url_download;

@@ -65,6 +65,8 @@ pub struct Image {
     pub left_out: Vec<PathBuf>,
     /// The passwords and tokens with which the additions were fetched.
     pub logins: Vec<String>,
+    /// Its first layer is a temporary folder that a build of this job has left.
+    pub was_built_here: bool,
     /// How many layers the input had. Those above them are additions.
     input_layers: u32,
     pub env: Env,
@@ -123,6 +125,7 @@ impl Image {
             private_files: Vec::new(),
             left_out: Vec::new(),
             logins: Vec::new(),
+            was_built_here: false,
             source: opened.source,
             identity: Identity::default(),
             config: opened.config,

@@ -6,6 +6,7 @@ mod looks;
 pub mod name;
 pub mod oci;
 pub mod open;
+pub mod recipe;
 pub mod registry;
 mod saved;
 pub mod scan;

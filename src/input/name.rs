@@ -46,6 +46,10 @@ pub enum Input {
     Stdin,
     /// A reference, without its `docker://`.
     Registry(String),
+    /// The reference of a SIF in a registry, without its `oras://`.
+    Oras(String),
+    /// The address of a file on a web server.
+    Url(String),
     Local {
         path: PathBuf,
         /// The IMAGE of `PATH:IMAGE`, which chooses among several.
@@ -62,6 +66,12 @@ impl Input {
         }
         if let Some(reference) = text.strip_prefix("docker://") {
             return Ok(Self::Registry(reference.to_owned()));
+        }
+        if let Some(reference) = text.strip_prefix("oras://") {
+            return Ok(Self::Oras(reference.to_owned()));
+        }
+        if text.starts_with("https://") || text.starts_with("http://") {
+            return Ok(Self::Url(text.into_owned()));
         }
         let Err(cause) = argument.metadata() else {
             return Ok(Self::Local {
@@ -130,6 +140,11 @@ fn parse_path_and_image(text: &str) -> Result<Input> {
 pub fn output_stem(argument: &str) -> String {
     let path = strip_local_prefix(argument).unwrap_or(argument);
     let path = path.trim_end_matches('/');
+    let path = if path.contains("://") {
+        path.split(['?', '#']).next().unwrap_or(path)
+    } else {
+        path
+    };
     let last = path.rsplit('/').next().unwrap_or(path);
     let name = with_short_digest(last);
     let stem = strip_image_ending(&name)
@@ -168,7 +183,7 @@ fn safe_in_a_file_name(character: char) -> char {
 pub fn local_paths(argument: &Path) -> Vec<PathBuf> {
     let path = match Input::parse(argument) {
         Ok(Input::Local { path, .. }) => path,
-        Ok(Input::Stdin | Input::Registry(_)) => return Vec::new(),
+        Ok(_) => return Vec::new(),
         Err(_) => argument.to_owned(),
     };
     match image_of_definition(&path) {
@@ -193,6 +208,9 @@ pub fn image_of_definition(path: &Path) -> Result<Option<Input>> {
     if !Blob::open(path).is_ok_and(|blob| Definition::is_in(&blob)) {
         return Ok(None);
     }
-    let image = Definition::read(path)?.image()?;
-    Input::parse(Path::new(&image)).map(Some)
+    // A flag may give the argument that `From:` needs, and only the builder knows some kinds of base.
+    let image = Definition::read(path)?.image().ok();
+    image
+        .map(|image| Input::parse(Path::new(&image)))
+        .transpose()
 }

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use super::layer::Storage;
 use super::looks::failed_download;
 use super::name::Input;
+use super::recipe::RecipeFlags;
 use super::search::{FolderKind, wheels_in};
 use super::select::ImageChoice;
 use super::source::{Opened, Quirk, Source};
@@ -24,6 +25,7 @@ use crate::formats::sif::is_sif;
 use crate::formats::squashfs::layout::MAGIC as SQUASHFS_MAGIC;
 use crate::formats::tar;
 use crate::http::settings::Settings;
+use crate::http::url_download;
 
 /// Enough of a file to hold every magic number that is looked for.
 const HEAD_BYTES: usize = 2048;
@@ -46,28 +48,31 @@ pub struct Opener<'a> {
     pub wants_layers: bool,
     /// What the search for wheels leaves out of a folder.
     pub exclude: &'a Globs,
+    /// What flags add to a definition file, or make one of for any other input.
+    pub recipe: &'a RecipeFlags,
 }
 
 impl Opener<'_> {
     pub fn open(&self, argument: &Path) -> Result<Opened> {
         let input = Input::parse(argument)?;
-        let opened = match definition_file(&input)? {
-            Some(path) => self.open_definition(path)?,
-            None => self.open_image(input)?,
+        let definition = self.recipe.definition_of(argument)?;
+        let mut opened = match (definition_file(&input)?, &definition) {
+            (Some(path), Some(definition)) => {
+                let mut opened = self.open_base(&definition.image()?)?;
+                opened.paths.push(path.into());
+                opened
+            }
+            _ => self.open_image(input)?,
         };
+        opened.definition = definition;
         opened.config.platform().ensure_linux()?;
         Ok(opened)
     }
 
-    fn open_definition(&self, path: &Path) -> Result<Opened> {
-        let definition = Definition::read(path)?;
-        let base = definition.image()?;
-        let mut opened = self
-            .open_base_image(&base)
-            .with_context(|| format!("it names {base}"))?;
-        opened.definition = Some(definition);
-        opened.paths.push(path.into());
-        Ok(opened)
+    /// Opens the image that a definition file names.
+    pub fn open_base(&self, base: &str) -> Result<Opened> {
+        self.open_base_image(base)
+            .with_context(|| format!("it names {base}"))
     }
 
     fn open_base_image(&self, base: &str) -> Result<Opened> {
@@ -87,6 +92,20 @@ impl Opener<'_> {
                 self.registry,
                 self.resources,
                 self.wants_layers,
+            ),
+            Input::Oras(reference) => {
+                let sif = registry::fetch_sif(
+                    &reference,
+                    &self.selection,
+                    self.registry,
+                    self.resources,
+                )?;
+                self.open_blob(sif, Path::new(&reference), &self.selection)
+            }
+            Input::Url(url) => self.open_blob(
+                url_download::fetch(&url, self.registry, self.resources)?,
+                Path::new(&url),
+                &self.selection,
             ),
             Input::Stdin => {
                 let blob = self.spool(&mut io::stdin().lock())?;

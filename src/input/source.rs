@@ -13,6 +13,7 @@ use crate::formats::oci::digest::Digest;
 use crate::formats::sif::{Relations, SifObject};
 
 /// An input with its documents read, and its layers ready to be walked.
+#[derive(Clone)]
 pub struct Opened {
     pub source: Source,
     pub config: Config,

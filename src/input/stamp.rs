@@ -12,6 +12,7 @@ use crate::common::error::{Result, bail};
 use crate::common::resources::Resources;
 use crate::formats::oci::digest::Hasher;
 use crate::http::settings::Settings;
+use crate::http::url_download;
 
 /// Returns a digest that changes when a file, or anything in a folder, changes in size or modification time.
 pub fn stamp(path: &Path) -> Result<String> {
@@ -63,7 +64,8 @@ pub fn input_version(argument: &str, settings: &Settings, resources: &Resources)
 fn image_version(image: Input, settings: &Settings, resources: &Resources) -> Result<String> {
     match image {
         Input::Stdin => bail!("standard input cannot be read twice"),
-        Input::Registry(reference) => {
+        Input::Url(url) => url_download::version(&url, settings),
+        Input::Registry(reference) | Input::Oras(reference) => {
             let digest = registry::resolve(&reference, settings, resources)?;
             Ok(digest.to_string())
         }

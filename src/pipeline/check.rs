@@ -2,46 +2,118 @@
 
 use std::path::Path;
 
+use super::hand_over::HandOver;
 use super::job::{Job, StepsToSif, input_label};
 use super::report::masked;
 use crate::additions::definition::build::Build;
 use crate::additions::plan::AdditionPlan;
 use crate::analysis::context::Context;
-use crate::analysis::run_command::build_command;
 use crate::analysis::secrets::{Mask, Secret};
 use crate::common::error::{Result, ResultExt};
 use crate::formats::shell::quote::quote_if_needed;
+use crate::image::Image;
 use crate::input::name::output_stem;
 use crate::input::source::Opened;
 use crate::model::finding::Finding;
 use crate::model::report::Report;
+use crate::repair::requests::EnvRequests;
 
 /// Reads one input and reports on it, with its secrets masked.
 pub fn check(job: &Job, input: &Path) -> Result<Report> {
+    let definition = job
+        .recipe
+        .definition_of(input)
+        .with_context(|| input_label(input))?;
+    let (Some(definition), true) = (definition, job.may_run) else {
+        return check_as_it_stands(job, input);
+    };
+
+    // With `--run`, a definition file is built, so that the report is on what it makes.
+    let check_built = |opened: Opened, plan: AdditionPlan, built: Option<&HandOver>| {
+        let mut image = job.read(opened, None).with_context(|| input_label(input))?;
+        built.map_or(Ok(()), |built| built.tidy(&mut image))?;
+        report_on(job, image, plan, input, Next::Build, built)
+    };
+    let mut base = None;
+    let mut direct = || {
+        let mut plan = job.plan_additions(None)?;
+        plan.add_definition(&definition)
+            .with_context(|| input_label(input))?;
+        check_built(base.insert(job.open(input, true)?).clone(), plan, None)
+    };
+    match direct() {
+        Err(error) if job.hands_over_after(&error) => {
+            let built = HandOver::build(
+                job,
+                &definition,
+                job.base_of(input, base)?,
+                &EnvRequests::default(),
+            )
+            .with_context(|| input_label(input))?;
+            check_built(built.opened(), job.plan_additions(None)?, Some(&built))
+        }
+        other => other,
+    }
+}
+
+/// What a user must do to get a SIF of the input.
+#[derive(Clone, Copy, PartialEq)]
+enum Next {
+    /// Convert or repair it, if it needs that.
+    Fix,
+    /// Let `fix` build the definition file.
+    Build,
+    /// The same, with the permission to run code.
+    BuildWithRun,
+}
+
+/// Checks an image, or a definition file without following its `%post`.
+fn check_as_it_stands(job: &Job, input: &Path) -> Result<Report> {
     let mut additions = job.plan_additions(None)?;
-    let wants_layers = job.engine.needs_layers() || job.slims || !job.additions.is_empty();
+    let wants_layers =
+        job.engine.needs_layers() || job.slims || job.may_run || !job.additions.is_empty();
     let mut opened = job.open(input, wants_layers)?;
-    let definition = opened.definition.as_ref();
-    let builds_directly = definition.is_some_and(|definition| Build::new(definition).is_ok());
+    let next = match &opened.definition {
+        None => Next::Fix,
+        Some(definition) if Build::new(definition).is_ok() => Next::Build,
+        Some(_) => Next::BuildWithRun,
+    };
     if let Err(error) = count_files_section(&mut opened, &mut additions) {
         job.resources.progress.warn(&format!(
             "{}: %files is not checked: {error}",
             input_label(input)
         ));
     }
-    let mut image = job.read(opened, None).with_context(|| input_label(input))?;
+    let image = job.read(opened, None).with_context(|| input_label(input))?;
+    report_on(job, image, additions, input, next, None)
+}
+
+fn report_on(
+    job: &Job,
+    mut image: Image,
+    additions: AdditionPlan,
+    input: &Path,
+    next: Next,
+    built: Option<&HandOver>,
+) -> Result<Report> {
+    let mut permission = job.permission();
     for note in job
-        .add(additions, &mut image, input, &mut |_| Ok(()))?
+        .add(additions, &mut image, &mut permission, input, &mut |_| {
+            Ok(())
+        })?
         .notes
     {
         job.resources.progress.warn(&note);
     }
     job.slim(&mut image).with_context(|| input_label(input))?;
+
     let context = job.engine.context(&image, None);
+    permission.try_out(&context);
     let input = input.to_string_lossy();
-    let report = job.report(&context, &input, |report| {
-        steps_to_sif(job, &context, &input, report, builds_directly)
+    let mut report = job.report(&context, &input, |report| {
+        steps_to_sif(job, &context, &input, report, next)
     });
+    built.inspect(|built| built.name_base_in(&mut report));
     masked(&report, &Mask::new(Secret::all(&context), &image.logins)?)
 }
 
@@ -57,48 +129,42 @@ fn count_files_section(opened: &mut Opened, additions: &mut AdditionPlan) -> Res
     Ok(())
 }
 
-/// The `fix` that the user would run next. `builds_directly` is about a definition file.
+/// The `fix` that the user would run next.
 fn steps_to_sif(
     job: &Job,
     context: &Context,
     input: &str,
     report: &Report,
-    builds_directly: bool,
+    next: Next,
 ) -> StepsToSif {
     let image = context.image;
-    let name = output_stem(input);
-    if image.definition.is_some() && !builds_directly {
-        let definition = format!("{name}-fixed.def");
-        let sif = format!("{name}-fixed.sif");
-        let fix = fix_command(job, input, &definition);
-        let build = build_command(context, &sif, &definition, true);
-        return StepsToSif {
-            commands: vec![fix, build],
-            is_written_by_fix: false,
-            needs_fakeroot: true,
-            sif,
-        };
-    }
-    let is_built = image.source.is_built() && image.definition.is_none();
+    let is_a_sif_already = image.source.is_built() && next == Next::Fix && !input.contains("://");
     let is_unchanged = image.added.is_empty() && image.rootfs.removed.is_empty();
-    if is_built && is_unchanged && !report.findings.iter().any(Finding::has_safe_fix) {
+    if is_a_sif_already && is_unchanged && !report.findings.iter().any(Finding::has_safe_fix) {
         return StepsToSif::none(input);
     }
-    let sif = if is_built {
-        format!("{name}-fixed.sif")
+
+    let stem = output_stem(input);
+    let sif = if is_a_sif_already {
+        format!("{stem}-fixed.sif")
     } else {
-        format!("{name}.sif")
+        format!("{stem}.sif")
     };
+    let run = if next == Next::BuildWithRun {
+        " --run"
+    } else {
+        ""
+    };
+    let command = format!(
+        "sifready fix {} -o {}{}{run}",
+        quote_if_needed(input),
+        quote_if_needed(&sif),
+        job.flags
+    );
     StepsToSif {
-        commands: vec![fix_command(job, input, &sif)],
+        commands: vec![command],
         is_written_by_fix: true,
-        needs_fakeroot: false,
+        needs_fakeroot: next == Next::BuildWithRun,
         sif,
     }
-}
-
-fn fix_command(job: &Job, input: &str, output: &str) -> String {
-    let input = quote_if_needed(input);
-    let output = quote_if_needed(output);
-    format!("sifready fix {input} -o {output}{}", job.flags)
 }

@@ -12,7 +12,13 @@ pub fn constraints(job: &Job, input: &Path) -> Result<String> {
     let additions = job.plan_additions(None)?;
     let opened = job.open(input, true)?;
     let mut image = job.read(opened, None).with_context(|| input_label(input))?;
-    job.add(additions, &mut image, input, &mut |_| Ok(()))?;
+    job.add(
+        additions,
+        &mut image,
+        &mut job.permission(),
+        input,
+        &mut |_| Ok(()),
+    )?;
     let context = job.engine.context(&image, None);
     let Some(python) = Python::all(&context).first() else {
         bail!("{}: it has no Python", input_label(input))

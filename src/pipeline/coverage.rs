@@ -1,6 +1,6 @@
 //! What a verdict is a promise about, and what it is not.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::analysis::context::Context;
 use crate::analysis::java::JavaRuntime;
@@ -11,6 +11,7 @@ use crate::analysis::r;
 use crate::analysis::startup::apps::{App, MOST_APPS};
 use crate::analysis::startup::environment::Environment;
 use crate::analysis::startup::trace::Startup;
+use crate::analysis::tried::{Subject, Tried};
 use crate::common::text::{count, list};
 use crate::model::report::Coverage;
 use crate::rules::catalogue;
@@ -36,6 +37,9 @@ pub fn coverage(context: &Context, engine: &Engine) -> Coverage {
             coverage.covered.extend(what_is_loaded(context));
         }
         coverage.not_covered.extend(what_is_not_read(context));
+        if let Some(tried) = context.provided::<Tried>() {
+            add_what_was_tried(context, tried, &mut coverage);
+        }
     }
     let rules_off = catalogue::ids()
         .into_iter()
@@ -47,6 +51,41 @@ pub fn coverage(context: &Context, engine: &Engine) -> Coverage {
             .push(format!("{} turned off", count(rules_off, "rule")));
     }
     coverage
+}
+
+/// Says what `--run` has run, and what it could not.
+fn add_what_was_tried(context: &Context, tried: &Tried, coverage: &mut Coverage) {
+    let (mut imports, mut programs) = (0, 0);
+    let mut by_need: BTreeMap<&str, Vec<String>> = BTreeMap::new();
+    for (subject, attempt) in &tried.attempts {
+        match (attempt.needs(context), subject) {
+            (Some(need), _) => by_need
+                .entry(need)
+                .or_default()
+                .push(subject.title(context)),
+            (None, Subject::Package(_) | Subject::Command(_)) => imports += 1,
+            (None, _) => programs += 1,
+        }
+    }
+    if imports + programs > 0 {
+        let network = if tried.had_network {
+            ", with this machine's network"
+        } else {
+            ""
+        };
+        let (imports, programs) = (count(imports, "real import"), count(programs, "program"));
+        coverage.covered.push(format!(
+            "{imports} and the loading of {programs} under {}{network}",
+            tried.runtime
+        ));
+    }
+    coverage.not_covered.extend(tried.left_out.iter().cloned());
+    for (need, titles) in by_need {
+        coverage.not_covered.push(format!(
+            "a real try of {}, which would need {need}",
+            list(titles, 3)
+        ));
+    }
 }
 
 fn what_is_loaded(context: &Context) -> Vec<String> {

@@ -5,6 +5,7 @@ use super::job::Job;
 use crate::analysis::context::Context;
 use crate::analysis::secrets::{Secret, SecretPlace};
 use crate::cluster::runtime::{Affects, Runtime};
+use crate::cluster::site::BuildMethod;
 use crate::common::error::Result;
 use crate::common::text::{list, shorten};
 use crate::formats::compression::Compression;
@@ -37,7 +38,11 @@ pub fn can_build_from(context: &Context) -> bool {
     let has_secrets = Secret::all(context)
         .iter()
         .any(|secret| secret.everywhere().any(is_in_the_input));
+    let has_owners_that_fail = context.site.build == Some(BuildMethod::OneId)
+        && image.source.is_built()
+        && image.rootfs.has_other_owners();
     !has_secrets
+        && !has_owners_that_fail
         && from_line_can_name(image)
         && image.quirks.iter().all(|quirk| is_harmless(quirk, runtime))
         && (mount_point_dangling::RULE.check)(context).is_empty()
@@ -72,7 +77,7 @@ pub fn stage(
     };
     let has_repairs = has_repairs(image);
     if has_repairs {
-        if !definition::fits_in_setup(image) {
+        if job.engine.site.build == Some(BuildMethod::Proot) || !definition::fits_in_setup(image) {
             return stage_with_clean_copy(job, request, image);
         }
         runtime_files::install_env_and_command(image, false)?;

@@ -2,6 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
+use tracing::debug;
+
+use super::hand_over::HandOver;
 use super::job::{Job, StepsToSif, input_label};
 use super::options::{FixOptions, Options};
 use super::report::masked;
@@ -16,14 +19,15 @@ use crate::analysis::slim::other_gpus::seems_for_others;
 use crate::analysis::startup::environment::Environment;
 use crate::analysis::startup::references::References;
 use crate::cluster::site::Site;
-use crate::common::error::{Error, ErrorKind, Result, ResultExt, bail};
+use crate::common::error::{Result, ResultExt, bail};
 use crate::common::globs::Globs;
-use crate::formats::shell::quote::quote_if_needed;
+use crate::formats::definition::Definition;
+use crate::formats::oci::digest::Digest;
 use crate::formats::sif::SifObject;
 use crate::image::Image;
 use crate::image::launcher::paths::SECTION_FILES;
 use crate::input::layer::Layer;
-use crate::input::name::{definition_named, local_paths};
+use crate::input::name::local_paths;
 use crate::input::scan::Sink;
 use crate::input::source::{Opened, Source};
 use crate::input::stamp::strict_stamp;
@@ -90,9 +94,7 @@ impl Fixer {
     }
 
     pub fn fix(&self, input: &Path, output: &Path, force: bool) -> Result<Report> {
-        let staged = self
-            .stage(input, output, output, force)
-            .map_err(|error| with_way_to_build(error, input))?;
+        let staged = self.stage(input, output, output, force)?;
         for file in staged.files {
             file.commit(force)?;
         }
@@ -108,14 +110,23 @@ impl Fixer {
         force: bool,
     ) -> Result<StagedFix> {
         let format = self.format_for(output)?;
-        let additions = self.plan_additions(input, output, left_out)?;
+        let mut plan = self.job.plan_additions(Some(left_out))?;
+        let definition = self.definition_to_build(input, format)?;
+        let refusal = match definition.as_ref().map(|definition| {
+            plan.add_definition(definition)
+                .with_context(|| input_label(input))
+        }) {
+            Some(Err(error)) if !self.job.hands_over_after(&error) => return Err(error),
+            direct => direct.and_then(Result::err),
+        };
+
         let named_inputs = [
             local_paths(input),
             self.settings_files.clone(),
-            additions.named_files(),
+            plan.named_files(),
         ]
         .concat();
-        let mut request = OutputRequest {
+        let request = OutputRequest {
             path: output,
             format,
             compression: self.compression,
@@ -128,31 +139,98 @@ impl Fixer {
         request.ensure_free()?;
         self.ensure_lock_is_free(request)?;
 
-        let opened = self.job.open(input, true)?;
-        ensure_convertible(&opened, format).with_context(|| input_label(input))?;
-        // Again, since an input can lead to further files, as a definition file does to its image.
-        let opened_inputs = opened.paths.clone();
-        request.inputs = &opened_inputs;
-        request.ensure_free()?;
-
-        self.convert(opened, additions, request, input)
+        let mut base = None;
+        let direct = refusal.map_or_else(
+            || {
+                self.convert_input(
+                    base.insert(self.job.open(input, true)?).clone(),
+                    plan,
+                    request,
+                    input,
+                )
+            },
+            Err,
+        );
+        match (direct, definition) {
+            (Err(error), Some(definition)) if self.job.hands_over_after(&error) => {
+                debug!("the real builder takes over: {error}");
+                let (renames, _) = self.requests.split_for_a_base();
+                let built = HandOver::build(
+                    &self.job,
+                    &definition,
+                    self.job.base_of(input, base)?,
+                    &renames,
+                )
+                .with_context(|| input_label(input))?;
+                let inputs = [&named_inputs[..], &built.paths].concat();
+                let request = OutputRequest {
+                    inputs: &inputs,
+                    ..request
+                };
+                request.ensure_free()?;
+                self.convert(
+                    built.opened(),
+                    self.job.plan_additions(Some(left_out))?,
+                    request,
+                    input,
+                    Some(&built),
+                )
+            }
+            (direct, _) => direct,
+        }
     }
 
-    /// What the flags add, and for a SIF also the sections of a definition file.
-    pub fn plan_additions(
+    /// Converts an input without the real builder.
+    fn convert_input(
+        &self,
+        opened: Opened,
+        plan: AdditionPlan,
+        request: OutputRequest,
+        input: &Path,
+    ) -> Result<StagedFix> {
+        ensure_convertible(&opened, request.format).with_context(|| input_label(input))?;
+        // Again, since an input can lead to further files, as a definition file does to its image.
+        let inputs = opened.paths.clone();
+        let request = OutputRequest {
+            inputs: &inputs,
+            ..request
+        };
+        request.ensure_free()?;
+        self.convert(opened, plan, request, input, None)
+    }
+
+    /// The definition file that is built for this output. Only a SIF is built: a `.def` keeps its sections for later.
+    fn definition_to_build(
+        &self,
+        input: &Path,
+        format: OutputFormat,
+    ) -> Result<Option<Definition>> {
+        let definition = self
+            .job
+            .recipe
+            .definition_of(input)
+            .with_context(|| input_label(input))?;
+        Ok(definition.filter(|_| format == OutputFormat::Sif))
+    }
+
+    /// A digest that changes when a file on this machine does which would be added to the input.
+    pub fn stamp_of_additions(
         &self,
         input: &Path,
         output: &Path,
         left_out: &Path,
-    ) -> Result<AdditionPlan> {
+    ) -> Result<Option<Digest>> {
         let mut plan = self.job.plan_additions(Some(left_out))?;
-        if self.format_for(output)? == OutputFormat::Sif
-            && let Some(definition) = definition_named(input).with_context(|| input_label(input))?
-        {
-            plan.add_definition(&definition)
-                .with_context(|| input_label(input))?;
+        if let Some(definition) = self.definition_to_build(input, self.format_for(output)?)? {
+            for stage in definition.stages() {
+                plan.watch_files_of(
+                    &stage
+                        .with_arguments_replaced()
+                        .with_context(|| input_label(input))?,
+                );
+            }
         }
-        Ok(plan)
+        plan.stamp()
     }
 
     fn ensure_lock_is_free(&self, request: OutputRequest) -> Result<()> {
@@ -175,22 +253,34 @@ impl Fixer {
         additions: AdditionPlan,
         request: OutputRequest,
         input: &Path,
+        built: Option<&HandOver>,
     ) -> Result<StagedFix> {
         let job = &self.job;
         let format = request.format;
         let input_name = input.to_string_lossy();
         let stamps_before = unverified_stamps(&opened.source, request.inputs);
         let (mut image, sif_writer) = self.read(opened, &additions, request, input)?;
+        built.map_or(Ok(()), |built| built.tidy(&mut image))?;
+        let requests = built.map_or(self.requests.clone(), |_| {
+            self.requests.split_for_a_base().1
+        });
+        let mut permission = job.permission();
         let as_read = job.engine.context(&image, None);
         let mut secrets = Secret::all(&as_read).to_vec();
         let original_config = (format == OutputFormat::Def && definition::can_build_from(&as_read))
             .then(|| image.config.clone());
 
         let mut requested = Log::default();
-        let added = job.add(additions, &mut image, input, &mut |image| {
-            requested = self.requests.apply(image, &job.engine.repairs.keep_env)?;
-            Ok(())
-        })?;
+        let added = job.add(
+            additions,
+            &mut image,
+            &mut permission,
+            input,
+            &mut |image| {
+                requested = requests.apply(image, &job.engine.repairs.keep_env)?;
+                Ok(())
+            },
+        )?;
         ensure_output_keeps_additions(&image, format)?;
         if !image.added.is_empty() {
             secrets.extend_from_slice(Secret::all(&job.engine.context(&image, None)));
@@ -223,6 +313,7 @@ impl Fixer {
         }
 
         let as_written = job.engine.context(&image, Some(format));
+        permission.try_out(&as_written);
         secrets.extend_from_slice(Secret::all(&as_written));
         staged
             .notes
@@ -244,7 +335,12 @@ impl Fixer {
         let mut report = job.report(&as_written, &input_name, |_| {
             steps_to_sif(&as_written, request.path, format)
         });
-        report.changes = repairs.changes.into_list();
+        report.changes = [
+            built.map(HandOver::changes).unwrap_or_default().into_list(),
+            repairs.changes.into_list(),
+        ]
+        .concat();
+        built.inspect(|built| built.name_base_in(&mut report));
         report.output = Some(Output {
             path: request.path.to_string_lossy().into(),
             format,
@@ -373,16 +469,6 @@ impl Fixer {
     }
 }
 
-/// Adds to a refusal how the definition file can be built instead.
-fn with_way_to_build(error: Error, input: &Path) -> Error {
-    let path = quote_if_needed(&input.to_string_lossy());
-    let advice = format!(
-        "Where you have fakeroot, run `sifready fix {path} -o fixed.def`, and `apptainer build` that."
-    );
-    let is_a_refusal = error.kind() == ErrorKind::NeedsRunning;
-    error.with_rows(is_a_refusal.then_some(advice))
-}
-
 fn repair_settings(options: &FixOptions, requests: &EnvRequests) -> Result<RepairSettings> {
     let kept_by_flag = options.common.keep_env.iter();
     let keep_env = Globs::parse(kept_by_flag.chain(requests.names_to_keep()))?;
@@ -423,7 +509,7 @@ fn unverified_stamps(source: &Source, paths: &[PathBuf]) -> Vec<Option<String>> 
 fn ensure_convertible(opened: &Opened, format: OutputFormat) -> Result<()> {
     if opened.definition.is_some() && !matches!(format, OutputFormat::Def | OutputFormat::Sif) {
         bail!(
-            "a definition file is fixed into a .sif or .def: an archive cannot hold its sections"
+            "a definition file or a --post is fixed into a .sif or .def: an archive cannot hold its sections"
         );
     }
     match &opened.source {

@@ -29,6 +29,10 @@ pub fn flags_of(options: &Options) -> String {
         add_wheels,
         pip,
         requirements,
+        run,
+        post,
+        build_args,
+        build_arg_files,
         slim,
         no_https,
         authfile,
@@ -69,6 +73,15 @@ pub fn flags_of(options: &Options) -> String {
     flags.paths("add-wheels", add_wheels);
     flags.values("pip", pip);
     flags.paths("requirement", requirements);
+    flags.values("post", post);
+    flags.values(
+        "build-arg",
+        build_args
+            .iter()
+            .map(|(name, value)| format!("{name}={value}")),
+    );
+    flags.paths("build-arg-file", build_arg_files);
+    flags.switch("run", *run);
     flags.0
 }
 

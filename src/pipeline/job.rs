@@ -19,8 +19,8 @@ use crate::cluster::cpu::Cpu;
 use crate::cluster::driver::Driver;
 use crate::cluster::gpu::Gpu;
 use crate::cluster::runtime::Runtime;
-use crate::cluster::site::{Site, parse_glibc, parse_kernel};
-use crate::common::error::{Result, ResultExt};
+use crate::cluster::site::{BuildMethod, Site, parse_glibc, parse_kernel};
+use crate::common::error::{Error, ErrorKind, Result, ResultExt};
 use crate::common::globs::Globs;
 use crate::common::process_limits;
 use crate::common::resources::Resources;
@@ -28,7 +28,9 @@ use crate::formats::oci::platform::Platform;
 use crate::formats::shell::quote::quote_if_needed;
 use crate::http::settings::Settings;
 use crate::image::Image;
+use crate::input::name::definition_named;
 use crate::input::open::Opener;
+use crate::input::recipe::RecipeFlags;
 use crate::input::scan::Sink;
 use crate::input::select::ImageChoice;
 use crate::input::source::Opened;
@@ -36,6 +38,7 @@ use crate::model::report::Report;
 use crate::repair::self_test;
 use crate::repair::slim::{self, Slimmed};
 use crate::rules::engine::{Engine, load_checked_site};
+use crate::running::runner::Permission;
 
 /// Options that have been checked and resolved, ready for any number of inputs.
 pub struct Job {
@@ -43,6 +46,9 @@ pub struct Job {
     pub resources: Resources,
     pub registry: Settings,
     pub additions: AdditionRequest,
+    pub recipe: RecipeFlags,
+    /// The user has allowed running code.
+    pub may_run: bool,
     pub slims: bool,
     /// What a search leaves out of a folder.
     pub exclude: Globs,
@@ -96,6 +102,8 @@ impl Job {
                 environment: options.environment.clone(),
             },
             additions: addition_request(options)?,
+            recipe: RecipeFlags::new(&options.post, &options.build_args, &options.build_arg_files)?,
+            may_run: options.run,
             slims: options.slim,
             exclude: Globs::parse(
                 options
@@ -110,14 +118,43 @@ impl Job {
 
     /// Finds the image in an input. Without `wants_layers`, a registry is asked only for its config.
     pub fn open(&self, input: &Path, wants_layers: bool) -> Result<Opened> {
-        let opener = Opener {
+        self.opener(wants_layers)
+            .open(input)
+            .with_context(|| input_label(input))
+    }
+
+    /// Opens the image that a stage of a definition file names.
+    pub fn open_base(&self, base: &str) -> Result<Opened> {
+        self.opener(true).open_base(base)
+    }
+
+    /// The image that the last stage builds on, if that is open already or no definition file names it.
+    pub fn base_of(&self, input: &Path, opened: Option<Opened>) -> Result<Option<Opened>> {
+        match opened {
+            None if definition_named(input)?.is_none() => self.open(input, true).map(Some),
+            opened => Ok(opened),
+        }
+    }
+
+    fn opener(&self, wants_layers: bool) -> Opener<'_> {
+        Opener {
             selection: self.selection.clone(),
             registry: &self.registry,
             resources: &self.resources,
             wants_layers,
             exclude: &self.exclude,
-        };
-        opener.open(input).with_context(|| input_label(input))
+            recipe: &self.recipe,
+        }
+    }
+
+    /// The permission to run code, for one input.
+    pub fn permission(&self) -> Permission<'_> {
+        Permission::new(self.may_run, &self.registry.environment, &self.resources)
+    }
+
+    /// Whether the real builder is to take over after this error of a direct build.
+    pub fn hands_over_after(&self, error: &Error) -> bool {
+        self.may_run && error.kind() != ErrorKind::Other
     }
 
     /// Scans and merges the layers. A `sink` gets the files' bytes on the way.
@@ -135,11 +172,17 @@ impl Job {
         &self,
         plan: AdditionPlan,
         image: &mut Image,
+        permission: &mut Permission,
         input: &Path,
         edit_variables: &mut EditVariables,
     ) -> Result<Applied> {
-        let mut transaction =
-            Transaction::new(image, self.engine.target(), &self.registry, &self.resources);
+        let mut transaction = Transaction::new(
+            image,
+            permission,
+            self.engine.target(),
+            &self.registry,
+            &self.resources,
+        );
         plan.apply(&mut transaction, edit_variables)
             .with_context(|| input_label(input))
     }
@@ -187,12 +230,8 @@ impl Job {
             if gets_a_test || keeps_a_test {
                 run.test = Some(test_command(context, &steps.sif));
             }
-            if steps.needs_fakeroot && context.site.lacks_fakeroot() {
-                let site = context.site.title();
-                run.notes.insert(
-                    0,
-                    format!("{site} has no fakeroot: build on another machine, and bring the SIF"),
-                );
+            if steps.needs_fakeroot {
+                run.notes.splice(..0, note_on_building(context.site));
             }
             let scan = self.scan_commands(context, input, &steps.sif);
             run.commands = [steps.commands, scan, run.commands].concat();
@@ -226,6 +265,22 @@ impl Job {
             self.flags
         );
         vec![fix, grype(format!("docker-archive:{archive}"))]
+    }
+}
+
+/// What a user must know to build a definition file at this site.
+fn note_on_building(site: &Site) -> Option<String> {
+    let title = site.title();
+    match site.build {
+        Some(BuildMethod::Proot) => Some(format!(
+            "{title} builds with proot, so load its module first; a %post cannot change owners there"
+        )),
+        Some(BuildMethod::OneId) => Some(format!(
+            "{title} gives you one user id, so a %post cannot give files to other users"
+        )),
+        _ => site.lacks_fakeroot().then(|| {
+            format!("{title} has no fakeroot: build on another machine, and bring the SIF")
+        }),
     }
 }
 

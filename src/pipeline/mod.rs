@@ -7,6 +7,7 @@ mod coverage;
 mod definition;
 pub mod fix;
 mod flags;
+mod hand_over;
 pub mod inputs;
 mod inventory;
 pub mod job;

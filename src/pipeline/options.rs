@@ -54,6 +54,15 @@ pub struct Options {
     pub pip: Vec<String>,
     /// Requirements files and `pylock.toml` files to install.
     pub requirements: Vec<PathBuf>,
+    /// Permits running code: `%post`, a package's build, and the image's imports. The `apptainer` or `singularity` on
+    /// the `PATH` of `environment` runs it.
+    pub run: bool,
+    /// Lines of `%post`. They come after a definition file's own.
+    pub post: Vec<String>,
+    /// The names and values of a definition file's build arguments.
+    pub build_args: Vec<(String, String)>,
+    /// Files with one `NAME=VALUE` of those a line.
+    pub build_arg_files: Vec<PathBuf>,
     /// Leave out ROCm's files for GPUs that the target lacks, and the download caches of pip, apt and conda.
     pub slim: bool,
     /// Threads to use. The default is every CPU that the process may use.

@@ -83,6 +83,7 @@ pub enum Edit {
     },
     /// Takes all access from the group and from others.
     MakePrivate(PathBuf),
+    GiveAllToRoot,
     MakeFolder {
         path: PathBuf,
         mode: u16,
@@ -255,6 +256,7 @@ impl Edit {
             Self::MakePrivate(path) => {
                 change_mode(rootfs, path, |mode| mode & !GROUP_AND_OTHER_BITS)
             }
+            Self::GiveAllToRoot => rootfs.give_all_to_root(),
             Self::MakeFolder { path, mode } => rootfs.put_directory(path, *mode)?,
             Self::MakeRelativeLink { path, to } => make_relative_link(rootfs, path, to)?,
             Self::WriteFile { path, text } => rootfs.put_file(path, 0o644, text.as_str())?,

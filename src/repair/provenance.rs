@@ -106,7 +106,7 @@ fn list_repairs(earlier: &str, causes: &[&str]) -> String {
 }
 
 /// What was done to an image, by who asked for it.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Changes {
     /// The edits of variables that the user named.
     pub requested: Vec<Change>,

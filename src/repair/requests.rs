@@ -12,7 +12,7 @@ use crate::image::launcher::paths::DEFAULT_PATH;
 use crate::model::report::Change;
 
 /// The edits that the user asked for by name.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct EnvRequests {
     /// Old and new names.
     pub rename: Vec<(String, String)>,
@@ -58,6 +58,25 @@ impl EnvRequests {
         let renamed = self.rename.iter().map(|(_, new)| new);
         let set = self.set.iter().map(|(name, _)| name);
         renamed.chain(set)
+    }
+
+    /// Splits off the renamings of invalid names, which must come before a base's repairs drop those.
+    pub fn split_for_a_base(&self) -> (Self, Self) {
+        let (valid, invalid) = self
+            .rename
+            .iter()
+            .cloned()
+            .partition(|(old, _)| is_valid_name(old));
+        (
+            Self {
+                rename: invalid,
+                ..Self::default()
+            },
+            Self {
+                rename: valid,
+                ..self.clone()
+            },
+        )
     }
 
     pub fn is_empty(&self) -> bool {

@@ -12,6 +12,9 @@ use super::fault::{Casualty, Fault, Origin};
 use super::rule::{Repairs, Rule};
 use crate::analysis::context::{Context, RepairSettings, Target};
 use crate::analysis::history::History;
+use crate::analysis::python::imports::Imports;
+use crate::analysis::python::packages::Package;
+use crate::analysis::tried::{Subject, Tried};
 use crate::analysis::workload::Workload;
 use crate::cluster::load::load_site;
 use crate::cluster::runtime::Affects;
@@ -151,6 +154,15 @@ impl Engine {
             .collect()
     }
 
+    /// The default repairs of these rules, as far as they are chosen.
+    pub fn offers_of(&self, context: &Context, rules: &[&str]) -> Vec<Repair> {
+        let repairs = self
+            .run_some(context, "", |rule| rules.contains(&rule.id))
+            .into_iter()
+            .filter_map(|judged| judged.repair);
+        repairs.filter(|repair| repair.offer.is_safe).collect()
+    }
+
     /// Runs the chosen rules in their order, and keeps one finding for each cause.
     pub fn run(&self, context: &Context, input: &str) -> Vec<Judgement> {
         self.run_some(context, input, |_| true)
@@ -175,6 +187,9 @@ impl Engine {
             each.collect()
         };
         let mut faults = faults_of(&self.rules);
+        faults.retain(|(rule, fault)| {
+            fault.severity.unwrap_or(rule.severity) < Severity::Error || !is_refuted(context, fault)
+        });
         if faults.iter().any(|(_, fault)| fault.is_fallback) {
             faults = one_for_each_cause(
                 context,
@@ -276,6 +291,36 @@ impl Engine {
                 .push(format!("its waiver expired on {expires}"));
         }
     }
+}
+
+/// Whether all that a fault is to break has been tried, and works.
+fn is_refuted(context: &Context, fault: &Fault) -> bool {
+    let Some(tried) = context.provided::<Tried>() else {
+        return false;
+    };
+    let works = |casualty: &Casualty| match casualty {
+        Casualty::Package(name) => {
+            let mut named = Package::all(context)
+                .iter()
+                .enumerate()
+                .filter(|(_, package)| package.name == *name && package.python().is_some())
+                .peekable();
+            Some(
+                named.peek().is_some()
+                    && named.all(|(index, _)| tried.works(&Subject::Package(index))),
+            )
+        }
+        Casualty::Program(path) => Some(tried.works(&Subject::Program(path.into()))),
+        Casualty::StandardLibrary => Some(false),
+        Casualty::Requirement { .. } => None,
+    };
+    // The command may use a part of a package that its plain import does not.
+    let is_about_the_command = Imports::of(context)
+        .failed
+        .iter()
+        .any(|failed| failed.package.is_none());
+    let mut results = fault.breaks.iter().filter_map(works).peekable();
+    results.peek().is_some() && results.all(|works| works) && !is_about_the_command
 }
 
 /// Drops each fallback whose casualties a more exact fault explains, or the fallback of an earlier rule.

@@ -8,7 +8,7 @@ use regex::Regex;
 use walkdir::WalkDir;
 
 /// A folder imports only from itself and from those before it.
-const ORDER: [&str; 15] = [
+const ORDER: [&str; 16] = [
     "common",
     "model",
     "formats",
@@ -19,6 +19,7 @@ const ORDER: [&str; 15] = [
     "output",
     "analysis",
     "repair",
+    "running",
     "additions",
     "rules",
     "pipeline",

@@ -42,6 +42,8 @@ const LINE_CHARACTERS_SHOWN: usize = 100;
 pub struct Build {
     /// With its build arguments replaced.
     pub definition: Definition,
+    /// What the image records as its definition file. The value of a build argument that a flag gives may be a login.
+    recorded: Definition,
     post: PostScript,
 }
 
@@ -59,6 +61,11 @@ impl Build {
                 .into_iter()
                 .map(|number| (number, None)),
         );
+        refusals.extend(
+            typed
+                .start_of_last_stage()
+                .map(|number| (number, Some("it begins a further stage".into()))),
+        );
         let post = PostScript::read(&own, &mut refusals);
         for section in own.sections() {
             let is_a_plain_app =
@@ -75,7 +82,16 @@ impl Build {
         if !refusals.is_empty() {
             return Err(refusal(&own, &refusals));
         }
-        Ok(Self { definition, post })
+        let recorded = if typed.given_arguments.is_empty() {
+            definition.clone()
+        } else {
+            typed.clone()
+        };
+        Ok(Self {
+            definition,
+            recorded,
+            post,
+        })
     }
 
     /// Follows `%post`, and leaves the image with a definition that has only the sections which are still to come.
@@ -104,7 +120,7 @@ impl Build {
         }
         add_to_environment(transaction.image, &mut remaining, &environment_lines)?;
         transaction.image.definition = Some(remaining);
-        store_recipe(transaction.image, &self.definition)
+        store_recipe(transaction.image, &self.recorded)
     }
 }
 

@@ -42,6 +42,23 @@ pub fn copies(definition: &Definition, output: Option<&Path>) -> Result<Vec<File
     Ok(copies)
 }
 
+/// The copies from this machine that can be worked out. Those from another stage are left out.
+pub fn of_this_machine(definition: &Definition, output: Option<&Path>) -> Vec<FileCopy> {
+    let from_the_host = definition
+        .sections_named("files")
+        .into_iter()
+        .filter(|section| section.arguments().is_empty());
+    let alone = |line: &str| {
+        let mut one = Definition::new("scratch", "");
+        one.append_section("files", &[line.to_owned()]);
+        copies(&one, output).unwrap_or_default()
+    };
+    from_the_host
+        .flat_map(|section| section.statements())
+        .flat_map(|(_, line)| alone(line))
+        .collect()
+}
+
 /// The paths that a source stands for once a shell has expanded it. `None` where that is not certain.
 fn sources(typed: &str) -> Option<Vec<String>> {
     let text = typed.replace(' ', "\\ ");

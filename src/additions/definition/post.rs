@@ -39,8 +39,8 @@ const BUILDERS_VARIABLES: [&str; 16] = [
 ];
 
 /// A `%post` while it is followed.
-pub struct Post<'a, 'b> {
-    pub transaction: &'a mut Transaction<'b>,
+pub struct Post<'a, 'b, 'p> {
+    pub transaction: &'a mut Transaction<'b, 'p>,
     pub packages: &'a mut PendingPackages,
     /// Where the image's requirements files and wheels are copied to.
     pub copies: &'a Path,
@@ -60,10 +60,10 @@ struct Evaluated {
     call: Option<Call>,
 }
 
-impl<'a, 'b> Post<'a, 'b> {
+impl<'a, 'b, 'p> Post<'a, 'b, 'p> {
     /// Starts this shell in the image, with the image's own variables.
     pub fn start(
-        transaction: &'a mut Transaction<'b>,
+        transaction: &'a mut Transaction<'b, 'p>,
         packages: &'a mut PendingPackages,
         copies: &'a Path,
         shell: &str,

@@ -4,6 +4,7 @@ use std::sync::LazyLock;
 
 use serde::Deserialize;
 
+use super::software::vendors_of;
 use crate::analysis::context::Context;
 use crate::analysis::python::packages::Package;
 use crate::cluster::driver::Support;
@@ -109,6 +110,30 @@ impl Framework {
         };
         Package::all(context).iter().filter(is_companion).collect()
     }
+}
+
+/// Whether a package is part of the GPU software that an image's maker has chosen, which no other package may move.
+pub fn is_of_the_gpu_stack(package: &Package) -> bool {
+    const BEGINNINGS: [&str; 7] = [
+        "nvidia-",
+        "rocm",
+        "triton",
+        "pytorch-triton",
+        "jax-cuda",
+        "jax-rocm",
+        "jaxlib",
+    ];
+    let name = &package.name;
+    let is_of_a_framework = TABLE
+        .framework
+        .iter()
+        .any(|framework| framework.names.contains(name) || framework.companions.contains(name));
+    name == "jax"
+        || is_of_a_framework
+        || BEGINNINGS
+            .iter()
+            .any(|beginning| name.starts_with(beginning))
+        || !vendors_of(package).is_empty()
 }
 
 impl Release {

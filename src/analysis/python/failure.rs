@@ -45,6 +45,20 @@ pub enum Cause {
     /// Code from an old protoc builds descriptors by hand, which protobuf 4 forbids.
     OldProtobufCode,
     Syntax(String),
+    /// A real import has raised this, and reading has no other name for it.
+    Observed {
+        class: String,
+        message: String,
+        /// The modules that were running, the outermost first.
+        modules: Vec<String>,
+        /// The message is one of those for a module that is built for another NumPy.
+        is_numpy_abi: bool,
+    },
+    /// A real import has ended its process. A negative status is a signal.
+    Crashed {
+        status: i32,
+        last_line: String,
+    },
     /// The code itself gives up, with this exception.
     Raised {
         class: String,
@@ -71,7 +85,8 @@ impl fmt::Display for Cause {
             }
             Self::OldProtobufCode => "code from an old protoc".into(),
             Self::Syntax(_) => "a syntax error".into(),
-            Self::Raised { class, .. } => format!("raises {class}"),
+            Self::Raised { class, .. } | Self::Observed { class, .. } => format!("raises {class}"),
+            Self::Crashed { status, .. } => format!("ends with status {status}"),
         };
         formatter.write_str(&words)
     }

@@ -125,8 +125,8 @@ impl<'a> Jax<'a> {
     pub fn is_followed(&self) -> bool {
         Imports::of(self.context).pythons[self.python_index]
             .main_modules
-            .values()
-            .any(|module| module == "jax")
+            .iter()
+            .any(|main| main.name == "jax")
     }
 
     pub fn packages(&self) -> impl Iterator<Item = &'a Package> {

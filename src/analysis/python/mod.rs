@@ -1,6 +1,6 @@
 //! Python installations, their packages, and what importing those does.
 
-mod command;
+pub mod command;
 pub mod failure;
 mod finder;
 pub mod imports;
@@ -11,8 +11,10 @@ pub mod manylinux;
 pub mod metadata;
 pub mod packages;
 pub mod pins;
+pub mod post_installs;
+mod real_failure;
 pub mod requirements;
 mod site_folders;
 pub mod source;
 pub mod top_levels;
-mod walk;
+pub mod walk;

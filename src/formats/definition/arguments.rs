@@ -1,6 +1,6 @@
 //! Build arguments: `{{ NAME }}`, which a build replaces by a value from its flags or from `%arguments`.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
@@ -8,6 +8,7 @@ use regex::{Captures, Regex};
 use super::file::Line;
 use super::{Definition, Section};
 use crate::common::error::{Result, bail};
+use crate::common::text::suggestion;
 
 static ARGUMENT: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"\{\{\s*(\w+)\s*\}\}").expect("valid"));
@@ -26,9 +27,14 @@ impl<'a> BuildArguments<'a> {
             .iter()
             .flat_map(Section::statements)
             .filter_map(|(_, text)| text.split_once('='));
+        let given = definition
+            .given_arguments
+            .iter()
+            .map(|(name, value)| (name.as_str(), value.as_str()));
         Self(
             defaults
                 .map(|(name, value)| (name.trim(), value.trim()))
+                .chain(given)
                 .collect(),
         )
     }
@@ -60,7 +66,9 @@ impl<'a> BuildArguments<'a> {
         });
         match undefined {
             Some(name) => {
-                bail!("line {number}: the build argument {name} has no default in %arguments")
+                bail!(
+                    "line {number}: the build argument {name} has no value; give it one in %arguments, or with --build-arg {name}=VALUE"
+                )
             }
             None => Ok(replaced),
         }
@@ -85,6 +93,26 @@ impl Definition {
         Ok(expanded)
     }
 
+    /// Fails if a build argument is given that no stage uses, as a build does: its name is probably mistyped.
+    pub fn ensure_arguments_are_used(&self) -> Result<()> {
+        let text = String::from_utf8_lossy(&self.bytes()).into_owned();
+        let used: HashSet<&str> = ARGUMENT
+            .captures_iter(&text)
+            .filter_map(|found| Some(found.get(1)?.as_str()))
+            .collect();
+        match self
+            .given_arguments
+            .keys()
+            .find(|name| !used.contains(name.as_str()))
+        {
+            Some(name) => bail!(
+                "it has no {{{{ {name} }}}} for that build argument{}",
+                suggestion(name, used)
+            ),
+            None => Ok(()),
+        }
+    }
+
     /// A section's shell text with each build argument replaced by its value, or by one that is not known.
     pub fn with_arguments_in(&self, text: &str) -> String {
         let arguments = BuildArguments::of(self);
@@ -92,4 +120,21 @@ impl Definition {
             .map(|line| arguments.replace(line, |_| UNKNOWN_VALUE.into()))
             .collect()
     }
+}
+
+/// Reads the `NAME=VALUE` lines of a `--build-arg-file`.
+pub fn parse_argument_file(text: &str) -> Result<Vec<(String, String)>> {
+    let mut arguments = Vec::new();
+    for (number, line) in (1..)
+        .zip(text.lines().map(str::trim))
+        .filter(|(_, line)| !line.is_empty() && !line.starts_with('#'))
+    {
+        match line.split_once('=') {
+            Some((name, value)) => {
+                arguments.push((name.trim().to_owned(), value.trim().to_owned()))
+            }
+            None => bail!("line {number} is not NAME=VALUE"),
+        }
+    }
+    Ok(arguments)
 }

@@ -1,5 +1,7 @@
 //! The lines and sections of a definition file.
 
+use std::collections::BTreeMap;
+use std::mem;
 use std::path::Path;
 use std::sync::LazyLock;
 
@@ -14,10 +16,16 @@ const DOS_END_OF_FILE: u8 = 0x1a;
 
 static LINE_END: LazyLock<Regex> = LazyLock::new(|| Regex::new("\r\n?|\n").expect("valid"));
 
-/// A definition file of one stage: a header that names the image, and then sections such as `%post`.
+/// A definition file: a header that names the image, and then sections such as `%post`.
+///
+/// Of a file with several stages, it stands for the last.
 #[derive(Clone, Debug)]
 pub struct Definition {
+    /// Those of earlier stages are blank here, so that all others keep their numbers.
     pub(super) lines: Vec<Line>,
+    earlier_stages: Vec<Line>,
+    /// The build arguments that flags give.
+    pub given_arguments: BTreeMap<String, String>,
 }
 
 /// The runtimes take a definition file as bytes, so a label in Latin-1 must come out as it went in.
@@ -60,11 +68,28 @@ impl Line {
 
 impl Definition {
     pub fn new(bootstrap: &str, from: &str) -> Self {
+        Self::of_lines(vec![
+            Line::new(format!("Bootstrap: {bootstrap}")),
+            Line::new(format!("From: {from}")),
+        ])
+    }
+
+    fn of_lines(mut lines: Vec<Line>) -> Self {
+        let starts: Vec<usize> = (0..lines.len())
+            .filter(|&index| lines[index].begins_stage())
+            .collect();
+        let last_start = starts
+            .get(1..)
+            .and_then(<[usize]>::last)
+            .copied()
+            .unwrap_or(0);
+        let earlier_stages = lines
+            .splice(..last_start, vec![Line::new(""); last_start])
+            .collect();
         Self {
-            lines: vec![
-                Line::new(format!("Bootstrap: {bootstrap}")),
-                Line::new(format!("From: {from}")),
-            ],
+            lines,
+            earlier_stages,
+            given_arguments: BTreeMap::new(),
         }
     }
 
@@ -81,25 +106,37 @@ impl Definition {
         let mut lines: Vec<Line> = LINE_END.split(&bytes).map(Line::new).collect();
         lines.pop_if(|last| last.bytes.is_empty() || last.bytes == [DOS_END_OF_FILE]);
 
-        let definition = Self { lines };
-        definition.ensure_one_stage()?;
-        definition.ensure_known_header()?;
-        definition.ensure_known_sections()?;
-        // A damaged block of repairs is refused here, so that no later step meets one.
-        definition.find_block()?;
+        let definition = Self::of_lines(lines);
+        for stage in definition.stages() {
+            stage.ensure_known_header()?;
+            stage.ensure_known_sections()?;
+            // A damaged block of repairs is refused here, so that no later step meets one.
+            stage.find_block()?;
+        }
         Ok(definition)
     }
 
-    fn ensure_one_stage(&self) -> Result<()> {
-        let mut stages = (1..)
-            .zip(&self.lines)
-            .filter(|(_, line)| line.begins_stage());
-        if let Some((number, _)) = stages.nth(1) {
-            bail!(
-                "it has several stages (the second begins on line {number}), which is not supported; fix the image that each stage names, and point From: at the result"
-            );
+    /// Each stage as a definition of its own, the first one first.
+    pub fn stages(&self) -> Vec<Self> {
+        let mut stages = Vec::new();
+        let mut rest = self.clone();
+        loop {
+            let earlier = mem::take(&mut rest.earlier_stages);
+            stages.push(rest);
+            if earlier.is_empty() {
+                stages.reverse();
+                return stages;
+            }
+            rest = Self {
+                given_arguments: self.given_arguments.clone(),
+                ..Self::of_lines(earlier)
+            };
         }
-        Ok(())
+    }
+
+    /// The number of the line on which the last stage begins. `None` for a file of one stage.
+    pub fn start_of_last_stage(&self) -> Option<usize> {
+        (!self.earlier_stages.is_empty()).then_some(self.earlier_stages.len() + 1)
     }
 
     /// The index of the line that opens the first section, or the number of lines if none does.
@@ -147,7 +184,11 @@ impl Definition {
 
     pub fn bytes(&self) -> Vec<u8> {
         let mut bytes = Vec::new();
-        for line in &self.lines {
+        for line in self
+            .earlier_stages
+            .iter()
+            .chain(&self.lines[self.earlier_stages.len()..])
+        {
             bytes.extend(&line.bytes);
             bytes.push(b'\n');
         }

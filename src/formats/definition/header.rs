@@ -3,7 +3,7 @@
 use super::arguments::{BuildArguments, first_argument};
 use super::file::{Definition, Line};
 use crate::common::blob::Blob;
-use crate::common::error::{Result, bail};
+use crate::common::error::{Error, Result, bail};
 use crate::common::limits;
 
 /// Begins the comment that keeps a header line which `set_image` has replaced.
@@ -41,12 +41,13 @@ impl Definition {
         let prefix = match bootstrap.to_lowercase().as_str() {
             "docker" => "docker://".to_owned(),
             "localimage" => "sif:".to_owned(),
-            local @ ("docker-archive" | "oci-archive" | "oci" | "docker-daemon") => {
-                format!("{local}:")
+            local @ ("docker-archive" | "oci-archive" | "oci") => format!("{local}:"),
+            remote @ ("oras" | "https" | "http") => format!("{remote}://"),
+            _ => {
+                return Err(Error::needs_running(format!(
+                    "only a runtime can fetch the image of `Bootstrap: {bootstrap}`"
+                )));
             }
-            _ => bail!(
-                "`Bootstrap: {bootstrap}` is not supported: docker, docker-archive, oci-archive, oci and localimage are"
-            ),
         };
         let Some(from) = self.expanded_field("from")? else {
             bail!("it has no From: line before its first section")
@@ -56,7 +57,14 @@ impl Definition {
         parts.extend(self.expanded_field("namespace")?);
         parts.push(from);
         let reference = parts.join("/");
-        Ok(prefix + reference.trim_start_matches("docker://"))
+        let is_an_address = ["docker://", "oras://", "https://", "http://"]
+            .iter()
+            .any(|scheme| reference.starts_with(scheme));
+        Ok(if is_an_address {
+            reference
+        } else {
+            prefix + &reference
+        })
     }
 
     /// The numbers of the header's lines that are not comments, and have none of these keys.
@@ -70,6 +78,19 @@ impl Definition {
             }
         }
         numbers
+    }
+
+    /// Whether the header asks the runtime to verify the base's signatures.
+    pub fn has_fingerprints(&self) -> bool {
+        self.field("fingerprints").is_some()
+    }
+
+    /// The header's `Bootstrap:` and `From:`, by those keys in lower case.
+    pub fn origin(&self) -> Vec<(&'static str, String)> {
+        ["bootstrap", "from"]
+            .into_iter()
+            .filter_map(|key| Some((key, self.field(key)?.value.to_owned())))
+            .collect()
     }
 
     /// A build argument that `From:` depends on.

@@ -9,6 +9,7 @@ mod pins_block;
 mod repair_block;
 mod sections;
 
+pub use arguments::parse_argument_file;
 pub use file::Definition;
 pub use sections::Section;
 

@@ -61,6 +61,12 @@ impl Definition {
         let Some(body) = body else {
             if let Some(old_block) = self.block_range() {
                 self.lines.drain(old_block);
+                // proot refuses even an empty section.
+                if !self.has_section("setup")
+                    && let Some(heading) = self.setup_line()
+                {
+                    self.lines.remove(heading);
+                }
             }
             return;
         };

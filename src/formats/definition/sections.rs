@@ -102,6 +102,17 @@ impl Definition {
             .extend(lines.iter().map(|line| Line::new(line.as_str())));
     }
 
+    /// Adds lines after all that `%post` has, for the same shell.
+    pub fn append_to_post(&mut self, lines: &[String]) {
+        let heading = self
+            .sections_named("post")
+            .last()
+            .map(|section| section.heading.clone());
+        self.lines.push(heading.unwrap_or(Line::new("%post")));
+        self.lines
+            .extend(lines.iter().map(|line| Line::new(line.as_str())));
+    }
+
     pub fn files_entries(&self) -> Result<Vec<FilesEntry>> {
         let mut entries = Vec::new();
         for section in self.sections_named("files") {

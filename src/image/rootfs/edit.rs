@@ -13,6 +13,22 @@ use crate::input::inspect::facts::Facts;
 use crate::input::inspect::inspector::Inspector;
 
 impl Rootfs {
+    /// Whether any file belongs to a user or a group other than root.
+    pub fn has_other_owners(&self) -> bool {
+        self.inodes
+            .iter()
+            .any(|inode| (inode.meta.uid, inode.meta.gid) != (0, 0))
+    }
+
+    /// Gives every file to root. Only a SIF carries that: an archive keeps its layers.
+    pub fn give_all_to_root(&mut self) -> bool {
+        let has_changed = self.has_other_owners();
+        for inode in &mut self.inodes {
+            (inode.meta.uid, inode.meta.gid) = (0, 0);
+        }
+        has_changed
+    }
+
     /// Removes the name at this path. A link is removed, not followed.
     pub fn remove(&mut self, path: impl AsRef<Path>) -> bool {
         if let Some(found) = self.resolve_link(path)

@@ -11,4 +11,4 @@ mod pacing;
 mod pull;
 mod reference;
 
-pub use pull::{open, resolve};
+pub use pull::{fetch_sif, open, resolve};

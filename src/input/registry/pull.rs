@@ -5,7 +5,8 @@ use super::endpoint::Endpoint;
 use super::fetcher::BlobFetcher;
 use super::mirrors;
 use super::reference::ImageReference;
-use crate::common::error::{Result, ResultExt, bail};
+use crate::common::blob::Blob;
+use crate::common::error::{Error, Result, ResultExt, bail};
 use crate::common::progress::Progress;
 use crate::common::resources::Resources;
 use crate::common::{limits, process_limits, text};
@@ -45,6 +46,12 @@ pub fn open(
             top_manifest(client, &reference)
         })?;
     let (digest, manifest) = image_manifest(&client, top, selection)?;
+    if sif_layer(&manifest).is_some() {
+        bail!("it is a SIF, and not a Docker image; write oras:// in place of docker://");
+    }
+    if let Some(kind) = manifest.artifact() {
+        bail!("it is an artifact of type {kind}, not a container image");
+    }
     let Some(config_descriptor) = manifest.config else {
         bail!("its manifest has no config")
     };
@@ -80,6 +87,46 @@ pub fn open(
     opened.quirks = quirks;
     opened.from = Some(from);
     Ok(opened)
+}
+
+/// Fetches the SIF that `apptainer push` has stored under a reference.
+pub fn fetch_sif(
+    reference: &str,
+    selection: &ImageChoice,
+    settings: &Settings,
+    resources: &Resources,
+) -> Result<Blob> {
+    let reference = ImageReference::parse(reference)?;
+    let (client, top) =
+        ask_first_that_answers(&reference, settings, &resources.progress, |client| {
+            top_manifest(client, &reference)
+        })?;
+    let (_, manifest) = image_manifest(&client, top, selection)?;
+    let Some(layer) = sif_layer(&manifest) else {
+        bail!("it holds no SIF; for a Docker image, write docker:// in place of oras://")
+    };
+    let fetcher = BlobFetcher {
+        client,
+        cache: Cache::locate(settings, resources),
+        progress: resources.progress.clone(),
+        keeps_blobs_open: true,
+    };
+    resources
+        .progress
+        .begin_stage("downloading", layer.size.unwrap_or(0));
+    fetcher
+        .fetch(layer)?
+        .ok_or_else(|| Error::new("the registry does not have its SIF"))
+}
+
+/// The layer that is a whole SIF. Old releases of Singularity misspelt the start of its type.
+fn sif_layer(manifest: &Manifest) -> Option<&Descriptor> {
+    manifest.layers.iter().flatten().find(|layer| {
+        layer
+            .media_type
+            .as_ref()
+            .is_some_and(|kind| kind.contains("/vnd.sylabs.sif.layer."))
+    })
 }
 
 /// Asks each mirror and then the registry itself, and returns the one that answered.
@@ -136,9 +183,6 @@ fn image_manifest(
 ) -> Result<(Digest, Manifest)> {
     for _ in 0..limits::INDEX_DEPTH {
         let manifest = Manifest::parse(&bytes).with_context(|| "its manifest")?;
-        if let Some(kind) = manifest.artifact() {
-            bail!("it is an artifact of type {kind}, not a container image");
-        }
         if manifest.manifests.is_none() {
             return Ok((Digest::of(&bytes), manifest));
         }

@@ -139,12 +139,11 @@ impl<'a> Batch<'a> {
             .as_ref()
             .filter(|record| self.is_finished(record, item));
         let mut input_version = self.current_input_version(item, finished)?;
-        let additions = self.fixer.plan_additions(
+        if let Some(stamp) = self.fixer.stamp_of_additions(
             Path::new(&item.input),
             &self.output_path(item),
             self.out_dir,
-        )?;
-        if let Some(stamp) = additions.stamp()? {
+        )? {
             input_version += &format!("{ADDITIONS_MARK}{stamp}");
         }
         if let Some(record) = finished
@@ -214,7 +213,7 @@ impl<'a> Batch<'a> {
         // The last run may be on a node that cannot reach the registry.
         if let Err(error) = &version
             && let Some(record) = finished
-            && item.input.starts_with("docker://")
+            && item.input.contains("://")
         {
             let message = format!("{}: {error}; keeping the finished output", item.input);
             self.progress().tell(Event::Warning(&message));

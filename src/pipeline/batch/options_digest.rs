@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use crate::cluster::load::profile_text;
 use crate::common::error::Result;
 use crate::formats::oci::digest::Digest;
+use crate::input::recipe::RecipeFlags;
 use crate::model::output::{OutputFormat, SifCompression};
 use crate::pipeline::options::{FixOptions, Options};
 
@@ -46,6 +47,10 @@ pub fn options_digest(options: &FixOptions) -> Result<String> {
         add_wheels,
         pip,
         requirements,
+        run,
+        post,
+        build_args,
+        build_arg_files,
         slim,
         exclude: _,
         jobs: _,
@@ -83,5 +88,10 @@ pub fn options_digest(options: &FixOptions) -> Result<String> {
         json!({"pip": pip, "package-files": format!("{add_wheels:?} {requirements:?}")}),
     );
     add_if(*slim, json!({"slim": true}));
+    let recipe = RecipeFlags::new(post, build_args, build_arg_files)?;
+    add_if(
+        *run || !post.is_empty() || !recipe.arguments.is_empty(),
+        json!({"run": run, "post": post, "arguments": recipe.arguments}),
+    );
     Ok(Digest::of(json!(document).to_string().as_bytes()).to_string())
 }

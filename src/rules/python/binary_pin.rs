@@ -86,9 +86,7 @@ fn pin_fault(context: &Context, number: usize, requirement: &UnmetRequirement) -
         Version::leading(text.trim_start_matches('=')).map(|version| version.major_minor())
     };
     let is_same_series = series(&requirement.wanted) == series(&installed.version);
-    let main = Imports::of(context).pythons[package.python()?]
-        .main_modules
-        .get(&number);
+    let main = Imports::of(context).pythons[package.python()?].main_module(number);
     let effect = format!(
         "`import {}` fails on a symbol or an operator",
         main.unwrap_or(&package.name)

@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::sync::LazyLock;
 
+use indexmap::IndexSet;
 use serde::Deserialize;
 
 use crate::analysis::context::Context;
@@ -143,6 +144,46 @@ impl Explanation {
                 }
                 .or_advice("do what its message says")
             }
+            Cause::Observed {
+                class,
+                message,
+                modules,
+                is_numpy_abi,
+            } => {
+                let exception = shorten(
+                    &format!(
+                        "{class}: {}",
+                        message.trim().lines().next().unwrap_or_default()
+                    ),
+                    240,
+                );
+                let remedies = if *is_numpy_abi {
+                    vec![Remedy::require("numpy<2")]
+                } else {
+                    older_dependencies(context, failed, modules)
+                };
+                Self {
+                    remedies: [remedies, upgrade].concat(),
+                    ..does_not_load(None, format!("raises {exception}"), &exception)
+                }
+                .or_advice("do what its message says")
+            }
+            Cause::Crashed { status, last_line } => {
+                let how = if *status < 0 {
+                    format!("crashes with signal {}", -status)
+                } else {
+                    format!("ends Python with status {status}")
+                };
+                let exception = if last_line.is_empty() {
+                    how.clone()
+                } else {
+                    shorten(last_line, 160)
+                };
+                Self {
+                    remedies: upgrade,
+                    ..does_not_load(None, format!("{how} as it is imported"), &exception)
+                }
+            }
             Cause::Unloadable(file) => does_not_load(
                 Some(file),
                 format!("needs {}, which does not load", file.path.display()),
@@ -232,6 +273,23 @@ fn declared_and_absent(context: &Context, package: Option<&Package>, name: &str)
         (!absent.is_empty())
             .then(|| Remedy::Require(absent.iter().map(UnmetRequirement::text).collect())),
     )
+}
+
+/// An older release of each package that was running when an import failed, the innermost first.
+fn older_dependencies(context: &Context, failed: &FailedImport, modules: &[String]) -> Vec<Remedy> {
+    const MOST: usize = 2;
+    let owners = modules
+        .iter()
+        .rev()
+        .filter_map(|module| Imports::of(context).owner(failed.python, module));
+    let others: IndexSet<usize> = owners
+        .filter(|owner| Some(*owner) != failed.package)
+        .collect();
+    others
+        .iter()
+        .take(MOST)
+        .flat_map(|&owner| other_releases(context, None, Some(&Package::all(context)[owner])))
+        .collect()
 }
 
 /// The release of `provider` that may have what `culprit` uses.

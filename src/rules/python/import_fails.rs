@@ -4,6 +4,7 @@ use indexmap::IndexMap;
 
 use super::explanation::{Explanation, package_of};
 use crate::analysis::context::Context;
+use crate::analysis::python::failure::Cause;
 use crate::analysis::python::imports::{FailedImport, Imports};
 use crate::analysis::python::packages::Package;
 use crate::common::text::list;
@@ -25,7 +26,8 @@ refuses to start. Only what certainly runs counts: what is in a `try` that catch
 called, or under a condition that cannot be known is passed over.
 
 It is a warning for a Python that neither the command nor PATH leads to. It is a note for a dependency that lacks
-a module of its own, if no other import needs it. Where a rule for the loader, NumPy or JAX finds the same cause, that rule reports it.",
+a module of its own, if no other import needs it. With `--run` each package is really imported, and so is what the command's code imports at its top level. That decides.
+Where a rule for the loader, NumPy or JAX finds the same cause, that rule reports it.",
     check,
 };
 
@@ -34,7 +36,13 @@ fn check(context: &Context) -> Vec<Fault> {
         IndexMap::new();
     for failed in &Imports::of(context).failed {
         let explanation = Explanation::of(context, failed);
-        let key = (failed.python, explanation.problem.clone());
+        // A crash says nothing of its cause, so each package's is a finding of its own.
+        let crashed =
+            matches!(failed.failure.cause, Cause::Crashed { .. }).then_some(&failed.typed);
+        let key = (
+            failed.python,
+            format!("{} {crashed:?}", explanation.problem),
+        );
         by_cause
             .entry(key)
             .or_insert((explanation, Vec::new()))

@@ -2,12 +2,11 @@ use crate::analysis::context::Context;
 use crate::analysis::gpu::software::vendors_of;
 use crate::analysis::python::interpreters::Python;
 use crate::analysis::python::packages::{Package, Packages};
-use crate::analysis::python::pins::{pin_lines, pins};
+use crate::analysis::python::pins::pin_lines;
+use crate::analysis::python::post_installs::{
+    CONSTRAINT_VARIABLES, PostInstall, installs, pins_to_keep,
+};
 use crate::common::text::list;
-use crate::formats::definition::Definition;
-use crate::formats::pip::arguments::{self, Argument, PipCommand};
-use crate::formats::pip::requirement::{is_met_by, parse_pep508};
-use crate::formats::shell::statement::{Statement, statements};
 use crate::model::finding::Severity;
 use crate::repair::edit::Edit;
 use crate::repair::plan::Phase;
@@ -33,17 +32,7 @@ pins. A line with `--no-deps` or a constraints file is not reported, and neither
     check,
 };
 
-const CONSTRAINT_VARIABLES: [&str; 2] = ["PIP_CONSTRAINT", "UV_CONSTRAINT"];
 const PACKAGES_SHOWN: usize = 3;
-
-/// One `pip install` in `%post`.
-struct Install {
-    line: usize,
-    /// Those that are understood.
-    arguments: Vec<Argument>,
-    /// `%post` has set a variable that names constraints before.
-    has_constraints_set: bool,
-}
 
 fn check(context: &Context) -> Vec<Fault> {
     let Some(definition) = &context.image.definition else {
@@ -57,7 +46,7 @@ fn check(context: &Context) -> Vec<Fault> {
         return Vec::new();
     }
     let installs = installs(definition);
-    let free: Vec<&Install> = installs
+    let free: Vec<&PostInstall> = installs
         .iter()
         .filter(|install| install.is_free())
         .collect();
@@ -92,7 +81,7 @@ fn check(context: &Context) -> Vec<Fault> {
             definition.line(install.line).trim()
         )
     });
-    let pins = pins_to_keep(context, python, &installs);
+    let pins = pin_lines(&pins_to_keep(context, python, &installs));
     let fault = Fault::new("%post", message)
         .severity_if(Severity::Note, !has_gpu_packages)
         .details(lines)
@@ -107,98 +96,6 @@ fn check(context: &Context) -> Vec<Fault> {
 
 fn is_for_a_gpu(package: &Package) -> bool {
     !vendors_of(package).is_empty()
-}
-
-/// Also those in an `if` or a loop.
-fn installs(definition: &Definition) -> Vec<Install> {
-    let mut installs = Vec::new();
-    let mut has_constraints_set = false;
-    for section in definition.sections_named("post") {
-        let lines: Vec<&str> = section.lines.iter().map(|line| line.text()).collect();
-        for statement in statements(&lines.join("\n")).unwrap_or_default() {
-            let sets_constraints = sets_constraints(&statement);
-            let Some(words) = install_words(&statement) else {
-                has_constraints_set |= sets_constraints;
-                continue;
-            };
-            installs.push(Install {
-                line: section.number + statement.line,
-                arguments: understood_arguments(&words),
-                has_constraints_set: has_constraints_set || sets_constraints,
-            });
-        }
-    }
-    installs
-}
-
-fn sets_constraints(statement: &Statement) -> bool {
-    let mut assigned = statement.words.iter().filter_map(|word| word.assignment());
-    assigned.any(|assignment| CONSTRAINT_VARIABLES.contains(&assignment.variable()))
-}
-
-/// What follows `pip install`, which may itself follow assignments or a program such as `sudo`.
-fn install_words(statement: &Statement) -> Option<Vec<String>> {
-    if statement.command() == "echo" {
-        return None;
-    }
-    let words: Vec<String> = statement
-        .words
-        .iter()
-        .map(|word| word.text_with("$VARIABLE"))
-        .collect();
-    let pip = (0..words.len()).find_map(|start| PipCommand::recognise(&words[start..]))?;
-    (pip.subcommand == "install").then_some(pip.arguments)
-}
-
-/// An option that is not known must not hide the others, so each word is read by itself, or with the next.
-fn understood_arguments(words: &[String]) -> Vec<Argument> {
-    let mut understood = Vec::new();
-    let mut rest = words;
-    while !rest.is_empty() {
-        let read = |length: usize| Some((length, arguments::parse(rest.get(..length)?).ok()?));
-        let (length, arguments) = read(1).or_else(|| read(2)).unwrap_or((1, Vec::new()));
-        understood.extend(arguments);
-        rest = &rest[length..];
-    }
-    understood
-}
-
-impl Install {
-    fn is_free(&self) -> bool {
-        let mut installs_more_than_pip = false;
-        for argument in &self.arguments {
-            match argument {
-                Argument::ConstraintsFile(_) | Argument::NoDependencies => return false,
-                Argument::Requirement(text) => installs_more_than_pip |= text != "pip",
-                Argument::RequirementsFile(_) => installs_more_than_pip = true,
-                _ => {}
-            }
-        }
-        installs_more_than_pip && !self.has_constraints_set
-    }
-}
-
-/// All but the packages of which `%post` asks for another version.
-fn pins_to_keep(context: &Context, python: &Python, installs: &[Install]) -> Vec<String> {
-    let mut pins = pins(context, python);
-    for Install { arguments, .. } in installs {
-        let upgrades = arguments.contains(&Argument::Upgrade);
-        for argument in arguments {
-            if let Argument::Requirement(text) = argument
-                && let Ok(requirement) = parse_pep508(text)
-            {
-                let name: &str = requirement.name.as_ref();
-                if upgrades
-                    || pins
-                        .get(name)
-                        .is_some_and(|version| !is_met_by(&requirement, version))
-                {
-                    pins.remove(name);
-                }
-            }
-        }
-    }
-    pin_lines(&pins)
 }
 
 #[cfg(test)]

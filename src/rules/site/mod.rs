@@ -1,5 +1,6 @@
 //! What a site's own set-up brings or demands.
 
+pub mod build;
 pub mod cve_scan;
 pub mod fakeroot;
 pub mod library;

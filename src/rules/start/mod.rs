@@ -7,6 +7,7 @@ pub mod command_missing;
 pub mod empty_entrypoint;
 pub mod no_command;
 pub mod path;
+pub mod tried;
 pub mod user_ignored;
 pub mod volume;
 pub mod workdir;

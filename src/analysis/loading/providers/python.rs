@@ -124,7 +124,7 @@ fn package_unit(
     let impact = impact_of_modules(
         process,
         package,
-        imports.main_modules.get(&number),
+        imports.main_module(number),
         &imports.observed,
     );
     let mut entry_points = Vec::new();
@@ -136,7 +136,7 @@ fn package_unit(
             )
         } else if process.is_native(module) && process.open(module).lacks_a_version() {
             // A library that is too old is never a deliberate omission, so the module is not optional.
-            let least = if imports.main_modules.contains_key(&number) {
+            let least = if imports.main_module(number).is_some() {
                 Demand::Likely
             } else {
                 Demand::Certain
@@ -159,7 +159,7 @@ fn package_unit(
     for library in &package.binaries {
         let is_needed =
             has_only_libraries && impact.demand == Demand::Certain && is_library(library);
-        if is_needed && imports.main_modules.contains_key(&number) {
+        if is_needed && imports.main_module(number).is_some() {
             entry_points.push(EntryPoint {
                 binary: library.clone(),
                 impact: impact.clone(),

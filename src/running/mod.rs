@@ -1,0 +1,8 @@
+//! Runs code, which only `--run` permits: a definition file in the real builder, and imports in the real interpreter.
+
+pub mod builder;
+mod imports;
+mod loader;
+pub mod runner;
+pub mod runtime;
+pub mod sandbox;
