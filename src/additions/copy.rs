@@ -187,6 +187,15 @@ impl FileCopy {
         Ok(placed)
     }
 
+    /// Adds the file or folder as one layer, and returns its digest. The caller records it.
+    pub fn write_layer(&self, transaction: &mut Transaction) -> Result<Digest> {
+        PlacedCopy {
+            copy: self,
+            root: self.place_in(&transaction.image.rootfs),
+        }
+        .write_layer(transaction)
+    }
+
     /// Records its private files in an image into which the real builder has copied it.
     pub fn note_private_files_after_build(&self, image: &mut Image) -> Result<()> {
         let inside = self

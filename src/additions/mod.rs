@@ -1,9 +1,12 @@
 //! Puts the user's own files and packages into an image, as further layers that every rule then sees.
 
+pub mod bytecode;
+mod conda;
 mod copy;
 pub mod definition;
 mod layer;
 mod listing;
+mod locks;
 mod packages;
 pub mod plan;
 mod python;

@@ -1,5 +1,8 @@
 //! Gathers what flags and `%post` ask pip for, so that as much as possible is resolved and installed together.
 
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
 use super::python::request::PipRequest;
 use super::python::resolve;
 use super::python::selection::Selection;
@@ -9,6 +12,9 @@ use super::transaction::Transaction;
 use crate::analysis::python::interpreters::Python;
 use crate::analysis::secrets::Mask;
 use crate::common::error::{Result, ResultExt, bail};
+use crate::common::text::suggestion;
+use crate::formats::pip::requirement::normalise_name;
+use crate::model::report::Change;
 
 /// The wheels that flags name outright, in folders and locks.
 #[derive(Default)]
@@ -29,15 +35,69 @@ pub struct PendingPackages {
     request: Option<(PipRequest, String)>,
     /// All that have been installed so far.
     pub installed: Vec<WheelFile>,
+    /// The commands of the Pythons that got them.
+    pub changed_pythons: BTreeSet<PathBuf>,
 }
 
 impl PendingPackages {
     pub fn new(supplies: Supplies) -> Self {
-        let has_any = !supplies.wheelhouses.is_empty() || !supplies.locks.is_empty();
-        Self {
-            supplies: has_any.then_some(supplies),
-            ..Self::default()
+        let mut packages = Self::default();
+        packages.supply(supplies);
+        packages
+    }
+
+    /// Takes the wheels that flags name outright, to be chosen before the next request.
+    pub fn supply(&mut self, supplies: Supplies) {
+        let has_packages = supplies
+            .locks
+            .locks
+            .iter()
+            .any(|file| !file.lock.packages.is_empty());
+        if !supplies.wheelhouses.is_empty() || has_packages {
+            self.supplies = Some(supplies);
         }
+    }
+
+    /// Uninstalls packages from the job's Python, and returns the changes. One that it lacks is a note, as for pip.
+    pub fn uninstall(
+        &mut self,
+        transaction: &mut Transaction,
+        names: &[String],
+    ) -> Result<Vec<Change>> {
+        if names.is_empty() {
+            return Ok(Vec::new());
+        }
+        self.install(transaction)?;
+        let selection = Selection::new(&transaction.context(), &python_of_the_job(transaction)?)?;
+        for name in names
+            .iter()
+            .filter(|name| !selection.installed.contains_key(&normalise_name(name)))
+        {
+            let hint = suggestion(name, selection.installed.keys().map(String::as_str));
+            self.notes.push(format!(
+                "{name} is not installed, so nothing was removed{hint}"
+            ));
+        }
+        let removed = selection.uninstall(names, transaction)?;
+        let image = &mut *transaction.image;
+        image
+            .removed_packages
+            .extend(removed.iter().map(|package| package.name.clone()));
+        image.added.retain(|addition| {
+            addition
+                .name
+                .as_ref()
+                .is_none_or(|name| !image.removed_packages.contains(name))
+        });
+        self.installed
+            .retain(|wheel| !image.removed_packages.contains(&wheel.name));
+        Ok(removed
+            .iter()
+            .map(|package| Change {
+                rule: None,
+                description: format!("remove {}", package.title()),
+            })
+            .collect())
     }
 
     /// Whether any package has been asked for and is not installed yet.
@@ -103,18 +163,12 @@ impl PendingPackages {
         Ok(())
     }
 
-    fn resolve(&mut self, transaction: &Transaction) -> Result<()> {
+    fn resolve(&mut self, transaction: &mut Transaction) -> Result<()> {
         let (Some((request, label)), Some(selection)) = (self.request.take(), &mut self.selection)
         else {
             return Ok(());
         };
-        let chosen = resolve::choose(
-            &request,
-            selection,
-            transaction.network,
-            transaction.resources,
-        )
-        .with_context(|| label);
+        let chosen = resolve::choose(&request, selection, transaction).with_context(|| label);
         // uv and the server quote URLs.
         let mask = Mask::new(&[], &transaction.image.logins)?;
         chosen.map_err(|error| error.map_text(|text| mask.apply(text)))
@@ -122,7 +176,10 @@ impl PendingPackages {
 
     pub fn install(&mut self, transaction: &mut Transaction) -> Result<()> {
         self.resolve(transaction)?;
-        if let Some(selection) = self.selection.take() {
+        if let Some(mut selection) = self.selection.take() {
+            self.notes.append(&mut selection.notes);
+            self.changed_pythons
+                .extend((!selection.wheels.is_empty()).then(|| selection.python.command.clone()));
             self.installed.extend(selection.install(transaction)?);
         }
         Ok(())

@@ -1,29 +1,30 @@
 //! All that is to be added to one input. What can be found wrong is found here, before any layer is read.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
+use std::mem;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
+use super::conda::CondaRequest;
 use super::copy::{CopyStyle, FileCopy, PlacedCopy};
 use super::definition::build::Build;
 use super::definition::files;
 use super::listing::{Links, Listing};
+use super::locks::AddedPackages;
 use super::packages::{PendingPackages, Supplies, python_of_the_job};
-use super::python::lock::{LockUse, has_token, lock_of};
 use super::python::reader::RequestReader;
 use super::python::request::PipRequest;
-use super::python::wheel_file::WheelFile;
+use super::python::source::tree::files_of;
 use super::python::wheelhouse::Wheelhouse;
 use super::request::AdditionRequest;
 use super::transaction::Transaction;
 use crate::common::error::{Error, Result, ResultExt};
 use crate::formats::definition::Definition;
 use crate::formats::oci::digest::{Digest, Hasher};
-use crate::formats::pip::pylock::Lock;
 use crate::http::settings::Settings;
 use crate::image::Image;
-
-/// Where the image records the wheels that were added to it.
-const LOCK_IN_IMAGE: &str = "/.singularity.d/pylock.toml";
+use crate::image::launcher::paths::CONDA_PREFIX;
+use crate::model::report::Change;
 
 /// The additions, with the files on this machine listed and the requirements read.
 pub struct AdditionPlan {
@@ -32,6 +33,9 @@ pub struct AdditionPlan {
     /// Those of `--add`.
     copies: Vec<FileCopy>,
     wheelhouses: Vec<Wheelhouse>,
+    conda: Option<CondaRequest>,
+    /// The Python packages to uninstall.
+    removed: Vec<String>,
     pip: PipRequest,
     build: Option<Build>,
     /// It is no part of any folder that is added.
@@ -42,10 +46,11 @@ pub struct AdditionPlan {
 #[derive(Default)]
 pub struct Applied {
     pub notes: Vec<String>,
-    /// Of the packages that were added, with local wheels by their paths.
-    pub lock: String,
-    /// A URL in the lock holds a token.
-    pub is_lock_private: bool,
+    pub packages: AddedPackages,
+    /// The commands of the Pythons that got packages.
+    pub changed_pythons: BTreeSet<PathBuf>,
+    /// The packages that were uninstalled.
+    pub removals: Vec<Change>,
 }
 
 /// Makes the changes to variables that the user asked for.
@@ -66,11 +71,14 @@ impl AdditionPlan {
             });
         }
         let wheelhouses = request.wheels.iter().map(|path| Wheelhouse::read(path));
+        let (pip, conda) = read_requirements(request, settings)?;
         Ok(Self {
             copies,
+            conda,
+            removed: request.removed.clone(),
             definition_copies: Vec::new(),
             wheelhouses: wheelhouses.collect::<Result<_>>()?,
-            pip: read_requirements(request, settings)?,
+            pip,
             build: None,
             output: output.map(Path::to_owned),
         })
@@ -111,6 +119,7 @@ impl AdditionPlan {
         let roots = self.listings().map(|listing| &listing.root);
         roots
             .chain(&self.pip.paths)
+            .chain(self.conda.iter().map(|conda| &conda.path))
             .filter(|path| path.is_file())
             .cloned()
             .collect()
@@ -125,8 +134,15 @@ impl AdditionPlan {
 
     /// Changes when any file on this machine that the plan reads does. `None` where it reads none.
     pub fn stamp(&self) -> Result<Option<Digest>> {
+        let paths: Vec<&PathBuf> = self
+            .pip
+            .paths
+            .iter()
+            .chain(self.conda.iter().map(|conda| &conda.path))
+            .collect();
         if self.listings().next().is_none()
-            && self.pip.paths.is_empty()
+            && paths.is_empty()
+            && self.pip.project_folders.is_empty()
             && self.pip.expanded_lines.is_empty()
         {
             return Ok(None);
@@ -135,7 +151,20 @@ impl AdditionPlan {
         for listing in self.listings() {
             listing.stamp(&mut hasher);
         }
-        for path in &self.pip.paths {
+        let output = self
+            .output
+            .as_deref()
+            .and_then(|output| std::path::absolute(output).ok());
+        let mut in_projects = Vec::new();
+        for folder in &self.pip.project_folders {
+            in_projects.extend(files_of(folder)?.iter().map(|file| folder.join(file)));
+        }
+        in_projects.retain(|file| {
+            output
+                .as_ref()
+                .is_none_or(|output| !file.starts_with(output))
+        });
+        for path in paths.into_iter().chain(&in_projects) {
             Listing::read(path, Links::Keep, self.output.as_deref())?.stamp(&mut hasher);
         }
         for line in &self.pip.expanded_lines {
@@ -151,12 +180,19 @@ impl AdditionPlan {
         transaction: &mut Transaction,
         edit_variables: &mut EditVariables,
     ) -> Result<Applied> {
-        let names_nothing = self.pip.is_empty() && !self.pip.paths.is_empty();
+        let names_nothing =
+            self.pip.is_empty() && !self.pip.paths.is_empty() && self.conda.is_none();
         let supplies = Supplies {
-            wheelhouses: self.wheelhouses,
+            wheelhouses: mem::take(&mut self.wheelhouses),
             locks: self.pip.take_locks(),
         };
-        let mut packages = PendingPackages::new(supplies);
+        // They supply `%post` too, unless they are for the Python that a conda environment or a removal is about to change.
+        let (early, late) = if self.conda.is_some() || !self.removed.is_empty() {
+            (Supplies::default(), supplies)
+        } else {
+            (supplies, Supplies::default())
+        };
+        let mut packages = PendingPackages::new(early);
 
         let mut placed = Vec::new();
         for copy in &self.definition_copies {
@@ -179,12 +215,27 @@ impl AdditionPlan {
             }
         }
 
+        let conda = match &self.conda {
+            Some(request) => {
+                packages.install(transaction)?;
+                let locked = request
+                    .apply(transaction)
+                    .with_context(|| request.path.display())?;
+                packages
+                    .changed_pythons
+                    .insert(Path::new(CONDA_PREFIX).join("bin/python3"));
+                Some(Rc::new(locked))
+            }
+            None => None,
+        };
         // Before the packages, since a file may be the Python that they are for, or the script that chooses it.
         let first_of_flags = placed.len();
         for copy in &self.copies {
             placed.push(copy.apply(transaction)?);
         }
         edit_variables(transaction.image)?;
+        let removals = packages.uninstall(transaction, &self.removed)?;
+        packages.supply(late);
         packages.take_supplies(transaction)?;
         if !self.pip.is_empty() {
             let python = python_of_the_job(transaction)?;
@@ -192,7 +243,11 @@ impl AdditionPlan {
         }
         let first_of_packages = transaction.image.source.layers().len() as u32;
         packages.install(transaction)?;
-        record_in_image(transaction.image, &packages.installed)?;
+        let added = AddedPackages {
+            wheels: packages.installed,
+            conda,
+        };
+        added.record_in(transaction.image)?;
         restore_displaced(transaction, &placed[first_of_flags..], first_of_packages)?;
 
         for copy in &placed {
@@ -209,29 +264,42 @@ impl AdditionPlan {
             notes.push("the requirements name no package".into());
         }
         drop(scratch);
-        let lock = lock_of(Vec::new(), &packages.installed, LockUse::Repeating).text()?;
-        let is_lock_private = packages.installed.iter().any(has_token)
-            || image.logins.iter().any(|login| lock.contains(login));
         Ok(Applied {
             notes,
-            lock,
-            is_lock_private,
+            packages: added,
+            changed_pythons: packages.changed_pythons,
+            removals,
         })
     }
 }
 
-fn read_requirements(request: &AdditionRequest, settings: &Settings) -> Result<PipRequest> {
-    if request.pip.is_empty() && request.requirements.is_empty() {
-        return Ok(PipRequest::default());
+/// Reads what the flags ask of pip and of conda. A conda file may list packages for pip, and a lock those for conda.
+fn read_requirements(
+    request: &AdditionRequest,
+    settings: &Settings,
+) -> Result<(PipRequest, Option<CondaRequest>)> {
+    if request.pip.is_empty() && request.requirements.is_empty() && request.conda.is_none() {
+        return Ok((PipRequest::default(), None));
     }
     let mut reader = RequestReader::with_host_settings(settings)?;
+    let conda = request
+        .conda
+        .as_ref()
+        .map(|path| CondaRequest::read(path, &mut reader))
+        .transpose()?;
     for line in &request.pip {
         reader.add_line(line).with_context(|| "--pip")?;
     }
     for path in &request.requirements {
         reader.add_file(path);
     }
-    reader.finish()
+    let pip = reader.finish()?;
+    let conda = conda.or_else(|| {
+        pip.locks
+            .iter()
+            .find_map(|file| CondaRequest::in_lock(&file.path, &file.lock))
+    });
+    Ok((pip, conda))
 }
 
 /// Adds the user's files again, from the first one that a layer of packages has replaced or removed.
@@ -246,19 +314,5 @@ fn restore_displaced(
     for copy in &copies[first_displaced.unwrap_or(copies.len())..] {
         copy.write_layer(transaction)?;
     }
-    Ok(())
-}
-
-/// Stores the lock in the image. It keeps what an earlier `fix` added.
-fn record_in_image(image: &mut Image, wheels: &[WheelFile]) -> Result<()> {
-    if wheels.is_empty() {
-        return Ok(());
-    }
-    let earlier = match image.rootfs.text(LOCK_IN_IMAGE) {
-        Some(text) => Lock::parse(&text).with_context(|| LOCK_IN_IMAGE)?.packages,
-        None => Vec::new(),
-    };
-    let lock = lock_of(earlier, wheels, LockUse::InImage);
-    image.rootfs.put_file(LOCK_IN_IMAGE, 0o644, lock.text()?)?;
     Ok(())
 }

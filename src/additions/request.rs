@@ -15,14 +15,23 @@ pub struct AdditionRequest {
     pub pip: Vec<String>,
     /// Requirements files and locks.
     pub requirements: Vec<PathBuf>,
+    /// The file of a conda environment.
+    pub conda: Option<PathBuf>,
+    /// The Python packages to uninstall.
+    pub removed: Vec<String>,
 }
 
 impl AdditionRequest {
     pub fn is_empty(&self) -> bool {
-        self.files.is_empty()
-            && self.wheels.is_empty()
-            && self.pip.is_empty()
-            && self.requirements.is_empty()
+        self.files.is_empty() && !self.has_packages() && self.removed.is_empty()
+    }
+
+    /// Whether it installs any package.
+    pub fn has_packages(&self) -> bool {
+        !self.wheels.is_empty()
+            || !self.pip.is_empty()
+            || !self.requirements.is_empty()
+            || self.conda.is_some()
     }
 
     pub fn validate(&self) -> Result<()> {

@@ -4,7 +4,6 @@ use std::fs::File;
 use std::sync::Arc;
 
 use super::layer::NewLayer;
-use crate::analysis::INTERESTS;
 use crate::analysis::context::{Context, Target};
 use crate::common::blob::Blob;
 use crate::common::error::Result;
@@ -70,8 +69,7 @@ impl<'a, 'p> Transaction<'a, 'p> {
             dialect: Dialect::Oci,
             ..Layer::literal(Storage::Tar(Blob::of_end(scratch, start)?))
         };
-        self.image
-            .push_layer(layer, step, INTERESTS, self.resources)?;
+        self.image.push_layer(layer, step, self.resources)?;
         Ok(result)
     }
 }

@@ -29,6 +29,8 @@ pub mod tried;
 pub mod workload;
 pub mod writes;
 
+use std::sync::LazyLock;
+
 use gpu::side_files::KPACK_TABLES;
 use gpu::toolkit::ROCM_VERSION;
 use linker::cache::{LOADER_CACHE, MUSL_PATH};
@@ -39,6 +41,7 @@ use python::source::PYTHON_SOURCE;
 use r::R_LIBRARY_PATHS;
 use secrets::credential::CREDENTIALS;
 
+use self::python::bytecode::BYTECODE_STAMPS;
 use self::python::metadata::FILE_LISTS;
 use self::shell::script::SCRIPTS;
 use crate::image::launcher::paths::LAUNCHER_FILES;
@@ -60,3 +63,7 @@ pub static INTERESTS: &[Interest] = &[
     FILE_LISTS,
     R_LIBRARY_PATHS,
 ];
+
+/// The same for a job that may compile bytecode.
+pub static INTERESTS_FOR_COMPILING: LazyLock<Vec<Interest>> =
+    LazyLock::new(|| [INTERESTS, &[BYTECODE_STAMPS]].concat());

@@ -112,7 +112,7 @@ pub struct CommonArgs {
     /// Install a wheel, or a folder of wheels, into the image's Python
     #[arg(long, value_name = "PATH", help_heading = "Contents")]
     add_wheels: Vec<PathBuf>,
-    /// Install a package and what it needs, and keep all that the image has (needs uv)
+    /// Install a package, a project's folder or a Git URL with what it needs, and keep all that the image has (needs uv)
     #[arg(
         long,
         value_name = "REQUIREMENT",
@@ -120,9 +120,15 @@ pub struct CommonArgs {
         help_heading = "Contents"
     )]
     pip: Vec<String>,
-    /// The same for a requirements file, or install exactly what a pylock.toml lists
+    /// The same for a requirements file or pyproject.toml, or install exactly what a uv.lock or pylock.toml lists
     #[arg(long, short, value_name = "FILE", help_heading = "Contents")]
     requirement: Vec<PathBuf>,
+    /// Uninstall a Python package
+    #[arg(long, value_name = "NAME", help_heading = "Contents")]
+    pip_remove: Vec<String>,
+    /// Add a conda environment, from environment.yml or an explicit lock, and activate it (needs micromamba)
+    #[arg(long, value_name = "FILE", help_heading = "Contents")]
+    conda: Option<PathBuf>,
     /// A line of %post, such as 'apt-get update && apt-get install -y gcc'; most need --run
     #[arg(long, value_name = "LINE", help_heading = "Contents")]
     post: Vec<String>,
@@ -194,6 +200,8 @@ impl CommonArgs {
             add_wheels: self.add_wheels.clone(),
             pip: self.pip.clone(),
             requirements: self.requirement.clone(),
+            conda: self.conda.clone(),
+            pip_remove: self.pip_remove.clone(),
             run: self.run,
             post: self.post.clone(),
             build_args: self.build_arg.clone(),
@@ -318,6 +326,12 @@ pub struct RepairArgs {
     /// Copy unchanged blocks from an earlier SIF, which is faster and gives the same bytes
     #[arg(long, value_name = "OLD.sif")]
     reuse: Option<PathBuf>,
+    /// Compile every Python's modules, so that jobs start faster [default: those of a Python that gets a package]
+    #[arg(long, overrides_with = "no_bytecode")]
+    bytecode: bool,
+    /// Compile none
+    #[arg(long)]
+    no_bytecode: bool,
     /// Replace an existing output
     #[arg(long)]
     force: bool,
@@ -363,6 +377,7 @@ impl RepairArgs {
             format: self.to,
             compression: self.compression,
             reuse: self.reuse.clone(),
+            bytecode: (self.bytecode || self.no_bytecode).then_some(self.bytecode),
             force: self.force,
             dry_run: false,
             write_lock: None,

@@ -65,6 +65,18 @@ impl Driver {
         Ok(Self { vendor, version })
     }
 
+    /// The newest CUDA release that the driver runs in full, such as `12.2`. `None` for AMD's.
+    pub fn newest_cuda(&self) -> Option<String> {
+        let mut releases = TABLES
+            .ptx
+            .releases
+            .iter()
+            .filter(|_| self.vendor == Vendor::Nvidia);
+        releases
+            .rfind(|row| row.driver <= self.version.part(0))
+            .map(|row| row.cuda.clone())
+    }
+
     /// Says whether the vendor supports this toolkit release on the driver.
     /// A toolkit known only by its major version is `Outside` only if every minor version is.
     pub fn support(&self, toolkit: &Version) -> Support {

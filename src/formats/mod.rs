@@ -3,6 +3,7 @@
 pub mod block_index;
 pub mod bytecode;
 pub mod compression;
+pub mod conda_file;
 pub mod definition;
 pub mod elf;
 pub mod entry;
@@ -10,6 +11,7 @@ pub mod kpack;
 pub mod libc;
 pub mod loader_cache;
 pub mod oci;
+pub mod package_file;
 pub mod pip;
 pub mod python;
 pub mod shell;

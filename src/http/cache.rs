@@ -141,6 +141,11 @@ impl Cache {
         files
     }
 
+    /// The folder of the wheels that have been built from source.
+    pub fn wheels(&self) -> PathBuf {
+        self.folder.join(LAYOUT).join("wheels")
+    }
+
     /// The file that holds the digest of the blob which goes by this name.
     fn file_of_name(&self, name: &str) -> PathBuf {
         self.folder
@@ -181,6 +186,7 @@ impl Cache {
     /// Removes everything but the downloads under way. A process that has a blob open keeps reading it.
     pub fn clean(&self) -> Result<Usage> {
         let _ = fs::remove_dir_all(self.folder.join(LAYOUT).join(NAMES));
+        let _ = fs::remove_dir_all(self.wheels());
         let mut removed = Usage::default();
         for (path, metadata) in self.files() {
             if is_partial(&path) && is_under_way(&path, &metadata) {

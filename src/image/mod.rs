@@ -8,6 +8,7 @@ pub mod privacy;
 pub mod rootfs;
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use env::{Env, EnvEntry};
@@ -59,6 +60,8 @@ pub struct Image {
     pub rootfs: Rootfs,
     /// The files and packages that the user added, which are the topmost layers.
     pub added: Vec<Addition>,
+    /// The Python packages that the user has removed, by name.
+    pub removed_packages: Vec<String>,
     /// The added files that are private, by their paths in the image.
     pub private_files: Vec<(PathBuf, Privacy)>,
     /// The files of credentials that a repair has left out.
@@ -122,6 +125,7 @@ impl Image {
         };
         Self {
             input_layers: opened.source.layers().len() as u32,
+            removed_packages: Vec::new(),
             private_files: Vec::new(),
             left_out: Vec::new(),
             logins: Vec::new(),
@@ -188,14 +192,18 @@ impl Image {
         &mut self,
         mut layer: Layer,
         step: &str,
-        interests: &'static [Interest],
         resources: &Resources,
     ) -> Result<()> {
         let Some(layers) = self.source.layers_mut() else {
             bail!("files and packages can be added only to an image")
         };
         let index = layers.len() as u32;
-        for scan in scan::scan(std::slice::from_ref(&layer), interests, resources, None)? {
+        for scan in scan::scan(
+            std::slice::from_ref(&layer),
+            self.rootfs.interests,
+            resources,
+            None,
+        )? {
             self.rootfs
                 .apply_layer(index, scan.records, layer.dialect)?;
             if let Some(verified) = scan.verified {
@@ -225,6 +233,28 @@ impl Image {
     pub fn is_added(&self, path: impl AsRef<Path>) -> bool {
         let layer = self.rootfs.get(path).and_then(|file| file.layer);
         layer.is_some_and(|layer| layer >= self.input_layers)
+    }
+
+    /// Whether layers have been put on top of the input's.
+    pub fn has_new_layers(&self) -> bool {
+        self.source.layers().len() > self.input_layers as usize
+    }
+
+    /// The names of the Python packages that sifready has added, in this run or the one that wrote the input.
+    pub fn added_packages(&self) -> BTreeSet<String> {
+        let labels = self.labels();
+        let earlier = labels
+            .keys()
+            .filter_map(|name| name.strip_prefix(ADDED_LABEL_PREFIX))
+            .filter(|name| !name.starts_with('/'));
+        earlier
+            .map(String::from)
+            .chain(
+                self.added
+                    .iter()
+                    .filter_map(|addition| addition.name.clone()),
+            )
+            .collect()
     }
 
     /// Whether the user added this file by its own name, in this run or the one that wrote the input.

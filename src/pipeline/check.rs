@@ -139,7 +139,7 @@ fn steps_to_sif(
 ) -> StepsToSif {
     let image = context.image;
     let is_a_sif_already = image.source.is_built() && next == Next::Fix && !input.contains("://");
-    let is_unchanged = image.added.is_empty() && image.rootfs.removed.is_empty();
+    let is_unchanged = !image.has_new_layers() && image.rootfs.removed.is_empty();
     if is_a_sif_already && is_unchanged && !report.findings.iter().any(Finding::has_safe_fix) {
         return StepsToSif::none(input);
     }

@@ -72,7 +72,7 @@ pub fn stage(
     image: &mut Image,
     original_config: Option<Config>,
 ) -> Result<Staged> {
-    let Some(original_config) = original_config.filter(|_| image.added.is_empty()) else {
+    let Some(original_config) = original_config.filter(|_| !image.has_new_layers()) else {
         return stage_with_clean_copy(job, request, image);
     };
     let has_repairs = has_repairs(image);
@@ -157,7 +157,7 @@ fn stage_with_clean_copy(job: &Job, request: OutputRequest, image: &mut Image) -
     };
     copy_request.ensure_free()?;
 
-    let cause = if image.added.is_empty() {
+    let cause = if !image.has_new_layers() {
         "a runtime cannot repair the input as it builds"
     } else {
         "the input lacks the additions"

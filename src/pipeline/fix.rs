@@ -9,10 +9,12 @@ use super::job::{Job, StepsToSif, input_label};
 use super::options::{FixOptions, Options};
 use super::report::masked;
 use super::{definition, privacy};
+use crate::additions::bytecode::Compiling;
 use crate::additions::definition::scripts;
 use crate::additions::plan::AdditionPlan;
 use crate::additions::sparing::SparingSink;
 use crate::analysis::context::{Context, RepairSettings};
+use crate::analysis::python::interpreters::Python;
 use crate::analysis::run_command::build_command;
 use crate::analysis::secrets::{Mask, Secret};
 use crate::analysis::slim::other_gpus::seems_for_others;
@@ -80,6 +82,11 @@ impl Fixer {
         requests.validate()?;
         let mut job = Job::new(&options.common)?;
         job.engine.repairs = repair_settings(options, &requests)?;
+        job.compiling = match options.bytecode {
+            None => Compiling::Changed,
+            Some(true) => Compiling::All,
+            Some(false) => Compiling::None,
+        };
         ensure_target_reads(options.compression, &job.engine.site)?;
         Ok(Self {
             job,
@@ -237,7 +244,9 @@ impl Fixer {
         let Some(lock) = &self.write_lock else {
             return Ok(());
         };
-        if lock.extension().is_none_or(|ending| ending != "toml") {
+        if lock.extension().is_none_or(|ending| ending != "toml")
+            && self.job.additions.conda.is_none()
+        {
             bail!(
                 "--write-lock: end the name in .toml, as in pylock.toml, or --requirement will not know it"
             );
@@ -271,7 +280,7 @@ impl Fixer {
             .then(|| image.config.clone());
 
         let mut requested = Log::default();
-        let added = job.add(
+        let mut added = job.add(
             additions,
             &mut image,
             &mut permission,
@@ -282,6 +291,18 @@ impl Fixer {
             },
         )?;
         ensure_output_keeps_additions(&image, format)?;
+        requested.changes.append(&mut added.removals);
+        if built.is_some_and(HandOver::has_installed_packages) {
+            added.changed_pythons.extend(
+                Python::of_the_job(&job.engine.context(&image, None))
+                    .map(|python| python.command.clone()),
+            );
+        }
+        if !request.dry_run {
+            added
+                .notes
+                .extend(job.compile(&mut image, &mut permission, &added.changed_pythons)?);
+        }
         if !image.added.is_empty() {
             secrets.extend_from_slice(Secret::all(&job.engine.context(&image, None)));
         }
@@ -321,8 +342,9 @@ impl Fixer {
         if let Some(path) = &self.write_lock
             && !self.dry_run
         {
-            let mut lock = Partial::with_bytes(path, added.lock.as_bytes(), &[])?;
-            if added.is_lock_private {
+            let text = added.packages.lock_text(path)?;
+            let mut lock = Partial::with_bytes(path, text.as_bytes(), &[])?;
+            if added.packages.is_lock_private(&text, &image) {
                 lock.make_private();
                 staged.notes.push(format!(
                     "only you can read {}, since a URL in it holds a token",

@@ -29,6 +29,8 @@ pub fn flags_of(options: &Options) -> String {
         add_wheels,
         pip,
         requirements,
+        conda,
+        pip_remove,
         run,
         post,
         build_args,
@@ -73,6 +75,8 @@ pub fn flags_of(options: &Options) -> String {
     flags.paths("add-wheels", add_wheels);
     flags.values("pip", pip);
     flags.paths("requirement", requirements);
+    flags.paths("conda", conda);
+    flags.values("pip-remove", pip_remove);
     flags.values("post", post);
     flags.values(
         "build-arg",

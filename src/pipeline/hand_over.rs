@@ -20,7 +20,7 @@ use crate::formats::definition::Definition;
 use crate::formats::libc::Flavour;
 use crate::formats::oci::config::Config;
 use crate::image::Image;
-use crate::image::launcher::paths::{FOLDER, LABELS, RECIPE};
+use crate::image::launcher::paths::{FOLDER, LABELS, RECIPE, RUNSCRIPT};
 use crate::image::rootfs::tree::Rootfs;
 use crate::input::layer::Storage;
 use crate::input::source::{Form, Opened, Source};
@@ -141,6 +141,11 @@ impl HandOver {
             base: bases.pop().flatten(),
             paths,
         })
+    }
+
+    /// Whether the last stage's `%post` has called pip.
+    pub fn has_installed_packages(&self) -> bool {
+        !installs(&self.definition).is_empty()
     }
 
     /// The repairs that the last stage's base got.
@@ -271,6 +276,8 @@ fn prepare_base(
         suits_fakeroot_command(&context, runtime),
     );
 
+    // The stage's own `%runscript` comes later, and the builder fails on a link that leads to none.
+    image.has_own_runscript &= image.rootfs.exists(RUNSCRIPT);
     runtime_files::install_everything(&mut image)?;
     provenance::record(&mut image, &changes)?;
     add_build_settings(&mut image.rootfs, &pins)?;

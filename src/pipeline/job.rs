@@ -1,20 +1,24 @@
 //! What `check` and `fix` share: options that have been resolved, and the steps at either end.
 
-use std::path::Path;
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
 
 use super::coverage::coverage;
 use super::flags::flags_of;
 use super::options::{Options, SITE_VARIABLE};
 use super::report::findings_report;
+use crate::additions::bytecode;
+use crate::additions::bytecode::Compiling;
 use crate::additions::plan::{AdditionPlan, Applied, EditVariables};
 use crate::additions::request::AdditionRequest;
 use crate::additions::transaction::Transaction;
-use crate::analysis::INTERESTS;
 use crate::analysis::context::{Context, RepairSettings};
+use crate::analysis::python::interpreters::Python;
 use crate::analysis::run_command::{run_command, test_command};
 use crate::analysis::secrets::mask;
 use crate::analysis::slim::plan::SlimPlan;
 use crate::analysis::workload::{JobCommand, Workflow, Workload};
+use crate::analysis::{INTERESTS, INTERESTS_FOR_COMPILING};
 use crate::cluster::cpu::Cpu;
 use crate::cluster::driver::Driver;
 use crate::cluster::gpu::Gpu;
@@ -49,6 +53,7 @@ pub struct Job {
     pub recipe: RecipeFlags,
     /// The user has allowed running code.
     pub may_run: bool,
+    pub compiling: Compiling,
     pub slims: bool,
     /// What a search leaves out of a folder.
     pub exclude: Globs,
@@ -104,6 +109,7 @@ impl Job {
             additions: addition_request(options)?,
             recipe: RecipeFlags::new(&options.post, &options.build_args, &options.build_arg_files)?,
             may_run: options.run,
+            compiling: Compiling::None,
             slims: options.slim,
             exclude: Globs::parse(
                 options
@@ -159,7 +165,23 @@ impl Job {
 
     /// Scans and merges the layers. A `sink` gets the files' bytes on the way.
     pub fn read(&self, opened: Opened, sink: Option<&mut dyn Sink>) -> Result<Image> {
-        Image::read(opened, INTERESTS, &self.resources, sink)
+        let may_compile = match self.compiling {
+            Compiling::None => false,
+            Compiling::Changed => {
+                self.may_run || opened.definition.is_some() || self.additions.has_packages()
+            }
+            Compiling::All => true,
+        };
+        Image::read(
+            opened,
+            if may_compile {
+                &INTERESTS_FOR_COMPILING
+            } else {
+                INTERESTS
+            },
+            &self.resources,
+            sink,
+        )
     }
 
     /// Lists and reads what the flags add. `output` is no part of any folder that is added.
@@ -185,6 +207,34 @@ impl Job {
         );
         plan.apply(&mut transaction, edit_variables)
             .with_context(|| input_label(input))
+    }
+
+    /// Compiles the bytecode that is asked for, and returns notes. `changed` are the commands of the Pythons that got packages.
+    pub fn compile(
+        &self,
+        image: &mut Image,
+        permission: &mut Permission,
+        changed: &BTreeSet<PathBuf>,
+    ) -> Result<Vec<String>> {
+        let commands: Vec<PathBuf> = match self.compiling {
+            Compiling::None => Vec::new(),
+            Compiling::Changed => changed.iter().cloned().collect(),
+            Compiling::All => Python::all(&self.engine.context(image, None))
+                .iter()
+                .map(|python| python.command.clone())
+                .collect(),
+        };
+        let mut transaction = Transaction::new(
+            image,
+            permission,
+            self.engine.target(),
+            &self.registry,
+            &self.resources,
+        );
+        commands
+            .iter()
+            .filter_map(|command| bytecode::compile(&mut transaction, command).transpose())
+            .collect()
     }
 
     /// Does nothing without `--slim`.
@@ -342,6 +392,8 @@ fn addition_request(options: &Options) -> Result<AdditionRequest> {
         wheels: options.add_wheels.clone(),
         pip: options.pip.clone(),
         requirements: options.requirements.clone(),
+        conda: options.conda.clone(),
+        removed: options.pip_remove.clone(),
     };
     request.validate()?;
     Ok(request)

@@ -52,8 +52,12 @@ pub struct Options {
     /// Requirements to resolve and install, each as a line of a requirements file. uv is looked up on the `PATH` of
     /// `environment`, and gets those variables.
     pub pip: Vec<String>,
-    /// Requirements files and `pylock.toml` files to install.
+    /// What to install: requirements files, `pylock.toml`, `pyproject.toml`, `uv.lock`, or a project's folder.
     pub requirements: Vec<PathBuf>,
+    /// A conda environment to add: an `environment.yml`, or an explicit lock. micromamba is looked up as uv is.
+    pub conda: Option<PathBuf>,
+    /// Python packages to uninstall.
+    pub pip_remove: Vec<String>,
     /// Permits running code: `%post`, a package's build, and the image's imports. The `apptainer` or `singularity` on
     /// the `PATH` of `environment` runs it.
     pub run: bool,
@@ -95,6 +99,8 @@ pub struct FixOptions {
     pub reuse: Option<PathBuf>,
     /// Where to write a `pylock.toml` of the packages that are added.
     pub write_lock: Option<PathBuf>,
+    /// Compile the modules of every Python, or of none. With `None`, of those that get a package.
+    pub bytecode: Option<bool>,
     /// Replace an existing output.
     pub force: bool,
     /// Report the changes and write nothing.

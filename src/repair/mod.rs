@@ -1,7 +1,7 @@
 //! Changes to an image in memory: what a rule offers, what the user asks for, and what an output format needs.
 
 pub mod edit;
-mod exports;
+pub mod exports;
 pub mod plan;
 pub mod provenance;
 mod redact;

@@ -70,6 +70,9 @@ fn labels(image: &Image, changes: &Changes) -> Map<String, Value> {
     let repairs = list_repairs(earlier.unwrap_or_default(), &changes.causes());
     labels.insert(REPAIRS_LABEL.into(), repairs.into());
 
+    for name in &image.removed_packages {
+        labels.shift_remove(&format!("{ADDED_LABEL_PREFIX}{name}"));
+    }
     for addition in &image.added {
         let (name, value) = label_of(addition);
         labels.insert(name, value.into());

@@ -62,6 +62,8 @@ pub static ALL: &[Rule] = &[
     python::binary_pin::RULE,
     python::unmet_requirement::RULE,
     python::unconstrained_pip::RULE,
+    python::hidden_gpu_stack::RULE,
+    python::no_bytecode::RULE,
     wheel::wrong_architecture::RULE,
     wheel::wrong_libc::RULE,
     wheel::needs_newer_libc::RULE,

@@ -347,7 +347,7 @@ fn one_for_each_cause<'r>(
 
 /// A definition file or an addition makes another image of the one that has the digest.
 fn digest_for_waivers(image: &Image) -> Option<&Digest> {
-    if image.definition.is_some() || !image.added.is_empty() {
+    if image.definition.is_some() || image.has_new_layers() {
         return None;
     }
     image.identity.digest.as_ref()

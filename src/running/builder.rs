@@ -146,7 +146,7 @@ fn open_to_owner(root: &Path) -> bool {
 }
 
 /// Runs a command to its end, and passes on each line that it prints.
-fn run_showing_output(
+pub fn run_showing_output(
     command: &mut Command,
     mask: &dyn Fn(&str) -> String,
     progress: &Progress,

@@ -1,9 +1,8 @@
 //! Runs programs in an image that so far exists only in memory.
 
 use std::collections::BTreeMap;
-use std::ffi::OsStr;
 use std::mem;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 use std::time::Duration;
 
@@ -100,14 +99,32 @@ impl<'a> Runner<'a> {
         Ok(self.sandbox.root())
     }
 
-    /// The start of a command that runs a program in the image that was unpacked last. `flags` are the runtime's.
-    pub fn command(&self, network: Network, flags: &[&OsStr]) -> Command {
+    /// The start of a command that runs a program in the image that was unpacked last.
+    /// `binds` are folders of this machine that it may write to, each with its path there.
+    pub fn command(
+        &self,
+        network: Network,
+        binds: &[(&Path, &str)],
+        variables: &[(&str, &str)],
+    ) -> Command {
         let mut command = self.runtime.contained(if self.needs_network {
             Network::Host
         } else {
             network
         });
-        command.args(flags).arg(self.sandbox.root());
+        for (source, destination) in binds {
+            command
+                .arg("--bind")
+                .arg(format!("{}:{destination}", source.display()));
+        }
+        // A command line would show their values to other users.
+        let prefix = self.runtime.release.command().to_uppercase();
+        command.envs(
+            variables
+                .iter()
+                .map(|(name, value)| (format!("{prefix}ENV_{name}"), value)),
+        );
+        command.arg(self.sandbox.root());
         command
     }
 
@@ -172,7 +189,8 @@ impl<'a> Runner<'a> {
 
     /// Runs a program without a network, if the runtime can do that. Fails where no container starts at all.
     fn run(&mut self, words: &[String], limit: Duration) -> Result<Output> {
-        let output = child::output_within(self.command(Network::None, &[]).args(words), limit)?;
+        let output =
+            child::output_within(self.command(Network::None, &[], &[]).args(words), limit)?;
         let stderr = String::from_utf8_lossy(&output.stderr);
         // The runtimes end with this status when they fail themselves.
         let complaint = stderr

@@ -8,6 +8,7 @@ use super::step::Step;
 use crate::additions::packages::PendingPackages;
 use crate::additions::transaction::Transaction;
 use crate::analysis::mounts::Mounts;
+use crate::analysis::shell::command_line::base_name;
 use crate::analysis::shell::evaluator::{Evaluator, Purpose};
 use crate::analysis::shell::event::{Action, Call};
 use crate::analysis::shell::state::{Outcome, ShellState, ShellVariable};
@@ -226,6 +227,17 @@ impl<'a, 'b, 'p> Post<'a, 'b, 'p> {
         label: &str,
     ) -> Result<()> {
         self.packages.take_supplies(self.transaction)?;
+        // A real pip leaves such a project in its folder, where a later `--add` can edit it.
+        let is_editable = arguments
+            .iter()
+            .any(|argument| matches!(argument, Argument::Editable(_)));
+        if is_editable
+            && base_name(program).starts_with("pip")
+            && self.find_program(program, &state).is_ok()
+            && self.transaction.permission.runner().is_ok()
+        {
+            bail!("{label}: only the real pip installs a project as editable");
+        }
         let pip = PipCall { program, state };
         let python = pip
             .python(&self.transaction.context())

@@ -136,7 +136,7 @@ fn pip_step(pip: PipCommand) -> Result<Option<Step>> {
     }
     let arguments = arguments::parse(&pip.arguments)?;
     for argument in &arguments {
-        if let Argument::Requirement(text) = argument {
+        if let Argument::Requirement(text) | Argument::Editable(text) = argument {
             TypedRequirement::parse(text)?;
         }
     }

@@ -5,7 +5,8 @@ use std::path::Path;
 use url::Url;
 
 use super::logins::Logins;
-use super::place::path_in;
+use super::place::{file_url, path_in};
+use super::request::ProjectSource;
 use super::wheel_file::{WheelFile, WheelSource};
 use crate::common::blob::Blob;
 use crate::common::error::{Result, ResultExt, bail};
@@ -14,7 +15,7 @@ use crate::common::process_limits;
 use crate::common::resources::Resources;
 use crate::formats::oci::digest::Digest;
 use crate::formats::pip::compatibility::SupportedTags;
-use crate::formats::pip::pylock::{LockedFile, LockedPackage};
+use crate::formats::pip::pylock::{LockedFile, LockedFolder, LockedPackage, LockedRepository};
 use crate::http::file_download::RemoteFile;
 use crate::http::settings::Settings;
 
@@ -32,24 +33,65 @@ pub fn best_wheel<'a>(
     package: &'a LockedPackage,
     tags: &SupportedTags,
     prefers: impl Fn(&LockedFile) -> bool,
-) -> Result<&'a LockedFile> {
-    let title = format!(
-        "{} {}",
-        package.name,
-        package.version.as_deref().unwrap_or_default()
-    );
-    let title = title.trim_end();
-    let files = package.wheel_files();
-    if files.is_empty() {
-        bail!("{title} has no wheel; make one with `pip wheel`, and pass it to --add-wheels");
-    }
-    let fitting = files
+) -> Option<&'a LockedFile> {
+    let fitting = package
+        .wheel_files()
         .into_iter()
         .filter_map(|file| Some((prefers(file), tags.fit(&file.file_name())?, file)));
-    match fitting.max_by(|a, b| (a.0, &a.1).cmp(&(b.0, &b.1))) {
-        Some((_, _, file)) => Ok(file),
-        None => bail!("no wheel of {title} fits: {}", tags.mismatch()),
+    fitting
+        .max_by(|a, b| (a.0, &a.1).cmp(&(b.0, &b.1)))
+        .map(|(_, _, file)| file)
+}
+
+/// The source of a package that has no wheel which fits. Relative paths start at `lock_folder`.
+pub fn source_of(
+    package: &LockedPackage,
+    tags: &SupportedTags,
+    lock_folder: &Path,
+) -> Result<ProjectSource> {
+    if let Some(LockedRepository {
+        kind,
+        url,
+        commit_id,
+        subdirectory,
+    }) = &package.vcs
+        && kind == "git"
+    {
+        return Ok(ProjectSource::Git {
+            url: url.clone(),
+            revision: Some(commit_id.clone()),
+            subdirectory: subdirectory.clone(),
+        });
     }
+    if let Some(LockedFolder { path, .. }) = &package.directory {
+        return Ok(ProjectSource::Folder(
+            lock_folder
+                .join(path)
+                .canonicalize()
+                .with_context(|| format!("cannot read {path}"))?,
+        ));
+    }
+    let archive = package
+        .archive
+        .iter()
+        .filter(|file| !file.file_name().ends_with(".whl"));
+    let Some(file) = package.sdist.iter().chain(archive).next() else {
+        bail!(
+            "no wheel of {} {} fits: {}",
+            package.name,
+            package.version.as_deref().unwrap_or_default(),
+            tags.mismatch()
+        )
+    };
+    let url = match (&file.path, &file.url) {
+        (Some(path), _) => file_url(&lock_folder.join(path))?,
+        (None, url) => url.clone().unwrap_or_default(),
+    };
+    Ok(ProjectSource::Archive {
+        url,
+        digest: file.digest()?,
+        subdirectory: None,
+    })
 }
 
 impl Downloader<'_> {
@@ -91,6 +133,21 @@ impl Downloader<'_> {
             );
         }
         Ok(wheel)
+    }
+
+    /// Gets a file by its URL, which may be a local one.
+    pub fn fetch_file(
+        &self,
+        url: &str,
+        name: &str,
+        digest: Option<&Digest>,
+    ) -> Result<(Blob, WheelSource)> {
+        match path_in(url) {
+            Some(path) => Ok((Blob::closed(&path)?, WheelSource::File(path))),
+            None => self
+                .download(url, name, digest)
+                .with_context(|| format!("cannot download {name}")),
+        }
     }
 
     fn download(

@@ -1,5 +1,6 @@
 //! Where packages are looked for, and how one is chosen among several indexes.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use super::place::path_in;
@@ -37,6 +38,10 @@ pub struct ResolveOptions {
     pub proxy: Option<String>,
     pub no_index: bool,
     pub no_dependencies: bool,
+    /// A source is built with the image's own packages, such as its PyTorch.
+    pub no_build_isolation: bool,
+    /// The packages that are built from source although they have a wheel.
+    pub no_binary: BTreeSet<String>,
     pub requires_hashes: bool,
     /// Further settings, as `uv.toml` spells them.
     pub uv_settings: toml::Table,

@@ -1,31 +1,45 @@
 //! Installs from a `pylock.toml` without a resolver, and writes one of what was installed.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use url::Url;
 
-use super::download::{Downloader, best_wheel};
+use super::download::{best_wheel, source_of};
 use super::request::LockFile;
 use super::selection::Selection;
+use super::source::WheelBuilder;
 use super::wheel_file::{WheelFile, WheelSource};
+use crate::analysis::gpu::software::vendors_of;
+use crate::analysis::python::packages::Package;
 use crate::analysis::secrets::logins_in_url;
-use crate::common::error::{Result, ResultExt, bail};
+use crate::common::error::{Error, Result, ResultExt, bail};
+use crate::common::text::list;
 use crate::formats::pip::pylock::{Lock, LockedFile, LockedPackage};
 use crate::formats::pip::requirement::normalise_name;
 
-/// Takes the wheels of a lock. They replace other versions, but one that the image has already stays.
+/// Takes the packages of a lock. They replace other versions, but one that the image has already stays.
 pub(super) fn choose(
     file: &LockFile,
     selection: &mut Selection,
-    downloader: &Downloader,
+    builder: &mut WheelBuilder,
 ) -> Result<()> {
     let lock = &file.lock;
+    let folder = file.path.parent().unwrap_or(Path::new(""));
     let mut packages = packages_for(lock, selection)?;
-    packages.retain(|package| lock.is_ours() || !is_installed(package, selection));
+    if !lock.is_ours() {
+        keep_the_gpu_stack(&mut packages, selection)?;
+        packages.retain(|package| !is_installed(package, selection));
+    }
 
-    let mut files = Vec::new();
-    for package in &packages {
-        let wheel = best_wheel(package, &selection.tags, |_| true)?;
+    let (mut files, mut with_wheels) = (Vec::new(), Vec::new());
+    for package in packages {
+        let Some(wheel) = best_wheel(package, &selection.tags, |_| true) else {
+            let built =
+                builder.wheel_of(&source_of(package, &selection.tags, folder)?, selection)?;
+            selection.choose(built)?;
+            continue;
+        };
         if wheel.digest()?.is_none() {
             bail!(
                 "{} has no SHA-256 or SHA-512 to be verified by",
@@ -33,14 +47,83 @@ pub(super) fn choose(
             );
         }
         files.push(wheel);
+        with_wheels.push(package);
     }
-    for (mut wheel, package) in downloader
-        .fetch_all(&files, file.path.parent())?
+    for (mut wheel, package) in builder
+        .downloader
+        .fetch_all(&files, Some(folder))?
         .into_iter()
-        .zip(packages)
+        .zip(with_wheels)
     {
         wheel.index = package.index.clone().or_else(|| wheel.source.folder());
         selection.choose(wheel)?;
+    }
+    Ok(())
+}
+
+/// Refuses a lock that would replace a part of the vendor's GPU stack, and drops its libraries for another build.
+fn keep_the_gpu_stack(packages: &mut Vec<&LockedPackage>, selection: &mut Selection) -> Result<()> {
+    let vendors = |package: &LockedPackage| {
+        selection
+            .installed
+            .get(&normalise_name(&package.name))
+            .filter(|own| selection.is_the_vendors(own))
+    };
+    let is_kept = |package: &LockedPackage| {
+        let locked = package
+            .version
+            .as_ref()
+            .and_then(|version| version.parse::<pep508_rs::pep440_rs::Version>().ok());
+        vendors(package).zip(locked).is_some_and(|(own, locked)| {
+            own.parsed_version().without_local() == locked.without_local()
+        })
+    };
+    let differing: Vec<(&LockedPackage, &Package)> = packages
+        .iter()
+        .filter(|package| !is_kept(package))
+        .filter_map(|package| Some((*package, vendors(package)?)))
+        .collect();
+    if let Some((locked, own)) = differing.first() {
+        let pins: Vec<String> = differing
+            .iter()
+            .map(|(_, own)| {
+                format!(
+                    "--upgrade-package {}=={}",
+                    own.name,
+                    own.parsed_version().without_local()
+                )
+            })
+            .collect();
+        let removals: Vec<String> = differing
+            .iter()
+            .map(|(_, own)| format!("--pip-remove {}", own.name))
+            .collect();
+        let version = locked.version.as_deref().unwrap_or("from a source");
+        return Err(Error::new(format!("it locks {} {version}, and the image has its vendor's {}, which belongs to its GPU software", own.name, own.title())).with_rows([
+            format!("To keep the vendor's, lock again (`uv lock {}`), or give the project's folder to --pip.", pins.join(" ")),
+            format!("To take the lock's, add: {}", removals.join(" ")),
+        ]));
+    }
+
+    let keeps_a_gpu_build = packages.iter().any(|package| {
+        is_kept(package) && vendors(package).is_some_and(|own| !vendors_of(own).is_empty())
+    });
+    let is_a_gpu_library = |package: &LockedPackage| {
+        package.name.starts_with("nvidia-") || package.name.ends_with("triton")
+    };
+    let left_out = list(
+        packages
+            .iter()
+            .filter(|package| keeps_a_gpu_build && is_a_gpu_library(package) && !is_kept(package))
+            .map(|package| &package.name),
+        3,
+    );
+    packages
+        .retain(|package| !(is_kept(package) || keeps_a_gpu_build && is_a_gpu_library(package)));
+    if !left_out.is_empty() {
+        selection.notes.push(format!(
+            "the lock's {left_out} belong to another build than the image's, and were left out"
+        ));
     }
     Ok(())
 }
@@ -112,19 +195,54 @@ pub fn lock_of(earlier: Vec<LockedPackage>, wheels: &[WheelFile], purpose: LockU
         packages.insert(package.name.clone(), package);
     }
     for wheel in wheels {
-        let package = LockedPackage {
-            name: wheel.name.clone(),
-            version: Some(wheel.version.to_string()),
-            index: wheel
-                .index
-                .clone()
-                .filter(|index| purpose == LockUse::Repeating && index.contains("://")),
-            wheels: vec![locked_file(wheel, purpose)],
-            ..LockedPackage::default()
+        let index = wheel
+            .index
+            .clone()
+            .filter(|index| purpose == LockUse::Repeating && index.contains("://"));
+        let place = match &wheel.built_from {
+            Some(source) => source_record(source.clone(), purpose),
+            None => LockedPackage {
+                wheels: vec![locked_file(wheel, purpose)],
+                ..LockedPackage::default()
+            },
         };
-        packages.insert(wheel.name.clone(), package);
+        packages.insert(
+            wheel.name.clone(),
+            LockedPackage {
+                name: wheel.name.clone(),
+                version: Some(wheel.version.to_string()),
+                index,
+                ..place
+            },
+        );
     }
     Lock::new(packages.into_values().collect())
+}
+
+/// Where a built wheel's source is. The image's own lock has no path of this machine.
+fn source_record(mut source: LockedPackage, purpose: LockUse) -> LockedPackage {
+    let last_part = |path: &mut String| {
+        *path = path
+            .trim_end_matches('/')
+            .rsplit('/')
+            .next()
+            .unwrap_or_default()
+            .to_owned()
+    };
+    if purpose == LockUse::InImage {
+        let folder = source.directory.iter_mut().map(|folder| &mut folder.path);
+        let release = source
+            .sdist
+            .iter_mut()
+            .filter_map(|file| file.path.as_mut());
+        let repository = source
+            .vcs
+            .iter_mut()
+            .map(|vcs| &mut vcs.url)
+            .filter(|url| url.starts_with("file:"));
+        folder.chain(release).chain(repository).for_each(last_part);
+    }
+    source
 }
 
 fn locked_file(wheel: &WheelFile, purpose: LockUse) -> LockedFile {

@@ -1,7 +1,9 @@
 //! Where the files are that a requirement names: on this machine for a flag, and in the image for `%post`.
 
+use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use url::Url;
@@ -13,6 +15,7 @@ use crate::common::text::read_text_file;
 use crate::formats::entry::clean_path;
 use crate::image::Image;
 use crate::image::contents::read_files;
+use crate::image::rootfs::tree::Id;
 
 /// The file system that paths are looked up in.
 pub enum FileSystem<'a> {
@@ -55,6 +58,26 @@ impl FileSystem<'_> {
         }
     }
 
+    /// Whether something other than a folder is at the path.
+    pub fn is_file(&self, path: &Path) -> bool {
+        match self {
+            Self::Host => path.exists() && !path.is_dir(),
+            Self::Image(files) => files.image.rootfs.is_file(files.current_folder.join(path)),
+        }
+    }
+
+    /// An absolute path on this machine with all that is in this folder.
+    pub fn local_folder(&self, path: &Path) -> Result<PathBuf> {
+        match self {
+            Self::Host => path
+                .canonicalize()
+                .with_context(|| format!("cannot read {}", path.display())),
+            Self::Image(files) => {
+                files.copy_folder_out(&clean_path(&files.current_folder.join(path)))
+            }
+        }
+    }
+
     /// An absolute path on this machine with the same content. Of a folder, only the wheels count.
     pub fn local_path(&self, path: &Path) -> Result<PathBuf> {
         match self {
@@ -75,6 +98,45 @@ impl ImageFiles<'_> {
             return Ok(None);
         }
         read_text_file(&self.copy_out(&clean_path(path))?).map(Some)
+    }
+
+    /// Copies a whole folder, with the files that its links lead to.
+    fn copy_folder_out(&self, path: &Path) -> Result<PathBuf> {
+        let rootfs = &self.image.rootfs;
+        let copy = self.copy_out(path)?;
+        if path.parent().is_none() {
+            bail!("the root of the image is not a project; `cd` to its folder first");
+        }
+        let mut files = Vec::new();
+        rootfs.walk(
+            path,
+            rootfs.find(path).unwrap_or_default(),
+            &mut |below, _| {
+                files.extend(rootfs.is_file(below).then(|| below.to_owned()));
+                true
+            },
+        );
+        let mut by_file: HashMap<Option<Id>, Vec<&PathBuf>> = HashMap::new();
+        for file in &files {
+            by_file.entry(rootfs.find(file)).or_default().push(file);
+        }
+        read_files(self.image, &files, self.resources, &mut |index, body| {
+            let (mut bytes, id) = (Vec::new(), rootfs.find(&files[index]));
+            body.read_to_end(&mut bytes)?;
+            for name in by_file.remove(&id).unwrap_or_default() {
+                let target = self.copy_of(name);
+                fs::create_dir_all(target.parent().unwrap_or(&target))?;
+                fs::write(&target, &bytes)?;
+                fs::set_permissions(
+                    target,
+                    fs::Permissions::from_mode(
+                        id.map_or(0, |id| u32::from(rootfs[id].meta.mode)) & 0o777 | 0o600,
+                    ),
+                )?;
+            }
+            Ok(())
+        })?;
+        Ok(copy)
     }
 
     fn copy_out(&self, path: &Path) -> Result<PathBuf> {

@@ -2,20 +2,24 @@
 
 use std::collections::BTreeSet;
 use std::fs;
+use std::path::Path;
+use std::sync::LazyLock;
 
-use super::download::{Downloader, best_wheel};
+use super::download::{Downloader, best_wheel, source_of};
 use super::hashes::Hashes;
 use super::indexes::ResolveOptions;
 use super::lock;
 use super::logins::Logins;
 use super::place::file_url;
+use super::projects::Projects;
 use super::request::{PipRequest, Renewal, Wanted};
 use super::selection::Selection;
+use super::source::WheelBuilder;
 use super::stubs::stubs;
 use super::uv::{self, Question, Resolution};
 use super::wheel_file::{WheelFile, WheelSource};
+use crate::additions::transaction::Transaction;
 use crate::common::error::{Error, Result, ResultExt, bail};
-use crate::common::resources::Resources;
 use crate::common::text::list;
 use crate::formats::pip::pylock::{Lock, LockedFile, LockedPackage};
 use crate::formats::pip::requirement::{is_met_by, url_of};
@@ -29,29 +33,42 @@ const MOST_EXCLUSIONS: usize = 20;
 pub fn choose(
     request: &PipRequest,
     selection: &mut Selection,
-    settings: &Settings,
-    resources: &Resources,
+    transaction: &mut Transaction,
 ) -> Result<()> {
-    let settings = &request.options.network(settings);
+    let settings = &request.options.network(transaction.network);
     let downloader = Downloader {
         logins: Logins::new(settings, request),
         settings,
-        resources,
+        resources: transaction.resources,
+    };
+    let mut builder = WheelBuilder {
+        image: transaction.image,
+        permission: transaction.permission,
+        downloader: &downloader,
+        options: &request.options,
     };
     for file in &request.locks {
-        lock::choose(file, selection, &downloader).with_context(|| file.path.display())?;
+        lock::choose(file, selection, &mut builder).with_context(|| file.path.display())?;
     }
 
+    let projects = Projects::build(request, selection, &mut builder)?;
     let applies = |line: &&Wanted| line.requirement.evaluate_markers(&selection.markers, &[]);
     let mut resolver = Resolver {
-        wanted: request.wanted.iter().filter(applies).collect(),
+        wanted: request
+            .wanted
+            .iter()
+            .chain(&projects.wanted)
+            .filter(applies)
+            .collect(),
         constraints: request.constraints.iter().filter(applies).collect(),
         excluded: Vec::new(),
+        built: request.options.no_binary.clone(),
+        projects: &projects,
         options: &request.options,
         selection,
         downloader: &downloader,
     };
-    for wheel in resolver.new_wheels()? {
+    for wheel in resolver.new_wheels(&mut builder)? {
         selection.choose(wheel)?;
     }
     Ok(())
@@ -69,6 +86,9 @@ struct Resolver<'a> {
     constraints: Vec<&'a Wanted>,
     /// Constraints against the releases that uv took and pip would not.
     excluded: Vec<String>,
+    /// The packages that are taken from a source release.
+    built: BTreeSet<String>,
+    projects: &'a Projects,
     options: &'a ResolveOptions,
     selection: &'a Selection,
     downloader: &'a Downloader<'a>,
@@ -76,9 +96,14 @@ struct Resolver<'a> {
 
 impl Resolver<'_> {
     /// Resolves and downloads the wheels that the request needs beyond what is there.
-    fn new_wheels(&mut self) -> Result<Vec<WheelFile>> {
+    fn new_wheels(&mut self, builder: &mut WheelBuilder) -> Result<Vec<WheelFile>> {
+        if let Some(name) = self.built.first().filter(|_| !builder.may_run()) {
+            return Err(Error::needs_running(format!(
+                "--no-binary builds {name}, which runs its code and so needs --run"
+            )));
+        }
         loop {
-            let wheels = self.resolve_and_download()?;
+            let wheels = self.resolve_and_download(builder)?;
             // uv ignores an upper bound in `Requires-Python`, and pip does not.
             let is_for_other_pythons = |wheel: &&WheelFile| {
                 self.selection
@@ -95,7 +120,7 @@ impl Resolver<'_> {
         }
     }
 
-    fn resolve_and_download(&self) -> Result<Vec<WheelFile>> {
+    fn resolve_and_download(&mut self, builder: &mut WheelBuilder) -> Result<Vec<WheelFile>> {
         let must_change = self.names_where(|wanted| !self.is_satisfied(wanted));
         let has_extras = self
             .wanted
@@ -104,11 +129,15 @@ impl Resolver<'_> {
         if must_change.is_empty() && !has_extras {
             return Ok(Vec::new());
         }
-        let mut packages = self.solve(&must_change)?.packages;
+        let mut packages = self.solve(builder.may_run())?.packages;
         packages.retain(|package| !self.stays(package));
-
-        let mut files = Vec::new();
+        let (mut files, mut built) = (Vec::new(), Vec::new());
+        let mut with_wheels = Vec::new();
         for package in &packages {
+            if let Some(wheel) = self.projects.wheels.get(&package.name) {
+                built.push(wheel.clone());
+                continue;
+            }
             let hashes = self.hashes_of(&package.name);
             if self.options.requires_hashes {
                 hashes.ensure_given()?;
@@ -116,11 +145,32 @@ impl Resolver<'_> {
             let is_listed = |file: &LockedFile| {
                 hashes.allow(|digest| file.hashes.get(digest.algorithm) == Some(&digest.hex))
             };
-            files.push(best_wheel(package, &self.selection.tags, is_listed)?);
+            match best_wheel(package, &self.selection.tags, is_listed)
+                .filter(|_| !self.built.contains(&package.name))
+            {
+                Some(file) => {
+                    files.push(file);
+                    with_wheels.push(package);
+                }
+                None if package.sdist.as_ref().is_some_and(|file| !is_listed(file)) => bail!(
+                    "the source release of {} has no hash that its requirement lists",
+                    package.name
+                ),
+                None => {
+                    let wheel = builder.wheel_of(
+                        &source_of(package, &self.selection.tags, Path::new("/"))?,
+                        self.selection,
+                    )?;
+                    built.push(WheelFile {
+                        index: package.index.clone(),
+                        ..wheel
+                    });
+                }
+            }
         }
 
         let mut wheels = self.downloader.fetch_all(&files, None)?;
-        for (wheel, package) in wheels.iter_mut().zip(&packages) {
+        for (wheel, package) in wheels.iter_mut().zip(with_wheels) {
             if !self
                 .hashes_of(&wheel.name)
                 .allow(|digest| wheel.has_digest(digest))
@@ -140,6 +190,7 @@ impl Resolver<'_> {
                     .or_else(|| wheel.source.folder());
             }
         }
+        wheels.append(&mut built);
         Ok(wheels)
     }
 
@@ -147,17 +198,54 @@ impl Resolver<'_> {
         Hashes::of(name, self.wanted.iter().chain(&self.constraints).copied())
     }
 
-    /// A named package that is installed already may change too, but only where nothing else helps.
-    fn solve(&self, must_change: &BTreeSet<&str>) -> Result<Lock> {
-        let mut resolution = self.ask_uv(must_change)?;
-        let named = self.names_where(|_| true);
-        if matches!(resolution, Resolution::Unsolvable(_)) && named != *must_change {
-            resolution = self.ask_uv(&named)?;
+    /// Asks uv, and allows a source release for each package of which it finds no wheel.
+    fn solve(&mut self, may_run: bool) -> Result<Lock> {
+        static NO_WHEEL: LazyLock<regex::Regex> = LazyLock::new(|| {
+            regex::Regex::new("Wheels are required for `([^`]+)`").expect("valid")
+        });
+        let mut first_error = None;
+        loop {
+            let explanation = match self.solve_with_fewest_changes()? {
+                Resolution::Solved(lock) => return Ok(lock),
+                Resolution::Unsolvable(explanation) => explanation,
+            };
+            let error = first_error
+                .get_or_insert_with(|| self.conflict(&explanation, &self.names_where(|_| true)))
+                .clone();
+            let without_wheels: Vec<String> = NO_WHEEL
+                .captures_iter(&explanation)
+                .map(|found| found[1].to_owned())
+                .filter(|name| !self.built.contains(name))
+                .collect();
+            if without_wheels.is_empty() {
+                return Err(error);
+            }
+            if !may_run {
+                let names = list(&without_wheels, PACKAGES_SHOWN);
+                return Err(Error::needs_running(format!("{names} has no wheel that fits, and building one runs its code, which needs --run")).with_rows([error.to_string()]));
+            }
+            self.built.extend(without_wheels);
         }
-        match resolution {
-            Resolution::Solved(lock) => Ok(lock),
-            Resolution::Unsolvable(explanation) => Err(self.conflict(&explanation, &named)),
+    }
+
+    /// Lets more packages change only where nothing else helps: the named ones, and then those that sifready has added.
+    fn solve_with_fewest_changes(&self) -> Result<Resolution> {
+        let mut must_change = self.names_where(|wanted| !self.is_satisfied(wanted));
+        must_change.extend(self.projects.wheels.keys().map(String::as_str));
+        let named = &self.names_where(|_| true) | &must_change;
+        let with_added = named
+            .iter()
+            .copied()
+            .chain(self.selection.added_earlier.iter().map(String::as_str))
+            .collect();
+
+        let mut resolution = self.ask_uv(&must_change)?;
+        for (fewer, more) in [(&must_change, &named), (&named, &with_added)] {
+            if matches!(resolution, Resolution::Unsolvable(_)) && more != fewer {
+                resolution = self.ask_uv(more)?;
+            }
         }
+        Ok(resolution)
     }
 
     fn names_where(&self, is_wanted: impl Fn(&Wanted) -> bool) -> BTreeSet<&str> {
@@ -180,6 +268,9 @@ impl Resolver<'_> {
 
     /// A wheel that is named by its path or URL is installed whatever is there: it may have been rebuilt.
     fn renewal_of(&self, name: &str) -> Renewal {
+        if self.projects.wheels.contains_key(name) {
+            return Renewal::Reinstall;
+        }
         let mut renewal = Renewal::Keep;
         for wanted in self.wanted.iter().filter(|wanted| wanted.name() == name) {
             if url_of(&wanted.requirement).is_some() {
@@ -229,6 +320,8 @@ impl Resolver<'_> {
         let question = Question {
             requirements,
             constraints,
+            overrides: &self.projects.overrides,
+            built: &self.built,
             preferences: Lock::new(preferences),
             options: self.options,
             stubs: &stub_folder,
@@ -274,9 +367,6 @@ impl Resolver<'_> {
                 " while the image keeps its {} (ask for a version that fits, or name an installed package to let it change)",
                 list(in_the_way, PACKAGES_SHOWN)
             );
-        }
-        if explanation.contains("no usable wheels") || explanation.contains("no wheels") {
-            message += " (sifready builds nothing: make a missing wheel with `pip wheel`, and pass it to --add-wheels)";
         }
         Error::new(format!("{message}. uv says: {explanation}"))
     }

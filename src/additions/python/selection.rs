@@ -1,6 +1,6 @@
 //! The wheels that have been chosen for one Python, until they are installed together.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use pep508_rs::MarkerEnvironment;
@@ -11,10 +11,12 @@ use super::uninstall::paths_to_remove;
 use super::wheel_file::WheelFile;
 use crate::additions::transaction::Transaction;
 use crate::analysis::context::Context;
+use crate::analysis::gpu::frameworks::is_of_the_gpu_stack;
 use crate::analysis::python::interpreters::Python;
 use crate::analysis::python::packages::{Package, Packages};
 use crate::common::error::{Result, ResultExt, bail};
 use crate::formats::pip::compatibility::SupportedTags;
+use crate::formats::pip::requirement::normalise_name;
 use crate::image::privacy::Privacy;
 use crate::model::addition::{Addition, AdditionKind};
 
@@ -33,6 +35,10 @@ pub struct Selection {
     own_sites: Vec<PathBuf>,
     /// By normalised name.
     pub wheels: BTreeMap<String, WheelFile>,
+    /// The packages that sifready has added to the image, in this job or an earlier one.
+    pub added_earlier: BTreeSet<String>,
+    /// What the report is to say about the choice.
+    pub notes: Vec<String>,
 }
 
 impl Selection {
@@ -79,7 +85,28 @@ impl Selection {
             installed,
             own_sites,
             wheels: BTreeMap::new(),
+            added_earlier: context.image.added_packages(),
+            notes: Vec::new(),
         })
+    }
+
+    /// Whether an installed package is part of the GPU software that the image came with.
+    pub fn is_the_vendors(&self, package: &Package) -> bool {
+        is_of_the_gpu_stack(package) && !self.added_earlier.contains(&package.name)
+    }
+
+    /// Makes a layer that uninstalls these packages. Returns those that the Python has.
+    pub fn uninstall(
+        &self,
+        names: &[String],
+        transaction: &mut Transaction,
+    ) -> Result<Vec<&Package>> {
+        let packages: Vec<&Package> = names
+            .iter()
+            .filter_map(|name| self.installed.get(&normalise_name(name)))
+            .collect();
+        self.remove(&packages, transaction)?;
+        Ok(packages)
     }
 
     /// Takes the wheel, in place of any version that was installed or chosen before.
@@ -169,13 +196,17 @@ impl Selection {
             .filter_map(|name| self.installed.get(name))
             .collect();
         replaced.retain(|package| self.own_sites.iter().any(|site| site == package.location()));
-        if replaced.is_empty() {
+        self.remove(&replaced, transaction)
+    }
+
+    fn remove(&self, packages: &[&Package], transaction: &mut Transaction) -> Result<()> {
+        if packages.is_empty() {
             return Ok(());
         }
         let paths = paths_to_remove(
             transaction.image,
             &self.python,
-            &replaced,
+            packages,
             transaction.resources,
         )?;
         transaction.add_layer("sifready: remove replaced packages", |layer| {

@@ -1,7 +1,7 @@
 //! Runs uv's resolver for the image's Python and platform, whatever this machine is.
 
+use std::collections::BTreeSet;
 use std::fs;
-use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 
@@ -31,6 +31,10 @@ const PUBLIC_INDEX: &str = "PyPI";
 pub struct Question<'a> {
     pub requirements: Vec<String>,
     pub constraints: Vec<String>,
+    /// Requirements that take the place of any other for the same package.
+    pub overrides: &'a [String],
+    /// The packages that are taken from a source release. uv may run their code to learn what they require.
+    pub built: &'a BTreeSet<String>,
     /// The versions to take where they will do.
     pub preferences: Lock,
     pub options: &'a ResolveOptions,
@@ -53,6 +57,94 @@ struct Compile<'a> {
     /// It is private, since the files may hold logins. A command line would show them to other users.
     folder: &'a Path,
     settings: &'a Settings,
+}
+
+/// The path of uv: the one beside this program, where pip puts it, or else the one on PATH.
+pub fn program(settings: &Settings) -> Result<PathBuf> {
+    let beside = std::env::current_exe()
+        .ok()
+        .map(|own| own.with_file_name("uv"))
+        .filter(|uv| uv.is_file());
+    match beside.or_else(|| child::find_program("uv", &settings.environment)) {
+        Some(program) => Ok(program),
+        None => bail!("requirements are resolved by uv, which is not on PATH; {HOW_TO_GET_UV}"),
+    }
+}
+
+/// A command that starts uv without the settings that sifready reads itself. `folder` is for its certificates.
+pub fn command(settings: &Settings, folder: &Path) -> Result<Command> {
+    let mut command = Command::new(program(settings)?);
+    command
+        .env_clear()
+        .envs(&settings.environment)
+        .args(["--color", "never"]);
+    for name in READ_VARIABLES {
+        command.env_remove(name);
+    }
+    if !settings.ca_files.is_empty() {
+        fs::write(
+            folder.join("certificates.pem"),
+            tls::trusted_bundle(settings)?,
+        )?;
+        command.env("SSL_CERT_FILE", folder.join("certificates.pem"));
+    }
+    Ok(command)
+}
+
+/// A CPython of this minor version that uv knows of. With `may_download`, uv may fetch one, if its settings allow it.
+pub fn find_python(version: &str, settings: &Settings, may_download: bool) -> Option<PathBuf> {
+    let mut command = Command::new(program(settings).ok()?);
+    command
+        .env_clear()
+        .envs(&settings.environment)
+        .current_dir("/");
+    let request = format!("cpython@{version}");
+    if may_download {
+        command.args([
+            "run",
+            "--no-project",
+            "--python",
+            &request,
+            "python",
+            "-I",
+            "-c",
+            "import sys; print(sys.executable)",
+        ]);
+    } else {
+        command.args(["python", "find", "--no-project", &request]);
+    }
+    let output = child::output(&mut command)
+        .ok()
+        .filter(|output| output.status.success())?;
+    Some(String::from_utf8(output.stdout).ok()?.trim_end().into())
+}
+
+/// The `pylock.toml` of what `uv sync` would install from the `uv.lock` in this folder. It runs no code.
+pub fn export(project: &Path, extras: &[&str], settings: &Settings) -> Result<Lock> {
+    let mut command = Command::new(program(settings)?);
+    command
+        .env_clear()
+        .envs(&settings.environment)
+        .current_dir(project);
+    command.args([
+        "export",
+        "--frozen",
+        "--quiet",
+        "--color",
+        "never",
+        "--format",
+        "pylock.toml",
+        "--no-editable",
+    ]);
+    command.args(extras.iter().map(|extra| format!("--extra={extra}")));
+    let output = child::output(&mut command).with_context(|| "cannot run uv")?;
+    if !output.status.success() {
+        bail!(
+            "uv cannot read it: {}",
+            one_line(&String::from_utf8_lossy(&output.stderr)).trim_start_matches("error: ")
+        );
+    }
+    Lock::parse(&String::from_utf8_lossy(&output.stdout))
 }
 
 /// Asks uv. `folder` is for the files that it reads and writes.
@@ -95,12 +187,10 @@ impl Compile<'_> {
             self.folder.join("uv.toml"),
             options.uv_configuration(&folders)?,
         )?;
-        if !self.settings.ca_files.is_empty() {
-            fs::write(
-                self.folder.join("certificates.pem"),
-                tls::trusted_bundle(self.settings)?,
-            )?;
-        }
+        fs::write(
+            self.folder.join("overrides.txt"),
+            self.question.overrides.join("\n"),
+        )?;
         Ok(())
     }
 
@@ -144,25 +234,21 @@ impl Compile<'_> {
         let Question {
             options, selection, ..
         } = self.question;
-        let mut command = Command::new("uv");
-        command.env_clear().envs(&self.settings.environment);
-        for name in READ_VARIABLES {
-            command.env_remove(name);
-        }
-        if !self.settings.ca_files.is_empty() {
-            command.env("SSL_CERT_FILE", self.folder.join("certificates.pem"));
-        }
-
+        let mut command = command(self.settings, self.folder)?;
         command.args([
             "pip",
             "compile",
             "--quiet",
-            "--color",
-            "never",
             "--only-binary",
             ":all:",
             "--no-sources",
         ]);
+        for name in self.question.built {
+            command.args(["--no-binary", name]);
+        }
+        command
+            .arg("--override")
+            .arg(self.folder.join("overrides.txt"));
         command.arg("--project").arg(self.folder);
         command
             .arg("--config-file")
@@ -178,12 +264,7 @@ impl Compile<'_> {
             command.arg("--no-deps");
         }
 
-        match child::output(&mut command) {
-            Err(cause) if cause.kind() == ErrorKind::NotFound => {
-                bail!("requirements are resolved by uv, which is not on PATH; {HOW_TO_GET_UV}")
-            }
-            other => other.with_context(|| "cannot run uv"),
-        }
+        child::output(&mut command).with_context(|| "cannot run uv")
     }
 
     /// Fills in the index of each package. Only uv's other format says which of several it took a package from.

@@ -12,6 +12,7 @@ use crate::common::blob::{Blob, BlobReader};
 use crate::common::error::{Result, ResultExt, bail};
 use crate::common::{limits, text};
 use crate::formats::oci::digest::{Digest, digest_of_stream};
+use crate::formats::pip::pylock::LockedPackage;
 use crate::formats::pip::requirement::normalise_name;
 use crate::formats::wheel::{WheelName, header_values, open_zip};
 
@@ -36,6 +37,7 @@ impl WheelSource {
 }
 
 /// A wheel that is whole on this machine.
+#[derive(Clone)]
 pub struct WheelFile {
     pub file_name: String,
     /// Normalised.
@@ -46,13 +48,15 @@ pub struct WheelFile {
     pub index: Option<String>,
     /// Its file on this machine, where not every user may read that.
     pub restricted_original: Option<PathBuf>,
+    /// Where its source is, as a lock says it, if this job has built it.
+    pub built_from: Option<LockedPackage>,
     pub blob: Blob,
     /// Always a SHA-256.
     pub digest: Digest,
     /// The name of its `.dist-info` folder.
     pub dist_info: String,
     /// The headers of its METADATA.
-    headers: String,
+    pub(super) headers: String,
     pub root_is_purelib: bool,
 }
 
@@ -93,6 +97,7 @@ impl WheelFile {
             version,
             source,
             index: None,
+            built_from: None,
             restricted_original,
             digest: digest_of_stream(blob.reader(), None)?,
             blob,

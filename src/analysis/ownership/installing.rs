@@ -35,7 +35,6 @@ pub enum SystemNeed {
     Library(String),
     Program(String),
     /// The headers of this Python, such as `3.11`.
-    #[allow(dead_code)]
     PythonHeaders(String),
 }
 

@@ -214,6 +214,17 @@ impl Python {
         has_files.then_some(site)
     }
 
+    /// Whether the image has its `Python.h`, without which no extension can be compiled.
+    pub fn has_headers(&self, rootfs: &Rootfs) -> bool {
+        let version = self.version_text().unwrap_or_default();
+        ["", "m", "t"].iter().any(|flag| {
+            rootfs.is_file(
+                self.base_prefix
+                    .join(format!("include/python{version}{flag}/Python.h")),
+            )
+        })
+    }
+
     pub fn is_venv(&self, rootfs: &Rootfs) -> bool {
         rootfs.is_file(self.prefix.join("pyvenv.cfg"))
     }

@@ -1,5 +1,6 @@
 //! Python installations, their packages, and what importing those does.
 
+pub mod bytecode;
 pub mod command;
 pub mod failure;
 mod finder;

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::apps::App;
 use crate::image::Image;
 use crate::image::launcher::paths::{
-    EXACT_ENV, HOST_FILES_ENV, IMAGE_ENV, STOCK_SCRIPTS, USER_ENV, env_scripts,
+    CONDA_ENV, EXACT_ENV, HOST_FILES_ENV, IMAGE_ENV, STOCK_SCRIPTS, USER_ENV, env_scripts,
 };
 use crate::image::launcher::script_name::ScriptName;
 use crate::image::rootfs::tree::Rootfs;
@@ -68,7 +68,7 @@ pub fn own_scripts(image: &Image) -> Vec<EnvScript> {
 
 /// Whether a runtime or sifready wrote the script.
 fn is_generated(script: &Path) -> bool {
-    [IMAGE_ENV, EXACT_ENV, HOST_FILES_ENV]
+    [IMAGE_ENV, EXACT_ENV, HOST_FILES_ENV, CONDA_ENV]
         .iter()
         .any(|own| script == Path::new(own))
         || STOCK_SCRIPTS.iter().any(|name| script.ends_with(name))

@@ -16,7 +16,7 @@ use crate::analysis::shell::state::{ShellState, ShellVariable};
 use crate::analysis::shell::value::Value;
 use crate::analysis::writes::commands::StartupWrite;
 use crate::image::Image;
-use crate::image::launcher::paths::{DEFAULT_PATH, HOST_LIBRARIES};
+use crate::image::launcher::paths::{CONDA_ENV, DEFAULT_PATH, HOST_LIBRARIES};
 use crate::image::launcher::script_name::ScriptName;
 
 /// The variables as a process sees them. Rules that ask what a program will find read these, and not Env.
@@ -51,7 +51,11 @@ impl Environment {
         let of = |app: Option<&String>| {
             Vec::from_iter(scripts.iter().filter(|script| script.app.as_ref() == app))
         };
-        let mut environment = Self::after_scripts(mounts, state_with_env(mounts.image), &of(None));
+        let mut environment = Self::after_scripts(
+            mounts,
+            with_conda_hooks(mounts, state_with_env(mounts.image)),
+            &of(None),
+        );
         for app in App::all(mounts.image).into_iter().take(MOST_APPS) {
             let start = state_of_app(&environment.state, &app);
             let of_app = Self::after_scripts(mounts, start, &of(Some(&app.name)));
@@ -218,6 +222,15 @@ fn state_with_env(image: &Image) -> ShellState {
         .collect();
     state.export("PATH", &folders.join(":"));
     state
+}
+
+/// The state after the activation scripts of an added conda environment. They are its packages', so no rule edits them.
+fn with_conda_hooks(mounts: Mounts, state: ShellState) -> ShellState {
+    let mut shell = Evaluator::new(mounts, Purpose::Variables, state);
+    if let Some(text) = mounts.image.rootfs.text(CONDA_ENV) {
+        shell.source_text(ScriptName::File(CONDA_ENV.into()), &text);
+    }
+    shell.state
 }
 
 /// The state in which the runtime sources an app's own script.

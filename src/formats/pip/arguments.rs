@@ -18,6 +18,8 @@ static PYTHON_NAME: LazyLock<Regex> =
 pub enum Argument {
     /// A requirement as PEP 508 has it, or the path or URL of a wheel.
     Requirement(String),
+    /// The project after `-e`.
+    Editable(String),
     RequirementsFile(String),
     ConstraintsFile(String),
     /// `ALGORITHM:HEX`, for the requirement on the same line.
@@ -39,6 +41,9 @@ pub enum Argument {
     NoIndex,
     PreReleases,
     NoDependencies,
+    NoBuildIsolation,
+    /// The packages, with commas between them, that are to be built although they have a wheel.
+    NoBinary(String),
     Upgrade,
     Reinstall,
 }
@@ -91,11 +96,9 @@ fn meaning_of(option: &str) -> Result<Meaning> {
         "-I" | "--ignore-installed" | "--force-reinstall" | "--reinstall" => {
             Meaning::Switch(Argument::Reinstall)
         }
-        "-e" | "--editable" | "--no-binary" => {
-            bail!(
-                "`{option}` needs a build from source; make a wheel with `pip wheel`, and pass it to --add-wheels"
-            )
-        }
+        "-e" | "--editable" => Meaning::WithValue(Argument::Editable),
+        "--no-binary" => Meaning::WithValue(Argument::NoBinary),
+        "--no-build-isolation" => Meaning::Switch(Argument::NoBuildIsolation),
         _ if groups.clone().any(|group| is_listed(&group.switches)) => Meaning::HarmlessSwitch,
         _ if groups.any(|group| is_listed(&group.with_value)) => Meaning::HarmlessWithValue,
         _ => bail!("pip's option `{option}` is not supported"),
@@ -152,6 +155,8 @@ fn split_option(word: &str) -> (&str, Option<&str>) {
 /// The arguments that a setting such as `index-url` stands for. As for pip, one that is not known stands for none.
 pub fn of_setting(name: &str, value: &str) -> Vec<Argument> {
     match meaning_of(&format!("--{name}")) {
+        // These two settings are inverted, or name a list that only the command line is read for.
+        Ok(_) if matches!(name, "no-build-isolation" | "editable") => Vec::new(),
         Ok(Meaning::WithValue(argument)) if name == "cert" => vec![argument(value.to_owned())],
         Ok(Meaning::WithValue(argument)) => value
             .split_whitespace()

@@ -31,10 +31,11 @@ pub struct Lock {
     default_groups: Vec<String>,
     #[serde(default)]
     pub packages: Vec<LockedPackage>,
+    pub tool: Option<ToolTables>,
 }
 
 /// One version of a package, with its wheels for any number of platforms.
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub struct LockedPackage {
     pub name: String,
@@ -46,8 +47,51 @@ pub struct LockedPackage {
     pub index: Option<String>,
     /// A file that was named by its path or URL.
     pub archive: Option<LockedFile>,
+    /// Its source release.
+    pub sdist: Option<LockedFile>,
+    pub vcs: Option<LockedRepository>,
+    pub directory: Option<LockedFolder>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub wheels: Vec<LockedFile>,
+}
+
+/// One commit of a Git repository.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct LockedRepository {
+    #[serde(rename = "type")]
+    pub kind: String,
+    pub url: String,
+    pub commit_id: String,
+    pub subdirectory: Option<String>,
+}
+
+/// A project's folder.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct LockedFolder {
+    /// A relative one starts at the lock's folder.
+    pub path: String,
+    /// What its files hashed to. Only sifready writes this, as a record.
+    pub content_hash: Option<String>,
+}
+
+/// The tables that single tools add to a lock.
+#[derive(Default, Serialize, Deserialize)]
+pub struct ToolTables {
+    #[serde(default)]
+    pub sifready: OwnTable,
+}
+
+/// What a lock of sifready's holds beyond PEP 751.
+#[derive(Default, Serialize, Deserialize)]
+pub struct OwnTable {
+    /// The URLs of a conda environment's packages, as an explicit lock lists them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub conda: Vec<String>,
+    /// The variables that the environment's file sets.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub conda_variables: BTreeMap<String, String>,
 }
 
 /// Where one file is, and what it must hash to.
@@ -70,6 +114,7 @@ impl Lock {
             environments: Vec::new(),
             default_groups: Vec::new(),
             packages,
+            tool: None,
         }
     }
 

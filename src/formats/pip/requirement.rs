@@ -10,20 +10,24 @@ use crate::common::error::{Result, bail};
 
 /// Longer lines are not requirements that a person wrote, and nesting in them could exhaust the parser's stack.
 const LONGEST_REQUIREMENT: usize = 1024;
-const SOURCE_ENDINGS: [&str; 5] = [".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".zip"];
+pub const SOURCE_ENDINGS: [&str; 5] = [".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".zip"];
 
 /// `[NAME[EXTRAS] @ ]LOCATION[EXTRAS][ ; MARKER]`.
 static WITH_LOCATION: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r"^(?:[\w.-]+\s*(\[[^\]]*\])?\s*@\s*)?(.+?)(\[[^\]]*\])?(?:\s*;\s+(.*))?$")
-        .expect("valid")
+    Regex::new(
+        r"^(?:([\w.-]+)\s*(\[[^\]]*\])?\s*@\s*)?(.+?)(\[[^\]]*\])?(?:(?:\s*;\s+|\s+;)(.*))?$",
+    )
+    .expect("valid")
 });
 
 /// A requirement as it was typed.
 pub enum TypedRequirement {
     /// A package that an index is asked for.
     Named(Box<Requirement>),
-    /// One particular wheel.
-    Wheel {
+    /// One particular wheel, or a source from which one is built.
+    Located {
+        /// The package's name, where it stands before an `@` or after `#egg=`.
+        name: Option<String>,
         /// A path or URL.
         location: String,
         /// With their brackets, or empty.
@@ -33,7 +37,6 @@ pub enum TypedRequirement {
 }
 
 impl TypedRequirement {
-    /// Refuses whatever would have to be built, since that runs the package's code.
     pub fn parse(text: &str) -> Result<Self> {
         let before_marker = text.split(';').next().unwrap_or_default().trim();
         let is_source = SOURCE_ENDINGS
@@ -45,19 +48,18 @@ impl TypedRequirement {
         if !has_location && !is_source {
             return Ok(Self::Named(Box::new(parse_pep508(text)?)));
         }
-        if let Some(parts) = WITH_LOCATION.captures(text)
-            && without_query(&parts[2]).ends_with(".whl")
-        {
-            let extras = parts.get(1).or(parts.get(3));
-            return Ok(Self::Wheel {
-                location: parts[2].to_owned(),
-                extras: extras.map_or("", |extras| extras.as_str()).to_owned(),
-                marker: parts.get(4).map(|marker| marker.as_str().to_owned()),
-            });
-        }
-        bail!(
-            "`{text}` is not a wheel, and would have to be built; make one with `pip wheel`, and pass it to --add-wheels"
-        )
+        let Some(parts) = WITH_LOCATION.captures(text) else {
+            bail!("`{text}` is not one requirement, path or URL")
+        };
+        let part = |number| parts.get(number).map(|found| found.as_str().to_owned());
+        let location = parts[3].to_owned();
+        let egg = fragment_value(&location, "egg").map(String::from);
+        Ok(Self::Located {
+            name: part(1).or(egg),
+            extras: part(2).or(part(4)).unwrap_or_default(),
+            marker: part(5),
+            location,
+        })
     }
 }
 
@@ -69,6 +71,16 @@ pub fn normalise_name(name: &str) -> String {
         .filter(|word| !word.is_empty())
         .collect();
     words.join("-")
+}
+
+/// A value in a URL's fragment, as in `#subdirectory=python`.
+pub fn fragment_value<'a>(url: &'a str, key: &str) -> Option<&'a str> {
+    let mut pairs = url
+        .split_once('#')?
+        .1
+        .split('&')
+        .filter_map(|pair| pair.split_once('='));
+    pairs.find(|(own, _)| *own == key).map(|(_, value)| value)
 }
 
 /// A URL up to its query or fragment.
@@ -142,9 +154,9 @@ mod tests {
     fn kind(text: &str) -> String {
         match TypedRequirement::parse(text) {
             Ok(TypedRequirement::Named(requirement)) => format!("name {}", requirement.name),
-            Ok(TypedRequirement::Wheel {
+            Ok(TypedRequirement::Located {
                 location, extras, ..
-            }) => format!("wheel {location} {extras}"),
+            }) => format!("at {location} {extras}"),
             Err(error) => error.to_string(),
         }
     }
@@ -157,11 +169,11 @@ mod tests {
         );
         assert_eq!(
             kind("./a b/a-1-py3-none-any.whl[x]"),
-            "wheel ./a b/a-1-py3-none-any.whl [x]"
+            "at ./a b/a-1-py3-none-any.whl [x]"
         );
         assert_eq!(
             kind("a[x] @ https://u:p@h/a-1-py3-none-any.whl#sha256=0 ; os_name == 'posix'"),
-            "wheel https://u:p@h/a-1-py3-none-any.whl#sha256=0 [x]"
+            "at https://u:p@h/a-1-py3-none-any.whl#sha256=0 [x]"
         );
         for source in [
             ".",
@@ -169,7 +181,7 @@ mod tests {
             "git+https://h/a.git",
             "a @ git+https://h/a@main",
         ] {
-            assert!(kind(source).contains("pip wheel"), "{source}");
+            assert!(kind(source).starts_with("at "), "{source}");
         }
         assert!(kind("jaxopt diffrax").contains("not one requirement"));
     }

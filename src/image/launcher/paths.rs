@@ -13,6 +13,10 @@ pub const IMAGE_ENV: &str = "/.singularity.d/env/10-docker2singularity.sh";
 pub const EXACT_ENV: &str = "/.singularity.d/env/11-sifready-exact.sh";
 /// Sourced after the image's own scripts. It drops the host's variables that name a missing path.
 pub const HOST_FILES_ENV: &str = "/.singularity.d/env/98-sifready-host.sh";
+/// Sourced after the image's Env. It runs the activation scripts of the environment that `--conda` has added.
+pub const CONDA_ENV: &str = "/.singularity.d/env/20-sifready-conda.sh";
+/// Where that environment is.
+pub const CONDA_PREFIX: &str = "/opt/conda-env";
 /// What a definition file's `%environment` becomes.
 pub const USER_ENV: &str = "/.singularity.d/env/90-environment.sh";
 pub const RUNSCRIPT: &str = "/.singularity.d/runscript";

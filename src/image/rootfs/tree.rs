@@ -89,7 +89,7 @@ pub struct Rootfs {
     /// Inodes that lost their last name stay here: a lower layer still holds them.
     pub(super) inodes: Vec<Inode>,
     /// Files that a repair makes are inspected like those of a layer.
-    pub(super) interests: &'static [Interest],
+    pub interests: &'static [Interest],
     /// How many entries the layers have listed. Their paths may imply further folders.
     pub(super) listed_entries: u64,
     /// The last layer whose whiteouts emptied a directory.

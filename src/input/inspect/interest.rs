@@ -23,7 +23,7 @@ impl<'a> PassingFile<'a> {
 pub type ReadFact = fn(&PassingFile, &[u8]) -> Option<Arc<dyn Fact>>;
 
 /// What to keep of a file.
-#[derive(Debug)]
+#[derive(Clone, Copy, Debug)]
 pub enum Keep {
     /// Every byte, so that it can be read and edited later.
     Content,
@@ -42,7 +42,7 @@ pub enum Keep {
 }
 
 /// A kind of file that an analysis wants. ELF files and wheels are always read, and nothing else is kept of them.
-#[derive(Debug)]
+#[derive(Clone, Copy, Debug)]
 pub struct Interest {
     pub wants: fn(&PassingFile) -> bool,
     pub keep: Keep,

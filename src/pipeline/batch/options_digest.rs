@@ -21,6 +21,7 @@ pub fn options_digest(options: &FixOptions) -> Result<String> {
         drop_env,
         set_env,
         rename_env,
+        bytecode,
         // These do not bear on an output's content.
         reuse: _,
         write_lock: _,
@@ -47,6 +48,8 @@ pub fn options_digest(options: &FixOptions) -> Result<String> {
         add_wheels,
         pip,
         requirements,
+        conda,
+        pip_remove,
         run,
         post,
         build_args,
@@ -88,6 +91,11 @@ pub fn options_digest(options: &FixOptions) -> Result<String> {
         json!({"pip": pip, "package-files": format!("{add_wheels:?} {requirements:?}")}),
     );
     add_if(*slim, json!({"slim": true}));
+    add_if(
+        conda.is_some() || !pip_remove.is_empty(),
+        json!({"conda": format!("{conda:?}"), "pip-remove": pip_remove}),
+    );
+    add_if(bytecode.is_some(), json!({"bytecode": bytecode}));
     let recipe = RecipeFlags::new(post, build_args, build_arg_files)?;
     add_if(
         *run || !post.is_empty() || !recipe.arguments.is_empty(),

@@ -2,7 +2,9 @@
 
 pub mod binary_pin;
 pub mod explanation;
+pub mod hidden_gpu_stack;
 pub mod import_fails;
+pub mod no_bytecode;
 pub mod numpy_abi;
 pub mod unconstrained_pip;
 pub mod unimportable;

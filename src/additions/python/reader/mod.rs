@@ -1,21 +1,23 @@
 //! Builds a request from settings and arguments, and follows the files that they name.
 
+mod requirements;
+
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::mem;
 use std::path::{Path, PathBuf};
 
-use super::indexes::PackageIndex;
-use super::place::{FileSystem, ImageFiles, file_url, path_in};
-use super::request::{LockFile, PipRequest, Renewal, Wanted};
-use super::wheel_file::name_and_version;
-use super::{pip_settings, uv_settings};
+use crate::additions::python::indexes::PackageIndex;
+use crate::additions::python::place::{FileSystem, ImageFiles, file_url, path_in};
+use crate::additions::python::request::{LockFile, PipRequest, Renewal};
+use crate::additions::python::{pip_settings, uv_settings};
 use crate::common::error::{Result, ResultExt, bail};
 use crate::common::text::read_text_file;
 use crate::formats::oci::digest::Digest;
+use crate::formats::package_file::PackageFile;
 use crate::formats::pip::arguments::Argument;
-use crate::formats::pip::pylock::{Lock, file_name_in};
-use crate::formats::pip::requirement::{TypedRequirement, parse_pep508};
+use crate::formats::pip::pylock::Lock;
+use crate::formats::pip::requirement::{SOURCE_ENDINGS, normalise_name};
 use crate::formats::pip::requirements_file::{logical_lines, parse_line, with_variables};
 use crate::http::settings::{Settings, files_with_extension};
 
@@ -44,6 +46,7 @@ struct Position<'a> {
 pub struct RequestReader<'a> {
     files: FileSystem<'a>,
     installer: Installer,
+    settings: &'a Settings,
     /// The values for `${VARIABLE}`.
     variables: &'a BTreeMap<String, String>,
     request: PipRequest,
@@ -57,6 +60,7 @@ impl<'a> RequestReader<'a> {
         let mut reader = Self {
             files: FileSystem::Host,
             installer: Installer::Pip,
+            settings,
             variables: &settings.environment,
             request: PipRequest::default(),
             renewal: Renewal::Keep,
@@ -105,6 +109,30 @@ impl<'a> RequestReader<'a> {
         self.read_line(line, Position::default())
     }
 
+    /// Adds a line of a conda file's `pip:` section. Its paths start at that file's folder.
+    pub fn add_line_in(&mut self, folder: &Path, line: &str) -> Result<()> {
+        let in_folder = |argument| match argument {
+            Argument::Requirement(path) if path.starts_with('.') => {
+                Argument::Requirement(folder.join(path).display().to_string())
+            }
+            Argument::Editable(path) if !path.contains("://") => {
+                Argument::Editable(folder.join(path).display().to_string())
+            }
+            other => other,
+        };
+        let arguments = parse_line(line, self.variables)?
+            .into_iter()
+            .map(in_folder)
+            .collect();
+        self.add_all(
+            arguments,
+            Position {
+                folder: Some(folder),
+                ..Position::default()
+            },
+        )
+    }
+
     pub fn add_file(&mut self, path: &Path) {
         self.waiting_files
             .push((path.to_owned(), Position::default()));
@@ -149,6 +177,17 @@ impl<'a> RequestReader<'a> {
                 |key: &str, value: String| options.uv_settings.insert(key.into(), value.into());
             match argument {
                 Argument::Requirement(text) => self.add_requirement(&text, &digests, position)?,
+                Argument::Editable(text) => self.add_editable(&text, position)?,
+                Argument::NoBuildIsolation => options.no_build_isolation = true,
+                Argument::NoBinary(names) if names.contains(":all:") => {
+                    bail!("`--no-binary :all:` is not supported; name the packages to build")
+                }
+                Argument::NoBinary(names) => options.no_binary.extend(
+                    names
+                        .split(',')
+                        .filter(|name| *name != ":none:")
+                        .map(normalise_name),
+                ),
                 Argument::RequirementsFile(name) => self.include(
                     &name,
                     Position {
@@ -236,53 +275,6 @@ impl<'a> RequestReader<'a> {
         Ok(())
     }
 
-    fn add_requirement(
-        &mut self,
-        typed: &str,
-        digests: &[Digest],
-        position: Position,
-    ) -> Result<()> {
-        let (requirement, text) = match TypedRequirement::parse(typed)? {
-            TypedRequirement::Named(requirement) => (*requirement, typed.to_owned()),
-            TypedRequirement::Wheel {
-                location,
-                extras,
-                marker,
-            } => {
-                let url = self.wheel_url(location)?;
-                let (name, _) = name_and_version(&file_name_in(&url)).with_context(|| typed)?;
-                let marker = marker
-                    .map(|marker| format!(" ; {marker}"))
-                    .unwrap_or_default();
-                let text = format!("{name}{extras} @ {url}{marker}");
-                (parse_pep508(&text)?, text)
-            }
-        };
-
-        let wanted = Wanted {
-            requirement,
-            text,
-            digests: digests.to_vec(),
-            renewal: Renewal::Keep,
-        };
-        // For pip, one hash makes all of them required.
-        self.request.options.requires_hashes |=
-            !digests.is_empty() && self.installer == Installer::Pip;
-        if position.is_constraint {
-            self.request.constraints.push(wanted);
-        } else {
-            self.request.wanted.push(wanted);
-        }
-        Ok(())
-    }
-
-    fn wheel_url(&mut self, location: String) -> Result<String> {
-        let Some(path) = path_in(&location) else {
-            return Ok(location);
-        };
-        file_url(&self.local_path(&path)?)
-    }
-
     fn add_find_links(&mut self, mut location: String, position: Position) -> Result<()> {
         if position.is_setting && matches!(self.files, FileSystem::Host) {
             return self
@@ -306,7 +298,8 @@ impl<'a> RequestReader<'a> {
     }
 
     fn include(&mut self, name: &str, position: Position) -> Result<()> {
-        let Some(path) = path_in(name) else {
+        let Some(path) = path_in(name).or_else(|| name.strip_prefix("file:").map(PathBuf::from))
+        else {
             bail!("{name} is not a local file; download it first")
         };
         match position.folder {
@@ -328,14 +321,41 @@ impl<'a> RequestReader<'a> {
         if outer.depth >= MOST_NESTED_FILES {
             bail!("its files include one another in a loop");
         }
-        let local = self.local_path(path)?;
-        let text = read_text_file(&local)?;
-        if path.extension().is_some_and(|ending| ending == "toml") && !outer.is_constraint {
-            let lock = Lock::parse(&text).with_context(|| path.display())?;
-            self.request.locks.push(LockFile { path: local, lock });
-            return Ok(());
+        let typed = path.to_string_lossy();
+        let is_a_package = SOURCE_ENDINGS
+            .iter()
+            .chain(&[".whl", "]"])
+            .any(|ending| typed.ends_with(ending));
+        if typed.contains("://")
+            || is_a_package
+            || (self.files.exists(path) && !self.files.is_file(path) && !typed.starts_with("/dev/"))
+        {
+            return self.add_requirement(
+                &if typed.contains('/') {
+                    typed.into_owned()
+                } else {
+                    format!("./{typed}")
+                },
+                &[],
+                outer,
+            );
         }
 
+        let local = self.local_path(path)?;
+        let text = read_text_file(&local)?;
+        match PackageFile::of(path, &text) {
+            PackageFile::Requirements => {}
+            _ if outer.is_constraint => bail!("{} is not a file of constraints", path.display()),
+            PackageFile::Pylock => {
+                let lock = Lock::parse(&text).with_context(|| path.display())?;
+                self.request.locks.push(LockFile { path: local, lock });
+                return Ok(());
+            }
+            PackageFile::Pyproject | PackageFile::UvLock => {
+                return self.add_project_file(path, &text, "", outer);
+            }
+            other => bail!("{}: {}", path.display(), other.advice()),
+        }
         let position = Position {
             folder: path.parent(),
             depth: outer.depth + 1,
