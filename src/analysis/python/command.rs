@@ -2,9 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
+use super::interpreters::Python;
 use super::walk::MainCode;
 use crate::analysis::startup::invocation::Invocation;
 use crate::image::rootfs::tree::Rootfs;
+
+/// An older Python ignores PYTHONSAFEPATH.
+const FIRST_WITH_SAFE_PATH: (u32, u32) = (3, 11);
 
 /// What one start of Python runs, and where it looks for modules first.
 pub struct PythonRun<'a> {
@@ -15,7 +19,7 @@ pub struct PythonRun<'a> {
 
 impl<'a> PythonRun<'a> {
     /// Reads Python's arguments. `None` for the prompt, standard input, and code that is not known or not in the image.
-    pub fn of(rootfs: &Rootfs, start: &'a Invocation) -> Option<Self> {
+    pub fn of(rootfs: &Rootfs, python: &Python, start: &'a Invocation) -> Option<Self> {
         let in_folder = |name: &str| {
             if name.starts_with('/') {
                 Some(name.into())
@@ -57,8 +61,9 @@ impl<'a> PythonRun<'a> {
         };
 
         let reads_variables = !switches.contains(['I', 'E']);
-        let has_safe_path =
-            switches.contains(['I', 'P']) || (start.has_safe_path && reads_variables);
+        let knows_safe_path = python.version >= Some(FIRST_WITH_SAFE_PATH);
+        let has_safe_path = switches.contains(['I', 'P'])
+            || (start.has_safe_path && reads_variables && knows_safe_path);
         let mut first_folders = match &code {
             _ if has_safe_path => Vec::new(),
             MainCode::Script(file) => vec![file.parent().map(Path::to_owned)],

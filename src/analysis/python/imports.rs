@@ -184,7 +184,7 @@ fn run_command(
     let Some(PythonRun {
         code: program,
         first_folders,
-    }) = PythonRun::of(context.rootfs, start)
+    }) = PythonRun::of(context.rootfs, &Python::all(context)[python], start)
     else {
         debug!(
             "a start of {} is not followed, since its code is not in the image",
