@@ -1,6 +1,6 @@
 //! Installs from a `pylock.toml` without a resolver, and writes one of what was installed.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use url::Url;
 
@@ -86,6 +86,22 @@ fn is_installed(package: &LockedPackage, selection: &Selection) -> bool {
         .as_ref()
         .and_then(|version| version.parse().ok());
     version.is_some_and(|version| selection.has(&normalise_name(&package.name), &version))
+}
+
+/// The passwords and tokens in a lock's URLs.
+pub(super) fn logins_in(file: &LockFile) -> BTreeSet<String> {
+    let mut urls = Vec::new();
+    for package in &file.lock.packages {
+        urls.extend(&package.index);
+        urls.extend(
+            package
+                .wheel_files()
+                .into_iter()
+                .flat_map(|wheel| &wheel.url),
+        );
+    }
+    let parsed = urls.into_iter().filter_map(|url| Url::parse(url).ok());
+    parsed.flat_map(|url| logins_in_url(&url)).collect()
 }
 
 /// Who a lock is written for.

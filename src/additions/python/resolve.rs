@@ -59,7 +59,9 @@ pub fn choose(
 
 /// The passwords and tokens that a request is fetched with.
 pub fn logins_of(request: &PipRequest, settings: &Settings) -> Vec<String> {
-    Logins::new(settings, request).secrets()
+    let mut logins = Logins::new(settings, request).secrets();
+    logins.extend(request.locks.iter().flat_map(lock::logins_in));
+    logins
 }
 
 /// One request against one state of the image's packages.
