@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 
 use super::indexes::ResolveOptions;
+use super::place::{file_url, path_in};
 use super::selection::Selection;
 use super::uv_settings::READ_VARIABLES;
 use crate::analysis::secrets::without_url_logins;
@@ -26,6 +27,8 @@ const HOW_TO_GET_UV: &str =
     "install it with `pip install uv` or `brew install uv`, or pass wheels to --add-wheels";
 /// What a report calls the index that is used where none is named.
 const PUBLIC_INDEX: &str = "PyPI";
+/// Holds the links to this machine's own wheels.
+const PORTABLE_FOLDER: &str = "portable";
 
 /// What uv is asked.
 pub struct Question<'a> {
@@ -72,6 +75,7 @@ pub fn resolve(question: &Question, folder: &Path, settings: &Settings) -> Resul
         return explanation(&output, question).map(Resolution::Unsolvable);
     }
     let mut lock = Lock::parse(&read_text_file(&lock_file)?).with_context(|| "uv's answer")?;
+    compile.follow_links(&mut lock)?;
     compile.name_indexes(&mut lock)?;
     Ok(Resolution::Solved(lock))
 }
@@ -106,7 +110,7 @@ impl Compile<'_> {
 
     /// Makes a folder of links to this machine's own wheels, without those that are built for it alone.
     fn portable_wheels(&self) -> Result<PathBuf> {
-        let links = self.folder.join("portable");
+        let links = self.folder.join(PORTABLE_FOLDER);
         fs::create_dir(&links)?;
         let wheelhouses = self.question.options.host_wheelhouses.iter();
         for wheel in wheelhouses.flat_map(|folder| files_with_extension(folder, "whl")) {
@@ -121,6 +125,29 @@ impl Compile<'_> {
             }
         }
         Ok(links)
+    }
+
+    /// Names each of this machine's own wheels by its real path, since the links go with the folder.
+    fn follow_links(&self, lock: &mut Lock) -> Result<()> {
+        let wheels = lock
+            .packages
+            .iter_mut()
+            .flat_map(|package| &mut package.wheels);
+        for wheel in wheels {
+            let in_url = wheel.url.as_deref().and_then(path_in);
+            let path = wheel
+                .path
+                .as_ref()
+                .map(|path| self.folder.join(path))
+                .or(in_url);
+            let link = self.folder.join(PORTABLE_FOLDER).join(wheel.file_name());
+            if let Ok(real) = link.canonicalize()
+                && path.is_some_and(|path| path.canonicalize().is_ok_and(|path| path == real))
+            {
+                (wheel.url, wheel.path) = (Some(file_url(&link.read_link()?)?), None);
+            }
+        }
+        Ok(())
     }
 
     /// Runs `uv pip compile`. It takes the ABI from a Python of this machine, so it is told which kind to use.
