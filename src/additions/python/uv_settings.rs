@@ -49,7 +49,7 @@ const ABOUT_THE_CHOICE: [&str; 4] = [
     "constraint-dependencies",
 ];
 
-/// One file's settings, with those of its `[pip]` table in place of the general ones.
+/// One file's settings, or only those of its `[pip]` table.
 struct SettingsFile {
     folder: PathBuf,
     table: toml::Table,
@@ -58,9 +58,14 @@ struct SettingsFile {
 
 /// Adds uv's settings to options that hold pip's. Returns the constraints files that they name.
 pub fn add_to(options: &mut ResolveOptions, settings: &Settings) -> Result<Vec<PathBuf>> {
-    // The most important file comes last, so that it replaces the others.
-    for file in files(settings)?.iter().rev() {
-        file.add_to(options)?;
+    // The `[pip]` table of any file counts for more than the general settings of all.
+    let general = files(settings)?;
+    let mut tables: Vec<SettingsFile> = general.iter().filter_map(SettingsFile::for_pip).collect();
+    tables.extend(general);
+    add_indexes(options, &tables);
+    // The most important one comes last, so that it replaces the others.
+    for table in tables.iter().rev() {
+        table.add_to(options)?;
     }
 
     let words = |name: &str| {
@@ -96,6 +101,34 @@ pub fn add_to(options: &mut ResolveOptions, settings: &Settings) -> Result<Vec<P
         .extend(words("UV_INSECURE_HOST").map(str::to_owned));
     options.requires_hashes |= words("UV_REQUIRE_HASHES").any(is_on);
     Ok(words("UV_CONSTRAINT").map(PathBuf::from).collect())
+}
+
+/// Adds the indexes in uv's order: by key, and then by the table's importance. The first default one counts.
+fn add_indexes(options: &mut ResolveOptions, tables: &[SettingsFile]) {
+    let mut defaults = Vec::new();
+    for key in ["index", "extra-index-url"] {
+        for table in tables {
+            for entry in table.items(key) {
+                let is_set =
+                    |key: &str| entry.get(key).and_then(toml::Value::as_bool) == Some(true);
+                // An explicit index serves only the packages that a project ties to it.
+                let index = table.index(entry).filter(|_| !is_set("explicit"));
+                if is_set("default") {
+                    defaults.extend(index);
+                } else {
+                    options.preferred_indexes.extend(index);
+                }
+            }
+        }
+    }
+    defaults.extend(
+        tables
+            .iter()
+            .filter_map(|file| file.index(file.table.get("index-url")?)),
+    );
+    if let Some(first) = defaults.into_iter().next() {
+        options.default_index = Some(first);
+    }
 }
 
 /// Reads `NAME=URL`, or a URL alone.
@@ -163,9 +196,6 @@ impl SettingsFile {
             };
             table = own.clone();
         }
-        if let Some(toml::Value::Table(for_pip)) = table.remove("pip") {
-            table.extend(for_pip);
-        }
         let folder = std::path::absolute(path.with_file_name("."))?;
         Ok(Some(Self {
             folder,
@@ -174,33 +204,16 @@ impl SettingsFile {
         }))
     }
 
-    fn add_to(&self, options: &mut ResolveOptions) -> Result<()> {
-        let mut further = Vec::new();
-        for entry in self.items("index") {
-            let is_set = |key: &str| entry.get(key).and_then(toml::Value::as_bool) == Some(true);
-            // An explicit index serves only the packages that a project ties to it.
-            let Some(index) = self.index(entry).filter(|_| !is_set("explicit")) else {
-                continue;
-            };
-            if is_set("default") {
-                options.default_index = Some(index);
-            } else {
-                further.push(index);
-            }
-        }
-        further.extend(
-            self.items("extra-index-url")
-                .filter_map(|entry| self.index(entry)),
-        );
-        options.preferred_indexes.splice(0..0, further);
-        if let Some(index) = self
-            .table
-            .get("index-url")
-            .and_then(|entry| self.index(entry))
-        {
-            options.default_index = Some(index);
-        }
+    fn for_pip(&self) -> Option<Self> {
+        Some(Self {
+            folder: self.folder.clone(),
+            table: self.table.get("pip")?.as_table()?.clone(),
+            is_of_a_project: self.is_of_a_project,
+        })
+    }
 
+    /// Adds all but its indexes.
+    fn add_to(&self, options: &mut ResolveOptions) -> Result<()> {
         for location in self.items("find-links").filter_map(toml::Value::as_str) {
             options.add_configured_links(location, &self.folder)?;
         }
