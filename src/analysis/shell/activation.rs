@@ -27,10 +27,10 @@ impl Evaluator<'_> {
         {
             return None;
         }
-        let names = fields.values[2..]
+        let mut names = fields.values[2..]
             .iter()
             .filter(|value| !value.likely().is_some_and(|word| word.starts_with('-')));
-        let name = names.last().cloned().unwrap_or("base".into());
+        let name = names.next_back().cloned().unwrap_or("base".into());
         match name.likely().and_then(|name| self.conda_prefix(name)) {
             Some(prefix) if verb == "activate" && name.known().is_some() => self.activate(&prefix),
             Some(prefix) if verb == "activate" => {
