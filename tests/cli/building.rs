@@ -174,3 +174,13 @@ fn a_changed_file_makes_a_batch_item_stale() {
     work.run(batch).prints("1 skipped");
     work.write("data.txt", "22").run(batch).prints("1 written");
 }
+
+#[test]
+fn a_no_break_space_ends_a_label_s_name() {
+    let work = workspace("%labels\nAuthor\u{a0}A B\n");
+    work.run("fix my.def -o my.sif").exits(0);
+    assert!(contains(
+        &unpacked(&work.read("my.sif")),
+        "\"Author\": \"A B\""
+    ));
+}

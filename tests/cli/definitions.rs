@@ -175,3 +175,22 @@ fn what_cannot_be_done_is_named() {
         .run("check gone.def")
         .refuses("gone.tar");
 }
+
+#[test]
+fn what_no_runtime_can_parse_is_refused_by_check() {
+    let work = workspace();
+    for (lines, words) in [
+        ("%enviroment\n", "line 3: `%enviroment` is not a section"),
+        ("%post\n%s\n", "line 4: `%s` is not a section"),
+        ("%apprun\n", "line 3: `%apprun` lacks the name of its app"),
+        ("Form: x\n", "line 3: `Form` is not a key of the header"),
+        ("pip install a\n", "line 3: `pip install a` stands before"),
+    ] {
+        work.write(
+            "my.def",
+            format!("Bootstrap: docker-archive\nFrom: in.tar\n{lines}"),
+        )
+        .run("check my.def")
+        .refuses(words);
+    }
+}

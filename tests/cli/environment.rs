@@ -285,3 +285,23 @@ fn each_runscript_is_judged_with_its_own_environment() {
         assert_eq!(workspace(sections).faults("my.def"), [""; 0], "{sections}");
     }
 }
+
+#[test]
+fn a_value_that_is_set_holds_whatever_the_section_does() {
+    for section in [
+        "unset DATA",
+        "export DATA=/old\nunset DATA",
+        "if [ -n \"$(uname)\" ]; then unset DATA; fi",
+        "( export DATA=/old )",
+        "export DATA=/old\n( DATA=/other; true )",
+        "unset DATA\n( export DATA=/new )",
+        "export DATA=/old | true",
+    ] {
+        let fixed = fixed(&format!("%environment\n{section}\n"), "--set-env DATA=/new");
+        let (setup, section) = fixed.split_once("%environment\n").unwrap();
+        // `%setup` writes Env's script, which is sourced before the section.
+        let from_env = if setup.contains("/new") { "/new" } else { "" };
+        let script = format!("export DATA={from_env}\n{section}\nprintenv DATA");
+        assert_eq!(Workspace::new().shell(&script).stdout, "/new\n", "{fixed}");
+    }
+}

@@ -6,7 +6,7 @@ use tar::EntryType;
 use crate::support::elf::ElfFile;
 use crate::support::images::*;
 use crate::support::imports::standard_library;
-use crate::support::python::{Dist, glibc_python};
+use crate::support::python::{Dist, SITE, glibc_python};
 use crate::support::quiet_image;
 use crate::support::workspace::{Finished, Workspace};
 
@@ -252,4 +252,28 @@ fn a_chain_of_star_imports() {
         ("m0".into(), names(0)),
     ];
     with_modules((1..length).map(link).chain(ends)).prints("imports `gone`");
+}
+
+#[test]
+fn many_upgraded_modules_in_one_folder() {
+    // Searching all the bytecode for each module would take 100 million steps.
+    let with_modules = |version| {
+        (0..10_000).fold(Dist::new("app", version), |app, number| {
+            app.text(&format!("app/m{number}.py"), version)
+        })
+    };
+    let bytecode = (0..10_000).fold(Tar::new(), |files, number| {
+        files.file(
+            &format!("{SITE}/app/__pycache__/m{number}.cpython-311.pyc"),
+            "",
+        )
+    });
+    let files = glibc_python()
+        .then(with_modules("1").installed())
+        .then(bytecode);
+    let (work, new) = (Workspace::new(), with_modules("2"));
+    work.write("in.tar", quiet_image().with_layer(files).docker_archive())
+        .write(&new.file_name(), new.wheel());
+    work.shell("ulimit -t 20; exec \"$S\" fix in.tar -o out.sif --jobs 2 --add-wheels app-2-*.whl")
+        .prints("app==2, in place of 1");
 }

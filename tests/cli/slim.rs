@@ -228,3 +228,23 @@ fn a_batch_is_redone_for_slim_and_not_for_reuse() {
     batch("--slim --reuse out/in.sif").prints("1 written");
     assert_eq!(held(&work, "out/in.sif").len(), 1);
 }
+
+#[test]
+fn miopen_s_default_model_stays_for_every_gpu() {
+    let default_model = [
+        "share/miopen/db/gfx908.tn.model",
+        "share/miopen/db/gfx908_metadata.tn.model",
+    ];
+    let others = [
+        "share/miopen/db/gfx90a.tn.model",
+        "share/miopen/db/gfx90878.db.txt",
+    ];
+    let own = "share/miopen/db/gfx942130.db.txt";
+    let work = workspace(marked(&[&default_model[..], &others, &[own]].concat()), &[]);
+    work.run("fix in.tar -o slim.sif --gpu gfx942 --slim")
+        .exits(0);
+    assert_eq!(
+        Vec::from_iter(held(&work, "slim.sif")),
+        [default_model[0], default_model[1], own]
+    );
+}

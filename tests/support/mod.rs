@@ -4,8 +4,10 @@
 pub mod conda_history;
 pub mod elf;
 pub mod environments;
+pub mod fake_uv;
 pub mod images;
 pub mod imports;
+pub mod outputs;
 pub mod peers;
 pub mod processors;
 pub mod python;

@@ -51,6 +51,13 @@ impl Dist {
         }
     }
 
+    pub fn requires_python(self, versions: &str) -> Self {
+        Self {
+            requires: format!("{}Requires-Python: {versions}\n", self.requires),
+            ..self
+        }
+    }
+
     pub fn text(mut self, path: &str, content: impl Into<Vec<u8>>) -> Self {
         self.files.push((path.into(), content.into()));
         self
