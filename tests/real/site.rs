@@ -22,7 +22,11 @@ fn qemu_agrees_on_which_programs_run() {
 fn run_printed(work: &Workspace, arguments: &str, without: &str) -> Finished {
     let report = work.report(arguments);
     let lines = report["run"]["commands"].as_array().unwrap().iter();
-    let mut lines = lines.filter_map(|line| line.as_str()?.strip_prefix("apptainer "));
+    let mut lines = lines.filter_map(|line| {
+        // The runtime is started with an empty environment anyway.
+        let line = line.as_str()?.trim_start_matches("env - PATH=\"$PATH\" ");
+        line.strip_prefix("apptainer ")
+    });
     let line = lines.next().unwrap().replace(without, "");
     let (action, rest) = line.split_once(' ').unwrap();
     let mode = if action == "build" {
@@ -84,17 +88,16 @@ fn a_cache_can_be_written_after_its_repair() {
     for engine in ["--workflow snakemake", "--workflow nextflow", ""] {
         let fix = format!("fix in.tar -o out.sif --force --command download {engine}");
         assert!(
-            run_printed(&work, &fix, "--writable-tmpfs")
-                .stderr
-                .contains("Read-only"),
+            run_printed(
+                &work,
+                &format!("{fix} --ignore write-cache"),
+                "--writable-tmpfs"
+            )
+            .stderr
+            .contains("Read-only"),
             "{engine}"
         );
-        run_printed(
-            &work,
-            &format!("{fix} --apply write-cache"),
-            "--writable-tmpfs",
-        )
-        .exits(0);
+        run_printed(&work, &fix, "--writable-tmpfs").exits(0);
     }
 }
 
@@ -107,7 +110,7 @@ fn r_leaves_the_home_folder_alone_after_the_repair() {
             .with_layer(Tar::new().program("bin/Rscript", "#!/bin/sh\n"))
             .docker_archive(),
     );
-    work.run("fix in.tar -o out.sif --apply home-leak").exits(0);
+    work.run("fix in.tar -o out.sif").exits(0);
     let (environment, _) = Runtime {
         name: NEW,
         work: &work,
