@@ -6,7 +6,10 @@ mod support;
 mod adding;
 mod admin;
 mod archives;
+mod choices;
+mod defaults;
 mod direct_build;
+mod edits;
 mod env;
 mod files;
 mod imports;
@@ -15,7 +18,9 @@ mod login_node;
 #[path = "../cli/mock_registry.rs"]
 #[allow(dead_code)]
 mod mock_registry;
+mod package_index;
 mod programs;
+mod sections;
 mod services;
 mod shell;
 mod sif;
