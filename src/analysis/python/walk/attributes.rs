@@ -165,10 +165,6 @@ impl Walker<'_> {
 
     /// Whether nothing that the walk passed over could have bound the name.
     fn is_never_bound(&mut self, module: ModuleId, name: &str) -> bool {
-        // Any import of a submodule, anywhere, makes it an attribute.
-        if self.find_submodule(module, name).is_some() {
-            return false;
-        }
         !self.is_left_for_native_code(module)
             && !self.may_be_replaced(module)
             && !self.may_bind_unseen(module, name)

@@ -133,6 +133,10 @@ impl Walker<'_> {
             if source != module && self.keeps_from_star(source, name) {
                 continue;
             }
+            // Any import of a submodule, anywhere, makes it an attribute.
+            if self.find_submodule(source, name).is_some() {
+                return true;
+            }
             let found = &self.modules[source];
             if found.is_opaque
                 || found.is_open
