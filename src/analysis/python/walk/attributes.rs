@@ -7,6 +7,9 @@ use super::value::{Binding, ModuleId, Value};
 use super::walker::{Flow, Stop, Walker};
 use crate::analysis::python::failure::Cause;
 
+/// How many public names of its own a module may have, and still be taken for one that native code fills.
+const MOST_NAMES_OF_A_STUB: usize = 2;
+
 /// What a module says when it is asked for a name.
 pub enum Lookup {
     Has(Value),
@@ -151,16 +154,13 @@ impl Walker<'_> {
         !module.is_opaque && !module.is_running() && !is_filled_natively && !is_special
     }
 
-    /// Whether a module is there to be filled by its package's native code, as one with no public name is.
+    /// Whether a module may be there to be filled by its package's native code, as one that is all but empty is.
     fn is_left_for_native_code(&self, module: ModuleId) -> bool {
         let module = &self.modules[module];
-        let is_empty = module
-            .scope
-            .names
-            .borrow()
-            .keys()
-            .all(|name| name.starts_with('_'));
-        is_empty && module.folders.is_empty() && self.world.has_native_code(module.top_level())
+        let names = module.scope.names.borrow();
+        let mut public_names = names.keys().filter(|name| !name.starts_with('_'));
+        let is_stub = module.folders.is_empty() && public_names.nth(MOST_NAMES_OF_A_STUB).is_none();
+        is_stub && self.world.has_native_code(module.top_level())
     }
 
     /// Whether nothing that the walk passed over could have bound the name.
@@ -220,4 +220,35 @@ impl Walker<'_> {
 fn version_field(owner: &Value, name: &str) -> Option<Value> {
     let index = ["major", "minor"].iter().position(|field| *field == name)?;
     owner.items()?.get(index).cloned()
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::testing::imports::standard_library;
+    use crate::testing::*;
+
+    /// Whether `app` gets a finding, beside a package `lib` that has an extension.
+    fn is_blamed(app: &str, lib: &str, errors: &str) -> bool {
+        let lib = Dist::new("lib", "1")
+            .text("lib/__init__.py", lib)
+            .text("lib/errors.py", errors)
+            .binary("lib/_core.so", &ElfFile::module());
+        let app = Dist::new("app", "1").text("app.py", app);
+        let case = Case::new().python().files(standard_library());
+        format!("{:?}", case.package(lib).package(app).findings()).contains("`import app` fails")
+    }
+
+    #[test]
+    fn native_code_may_fill_a_stub() {
+        let app = "from lib.errors import Conflict";
+        assert!(!is_blamed(app, "from . import _core", "def lookup(): pass"));
+        assert!(is_blamed(app, "from . import _core", "a = b = c = 1"));
+        assert!(is_blamed(app, "", "def lookup(): pass"));
+    }
+
+    #[test]
+    fn the_front_of_an_extension_may_have_any_submodule() {
+        assert!(!is_blamed("import lib.store", "from ._core import *", ""));
+        assert!(is_blamed("import lib.store", "from ._core import run", ""));
+    }
 }

@@ -108,7 +108,11 @@ impl Walker<'_> {
         // Native code registers submodules of its own package.
         let is_filled_natively =
             package == self.module().top_level() && self.world.has_native_code(package);
+        // A package that is the front of an extension has the submodules which that registers.
+        let is_extension =
+            |&star: &ModuleId| self.modules[star].is_opaque && !self.modules[star].is_standard;
         module.is_opaque
+            || module.stars.iter().any(is_extension)
             || module.effects.makes_modules
             || *module.name != *parent
             || is_filled_natively
