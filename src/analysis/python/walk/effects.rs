@@ -26,6 +26,17 @@ const MUTATORS: [&str; 11] = [
     "update",
 ];
 
+/// The usual ways to save `sys.path`.
+const COPIES_OF_THE_PATH: [&str; 5] = [
+    "sys.path",
+    "sys.path[:]",
+    "sys.path.copy()",
+    "list(sys.path)",
+    "copy.copy(sys.path)",
+];
+/// How many edits of `sys.path` in one module are tested for being harmless. Each test reads the whole text.
+const MOST_TESTED_EDITS: usize = 32;
+
 static IMPORT_SYSTEM: LazyLock<Regex> = LazyLock::new(|| {
     let pattern = r"(?x-u)
           meta_path | path_hooks | \.modules\[[\w.,'\x22%+{}()\ ]+\]\ *=[\ \w] | \.modules\.(?:setdefault|update)
@@ -66,10 +77,12 @@ impl Effects {
     /// Reads the effects of a module. Its functions must still have their bodies.
     pub fn of(text: &str, statements: &[Stmt]) -> Self {
         let mut reader = Reader::default();
-        for found in IMPORT_SYSTEM.find_iter(text) {
+        for (number, found) in IMPORT_SYSTEM.find_iter(text).enumerate() {
             if found.as_str().starts_with("sys.path") || found.as_str() == "addsitedir" {
                 reader.effects.extends_search_path = true;
-                reader.path_edits.push(found.start());
+                if number >= MOST_TESTED_EDITS || !restores_path(text, found) {
+                    reader.path_edits.push(found.start());
+                }
             } else {
                 reader.effects.makes_modules = true;
                 reader.effects.has_import_hook |= found.as_str() == "meta_path";
@@ -78,6 +91,35 @@ impl Effects {
         reader.visit_body(statements);
         reader.finish()
     }
+}
+
+/// Whether a match is an assignment that only puts back a copy of `sys.path`, which nothing else changes.
+fn restores_path(text: &str, edit: regex::Match) -> bool {
+    let value = text[edit.end()..]
+        .lines()
+        .next()
+        .unwrap_or_default()
+        .trim_end();
+    let is_name = value
+        .chars()
+        .all(|letter| letter.is_alphanumeric() || "._".contains(letter));
+    if !edit.as_str().ends_with(" = ") || value.is_empty() || !is_name {
+        return false;
+    }
+    let mut is_saved = false;
+    for (start, _) in text.match_indices(value) {
+        let rest = text[start + value.len()..]
+            .lines()
+            .next()
+            .unwrap_or_default();
+        match rest.strip_prefix(" = ") {
+            Some(assigned) if COPIES_OF_THE_PATH.contains(&assigned.trim_end()) => is_saved = true,
+            Some(_) => return false,
+            None if rest.starts_with(['.', '[']) || rest.starts_with(" +=") => return false,
+            None => {}
+        }
+    }
+    is_saved
 }
 
 /// Collects effects from the statements of a module.
