@@ -21,6 +21,7 @@ mod methods;
 mod module;
 mod operators;
 mod parse_ahead;
+mod patches;
 mod paths;
 mod search_path;
 mod stack;

@@ -1,48 +1,10 @@
 //! The names that code which the walk does not follow may have bound. Such a name is unknown: it is never certainly
 //! absent, and its last known value is not trusted.
 
-use ruff_python_ast::name::Name;
-use rustc_hash::{FxHashMap, FxHashSet};
-
-use super::effects::{Effects, last_part};
 use super::search_path::is_search_path;
 use super::value::{Binding, ModuleId, Value, is_special};
 use super::walker::Walker;
 use crate::analysis::python::source::spells;
-
-/// The attributes that may have been set on modules from outside them.
-#[derive(Default)]
-pub struct Patches {
-    /// For the last part of a module's name, the attributes that some function sets on it.
-    named: FxHashMap<Name, FxHashSet<Name>>,
-    /// For the last part of a module's name, the modules whose functions set attributes on it by computed names.
-    computed: FxHashMap<Name, Vec<ModuleId>>,
-    /// The attributes that were set on an unknown object, which may have been any module.
-    on_unknown: FxHashSet<Name>,
-}
-
-impl Patches {
-    /// Adds those that the functions of a module make.
-    pub fn add(&mut self, patcher: ModuleId, effects: &Effects) {
-        for patch in &effects.patches {
-            let owner = patch.owner.clone();
-            match &patch.attribute {
-                Some(name) => drop(self.named.entry(owner).or_default().insert(name.clone())),
-                None => self.computed.entry(owner).or_default().push(patcher),
-            }
-        }
-    }
-
-    pub fn add_on_unknown(&mut self, name: &str) {
-        self.on_unknown.insert(name.into());
-    }
-
-    /// Whether some function sets this attribute on this module.
-    fn sets(&self, module: &str, name: &str) -> bool {
-        let names = self.named.get(last_part(module));
-        names.is_some_and(|names| names.contains(name))
-    }
-}
 
 impl Walker<'_> {
     /// Returns what a module's own code finds under a global name. The value is unknown if it may have been replaced.
@@ -53,7 +15,7 @@ impl Walker<'_> {
         let is_flag = is_replaceable && binding.value.is_constant();
         let may_be_replaced = module.effects.rebound_names.contains(name)
             || is_replaceable && self.patches.sets(&module.name, name)
-            || is_flag && (module.has_unseen_writer || self.patches.on_unknown.contains(name));
+            || is_flag && (module.has_unseen_writer || self.patches.is_set_on_unknown(name));
         Some(if may_be_replaced {
             binding.without_value()
         } else {
@@ -64,12 +26,12 @@ impl Walker<'_> {
     /// Whether code outside a module may have given it this attribute.
     pub fn may_be_patched_in(&mut self, module: ModuleId, name: &str) -> bool {
         let dotted = self.modules[module].name.clone();
-        let is_set_on_unknown = !is_special(name) && self.patches.on_unknown.contains(name);
+        let is_set_on_unknown = !is_special(name) && self.patches.is_set_on_unknown(name);
         if is_set_on_unknown || self.patches.sets(&dotted, name) {
             return true;
         }
-        let patchers = self.patches.computed.get(last_part(&dotted)).cloned();
-        patchers.unwrap_or_default().into_iter().any(|patcher| {
+        let patchers = self.patches.computed_on(&dotted);
+        patchers.into_iter().any(|patcher| {
             // A package makes up names for its own modules. One that patches another's spells them.
             self.modules[patcher].top_level() == self.modules[module].top_level()
                 || self

@@ -11,7 +11,7 @@ use tracing::debug;
 use super::exception::{Exception, Lineage, RaiseSite};
 use super::module::Module;
 use super::parse_ahead::ParseAhead;
-use super::unseen_writes::Patches;
+use super::patches::Patches;
 use super::value::{ModuleId, ParsedFunction, Scope, Value};
 use super::world::World;
 use crate::analysis::python::failure::Cause;
