@@ -31,7 +31,7 @@ const SYMPTOMS: [(&str, &str); 13] = [
     (r"no package called .([\w.]+)", r"\bNAME\b"),
     (r"undefined symbol: (\w+)", r"\bNAME\b"),
     (r"\b(lib[\w+.-]+?)\.so[.\d]*: cannot open", r"\bNAME\.so"),
-    (r"(?:find|load) .*?\b(lib[a-z]\w+)\b", r"\bNAME\b"),
+    (r"failed to find (lib\w+)", r"\bNAME\b"),
     (
         r"cannot load library '([\w+.-]+?)-\d+'",
         r"\b(?:lib)?NAME\b",
@@ -56,9 +56,7 @@ pub fn patterns(stderr: &str) -> Vec<Regex> {
     for (symptom, words) in COMPILED.iter() {
         for found in symptom.captures_iter(&text) {
             let name = found.get(1).map_or("", |name| name.as_str());
-            if !name.starts_with("librar") {
-                patterns.push(words.replace("NAME", &regex::escape(name)));
-            }
+            patterns.push(words.replace("NAME", &regex::escape(name)));
         }
     }
     // A package that refuses to start is quoted. Python's own messages all begin alike, so they need their name.

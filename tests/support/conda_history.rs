@@ -26,7 +26,10 @@ pub fn solve(date: &str, specs: &str) -> Result<Vec<String>, String> {
         "micromamba create --dry-run --json -r $PWD/root -n solved --override-channels -c file://$PWD/then {specs}"
     ));
     if solved.status != Some(0) {
-        return Err(solved.stdout + &solved.stderr);
+        return Err(format!(
+            "no solution as of {date}: {specs}\n{}{}",
+            solved.stdout, solved.stderr
+        ));
     }
     let solution = solved.json();
     let builds = solution["actions"]["LINK"].as_array().unwrap().iter();
