@@ -104,7 +104,7 @@ impl ImportPlan {
             let Some(PythonRun {
                 code,
                 first_folders,
-            }) = PythonRun::of(context.rootfs, start)
+            }) = PythonRun::of(context.rootfs, &Python::all(context)[self.python], start)
             else {
                 continue;
             };

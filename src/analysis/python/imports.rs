@@ -179,7 +179,7 @@ impl Imports {
         {
             return;
         }
-        let is_script = PythonRun::of(context.rootfs, start)
+        let is_script = PythonRun::of(context.rootfs, &Python::all(context)[python], start)
             .is_some_and(|run| matches!(run.code, MainCode::Script(_)));
         self.failed.retain(|failed| !is_the_same(failed));
         self.failed
