@@ -3,16 +3,13 @@
 use std::path::Path;
 use std::rc::Rc;
 
-use super::python::lock::{LockUse, has_token, lock_of};
+use super::python::lock::{LOCK_IN_IMAGE, LockUse, has_token, lock_of};
 use super::python::place::file_url;
 use super::python::wheel_file::WheelFile;
 use crate::common::error::{Result, ResultExt};
 use crate::formats::conda_file::CondaFile;
 use crate::formats::pip::pylock::{Lock, LockedPackage, OwnTable, ToolTables};
 use crate::image::Image;
-
-/// Where the image records the wheels that were added to it.
-const LOCK_IN_IMAGE: &str = "/.singularity.d/pylock.toml";
 
 /// The packages that one job has added.
 #[derive(Clone, Default)]

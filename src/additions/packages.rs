@@ -37,6 +37,8 @@ pub struct PendingPackages {
     pub installed: Vec<WheelFile>,
     /// The commands of the Pythons that got them.
     pub changed_pythons: BTreeSet<PathBuf>,
+    /// The command of the Python that flags install packages for, where that is not left to the image.
+    pub chosen_python: Option<PathBuf>,
 }
 
 impl PendingPackages {
@@ -68,7 +70,8 @@ impl PendingPackages {
             return Ok(Vec::new());
         }
         self.install(transaction)?;
-        let selection = Selection::new(&transaction.context(), &python_of_the_job(transaction)?)?;
+        let selection =
+            Selection::new(&transaction.context(), &self.python_for_flags(transaction)?)?;
         for name in names
             .iter()
             .filter(|name| !selection.installed.contains_key(&normalise_name(name)))
@@ -100,6 +103,15 @@ impl PendingPackages {
             .collect())
     }
 
+    /// The Python that flags install packages for: the chosen one if the image has it, and else the job's.
+    pub fn python_for_flags(&self, transaction: &Transaction) -> Result<Python> {
+        let chosen = self
+            .chosen_python
+            .as_ref()
+            .and_then(|command| Python::started_by(&transaction.context(), command));
+        chosen.map_or_else(|| python_of_the_job(transaction), Ok)
+    }
+
     /// Whether any package has been asked for and is not installed yet.
     pub fn is_waiting(&self) -> bool {
         self.selection.is_some()
@@ -110,7 +122,7 @@ impl PendingPackages {
         let Some(Supplies { wheelhouses, locks }) = self.supplies.take() else {
             return Ok(());
         };
-        let python = python_of_the_job(transaction)?;
+        let python = self.python_for_flags(transaction)?;
         for wheelhouse in &wheelhouses {
             let notes = wheelhouse.choose(self.selection_for(transaction, &python)?)?;
             self.notes.extend(notes);
@@ -146,6 +158,10 @@ impl PendingPackages {
         request: PipRequest,
         label: &str,
     ) -> Result<()> {
+        // Such a build imports what earlier requests have asked for.
+        if request.options.no_build_isolation {
+            self.install(transaction)?;
+        }
         self.selection_for(transaction, python)?;
         transaction
             .image
@@ -186,7 +202,7 @@ impl PendingPackages {
     }
 }
 
-/// The Python that flags install packages for.
+/// The Python that the image's command or PATH leads to.
 pub fn python_of_the_job(transaction: &Transaction) -> Result<Python> {
     match Python::of_the_job(&transaction.context()) {
         Some(python) => Ok(python.clone()),

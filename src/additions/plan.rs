@@ -11,10 +11,10 @@ use super::definition::build::Build;
 use super::definition::files;
 use super::listing::{Links, Listing};
 use super::locks::AddedPackages;
-use super::packages::{PendingPackages, Supplies, python_of_the_job};
+use super::packages::{PendingPackages, Supplies};
 use super::python::reader::RequestReader;
 use super::python::request::PipRequest;
-use super::python::source::tree::files_of;
+use super::python::source::folder::files_of;
 use super::python::wheelhouse::Wheelhouse;
 use super::request::AdditionRequest;
 use super::transaction::Transaction;
@@ -221,9 +221,9 @@ impl AdditionPlan {
                 let locked = request
                     .apply(transaction)
                     .with_context(|| request.path.display())?;
-                packages
-                    .changed_pythons
-                    .insert(Path::new(CONDA_PREFIX).join("bin/python3"));
+                let python = Path::new(CONDA_PREFIX).join("bin/python3");
+                packages.changed_pythons.insert(python.clone());
+                packages.chosen_python = Some(python);
                 Some(Rc::new(locked))
             }
             None => None,
@@ -238,7 +238,7 @@ impl AdditionPlan {
         packages.supply(late);
         packages.take_supplies(transaction)?;
         if !self.pip.is_empty() {
-            let python = python_of_the_job(transaction)?;
+            let python = packages.python_for_flags(transaction)?;
             packages.ask(transaction, &python, self.pip, "cannot add the packages")?;
         }
         let first_of_packages = transaction.image.source.layers().len() as u32;

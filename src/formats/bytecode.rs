@@ -24,6 +24,7 @@ pub enum SourceStamp {
 }
 
 impl SourceStamp {
+    /// Reads the start of a bytecode file. `None` where it is too short.
     pub fn read(head: &[u8]) -> Option<Self> {
         let word = |index: usize| {
             Some(u32::from_le_bytes(

@@ -52,6 +52,16 @@ impl CondaFile {
                 }
             }
         }
+        // As conda does, since those packages need a Python.
+        let is_pip = |spec: &String| {
+            spec.rsplit("::")
+                .next()
+                .and_then(|spec| spec.split([' ', '=', '<', '>', '~', '!']).next())
+                == Some("pip")
+        };
+        if !file.pip.is_empty() && !file.packages.iter().any(is_pip) {
+            file.packages.push("pip".into());
+        }
         for (name, value) in document["variables"].as_hash().into_iter().flatten() {
             file.variables
                 .insert(scalar(name, "variables")?, scalar(value, "variables")?);
@@ -84,6 +94,7 @@ impl CondaFile {
         file.ensure_packages()
     }
 
+    /// Refuses a file with no package, or with a variable that cannot be set.
     fn ensure_packages(self) -> Result<Self> {
         if self.packages.is_empty() {
             bail!("it names no conda package; for pip's alone, use --requirement");

@@ -308,7 +308,7 @@ fn requirements_are_read_before_uv_is_needed() {
     without_uv("check in.tar -r sub/outer.txt").refuses("sub/inner.txt, line 2: `b = 1`");
     work.write("loop.txt", "-r loop.txt\n");
     without_uv("check in.tar -r loop.txt").refuses("in a loop");
-    without_uv("check in.tar --pip git+https://host/a.git").refuses("pip wheel");
+    without_uv("check in.tar --pip git+https://host/a.git").refuses("needs --run");
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Compiles a Python's modules into the image, so that no job has to.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fs::File;
 use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
@@ -16,6 +16,7 @@ use crate::analysis::python::interpreters::Python;
 use crate::common::blob::Blob;
 use crate::common::child;
 use crate::common::error::{Result, bail};
+use crate::common::text::count;
 use crate::image::contents::read_files;
 use crate::running::runtime::{Network, ensure_same_processor};
 
@@ -44,14 +45,16 @@ enum Compiler {
 /// Compiles what lacks valid bytecode in the Python that this command starts. Returns a note for the report.
 pub fn compile(transaction: &mut Transaction, command: &Path) -> Result<Option<String>> {
     let context = transaction.context();
-    let python = Python::all(&context).iter().find(|python| {
-        Python::position_of(&context, command) == Python::position_of(&context, &python.command)
-    });
-    let Some((python, Modules { uncompiled, .. })) =
-        python.and_then(|python| Some((python.clone(), Modules::of(&context, python)?)))
+    let position = Python::position_of(&context, command);
+    let Some(python) = position
+        .and_then(|position| Python::all(&context).get(position))
+        .cloned()
     else {
         return Ok(None);
     };
+    let uncompiled = Modules::of(&context, &python)
+        .unwrap_or_default()
+        .uncompiled;
     let level = optimisation_level(&context);
     drop(context);
     if uncompiled.is_empty() {
@@ -61,8 +64,9 @@ pub fn compile(transaction: &mut Transaction, command: &Path) -> Result<Option<S
     let version = python.version_text().unwrap_or_default();
     let Some(compiler) = find_compiler(transaction, &version) else {
         return Ok(Some(format!(
-            "{} got no bytecode, so each start compiles its imports, which takes two to three times as long. \
-             Put a python{version} on PATH, let uv download one, or pass --run",
+            "no bytecode for {} of {}, so each start imports them two to three times as slowly; \
+             put a python{version} on PATH, let uv download one, or pass --run",
+            count(uncompiled.len(), "module"),
             python.command.display()
         )));
     };
@@ -74,35 +78,42 @@ pub fn compile(transaction: &mut Transaction, command: &Path) -> Result<Option<S
     Ok(None)
 }
 
+/// Takes a CPython that this machine has, else the image's own if it may run, and else one that uv downloads.
 fn find_compiler(transaction: &mut Transaction, version: &str) -> Option<Compiler> {
-    let environment = &transaction.network.environment;
-    let is_that_version = |program: &PathBuf| {
-        let test = "import sys; print(sys.implementation.name, '%d.%d' % sys.version_info[:2], sys.version_info[3])";
-        let output = child::output(
-            Command::new(program)
-                .args(["-S", "-I", "-c", test])
-                .env_clear()
-                .envs(environment),
-        );
-        output.is_ok_and(|output| output.stdout == format!("cpython {version} final\n").as_bytes())
-    };
-    let on_path = [format!("python{version}"), "python3".into()]
-        .into_iter()
-        .filter_map(|name| child::find_program(&name, environment));
-    if let Some(program) = on_path
-        .chain(
-            std::iter::once_with(|| uv::find_python(version, transaction.network, false)).flatten(),
-        )
-        .find(is_that_version)
-    {
+    let settings = transaction.network;
+    let probe = |program: PathBuf| interpreter_if_it_fits(&program, version, &settings.environment);
+    let on_path = |name: &str| child::find_program(name, &settings.environment).and_then(probe);
+    let installed = on_path(&format!("python{version}"))
+        .or_else(|| on_path("python3"))
+        .or_else(|| uv::find_python(version, settings).and_then(probe));
+    if let Some(program) = installed {
         return Some(Compiler::OnThisMachine(program));
     }
     if transaction.permission.runner().is_ok() && ensure_same_processor(transaction.image).is_ok() {
         return Some(Compiler::InTheImage);
     }
-    uv::find_python(version, transaction.network, true)
-        .filter(is_that_version)
+    uv::download_python(version, settings)
+        .and_then(probe)
         .map(Compiler::OnThisMachine)
+}
+
+/// The interpreter that a program starts, if that is a final release of this CPython. The program may be a pyenv shim.
+fn interpreter_if_it_fits(
+    program: &Path,
+    version: &str,
+    environment: &BTreeMap<String, String>,
+) -> Option<PathBuf> {
+    let code = "import sys; print(sys.implementation.name, '%d.%d' % sys.version_info[:2], sys.version_info[3], sys.executable)";
+    let mut command = Command::new(program);
+    command
+        .args(["-S", "-I", "-c", code])
+        .env_clear()
+        .envs(environment);
+    let printed = String::from_utf8(child::output(&mut command).ok()?.stdout).ok()?;
+    printed
+        .trim_end()
+        .strip_prefix(&format!("cpython {version} final "))
+        .map(PathBuf::from)
 }
 
 /// Deals the sources out to one file for each process, and returns how many those are.
@@ -119,30 +130,43 @@ fn write_sources(
     let mut files: Vec<BufWriter<File>> = (0..parts).map(create).collect::<io::Result<_>>()?;
     fs::write(folder.join("compile.py"), COMPILER)?;
 
+    let rootfs = &transaction.image.rootfs;
     let paths: Vec<PathBuf> = modules.iter().map(|(source, _)| source.clone()).collect();
+    // A file with several names is read once, and each name gets its own bytecode.
+    let mut names_of_file: HashMap<_, Vec<usize>> = HashMap::new();
+    for (index, path) in paths.iter().enumerate() {
+        names_of_file
+            .entry(rootfs.find(path))
+            .or_default()
+            .push(index);
+    }
     read_files(
         transaction.image,
         &paths,
         transaction.resources,
-        &mut |index, body| {
+        &mut |first, body| {
+            // A module that is too large to be held gets no bytecode.
             let Ok(source) = read_small(body) else {
                 return Ok(());
             };
-            let name = paths[index].as_os_str().as_encoded_bytes();
-            let mtime = transaction
-                .image
-                .rootfs
-                .get(&paths[index])
-                .map_or(0, |file| file.meta.mtime);
-            let header =
-                [index as u32, mtime, name.len() as u32, source.len() as u32].map(u32::to_le_bytes);
-            Ok(files[index % parts].write_all(&[header.as_flattened(), name, &source].concat())?)
+            let mtime = rootfs.get(&paths[first]).map_or(0, |file| file.meta.mtime);
+            for index in names_of_file
+                .remove(&rootfs.find(&paths[first]))
+                .unwrap_or_default()
+            {
+                let name = paths[index].as_os_str().as_encoded_bytes();
+                let header = [index as u32, mtime, name.len() as u32, source.len() as u32]
+                    .map(u32::to_le_bytes);
+                files[index % parts].write_all(&[header.as_flattened(), name, &source].concat())?;
+            }
+            Ok(())
         },
     )?;
     files.iter_mut().try_for_each(Write::flush)?;
     Ok(parts)
 }
 
+/// Runs `compile.py` on the sources in this folder. `level` is that of the optimisation.
 fn run_compiler(
     transaction: &mut Transaction,
     compiler: &Compiler,

@@ -31,6 +31,7 @@ const SUBDIRS: [(&str, &str); 3] = [
 const USUAL_CUDA: u32 = 12;
 /// The oldest kernel that a cluster still has.
 const OLDEST_KERNEL: &str = "4.18";
+const PINNED_BUILDS: &str = "The file names builds, which exist for one platform only. Write it with `conda env export --from-history`.";
 const LINES_IN_AN_ERROR: usize = 20;
 
 /// What the solver is told about the place where the environment will run.
@@ -41,6 +42,7 @@ pub struct Platform {
 }
 
 impl Platform {
+    /// Describes the image's processor and glibc, and the site's kernel, CPUs and CUDA.
     pub fn of(context: &Context, settings: &Settings) -> Result<Self> {
         let machine = context
             .image
@@ -121,7 +123,12 @@ pub fn create(
     folder: &Path,
     settings: &Settings,
 ) -> Result<PathBuf> {
-    let Some(program) = child::find_program("micromamba", &settings.environment) else {
+    // Its installer makes `micromamba` a shell function, and names the program in this variable.
+    let named = settings
+        .variable(&["MAMBA_EXE"])
+        .map(PathBuf::from)
+        .filter(|path| path.is_file());
+    let Some(program) = child::find_program("micromamba", &settings.environment).or(named) else {
         bail!("a conda environment is solved by micromamba, which is not on PATH; {HOW_TO_GET_IT}")
     };
     let (prefix, list) = (folder.join("env"), write_list(file, platform, folder)?);
@@ -178,7 +185,17 @@ pub fn create(
         "micromamba cannot make it for {}:",
         platform.subdir
     ))
-    .with_rows(lines))
+    .with_rows(lines)
+    .with_rows(pins_builds(file).then(|| PINNED_BUILDS.to_owned())))
+}
+
+/// Whether it names builds, as in `numpy=2.1.0=py312h58c1407_0`.
+fn pins_builds(file: &CondaFile) -> bool {
+    let has_build = |spec: &String| {
+        spec.split('=').filter(|part| !part.is_empty()).count() == 3
+            && !spec.contains(['<', '>', '*'])
+    };
+    !file.is_explicit && file.packages.iter().any(has_build)
 }
 
 /// Writes the packages and channels to a file, since a command line would show a channel's token to other users.

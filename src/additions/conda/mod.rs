@@ -16,18 +16,14 @@ use crate::common::text::read_text_file;
 use crate::formats::conda_file::CondaFile;
 use crate::formats::package_file::PackageFile;
 use crate::formats::pip::pylock::Lock;
-use crate::image::launcher::paths::{CONDA_ENV, CONDA_PREFIX};
+use crate::image::launcher::paths::{CONDA_ENV, CONDA_HOOKS, CONDA_PREFIX};
 use crate::model::addition::{Addition, AdditionKind};
 use crate::repair::exports;
 
 /// Sources the scripts by which packages set their variables, as `conda activate` would.
-const ACTIVATION: &str = r#"#!/bin/sh
-# Written by sifready: completes the activation of the conda environment.
-for sifready_script in /opt/conda-env/etc/conda/activate.d/*.sh; do
-    if [ -f "$sifready_script" ]; then . "$sifready_script"; fi
-done
-unset sifready_script
-"#;
+const HOOKS: &str = include_str!("hooks.sh");
+/// What the runtime sources to run those.
+const ACTIVATION: &str = include_str!("activation.sh");
 
 /// One `--conda`, with its file read.
 pub struct CondaRequest {
@@ -114,7 +110,7 @@ impl CondaRequest {
             Path::new(CONDA_PREFIX),
             digest,
         ));
-        self.activate(transaction)?;
+        self.activate(prefix.variables()?, transaction)?;
         let urls = packages
             .iter()
             .map(|package| package.locked_url())
@@ -128,30 +124,31 @@ impl CondaRequest {
     }
 
     /// Sets the environment's variables in Env, so that they hold under `run`, `exec` and Docker alike.
-    fn activate(&self, transaction: &mut Transaction) -> Result<()> {
+    /// `variables` are those that its packages declare.
+    fn activate(
+        &self,
+        mut variables: BTreeMap<String, String>,
+        transaction: &mut Transaction,
+    ) -> Result<()> {
         let image = &mut *transaction.image;
         exports::extend_path(image, "PATH", &[format!("{CONDA_PREFIX}/bin")], &[])?;
-        let mut variables = BTreeMap::from(
-            [
-                ("CONDA_PREFIX", CONDA_PREFIX),
-                ("CONDA_DEFAULT_ENV", CONDA_PREFIX),
-            ]
-            .map(|(name, value)| (name.to_owned(), value.to_owned())),
+        variables.extend(
+            ["CONDA_PREFIX", "CONDA_DEFAULT_ENV"].map(|name| (name.into(), CONDA_PREFIX.into())),
         );
         variables.extend(self.file.variables.clone());
         for (name, value) in &variables {
             exports::set(image, name, value)?;
         }
-        let mut script = ACTIVATION.as_bytes();
-        let body = FileBody {
-            size: script.len() as u64,
-            mode: public_mode(true),
-            bytes: &mut script,
-        };
-        transaction
-            .add_layer("sifready: activate the conda environment", |layer| {
-                layer.file(Path::new(CONDA_ENV), body)
-            })
-            .map(drop)
+        transaction.add_layer("sifready: activate the conda environment", |layer| {
+            for (path, text) in [(CONDA_HOOKS, HOOKS), (CONDA_ENV, ACTIVATION)] {
+                let body = FileBody {
+                    size: text.len() as u64,
+                    mode: public_mode(true),
+                    bytes: &mut text.as_bytes(),
+                };
+                layer.file(Path::new(path), body)?;
+            }
+            Ok(())
+        })
     }
 }

@@ -18,6 +18,8 @@ pub struct PackageIndex {
     pub url: String,
     /// It is one list of files, as for `--find-links`.
     pub is_flat: bool,
+    /// It serves only the packages that a project ties to it.
+    pub is_explicit: bool,
 }
 
 /// The options that hold for all requirements of one install.
@@ -53,11 +55,12 @@ impl PackageIndex {
             name: None,
             url: url.to_owned(),
             is_flat: false,
+            is_explicit: false,
         }
     }
 
     /// Its entry in `uv.toml`.
-    fn table(&self, is_default: bool) -> toml::Value {
+    pub fn table(&self, is_default: bool) -> toml::Value {
         let mut table = toml::Table::new();
         table.insert("url".into(), self.url.as_str().into());
         table.insert("default".into(), is_default.into());
@@ -66,6 +69,9 @@ impl PackageIndex {
         }
         if self.is_flat {
             table.insert("format".into(), "flat".into());
+        }
+        if self.is_explicit {
+            table.insert("explicit".into(), true.into());
         }
         table.into()
     }
@@ -153,9 +159,12 @@ impl ResolveOptions {
 
     /// One resolution cannot both prefer an index, as uv does, and take the best of all, as pip does.
     fn ensure_one_strategy(&self) -> Result<()> {
-        if let (Some(preferred), Some(extra)) =
-            (self.preferred_indexes.first(), self.extra_indexes.first())
-            && !self.no_index
+        if let (Some(preferred), Some(extra)) = (
+            self.preferred_indexes
+                .iter()
+                .find(|index| !index.is_explicit),
+            self.extra_indexes.first(),
+        ) && !self.no_index
         {
             bail!(
                 "uv's settings prefer the index {}, and pip would also search {} for a better version. \

@@ -6,17 +6,19 @@ use std::path::Path;
 use url::Url;
 
 use super::download::{best_wheel, source_of};
+use super::gpu_stack::keep_the_gpu_stack;
 use super::request::LockFile;
 use super::selection::Selection;
 use super::source::WheelBuilder;
 use super::wheel_file::{WheelFile, WheelSource};
-use crate::analysis::gpu::software::vendors_of;
-use crate::analysis::python::packages::Package;
 use crate::analysis::secrets::logins_in_url;
-use crate::common::error::{Error, Result, ResultExt, bail};
-use crate::common::text::list;
+use crate::common::error::{Result, ResultExt, bail};
 use crate::formats::pip::pylock::{Lock, LockedFile, LockedPackage};
 use crate::formats::pip::requirement::normalise_name;
+use crate::image::Image;
+
+/// Where the image records the wheels that were added to it.
+pub const LOCK_IN_IMAGE: &str = "/.singularity.d/pylock.toml";
 
 /// Takes the packages of a lock. They replace other versions, but one that the image has already stays.
 pub(super) fn choose(
@@ -27,6 +29,11 @@ pub(super) fn choose(
     let lock = &file.lock;
     let folder = file.path.parent().unwrap_or(Path::new(""));
     let mut packages = packages_for(lock, selection)?;
+    let is_met_by_a_supplied_wheel = |package: &LockedPackage| {
+        package.wheel_files().is_empty()
+            && selection.supplied.contains(&normalise_name(&package.name))
+    };
+    packages.retain(|package| !is_met_by_a_supplied_wheel(package));
     if !lock.is_ours() {
         keep_the_gpu_stack(&mut packages, selection)?;
         packages.retain(|package| !is_installed(package, selection));
@@ -37,10 +44,20 @@ pub(super) fn choose(
         let Some(wheel) = best_wheel(package, &selection.tags, |_| true) else {
             let built =
                 builder.wheel_of(&source_of(package, &selection.tags, folder)?, selection)?;
-            selection.choose(built)?;
+            selection.notes.extend(note_if_edited(package, &built));
+            selection.choose(WheelFile {
+                index: package.index.clone(),
+                ..built
+            })?;
             continue;
         };
-        if wheel.digest()?.is_none() {
+        // uv records no hash for a wheel that lies in a folder.
+        let is_in_a_folder = wheel.path.is_some()
+            || wheel
+                .url
+                .as_ref()
+                .is_some_and(|url| url.starts_with("file:"));
+        if wheel.digest()?.is_none() && !(is_in_a_folder && file.path.ends_with("uv.lock")) {
             bail!(
                 "{} has no SHA-256 or SHA-512 to be verified by",
                 wheel.file_name()
@@ -61,71 +78,19 @@ pub(super) fn choose(
     Ok(())
 }
 
-/// Refuses a lock that would replace a part of the vendor's GPU stack, and drops its libraries for another build.
-fn keep_the_gpu_stack(packages: &mut Vec<&LockedPackage>, selection: &mut Selection) -> Result<()> {
-    let vendors = |package: &LockedPackage| {
-        selection
-            .installed
-            .get(&normalise_name(&package.name))
-            .filter(|own| selection.is_the_vendors(own))
-    };
-    let is_kept = |package: &LockedPackage| {
-        let locked = package
-            .version
-            .as_ref()
-            .and_then(|version| version.parse::<pep508_rs::pep440_rs::Version>().ok());
-        vendors(package).zip(locked).is_some_and(|(own, locked)| {
-            own.parsed_version().without_local() == locked.without_local()
-        })
-    };
-    let differing: Vec<(&LockedPackage, &Package)> = packages
-        .iter()
-        .filter(|package| !is_kept(package))
-        .filter_map(|package| Some((*package, vendors(package)?)))
-        .collect();
-    if let Some((locked, own)) = differing.first() {
-        let pins: Vec<String> = differing
-            .iter()
-            .map(|(_, own)| {
-                format!(
-                    "--upgrade-package {}=={}",
-                    own.name,
-                    own.parsed_version().without_local()
-                )
-            })
-            .collect();
-        let removals: Vec<String> = differing
-            .iter()
-            .map(|(_, own)| format!("--pip-remove {}", own.name))
-            .collect();
-        let version = locked.version.as_deref().unwrap_or("from a source");
-        return Err(Error::new(format!("it locks {} {version}, and the image has its vendor's {}, which belongs to its GPU software", own.name, own.title())).with_rows([
-            format!("To keep the vendor's, lock again (`uv lock {}`), or give the project's folder to --pip.", pins.join(" ")),
-            format!("To take the lock's, add: {}", removals.join(" ")),
-        ]));
-    }
-
-    let keeps_a_gpu_build = packages.iter().any(|package| {
-        is_kept(package) && vendors(package).is_some_and(|own| !vendors_of(own).is_empty())
-    });
-    let is_a_gpu_library = |package: &LockedPackage| {
-        package.name.starts_with("nvidia-") || package.name.ends_with("triton")
-    };
-    let left_out = list(
-        packages
-            .iter()
-            .filter(|package| keeps_a_gpu_build && is_a_gpu_library(package) && !is_kept(package))
-            .map(|package| &package.name),
-        3,
-    );
-    packages
-        .retain(|package| !(is_kept(package) || keeps_a_gpu_build && is_a_gpu_library(package)));
-    if !left_out.is_empty() {
-        selection.notes.push(format!(
-            "the lock's {left_out} belong to another build than the image's, and were left out"
-        ));
-    }
-    Ok(())
+/// Says that a project's folder has changed since sifready wrote this entry of a lock.
+fn note_if_edited(locked: &LockedPackage, built: &WheelFile) -> Option<String> {
+    let then = locked
+        .directory
+        .as_ref()
+        .filter(|folder| folder.content_hash.is_some())?;
+    let now = built.built_from.as_ref()?.directory.as_ref()?;
+    (then.content_hash != now.content_hash).then(|| {
+        format!(
+            "{} has changed since the lock was written, and was built as it is now",
+            now.path
+        )
+    })
 }
 
 /// The entries that apply to this Python. Refuses a lock that is not for it, as PEP 751 says.
@@ -163,7 +128,11 @@ fn packages_for<'a>(lock: &'a Lock, selection: &Selection) -> Result<Vec<&'a Loc
     Ok(packages.into_values().collect())
 }
 
+/// Whether the Python has this release. Two commits, or two states of a folder, may have the same version and differ.
 fn is_installed(package: &LockedPackage, selection: &Selection) -> bool {
+    if package.vcs.is_some() || package.directory.is_some() {
+        return false;
+    }
     let version = package
         .version
         .as_ref()
@@ -178,6 +147,14 @@ pub(super) fn logins_in(file: &LockFile) -> BTreeSet<String> {
         urls.extend(&package.index);
         urls.extend(
             package
+                .vcs
+                .iter()
+                .map(|vcs| &vcs.url)
+                .filter(|url| !url.starts_with("ssh:")),
+        );
+        urls.extend(package.sdist.iter().flat_map(|file| &file.url));
+        urls.extend(
+            package
                 .wheel_files()
                 .into_iter()
                 .flat_map(|wheel| &wheel.url),
@@ -185,6 +162,39 @@ pub(super) fn logins_in(file: &LockFile) -> BTreeSet<String> {
     }
     let parsed = urls.into_iter().filter_map(|url| Url::parse(url).ok());
     parsed.flat_map(|url| logins_in_url(&url)).collect()
+}
+
+/// The names of the packages that sifready has fetched from an index, in this job or an earlier one.
+pub(super) fn added_from_an_index(image: &Image) -> BTreeSet<String> {
+    let lock = image
+        .rootfs
+        .text(LOCK_IN_IMAGE)
+        .and_then(|text| Lock::parse(&text).ok());
+    let was_fetched = |package: &LockedPackage| {
+        package
+            .wheels
+            .iter()
+            .chain(&package.sdist)
+            .any(|file| file.url.is_some())
+    };
+    let earlier = lock
+        .into_iter()
+        .flat_map(|lock| lock.packages)
+        .filter(was_fetched);
+    let mut names: BTreeSet<String> = earlier.map(|package| package.name).collect();
+    for addition in &image.added {
+        let Some(name) = &addition.name else { continue };
+        if addition
+            .index
+            .as_ref()
+            .is_some_and(|index| !index.starts_with('/'))
+        {
+            names.insert(name.clone());
+        } else {
+            names.remove(name);
+        }
+    }
+    names
 }
 
 /// Who a lock is written for.

@@ -3,6 +3,7 @@
 //! A `Selection` gathers wheels from files, locks and uv's resolutions. They are then installed together.
 
 mod download;
+mod gpu_stack;
 mod hashes;
 mod indexes;
 mod install;

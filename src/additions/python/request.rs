@@ -5,7 +5,7 @@ use std::{fmt, mem};
 
 use pep508_rs::Requirement;
 
-use super::indexes::ResolveOptions;
+use super::indexes::{PackageIndex, ResolveOptions};
 use super::place::path_in;
 use crate::analysis::secrets::without_url_logins;
 use crate::common::error::{Result, bail};
@@ -21,6 +21,7 @@ pub struct PipRequest {
     pub wanted: Vec<Wanted>,
     /// The projects whose wheels must be built first.
     pub sources: Vec<WantedSource>,
+    pub index_ties: Vec<IndexTie>,
     pub constraints: Vec<Wanted>,
     pub options: ResolveOptions,
     pub locks: Vec<LockFile>,
@@ -54,7 +55,16 @@ pub struct WantedSource {
     pub marker: Option<String>,
     /// It is installed only if another package requires it, as an entry of `tool.uv.sources` is.
     pub is_only_a_source: bool,
+    /// It was named after `-e`.
     pub is_editable: bool,
+}
+
+/// A project's wish that one of its requirements comes from one index, and from no other.
+pub struct IndexTie {
+    /// Normalised.
+    pub name: String,
+    pub marker: Option<String>,
+    pub index: PackageIndex,
 }
 
 /// Where a project's source is.
@@ -157,7 +167,9 @@ pub struct LockFile {
 
 impl PipRequest {
     pub fn is_empty(&self) -> bool {
-        self.wanted.is_empty() && self.sources.is_empty() && self.locks.is_empty()
+        self.wanted.is_empty()
+            && self.sources.iter().all(|wanted| wanted.is_only_a_source)
+            && self.locks.is_empty()
     }
 
     /// Whether one resolution of both comes to what one after the other would. It finds a solution more often.
@@ -167,6 +179,7 @@ impl PipRequest {
             && self.constraints == later.constraints
             && later.locks.is_empty()
             && later.sources.is_empty()
+            && later.index_ties.is_empty()
             && !is_named_twice
     }
 

@@ -122,6 +122,7 @@ impl Resolver<'_> {
         }
     }
 
+    /// Asks uv once, and then downloads or builds each wheel that it has chosen.
     fn resolve_and_download(&mut self, builder: &mut WheelBuilder) -> Result<Vec<WheelFile>> {
         let must_change = self.names_where(|wanted| !self.is_satisfied(wanted));
         let has_extras = self
@@ -224,7 +225,10 @@ impl Resolver<'_> {
             }
             if !may_run {
                 let names = list(&without_wheels, PACKAGES_SHOWN);
-                return Err(Error::needs_running(format!("{names} has no wheel that fits, and building one runs its code, which needs --run")).with_rows([error.to_string()]));
+                let problem = format!(
+                    "no wheel of {names} fits, and building one runs its code, which needs --run"
+                );
+                return Err(Error::needs_running(problem).with_rows([error.to_string()]));
             }
             self.built.extend(without_wheels);
         }
@@ -235,10 +239,16 @@ impl Resolver<'_> {
         let mut must_change = self.names_where(|wanted| !self.is_satisfied(wanted));
         must_change.extend(self.projects.wheels.keys().map(String::as_str));
         let named = &self.names_where(|_| true) | &must_change;
+        // With no index, only the user's own folders can have a package of the same name.
+        let added = if self.options.no_index {
+            &self.selection.added_earlier
+        } else {
+            &self.selection.added_from_an_index
+        };
         let with_added = named
             .iter()
             .copied()
-            .chain(self.selection.added_earlier.iter().map(String::as_str))
+            .chain(added.iter().map(String::as_str))
             .collect();
 
         let mut resolution = self.ask_uv(&must_change)?;
@@ -319,7 +329,12 @@ impl Resolver<'_> {
                 requirements.push(stub.name);
             }
         }
+        let mut from_one_index = self.projects.from_one_index.clone();
+        from_one_index.retain(|name, _| {
+            changeable.contains(name.as_str()) || self.selection.version_of(name).is_none()
+        });
         let question = Question {
+            from_one_index,
             requirements,
             constraints,
             overrides: &self.projects.overrides,

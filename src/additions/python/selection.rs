@@ -7,6 +7,7 @@ use pep508_rs::MarkerEnvironment;
 use pep508_rs::pep440_rs::Version;
 
 use super::install::install;
+use super::lock::added_from_an_index;
 use super::uninstall::paths_to_remove;
 use super::wheel_file::WheelFile;
 use crate::additions::transaction::Transaction;
@@ -37,6 +38,10 @@ pub struct Selection {
     pub wheels: BTreeMap<String, WheelFile>,
     /// The packages that sifready has added to the image, in this job or an earlier one.
     pub added_earlier: BTreeSet<String>,
+    /// Those of them that came from an index. Another package may have the name of one that did not.
+    pub added_from_an_index: BTreeSet<String>,
+    /// The packages of which `--add-wheels` has a wheel that fits.
+    pub supplied: BTreeSet<String>,
     /// What the report is to say about the choice.
     pub notes: Vec<String>,
 }
@@ -86,6 +91,8 @@ impl Selection {
             own_sites,
             wheels: BTreeMap::new(),
             added_earlier: context.image.added_packages(),
+            added_from_an_index: added_from_an_index(context.image),
+            supplied: BTreeSet::new(),
             notes: Vec::new(),
         })
     }

@@ -1,12 +1,13 @@
 //! Runs uv's resolver for the image's Python and platform, whatever this machine is.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 
-use super::indexes::ResolveOptions;
+use super::indexes::{PackageIndex, ResolveOptions};
 use super::place::{file_url, path_in};
+use super::project::PROJECT_FILE;
 use super::selection::Selection;
 use super::uv_settings::READ_VARIABLES;
 use crate::analysis::secrets::without_url_logins;
@@ -35,7 +36,9 @@ pub struct Question<'a> {
     pub requirements: Vec<String>,
     pub constraints: Vec<String>,
     /// Requirements that take the place of any other for the same package.
-    pub overrides: &'a [String],
+    pub overrides: &'a BTreeSet<String>,
+    /// The packages that only one index may supply.
+    pub from_one_index: BTreeMap<String, PackageIndex>,
     /// The packages that are taken from a source release. uv may run their code to learn what they require.
     pub built: &'a BTreeSet<String>,
     /// The versions to take where they will do.
@@ -64,7 +67,9 @@ struct Compile<'a> {
 
 /// The path of uv: the one beside this program, where pip puts it, or else the one on PATH.
 pub fn program(settings: &Settings) -> Result<PathBuf> {
-    let beside = std::env::current_exe()
+    // uvx and pipx start this program through a link in another folder.
+    let own = std::env::current_exe().and_then(|own| own.canonicalize());
+    let beside = own
         .ok()
         .map(|own| own.with_file_name("uv"))
         .filter(|uv| uv.is_file());
@@ -94,16 +99,27 @@ pub fn command(settings: &Settings, folder: &Path) -> Result<Command> {
     Ok(command)
 }
 
-/// A CPython of this minor version that uv knows of. With `may_download`, uv may fetch one, if its settings allow it.
-pub fn find_python(version: &str, settings: &Settings, may_download: bool) -> Option<PathBuf> {
-    let mut command = Command::new(program(settings).ok()?);
-    command
-        .env_clear()
-        .envs(&settings.environment)
-        .current_dir("/");
-    let request = format!("cpython@{version}");
-    if may_download {
-        command.args([
+/// A CPython of this minor version that uv finds on this machine.
+pub fn find_python(version: &str, settings: &Settings) -> Option<PathBuf> {
+    path_printed_by(
+        &[
+            "python",
+            "find",
+            "--no-project",
+            &format!("cpython@{version}"),
+        ],
+        settings,
+    )
+}
+
+/// A CPython of this minor version that uv downloads, if its settings allow that.
+pub fn download_python(version: &str, settings: &Settings) -> Option<PathBuf> {
+    let (request, code) = (
+        format!("cpython@{version}"),
+        "import sys; print(sys.executable)",
+    );
+    path_printed_by(
+        &[
             "run",
             "--no-project",
             "--python",
@@ -111,15 +127,25 @@ pub fn find_python(version: &str, settings: &Settings, may_download: bool) -> Op
             "python",
             "-I",
             "-c",
-            "import sys; print(sys.executable)",
-        ]);
-    } else {
-        command.args(["python", "find", "--no-project", &request]);
-    }
+            code,
+        ],
+        settings,
+    )
+}
+
+/// Runs uv outside any project, and returns the path that it prints.
+fn path_printed_by(arguments: &[&str], settings: &Settings) -> Option<PathBuf> {
+    let mut command = Command::new(program(settings).ok()?);
+    command
+        .env_clear()
+        .envs(&settings.environment)
+        .current_dir("/")
+        .args(arguments);
     let output = child::output(&mut command)
         .ok()
         .filter(|output| output.status.success())?;
-    Some(String::from_utf8(output.stdout).ok()?.trim_end().into())
+    let path = PathBuf::from(String::from_utf8(output.stdout).ok()?.trim_end());
+    path.is_absolute().then_some(path)
 }
 
 /// The `pylock.toml` of what `uv sync` would install from the `uv.lock` in this folder. It runs no code.
@@ -193,9 +219,32 @@ impl Compile<'_> {
         )?;
         fs::write(
             self.folder.join("overrides.txt"),
-            self.question.overrides.join("\n"),
+            Vec::from_iter(self.question.overrides.iter().map(String::as_str)).join("\n"),
         )?;
+        if !self.question.from_one_index.is_empty() {
+            fs::write(self.folder.join(PROJECT_FILE), self.project_with_ties())?;
+        }
         Ok(())
+    }
+
+    /// The text of a project that ties packages to their indexes. uv takes that from no other kind of file.
+    fn project_with_ties(&self) -> String {
+        let (mut names, mut sources, mut indexes) =
+            (Vec::new(), toml::Table::new(), BTreeMap::new());
+        for (name, index) in &self.question.from_one_index {
+            let label = index.name.clone().unwrap_or_default();
+            names.push(name.clone());
+            sources.insert(
+                name.clone(),
+                toml::Table::from_iter([("index".to_owned(), label.as_str().into())]).into(),
+            );
+            indexes.insert(label, index.table(false));
+        }
+        let (names, sources) = (toml::Value::from(names), toml::Value::from(sources));
+        let indexes = toml::Value::from(Vec::from_iter(indexes.into_values()));
+        format!(
+            "[project]\nname = 'sifready-request'\nversion = '0'\ndependencies = {names}\n[tool.uv]\nsources = {sources}\nindex = {indexes}\n"
+        )
     }
 
     /// Makes a folder of links to this machine's own wheels, without those that are built for it alone.
@@ -262,14 +311,12 @@ impl Compile<'_> {
             options, selection, ..
         } = self.question;
         let mut command = command(self.settings, self.folder)?;
-        command.args([
-            "pip",
-            "compile",
-            "--quiet",
-            "--only-binary",
-            ":all:",
-            "--no-sources",
-        ]);
+        command.args(["pip", "compile", "--quiet", "--only-binary", ":all:"]);
+        if self.question.from_one_index.is_empty() {
+            command.arg("--no-sources");
+        } else {
+            command.arg(self.folder.join(PROJECT_FILE));
+        }
         for name in self.question.built {
             command.args(["--no-binary", name]);
         }

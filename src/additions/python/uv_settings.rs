@@ -268,6 +268,7 @@ impl SettingsFile {
                 self.folder.join(path).display().to_string()
             }),
             is_flat: text_of("format") == Some("flat"),
+            is_explicit: false,
         })
     }
 }

@@ -73,6 +73,7 @@ impl Wheelhouse {
         for (name, files) in &self.packages {
             let path = best_fit(files, selection)?;
             let (_, version) = name_and_version(&file_name(path))?;
+            selection.supplied.insert(name.clone());
             if self.listing.is_folder() && selection.has(name, &version) {
                 installed_already.push(format!("{name} {version}"));
             } else {

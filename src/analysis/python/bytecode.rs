@@ -33,6 +33,7 @@ pub struct Modules {
 }
 
 impl Modules {
+    /// Lists the modules of its standard library and its packages, without their tests.
     /// `None` for a Python that does not look for bytecode beside its modules, or is older than 3.7.
     pub fn of(context: &Context, python: &Python) -> Option<Self> {
         let (rootfs, environment) = (context.rootfs, Environment::of(context));
@@ -81,6 +82,7 @@ impl Modules {
         Some(modules)
     }
 
+    /// Counts a source file, and notes it if the bytecode at `compiled` is missing or stale.
     fn add(&mut self, rootfs: &Rootfs, source: &Path, compiled: PathBuf) {
         let Some((file, size)) = rootfs
             .get(source)
@@ -89,19 +91,14 @@ impl Modules {
             return;
         };
         self.count += 1;
-        let is_valid =
-            rootfs
-                .get(&compiled)
-                .is_some_and(|compiled| match compiled.fact::<SourceStamp>() {
-                    Some(stamp @ SourceStamp::Time { .. }) => {
-                        *stamp
-                            == SourceStamp::Time {
-                                mtime: file.meta.mtime,
-                                size: size as u32,
-                            }
-                    }
-                    _ => true,
-                });
+        let expected = SourceStamp::Time {
+            mtime: file.meta.mtime,
+            size: size as u32,
+        };
+        let fits = |stamp: &SourceStamp| *stamp == expected || *stamp == SourceStamp::Hash;
+        let is_valid = rootfs
+            .get(&compiled)
+            .is_some_and(|compiled| compiled.fact::<SourceStamp>().is_none_or(fits));
         let has_room = compiled
             .parent()
             .is_some_and(|folder| rootfs.get_link(folder).is_none_or(Inode::is_directory));

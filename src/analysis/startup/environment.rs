@@ -16,7 +16,7 @@ use crate::analysis::shell::state::{ShellState, ShellVariable};
 use crate::analysis::shell::value::Value;
 use crate::analysis::writes::commands::StartupWrite;
 use crate::image::Image;
-use crate::image::launcher::paths::{CONDA_ENV, DEFAULT_PATH, HOST_LIBRARIES};
+use crate::image::launcher::paths::{CONDA_HOOKS, DEFAULT_PATH, HOST_LIBRARIES};
 use crate::image::launcher::script_name::ScriptName;
 
 /// The variables as a process sees them. Rules that ask what a program will find read these, and not Env.
@@ -227,8 +227,8 @@ fn state_with_env(image: &Image) -> ShellState {
 /// The state after the activation scripts of an added conda environment. They are its packages', so no rule edits them.
 fn with_conda_hooks(mounts: Mounts, state: ShellState) -> ShellState {
     let mut shell = Evaluator::new(mounts, Purpose::Variables, state);
-    if let Some(text) = mounts.image.rootfs.text(CONDA_ENV) {
-        shell.source_text(ScriptName::File(CONDA_ENV.into()), &text);
+    if let Some(text) = mounts.image.rootfs.text(CONDA_HOOKS) {
+        shell.source_text(ScriptName::File(CONDA_HOOKS.into()), &text);
     }
     shell.state
 }

@@ -222,22 +222,19 @@ mod tests {
     fn options_in_every_spelling() {
         assert_eq!(
             parse(&words(
-                "-qUrr.txt a --index-url=u --timeout 9 -f d --no-cache-dir"
+                "-qUrr.txt a -e . --index-url=u --timeout 9 -f d --no-cache-dir"
             ))
             .unwrap(),
             [
                 Argument::Upgrade,
                 Argument::RequirementsFile("r.txt".into()),
                 Argument::Requirement("a".into()),
+                Argument::Editable(".".into()),
                 Argument::IndexUrl("u".into()),
                 Argument::FindLinks("d".into()),
             ]
         );
-        for (line, cause) in [
-            ("--user a", "--user"),
-            ("-e .", "pip wheel"),
-            ("-r", "a value"),
-        ] {
+        for (line, cause) in [("--user a", "--user"), ("-e", "a value"), ("-r", "a value")] {
             assert!(parse(&words(line)).unwrap_err().to_string().contains(cause));
         }
     }

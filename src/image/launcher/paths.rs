@@ -15,6 +15,8 @@ pub const EXACT_ENV: &str = "/.singularity.d/env/11-sifready-exact.sh";
 pub const HOST_FILES_ENV: &str = "/.singularity.d/env/98-sifready-host.sh";
 /// Sourced after the image's Env. It runs the activation scripts of the environment that `--conda` has added.
 pub const CONDA_ENV: &str = "/.singularity.d/env/20-sifready-conda.sh";
+/// The loop over those scripts, which `CONDA_ENV` hands to bash.
+pub const CONDA_HOOKS: &str = "/.singularity.d/sifready-conda-hooks.sh";
 /// Where that environment is.
 pub const CONDA_PREFIX: &str = "/opt/conda-env";
 /// What a definition file's `%environment` becomes.

@@ -111,8 +111,11 @@ impl<'a> RequestReader<'a> {
 
     /// Adds a line of a conda file's `pip:` section. Its paths start at that file's folder.
     pub fn add_line_in(&mut self, folder: &Path, line: &str) -> Result<()> {
+        let is_relative = |text: &str| {
+            text.starts_with('.') || (text.contains('/') && !text.contains([':', '@', ';']))
+        };
         let in_folder = |argument| match argument {
-            Argument::Requirement(path) if path.starts_with('.') => {
+            Argument::Requirement(path) if is_relative(&path) => {
                 Argument::Requirement(folder.join(path).display().to_string())
             }
             Argument::Editable(path) if !path.contains("://") => {
@@ -297,6 +300,7 @@ impl<'a> RequestReader<'a> {
         Ok(())
     }
 
+    /// Reads the file after `-r` or `-c`. One that a command line names waits until the other arguments are read.
     fn include(&mut self, name: &str, position: Position) -> Result<()> {
         let Some(path) = path_in(name).or_else(|| name.strip_prefix("file:").map(PathBuf::from))
         else {
@@ -317,6 +321,7 @@ impl<'a> RequestReader<'a> {
         }
     }
 
+    /// Reads a file of any kind that `-r` takes. A folder or a package in its place is taken as a requirement.
     fn read_file(&mut self, path: &Path, outer: Position) -> Result<()> {
         if outer.depth >= MOST_NESTED_FILES {
             bail!("its files include one another in a loop");
@@ -326,19 +331,11 @@ impl<'a> RequestReader<'a> {
             .iter()
             .chain(&[".whl", "]"])
             .any(|ending| typed.ends_with(ending));
-        if typed.contains("://")
-            || is_a_package
-            || (self.files.exists(path) && !self.files.is_file(path) && !typed.starts_with("/dev/"))
-        {
-            return self.add_requirement(
-                &if typed.contains('/') {
-                    typed.into_owned()
-                } else {
-                    format!("./{typed}")
-                },
-                &[],
-                outer,
-            );
+        let is_a_folder =
+            self.files.exists(path) && !self.files.is_file(path) && !typed.starts_with("/dev/");
+        if typed.contains("://") || is_a_package || is_a_folder {
+            let start = if typed.contains('/') { "" } else { "./" };
+            return self.add_requirement(&format!("{start}{typed}"), &[], outer);
         }
 
         let local = self.local_path(path)?;

@@ -5,8 +5,12 @@ use std::path::{Path, PathBuf};
 
 use super::{Installer, Position, RequestReader};
 use crate::additions::python::place::{FileSystem, file_url, path_in};
-use crate::additions::python::project::{Project, extras_in};
-use crate::additions::python::request::{LockFile, ProjectSource, Renewal, Wanted, WantedSource};
+use crate::additions::python::project::{
+    DeclaredPlace, DeclaredSource, PROJECT_FILE, Project, extras_in,
+};
+use crate::additions::python::request::{
+    IndexTie, LockFile, ProjectSource, Renewal, Wanted, WantedSource,
+};
 use crate::additions::python::uv;
 use crate::additions::python::wheel_file::name_and_version;
 use crate::common::error::{Result, ResultExt, bail};
@@ -15,10 +19,11 @@ use crate::formats::oci::digest::Digest;
 use crate::formats::package_file::PackageFile;
 use crate::formats::pip::pylock::file_name_in;
 use crate::formats::pip::requirement::{
-    SOURCE_ENDINGS, TypedRequirement, normalise_name, parse_pep508, without_query,
+    SOURCE_ENDINGS, TypedRequirement, fragment_value, normalise_name, parse_pep508, without_query,
 };
 
 impl RequestReader<'_> {
+    /// Adds a requirement as it was typed. `digests` are those of its `--hash` options.
     pub(super) fn add_requirement(
         &mut self,
         typed: &str,
@@ -132,28 +137,36 @@ impl RequestReader<'_> {
         }
 
         let source = match path.filter(|_| !is_an_archive) {
-            Some(folder) => ProjectSource::Folder(self.project_folder(&folder)?),
+            Some(folder) => {
+                let below =
+                    fragment_value(&location, "subdirectory").map(|below| folder.join(below));
+                ProjectSource::Folder(self.project_folder(&below.unwrap_or(folder))?)
+            }
             None => ProjectSource::of_url(&self.local_url(location)?)?,
         };
-        let name = name.as_deref().map(normalise_name);
-        let is_only_a_source = position.is_constraint;
+        let is_new = self
+            .request
+            .sources
+            .iter()
+            .all(|earlier| earlier.source != source);
         self.request.sources.push(WantedSource {
             source: source.clone(),
-            name,
-            extras,
+            name: name.as_deref().map(normalise_name),
+            extras: extras.clone(),
             marker,
-            is_only_a_source,
+            is_only_a_source: position.is_constraint,
             is_editable: false,
         });
+        // pip itself knows nothing of uv's tables.
+        let is_pip_itself =
+            self.installer == Installer::Pip && matches!(self.files, FileSystem::Image(_));
         if let ProjectSource::Folder(folder) = &source
-            && folder.join("pyproject.toml").is_file()
-            && !is_only_a_source
+            && is_new
+            && !is_pip_itself
+            && let Some(project) = Project::in_folder(folder)?
         {
-            let file = folder.join("pyproject.toml");
-            let project =
-                Project::parse(folder, &read_text_file(&file)?).with_context(|| file.display())?;
-            self.add_sources_of(&project, position)
-                .with_context(|| file.display())?;
+            self.add_sources_of(&project, &extras, position)
+                .with_context(|| folder.join(PROJECT_FILE).display().to_string())?;
         }
         Ok(())
     }
@@ -184,17 +197,73 @@ impl RequestReader<'_> {
         Ok(folder)
     }
 
-    fn add_sources_of(&mut self, project: &Project, position: Position) -> Result<()> {
-        let position = Position {
-            is_constraint: true,
-            ..position
-        };
-        let host = mem::replace(&mut self.files, FileSystem::Host);
-        let added = project.sources()?.iter().try_for_each(|(name, location)| {
-            self.add_requirement(&format!("{name} @ {location}"), &[], position)
+    /// Takes on a project's own indexes, and notes where it wants its requirements to come from.
+    fn add_sources_of(
+        &mut self,
+        project: &Project,
+        extras: &str,
+        position: Position,
+    ) -> Result<()> {
+        let indexes = &mut self.request.options.preferred_indexes;
+        let mut own = project.indexes();
+        own.retain(|index| {
+            indexes.iter().all(|known| {
+                known.url != index.url && (known.name.is_none() || known.name != index.name)
+            })
         });
-        self.files = host;
+        indexes.splice(0..0, own);
+
+        let sources = project.sources(&extras_in(extras))?;
+        // The project has been copied to this machine, and its paths lead there.
+        let files = mem::replace(&mut self.files, FileSystem::Host);
+        let added = sources
+            .into_iter()
+            .try_for_each(|source| self.add_declared(source, position));
+        self.files = files;
         added
+    }
+
+    /// Notes one entry of `tool.uv.sources`. It has an effect only if its package turns out to be required.
+    fn add_declared(&mut self, source: DeclaredSource, position: Position) -> Result<()> {
+        let DeclaredSource {
+            name,
+            marker,
+            place,
+        } = source;
+        let url = match place {
+            DeclaredPlace::Url(url) => url,
+            DeclaredPlace::Index(index) => {
+                self.request.index_ties.push(IndexTie {
+                    name,
+                    marker,
+                    index,
+                });
+                return Ok(());
+            }
+        };
+        // A folder that only the developers have is no error until its package is required.
+        if let Some(folder) = path_in(&url).filter(|path| !path.exists()) {
+            self.request.sources.push(WantedSource {
+                source: ProjectSource::Folder(folder),
+                name: Some(name),
+                extras: String::new(),
+                marker,
+                is_only_a_source: true,
+                is_editable: false,
+            });
+            return Ok(());
+        }
+        let marker = marker
+            .map(|marker| format!(" ; {marker}"))
+            .unwrap_or_default();
+        self.add_requirement(
+            &format!("{name} @ {url}{marker}"),
+            &[],
+            Position {
+                is_constraint: true,
+                ..position
+            },
+        )
     }
 
     /// Adds what `uv sync` would install for this `pyproject.toml` or `uv.lock`.
@@ -210,20 +279,7 @@ impl RequestReader<'_> {
             .filter(|folder| !folder.as_os_str().is_empty())
             .unwrap_or(Path::new("."));
         if PackageFile::of(path, text) == PackageFile::UvLock {
-            if !path.ends_with("uv.lock") || !self.files.is_file(&beside.join("pyproject.toml")) {
-                bail!(
-                    "{}: uv reads a lock only as uv.lock, beside its pyproject.toml",
-                    path.display()
-                );
-            }
-            let folder = self.project_folder(beside)?;
-            let lock = uv::export(&folder, &extras_in(extras), self.settings)
-                .with_context(|| path.display())?;
-            self.request.locks.push(LockFile {
-                path: folder.join("uv.lock"),
-                lock,
-            });
-            return Ok(());
+            return self.add_uv_lock(path, beside, extras);
         }
 
         let project = Project::parse(&self.files.local_folder(beside)?, text)
@@ -237,13 +293,32 @@ impl RequestReader<'_> {
                 position,
             );
         }
-        for requirement in project
+        let requirements = project
             .requirements(&extras_in(extras))
-            .with_context(|| path.display())?
-        {
-            self.add_requirement(&requirement, &[], position)?;
+            .with_context(|| path.display())?;
+        for requirement in requirements {
+            self.add_requirement(&requirement, &[], position)
+                .with_context(|| path.display())?;
         }
-        self.add_sources_of(&project, position)
+        self.add_sources_of(&project, extras, position)
             .with_context(|| path.display())
+    }
+
+    /// Lets uv turn its own lock into a standard one, which has the project's folder among its packages.
+    fn add_uv_lock(&mut self, path: &Path, beside: &Path, extras: &str) -> Result<()> {
+        if !path.ends_with("uv.lock") || !self.files.is_file(&beside.join(PROJECT_FILE)) {
+            bail!(
+                "{}: uv reads a lock only as uv.lock, beside its pyproject.toml",
+                path.display()
+            );
+        }
+        let folder = self.project_folder(beside)?;
+        let lock = uv::export(&folder, &extras_in(extras), self.settings)
+            .with_context(|| path.display())?;
+        self.request.locks.push(LockFile {
+            path: folder.join("uv.lock"),
+            lock,
+        });
+        Ok(())
     }
 }

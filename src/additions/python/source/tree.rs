@@ -2,20 +2,18 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{BufReader, Read, Write};
-use std::os::unix::fs::symlink;
+use std::io::{BufReader, Read};
 use std::path::{Path, PathBuf};
-use std::process::Command;
 use std::{fs, io};
 
-use walkdir::WalkDir;
-
+use super::compilers::{Compiler, compilers_for};
+use super::folder::{asks_git, files_of, reaches_outside};
+use super::git::{Git, is_a_commit};
 use crate::additions::python::download::Downloader;
 use crate::additions::python::request::ProjectSource;
 use crate::additions::python::wheel_file::WheelSource;
 use crate::analysis::secrets::without_url_logins;
 use crate::common::blob::Blob;
-use crate::common::child;
 use crate::common::error::{Result, ResultExt, bail};
 use crate::formats::compression::Compression;
 use crate::formats::entry::{Entry, clean_path};
@@ -27,33 +25,63 @@ use crate::formats::tar;
 use crate::formats::wheel::open_zip;
 use crate::http::settings::Settings;
 
-/// What tools leave in a project's folder. An old `build` would put deleted files into the wheel.
-const LEFT_BY_TOOLS: [&str; 8] = [
-    ".git",
-    "__pycache__",
-    ".tox",
-    ".nox",
-    ".pixi",
-    ".mypy_cache",
-    ".pytest_cache",
-    "node_modules",
-];
-const COMPILED_ENDINGS: [&str; 9] = [
-    ".c", ".cc", ".cpp", ".cu", ".pyx", ".f", ".f90", ".F90", ".rs",
-];
-/// One of these drives a compiler.
-const BUILD_FILES: [&str; 4] = ["setup.py", "CMakeLists.txt", "meson.build", "Cargo.toml"];
-
 /// A project's source, ready for uv.
 pub struct SourceTree {
     /// The project's folder, or its source release.
     pub path: PathBuf,
+    pub origin: SourceOrigin,
+    /// The compilers that its build probably runs.
+    pub compilers: Vec<&'static Compiler>,
+}
+
+/// Which source a wheel is built from.
+pub struct SourceOrigin {
     /// A text that differs whenever the source does.
     pub identity: String,
     /// Where it came from, as a lock says it.
     pub record: LockedPackage,
-    /// It has code for a compiler, and a file that could drive one.
-    pub looks_compiled: bool,
+}
+
+impl SourceOrigin {
+    /// The origin of a source that names its commit. `None` for any other, which has to be fetched first.
+    pub fn if_pinned(source: &ProjectSource) -> Option<Self> {
+        match source {
+            ProjectSource::Git {
+                url,
+                revision: Some(commit),
+                subdirectory,
+            } if is_a_commit(commit) => Some(Self::of_commit(
+                url,
+                commit.to_lowercase(),
+                subdirectory.clone(),
+            )),
+            _ => None,
+        }
+    }
+
+    fn of_commit(url: &str, commit_id: String, subdirectory: Option<String>) -> Self {
+        let identity = format!("{commit_id} {subdirectory:?}");
+        // The user before an SSH host is no secret, and the URL does not work without it.
+        let is_ssh = url.starts_with("ssh://git@");
+        let url = if is_ssh {
+            url.into()
+        } else {
+            without_url_logins(url)
+        };
+        let vcs = LockedRepository {
+            kind: "git".into(),
+            url,
+            commit_id,
+            subdirectory,
+        };
+        Self {
+            identity,
+            record: LockedPackage {
+                vcs: Some(vcs),
+                ..LockedPackage::default()
+            },
+        }
+    }
 }
 
 impl SourceTree {
@@ -61,90 +89,87 @@ impl SourceTree {
     pub fn fetch(source: &ProjectSource, folder: &Path, downloader: &Downloader) -> Result<Self> {
         let root = folder.join("source");
         match source {
-            ProjectSource::Folder(original) => Self::copy(original, root),
+            ProjectSource::Folder(original) => Self::copy(original, &root, downloader.settings),
             ProjectSource::Git {
                 url,
                 revision,
                 subdirectory,
             } => {
-                let commit_id = clone(
-                    url,
-                    revision.as_deref().unwrap_or("HEAD"),
-                    &root,
-                    downloader.settings,
-                )?;
-                let path = subdirectory
-                    .as_ref()
-                    .map_or(root.clone(), |below| root.join(below));
-                let vcs = LockedRepository {
-                    kind: "git".into(),
-                    url: without_url_logins(url),
-                    commit_id,
-                    subdirectory: subdirectory.clone(),
-                };
+                let git = Git::in_folder(&root, downloader.settings)?;
+                let commit = git.check_out(url, revision.as_deref().unwrap_or("HEAD"))?;
+                let below = subdirectory.as_deref().unwrap_or_default();
+                let path = root.join(below);
+                if !path.is_dir() {
+                    bail!("the repository has no folder {below}");
+                }
                 Ok(Self {
-                    looks_compiled: looks_compiled(&files_of(&path)?),
-                    identity: format!("{} {subdirectory:?}", vcs.commit_id),
-                    record: LockedPackage {
-                        vcs: Some(vcs),
-                        ..LockedPackage::default()
-                    },
+                    compilers: compilers_for(&files_of(&path)?),
+                    origin: SourceOrigin::of_commit(url, commit, subdirectory.clone()),
                     path,
                 })
             }
             ProjectSource::Archive {
                 subdirectory: Some(_),
                 ..
-            } => bail!(
-                "a folder inside a source release is not supported; unpack it, and name that folder"
-            ),
+            } => {
+                bail!(
+                    "a folder inside a source release is not supported; unpack it, and name that folder"
+                )
+            }
             ProjectSource::Archive { url, digest, .. } => {
                 Self::download(url, digest.as_ref(), &root, downloader)
             }
         }
     }
 
-    fn copy(original: &Path, path: PathBuf) -> Result<Self> {
-        let files = files_of(original)?;
-        let mut hasher = Hasher::new(None);
-        for relative in &files {
-            let (from, to) = (original.join(relative), path.join(relative));
-            fs::create_dir_all(to.parent().unwrap_or(&to))?;
-            fs::copy(&from, &to).with_context(|| from.display())?;
-            hasher.update(
-                format!(
-                    "{relative:?} {}\n",
-                    digest_of_stream(File::open(&to)?, None)?
-                )
-                .as_bytes(),
+    /// Copies a project's folder. One in a Git checkout keeps its place in that, and the copy sees the same history.
+    fn copy(original: &Path, root: &Path, settings: &Settings) -> Result<Self> {
+        let own_files = files_of(original)?;
+        let checkout = original
+            .ancestors()
+            .find(|folder| folder.join(".git").exists());
+        let git = checkout.and_then(|checkout| Git::in_folder(checkout, settings).ok());
+        let top = checkout.unwrap_or(original);
+        let place = original.strip_prefix(top).unwrap_or(Path::new(""));
+
+        let mut files: Vec<PathBuf> = own_files.iter().map(|file| place.join(file)).collect();
+        if let Some(git) = git
+            .as_ref()
+            .filter(|_| top != original && reaches_outside(original))
+        {
+            let tracked = git.tracked_files().unwrap_or_default().into_iter();
+            files.extend(
+                tracked.filter(|file| !file.starts_with(place) && top.join(file).is_file()),
             );
         }
-        // Some projects take their version from the repository.
-        if let Some(repository) = original
-            .ancestors()
-            .map(|folder| folder.join(".git"))
-            .find(|repository| repository.exists())
-        {
-            hasher.update(&fs::read(repository.join("logs/HEAD")).unwrap_or_default());
-            symlink(repository, path.join(".git"))?;
-        }
+        let digest = copy_files(top, &files, root)?.to_string();
 
-        let digest = hasher.finish()?.to_string();
+        let mut identity = digest.clone();
+        if let Some(git) = git
+            && let Ok(history) = git.history_folder()
+        {
+            fs::write(
+                root.join(".git"),
+                format!("gitdir: {}\n", history.display()),
+            )?;
+            identity += &git.describe().unwrap_or_default();
+        }
         let directory = LockedFolder {
             path: original.display().to_string(),
-            content_hash: Some(digest.clone()),
+            content_hash: Some(digest),
+        };
+        let record = LockedPackage {
+            directory: Some(directory),
+            ..LockedPackage::default()
         };
         Ok(Self {
-            path,
-            identity: digest,
-            looks_compiled: looks_compiled(&files),
-            record: LockedPackage {
-                directory: Some(directory),
-                ..LockedPackage::default()
-            },
+            path: root.join(place),
+            origin: SourceOrigin { identity, record },
+            compilers: compilers_for(&own_files),
         })
     }
 
+    /// Downloads a source release, and verifies it against the digest that is stated for it.
     fn download(
         url: &str,
         stated: Option<&Digest>,
@@ -154,6 +179,7 @@ impl SourceTree {
         let name = file_name_in(url).replace('/', "_");
         let (blob, source) = downloader.fetch_file(url, &name, stated)?;
         let digest = digest_of_stream(blob.reader(), stated)?;
+        let members = members_of(&blob).with_context(|| "it is not a source release")?;
         let path = folder.join(&name);
         fs::create_dir(folder)?;
         io::copy(&mut blob.reader(), &mut File::create(&path)?)?;
@@ -162,11 +188,12 @@ impl SourceTree {
             WheelSource::Url(url) => (Some(url), None),
             WheelSource::File(path) => (None, Some(path.display().to_string())),
         };
+        let hashes = BTreeMap::from([(digest.algorithm.to_owned(), digest.hex.clone())]);
         let sdist = LockedFile {
             name: Some(name),
             url,
             path: local,
-            hashes: BTreeMap::from([(digest.algorithm.to_owned(), digest.hex.clone())]),
+            hashes,
         };
         let record = LockedPackage {
             sdist: Some(sdist),
@@ -174,58 +201,32 @@ impl SourceTree {
         };
         Ok(Self {
             path,
-            identity: digest.to_string(),
-            record,
-            looks_compiled: looks_compiled(&members_of(&blob)?),
+            origin: SourceOrigin {
+                identity: digest.to_string(),
+                record,
+            },
+            compilers: compilers_for(&members),
         })
+    }
+
+    /// Whether its build asks git, which an image does not have, for its version.
+    pub fn asks_git(&self) -> bool {
+        asks_git(&self.path)
     }
 }
 
-/// The files of a project's folder, by their paths in it, without what tools have left there.
-pub fn files_of(folder: &Path) -> Result<Vec<PathBuf>> {
-    let is_left_over = |found: &walkdir::DirEntry| {
-        let name = found.file_name().to_string_lossy();
-        let is_an_environment = ["pyvenv.cfg", "conda-meta"]
-            .iter()
-            .any(|sign| found.path().join(sign).exists());
-        let is_an_output = found.depth() == 1
-            && (matches!(&*name, "build" | "dist")
-                || name.ends_with(".sif")
-                || name.contains(".sifready"));
-        found.depth() > 0
-            && (LEFT_BY_TOOLS.contains(&&*name)
-                || name.ends_with(".egg-info")
-                || is_an_environment
-                || is_an_output)
-    };
-    let mut files = Vec::new();
-    for found in WalkDir::new(folder)
-        .follow_links(true)
-        .sort_by_file_name()
-        .into_iter()
-        .filter_entry(|found| !is_left_over(found))
-    {
-        match found {
-            Ok(found) if found.file_type().is_file() => files.push(
-                found
-                    .path()
-                    .strip_prefix(folder)
-                    .unwrap_or(found.path())
-                    .to_owned(),
-            ),
-            // A link that leads nowhere, or in a circle, is no part of a wheel.
-            Err(error)
-                if error.depth() == 0
-                    || error
-                        .io_error()
-                        .is_some_and(|cause| cause.kind() != io::ErrorKind::NotFound) =>
-            {
-                bail!("{error}")
-            }
-            _ => {}
-        }
+/// Copies these files from one folder to another, and returns the digest of their names and contents.
+fn copy_files(from: &Path, files: &[PathBuf], to: &Path) -> Result<Digest> {
+    let mut hasher = Hasher::new(None);
+    for relative in files {
+        let (original, copy) = (from.join(relative), to.join(relative));
+        fs::create_dir_all(copy.parent().unwrap_or(to))?;
+        fs::copy(&original, &copy)
+            .with_context(|| format!("cannot copy {} (see --tmpdir)", original.display()))?;
+        let digest = digest_of_stream(File::open(&copy)?, None)?;
+        hasher.update(format!("{relative:?} {digest}\n").as_bytes());
     }
-    Ok(files)
+    hasher.finish()
 }
 
 /// The paths in a source release, without the folder that holds them all.
@@ -253,76 +254,4 @@ fn members_of(blob: &Blob) -> Result<Vec<PathBuf>> {
         .iter()
         .map(|path| clean_path(path).iter().skip(2).collect())
         .collect())
-}
-
-fn looks_compiled(files: &[PathBuf]) -> bool {
-    let is_an_aside = |path: &Path| {
-        path.iter().any(|name| {
-            ["test", "tests", "doc", "docs", "examples"]
-                .iter()
-                .any(|aside| name == *aside)
-        })
-    };
-    let is_for_a_compiler = |path: &PathBuf| {
-        COMPILED_ENDINGS
-            .iter()
-            .any(|ending| path.to_string_lossy().ends_with(ending))
-            && !is_an_aside(path)
-    };
-    files.iter().any(is_for_a_compiler)
-        && files
-            .iter()
-            .any(|path| BUILD_FILES.iter().any(|name| path == Path::new(name)))
-}
-
-/// Checks out one revision of a repository, with its submodules, and returns its commit.
-fn clone(url: &str, revision: &str, folder: &Path, settings: &Settings) -> Result<String> {
-    let Some(program) = child::find_program("git", &settings.environment) else {
-        bail!("git is not on PATH; install it, or pass a wheel of this project to --add-wheels")
-    };
-    if url.starts_with('-') || revision.starts_with('-') {
-        bail!("`{revision}` is not a revision of a repository");
-    }
-    fs::create_dir(folder)?;
-    let git = |arguments: &[&str]| {
-        let mut command = Command::new(&program);
-        command
-            .env_clear()
-            .envs(&settings.environment)
-            .env("GIT_TERMINAL_PROMPT", "0")
-            .current_dir(folder);
-        let output = child::output(command.args(arguments)).with_context(|| "cannot run git")?;
-        if !output.status.success() {
-            bail!(
-                "git says: {}",
-                String::from_utf8_lossy(&output.stderr)
-                    .trim()
-                    .lines()
-                    .rfind(|line| line.starts_with("fatal"))
-                    .unwrap_or("it failed")
-            );
-        }
-        Ok(String::from_utf8_lossy(&output.stdout).trim().to_owned())
-    };
-
-    git(&["init", "--quiet"])?;
-    // A command line would show a login in the URL to other users.
-    let quoted = url.replace('\\', "\\\\").replace('"', "\\\"");
-    let remote = format!(
-        "[remote \"origin\"]\nurl = \"{quoted}\"\nfetch = +refs/heads/*:refs/remotes/origin/*\n"
-    );
-    File::options()
-        .append(true)
-        .open(folder.join(".git/config"))?
-        .write_all(remote.as_bytes())?;
-    // The tags give some projects their version. A short commit id can be looked up only after all is fetched.
-    let commit = match git(&["fetch", "--quiet", "--tags", "origin", revision]) {
-        Ok(_) => git(&["rev-parse", "FETCH_HEAD^{commit}"])?,
-        Err(error) => git(&["fetch", "--quiet", "--tags", "origin"]).and_then(|_| {
-            git(&["rev-parse", "--verify", &format!("{revision}^{{commit}}")]).or(Err(error))
-        })?,
-    };
-    git(&["checkout", "--quiet", "--detach", &commit])?;
-    git(&["submodule", "update", "--quiet", "--init", "--recursive"])?;
-    Ok(commit)
 }
