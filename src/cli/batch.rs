@@ -15,12 +15,18 @@ use crate::output::report;
 use crate::pipeline::batch::list::{self, BatchItem};
 use crate::pipeline::batch::shard::Shard;
 use crate::pipeline::batch::{Batch, ItemOutcome, made_from};
+use crate::pipeline::inputs::images_to_convert;
+use crate::pipeline::job::Job;
 
 /// The arguments of `sifready batch`.
 #[derive(clap::Args)]
 pub struct Args {
-    /// A file with one input a line, each with an optional output name, or -
+    /// A folder of images, a file with one input a line and an optional output name after it, or -
+    #[arg(value_name = "LIST|FOLDER")]
     list: PathBuf,
+    /// Leave this out of a folder's search; it matches a name, or a path below the folder
+    #[arg(long, value_name = "GLOB", help_heading = "Input")]
+    exclude: Vec<String>,
     /// The folder for the outputs, which are SIFs unless --to says otherwise
     #[arg(long, value_name = "DIR")]
     out_dir: PathBuf,
@@ -39,13 +45,19 @@ pub fn run(args: &Args, console: &Console) -> Result<Status> {
     let mut options = args.repairs.options(args.common.options(console));
     let format = options.format.unwrap_or(OutputFormat::Sif);
     options.format = Some(format);
+    options.common.exclude.clone_from(&args.exclude);
     let engine = options
         .common
         .workflow
         .as_deref()
         .map(Workflow::parse)
         .transpose()?;
-    let items = read_items(args, format, engine)?;
+    let items = if args.list.is_dir() {
+        let images = images_to_convert(&Job::new(&options.common)?, &args.list, &args.out_dir)?;
+        list::of_paths(&images, format, |output| made_from(&args.out_dir, output))?
+    } else {
+        read_items(args, format, engine)?
+    };
     let shard = match args.shard {
         Some(shard) => shard,
         None => Shard::of_slurm_task(|name| options.common.environment.get(name)?.parse().ok())?,

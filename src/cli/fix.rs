@@ -14,8 +14,11 @@ pub struct Args {
     /// An image archive or folder, SIF, sandbox, definition file, docker://NAME, or -
     input: PathBuf,
     /// A .sif, a .def, or a .tar that loads as docker-archive: and as oci-archive:
-    #[arg(long, short)]
-    output: PathBuf,
+    #[arg(long, short, required_unless_present = "in_place")]
+    output: Option<PathBuf>,
+    /// Replace the input, which is a SIF, whole or not at all
+    #[arg(long, conflicts_with_all = ["output", "to"])]
+    in_place: bool,
     /// Print the changes and write nothing
     #[arg(long)]
     dry_run: bool,
@@ -35,7 +38,10 @@ pub fn run(args: &Args, console: &Console) -> Result<Status> {
     options.dry_run = args.dry_run;
     options.write_lock.clone_from(&args.write_lock);
     let fixer = Fixer::new(&options)?;
-    let reports = [fixer.fix(&args.input, &args.output, options.force)?];
+    let reports = [match &args.output {
+        Some(output) => fixer.fix(&args.input, output, options.force)?,
+        None => fixer.fix_in_place(&args.input)?,
+    }];
     console.print(&args.reporting.render(&reports))?;
     Ok(args.reporting.status(&reports))
 }

@@ -101,7 +101,14 @@ pub fn ensure_free(path: &Path, is_folder: bool, force: bool, inputs: &[PathBuf]
         .canonicalize()
         .with_context(|| format!("cannot write {shown}"))?;
     if Protected::new(inputs).input_at(path).is_some() {
-        bail!("the output {shown} is the input, or one is inside the other; choose another name");
+        let other_way = if path.extension().is_some_and(|ending| ending == "sif") {
+            ", or edit a SIF with --in-place"
+        } else {
+            ""
+        };
+        bail!(
+            "the output {shown} is the input, or one is inside the other; choose another name{other_way}"
+        );
     }
     let Ok(existing) = path.metadata().or_else(|_| path.symlink_metadata()) else {
         return Ok(());

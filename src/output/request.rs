@@ -17,6 +17,8 @@ pub struct OutputRequest<'a> {
     pub reuse: Option<&'a Path>,
     pub force: bool,
     pub dry_run: bool,
+    /// The output is to take the place of the SIF that it is made of.
+    pub replaces_its_input: bool,
     /// What the job reads. The output replaces none of it, and is no more open than any of it.
     pub inputs: &'a [PathBuf],
 }
@@ -33,6 +35,11 @@ impl OutputRequest<'_> {
     pub fn ensure_free(&self) -> Result<()> {
         let is_folder = self.format == OutputFormat::Oci;
         let may_exist = self.force || self.dry_run;
-        place::ensure_free(self.path, is_folder, may_exist, self.inputs)
+        let protected = if self.replaces_its_input {
+            &[]
+        } else {
+            self.inputs
+        };
+        place::ensure_free(self.path, is_folder, may_exist, protected)
     }
 }

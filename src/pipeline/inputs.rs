@@ -2,12 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
-use super::batch::list;
+use super::batch::{list, made_from};
 use super::job::Job;
-use crate::common::error::{Result, ResultExt};
+use crate::common::error::{Result, ResultExt, bail};
 use crate::common::text::read_text_file;
 use crate::input::name::{Input, definition_named, strip_image_ending};
-use crate::input::search::expand;
+use crate::input::search::{FolderKind, expand};
+use crate::output::place::location;
 
 /// A file with one of these endings is a list whatever it holds, so that a mistake in it gets a list's message.
 const LIST_ENDINGS: [&str; 5] = [".txt", ".list", ".lst", ".csv", ".tsv"];
@@ -21,6 +22,29 @@ pub fn inputs_of(job: &Job, argument: &Path) -> Result<Vec<PathBuf>> {
         .iter()
         .flat_map(|path| expand(path, &job.exclude, &job.resources.progress));
     Ok(expanded.collect())
+}
+
+/// The images in a folder, without what a batch has written to `out_dir`.
+pub fn images_to_convert(job: &Job, folder: &Path, out_dir: &Path) -> Result<Vec<PathBuf>> {
+    let mut images = expand(folder, &job.exclude, &job.resources.progress);
+    // The folder itself stands for its wheels, unless it is an image.
+    if FolderKind::detect(folder) == FolderKind::Collection {
+        images.retain(|image| image != folder);
+    }
+    let out_dir = out_dir.canonicalize().ok();
+    let is_inside = out_dir != folder.canonicalize().ok();
+    let is_an_output = |image: &PathBuf| {
+        let name = image.file_name().unwrap_or_default().to_string_lossy();
+        out_dir.as_ref().is_some_and(|out_dir| {
+            let is_there = location(image).is_some_and(|real| real.parent() == Some(out_dir));
+            is_there && (is_inside || made_from(out_dir, &name).is_some())
+        })
+    };
+    images.retain(|image| !is_an_output(image));
+    if images.is_empty() {
+        bail!("{} holds no image", folder.display());
+    }
+    Ok(images)
 }
 
 /// `None` where the file is not a list.

@@ -7,6 +7,9 @@ mod reuse;
 
 use std::path::Path;
 
+use container::{DESCRIPTOR_COUNT, PARTITION_OFFSET, write_container};
+use contents::SifContents;
+
 use super::atomic::Partial;
 use super::request::{OutputRequest, Staged};
 use super::squashfs::destination::Destination;
@@ -22,8 +25,6 @@ use crate::input::layer::Dialect;
 use crate::input::scan::Sink;
 use crate::input::source::{Form, Source};
 use crate::model::output::SifCompression;
-use container::{DESCRIPTOR_COUNT, PARTITION_OFFSET, write_container};
-use contents::SifContents;
 
 /// A SIF that is being written. It is made before the scan, so that files are compressed as their layers pass.
 pub struct SifWriter {
@@ -35,12 +36,7 @@ pub struct SifWriter {
 
 impl SifWriter {
     pub fn new(request: OutputRequest, source: &mut Source, resources: &Resources) -> Result<Self> {
-        let earlier = reuse::earlier_sifs(
-            source,
-            request.reuse,
-            request.compression,
-            &resources.progress,
-        );
+        let earlier = reuse::earlier_sifs(source, request, &resources.progress);
         reuse::mark_known_layers(source, &earlier);
         let partial = Partial::file(request.path, 0o777, request.inputs)?;
         let destination = Destination {

@@ -3,8 +3,9 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use super::OutputRequest;
 use crate::common::blob::Blob;
-use crate::common::error::ResultExt;
+use crate::common::error::{Error, ResultExt};
 use crate::common::progress::Progress;
 use crate::formats::block_index::{self, LayerMark, layer_mark};
 use crate::formats::compression::Compression;
@@ -17,27 +18,27 @@ use crate::output::squashfs::location::DataLayout;
 use crate::output::squashfs::old_blocks::OldBlocks;
 use crate::output::squashfs::pool::EarlierSifs;
 
-/// Opens the block indexes of the input and of the `--reuse` SIF.
+/// Opens the block indexes of the input, and of the `--reuse` SIF or else of the one that the output replaces.
 /// A `--reuse` SIF that cannot be used gives a warning, and costs only time.
-pub fn earlier_sifs(
-    source: &Source,
-    reused: Option<&Path>,
-    compression: SifCompression,
-    progress: &Progress,
-) -> EarlierSifs {
+pub fn earlier_sifs(source: &Source, request: OutputRequest, progress: &Progress) -> EarlierSifs {
+    let compression = request.compression;
+    let open = |path: &Path| {
+        let file = Blob::open(path)?;
+        OldBlocks::open(&file, compression)
+            .map(Arc::new)
+            .with_context(|| path.display())
+    };
     let mut earlier = EarlierSifs::default();
     if let Source::Built(built) = source
         && let Some(file) = &built.file
     {
         earlier.input = OldBlocks::open(file, compression).ok().map(Arc::new);
     }
-    if let Some(path) = reused {
-        let opened = Blob::open(path)
-            .and_then(|file| OldBlocks::open(&file, compression).with_context(|| path.display()));
-        match opened {
-            Ok(old) => earlier.reused = Some(Arc::new(old)),
-            Err(error) => progress.warn(&format!("going on without --reuse: {error}")),
-        }
+    if let Some(path) = request.reuse {
+        let warn = |error: &Error| progress.warn(&format!("going on without --reuse: {error}"));
+        earlier.reused = open(path).inspect_err(warn).ok();
+    } else if request.path.is_file() && !request.replaces_its_input {
+        earlier.reused = open(request.path).ok();
     }
     earlier
 }

@@ -1,7 +1,7 @@
 //! A batch's list: one input a line, with an optional output name after it.
 
 use std::collections::{HashMap, HashSet};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use indexmap::IndexSet;
 
@@ -57,6 +57,29 @@ pub fn parse(
             lines.push(line);
         }
     }
+    name_outputs(lines, format, made_from)
+}
+
+/// The items for images that were found in a folder. `made_from` is as for `parse`.
+pub fn of_paths(
+    images: &[PathBuf],
+    format: OutputFormat,
+    made_from: impl Fn(&str) -> Option<String>,
+) -> Result<Vec<BatchItem>> {
+    let line = |(number, image): (usize, &PathBuf)| Line {
+        number,
+        input: image.to_string_lossy().into_owned(),
+        output: None,
+    };
+    name_outputs((1..).zip(images).map(line).collect(), format, made_from)
+}
+
+/// Gives each line an output of its own.
+fn name_outputs(
+    lines: Vec<Line>,
+    format: OutputFormat,
+    made_from: impl Fn(&str) -> Option<String>,
+) -> Result<Vec<BatchItem>> {
     // Stated names go first, then those of earlier runs, and then the rest in the list's order.
     let mut owners = NameOwners::default();
     for line in &lines {

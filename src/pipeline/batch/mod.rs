@@ -90,7 +90,7 @@ impl<'a> Batch<'a> {
 
     fn protected_inputs(&self, items: &[BatchItem], list: &Path) -> Result<Protected> {
         let mut inputs = self.fixer.settings_files.clone();
-        inputs.push(list.to_owned());
+        inputs.extend(list.is_file().then(|| list.to_owned()));
         inputs.extend(
             self.fixer
                 .job
