@@ -149,7 +149,10 @@ fn drifted(set: &'static str, entry: &str, dates: &[String]) -> Vec<Trial> {
         recipe: Recipe::Venv(format!(
             "--only-binary :all: --exclude-newer {today} --exclude-newer-package {package}={date} {package}"
         )),
-        test: Test::Import(module.into()),
+        test: Test::Import {
+            package: package.into(),
+            module: module.into(),
+        },
     };
     dates.iter().map(as_of).collect()
 }

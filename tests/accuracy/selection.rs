@@ -1,7 +1,7 @@
 //! Which trials the arguments choose.
 
 /// Whether a title such as `frozen/conda/geo/2022-11-01` is chosen. A filter is any run of its parts, such as `frozen`
-/// or `conda/geo`. With no filter, every title is chosen.
+/// or `conda/geo`, in which `*` stands for one part. With no filter, every title is chosen.
 pub fn is_chosen(title: &str, filters: &[String]) -> bool {
     filters.is_empty() || filters.iter().any(|filter| matches(title, filter))
 }
@@ -13,5 +13,12 @@ pub fn idle_filter<'a>(titles: &[String], filters: &'a [String]) -> Option<&'a S
 }
 
 fn matches(title: &str, filter: &str) -> bool {
-    format!("/{title}/").contains(&format!("/{filter}/"))
+    let parts: Vec<&str> = title.split('/').collect();
+    let wanted: Vec<&str> = filter.split('/').collect();
+    let fits = |run: &[&str]| {
+        run.iter()
+            .zip(&wanted)
+            .all(|(part, wanted)| part == wanted || *wanted == "*")
+    };
+    parts.windows(wanted.len()).any(fits)
 }

@@ -1,5 +1,6 @@
 //! One environment: how it is built, run, checked and judged.
 
+use crate::cure::Cure;
 use crate::judge::{self, Finding, Outcome, Truth};
 use crate::support::environments::Recipe;
 use crate::support::peers::peer;
@@ -9,8 +10,11 @@ use crate::verdict::verdict;
 /// What shows whether an environment works.
 pub enum Test {
     Command(String),
-    /// The import of one module.
-    Import(String),
+    /// The import of the one package that the user chose.
+    Import {
+        package: String,
+        module: String,
+    },
     /// The imports of these modules. Every other installed package is imported and judged too.
     WholeEnvironment(Vec<String>),
 }
@@ -25,7 +29,24 @@ pub struct Trial {
     pub test: Test,
 }
 
-/// What came of a trial.
+/// Which of the three tables are measured.
+#[derive(Clone, Copy)]
+pub struct Tables {
+    pub reading: bool,
+    pub running: bool,
+    pub mending: bool,
+}
+
+/// What came of a trial, for each table that it counts in.
+#[derive(Default)]
+pub struct Results {
+    pub read: Option<Judgement>,
+    pub run: Option<Judgement>,
+    pub cures: Option<[Cure; 2]>,
+}
+
+/// How one verdict compares with the truth.
+#[derive(Clone)]
 pub struct Judgement {
     pub outcome: Outcome,
     /// One for each installed package of a whole environment.
@@ -39,24 +60,37 @@ impl Trial {
         format!("{}/{}", self.set, self.name)
     }
 
-    /// Builds the environment, and compares the verdict of `check` with these flags with what it really does.
-    pub fn judge(&self, flags: &[String]) -> Judgement {
+    /// Builds the environment, and compares what sifready says and makes of it with what it really does.
+    pub fn measure(&self, tables: Tables) -> Results {
         let sandbox = match self.recipe.sandbox() {
             Ok(sandbox) => sandbox,
             Err(refusal) => {
-                return Judgement {
+                let refused = Judgement {
                     outcome: Outcome::NotInstallable,
                     packages: Vec::new(),
                     evidence: refusal.lines().take(3).map(String::from).collect(),
                 };
+                return Results {
+                    read: tables.reading.then(|| refused.clone()),
+                    run: tables.running.then_some(refused),
+                    cures: None,
+                };
             }
         };
         let mut runner = Runner::new(&sandbox, peer("truths").join(self.recipe.name()));
-        let mut judgement = self.compare(&verdict(&sandbox, flags), &mut runner);
-        if !judgement.evidence.is_empty() {
-            judgement.evidence.push(sandbox.display().to_string());
+        let mut judge = |flags: &[&str]| self.compare(&verdict(&sandbox, flags), &mut runner);
+        let mut results = Results {
+            read: tables.reading.then(|| judge(&[])),
+            run: tables.running.then(|| judge(&["--run"])),
+            cures: None,
+        };
+        if let Test::Import { package, module } = &self.test
+            && tables.mending
+            && !runner.import(module).works
+        {
+            results.cures = Some(Cure::both(&sandbox, package, module));
         }
-        judgement
+        results
     }
 
     /// Compares findings with what happens in the runner's sandbox.
@@ -87,7 +121,7 @@ impl Trial {
     fn truth(&self, runner: &mut Runner) -> Truth {
         match &self.test {
             Test::Command(command) => runner.run(command),
-            Test::Import(module) => runner.import(module),
+            Test::Import { module, .. } => runner.import(module),
             Test::WholeEnvironment(modules) => {
                 runner.import_all();
                 let truths = modules.iter().map(|module| runner.import(module));
