@@ -22,6 +22,7 @@ pub enum Links {
 }
 
 /// A file, or a folder and all that is in it, in the order of the names.
+#[derive(Clone)]
 pub struct Listing {
     pub root: PathBuf,
     /// The root is the first.
@@ -29,6 +30,7 @@ pub struct Listing {
 }
 
 /// One name in a listing.
+#[derive(Clone)]
 pub struct Item {
     /// Empty for the root.
     pub relative: PathBuf,
@@ -38,7 +40,7 @@ pub struct Item {
 }
 
 /// All of a name's metadata that bears on the layer, or shows that its content has changed.
-#[derive(Debug, PartialEq)]
+#[derive(Debug, PartialEq, Clone)]
 pub enum ItemKind {
     Folder,
     File {

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use super::python::lock::{LockUse, has_token, lock_of};
 use super::python::place::file_url;
 use super::python::wheel_file::WheelFile;
-use crate::common::error::{Result, ResultExt};
+use crate::common::error::{Result, ResultExt, bail};
 use crate::formats::conda_file::CondaFile;
 use crate::formats::pip::pylock::{Lock, LockedPackage, OwnTable, ToolTables};
 use crate::image::Image;
@@ -20,23 +20,23 @@ pub struct AddedPackages {
     pub wheels: Vec<WheelFile>,
     /// The explicit lock of the conda environment.
     pub conda: Option<Rc<CondaFile>>,
+    /// What the image's own package manager has installed.
+    pub system: Vec<String>,
 }
 
 impl AddedPackages {
     /// The text of a lock that repeats them. A name that does not end in `.toml` gets conda's explicit form.
     pub fn lock_text(&self, path: &Path) -> Result<String> {
         let mut lock = lock_of(Vec::new(), &self.wheels, LockUse::Repeating);
-        let Some(conda) = &self.conda else {
+        let is_pylock = path.extension().is_some_and(|ending| ending == "toml");
+        let Some(conda) = self.conda.as_ref().filter(|_| !is_pylock) else {
+            lock.tool = self.own_table().map(|sifready| ToolTables { sifready });
             return lock.text();
         };
-        if path.extension().is_some_and(|ending| ending == "toml") {
-            lock.tool = Some(ToolTables {
-                sifready: OwnTable {
-                    conda: conda.packages.clone(),
-                    conda_variables: conda.variables.clone(),
-                },
-            });
-            return lock.text();
+        if !self.system.is_empty() {
+            bail!(
+                "--write-lock: conda's lock cannot list the system packages that --mend added; end the name in .toml"
+            );
         }
         let pip = lock
             .packages
@@ -50,6 +50,22 @@ impl AddedPackages {
             ..CondaFile::default()
         }
         .explicit_text())
+    }
+
+    /// What a lock holds beyond the wheels. `None` where there is nothing.
+    fn own_table(&self) -> Option<OwnTable> {
+        if self.conda.is_none() && self.system.is_empty() {
+            return None;
+        }
+        let mut table = OwnTable {
+            system_packages: self.system.clone(),
+            ..OwnTable::default()
+        };
+        if let Some(conda) = &self.conda {
+            table.conda.clone_from(&conda.packages);
+            table.conda_variables.clone_from(&conda.variables);
+        }
+        Some(table)
     }
 
     /// Whether a URL in this text of their lock holds a token.

@@ -4,6 +4,7 @@ pub mod bytecode;
 mod conda;
 mod copy;
 pub mod definition;
+pub mod last_step;
 mod layer;
 mod listing;
 mod locks;
@@ -12,4 +13,8 @@ pub mod plan;
 mod python;
 pub mod request;
 pub mod sparing;
+pub mod system;
 pub mod transaction;
+
+pub use python::releases::{Pick, Releases};
+pub use python::request::{Renewal, Wanted};

@@ -17,14 +17,14 @@ use crate::formats::pip::requirement::normalise_name;
 use crate::model::report::Change;
 
 /// The wheels that flags name outright, in folders and locks.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Supplies {
     pub wheelhouses: Vec<Wheelhouse>,
     pub locks: PipRequest,
 }
 
 /// The packages that have been asked for. They are in the image only after `install`.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct PendingPackages {
     /// They are chosen just before the first request is, so that they can supply what `%post` asks for.
     supplies: Option<Supplies>,
@@ -98,6 +98,24 @@ impl PendingPackages {
                 description: format!("remove {}", package.title()),
             })
             .collect())
+    }
+
+    /// The packages that have been installed, chosen or asked for by name so far.
+    pub fn names(&self) -> BTreeSet<String> {
+        let mut names: BTreeSet<String> = self
+            .installed
+            .iter()
+            .map(|wheel| wheel.name.clone())
+            .collect();
+        if let Some(selection) = &self.selection {
+            names.extend(selection.wheels.keys().cloned());
+        }
+        if let Some((request, _)) = &self.request {
+            names.extend(request.wanted.iter().map(|wanted| wanted.name().to_owned()));
+            let locked = request.locks.iter().flat_map(|file| &file.lock.packages);
+            names.extend(locked.map(|package| normalise_name(&package.name)));
+        }
+        names
     }
 
     /// Whether any package has been asked for and is not installed yet.

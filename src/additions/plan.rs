@@ -1,22 +1,24 @@
 //! All that is to be added to one input. What can be found wrong is found here, before any layer is read.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::HashSet;
 use std::mem;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use super::conda::CondaRequest;
-use super::copy::{CopyStyle, FileCopy, PlacedCopy};
+use super::copy::{CopyStyle, FileCopy};
 use super::definition::build::Build;
 use super::definition::files;
+use super::last_step::LastStep;
 use super::listing::{Links, Listing};
 use super::locks::AddedPackages;
-use super::packages::{PendingPackages, Supplies, python_of_the_job};
+use super::packages::{PendingPackages, Supplies};
 use super::python::reader::RequestReader;
 use super::python::request::PipRequest;
 use super::python::source::tree::files_of;
 use super::python::wheelhouse::Wheelhouse;
 use super::request::AdditionRequest;
+use super::system;
 use super::transaction::Transaction;
 use crate::common::error::{Error, Result, ResultExt};
 use crate::formats::definition::Definition;
@@ -24,7 +26,6 @@ use crate::formats::oci::digest::{Digest, Hasher};
 use crate::http::settings::Settings;
 use crate::image::Image;
 use crate::image::launcher::paths::CONDA_PREFIX;
-use crate::model::report::Change;
 
 /// The additions, with the files on this machine listed and the requirements read.
 pub struct AdditionPlan {
@@ -40,17 +41,6 @@ pub struct AdditionPlan {
     build: Option<Build>,
     /// It is no part of any folder that is added.
     output: Option<PathBuf>,
-}
-
-/// What came of a plan, beyond the changed image.
-#[derive(Default)]
-pub struct Applied {
-    pub notes: Vec<String>,
-    pub packages: AddedPackages,
-    /// The commands of the Pythons that got packages.
-    pub changed_pythons: BTreeSet<PathBuf>,
-    /// The packages that were uninstalled.
-    pub removals: Vec<Change>,
 }
 
 /// Makes the changes to variables that the user asked for.
@@ -173,13 +163,13 @@ impl AdditionPlan {
         hasher.finish().map(Some)
     }
 
-    /// Makes the additions: the definition file's, then the files of flags, then their packages.
-    /// A file that a flag adds has the last word over all of them.
-    pub fn apply(
-        mut self,
+    /// Makes the definition file's additions, and then those of flags, apart from the step that it returns.
+    pub fn begin(
+        &mut self,
         transaction: &mut Transaction,
         edit_variables: &mut EditVariables,
-    ) -> Result<Applied> {
+    ) -> Result<LastStep<'_>> {
+        let system = system::install_locked(transaction, &self.pip.locks)?;
         let names_nothing =
             self.pip.is_empty() && !self.pip.paths.is_empty() && self.conda.is_none();
         let supplies = Supplies {
@@ -237,38 +227,19 @@ impl AdditionPlan {
         let removals = packages.uninstall(transaction, &self.removed)?;
         packages.supply(late);
         packages.take_supplies(transaction)?;
-        if !self.pip.is_empty() {
-            let python = python_of_the_job(transaction)?;
-            packages.ask(transaction, &python, self.pip, "cannot add the packages")?;
-        }
-        let first_of_packages = transaction.image.source.layers().len() as u32;
-        packages.install(transaction)?;
-        let added = AddedPackages {
-            wheels: packages.installed,
-            conda,
-        };
-        added.record_in(transaction.image)?;
-        restore_displaced(transaction, &placed[first_of_flags..], first_of_packages)?;
-
-        for copy in &placed {
-            copy.note_private_files(transaction.image)?;
-        }
-        let image = &mut *transaction.image;
-        // `%post` often removes what `%files` brought for it.
-        image
-            .added
-            .retain(|addition| image.rootfs.get_link(&addition.path).is_some());
-
-        let mut notes = packages.notes;
-        if names_nothing {
-            notes.push("the requirements name no package".into());
-        }
-        drop(scratch);
-        Ok(Applied {
-            notes,
-            packages: added,
-            changed_pythons: packages.changed_pythons,
+        Ok(LastStep {
+            packages,
+            pip: &self.pip,
+            added: AddedPackages {
+                wheels: Vec::new(),
+                conda,
+                system,
+            },
+            placed,
+            first_of_flags,
             removals,
+            notes: Vec::from_iter(names_nothing.then(|| "the requirements name no package".into())),
+            _scratch: scratch,
         })
     }
 }
@@ -278,7 +249,11 @@ fn read_requirements(
     request: &AdditionRequest,
     settings: &Settings,
 ) -> Result<(PipRequest, Option<CondaRequest>)> {
-    if request.pip.is_empty() && request.requirements.is_empty() && request.conda.is_none() {
+    if request.pip.is_empty()
+        && request.requirements.is_empty()
+        && request.conda.is_none()
+        && !request.mends
+    {
         return Ok((PipRequest::default(), None));
     }
     let mut reader = RequestReader::with_host_settings(settings)?;
@@ -300,19 +275,4 @@ fn read_requirements(
             .find_map(|file| CondaRequest::in_lock(&file.path, &file.lock))
     });
     Ok((pip, conda))
-}
-
-/// Adds the user's files again, from the first one that a layer of packages has replaced or removed.
-fn restore_displaced(
-    transaction: &mut Transaction,
-    copies: &[PlacedCopy],
-    first_of_packages: u32,
-) -> Result<()> {
-    let first_displaced = copies
-        .iter()
-        .position(|copy| copy.is_displaced(&transaction.image.rootfs, first_of_packages));
-    for copy in &copies[first_displaced.unwrap_or(copies.len())..] {
-        copy.write_layer(transaction)?;
-    }
-    Ok(())
 }

@@ -19,6 +19,8 @@ pub struct AdditionRequest {
     pub conda: Option<PathBuf>,
     /// The Python packages to uninstall.
     pub removed: Vec<String>,
+    /// The image's own packages may be changed, to cure what is found.
+    pub mends: bool,
 }
 
 impl AdditionRequest {
@@ -26,12 +28,13 @@ impl AdditionRequest {
         self.files.is_empty() && !self.has_packages() && self.removed.is_empty()
     }
 
-    /// Whether it installs any package.
+    /// Whether it may install any package.
     pub fn has_packages(&self) -> bool {
         !self.wheels.is_empty()
             || !self.pip.is_empty()
             || !self.requirements.is_empty()
             || self.conda.is_some()
+            || self.mends
     }
 
     pub fn validate(&self) -> Result<()> {

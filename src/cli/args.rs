@@ -141,6 +141,9 @@ pub struct CommonArgs {
     /// Allow running code: %post, a package's build, and the image's imports (needs Apptainer or Singularity)
     #[arg(long, help_heading = "Contents")]
     run: bool,
+    /// Change the image's packages until what was found is cured; with --run, also install system packages
+    #[arg(long, help_heading = "Contents")]
+    mend: bool,
     /// Leave out ROCm's files for GPUs that the target lacks, and pip's, apt's and conda's download caches
     #[arg(long, help_heading = "Contents")]
     slim: bool,
@@ -203,6 +206,7 @@ impl CommonArgs {
             conda: self.conda.clone(),
             pip_remove: self.pip_remove.clone(),
             run: self.run,
+            mend: self.mend,
             post: self.post.clone(),
             build_args: self.build_arg.clone(),
             build_arg_files: self.build_arg_file.clone(),

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use super::cure_line::CureLine;
 use super::hand_over::HandOver;
 use super::job::{Job, StepsToSif, input_label};
 use super::report::masked;
@@ -10,7 +11,6 @@ use crate::additions::plan::AdditionPlan;
 use crate::analysis::context::Context;
 use crate::analysis::secrets::{Mask, Secret};
 use crate::common::error::{Result, ResultExt};
-use crate::formats::shell::quote::quote_if_needed;
 use crate::image::Image;
 use crate::input::name::output_stem;
 use crate::input::source::Opened;
@@ -97,22 +97,21 @@ fn report_on(
     built: Option<&HandOver>,
 ) -> Result<Report> {
     let mut permission = job.permission();
-    for note in job
-        .add(additions, &mut image, &mut permission, input, &mut |_| {
-            Ok(())
-        })?
-        .notes
-    {
-        job.resources.progress.warn(&note);
+    let mended = job.add(additions, &mut image, &mut permission, input, &mut |_| {
+        Ok(())
+    })?;
+    for note in &mended.applied.notes {
+        job.resources.progress.warn(note);
     }
     job.slim(&mut image).with_context(|| input_label(input))?;
 
     let context = job.engine.context(&image, None);
     permission.try_out(&context);
     let input = input.to_string_lossy();
-    let mut report = job.report(&context, &input, |report| {
-        steps_to_sif(job, &context, &input, report, next)
+    let mut report = job.report(&context, &input, &mended.failed_trials, |report, cure| {
+        steps_to_sif(job, &context, &input, report, cure, next)
     });
+    report.changes = mended.changes;
     built.inspect(|built| built.name_base_in(&mut report));
     masked(&report, &Mask::new(Secret::all(&context), &image.logins)?)
 }
@@ -135,12 +134,14 @@ fn steps_to_sif(
     context: &Context,
     input: &str,
     report: &Report,
+    cure: &CureLine,
     next: Next,
 ) -> StepsToSif {
     let image = context.image;
     let is_a_sif_already = image.source.is_built() && next == Next::Fix && !input.contains("://");
     let is_unchanged = !image.has_new_layers() && image.rootfs.removed.is_empty();
-    if is_a_sif_already && is_unchanged && !report.findings.iter().any(Finding::has_safe_fix) {
+    let has_repairs = !cure.is_empty() || report.findings.iter().any(Finding::has_safe_fix);
+    if is_a_sif_already && is_unchanged && !has_repairs {
         return StepsToSif::none(input);
     }
 
@@ -150,17 +151,9 @@ fn steps_to_sif(
     } else {
         format!("{stem}.sif")
     };
-    let run = if next == Next::BuildWithRun {
-        " --run"
-    } else {
-        ""
-    };
-    let command = format!(
-        "sifready fix {} -o {}{}{run}",
-        quote_if_needed(input),
-        quote_if_needed(&sif),
-        job.flags
-    );
+    let mut options = job.options.clone();
+    options.run |= next == Next::BuildWithRun;
+    let command = cure.command(input, &sif, &options);
     StepsToSif {
         commands: vec![command],
         is_written_by_fix: true,

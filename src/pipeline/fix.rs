@@ -4,8 +4,11 @@ use std::path::{Path, PathBuf};
 
 use tracing::debug;
 
+use super::cure_line::CureLine;
+use super::flags::for_the_output;
 use super::hand_over::HandOver;
 use super::job::{Job, StepsToSif, input_label};
+use super::mend::Mended;
 use super::options::{FixOptions, Options};
 use super::report::masked;
 use super::{definition, privacy};
@@ -29,9 +32,9 @@ use crate::formats::sif::SifObject;
 use crate::image::Image;
 use crate::image::launcher::paths::SECTION_FILES;
 use crate::input::layer::Layer;
-use crate::input::name::local_paths;
+use crate::input::name::{definition_named, local_paths};
 use crate::input::scan::Sink;
-use crate::input::source::{Opened, Source};
+use crate::input::source::{Form, Opened, Source};
 use crate::input::stamp::strict_stamp;
 use crate::model::output::{Output, OutputFormat, SifCompression};
 use crate::model::report::Report;
@@ -53,6 +56,7 @@ pub struct Fixer {
     reuse: Option<PathBuf>,
     write_lock: Option<PathBuf>,
     dry_run: bool,
+    replaces_its_input: bool,
     /// The profile, logins and certificates, which an output must not replace either.
     pub settings_files: Vec<PathBuf>,
 }
@@ -96,8 +100,28 @@ impl Fixer {
             reuse: options.reuse.clone(),
             write_lock: options.write_lock.clone(),
             dry_run: options.dry_run,
+            replaces_its_input: false,
             settings_files: settings_files(&options.common),
         })
+    }
+
+    /// Replaces a SIF by its repaired self, whole or not at all. A link keeps leading to it.
+    pub fn fix_in_place(mut self, sif: &Path) -> Result<Report> {
+        let is_a_sif = sif.is_file() && self.job.open(sif, true)?.source.form() == Form::Sif;
+        if !is_a_sif || definition_named(sif)?.is_some() {
+            bail!(
+                "--in-place is for a SIF on this machine, and {} is none; name an output with -o",
+                input_label(sif)
+            );
+        }
+        let real = if sif.is_symlink() {
+            sif.canonicalize()?
+        } else {
+            sif.to_owned()
+        };
+        self.format = Some(OutputFormat::Sif);
+        self.replaces_its_input = true;
+        self.fix(&real, &real, true)
     }
 
     pub fn fix(&self, input: &Path, output: &Path, force: bool) -> Result<Report> {
@@ -140,6 +164,7 @@ impl Fixer {
             reuse: self.reuse.as_deref(),
             force,
             dry_run: self.dry_run,
+            replaces_its_input: self.replaces_its_input,
             inputs: &named_inputs,
         };
         // Before the input is opened, which may mean a long download.
@@ -280,7 +305,11 @@ impl Fixer {
             .then(|| image.config.clone());
 
         let mut requested = Log::default();
-        let mut added = job.add(
+        let Mended {
+            applied: mut added,
+            changes: cures,
+            failed_trials,
+        } = job.add(
             additions,
             &mut image,
             &mut permission,
@@ -306,7 +335,8 @@ impl Fixer {
         if !image.added.is_empty() {
             secrets.extend_from_slice(Secret::all(&job.engine.context(&image, None)));
         }
-        let repairs = self.repair(&mut image, requested, format, &input_name)?;
+        let mut repairs = self.repair(&mut image, requested, format, &input_name)?;
+        repairs.changes.cures = cures;
 
         let mut staged = match format {
             OutputFormat::Sif => {
@@ -354,8 +384,8 @@ impl Fixer {
             staged.files.insert(0, lock);
         }
 
-        let mut report = job.report(&as_written, &input_name, |_| {
-            steps_to_sif(&as_written, request.path, format)
+        let mut report = job.report(&as_written, &input_name, &failed_trials, |_, cure| {
+            steps_to_sif(job, &as_written, request.path, format, cure)
         });
         report.changes = [
             built.map(HandOver::changes).unwrap_or_default().into_list(),
@@ -469,6 +499,7 @@ impl Fixer {
         let offers = |image: &Image| engine.offers(&engine.context(image, Some(format)), input);
         let changes = Changes {
             requested,
+            cures: Vec::new(),
             slimmed: slimmed.changes,
             by_rules: plan::repair(image, offers)?,
         };
@@ -560,9 +591,26 @@ fn ensure_output_keeps_additions(image: &Image, format: OutputFormat) -> Result<
     }
 }
 
-/// The commands that turn an output into a SIF.
-fn steps_to_sif(context: &Context, path: &Path, format: OutputFormat) -> StepsToSif {
+/// The commands that turn an output into a SIF, and cure the errors that it still has.
+fn steps_to_sif(
+    job: &Job,
+    context: &Context,
+    path: &Path,
+    format: OutputFormat,
+    cure: &CureLine,
+) -> StepsToSif {
     let output = path.to_string_lossy();
+    if !cure.is_empty() {
+        let sif = format!("{}-mended.sif", path.with_extension("").display());
+        let mut options = for_the_output(&job.options);
+        options.run |= context.is_built_further();
+        return StepsToSif {
+            commands: vec![cure.command(&output, &sif, &options)],
+            is_written_by_fix: true,
+            needs_fakeroot: false,
+            sif,
+        };
+    }
     if format == OutputFormat::Sif {
         return StepsToSif::none(&output);
     }

@@ -32,6 +32,7 @@ pub fn flags_of(options: &Options) -> String {
         conda,
         pip_remove,
         run,
+        mend,
         post,
         build_args,
         build_arg_files,
@@ -85,8 +86,42 @@ pub fn flags_of(options: &Options) -> String {
             .map(|(name, value)| format!("{name}={value}")),
     );
     flags.paths("build-arg-file", build_arg_files);
+    flags.switch("mend", *mend);
     flags.switch("run", *run);
     flags.0
+}
+
+/// The options with which a further `fix` judges an output as these do. What they have added is not added again.
+pub fn for_the_output(options: &Options) -> Options {
+    // Such a line names an index, which a cure needs too.
+    let is_a_setting = |line: &&String| {
+        [
+            "-i",
+            "-f",
+            "--index",
+            "--extra-index",
+            "--find-links",
+            "--no-index",
+            "--trusted-host",
+        ]
+        .iter()
+        .any(|flag| line.starts_with(flag))
+    };
+    Options {
+        image: None,
+        add: Vec::new(),
+        add_wheels: Vec::new(),
+        pip: options.pip.iter().filter(is_a_setting).cloned().collect(),
+        requirements: Vec::new(),
+        conda: None,
+        pip_remove: Vec::new(),
+        post: Vec::new(),
+        build_args: Vec::new(),
+        build_arg_files: Vec::new(),
+        slim: false,
+        mend: false,
+        ..options.clone()
+    }
 }
 
 #[derive(Default)]

@@ -6,9 +6,7 @@ use std::sync::LazyLock;
 use super::job::Job;
 use crate::additions::definition::files;
 use crate::analysis::context::Context;
-use crate::analysis::fakeroot::glibc_that_fakeroot_needs;
 use crate::analysis::gpu::frameworks::is_of_the_gpu_stack;
-use crate::analysis::image_libc::image_libc;
 use crate::analysis::python::interpreters::Python;
 use crate::analysis::python::packages::Packages;
 use crate::analysis::python::pins::pin_lines;
@@ -17,7 +15,6 @@ use crate::analysis::secrets::{Mask, mask};
 use crate::common::error::{Error, ErrorKind, Result, bail};
 use crate::common::globs::Globs;
 use crate::formats::definition::Definition;
-use crate::formats::libc::Flavour;
 use crate::formats::oci::config::Config;
 use crate::image::Image;
 use crate::image::launcher::paths::{FOLDER, LABELS, RECIPE, RUNSCRIPT};
@@ -273,7 +270,7 @@ fn prepare_base(
     let context = job.engine.context(&image, None);
     let (pins, can_use_fakeroot_command) = (
         pins_of_the_gpu_stack(&context, stage),
-        suits_fakeroot_command(&context, runtime),
+        runtime.has_fakeroot_command_for(&context),
     );
 
     // The stage's own `%runscript` comes later, and the builder fails on a link that leads to none.
@@ -318,17 +315,6 @@ fn pins_of_the_gpu_stack(context: &Context, stage: &Definition) -> Vec<String> {
             .is_some_and(is_of_the_gpu_stack)
     });
     pin_lines(&pins)
-}
-
-/// Whether this machine's `fakeroot` program can start in the image. It needs a glibc about as new as its own.
-fn suits_fakeroot_command(context: &Context, runtime: &HostRuntime) -> bool {
-    let of_image = image_libc(context)
-        .filter(|libc| libc.flavour == Flavour::Glibc)
-        .and_then(|libc| libc.glibc_version());
-    of_image.is_some_and(|of_image| {
-        *of_image
-            >= glibc_that_fakeroot_needs(runtime.host_glibc().as_ref()).unwrap_or(of_image.clone())
-    })
 }
 
 /// Adds the files that keep pip and uv to the pins, and that let apt work for a user with one id.

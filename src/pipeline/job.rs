@@ -4,12 +4,14 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use super::coverage::coverage;
+use super::cure_line::CureLine;
 use super::flags::flags_of;
+use super::mend::{FailedTrials, Mended, apply_with_cures, with_failed_trials};
 use super::options::{Options, SITE_VARIABLE};
 use super::report::findings_report;
 use crate::additions::bytecode;
 use crate::additions::bytecode::Compiling;
-use crate::additions::plan::{AdditionPlan, Applied, EditVariables};
+use crate::additions::plan::{AdditionPlan, EditVariables};
 use crate::additions::request::AdditionRequest;
 use crate::additions::transaction::Transaction;
 use crate::analysis::context::{Context, RepairSettings};
@@ -58,8 +60,8 @@ pub struct Job {
     /// What a search leaves out of a folder.
     pub exclude: Globs,
     selection: ImageChoice,
-    /// The options as flags, for a command that is suggested. Each has a space in front.
-    pub flags: String,
+    /// As they were given, for a command that is suggested.
+    pub options: Options,
 }
 
 /// The commands that lead up to a SIF, and that SIF's name.
@@ -118,7 +120,7 @@ impl Job {
                     .map(|pattern| pattern.trim_start_matches("./").trim_end_matches('/')),
             )?,
             selection,
-            flags: flags_of(options),
+            options: options.clone(),
         })
     }
 
@@ -189,24 +191,36 @@ impl Job {
         AdditionPlan::new(&self.additions, &self.registry, output)
     }
 
-    /// Makes the additions. `edit_variables` runs before the packages are chosen, since PATH decides their Python.
+    /// Makes the additions and the cures. `edit_variables` runs before the packages are chosen, since PATH decides
+    /// their Python.
     pub fn add(
         &self,
-        plan: AdditionPlan,
+        mut plan: AdditionPlan,
         image: &mut Image,
         permission: &mut Permission,
         input: &Path,
         edit_variables: &mut EditVariables,
-    ) -> Result<Applied> {
-        let mut transaction = Transaction::new(
+    ) -> Result<Mended> {
+        let name = input.to_string_lossy();
+        let last_step = plan.begin(&mut self.transaction(image, permission), edit_variables);
+        last_step
+            .and_then(|last_step| apply_with_cures(self, &last_step, image, permission, &name))
+            .with_context(|| input_label(input))
+    }
+
+    /// Opens an image for additions.
+    pub fn transaction<'a, 'p>(
+        &'a self,
+        image: &'a mut Image,
+        permission: &'a mut Permission<'p>,
+    ) -> Transaction<'a, 'p> {
+        Transaction::new(
             image,
             permission,
             self.engine.target(),
             &self.registry,
             &self.resources,
-        );
-        plan.apply(&mut transaction, edit_variables)
-            .with_context(|| input_label(input))
+        )
     }
 
     /// Compiles the bytecode that is asked for, and returns notes. `changed` are the commands of the Pythons that got packages.
@@ -224,13 +238,7 @@ impl Job {
                 .map(|python| python.command.clone())
                 .collect(),
         };
-        let mut transaction = Transaction::new(
-            image,
-            permission,
-            self.engine.target(),
-            &self.registry,
-            &self.resources,
-        );
+        let mut transaction = self.transaction(image, permission);
         commands
             .iter()
             .filter_map(|command| bytecode::compile(&mut transaction, command).transpose())
@@ -257,18 +265,18 @@ impl Job {
         &self,
         context: &Context,
         input: &str,
-        steps_to_sif: impl FnOnce(&Report) -> StepsToSif,
+        failed_trials: &FailedTrials,
+        steps_to_sif: impl FnOnce(&Report, &CureLine) -> StepsToSif,
     ) -> Report {
-        let findings = self
-            .engine
-            .run(context, input)
+        let judgements = self.engine.run(context, input);
+        let cure = CureLine::new(self, context, &judgements);
+        let findings = judgements
             .into_iter()
-            .map(|judged| judged.finding)
-            .collect();
-        let mut report = findings_report(context, input, findings);
+            .map(|judged| with_failed_trials(self, context, judged, failed_trials));
+        let mut report = findings_report(context, input, findings.collect());
         report.coverage = coverage(context, &self.engine);
         if !context.image.is_wheels() && !context.image.source.is_config_only() {
-            let steps = steps_to_sif(&report);
+            let steps = steps_to_sif(&report, &cure);
             let mut run = run_command(context, &steps.sif);
 
             let mut definitions = context.image.definition.iter();
@@ -283,6 +291,7 @@ impl Job {
             if steps.needs_fakeroot {
                 run.notes.splice(..0, note_on_building(context.site));
             }
+            run.notes.splice(..0, cure.note());
             let scan = self.scan_commands(context, input, &steps.sif);
             run.commands = [steps.commands, scan, run.commands].concat();
             report.run = Some(run);
@@ -312,7 +321,7 @@ impl Job {
             "sifready fix {} -o {}{}",
             quote_if_needed(input),
             quote_if_needed(&archive),
-            self.flags
+            flags_of(&self.options)
         );
         vec![fix, grype(format!("docker-archive:{archive}"))]
     }
@@ -394,6 +403,7 @@ fn addition_request(options: &Options) -> Result<AdditionRequest> {
         requirements: options.requirements.clone(),
         conda: options.conda.clone(),
         removed: options.pip_remove.clone(),
+        mends: options.mend,
     };
     request.validate()?;
     Ok(request)

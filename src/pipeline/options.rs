@@ -61,6 +61,9 @@ pub struct Options {
     /// Permits running code: `%post`, a package's build, and the image's imports. The `apptainer` or `singularity` on
     /// the `PATH` of `environment` runs it.
     pub run: bool,
+    /// Change the image's packages until what was found is cured. With `run`, the real imports judge each trial, and
+    /// the image's own package manager brings missing libraries and programs.
+    pub mend: bool,
     /// Lines of `%post`. They come after a definition file's own.
     pub post: Vec<String>,
     /// The names and values of a definition file's build arguments.

@@ -113,6 +113,8 @@ fn list_repairs(earlier: &str, causes: &[&str]) -> String {
 pub struct Changes {
     /// The edits of variables that the user named.
     pub requested: Vec<Change>,
+    /// The packages that were changed so that they import.
+    pub cures: Vec<Change>,
     pub slimmed: Vec<Change>,
     pub by_rules: Vec<Change>,
 }
@@ -123,6 +125,7 @@ impl Changes {
         let mut causes: Vec<&str> = self
             .by_rules
             .iter()
+            .chain(&self.cures)
             .filter_map(|change| change.rule.as_deref())
             .collect();
         causes.extend((!self.requested.is_empty()).then_some(REQUESTED_EDIT));
@@ -132,6 +135,6 @@ impl Changes {
 
     /// All of them, in the order in which they were made.
     pub fn into_list(self) -> Vec<Change> {
-        [self.requested, self.slimmed, self.by_rules].concat()
+        [self.requested, self.cures, self.slimmed, self.by_rules].concat()
     }
 }

@@ -1,6 +1,9 @@
 //! What cures a fault that no edit of the image can: other Python packages, or packages of the distribution.
 
 use crate::analysis::ownership::installing::SystemInstall;
+use crate::analysis::python::standing::{Standing, Standings};
+use crate::common::version::Version;
+use crate::formats::pip::requirement::normalise_name;
 use crate::formats::shell::quote::quote_if_needed;
 
 /// One way to cure a fault. Advice is printed from it, and `--mend` tries it.
@@ -28,6 +31,68 @@ pub enum Remedy {
 impl Remedy {
     pub fn require(requirement: impl Into<String>) -> Self {
         Self::Require(vec![requirement.into()])
+    }
+
+    /// Goes back to the series before this version's. Returns `None` for a version that does not begin with a number.
+    pub fn downgrade(package: &str, version: &str) -> Option<Self> {
+        // Names go at a change of the major version, or of the minor one while that is 0 or 1.
+        let below = match Version::leading(version)?.major_minor() {
+            (major @ 2.., _) => major.to_string(),
+            (major, minor) => format!("{major}.{minor}"),
+        };
+        Some(Self::Downgrade {
+            package: package.into(),
+            below,
+        })
+    }
+
+    /// Tightens it by the bounds that installed packages declare: `numpy<2` is not enough for a numba that needs `<1.25`.
+    pub fn within_bounds(self, standings: &Standings) -> Self {
+        let tighten = |mut line: String| {
+            let has_own_bounds = |line: &str| name_length(line) < line.len();
+            for bound in standings.broken_bounds(&name_in(&line)) {
+                if !line[name_length(&line)..]
+                    .split(',')
+                    .any(|own| own == bound)
+                {
+                    let separator = if has_own_bounds(&line) { "," } else { "" };
+                    line += &format!("{separator}{bound}");
+                }
+            }
+            line
+        };
+        match self {
+            Self::Require(lines) => Self::Require(lines.into_iter().map(tighten).collect()),
+            other => other,
+        }
+    }
+
+    /// The part of it that `--mend` may carry out. `blamed` is the package that the finding is about.
+    ///
+    /// A package that the blamed one imports may move although nothing requires it.
+    pub fn part_for_mend(&self, standings: &Standings, blamed: &str) -> Option<Self> {
+        let is_dependency = |name: &str| standings.standing(name) == Some(Standing::Dependency);
+        let may_move = |name: &str| match standings.standing(name) {
+            None | Some(Standing::Dependency) => true,
+            Some(Standing::Chosen) => name != blamed,
+            Some(Standing::Vendors | Standing::NotFromAnIndex) => false,
+        };
+        let is_allowed = match self {
+            Self::Require(lines) => lines.iter().all(|line| may_move(&name_in(line))),
+            Self::Downgrade { package, .. } => may_move(package),
+            Self::Upgrade(lines) => {
+                let mut lines = lines.clone();
+                lines.retain(|line| *line == name_in(line) && is_dependency(line));
+                return (!lines.is_empty()).then_some(Self::Upgrade(lines));
+            }
+            Self::Reinstall(release) => matches!(
+                standings.standing(&name_in(release)),
+                Some(Standing::Dependency | Standing::Chosen)
+            ),
+            Self::ReplaceBuild { .. } => false,
+            Self::System(_) => true,
+        };
+        is_allowed.then(|| self.clone())
     }
 
     /// The lines of a requirements file that carry it out.
@@ -77,4 +142,16 @@ impl Remedy {
         });
         Vec::from_iter(words.map(quote_if_needed)).join(" ")
     }
+}
+
+/// The normalised name that a requirement begins with.
+pub fn name_in(requirement: &str) -> String {
+    normalise_name(&requirement[..name_length(requirement)])
+}
+
+fn name_length(requirement: &str) -> usize {
+    let is_of_a_name = |next: char| next.is_ascii_alphanumeric() || matches!(next, '-' | '_' | '.');
+    requirement
+        .find(|next| !is_of_a_name(next))
+        .unwrap_or(requirement.len())
 }

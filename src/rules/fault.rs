@@ -9,6 +9,7 @@ use crate::analysis::ownership::installing::{SystemInstall, SystemNeed};
 use crate::analysis::python::interpreters::Python;
 use crate::analysis::python::packages::Package;
 use crate::analysis::python::requirements::UnmetRequirement;
+use crate::analysis::python::standing::Standings;
 use crate::analysis::startup::changes::VariableChange;
 use crate::analysis::startup::environment::Environment;
 use crate::analysis::startup::export::Export;
@@ -226,7 +227,11 @@ impl Fault {
                 .iter()
                 .all(|remedy| matches!(remedy, Remedy::System(_)))
         {
-            return self.with_flags_of(remedies);
+            let standings = Standings::of(context);
+            let remedies = remedies
+                .into_iter()
+                .map(|remedy| remedy.within_bounds(standings));
+            return self.with_flags_of(context, remedies.collect());
         }
         let pip = python.map_or("pip".into(), |python| {
             format!(
@@ -247,24 +252,30 @@ impl Fault {
         context: &Context,
         needs: impl IntoIterator<Item = SystemNeed>,
     ) -> Self {
-        self.with_flags_of(vec![Remedy::System(SystemInstall::of(
-            context.rootfs,
-            needs,
-        ))])
+        self.with_flags_of(
+            context,
+            vec![Remedy::System(SystemInstall::of(context.rootfs, needs))],
+        )
     }
 
-    fn with_flags_of(self, remedies: Vec<Remedy>) -> Self {
+    /// Keeps the remedies, and advises their flags. Where only trials can find the release, `--mend` is advised.
+    fn with_flags_of(self, context: &Context, remedies: Vec<Remedy>) -> Self {
         if remedies.is_empty() {
             return self;
         }
-        let flags: Vec<String> = remedies
-            .iter()
-            .map(|remedy| format!("`{}`", remedy.flags()))
-            .collect();
-        Self { remedies, ..self }.advice(format!(
-            "run `sifready fix` with {}",
-            flags.join(", or with ")
-        ))
+        let advise = |remedy: &Remedy| match remedy {
+            Remedy::Downgrade { package, .. }
+                if remedy
+                    .part_for_mend(Standings::of(context), &self.subject)
+                    .is_some() =>
+            {
+                format!("`--mend`, which looks for an older {package}")
+            }
+            _ => format!("`{}`", remedy.flags()),
+        };
+        let flags: Vec<String> = remedies.iter().map(advise).collect();
+        let advice = format!("run `sifready fix` with {}", flags.join(", or with "));
+        Self { remedies, ..self }.advice(advice)
     }
 
     /// Offers a repair that is made by default. With no edits there is no repair.

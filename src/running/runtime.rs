@@ -6,10 +6,14 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use crate::analysis::context::Context;
+use crate::analysis::fakeroot::glibc_that_fakeroot_needs;
+use crate::analysis::image_libc::image_libc;
 use crate::cluster::runtime::Runtime;
 use crate::common::child;
 use crate::common::error::{Result, ResultExt, bail};
 use crate::common::version::Version;
+use crate::formats::libc::Flavour;
 use crate::formats::oci::platform::Architecture;
 use crate::image::Image;
 
@@ -18,6 +22,7 @@ pub const HOW_TO_GET_ONE: &str = "load your cluster's module for it, or install 
 const OWN_VARIABLES: [&str; 3] = ["PATH", "HOME", "LD_LIBRARY_PATH"];
 
 /// The `apptainer` or `singularity` on PATH.
+#[derive(Clone)]
 pub struct HostRuntime {
     program: PathBuf,
     pub release: Runtime,
@@ -32,6 +37,16 @@ pub enum Network {
 }
 
 impl HostRuntime {
+    /// Whether this machine's `fakeroot` program can start in the image. It needs a glibc about as new as its own.
+    pub fn has_fakeroot_command_for(&self, context: &Context) -> bool {
+        let glibc = image_libc(context).filter(|libc| libc.flavour == Flavour::Glibc);
+        let Some(of_image) = glibc.and_then(|libc| libc.glibc_version()) else {
+            return false;
+        };
+        glibc_that_fakeroot_needs(self.host_glibc().as_ref())
+            .is_none_or(|needed| *of_image >= needed)
+    }
+
     /// Looks for one on the PATH of these variables, and asks it for its version.
     pub fn find(environment: &BTreeMap<String, String>) -> Result<Self> {
         let Some(program) = ["apptainer", "singularity"]

@@ -15,6 +15,7 @@ mod files;
 mod imports;
 mod loader;
 mod login_node;
+mod mending;
 #[path = "../cli/mock_registry.rs"]
 #[allow(dead_code)]
 mod mock_registry;

@@ -161,6 +161,24 @@ pub fn busybox() -> Image {
     )
 }
 
+/// A command that an ordinary user runs, with uv and Apptainer on PATH. `home` is made for that user.
+pub fn ordinary_users_command(program: &Path, home: &Path) -> Command {
+    Workspace::new()
+        .shell(&format!("install -d -o {USER} {}", home.display()))
+        .exits(0);
+    let (uv, apptainer) = (peer("tools/bin"), peer(NEW).join("bin"));
+    let mut command = Command::new("/usr/sbin/runuser");
+    command.args(["-u", USER, "--", "env"]);
+    command.arg(format!("HOME={}", home.display()));
+    command.arg(format!(
+        "PATH={}:{}:/usr/bin:/bin:/usr/sbin",
+        uv.display(),
+        apptainer.display()
+    ));
+    command.arg(program);
+    command
+}
+
 /// One runtime, run by an ordinary user in a workspace.
 #[derive(Clone, Copy)]
 pub struct Runtime<'a> {

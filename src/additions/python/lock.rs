@@ -263,6 +263,7 @@ fn source_record(mut source: LockedPackage, purpose: LockUse) -> LockedPackage {
 
 fn locked_file(wheel: &WheelFile, purpose: LockUse) -> LockedFile {
     let mut file = LockedFile {
+        upload_time: None,
         name: Some(wheel.file_name.clone()),
         url: None,
         path: None,

@@ -13,6 +13,7 @@ pub mod place;
 mod project;
 mod projects;
 pub mod reader;
+pub mod releases;
 pub mod request;
 pub mod resolve;
 pub mod selection;

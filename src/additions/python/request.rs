@@ -1,5 +1,6 @@
 //! What one `pip install` asks for.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::{fmt, mem};
 
@@ -16,12 +17,14 @@ use crate::formats::pip::requirement::{
 };
 
 /// Everything that one run of uv is given.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct PipRequest {
     pub wanted: Vec<Wanted>,
     /// The projects whose wheels must be built first.
     pub sources: Vec<WantedSource>,
     pub constraints: Vec<Wanted>,
+    /// The installed packages that may change, to a release with a wheel, where a requirement needs that.
+    pub movable: BTreeSet<String>,
     pub options: ResolveOptions,
     pub locks: Vec<LockFile>,
     /// The files and folders on this machine that the user named for it.
@@ -150,6 +153,7 @@ pub enum Renewal {
 }
 
 /// A `pylock.toml` that was given as a requirements file.
+#[derive(Clone)]
 pub struct LockFile {
     pub path: PathBuf,
     pub lock: Lock,
@@ -165,6 +169,7 @@ impl PipRequest {
         let is_named_twice = later.wanted.iter().any(|wanted| self.names(wanted.name()));
         self.options == later.options
             && self.constraints == later.constraints
+            && later.movable.is_empty()
             && later.locks.is_empty()
             && later.sources.is_empty()
             && !is_named_twice

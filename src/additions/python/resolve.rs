@@ -63,6 +63,7 @@ pub fn choose(
         constraints: request.constraints.iter().filter(applies).collect(),
         excluded: Vec::new(),
         built: request.options.no_binary.clone(),
+        movable: &request.movable,
         projects: &projects,
         options: &request.options,
         selection,
@@ -90,6 +91,7 @@ struct Resolver<'a> {
     excluded: Vec<String>,
     /// The packages that are taken from a source release.
     built: BTreeSet<String>,
+    movable: &'a BTreeSet<String>,
     projects: &'a Projects,
     options: &'a ResolveOptions,
     selection: &'a Selection,
@@ -217,7 +219,7 @@ impl Resolver<'_> {
             let without_wheels: Vec<String> = NO_WHEEL
                 .captures_iter(&explanation)
                 .map(|found| found[1].to_owned())
-                .filter(|name| !self.built.contains(name))
+                .filter(|name| !self.built.contains(name) && !self.movable.contains(name))
                 .collect();
             if without_wheels.is_empty() {
                 return Err(error);
@@ -230,7 +232,7 @@ impl Resolver<'_> {
         }
     }
 
-    /// Lets more packages change only where nothing else helps: the named ones, and then those that sifready has added.
+    /// Lets more packages change only where nothing else helps: the named ones, and then the added and movable ones.
     fn solve_with_fewest_changes(&self) -> Result<Resolution> {
         let mut must_change = self.names_where(|wanted| !self.is_satisfied(wanted));
         must_change.extend(self.projects.wheels.keys().map(String::as_str));
@@ -239,6 +241,7 @@ impl Resolver<'_> {
             .iter()
             .copied()
             .chain(self.selection.added_earlier.iter().map(String::as_str))
+            .chain(self.movable.iter().map(String::as_str))
             .collect();
 
         let mut resolution = self.ask_uv(&must_change)?;
@@ -345,9 +348,7 @@ impl Resolver<'_> {
 
     /// uv does not know that a stub stands for something installed, so that is added to its explanation.
     fn conflict(&self, explanation: &str, named: &BTreeSet<&str>) -> Error {
-        let words: BTreeSet<&str> = explanation
-            .split(|next: char| !next.is_alphanumeric() && next != '-')
-            .collect();
+        let words = uv::names_in(explanation);
         let mut in_the_way = Vec::new();
         for name in self.selection.requirements().into_keys() {
             if words.contains(name)

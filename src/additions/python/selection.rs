@@ -23,6 +23,7 @@ use crate::model::addition::{Addition, AdditionKind};
 /// A Python's packages as they will be. The layer depends only on the wheels, and not on how they were chosen.
 ///
 /// It borrows nothing, so that the image can change while it is used.
+#[derive(Clone)]
 pub struct Selection {
     pub python: Python,
     pub full_version: Version,

@@ -370,6 +370,13 @@ fn explanation(output: &Output, question: &Question) -> Result<String> {
     )
 }
 
+/// The words of an explanation, among which are the packages that it blames.
+pub fn names_in(explanation: &str) -> BTreeSet<&str> {
+    explanation
+        .split(|next: char| !next.is_alphanumeric() && next != '-')
+        .collect()
+}
+
 /// The newest platform that uv has a name for and the image can run.
 fn platform_name(tags: &SupportedTags) -> Result<String> {
     let machine = tags.machine;

@@ -13,6 +13,7 @@ const SOURCE_ENDINGS: [&str; 2] = [".tar.gz", ".zip"];
 const NAMES_SHOWN: usize = 3;
 
 /// The wheels at one path.
+#[derive(Clone)]
 pub struct Wheelhouse {
     /// Of its wheels only.
     pub listing: Listing,

@@ -4,6 +4,9 @@ mod outcome;
 mod providers;
 mod unit;
 
+/// The title of what the command's own Python code loads.
+pub const THE_COMMAND: &str = "the command";
+
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::PathBuf;
 use std::rc::Rc;

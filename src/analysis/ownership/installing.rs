@@ -1,6 +1,7 @@
 //! The command that installs a missing library or program, in the words of the image's own distribution.
 
 use std::collections::{BTreeSet, HashMap};
+use std::fmt;
 use std::sync::LazyLock;
 
 use serde::Deserialize;
@@ -61,6 +62,15 @@ impl SystemInstall {
             )
         });
         Self { needs, command }
+    }
+}
+
+impl fmt::Display for SystemNeed {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Library(name) | Self::Program(name) => formatter.write_str(name),
+            Self::PythonHeaders(version) => write!(formatter, "the headers of Python {version}"),
+        }
     }
 }
 

@@ -17,5 +17,6 @@ mod real_failure;
 pub mod requirements;
 mod site_folders;
 pub mod source;
+pub mod standing;
 pub mod top_levels;
 pub mod walk;

@@ -1,6 +1,6 @@
 //! Whether the installed packages satisfy one another's `Requires-Dist`.
 
-use pep508_rs::pep440_rs::{Operator, VersionSpecifiers};
+use pep508_rs::pep440_rs::{Operator, VersionSpecifier, VersionSpecifiers};
 use pep508_rs::{ExtraName, MarkerEnvironment, Requirement, VersionOrUrl};
 
 use super::interpreters::Python;
@@ -50,6 +50,12 @@ fn specifiers(requirement: &Requirement) -> Option<&VersionSpecifiers> {
         Some(VersionOrUrl::VersionSpecifier(specifiers)) => Some(specifiers),
         _ => None,
     }
+}
+
+/// Whether it asks for one release, with `==`.
+pub fn is_pinned(requirement: &Requirement) -> bool {
+    let is_exact = |one: &VersionSpecifier| *one.operator() == Operator::Equal;
+    specifiers(requirement).is_some_and(|all| all.iter().any(is_exact))
 }
 
 /// The distributions that installing this one brings along.
@@ -112,14 +118,12 @@ pub fn unmet<'a>(context: &'a Context, package: &Package) -> Vec<UnmetRequiremen
             None => is_of_an_extra || is_provided_otherwise(context, python, &name),
         };
         if !is_met {
-            let specifiers = specifiers(requirement);
             unmet.push(UnmetRequirement {
                 name,
-                wanted: specifiers
+                wanted: specifiers(requirement)
                     .map(|all| all.to_string().replace(' ', ""))
                     .unwrap_or_default(),
-                is_exact: specifiers
-                    .is_some_and(|all| all.iter().any(|one| *one.operator() == Operator::Equal)),
+                is_exact: is_pinned(requirement),
                 is_of_an_extra,
                 installed,
             });

@@ -16,7 +16,7 @@ const LOCK_VERSION: &str = "1.0";
 const OUR_NAME: &str = "sifready";
 
 /// The exact files that an install consists of.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub struct Lock {
     lock_version: String,
@@ -77,14 +77,14 @@ pub struct LockedFolder {
 }
 
 /// The tables that single tools add to a lock.
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct ToolTables {
     #[serde(default)]
     pub sifready: OwnTable,
 }
 
 /// What a lock of sifready's holds beyond PEP 751.
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct OwnTable {
     /// The URLs of a conda environment's packages, as an explicit lock lists them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -92,11 +92,17 @@ pub struct OwnTable {
     /// The variables that the environment's file sets.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub conda_variables: BTreeMap<String, String>,
+    /// What `--mend` had the image's own package manager install.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub system_packages: Vec<String>,
 }
 
 /// Where one file is, and what it must hash to.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct LockedFile {
+    /// When its index got it. uv says this, and sifready does not write it.
+    #[serde(rename = "upload-time", default, skip_serializing)]
+    pub upload_time: Option<toml::Value>,
     pub name: Option<String>,
     pub url: Option<String>,
     /// A relative one starts at the lock's folder.

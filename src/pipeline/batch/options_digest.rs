@@ -51,6 +51,7 @@ pub fn options_digest(options: &FixOptions) -> Result<String> {
         conda,
         pip_remove,
         run,
+        mend,
         post,
         build_args,
         build_arg_files,
@@ -91,6 +92,7 @@ pub fn options_digest(options: &FixOptions) -> Result<String> {
         json!({"pip": pip, "package-files": format!("{add_wheels:?} {requirements:?}")}),
     );
     add_if(*slim, json!({"slim": true}));
+    add_if(*mend, json!({"mend": true}));
     add_if(
         conda.is_some() || !pip_remove.is_empty(),
         json!({"conda": format!("{conda:?}"), "pip-remove": pip_remove}),

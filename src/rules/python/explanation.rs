@@ -1,12 +1,15 @@
 //! What a finding says of the exception that an import raises, and what may cure it.
 
+use crate::analysis::loading::THE_COMMAND;
 use std::fmt::Display;
 use std::sync::LazyLock;
 
 use indexmap::IndexSet;
+use pep508_rs::pep440_rs;
 use serde::Deserialize;
 
 use crate::analysis::context::Context;
+use crate::analysis::gpu::frameworks::is_of_the_gpu_stack;
 use crate::analysis::index::Binary;
 use crate::analysis::ownership::installing::{SystemInstall, SystemNeed};
 use crate::analysis::python::failure::Cause;
@@ -15,7 +18,7 @@ use crate::analysis::python::packages::Package;
 use crate::analysis::python::requirements::{UnmetRequirement, unmet};
 use crate::common::table::table;
 use crate::common::text::shorten;
-use crate::common::version::Version;
+use crate::formats::pip::requirement::{is_met_by, parse_pep508};
 use crate::repair::remedy::Remedy;
 use crate::rules::fault::Casualty;
 
@@ -66,7 +69,14 @@ impl Explanation {
                 "{what}, which {} does not have",
                 provider.map_or("this Python".into(), Package::title)
             );
-            let remedies = [other_releases(context, culprit, provider), upgrade.clone()].concat();
+            let remedies = match (culprit, provider) {
+                (Some(culprit), Some(provider))
+                    if !is_of_the_gpu_stack(culprit) && is_of_the_gpu_stack(provider) =>
+                {
+                    releases_that_suit(culprit, provider)
+                }
+                _ => [other_releases(context, culprit, provider), upgrade.clone()].concat(),
+            };
             Self {
                 remedies,
                 ..Self::new(problem, exception)
@@ -79,11 +89,11 @@ impl Explanation {
                     .iter()
                     .find(|package| package.binaries.iter().any(|own| own.id == file.id))
             });
-            let casualty = owner
-                .or(culprit)
-                .map_or(Casualty::StandardLibrary, |package| {
-                    Casualty::Package(package.name.clone())
-                });
+            let casualty = match owner.or(culprit) {
+                Some(package) => Casualty::Package(package.name.clone()),
+                None if failed.package.is_none() => Casualty::Program(THE_COMMAND.into()),
+                None => Casualty::StandardLibrary,
+            };
             Self {
                 shared: Some(casualty),
                 ..Self::new(problem, exception)
@@ -311,13 +321,27 @@ fn other_releases(
     if let Some(requirement) = broken.find(|requirement| requirement.name == provider.name) {
         return vec![Remedy::require(requirement.text())];
     }
-    // Names go at a change of the major version, or of the minor one while that is 0 or 1.
-    let below = Version::leading(&provider.version).map(|version| match version.major_minor() {
-        (major @ 2.., _) => major.to_string(),
-        (major, minor) => format!("{major}.{minor}"),
-    });
-    Vec::from_iter(below.map(|below| Remedy::Downgrade {
-        package: provider.name.clone(),
-        below,
-    }))
+    Vec::from_iter(Remedy::downgrade(&provider.name, &provider.version))
+}
+
+/// The other releases of `culprit`, for a provider that must stay. The likelier direction comes first.
+fn releases_that_suit(culprit: &Package, provider: &Package) -> Vec<Remedy> {
+    let older = Remedy::downgrade(&culprit.name, &culprit.version);
+    let newer = Some(Remedy::Upgrade(vec![culprit.name.clone()]));
+    // A package that refuses the first release of the provider's series is probably no older than the provider.
+    let series = provider.parsed_version();
+    let first_of_series = pep440_rs::Version::new(series.release().iter().take(2));
+    let is_recent = culprit
+        .requires
+        .iter()
+        .filter_map(|line| parse_pep508(line).ok())
+        .any(|requirement| {
+            requirement.name.as_ref() == provider.name && !is_met_by(&requirement, &first_of_series)
+        });
+    let ordered = if is_recent {
+        [older, newer]
+    } else {
+        [newer, older]
+    };
+    ordered.into_iter().flatten().collect()
 }

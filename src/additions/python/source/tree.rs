@@ -163,6 +163,7 @@ impl SourceTree {
             WheelSource::File(path) => (None, Some(path.display().to_string())),
         };
         let sdist = LockedFile {
+            upload_time: None,
             name: Some(name),
             url,
             path: local,

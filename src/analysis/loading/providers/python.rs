@@ -1,5 +1,6 @@
 //! Each Python, with the extension modules of its standard library and of its packages.
 
+use crate::analysis::loading::THE_COMMAND;
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
@@ -53,7 +54,7 @@ pub fn launches<'a>(context: &'a Context<'a>) -> Vec<Launch<'a>> {
             units.push(unit);
         }
         if let Some(failures) = failures.remove(&(index, None)) {
-            let mut unit = Unit::new(Owner::Program, "the command".into(), Vec::new());
+            let mut unit = Unit::new(Owner::Program, THE_COMMAND.into(), Vec::new());
             add_failures(context, &mut unit, &failures);
             units.push(unit);
         }

@@ -1,0 +1,209 @@
+//! The changes that may cure one problem, the likeliest and smallest first.
+
+use std::fmt;
+
+use super::assessment::Problem;
+use crate::additions::{Pick, Releases, Renewal, Wanted};
+use crate::analysis::ownership::installing::SystemNeed;
+use crate::analysis::python::standing::{Standing, Standings};
+use crate::common::error::Result;
+use crate::common::text::list;
+use crate::repair::remedy::{Remedy, name_in};
+
+/// How many series of releases are tried, one after the other, in going back from a version.
+const SERIES_TRIED: usize = 3;
+const NAMES_SHOWN: usize = 4;
+
+/// One change to try.
+pub enum Proposal {
+    Python(Vec<Wanted>),
+    System(Vec<SystemNeed>),
+}
+
+/// A way towards a cure. Most must ask an index before they become proposals, so that is put off until their turn.
+pub enum Idea {
+    Require(Vec<String>),
+    Reinstall(String),
+    Install(Vec<SystemNeed>),
+    /// The last release of each of a few series below a version.
+    Older {
+        package: String,
+        below: String,
+    },
+    /// These packages as they were when the installed release of another came out.
+    AsOf {
+        packages: Vec<String>,
+        witness: String,
+    },
+}
+
+/// Lists the ideas for a problem. Whatever may move has the standing of a dependency in `freedom`.
+pub fn ideas_for(problem: &Problem, freedom: &Standings, standings: &Standings) -> Vec<Idea> {
+    let blamed = &problem.key.subject;
+    let witnesses = witnesses(problem, standings);
+    let mut ideas = Vec::new();
+    for remedy in &problem.remedies {
+        match remedy.part_for_mend(freedom, blamed) {
+            Some(Remedy::Require(lines)) => ideas.push(Idea::Require(lines)),
+            Some(Remedy::Upgrade(names)) => {
+                let newer = |name: &String| {
+                    Some(format!("{name}>{}", standings.members.get(name)?.version))
+                };
+                ideas.push(Idea::Require(names.iter().filter_map(newer).collect()));
+            }
+            Some(Remedy::Downgrade { package, below }) => {
+                // The release that the blamed package was written for is the safest, since reading misses some failures.
+                let others = witnesses
+                    .iter()
+                    .filter(|witness| **witness != package && package != *blamed);
+                ideas.extend(others.map(|witness| Idea::as_of([&package], witness)));
+                ideas.push(Idea::Older { package, below });
+            }
+            Some(Remedy::Reinstall(release)) => ideas.push(Idea::Reinstall(release)),
+            Some(Remedy::System(install)) => ideas.push(Idea::Install(install.needs)),
+            Some(Remedy::ReplaceBuild { .. }) | None => {}
+        }
+    }
+    if !ideas.iter().any(|idea| matches!(idea, Idea::Install(_))) {
+        ideas.extend(last_resorts(blamed, &witnesses, freedom));
+    }
+    ideas
+}
+
+/// The packages whose dates may be those of a working set: the blamed one, and the user's own that it breaks.
+fn witnesses(problem: &Problem, standings: &Standings) -> Vec<String> {
+    let blamed = &problem.key.subject;
+    let is_broken_through = |name: &&String| {
+        let uses_the_blamed = standings.members[*name].dependencies.contains(blamed);
+        *name != blamed && (problem.broken_packages.contains(*name) || uses_the_blamed)
+    };
+    let own = standings.names_of(Standing::Chosen).find(is_broken_through);
+    let installed = standings.members.contains_key(blamed).then_some(blamed);
+    installed.into_iter().chain(own).cloned().collect()
+}
+
+/// What is left where no remedy helps: all dependencies as of a date, and older releases of the blamed package itself.
+fn last_resorts(blamed: &str, witnesses: &[String], freedom: &Standings) -> Vec<Idea> {
+    let may_move = |name: &str| freedom.standing(name) == Some(Standing::Dependency);
+    let mut ideas = Vec::new();
+    for witness in witnesses.iter().rev() {
+        let dependencies = &freedom.members[witness].dependencies;
+        ideas.push(Idea::as_of(
+            dependencies.iter().filter(|name| may_move(name)),
+            witness,
+        ));
+    }
+    if let Some(member) = freedom.members.get(blamed).filter(|_| may_move(blamed)) {
+        if let Some(Remedy::Downgrade { package, below }) =
+            Remedy::downgrade(blamed, &member.version.to_string())
+        {
+            ideas.push(Idea::Older { package, below });
+        }
+        let is_the_vendors = |name: &&String| freedom.standing(name) == Some(Standing::Vendors);
+        let vendors = member.dependencies.iter().find(is_the_vendors);
+        ideas.extend(vendors.map(|witness| Idea::as_of([&blamed.to_owned()], witness)));
+    }
+    ideas
+}
+
+impl Idea {
+    fn as_of<'a>(packages: impl IntoIterator<Item = &'a String>, witness: &str) -> Self {
+        Self::AsOf {
+            packages: packages.into_iter().cloned().collect(),
+            witness: witness.into(),
+        }
+    }
+
+    /// Turns it into the changes to Python packages that are to be tried, in order.
+    pub fn proposals(self, standings: &Standings, releases: &Releases) -> Result<Vec<Proposal>> {
+        let each: Vec<Vec<String>> = match self {
+            Self::Install(_) => Vec::new(),
+            Self::Reinstall(release) => {
+                let wanted = Wanted {
+                    renewal: Renewal::Reinstall,
+                    ..Wanted::parse(release)?
+                };
+                return Ok(vec![Proposal::Python(vec![wanted])]);
+            }
+            Self::Require(lines) => vec![lines],
+            Self::Older { package, below } => older_series(&package, below, releases)?,
+            Self::AsOf { packages, witness } => {
+                vec![as_of(&packages, &witness, standings, releases)?]
+            }
+        };
+        let proposal = |lines: Vec<String>| {
+            let bounded = Remedy::Require(lines).within_bounds(standings).pip_lines();
+            Ok(Proposal::Python(
+                bounded
+                    .into_iter()
+                    .map(Wanted::parse)
+                    .collect::<Result<_>>()?,
+            ))
+        };
+        each.into_iter()
+            .filter(|lines| !lines.is_empty())
+            .map(proposal)
+            .collect()
+    }
+}
+
+/// A requirement for each of the next few series below a version.
+fn older_series(package: &str, mut below: String, releases: &Releases) -> Result<Vec<Vec<String>>> {
+    let mut each = Vec::new();
+    while each.len() < SERIES_TRIED
+        && let Some(release) = releases.find_one(format!("{package}<{below}"), Pick::Newest)?
+    {
+        each.push(vec![format!("{package}<={}", release.version)]);
+        match Remedy::downgrade(package, &release.version.to_string()) {
+            Some(Remedy::Downgrade { below: next, .. }) => below = next,
+            _ => break,
+        }
+    }
+    Ok(each)
+}
+
+/// The requirements that take packages back to the day of a witness's release. Those that are no newer are left out.
+fn as_of(
+    packages: &[String],
+    witness: &str,
+    standings: &Standings,
+    releases: &Releases,
+) -> Result<Vec<String>> {
+    let installed = |name: &str| Some(standings.members.get(name)?.version.clone().without_local());
+    let no_newer = |name: &String| Some(format!("{name}<={}", installed(name)?));
+    let Some(version) = installed(witness).filter(|_| !packages.is_empty()) else {
+        return Ok(Vec::new());
+    };
+    let witnessed = releases.find_one(format!("{witness}=={version}"), Pick::Newest)?;
+    let Some(time) = witnessed.and_then(|release| release.uploaded) else {
+        return Ok(Vec::new());
+    };
+    let mut lines: Vec<String> = packages.iter().filter_map(no_newer).collect();
+    let mut found = releases.find(&lines, Pick::NewestAt(&time))?;
+    // Compiled code of that age may have no wheel for this Python.
+    lines.retain(|line| {
+        !found.contains_key(&name_in(line)) && standings.members[&name_in(line)].has_binaries
+    });
+    found.extend(releases.find(&lines, Pick::Oldest)?);
+    found.retain(|name, release| installed(name).is_some_and(|version| release.version < version));
+    Ok(found
+        .iter()
+        .map(|(name, release)| format!("{name}<={}", release.version))
+        .collect())
+}
+
+impl Proposal {
+    /// Whether it asks for a change to this Python package.
+    pub fn names(&self, name: &str) -> bool {
+        matches!(self, Self::Python(lines) if lines.iter().any(|line| line.name() == name))
+    }
+}
+
+impl fmt::Display for Proposal {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str(&match self {
+            Self::Python(lines) => list(lines.iter().map(|line| &line.text), NAMES_SHOWN),
+            Self::System(needs) => format!("system packages for {}", list(needs, NAMES_SHOWN)),
+        })
+    }
+}
