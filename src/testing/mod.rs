@@ -300,6 +300,21 @@ impl Case {
         found
     }
 
+    /// The rule's findings once these real attempts are known. They count for the snapshot.
+    pub fn findings_after(
+        &self,
+        rule: &Rule,
+        tried: crate::analysis::tried::Tried,
+    ) -> Vec<Finding> {
+        let (job, (_, image)) = (self.job(Some(rule)), self.read());
+        let context = job.engine.context(&image, None);
+        context.provide(tried);
+        let judged = job.engine.run(&context, "");
+        let found = Vec::from_iter(judged.into_iter().map(|judged| judged.finding));
+        SEEN.with_borrow_mut(|seen| seen.extend(found.iter().map(Self::text_of)));
+        found
+    }
+
     /// Every field that has a value, a line each.
     fn text_of(finding: &Finding) -> String {
         let mut text = String::new();

@@ -184,11 +184,20 @@ fn a_default_profile_extends_a_built_in_one() {
 #[test]
 fn no_build_with_fakeroot_is_advised_where_that_is_off() {
     let work = with_a_sif();
-    let run = work
-        .run("fix in.tar -o out.def --site lumi")
-        .exits(0)
-        .prints("build on another machine");
-    assert!(!run.stdout.contains("--fakeroot"), "{}", run.stdout);
+    work.write(
+        "strict.toml",
+        "format_version = 1\nruntime = 'singularity-ce'\nfakeroot = false\n",
+    );
+    for (site, advice) in [
+        ("strict.toml", "build on another machine"),
+        ("lumi", "builds with proot"),
+    ] {
+        let run = work
+            .run(&format!("fix in.tar -o out.def --force --site {site}"))
+            .exits(0)
+            .prints(advice);
+        assert!(!run.stdout.contains("--fakeroot"), "{}", run.stdout);
+    }
     work.run("fix in.tar -o ce.def --runtime singularity-ce-3.9.5")
         .prints("build --fakeroot");
 }

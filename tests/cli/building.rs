@@ -89,7 +89,7 @@ fn any_other_line_is_refused_by_number_and_text() {
     }
     workspace("%post\nmake\n")
         .run("fix my.def -o my.sif")
-        .refuses("`sifready fix my.def -o fixed.def`");
+        .refuses("To let that code run: sifready fix my.def -o my.sif --run");
 }
 
 #[test]

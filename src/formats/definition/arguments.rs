@@ -5,8 +5,8 @@ use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
 
-use super::file::Line;
-use super::{Definition, Section};
+use super::file::{Definition, Line};
+use super::sections::Section;
 use crate::common::error::{Result, bail};
 use crate::common::text::suggestion;
 

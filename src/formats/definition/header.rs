@@ -85,9 +85,9 @@ impl Definition {
         self.field("fingerprints").is_some()
     }
 
-    /// The header's `Bootstrap:` and `From:`, by those keys in lower case.
+    /// The header's fields that name the image, by their keys in lower case.
     pub fn origin(&self) -> Vec<(&'static str, String)> {
-        ["bootstrap", "from"]
+        ["bootstrap", "from", "registry", "namespace"]
             .into_iter()
             .filter_map(|key| Some((key, self.field(key)?.value.to_owned())))
             .collect()

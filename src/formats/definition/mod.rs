@@ -41,11 +41,21 @@ mod tests {
     #[test]
     fn refuses_by_name() {
         assert!(image("Bootstrap: docker\nFrom: app:{{ V }}\n").contains("build argument V"));
-        assert!(
-            image("Bootstrap: docker\nFrom: a\nBootstrap: docker\nFrom: b\n")
-                .contains("several stages")
-        );
         assert!(image("Bootstrap: yum\n").contains("`Bootstrap: yum`"));
+    }
+
+    #[test]
+    fn the_last_stage_stands_for_the_file() {
+        let text = "Bootstrap: docker\nFrom: a\n%post\nmake\nBootstrap: oras\nFrom: b\n";
+        assert_eq!(image(text), "oras://b");
+        let definition = Definition::parse(text.as_bytes()).unwrap();
+        let stages = definition.stages();
+        assert_eq!(stages[0].image().unwrap(), "docker://a");
+        assert_eq!(
+            Vec::from_iter(stages.iter().map(Definition::runs_commands)),
+            [true, false]
+        );
+        assert_eq!(definition.bytes(), text.as_bytes());
     }
 
     #[test]

@@ -29,6 +29,7 @@ fn check(context: &Context) -> Vec<Fault> {
     }
 }
 
+/// Reports a `%pre` or `%setup` of the user's own, which proot refuses.
 fn host_sections(context: &Context) -> Option<Fault> {
     let mut own = context.image.definition.clone()?;
     own.clear_block();
@@ -47,6 +48,7 @@ fn host_sections(context: &Context) -> Option<Fault> {
     Some(fault)
 }
 
+/// Reports files that are not root's, which a user with one id cannot unpack from a SIF.
 fn other_owners(context: &Context) -> Option<Fault> {
     if context.output.keeps_layers || !context.rootfs.has_other_owners() {
         return None;

@@ -30,6 +30,7 @@ fn check(context: &Context) -> Vec<Fault> {
         .collect()
 }
 
+/// The fault that a failed attempt shows. `None` for an import, which the rules for Python report.
 fn fault(context: &Context, subject: &Subject, attempt: &Attempt) -> Option<Fault> {
     let Attempt::Ended { printed, .. } = attempt else {
         return None;
@@ -75,25 +76,37 @@ mod tests {
     use super::*;
     use crate::testing::*;
 
+    fn messages(case: Case, subject: Subject, printed: &str) -> Vec<String> {
+        let attempt = Attempt::Ended {
+            status: 127,
+            printed: printed.into(),
+        };
+        let tried = Tried {
+            attempts: vec![(subject, attempt)],
+            ..Tried::default()
+        };
+        let found = case.findings_after(&RULE, tried);
+        found.into_iter().map(|finding| finding.message).collect()
+    }
+
     #[test]
     fn a_library_of_the_driver_is_no_failure() {
-        let (job, image) = Case::new().read();
-        let messages = |printed: &str| {
-            let context = job.engine.context(&image, None);
-            let attempt = Attempt::Ended {
-                status: 127,
-                printed: printed.into(),
-            };
-            context.provide(Tried {
-                attempts: vec![(Subject::Program("/bin/sh".into()), attempt)],
-                ..Tried::default()
-            });
-            Vec::from_iter(check(&context).into_iter().map(|fault| fault.message))
-        };
+        let loading = |printed| messages(Case::new(), Subject::Program("/bin/sh".into()), printed);
         assert_eq!(
-            messages("libGL.so.1 => not found"),
+            loading("libGL.so.1 => not found"),
             ["/bin/sh does not load: libGL.so.1 => not found"]
         );
-        assert_eq!(messages("libcuda.so.1 => not found"), [""; 0]);
+        assert_eq!(loading("libcuda.so.1 => not found"), [""; 0]);
+        assert_snapshot(&RULE);
+    }
+
+    #[test]
+    fn a_python_that_does_not_start_is_named_with_its_last_error() {
+        let printed = "Fatal Python error: init_fs_encoding\nModuleNotFoundError: No module named 'encodings'\n\nCurrent thread\n";
+        let found = messages(Case::new().python(), Subject::Python(0), printed);
+        assert!(
+            found[0].ends_with("does not start: ModuleNotFoundError: No module named 'encodings'"),
+            "{found:?}"
+        );
     }
 }
