@@ -126,7 +126,7 @@ impl RemoteFile<'_> {
             StatusCode::OK | StatusCode::PARTIAL_CONTENT => Ok(answer),
             StatusCode::RANGE_NOT_SATISFIABLE if start > 0 => Ok(answer),
             StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => Err(Failure::permanent(format!(
-                "{cause}; put a login in the index's URL, or in ~/.netrc"
+                "{cause}; put a login in the URL, or in ~/.netrc"
             ))),
             _ if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS => {
                 let asked_wait = answer.header("Retry-After").and_then(asked_wait);

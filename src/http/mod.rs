@@ -3,6 +3,7 @@
 pub mod cache;
 pub mod download;
 pub mod file_download;
+pub mod login;
 pub mod partial_blob;
 mod proxy;
 pub mod retry;

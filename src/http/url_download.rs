@@ -6,74 +6,108 @@
 use std::sync::LazyLock;
 
 use regex::Regex;
+use url::Url;
 
 use super::cache::Cache;
 use super::file_download::RemoteFile;
+use super::login::{basic_authorization, login_in, netrc_login};
 use super::settings::Settings;
 use crate::common::blob::Blob;
-use crate::common::error::{Result, bail};
+use crate::common::error::{Result, ResultExt, bail};
 use crate::common::resources::Resources;
-use crate::formats::oci::digest::Digest;
+use crate::formats::oci::digest::{Digest, digest_of_stream};
 
-/// A digest in a fragment, as pip's addresses have it, or in the path of a registry's storage.
-static STATED_DIGEST: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r"(?:#sha256=|/sha256[:/](?:\w\w/)?)([0-9a-f]{64})\b").expect("valid")
-});
+/// A digest in the path of a registry's storage.
+static DIGEST_IN_PATH: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"/sha256[:/](?:\w\w/)?([0-9a-f]{64})\b").expect("valid"));
+
+/// An address, taken apart.
+struct Address {
+    /// Without its login and its fragment.
+    url: String,
+    authorization: Option<String>,
+    digest: Option<Digest>,
+}
+
+impl Address {
+    /// Plain HTTP is refused unless the user has allowed it.
+    fn parse(typed: &str, settings: &Settings) -> Result<Self> {
+        let mut url = Url::parse(typed).with_context(|| "it is not a valid address")?;
+        if url.scheme() == "http" && !settings.no_https {
+            bail!("an address without TLS needs --no-https");
+        }
+        let digest = stated_digest(&url)?;
+        let login = login_in(&url).or_else(|| netrc_login(&url, settings));
+        url.set_fragment(None);
+        // These fail only for an address without a host.
+        let _ = url.set_password(None);
+        let _ = url.set_username("");
+        Ok(Self {
+            url: url.into(),
+            authorization: login.as_deref().map(basic_authorization),
+            digest,
+        })
+    }
+
+    fn file(&self) -> RemoteFile<'_> {
+        RemoteFile {
+            url: &self.url,
+            name: "the image",
+            authorization: self.authorization.as_deref(),
+            digest: self.digest.as_ref(),
+        }
+    }
+}
 
 /// Downloads the file, unless the cache has this version of it.
 pub fn fetch(url: &str, settings: &Settings, resources: &Resources) -> Result<Blob> {
-    let cache = Cache::locate(settings, resources);
-    let stated = stated_digest(url);
-    let file = RemoteFile {
-        url: permitted(url, settings)?,
-        name: "the image",
-        authorization: None,
-        digest: stated.as_ref(),
-    };
-    resources.progress.begin_stage("downloading", 0);
-    if stated.is_some() {
+    let address = Address::parse(url, settings)?;
+    let file = address.file();
+    let progress = &resources.progress;
+    progress.begin_stage("downloading", 0);
+    if address.digest.is_some() {
         return file.fetch(settings, resources);
     }
+    let Some(version) = file.version(settings)? else {
+        return file.fetch(settings, resources);
+    };
 
-    let key = file
-        .version(settings)?
-        .map(|version| format!("{url} {version}"));
-    if let Some(blob) = key.as_ref().and_then(|key| cache.blob_named(key)) {
+    let cache = Cache::locate(settings, resources);
+    let name = format!("{} {version}", address.url);
+    if let Some(blob) = cache.blob_named(&name) {
         return Ok(blob);
     }
     let blob = file.fetch(settings, resources)?;
-    if let Some(key) = key
-        && let Err(error) = cache.store_named(&key, &blob, &resources.progress)
-    {
-        resources
-            .progress
-            .warn(&format!("the download is not kept: {error}"));
+    if let Err(error) = cache.store_named(&name, &blob, progress) {
+        progress.warn(&format!("the download is not kept: {error}"));
     }
     Ok(blob)
 }
 
-/// A text that changes when the file does, as far as the server says.
-pub fn version(url: &str, settings: &Settings) -> Result<String> {
-    if let Some(digest) = stated_digest(url) {
+/// A text that changes when the file does. Where neither the address nor the server says, the file is downloaded.
+pub fn version(url: &str, settings: &Settings, resources: &Resources) -> Result<String> {
+    let address = Address::parse(url, settings)?;
+    if let Some(digest) = &address.digest {
         return Ok(digest.to_string());
     }
-    let file = RemoteFile {
-        url: permitted(url, settings)?,
-        name: "the image",
-        authorization: None,
-        digest: None,
-    };
-    Ok(file.version(settings)?.unwrap_or_default())
-}
-
-fn stated_digest(url: &str) -> Option<Digest> {
-    Digest::parse(&format!("sha256:{}", &STATED_DIGEST.captures(url)?[1])).ok()
-}
-
-/// The address without its fragment. Plain HTTP is refused unless the user has allowed it.
-fn permitted<'a>(url: &'a str, settings: &Settings) -> Result<&'a str> {
-    if url.starts_with("http://") && !settings.no_https {
-        bail!("an address without TLS needs --no-https");
+    if let Some(version) = address.file().version(settings)? {
+        return Ok(version);
     }
-    Ok(url.split('#').next().unwrap_or(url))
+    let blob = address.file().fetch(settings, resources)?;
+    Ok(digest_of_stream(blob.reader(), None)?.to_string())
+}
+
+/// The digest in a `#sha256=` at the end of an address, as pip has it, or else in its path.
+fn stated_digest(url: &Url) -> Result<Option<Digest>> {
+    let in_fragment = url
+        .fragment()
+        .and_then(|fragment| fragment.strip_prefix("sha256="));
+    let in_path = || Some(DIGEST_IN_PATH.captures(url.path())?.get(1)?.as_str());
+    let Some(hex) = in_fragment.or_else(in_path) else {
+        return Ok(None);
+    };
+    match Digest::parse(&format!("sha256:{}", hex.to_lowercase())) {
+        Ok(digest) => Ok(Some(digest)),
+        Err(_) => bail!("#sha256= must be followed by 64 hexadecimal digits"),
+    }
 }

@@ -186,10 +186,14 @@ pub fn local_paths(argument: &Path) -> Vec<PathBuf> {
         Ok(_) => return Vec::new(),
         Err(_) => argument.to_owned(),
     };
-    match image_of_definition(&path) {
-        Ok(Some(Input::Local { path: image, .. })) => vec![path, image],
-        _ => vec![path],
+    let definition = definition_named(&path).ok().flatten();
+    let mut paths = vec![path];
+    for base in definition.iter().flat_map(bases_of) {
+        if let Ok(Input::Local { path, .. }) = Input::parse(Path::new(&base)) {
+            paths.push(path);
+        }
     }
+    paths
 }
 
 /// The definition file that an argument names. `None` for any other input, or one that cannot be found.
@@ -203,14 +207,11 @@ pub fn definition_named(argument: &Path) -> Result<Option<Definition>> {
     Definition::read(&path).map(Some)
 }
 
-/// The input that a definition file builds on. `None` where the file is not a definition file.
-pub fn image_of_definition(path: &Path) -> Result<Option<Input>> {
-    if !Blob::open(path).is_ok_and(|blob| Definition::is_in(&blob)) {
-        return Ok(None);
-    }
-    // A flag may give the argument that `From:` needs, and only the builder knows some kinds of base.
-    let image = Definition::read(path)?.image().ok();
-    image
-        .map(|image| Input::parse(Path::new(&image)))
-        .transpose()
+/// The image of each stage, as an INPUT. One that lacks an argument, or that only a builder can fetch, is left out.
+pub fn bases_of(definition: &Definition) -> Vec<String> {
+    let stages = definition.stages();
+    stages
+        .iter()
+        .filter_map(|stage| stage.image().ok())
+        .collect()
 }

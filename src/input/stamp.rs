@@ -6,7 +6,8 @@ use std::path::Path;
 
 use walkdir::WalkDir;
 
-use super::name::{Input, image_of_definition};
+use super::name::{Input, bases_of, definition_named};
+use super::recipe::RecipeFlags;
 use super::registry;
 use crate::common::error::{Result, bail};
 use crate::common::resources::Resources;
@@ -47,24 +48,33 @@ fn digest_of_tree(path: &Path, describe: fn(&Metadata) -> String) -> Result<Stri
 }
 
 /// Returns a string that changes when the input does, without reading the input whole.
-/// For a definition file, it also changes when its image does.
-pub fn input_version(argument: &str, settings: &Settings, resources: &Resources) -> Result<String> {
-    let input = Input::parse(Path::new(argument))?;
-    if let Input::Local { path, .. } = &input
-        && let Some(image) = image_of_definition(path)?
-    {
-        let of_definition = stamp(path)?;
-        let of_image = image_version(image, settings, resources)?;
-        return Ok(format!("{of_definition} {of_image}"));
+/// For a definition file, it also changes when the image of any stage does.
+pub fn input_version(
+    argument: &str,
+    recipe: &RecipeFlags,
+    settings: &Settings,
+    resources: &Resources,
+) -> Result<String> {
+    let argument = Path::new(argument);
+    let mut versions = vec![image_version(Input::parse(argument)?, settings, resources)?];
+    if let Some(mut definition) = definition_named(argument)? {
+        definition.given_arguments.clone_from(&recipe.arguments);
+        for base in bases_of(&definition) {
+            versions.push(image_version(
+                Input::parse(Path::new(&base))?,
+                settings,
+                resources,
+            )?);
+        }
     }
-    image_version(input, settings, resources)
+    Ok(versions.join(" "))
 }
 
 /// Returns the manifest's digest for an image in a registry, and the stamp for a local one.
 fn image_version(image: Input, settings: &Settings, resources: &Resources) -> Result<String> {
     match image {
         Input::Stdin => bail!("standard input cannot be read twice"),
-        Input::Url(url) => url_download::version(&url, settings),
+        Input::Url(url) => url_download::version(&url, settings, resources),
         Input::Registry(reference) | Input::Oras(reference) => {
             let digest = registry::resolve(&reference, settings, resources)?;
             Ok(digest.to_string())

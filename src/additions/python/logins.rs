@@ -1,16 +1,11 @@
 //! The logins that downloads from package indexes need.
 
-use std::path::PathBuf;
-
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
-use percent_encoding::percent_decode_str;
 use url::Url;
 
 use super::indexes::PackageIndex;
 use super::request::PipRequest;
 use crate::analysis::secrets::logins_in_url;
-use crate::common::text::read_text_file;
+use crate::http::login::{basic_authorization, login_in, netrc_login};
 use crate::http::settings::Settings;
 
 /// Looks for a login where uv does: in an index's URL, in variables and in `.netrc`.
@@ -55,12 +50,12 @@ impl<'a> Logins<'a> {
     fn login_for(&self, url: &Url) -> Option<String> {
         login_in(url)
             .or_else(|| self.login_of_index(url))
-            .or_else(|| self.netrc_login(url))
+            .or_else(|| netrc_login(url, self.settings))
     }
 
     /// The `Authorization` header for a download. A login goes only to the scheme, host and port that it is for.
     pub fn authorization(&self, url: &Url) -> Option<String> {
-        Some(format!("Basic {}", STANDARD.encode(self.login_for(url)?)))
+        Some(basic_authorization(&self.login_for(url)?))
     }
 
     fn login_of_index(&self, url: &Url) -> Option<String> {
@@ -90,37 +85,4 @@ impl<'a> Logins<'a> {
             password.unwrap_or_default()
         ))
     }
-
-    fn netrc_login(&self, url: &Url) -> Option<String> {
-        let named = self.settings.variable(&["NETRC"]).map(PathBuf::from);
-        let path = named.or(self.settings.path_under("HOME", ".netrc"))?;
-        let text = read_text_file(&path).ok()?;
-        let words: Vec<&str> = text.split_whitespace().collect();
-        let mut entries = words.split(|word| ["machine", "default"].contains(word));
-        let entry = entries.find(|entry| entry.first().copied() == url.host_str())?;
-        let value_of = |key: &str| {
-            entry
-                .windows(2)
-                .find(|pair| pair[0] == key)
-                .map(|pair| pair[1])
-        };
-        Some(format!(
-            "{}:{}",
-            value_of("login").unwrap_or_default(),
-            value_of("password")?
-        ))
-    }
-}
-
-/// `USER:PASSWORD`.
-fn login_in(url: &Url) -> Option<String> {
-    if url.username().is_empty() && url.password().is_none() {
-        return None;
-    }
-    let encoded = format!("{}:{}", url.username(), url.password().unwrap_or_default());
-    Some(
-        percent_decode_str(&encoded)
-            .decode_utf8_lossy()
-            .into_owned(),
-    )
 }

@@ -209,7 +209,7 @@ impl<'a> Batch<'a> {
 
     fn current_input_version(&self, item: &BatchItem, finished: Option<&Record>) -> Result<String> {
         let job = &self.fixer.job;
-        let version = input_version(&item.input, &job.registry, &job.resources);
+        let version = input_version(&item.input, &job.recipe, &job.registry, &job.resources);
         // The last run may be on a node that cannot reach the registry.
         if let Err(error) = &version
             && let Some(record) = finished
