@@ -158,6 +158,19 @@ impl LayerMerge<'_> {
     }
 }
 
+/// Yields the items in order, and frees their memory on the way, so that a layer's records and its inodes are never
+/// both held whole.
+fn releasing_memory<T>(mut items: Vec<T>) -> impl Iterator<Item = T> {
+    const ITEMS_FREED_AT_ONCE: usize = 1 << 14;
+    items.reverse();
+    std::iter::from_fn(move || {
+        if items.len().is_multiple_of(ITEMS_FREED_AT_ONCE) {
+            items.shrink_to_fit();
+        }
+        items.pop()
+    })
+}
+
 impl Rootfs {
     /// Merges one layer's entries into the tree. `layer` counts from 0, and all lower layers must have been applied.
     pub fn apply_layer(
@@ -173,7 +186,7 @@ impl Rootfs {
             dialect,
             bookkeeping: HashMap::new(),
         };
-        for (entry, record) in (0..).zip(records) {
+        for (entry, record) in (0..).zip(releasing_memory(records)) {
             let path = record.entry.path.clone();
             merge
                 .apply(&path, record, EntryPosition { layer, entry })
