@@ -17,14 +17,14 @@ use crate::formats::pip::requirement::normalise_name;
 use crate::model::report::Change;
 
 /// The wheels that flags name outright, in folders and locks.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Supplies {
     pub wheelhouses: Vec<Wheelhouse>,
     pub locks: PipRequest,
 }
 
 /// The packages that have been asked for. They are in the image only after `install`.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct PendingPackages {
     /// They are chosen just before the first request is, so that they can supply what `%post` asks for.
     supplies: Option<Supplies>,
@@ -105,11 +105,33 @@ impl PendingPackages {
 
     /// The Python that flags install packages for: the chosen one if the image has it, and else the job's.
     pub fn python_for_flags(&self, transaction: &Transaction) -> Result<Python> {
+        let context = transaction.context();
         let chosen = self
             .chosen_python
             .as_ref()
-            .and_then(|command| Python::started_by(&transaction.context(), command));
-        chosen.map_or_else(|| python_of_the_job(transaction), Ok)
+            .and_then(|command| Python::started_by(&context, command));
+        match chosen.or_else(|| Python::of_the_job(&context).cloned()) {
+            Some(python) => Ok(python),
+            None => bail!("the image has no Python to install packages for"),
+        }
+    }
+
+    /// The packages that have been installed, chosen or asked for by name so far.
+    pub fn names(&self) -> BTreeSet<String> {
+        let mut names: BTreeSet<String> = self
+            .installed
+            .iter()
+            .map(|wheel| wheel.name.clone())
+            .collect();
+        if let Some(selection) = &self.selection {
+            names.extend(selection.wheels.keys().cloned());
+        }
+        if let Some((request, _)) = &self.request {
+            names.extend(request.wanted.iter().map(|wanted| wanted.name().to_owned()));
+            let locked = request.locks.iter().flat_map(|file| &file.lock.packages);
+            names.extend(locked.map(|package| normalise_name(&package.name)));
+        }
+        names
     }
 
     /// Whether any package has been asked for and is not installed yet.
@@ -199,13 +221,5 @@ impl PendingPackages {
             self.installed.extend(selection.install(transaction)?);
         }
         Ok(())
-    }
-}
-
-/// The Python that the image's command or PATH leads to.
-pub fn python_of_the_job(transaction: &Transaction) -> Result<Python> {
-    match Python::of_the_job(&transaction.context()) {
-        Some(python) => Ok(python.clone()),
-        None => bail!("the image has no Python to install packages for"),
     }
 }

@@ -5,11 +5,10 @@ use serde_json::json;
 use crate::adding::layer_entries;
 use crate::packages::{pure, put_wheel, python_image};
 use crate::support::elf::ElfFile;
-use crate::support::fake_uv;
 use crate::support::images::Tar;
 use crate::support::python::{jaxlib, musl_python};
-use crate::support::quiet_image;
 use crate::support::workspace::{Finished, Workspace, contains, finish, unpacked};
+use crate::support::{fake_uv, quiet_image};
 
 /// Notes what it is asked, and takes the folder `made` for the environment.
 const MICROMAMBA: &str = r#"#!/bin/sh
@@ -73,7 +72,7 @@ fn it_is_solved_for_the_image_and_the_site() {
     }
     run(
         &work,
-        "check in.tar --conda environment.yml --site perlmutter --fail-on never",
+        "check in.tar --conda environment.yml --site leonardo --fail-on never",
     )
     .exits(0);
     assert!(

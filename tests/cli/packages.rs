@@ -288,7 +288,7 @@ fn another_tools_lock_goes_by_markers_and_needs_wheels() {
     assert_eq!(titles(&report), ["a-1-py3-none-any.whl"]);
     work.write("locks/pylock.toml", lock.replace("win32", "linux"))
         .run("check in.tar -r locks/pylock.toml")
-        .refuses("b 2 has no wheel");
+        .refuses("no wheel of b 2 fits");
 }
 
 #[test]

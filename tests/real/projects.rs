@@ -2,6 +2,7 @@
 
 use serde_json::json;
 
+use crate::support::images::sha256;
 use crate::support::peers::{NEW, Runtime, debian};
 use crate::support::python::{Dist, SITE, glibc_python};
 use crate::support::quiet_image;
@@ -56,7 +57,10 @@ fn publish(user: &User, index: &str, dist: &Dist) -> String {
         .write(&format!("{folder}/{file}"), dist.wheel())
         .write(
             &format!("{folder}/index.html"),
-            format!("<a href='{file}'>{file}</a>"),
+            format!(
+                "<a href='{file}#sha256={}'>{file}</a>",
+                sha256(&dist.wheel())
+            ),
         );
     format!("file://{}", user.work.path(index).display())
 }
@@ -211,6 +215,24 @@ fn a_project_s_own_sources_and_indexes_count() {
         "in.tar --run -r solver/pyproject.toml --pip '-i {public}'"
     ));
     assert_eq!(added, "grid==1 mesh==1 other==1 private==1 solver==1");
+}
+
+#[test]
+fn a_hash_chooses_between_two_indexes_as_for_pip() {
+    let user = laptop();
+    let builds = ["first", "second"].map(|index| pure("a", "1").text("a/index.txt", index));
+    let (first, second) = (
+        publish(&user, "first", &builds[0]),
+        publish(&user, "second", &builds[1]),
+    );
+    for dist in &builds {
+        let line = format!("a==1 --hash=sha256:{}", sha256(&dist.wheel()));
+        user.work.write(
+            "needs.txt",
+            format!("-i {first}\n--extra-index-url {second}\n{line}\n"),
+        );
+        assert_eq!(user.added_by("in.tar --no-bytecode -r needs.txt"), "a==1");
+    }
 }
 
 #[test]

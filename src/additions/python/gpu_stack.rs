@@ -1,6 +1,9 @@
 //! Keeps the lock of another tool from replacing the GPU software that an image came with.
 
+use std::sync::LazyLock;
+
 use pep508_rs::pep440_rs::Version;
+use regex::Regex;
 
 use super::selection::Selection;
 use crate::analysis::gpu::software::vendors_of;
@@ -53,9 +56,12 @@ pub fn keep_the_gpu_stack(
 
     let keeps_a_gpu_build = kept
         .iter()
-        .any(|overlap| !is_a_gpu_library(overlap.locked) && !vendors_of(overlap.own).is_empty());
+        .any(|overlap| !is_a_gpu_library(overlap.locked) && is_a_gpu_build(overlap.own));
+    // PyTorch does not even import without its libraries.
+    let brings_torch = !selection.installed.contains_key("torch")
+        && packages.iter().any(|package| package.name == "torch");
     let is_of_another_build =
-        |package: &LockedPackage| keeps_a_gpu_build && is_a_gpu_library(package);
+        |package: &LockedPackage| keeps_a_gpu_build && !brings_torch && is_a_gpu_library(package);
     differing.retain(|overlap| !is_of_another_build(overlap.locked));
     if !differing.is_empty() {
         return Err(disagreement(&differing));
@@ -77,11 +83,24 @@ pub fn keep_the_gpu_stack(
     Ok(())
 }
 
+/// Whether an installed package has GPU code, or a version such as `2.5.1+rocm6.2` that says so.
+fn is_a_gpu_build(package: &Package) -> bool {
+    !vendors_of(package).is_empty()
+        || ["+rocm", "+cu", ".nv"]
+            .iter()
+            .any(|label| package.version.contains(label))
+}
+
 /// Whether it is one of the libraries that the public builds of PyTorch and JAX bring with them.
 fn is_a_gpu_library(package: &LockedPackage) -> bool {
-    // That one only reads a GPU's state, and projects import it themselves.
-    let is_nvidias = package.name.starts_with("nvidia-") && package.name != "nvidia-ml-py";
-    is_nvidias || package.name.ends_with("triton")
+    static NAME: LazyLock<Regex> = LazyLock::new(|| {
+        let nvidias = "cublas|cuda|cudnn|cufft|cufile|curand|cusolver|cusparse|nccl|nvjitlink|nvshmem|nvtx|nvvm";
+        Regex::new(&format!(
+            "^(nvidia-({nvidias})|jax-cuda|(pytorch-)?triton(-rocm)?$)"
+        ))
+        .expect("valid")
+    });
+    NAME.is_match(&package.name)
 }
 
 /// The error that names each package on which the two disagree, and both ways out.

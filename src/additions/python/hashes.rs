@@ -6,6 +6,7 @@ use pep508_rs::pep440_rs::Operator;
 use super::request::Wanted;
 use crate::common::error::{Result, bail};
 use crate::formats::oci::digest::Digest;
+use crate::formats::pip::pylock::LockedFile;
 use crate::formats::pip::requirement::url_of;
 
 /// What one request says about the files of one package.
@@ -43,6 +44,11 @@ impl<'a> Hashes<'a> {
             bail!("{why}, and {name} has none");
         }
         Ok(())
+    }
+
+    /// Whether the hash that an index states for a file is allowed.
+    pub fn list(&self, file: &LockedFile) -> bool {
+        self.allow(|digest| file.hashes.get(digest.algorithm) == Some(&digest.hex))
     }
 
     /// Whether each line that lists hashes lists one that passes this test.

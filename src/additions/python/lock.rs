@@ -15,10 +15,6 @@ use crate::analysis::secrets::logins_in_url;
 use crate::common::error::{Result, ResultExt, bail};
 use crate::formats::pip::pylock::{Lock, LockedFile, LockedPackage};
 use crate::formats::pip::requirement::normalise_name;
-use crate::image::Image;
-
-/// Where the image records the wheels that were added to it.
-pub const LOCK_IN_IMAGE: &str = "/.singularity.d/pylock.toml";
 
 /// Takes the packages of a lock. They replace other versions, but one that the image has already stays.
 pub(super) fn choose(
@@ -164,39 +160,6 @@ pub(super) fn logins_in(file: &LockFile) -> BTreeSet<String> {
     parsed.flat_map(|url| logins_in_url(&url)).collect()
 }
 
-/// The names of the packages that sifready has fetched from an index, in this job or an earlier one.
-pub(super) fn added_from_an_index(image: &Image) -> BTreeSet<String> {
-    let lock = image
-        .rootfs
-        .text(LOCK_IN_IMAGE)
-        .and_then(|text| Lock::parse(&text).ok());
-    let was_fetched = |package: &LockedPackage| {
-        package
-            .wheels
-            .iter()
-            .chain(&package.sdist)
-            .any(|file| file.url.is_some())
-    };
-    let earlier = lock
-        .into_iter()
-        .flat_map(|lock| lock.packages)
-        .filter(was_fetched);
-    let mut names: BTreeSet<String> = earlier.map(|package| package.name).collect();
-    for addition in &image.added {
-        let Some(name) = &addition.name else { continue };
-        if addition
-            .index
-            .as_ref()
-            .is_some_and(|index| !index.starts_with('/'))
-        {
-            names.insert(name.clone());
-        } else {
-            names.remove(name);
-        }
-    }
-    names
-}
-
 /// Who a lock is written for.
 #[derive(Clone, Copy, PartialEq)]
 pub enum LockUse {
@@ -273,6 +236,7 @@ fn source_record(mut source: LockedPackage, purpose: LockUse) -> LockedPackage {
 
 fn locked_file(wheel: &WheelFile, purpose: LockUse) -> LockedFile {
     let mut file = LockedFile {
+        upload_time: None,
         name: Some(wheel.file_name.clone()),
         url: None,
         path: None,

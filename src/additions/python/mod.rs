@@ -5,6 +5,7 @@
 mod download;
 mod gpu_stack;
 mod hashes;
+pub mod image_lock;
 mod indexes;
 mod install;
 pub mod lock;
@@ -14,6 +15,7 @@ pub mod place;
 mod project;
 mod projects;
 pub mod reader;
+pub mod releases;
 pub mod request;
 pub mod resolve;
 pub mod selection;

@@ -1,6 +1,6 @@
 //! Chooses wheels for requirements, so that every installed package stays unless the user named it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::Path;
 use std::sync::LazyLock;
@@ -63,6 +63,7 @@ pub fn choose(
         constraints: request.constraints.iter().filter(applies).collect(),
         excluded: Vec::new(),
         built: request.options.no_binary.clone(),
+        movable: &request.movable,
         projects: &projects,
         options: &request.options,
         selection,
@@ -90,6 +91,7 @@ struct Resolver<'a> {
     excluded: Vec<String>,
     /// The packages that are taken from a source release.
     built: BTreeSet<String>,
+    movable: &'a BTreeSet<String>,
     projects: &'a Projects,
     options: &'a ResolveOptions,
     selection: &'a Selection,
@@ -134,6 +136,11 @@ impl Resolver<'_> {
         }
         let mut packages = self.solve(builder.may_run())?.packages;
         packages.retain(|package| !self.stays(package));
+        for package in &mut packages {
+            if let Some(other) = self.with_a_listed_hash(package)? {
+                *package = other;
+            }
+        }
         let (mut files, mut built) = (Vec::new(), Vec::new());
         let mut with_wheels = Vec::new();
         for package in &packages {
@@ -145,9 +152,7 @@ impl Resolver<'_> {
             if self.options.requires_hashes {
                 hashes.ensure_given()?;
             }
-            let is_listed = |file: &LockedFile| {
-                hashes.allow(|digest| file.hashes.get(digest.algorithm) == Some(&digest.hex))
-            };
+            let is_listed = |file: &LockedFile| hashes.list(file);
             match best_wheel(package, &self.selection.tags, is_listed)
                 .filter(|_| !self.built.contains(&package.name))
             {
@@ -197,6 +202,49 @@ impl Resolver<'_> {
         Ok(wheels)
     }
 
+    /// The same release from another index, where uv took it from one whose wheels have no hash that the user listed.
+    /// pip chooses among the files of all indexes, and uv among those of one.
+    fn with_a_listed_hash(&self, package: &LockedPackage) -> Result<Option<LockedPackage>> {
+        let hashes = self.hashes_of(&package.name);
+        let is_listed =
+            |package: &LockedPackage| package.wheels.iter().any(|file| hashes.list(file));
+        let Some(version) = &package.version else {
+            return Ok(None);
+        };
+        if self.options.extra_indexes.is_empty() || package.wheels.is_empty() || is_listed(package)
+        {
+            return Ok(None);
+        }
+        let further = self.options.extra_indexes.iter().cloned().map(Some);
+        for default_index in further.chain([self.options.default_index.clone()]) {
+            let options = ResolveOptions {
+                default_index,
+                extra_indexes: Vec::new(),
+                no_dependencies: true,
+                ..self.options.clone()
+            };
+            let folder = self.downloader.resources.scratch_folder()?;
+            let question = Question {
+                requirements: vec![format!("{}=={version}", package.name)],
+                constraints: Vec::new(),
+                overrides: &BTreeSet::new(),
+                from_one_index: BTreeMap::new(),
+                built: &BTreeSet::new(),
+                preferences: Lock::new(Vec::new()),
+                options: &options,
+                stubs: folder.path(),
+                selection: self.selection,
+            };
+            if let Resolution::Solved(lock) =
+                uv::resolve(&question, folder.path(), self.downloader.settings)?
+                && let Some(found) = lock.packages.into_iter().find(is_listed)
+            {
+                return Ok(Some(found));
+            }
+        }
+        Ok(None)
+    }
+
     fn hashes_of<'s>(&'s self, name: &'s str) -> Hashes<'s> {
         Hashes::of(name, self.wanted.iter().chain(&self.constraints).copied())
     }
@@ -218,7 +266,7 @@ impl Resolver<'_> {
             let without_wheels: Vec<String> = NO_WHEEL
                 .captures_iter(&explanation)
                 .map(|found| found[1].to_owned())
-                .filter(|name| !self.built.contains(name))
+                .filter(|name| !self.built.contains(name) && !self.movable.contains(name))
                 .collect();
             if without_wheels.is_empty() {
                 return Err(error);
@@ -234,7 +282,7 @@ impl Resolver<'_> {
         }
     }
 
-    /// Lets more packages change only where nothing else helps: the named ones, and then those that sifready has added.
+    /// Lets more packages change only where nothing else helps: the named ones, and then the added and movable ones.
     fn solve_with_fewest_changes(&self) -> Result<Resolution> {
         let mut must_change = self.names_where(|wanted| !self.is_satisfied(wanted));
         must_change.extend(self.projects.wheels.keys().map(String::as_str));
@@ -249,6 +297,7 @@ impl Resolver<'_> {
             .iter()
             .copied()
             .chain(added.iter().map(String::as_str))
+            .chain(self.movable.iter().map(String::as_str))
             .collect();
 
         let mut resolution = self.ask_uv(&must_change)?;
@@ -360,9 +409,7 @@ impl Resolver<'_> {
 
     /// uv does not know that a stub stands for something installed, so that is added to its explanation.
     fn conflict(&self, explanation: &str, named: &BTreeSet<&str>) -> Error {
-        let words: BTreeSet<&str> = explanation
-            .split(|next: char| !next.is_alphanumeric() && next != '-')
-            .collect();
+        let words = uv::names_in(explanation);
         let mut in_the_way = Vec::new();
         for name in self.selection.requirements().into_keys() {
             if words.contains(name)

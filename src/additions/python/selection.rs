@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use pep508_rs::MarkerEnvironment;
 use pep508_rs::pep440_rs::Version;
 
+use super::image_lock::added_from_an_index;
 use super::install::install;
-use super::lock::added_from_an_index;
 use super::uninstall::paths_to_remove;
 use super::wheel_file::WheelFile;
 use crate::additions::transaction::Transaction;
@@ -24,6 +24,7 @@ use crate::model::addition::{Addition, AdditionKind};
 /// A Python's packages as they will be. The layer depends only on the wheels, and not on how they were chosen.
 ///
 /// It borrows nothing, so that the image can change while it is used.
+#[derive(Clone)]
 pub struct Selection {
     pub python: Python,
     pub full_version: Version,

@@ -190,6 +190,7 @@ impl SourceTree {
         };
         let hashes = BTreeMap::from([(digest.algorithm.to_owned(), digest.hex.clone())]);
         let sdist = LockedFile {
+            upload_time: None,
             name: Some(name),
             url,
             path: local,

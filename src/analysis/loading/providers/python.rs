@@ -6,6 +6,7 @@ use std::path::Path;
 use crate::analysis::context::Context;
 use crate::analysis::index::{Binary, Index};
 use crate::analysis::linker::{Process, library_path_of};
+use crate::analysis::loading::THE_COMMAND;
 use crate::analysis::loading::unit::{
     AbsentLibrary, Demand, EntryPoint, Impact, Launch, Owner, Unit,
 };
@@ -53,7 +54,7 @@ pub fn launches<'a>(context: &'a Context<'a>) -> Vec<Launch<'a>> {
             units.push(unit);
         }
         if let Some(failures) = failures.remove(&(index, None)) {
-            let mut unit = Unit::new(Owner::Program, "the command".into(), Vec::new());
+            let mut unit = Unit::new(Owner::Program, THE_COMMAND.into(), Vec::new());
             add_failures(context, &mut unit, &failures);
             units.push(unit);
         }
