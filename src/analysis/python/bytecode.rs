@@ -69,11 +69,9 @@ impl Modules {
                         .chars()
                         .all(|letter| letter.is_alphanumeric() || letter == '_')
                         && !matches!(&*name, "test" | "tests");
-                    return path == top || (is_a_package && seen.insert(id));
+                    return (path == top || is_a_package) && seen.insert(id);
                 }
-                if let Some((folder, start)) = bytecode::place_of(path)
-                    && seen.insert(id)
-                {
+                if let Some((folder, start)) = bytecode::place_of(path) {
                     modules.add(rootfs, path, folder.join(format!("{start}{ending}")));
                 }
                 false
