@@ -176,13 +176,13 @@ fn venv_script(root: &str, steps: &str) -> String {
     format!("{script}; {}", relocate_scripts(root, "/opt/venv"))
 }
 
-/// Gives a tree the scripts that make it a sandbox.
+/// Gives a tree the scripts that make it a sandbox, and lets an ordinary user read all of it.
 fn make_startable(root: &Path, search_path: String) {
     let folder = root.join(".singularity.d");
     let script = format!(
         "set -e; umask 022; mkdir -p {0}/env; cd {0}; \
          printf '#!/bin/sh\\nexport PATH=\"{search_path}\"\\n' >env/10-docker2singularity.sh; \
-         printf '#!/bin/sh\\nexec bash \"$@\"\\n' >runscript; chmod 755 env/* runscript",
+         printf '#!/bin/sh\\nexec bash \"$@\"\\n' >runscript; chmod 755 env/* runscript; chmod -R a+rX ..",
         folder.display()
     );
     Workspace::new().shell(&script).exits(0);
