@@ -39,6 +39,8 @@ pub struct PendingPackages {
     pub changed_pythons: BTreeSet<PathBuf>,
     /// The command of the Python that flags install packages for, where that is not left to the image.
     pub chosen_python: Option<PathBuf>,
+    /// The folder that files of the image are copied to for `%post`. A message names them by their paths in the image.
+    pub copies_of_the_image: Option<PathBuf>,
 }
 
 impl PendingPackages {
@@ -209,7 +211,16 @@ impl PendingPackages {
         let chosen = resolve::choose(&request, selection, transaction).with_context(|| label);
         // uv and the server quote URLs.
         let mask = Mask::new(&[], &transaction.image.logins)?;
-        chosen.map_err(|error| error.map_text(|text| mask.apply(text)))
+        let copies = self
+            .copies_of_the_image
+            .as_ref()
+            .map(|folder| format!("{}/", folder.display()));
+        let as_in_the_image = |text: &str| {
+            copies
+                .as_ref()
+                .map_or(text.to_owned(), |copies| text.replace(copies, "/"))
+        };
+        chosen.map_err(|error| error.map_text(|text| mask.apply(&as_in_the_image(text))))
     }
 
     pub fn install(&mut self, transaction: &mut Transaction) -> Result<()> {

@@ -48,7 +48,9 @@ def import_for_command(task: "dict[str, Any]") -> None:
         if isinstance(statement, (ast.Import, ast.ImportFrom)):
             tree.body = [statement]
             exec(compile(tree, name, "exec"), names)
-        elif any(word in line for line in lines[statement.lineno - 1 : max(end, statement.lineno)] for word in PATH_WORDS):
+        elif any(
+            word in line for line in lines[statement.lineno - 1 : max(end, statement.lineno)] for word in PATH_WORDS
+        ):
             return
 
 
@@ -57,7 +59,9 @@ def describe(error: BaseException) -> "dict[str, Any]":
     last_words = f"{type(error).__name__}: {error}"
     seen = {id(error)}
     while True:
-        earlier = error.__cause__ or (error.__context__ if isinstance(error.__context__, (ImportError, OSError)) else None)
+        earlier = error.__cause__ or (
+            error.__context__ if isinstance(error.__context__, (ImportError, OSError)) else None
+        )
         # An error that was handled, and then another: only an import error that is passed on has the same cause.
         if earlier is None or id(earlier) in seen or (error.__cause__ is None and not isinstance(error, ImportError)):
             break
@@ -97,7 +101,9 @@ def try_one(task: "dict[str, Any]", descriptor: int) -> None:
             result = describe(error)
     except BaseException as error:
         result = describe(error)
-    result["loaded"] = [name for name, module in list(sys.modules.items()) if type(module) is type(sys) and name.count(".") < 3]
+    result["loaded"] = [
+        name for name, module in list(sys.modules.items()) if type(module) is type(sys) and name.count(".") < 3
+    ]
     with os.fdopen(descriptor, "wb") as file:
         file.write(ascii(result).encode())
     os._exit(0)
@@ -116,7 +122,13 @@ def run(task: "dict[str, Any]", seconds: float) -> "dict[str, Any]":
         environment["LD_LIBRARY_PATH"] += ":" + os.environ.get("LD_LIBRARY_PATH", "")
         try:
             status = subprocess.call(
-                words, stdin=subprocess.DEVNULL, stdout=output, stderr=output, env=environment, pass_fds=[answer.fileno()], timeout=seconds
+                words,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                env=environment,
+                pass_fds=[answer.fileno()],
+                timeout=seconds,
             )
         except subprocess.TimeoutExpired:
             return {"outcome": "timeout"}
@@ -132,7 +144,7 @@ def run(task: "dict[str, Any]", seconds: float) -> "dict[str, Any]":
 
 
 def run_all(plan: "dict[str, Any]") -> None:
-    """Try every task. A package that another import has loaded already is taken to work, unless its task says otherwise."""
+    """Try every task. A package that another import has loaded is taken to work, unless its task says otherwise."""
     import json
     import threading
     import time

@@ -176,6 +176,7 @@ fn what_cannot_be_made_is_refused_with_its_cause() {
     let work = workspace(Tar::new());
     for (text, cause) in [
         ("dependencies:\n  - a\n - b\n", "not valid YAML"),
+        ("\n", "it is empty"),
         ("name: x\n", "no list under `dependencies:`"),
         (
             "dependencies:\n  - python: 3.12\n",

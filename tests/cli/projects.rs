@@ -167,8 +167,13 @@ fn a_failed_build_shows_its_last_lines() {
 fn a_post_builds_the_folder_that_files_brings() {
     let work = plain_workspace();
     work.write("my.def", "Bootstrap: docker-archive\nFrom: in.tar\n%files\nsolver /opt/solver\n%post\ncd /opt/solver\npip install .\n");
-    run(&work, "fix my.def -o out.sif").refuses("--run");
-    run(&work, "fix my.def -o out.sif --run").prints("solver==1");
+    run(&work, "fix my.def -o out.sif").refuses(" /opt/solver has to be built");
+    run(
+        &work,
+        "fix my.def -o out.sif --run --write-lock pylock.toml",
+    )
+    .prints("solver==1");
+    run(&work, "fix my.def -o again.sif --run -r pylock.toml").prints("solver==1");
 }
 
 #[test]

@@ -42,6 +42,7 @@ impl CondaRequest {
         }
         let text = read_text_file(path)?;
         let file = match PackageFile::of(path, &text) {
+            _ if text.trim().is_empty() => Err(Error::new("it is empty")),
             PackageFile::CondaEnvironment => CondaFile::parse_yaml(&text),
             PackageFile::CondaList => CondaFile::parse_list(&text),
             PackageFile::Pylock

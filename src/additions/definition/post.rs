@@ -1,5 +1,6 @@
 //! Does what the commands of `%post` would do. The shell's evaluator expands them, and this carries them out.
 
+use std::mem;
 use std::path::{Path, PathBuf};
 
 use super::pip::PipCall;
@@ -81,6 +82,7 @@ impl<'a, 'b, 'p> Post<'a, 'b, 'p> {
                 state.put(name, ShellVariable::unknown());
             }
         }
+        packages.copies_of_the_image = Some(copies.to_owned());
         let is_like_bash = real_shell.ends_with("bash") || real_shell.ends_with("busybox");
         Ok(Self {
             transaction,
@@ -116,8 +118,17 @@ impl<'a, 'b, 'p> Post<'a, 'b, 'p> {
         )
     }
 
-    fn evaluate(&self, command: &PostCommand) -> Result<Evaluated> {
-        let mut shell = self.evaluator(self.state.clone());
+    /// Expands one command and follows it in the shell. It takes the shell's variables, which the result gives back.
+    fn evaluate(&mut self, command: &PostCommand) -> Result<Evaluated> {
+        let fields = self
+            .evaluator(self.state.clone())
+            .expand_all(command.after_assignments());
+        // While two states share the variables, an assignment copies them all.
+        let state = ShellState {
+            variables: mem::take(&mut self.state.variables),
+            ..self.state.clone()
+        };
+        let mut shell = self.evaluator(state);
         let outcome = shell.run_words(&command.words);
         let mut call = None;
         for event in shell.events {
@@ -133,9 +144,6 @@ impl<'a, 'b, 'p> Post<'a, 'b, 'p> {
             }
         }
 
-        let fields = self
-            .evaluator(self.state.clone())
-            .expand_all(command.after_assignments());
         let words = match fields.all_known() {
             Some(words) => Vec::from_iter(words.into_iter().map(String::from)),
             // These may pass on a value that is not known.

@@ -183,7 +183,10 @@ pub fn lock_of(earlier: Vec<LockedPackage>, wheels: &[WheelFile], purpose: LockU
     for package in earlier {
         packages.insert(package.name.clone(), package);
     }
-    for wheel in wheels {
+    // The definition file's `%post` builds those again.
+    let is_repeatable =
+        |wheel: &&WheelFile| purpose == LockUse::InImage || !is_built_from_a_copy(wheel);
+    for wheel in wheels.iter().filter(is_repeatable) {
         let index = wheel
             .index
             .clone()
@@ -206,6 +209,16 @@ pub fn lock_of(earlier: Vec<LockedPackage>, wheels: &[WheelFile], purpose: LockU
         );
     }
     Lock::new(packages.into_values().collect())
+}
+
+/// Whether its source was a temporary copy of a folder or file in the image, which is gone by now.
+fn is_built_from_a_copy(wheel: &WheelFile) -> bool {
+    let Some(source) = &wheel.built_from else {
+        return false;
+    };
+    let folder = source.directory.iter().map(|folder| &folder.path);
+    let release = source.sdist.iter().flat_map(|file| &file.path);
+    folder.chain(release).any(|path| !Path::new(path).exists())
 }
 
 /// Where a built wheel's source is. The image's own lock has no path of this machine.
