@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use serde_json::Value;
 
-use crate::support::environments::run_in;
+use crate::support::environments::{private_copy, run_in};
 use crate::support::workspace::Workspace;
 use crate::verdict::report;
 
@@ -28,8 +28,10 @@ pub struct Cure {
 impl Cure {
     /// Mends a sandbox without `--run` and with it, and imports the user's own package in each SIF.
     pub fn both(sandbox: &Path, package: &str, module: &str) -> [Self; 2] {
+        let work = Workspace::new();
+        let sandbox = private_copy(sandbox, &work);
         [&["--mend"][..], &["--mend", "--run"]]
-            .map(|flags| Self::make(sandbox, package, module, flags))
+            .map(|flags| Self::make(&sandbox, package, module, flags))
     }
 
     fn make(sandbox: &Path, package: &str, module: &str, flags: &[&str]) -> Self {

@@ -4,7 +4,7 @@ use std::process::Command;
 
 use serde_json::Value;
 
-use crate::support::environments::{Recipe, run_in};
+use crate::support::environments::{Recipe, private_copy, run_in};
 use crate::support::imports::standard_library;
 use crate::support::peers::{DIST_PACKAGES, debian, ordinary_users_command};
 use crate::support::python::{Dist, glibc_python};
@@ -309,7 +309,7 @@ fn a_real_dependency_goes_back_to_the_date_of_its_user() {
     let work = Workspace::new();
     let fix = format!(
         "fix {} -o app.sif --mend --no-bytecode --format json",
-        sandbox.display()
+        private_copy(&sandbox, &work).display()
     );
     let report = finish(&mut sifready(&work, &fix), &[]).exits(0).json();
     assert_eq!(added(&report["reports"][0]), "werkzeug 2.0.3");

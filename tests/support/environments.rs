@@ -188,6 +188,13 @@ fn make_startable(root: &Path, search_path: String) {
     Workspace::new().shell(&script).exits(0);
 }
 
+/// Copies a sandbox for `fix`. Sandboxes share files by hard links, so building one changes the times of the others.
+pub fn private_copy(sandbox: &Path, work: &Workspace) -> PathBuf {
+    work.shell(&format!("cp -a {} root", sandbox.display()))
+        .exits(0);
+    work.path("root")
+}
+
 /// Runs a shell command under Apptainer, as an ordinary user with an empty home.
 pub fn run_in(sandbox: &Path, command: &str) -> Finished {
     let work = Workspace::new();
