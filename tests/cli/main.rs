@@ -21,6 +21,7 @@ mod index_logins;
 mod job;
 mod layout;
 mod limits;
+mod links;
 mod locks;
 mod mock_registry;
 mod no_loss;
