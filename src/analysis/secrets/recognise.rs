@@ -147,7 +147,7 @@ fn add_shape(text: &str, shape: &Shape, matches: &mut Matches) {
         // The secret is the last group that matched, or else the whole match.
         let whole = captures.get_match();
         let value = captures.iter().flatten().last().unwrap_or(whole);
-        if is_placeholder(value.as_str()) {
+        if is_placeholder(value.as_str()) || continues_a_sentence(text, value) {
             continue;
         }
         // A shape inside a known secret only confirms it.
@@ -165,6 +165,12 @@ fn add_shape(text: &str, shape: &Shape, matches: &mut Matches) {
         };
         matches.insert(value.start(), found);
     }
+}
+
+/// Whether a value is a small word between spaces, as `in` is in "config holds a password in a URL".
+fn continues_a_sentence(text: &str, value: regex::Match) -> bool {
+    let is_between_spaces = text[..value.start()].ends_with(' ') && text[value.end()..].starts_with(' ');
+    is_between_spaces && TABLE.small_words.contains(value.as_str())
 }
 
 /// Returns the text from the start of a match up to its value, cut to the last `LONGEST_LEAD` bytes.
@@ -207,6 +213,17 @@ mod tests {
             );
             assert_eq!(in_text(&filled(&row["miss"])), []);
         }
+    }
+
+    #[test]
+    fn a_sentence_about_a_secret_holds_none() {
+        let files: toml::Table = include_str!("../../data/credential_files.toml").parse().unwrap();
+        let of_files = files["kind"].as_array().unwrap().iter().map(|kind| kind["what"].as_str().unwrap());
+        for what in of_files.chain(TABLE.shapes.iter().map(|shape| shape.what.as_str())) {
+            let sentence = format!("/app/.git/config holds {what} and is private");
+            assert_eq!(in_text(&sentence), [], "{sentence}");
+        }
+        assert_eq!(in_text("git config user.password inn && ls").len(), 1);
     }
 
     #[test]

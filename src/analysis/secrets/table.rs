@@ -9,6 +9,7 @@ use crate::common::table::table;
 
 #[derive(Deserialize)]
 pub struct Table {
+    pub small_words: Words,
     pub names: Names,
     #[serde(rename = "shape")]
     pub shapes: Vec<Shape>,
@@ -28,7 +29,7 @@ pub struct Names {
     pub public: Words,
 }
 
-/// A list of words in upper case.
+/// A list of words, which are compared with their case.
 #[derive(Deserialize)]
 pub struct Words(Vec<String>);
 
