@@ -162,7 +162,7 @@ fn a_real_wheel_fails_on_old_glibc_as_predicted() {
     .exits(0);
     work.run("check in.tar --select wheel")
         .exits(1)
-        .prints("numpy 2.3.4 needs GLIBC_2.27, and the image's libm.so.6 stops at GLIBC_2.15");
+        .prints("it asks for GLIBC_2.27, and libm.so.6 stops at GLIBC_2.15");
     let listed = work.shell(&format!("cd root; LD_TRACE_LOADED_OBJECTS=1 ./lib64/ld-linux-x86-64.so.2 --library-path lib64 {DIST_PACKAGES}/numpy/_core/_multiarray_umath*.so 2>&1 || true"));
     listed.prints("lib64/libm.so.6: version `GLIBC_2.27' not found");
 }

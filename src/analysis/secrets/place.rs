@@ -67,13 +67,13 @@ impl fmt::Display for SecretPlace {
             Self::Code(path) | Self::Notes(path) => {
                 return path.display().fmt(formatter);
             }
-            Self::Variable(_) => "Env",
+            Self::Variable(_) => "the image's variables",
             Self::Command => "the command",
             Self::Label => "a label",
             Self::History => "the build history",
-            Self::Config => "the config",
+            Self::Config => "the image's settings",
             Self::SifDefinition => "the SIF's definition file",
-            Self::LowerLayer(_) => "a script in a lower layer",
+            Self::LowerLayer(_) => "a replaced script that the image's layers still hold",
             Self::OwnDefinition => "your definition file",
         };
         formatter.write_str(name)

@@ -11,7 +11,7 @@ pub const RULE: Rule = Rule {
     severity: Severity::Warning,
     reads: Reads::Files,
     repairs: Repairs::ByDefault(Phase::Packing),
-    summary: "A digest is out of date in a way that the runtimes accept",
+    summary: "A checksum is out of date in a way that the runtimes accept",
     docs: "\
 Two mismatches have harmless causes, so Docker, skopeo and the runtimes accept them. A config that was edited by
 hand in a Docker archive no longer has the digest that its file is named by. And older podman and skopeo write
@@ -26,18 +26,18 @@ fn check(context: &Context) -> Vec<Fault> {
     for quirk in &context.image.quirks {
         let fault = match quirk {
             Quirk::EditedConfig => {
-                let message = "the config does not have the digest that it is named by";
+                let message = "the image's settings file does not match its checksum";
                 Fault::new("config", message)
                     .advice("unless you edited it, the archive is damaged: save it again")
             }
             Quirk::WrongDiffId { layer } => {
                 let number = layer + 1;
-                let message = format!("zstd layer {number} has its digest, but not its diff id");
+                let message = format!("zstd layer {number} is intact as stored, but once unpacked it does not match its checksum (its diff id)");
                 Fault::new("layers", message)
             }
             _ => continue,
         };
-        faults.push(fault.fix("write the right digests", [Edit::Repack]));
+        faults.push(fault.fix("write the right checksums", [Edit::Repack]));
     }
     faults
 }
@@ -53,7 +53,7 @@ mod tests {
         let case = || Case::new().env(&["A=before"]);
         case()
             .packed(|image| edited_by_hand(image.docker_archive(), "before", "after!"))
-            .hits(&RULE, Warning, "named by");
+            .hits(&RULE, Warning, "does not match its checksum");
         let newer = case()
             .packed(|image| edited_by_hand(image.docker_25_archive(1).bytes(), "before", "after!"));
         assert_eq!(newer.fixed(&RULE).env.get("A"), Some("after!"));

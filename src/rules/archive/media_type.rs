@@ -11,7 +11,7 @@ pub const RULE: Rule = Rule {
     severity: Severity::Warning,
     reads: Reads::Files,
     repairs: Repairs::ByDefault(Phase::Packing),
-    summary: "A layer's media type does not match its bytes",
+    summary: "A layer is not compressed in the way that its label says",
     docs: "\
 The manifest says that a layer is compressed one way, and its bytes say another. Tools that trust the media type
 fail to unpack it. sifready goes by the bytes, and writes the right type.",
@@ -28,7 +28,7 @@ fn check(context: &Context) -> Vec<Fault> {
         } = quirk
         {
             mismatches.push(format!(
-                "layer {} is called {stated}, but its compression is {}",
+                "layer {} is labelled {stated}, but its compression is {}",
                 layer + 1,
                 found.name()
             ));
@@ -39,7 +39,7 @@ fn check(context: &Context) -> Vec<Fault> {
     };
     let fault = Fault::new("layers", first)
         .details(others)
-        .fix("state the right media types", [Edit::Repack]);
+        .fix("label the layers correctly", [Edit::Repack]);
     vec![fault]
 }
 

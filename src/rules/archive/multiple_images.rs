@@ -28,7 +28,7 @@ fn check(context: &Context) -> Vec<Fault> {
     for quirk in &context.image.quirks {
         let (message, affects) = match quirk {
             Quirk::SeveralImages(images) => (
-                format!("its top level lists {images} images or attestations"),
+                format!("the file holds {images} images or build records (attestations), and a runtime takes only one"),
                 Affects::ALL,
             ),
             Quirk::IndexEntries(entries) => (
@@ -37,7 +37,7 @@ fn check(context: &Context) -> Vec<Fault> {
             ),
             // Every multi-platform build has one, so it is reported only for a runtime that is known to refuse it.
             Quirk::NestedIndex if Affects::NO_NESTED_INDEX.hits(context.site.runtime.as_ref()) => (
-                "its image is inside a nested index".to_owned(),
+                "the image is packed as one of several platforms (in a nested index)".to_owned(),
                 Affects::NO_NESTED_INDEX,
             ),
             _ => continue,

@@ -9,7 +9,7 @@ pub const RULE: Rule = Rule {
     severity: Severity::Warning,
     reads: Reads::Files,
     repairs: Repairs::None,
-    summary: "The input is a bare file system with no config",
+    summary: "The input has only files, and no variables or command",
     docs: "\
 `docker export` writes a container's files and nothing else: there is no manifest, Env, ENTRYPOINT or CMD.
 sifready audits the files, and `fix` makes an image of them, but the program will start without its variables.
@@ -22,7 +22,7 @@ fn check(context: &Context) -> Vec<Fault> {
     if image.source.form() != Form::Flat || !image.env.names().is_empty() {
         return Vec::new();
     }
-    let message = "it is a flat root file system with no manifest, so it has no Env and no command";
+    let message = "it holds only files, without the image's variables and command";
     let fault = Fault::new("archive", message)
         .effect("only its files were checked")
         .advice("use `docker save` in place of `docker export`, or pass --set-env");
@@ -38,7 +38,7 @@ mod tests {
     fn an_export_is_told_from_a_save() {
         Case::new()
             .packed(|image| image.layers[0].clone())
-            .hits(&RULE, Warning, "no Env");
+            .hits(&RULE, Warning, "only files");
         Case::new().spares(&RULE);
         assert_snapshot(&RULE);
     }

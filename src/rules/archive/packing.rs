@@ -26,14 +26,14 @@ fn check(context: &Context) -> Vec<Fault> {
     for quirk in &context.image.quirks {
         let (message, affects) = match quirk {
             Quirk::DotEntry if is_docker_archive => (
-                "its members are under `./` or another folder",
+                "the files in the archive are under `./` or another folder",
                 Affects::STRICT_DOCKER_ARCHIVE,
             ),
             Quirk::DotEntry => (
-                "it has a `./` entry, or its members are inside a folder",
+                "the archive has a `./` entry, or its files are inside a folder",
                 Affects::ALL,
             ),
-            Quirk::NoFolderEntries => ("it has no entries for its folders", Affects::ALL),
+            Quirk::NoFolderEntries => ("the archive has no entries for its folders", Affects::ALL),
             _ => continue,
         };
         let fault = Fault::new("archive", message)

@@ -15,7 +15,7 @@ pub const RULE: Rule = Rule {
     severity: Severity::Note,
     reads: Reads::Always,
     repairs: Repairs::None,
-    summary: "A check was not made for want of a fact",
+    summary: "A check was left out, because a fact is missing",
     docs: "\
 Nothing is passed unseen. This note lists the checks that need a fact which the target does not give, or a C
 library or Python that the image does not have. Supply target facts with `--site`, `--glibc`, `--gpu` and their like.",
@@ -41,7 +41,7 @@ fn skipped_for_the_input(image: &Image) -> Vec<&'static str> {
     }
     let lacks_diff_ids = source.layers().iter().any(|layer| layer.diff_id.is_none());
     if lacks_diff_ids && !source.is_built() && source.digest().is_some() {
-        skipped.push("the layers' diff ids (the config lists none)");
+        skipped.push("whether the unpacked layers are intact (the image lists no checksums for them)");
     }
     if let Some(definition) = &image.definition {
         if definition.has_section("files") {
@@ -61,31 +61,31 @@ fn skipped_for_the_site(context: &Context) -> Vec<&'static str> {
     let has_binary_wheel_files = binary_packages(context).any(|package| package.python().is_none());
     let mut skipped = Vec::new();
     if site.name.is_some() && site.architecture.is_none() {
-        skipped.push("the architecture (unknown for the site)");
+        skipped.push("whether the image is for the site's kind of processor (the profile does not name it)");
     }
     if site.glibc.is_none() && has_binary_wheel_files {
-        skipped.push("wheel files against the host's glibc (unknown; see --glibc)");
+        skipped.push("whether the wheel files run on the cluster itself (pass --site or --glibc)");
     }
     if site.glibc.is_none() && has_gpu_software && !context.image.is_wheels() {
         skipped
-            .push("host libraries against the image's glibc (the host's is unknown; see --glibc)");
+            .push("whether the cluster's GPU libraries work in this image (pass --site or --glibc)");
     }
     if site.gpus.is_none() && has_gpu_software {
-        skipped.push("GPU code (the GPUs are unknown; see --gpu)");
+        skipped.push("whether it has code for your GPUs (pass --site or --gpu)");
     }
     // With a known release, another note says which driver it needs.
     let has_toolkit =
         vendor_in_use(context).is_some_and(|vendor| Toolkit::of(context, vendor).is_some());
     if site.driver.is_none() && has_gpu_software && !has_toolkit {
-        skipped.push("ROCm or CUDA against the driver (unknown; see --driver)");
+        skipped.push("whether its ROCm or CUDA suits the cluster's GPU driver (pass --driver)");
     }
     match MpiLaunch::of(context) {
         Some(MpiLaunch::OwnMpi(_)) if site.mpi.is_none() => {
-            skipped.push("MPI against the host's (unknown for the site)")
+            skipped.push("whether the cluster's MPI can replace the image's (the profile does not name it)")
         }
         Some(MpiLaunch::HostMpi) if site.glibc.is_none() => {
             skipped.push(
-                "the host's MPI against the image's glibc (the host's is unknown; see --glibc)",
+                "whether the cluster's MPI works in this image (pass --glibc)",
             );
         }
         _ => {}
@@ -100,11 +100,11 @@ fn skipped_for_installed_packages(context: &Context) -> Vec<&'static str> {
     }
     let mut skipped = Vec::new();
     if image_libc(context).is_none() {
-        skipped.push("the loading of packages (the image has no libc)");
+        skipped.push("whether compiled packages can be imported (the image has no C library)");
     }
     let pythons = Python::all(context);
     if pythons.iter().all(|python| python.interpreter.is_none()) {
-        skipped.push("requirements (the image has no Python)");
+        skipped.push("whether the packages' requirements are met (the image has no Python)");
     }
     skipped
 }
@@ -129,7 +129,7 @@ mod tests {
             .spares(&RULE);
         Case::new()
             .package(needing("libc.so.6", "GLIBC_2.17"))
-            .hits_all(&RULE, &[(Note, "no libc"), (Note, "no Python")]);
+            .hits_all(&RULE, &[(Note, "no C library"), (Note, "no Python")]);
         Case::new().spares(&RULE);
         assert_snapshot(&RULE);
     }

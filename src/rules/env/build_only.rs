@@ -78,7 +78,7 @@ fn check(context: &Context) -> Vec<Fault> {
     let mut faults = Vec::new();
     faults.extend(fault(&harmless));
     if let Some(fault) = fault(&proxies) {
-        let effect = "the builder's proxy replaces the cluster's";
+        let effect = "downloads go to the proxy of the machine that built the image, not to the cluster's";
         faults.push(fault.severity(Severity::Warning).effect(effect));
     }
     faults
@@ -111,7 +111,7 @@ fn fault(variables: &[Listed]) -> Option<Fault> {
         .map(|listed| listed.variable.name.as_str())
         .collect();
     let first = names.first()?;
-    let message = format!("{} served only the build", list(&names, 4));
+    let message = format!("only the image's build had a use for {}", list(&names, 4));
     let reasons = variables
         .iter()
         .map(|listed| format!("{}: {}", listed.variable.name, listed.reason));

@@ -38,7 +38,7 @@ fn check(context: &Context) -> Vec<Fault> {
         );
         if another_value_wins(name, earlier, last) {
             fault =
-                fault.effect("the process gets the first value, where Docker gives it the last");
+                fault.effect("your program gets the first value, where Docker gives it the last");
         } else if !breaks_the_script(name, earlier) {
             fault = fault.severity(Severity::Note);
         }

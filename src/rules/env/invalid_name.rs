@@ -13,7 +13,7 @@ pub const RULE: Rule = Rule {
     severity: Severity::Error,
     reads: Reads::Config,
     repairs: Repairs::ByDefault(Phase::Names),
-    summary: "An Env entry's name is not a shell variable name",
+    summary: "A variable has a name that a shell does not allow",
     docs: "\
 A runtime writes Env into a shell script. Older ones write every entry, so one bad name makes the script fail to
 parse: the container prints `invalid var name`, starts with none of the image's variables, and exits 0. Newer
@@ -42,7 +42,7 @@ fn check(context: &Context) -> Vec<Fault> {
         let fault = if is_dropped_quietly {
             fault
                 .severity(Severity::Warning)
-                .effect("the target's runtime drops the entry without a word")
+                .effect("the cluster's runtime silently drops the variable")
         } else if is_assignment_syntax(name) {
             fault
                 .severity(Severity::Warning)
@@ -120,7 +120,7 @@ mod tests {
         Case::new()
             .env(&["a.b=1"])
             .site("runtime = 'apptainer-1.3.6'")
-            .hits(&RULE, Warning, "drops the entry");
+            .hits(&RULE, Warning, "silently drops");
         Case::new().env(&["_a1=x:y"]).spares(&RULE);
         assert_snapshot(&RULE);
     }

@@ -10,7 +10,7 @@ pub const RULE: Rule = Rule {
     severity: Severity::Warning,
     reads: Reads::Config,
     repairs: Repairs::ByDefault(Phase::Names),
-    summary: "An Env entry has no `=`",
+    summary: "A variable is listed without `=` or a value",
     docs: "\
 Docker leaves such a variable unset. Apptainer and Singularity set it to the empty string, and unset the host's
 variable of that name.",

@@ -57,7 +57,7 @@ fn check(context: &Context) -> Vec<Fault> {
 /// A script may set HOME and the shell's own variables, so only the read-only names, `e` and `key` count.
 fn fault_in_a_script(variable: &Variable) -> Option<Fault> {
     let name = variable.name.as_str();
-    let reserved = Fault::about(variable, format!("the runtime owns the variable `{name}`"));
+    let reserved = Fault::about(variable, format!("the runtime keeps the variable `{name}` for itself"));
     match name {
         "e" | "key" => Some(overwritten(reserved, name)),
         _ if TABLE.read_only.contains(name) => {
@@ -69,13 +69,13 @@ fn fault_in_a_script(variable: &Variable) -> Option<Fault> {
 
 fn overwritten(reserved: Fault, name: &str) -> Fault {
     reserved
-        .effect("the launcher overwrites it")
+        .effect("the runtime overwrites it at every start")
         .advice(format!("give it another name with --rename-env {name}=NEW"))
 }
 
 /// Returns the fault of a reserved name in Env, or `None` for any other name.
 fn fault(context: &Context, name: &str, value: &str) -> Option<Fault> {
-    let reserved = Fault::in_variable(name, format!("the runtime owns the variable `{name}`"));
+    let reserved = Fault::in_variable(name, format!("the runtime keeps the variable `{name}` for itself"));
     let fault = match name {
         "SINGULARITY_APPNAME" if is_missing_app(context, value) => reserved
             .severity(Severity::Error)
@@ -107,7 +107,7 @@ fn is_missing_app(context: &Context, app: &str) -> bool {
 /// Makes the fault of a HOME that the runtime ignores.
 /// It is a note unless the image keeps files of its own in that home.
 fn ignored_home(context: &Context, home: &str) -> Fault {
-    let message = format!("HOME={home} is ignored: the container gets the caller's home");
+    let message = format!("HOME={home} is ignored: the container gets your own home folder");
     let fault = Fault::in_variable("HOME", message);
     let own_files: Vec<_> = context
         .rootfs

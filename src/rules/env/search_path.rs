@@ -22,7 +22,7 @@ pub const RULE: Rule = Rule {
     severity: Severity::Warning,
     reads: Reads::Config,
     repairs: Repairs::ByDefault(Phase::Values),
-    summary: "A search path has an empty, relative or unexpanded element",
+    summary: "A search path has an entry that is not a full path",
     docs: "\
 `ENV LD_LIBRARY_PATH=$LD_LIBRARY_PATH:/x` leaves an empty element when the base image does not set the variable.
 Empty and relative elements mean the current folder, which under Apptainer is a folder of the host, so host
@@ -120,7 +120,7 @@ fn described<'p>(name: &str, problems: impl Iterator<Item = &'p Problem>) -> Opt
         .map(|problem| &problem.description)
         .collect();
     let fault = Fault::in_variable(name, format!("{name} has {}", list(descriptions, 3)))
-        .effect("the search includes the host's current folder");
+        .effect("the folder that you start the job in is searched too, and a file there can replace the image's");
     // The harmless part of the repair comes first, and what is left then waits for a request.
     let needs_request = problems
         .iter()
@@ -224,7 +224,7 @@ fn empty_element(context: &Context, name: &str) -> Problem {
         _ => Correction::Remove,
     };
     Problem {
-        description: "an empty element".into(),
+        description: "an empty entry".into(),
         remedy,
     }
 }
@@ -237,7 +237,7 @@ fn unexpanded_element(name: &str, element: &str) -> Problem {
         Correction::Remove
     };
     Problem {
-        description: format!("the unexpanded element `{element}`"),
+        description: format!("the entry `{element}` (which nothing will expand)"),
         remedy,
     }
 }
@@ -248,7 +248,7 @@ fn relative_element(context: &Context, element: &str) -> Problem {
         None => Correction::RemoveOnRequest,
     };
     Problem {
-        description: format!("the relative element `{element}`"),
+        description: format!("the entry `{element}` (which is not a full path)"),
         remedy,
     }
 }
@@ -284,7 +284,7 @@ mod tests {
             .hits(&RULE, Warning, "empty");
         Case::new()
             .env(&["PYTHONPATH=$PYTHONPATH"])
-            .hits(&RULE, Warning, "unexpanded");
+            .hits(&RULE, Warning, "nothing will expand");
         Case::new()
             .env(&[
                 "LD_LIBRARY_PATH=/usr/local/nvidia/lib:$ORIGIN/../lib",

@@ -150,7 +150,7 @@ mod tests {
         ] {
             let finding = Case::new()
                 .env(&[&entry])
-                .hits(&RULE, Warning, "readable in Env");
+                .hits(&RULE, Warning, "readable in the image's variables");
             assert!(
                 ![&token, "postgres", "s3cret", "abcd"]
                     .iter()
@@ -241,7 +241,7 @@ mod tests {
         let case = Case::new()
             .files(script("export DB_PASSWORD=sunshine"))
             .files(script(""));
-        case.hits(&RULE, Warning, "a script in a lower layer");
+        case.hits(&RULE, Warning, "a replaced script");
         assert_eq!(case.safely_fixed(&RULE).rootfs.erased.len(), 1);
         assert_snapshot(&RULE);
     }

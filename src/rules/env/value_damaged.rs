@@ -42,7 +42,7 @@ fn check(context: &Context) -> Vec<Fault> {
                 faults.push(damaged(name, cause, remove_from_config).effect(effect));
             }
             Some(Damage::Altered(cause)) if exact_value.is_none() => {
-                let effect = "the process gets another value than under Docker";
+                let effect = "your program gets a different value than under Docker";
                 let remove_from_config = false;
                 faults.push(damaged(name, cause, remove_from_config).effect(effect));
             }
@@ -67,7 +67,7 @@ fn damaged(name: &str, cause: &str, remove_from_config: bool) -> Fault {
     };
     Fault::in_variable(name, format!("the value of `{name}` holds {cause}"))
         .affects(Affects::ESCAPES_TWICE)
-        .fix(format!("set `{name}` byte for byte from a script"), [edit])
+        .fix(format!("keep the exact value of `{name}`, by setting it from a script"), [edit])
 }
 
 #[cfg(test)]
@@ -80,7 +80,7 @@ mod tests {
         for value in ["a$B", "${B}", "^a$", "a\nb", "a\u{a0}b", r"a\\b", r#"a\"b"#] {
             Case::new()
                 .env(&[&format!("A={value}")])
-                .hits(&RULE, Error, "another value");
+                .hits(&RULE, Error, "a different value");
         }
         for value in ["a`b", "${server.port}", "${oops", "${NEED:?set me}"] {
             Case::new()

@@ -41,8 +41,8 @@ fn fault(name: &str, value: &str) -> Fault {
     };
     Fault::in_variable(name, message)
         .affects(Affects::ESCAPES_TWICE)
-        .effect("the command runs at every start, and the process gets its output")
-        .fix(format!("set `{name}` byte for byte from a script"), [edit])
+        .effect("the command runs at every start, and your program gets its output")
+        .fix(format!("keep the exact value of `{name}`, by setting it from a script"), [edit])
 }
 
 #[cfg(test)]

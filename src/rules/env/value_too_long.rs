@@ -30,9 +30,9 @@ fn check(context: &Context) -> Vec<Fault> {
         let value = variable.value.as_deref().unwrap_or_default();
         let length = name.len() + "=".len() + value.len() + "\0".len();
         let message = if value.contains('\0') {
-            format!("`{name}` holds a NUL byte")
+            format!("`{name}` holds a zero (NUL) byte, which no variable may")
         } else if length > MOST_BYTES {
-            format!("`{name}` is {length} bytes long, and the kernel takes {MOST_BYTES}")
+            format!("`{name}` is {length} bytes long, and Linux allows {MOST_BYTES}")
         } else {
             continue;
         };

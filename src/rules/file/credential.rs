@@ -95,10 +95,10 @@ fn readable_credential(context: &Context, path: &Path, copies: &Copies) -> Optio
         .iter()
         .map(|(id, _)| Edit::Erase(*id))
         .collect();
-    let effect = "everyone who can read the image has it, whatever the file's mode";
+    let effect = "everyone who can read the image has it, whatever the file's permissions";
 
     if copies.names.is_empty() {
-        let message = format!("{shown} is gone, but lower layer {layers} still holds {what} in it");
+        let message = format!("{shown} was deleted, but the image's layer {layers} still has it, with {what}");
         let fault = Fault::new(&shown, message)
             .effect(effect)
             .advice("revoke it");
@@ -108,7 +108,7 @@ fn readable_credential(context: &Context, path: &Path, copies: &Copies) -> Optio
 
     let mut fault = Fault::in_file(path, format!("{shown} holds {what}")).effect(effect);
     if !edits.is_empty() {
-        fault = fault.detail(format!("lower layer {layers} still holds an earlier copy"));
+        fault = fault.detail(format!("the image's layer {layers} still holds an earlier copy"));
     }
     edits.extend(
         copies
@@ -175,7 +175,7 @@ mod tests {
         case().files(Tar::new().file("root/.wh..netrc", "")).hits(
             &RULE,
             Warning,
-            "lower layer 2 still holds",
+            "layer 2 still has it",
         );
         assert_snapshot(&RULE);
     }

@@ -8,7 +8,7 @@ pub const RULE: Rule = Rule {
     severity: Severity::Note,
     reads: Reads::Files,
     repairs: Repairs::None,
-    summary: "A file's owner is outside the ids that fakeroot maps",
+    summary: "A file's owner has a number too large for a --fakeroot build",
     docs: "\
 SingularityCE's `--fakeroot` build fails with `lchown … invalid argument` on an owner above 65535. Other builds,
 and a SIF from sifready, are not affected.",

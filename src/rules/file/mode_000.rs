@@ -50,7 +50,7 @@ fn check(context: &Context) -> Vec<Fault> {
     let names = list(paths.iter().map(|path| path.display()), 3);
     let fault = Fault::in_file(first, format!("not even the owner may read {names}"))
         .affects(Affects::ALL)
-        .effect("an unprivileged build silently leaves the content out")
+        .effect("a build without root rights silently leaves the content out")
         .fix(format!("let the owner read {names}"), edits);
     vec![fault]
 }

@@ -15,7 +15,7 @@ pub const RULE: Rule = Rule {
     severity: Severity::Error,
     reads: Reads::Files,
     repairs: Repairs::ByDefault(Phase::Files),
-    summary: "A link stands where the runtime needs a mount point",
+    summary: "A link stands where the runtime needs a real file or folder",
     docs: "\
 A build makes `/tmp`, `/home`, `/etc/resolv.conf`, `/singularity` and a few more. If one is a link that leads
 nowhere, the build fails. An absolute link counts even if it is valid inside the image, because the runtimes
@@ -88,7 +88,7 @@ fn check_launcher_link(context: &Context, path: &str) -> Option<Fault> {
     if !dangles || context.image.source.is_built() {
         return None;
     }
-    let message = format!("{path} is a link that dangles during a build");
+    let message = format!("{path} is a link that leads nowhere during a build");
     let fault = Fault::in_file(path, message);
     if let Some(target) = rootfs.canonical(path)
         && !target.starts_with(FOLDER)
@@ -109,7 +109,7 @@ fn dangling_mount_point(context: &Context, path: &str) -> Option<Fault> {
         return None;
     }
     let target = target.display();
-    let message = format!("{path} is a link to {target}, which dangles during a build");
+    let message = format!("{path} is a link to {target}, which leads nowhere during a build");
     Some(Fault::in_file(path, message))
 }
 
@@ -133,7 +133,7 @@ fn with_effect(context: &Context, fault: Fault) -> Fault {
     if context.image.source.is_built() {
         fault
             .severity(Severity::Warning)
-            .effect("the runtime cannot mount the host's over it")
+            .effect("the runtime cannot put the host's file or folder there")
     } else {
         fault.effect("`apptainer build` stops with \"failed to make environment\"")
     }

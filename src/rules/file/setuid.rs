@@ -10,7 +10,7 @@ pub const RULE: Rule = Rule {
     severity: Severity::Note,
     reads: Reads::Files,
     repairs: Repairs::None,
-    summary: "The image has setuid or setgid files",
+    summary: "The image has files that ask for their owner's rights (setuid)",
     docs: "\
 A list for audits. The runtimes mount images `nosuid`, so the bits have no effect for an ordinary user, and
 sifready leaves them as they are.",
@@ -24,7 +24,7 @@ fn check(context: &Context) -> Vec<Fault> {
     }
     let number = count(files.len(), "setuid or setgid file");
     let names = list(files.iter().map(|(path, _)| path.display()), 2);
-    let mut fault = Fault::new("setuid", format!("{number}: {names}"));
+    let mut fault = Fault::new("setuid", format!("{number}, whose extra rights have no effect in a container: {names}"));
     for (path, id) in files {
         let mode = context.rootfs[*id].meta.mode;
         fault = fault.detail(format!("{} ({mode:04o})", path.display()));

@@ -37,7 +37,7 @@ fn check(context: &Context) -> Vec<Fault> {
     let Some(of_programs) = of_programs else {
         return Vec::new();
     };
-    let message = format!("the config says {of_config}, but the programs are for {of_programs}");
+    let message = format!("the image says that it is for {of_config}, but its programs are for {of_programs}");
     vec![Fault::new("architecture", message).severity(Severity::Warning)]
 }
 
@@ -74,7 +74,7 @@ mod tests {
             .hits(&RULE, Error, "aarch64");
         Case::new()
             .architecture("arm64")
-            .hits(&RULE, Warning, "the config says");
+            .hits(&RULE, Warning, "the image says");
         Case::new()
             .architecture("arm64")
             .files(arm_shell())

@@ -30,9 +30,9 @@ fn check(context: &Context) -> Vec<Fault> {
     );
     let message = match (saves_enough, plan.needs_gpus) {
         (true, false) => saving,
-        (true, true) => format!("{saving}, and other GPUs' kernel files too with --site or --gpu"),
+        (true, true) => format!("{saving}, and the code for other GPUs too with --site or --gpu"),
         (false, true) => {
-            "with --site or --gpu, `--slim` can leave out other GPUs' kernel files".into()
+            "with --site or --gpu, `--slim` can leave out the code for other GPUs".into()
         }
         (false, false) => return Vec::new(),
     };

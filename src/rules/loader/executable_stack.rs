@@ -40,7 +40,7 @@ fn check(context: &Context) -> Vec<Fault> {
 
 fn fault(context: &Context, cause: &SharedProblem<Binary>) -> Fault {
     let message = format!(
-        "{} an executable stack, which the image's glibc refuses",
+        "{} an executable stack, a kind of memory that the image's C library (glibc) no longer grants",
         cause.who_needs()
     );
     let mut files = Vec::new();

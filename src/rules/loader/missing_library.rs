@@ -69,7 +69,7 @@ fn fault(context: &Context, cause: &SharedProblem<MissingLibrary>) -> Fault {
         .map(|library| library.name.as_str())
         .collect();
     let message = format!(
-        "{} {}, which the loader will not find",
+        "{} {}, which will not be found in the image",
         cause.who_needs(),
         list(&names, 6)
     );
@@ -106,7 +106,7 @@ fn fault(context: &Context, cause: &SharedProblem<MissingLibrary>) -> Fault {
         .collect();
     fault = fault.add_to_library_path(context, folders);
     if is_loader {
-        return fault.advice("use a build for the image's processor and C library, or a base image that has this loader");
+        return fault.advice("use a build for the image's processor and C library, or a base image that has this file");
     }
     with_cure(context, fault, first, &names)
 }
@@ -153,7 +153,7 @@ fn optional_note(causes: &[SharedProblem<MissingLibrary>]) -> Option<Fault> {
     if lines.is_empty() {
         return None;
     }
-    let message = format!("optional parts lack libraries: {}", list(&lines, 2));
+    let message = format!("libraries are missing that only optional parts need: {}", list(&lines, 2));
     Some(
         Fault::new("optional", message)
             .severity(Severity::Note)
@@ -171,7 +171,7 @@ fn preloading_note(context: &Context) -> Option<Fault> {
         return None;
     }
     let message = format!(
-        "libraries of other packages must be loaded first for {}",
+        "another package supplies libraries to {}, and may have to be imported first",
         list(&titles, 3)
     );
     Some(Fault::new("preloaded", message).severity(Severity::Note))
@@ -191,7 +191,7 @@ fn usable_copy<'a>(context: &'a Context, name: &str) -> Option<&'a PathBuf> {
 fn nearest(context: &Context, name: &str) -> Option<String> {
     if let Some(path) = usable_copy(context, name) {
         return Some(format!(
-            "{} is there, in a folder that is not searched",
+            "{} is there, but in a folder that is not searched for libraries",
             path.display()
         ));
     }
@@ -313,7 +313,7 @@ mod tests {
             Dist::new("torch", "2").binary("torch/lib/libc10.so", &ElfFile::library("libc10.so"));
         case(ElfFile::module().needs("libc10.so"))
             .package(torch)
-            .hits(&RULE, Note, "loaded first");
+            .hits(&RULE, Note, "imported first");
         Case::new()
             .python()
             .package(Dist::new("x", "1").binary(
@@ -337,7 +337,7 @@ mod tests {
                 .package(Dist::new("b", "1").binary(file, &ElfFile::library(soname)))
         };
         with_sibling("b/liba.so.1", "liba.so.2").hits(&RULE, Error, "liba.so.1");
-        with_sibling("b/liba-1.2.so", "liba.so.1").hits(&RULE, Note, "loaded first");
+        with_sibling("b/liba-1.2.so", "liba.so.1").hits(&RULE, Note, "imported first");
         assert_snapshot(&RULE);
     }
 
@@ -351,7 +351,7 @@ mod tests {
             .file(&format!("{SITE}/b-1.dist-info/RECORD"), record);
             case(ElfFile::module().needs("liba.so.1")).files(files)
         };
-        with_record("../../wheel/liba.so.1,,").hits(&RULE, Note, "loaded first");
+        with_record("../../wheel/liba.so.1,,").hits(&RULE, Note, "imported first");
         with_record("b/__init__.py,,").hits(&RULE, Error, "liba.so.1");
     }
 

@@ -14,7 +14,7 @@ pub const RULE: Rule = Rule {
     severity: Severity::Error,
     reads: Reads::Packages,
     repairs: Repairs::None,
-    summary: "The library that is found first lacks a symbol version",
+    summary: "A library is too old for what uses it",
     docs: "\
 The loader takes the first file of the right name and does not go on if a version is missing from it. The usual
 case is conda's older `libstdc++.so.6`, which its Python's RPATH puts before the system's. The finding names the
@@ -75,7 +75,7 @@ fn fault(context: &Context, cause: &SharedProblem<UnmetVersion>) -> Fault {
     let need = worst.need();
     let provider = provider_of(context, worst);
     let message = format!(
-        "{} {}, which {} does not define",
+        "{} a library that has the version {}, and {} is too old or a different build",
         cause.who_needs(),
         need.version,
         provider.display()
@@ -89,10 +89,10 @@ fn fault(context: &Context, cause: &SharedProblem<UnmetVersion>) -> Fault {
         .brought_by(&provider)
         .detail(format!("file: {}", worst.version.needed_by.path.display()));
     if !need.symbols.is_empty() {
-        fault = fault.detail(format!("symbols: {}", need.symbols.join(", ")));
+        fault = fault.detail(format!("needed for: {}", need.symbols.join(", ")));
     }
     if let Some(path) = worst.better_copy(context) {
-        fault = fault.detail(format!("{} has it, but is not found first", path.display()));
+        fault = fault.detail(format!("{} has it, but the other copy is found first", path.display()));
     }
     for other in &cause.problems[1..] {
         fault = fault.detail(format!(

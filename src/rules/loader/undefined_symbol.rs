@@ -15,7 +15,7 @@ pub const RULE: Rule = Rule {
     severity: Severity::Error,
     reads: Reads::Packages,
     repairs: Repairs::None,
-    summary: "No library that is found defines a symbol",
+    summary: "A function is missing from the libraries that should have it",
     docs: "\
 Symbols are bound as `ldd -r` binds them. One that is left means that a file was built against another release of
 a library than the image has, such as an extension for another PyTorch. Python and R bind every symbol as they
@@ -44,7 +44,7 @@ fn check(context: &Context) -> Vec<Fault> {
     let mut faults: Vec<Fault> = needed.iter().map(|cause| fault(context, cause)).collect();
     if !optional.is_empty() {
         let titles = list(optional.iter().map(|cause| &cause.outcome.title), 3);
-        let message = format!("optional parts have undefined symbols: {titles}");
+        let message = format!("functions are missing that only optional parts need: {titles}");
         let details = optional.iter().map(|cause| detail(cause.problems[0]));
         faults.push(
             Fault::new("optional", message)
@@ -61,14 +61,14 @@ fn first_name(symbols: &UndefinedSymbols) -> &str {
 
 fn detail(symbols: &UndefinedSymbols) -> String {
     let names = list(symbols.imports().map(|import| &import.name), 3);
-    format!("{} imports {names}", symbols.needed_by.path.display())
+    format!("{} uses {names}", symbols.needed_by.path.display())
 }
 
 fn fault(context: &Context, cause: &SharedProblem<UndefinedSymbols>) -> Fault {
     let first = cause.problems[0];
     let name = first_name(first);
     let message = format!(
-        "{} the symbol {name}, which no library that is found defines",
+        "{} the function or variable {name}, which is in none of the libraries that will be used",
         cause.who_needs()
     );
     let mut loaders_words = format!("\"undefined symbol: {name}\"");
@@ -151,7 +151,7 @@ mod tests {
         with_tool(tool(), solver("v1").reads("hook")).hits(
             &RULE,
             Warning,
-            "libsolve.so.1 imports hook",
+            "libsolve.so.1 uses hook",
         );
     }
 

@@ -46,7 +46,7 @@ fn check(context: &Context) -> Vec<Fault> {
         used.title(context)
     );
     let effect = match launch {
-        MpiLaunch::HostMpi => "the host's library fails to load",
+        MpiLaunch::HostMpi => "the job fails as it starts",
         MpiLaunch::OwnMpi(_) => {
             "the job runs on the image's own MPI, and may get a fraction of the network's speed"
         }
@@ -74,13 +74,13 @@ fn user_name(used: &MpiUse) -> String {
 fn cause(obstacle: &LaunchObstacle, used: &MpiUse) -> String {
     let user = user_name(used);
     match obstacle {
-        LaunchObstacle::OtherFamily => "their binary interfaces differ".to_owned(),
+        LaunchObstacle::OtherFamily => "a program that is built for one cannot run with the other".to_owned(),
         LaunchObstacle::Soname { hosts } => format!(
             "programs ask for it as {}, and the host's is {hosts}",
             used.soname
         ),
         LaunchObstacle::Pinned(Pin::Rpath) => {
-            format!("the RPATH of {user} leads to the image's copy first")
+            format!("the search path that is built into {user} (its RPATH) leads to the image's copy first")
         }
         LaunchObstacle::Pinned(Pin::Mpi4py) => {
             "mpi4py looks in its own environment first".to_owned()
@@ -108,7 +108,7 @@ fn remedy(obstacle: &LaunchObstacle, used: &MpiUse, host: MpiFamily) -> String {
         LaunchObstacle::Soname { hosts } => format!("build the programs against {hosts}"),
         LaunchObstacle::Pinned(Pin::Rpath) => {
             format!(
-                "turn it into a RUNPATH: `patchelf --set-rpath \"$(patchelf --print-rpath {user})\" {user}`"
+                "let LD_LIBRARY_PATH come before that path, with `patchelf --set-rpath \"$(patchelf --print-rpath {user})\" {user}`"
             )
         }
         LaunchObstacle::Pinned(Pin::Mpi4py) => format!(
@@ -143,7 +143,7 @@ mod tests {
         linked(solver("libmpi.so.12").rpath("/lib64")).hits(
             &RULE,
             Warning,
-            "RPATH of /usr/bin/solver",
+            "/usr/bin/solver (its RPATH)",
         );
         linked(solver("libmpi.so.12").runpath("/lib64")).spares(&RULE);
         let with_glibc = |version: &str| {

@@ -36,9 +36,9 @@ fn check(context: &Context) -> Vec<Fault> {
     );
     let fault = Fault::new(plugin, message)
         .effect(
-            "srun refuses the option, and without it every rank is rank 0 of a world of its own",
+            "srun refuses the option, and without it each task runs alone as rank 0",
         )
-        .advice("build with an MPI that speaks one of those: MPICH for pmi2, or Open MPI for pmix");
+        .advice("build with an MPI that supports one of those: MPICH for pmi2, or Open MPI for pmix");
     vec![fault]
 }
 

@@ -34,7 +34,7 @@ fn check(context: &Context) -> Vec<Fault> {
             start.command
         );
         let fault = Fault::in_file(&start.program, message)
-            .effect("it fails for want of srun, or starts every rank on one node")
+            .effect("it fails because the image has no srun, or starts every rank on one node")
             .advice(format!(
                 "leave {name} out, and let srun start one container for each rank"
             ));

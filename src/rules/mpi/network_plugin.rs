@@ -69,7 +69,7 @@ fn check(context: &Context) -> Vec<Fault> {
         ))
         .severity(Severity::Note)
         .advice(
-            "install it with its providers, which Debian calls libibverbs1 and ibverbs-providers",
+            "install it with its drivers; on Debian the packages are libibverbs1 and ibverbs-providers",
         );
         return vec![note];
     };

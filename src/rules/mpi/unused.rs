@@ -9,7 +9,7 @@ pub const RULE: Rule = Rule {
     severity: Severity::Note,
     reads: Reads::Files,
     repairs: Repairs::None,
-    summary: "The image has an MPI, which is judged only for several nodes",
+    summary: "The image has an MPI, which is checked only for several nodes",
     docs: "\
 Many images hold an MPI that the job never uses, so nothing more is said without `--nodes`. With it, the printed
 command has the `srun` line that this MPI needs, and it is compared with the host's.",
@@ -25,7 +25,7 @@ fn check(context: &Context) -> Vec<Fault> {
     };
     let plugin = mpi.pmi.plugin();
     let message = format!(
-        "the image has {mpi}; pass --nodes to judge it, and start its ranks with `srun --mpi={plugin}`"
+        "the image has {mpi}; pass --nodes to check it, and start its ranks with `srun --mpi={plugin}`"
     );
     vec![Fault::new(mpi.soname, message).brought_by(&mpi.library.path)]
 }

@@ -16,7 +16,7 @@ pub const RULE: Rule = Rule {
     severity: Severity::Error,
     reads: Reads::Files,
     repairs: Repairs::ByDefault(Phase::Files),
-    summary: "An Env script cannot be parsed, or exports an invalid name",
+    summary: "A script that sets variables has a syntax error or an invalid name",
     docs: "\
 The runtime's shell reads a script whole before it runs any of it, so one open quote or bad name in
 `%environment` loses every variable that the script sets. `fix` drops the export of a bad name, as it does in
@@ -25,7 +25,7 @@ costs only itself and is a warning.",
     check,
 };
 
-const LOSES_ALL: &str = "every start prints an error, and nothing that the script sets is set";
+const LOSES_ALL: &str = "every start prints an error, and all of the script's variables are lost";
 
 fn check(context: &Context) -> Vec<Fault> {
     own_scripts(context.image)

@@ -15,7 +15,7 @@ pub const RULE: Rule = Rule {
     severity: Severity::Warning,
     reads: Reads::Files,
     repairs: Repairs::None,
-    summary: "An Env script runs a command at every start",
+    summary: "A script that sets variables runs a command at every start",
     docs: "\
 `$(…)` or backticks in `%environment`, or in any other script in `/.singularity.d/env`, run as the user each
 time the container starts. That may be meant, so sifready shows it and changes nothing. It cannot know the

@@ -15,7 +15,7 @@ pub const RULE: Rule = Rule {
     severity: Severity::Warning,
     reads: Reads::Files,
     repairs: Repairs::OnRequest(Phase::Files),
-    summary: "A built image has an Env script that no runtime writes",
+    summary: "An extra script runs at every start",
     docs: "\
 Every `*.sh` in `/.singularity.d/env` is sourced at each start. A runtime writes a fixed set; anything else was
 put there by the image's author, and an audit should read it. sifready reads it without running it and keeps it,
@@ -44,7 +44,7 @@ fn check(context: &Context) -> Vec<Fault> {
             continue;
         };
         let shown = path.display();
-        let message = format!("{shown} is sourced at every start, and no runtime wrote it");
+        let message = format!("{shown} runs at every start, and is not one of the runtime's own scripts");
         let mut fault = Fault::in_file(path, message)
             .opt_in_fix(format!("remove {shown}"), [Edit::Remove(path.into())]);
         if only_sets_variables(&text) {

@@ -54,7 +54,7 @@ fn other_owners(context: &Context) -> Option<Fault> {
     let fault = Fault::new(
         "owner",
         format!(
-            "some files are not root's, so it cannot be the base of a build at {}",
+            "some files do not belong to root, so the image cannot be the base of a build at {}",
             context.site.title()
         ),
     )

@@ -21,7 +21,7 @@ fn check(context: &Context) -> Vec<Fault> {
         return Vec::new();
     }
     let message = format!(
-        "{} refuses an image with a critical CVE, and `ready` does not cover that scan",
+        "{} refuses an image with a critical security flaw (CVE), and sifready does not look for those",
         context.site.title()
     );
     vec![Fault::new("CVE", message).advice("run the printed check with grype before the upload")]
@@ -35,7 +35,7 @@ mod tests {
     #[test]
     fn a_check_comes_before_the_submission() {
         let case = Case::new().site("[advice]\ncve_scan = true\nbefore = ['submit {image}']");
-        case.hits(&RULE, Note, "`ready` does not cover");
+        case.hits(&RULE, Note, "does not look for those");
         let expected = [
             "grype docker-archive:image-scan.tar --fail-on critical",
             "submit image.sif",

@@ -26,11 +26,11 @@ fn check(context: &Context) -> Vec<Fault> {
     let is_known = context.site.glibc.is_some();
     let verb = if is_known { "needs" } else { "may need" };
     let message = format!(
-        "%post runs under the host's fakeroot, which {verb} glibc {needed}, and the image has {libc}"
+        "%post runs under the cluster's fakeroot program, which {verb} glibc {needed}, and the image has {libc}"
     );
     let fault = Fault::new("%post", message)
         .severity_if(Severity::Note, !is_known)
-        .effect(format!("without subordinate ids the build fails with \"faked: version `GLIBC_{needed}' not found\""))
+        .effect(format!("unless /etc/subuid lists you, the build fails with \"faked: version `GLIBC_{needed}' not found\""))
         .advice("build with --ignore-fakeroot-command, or on another machine, or from a newer base image");
     vec![fault]
 }

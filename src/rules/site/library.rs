@@ -43,7 +43,7 @@ fn check(context: &Context) -> Vec<Fault> {
     let mut faults = Vec::new();
     for (folder, names) in by_folder {
         let message = format!(
-            "{} must come from {folder}, which {} binds",
+            "the image lacks {}, and will look in {folder}, which {} puts into every container",
             list(&names, 4),
             context.site.title()
         );
@@ -52,7 +52,7 @@ fn check(context: &Context) -> Vec<Fault> {
                 Severity::Note,
                 names.iter().all(|name| is_a_clusters_own(name)),
             )
-            .effect("loading fails unless the host has it there");
+            .effect("what needs it fails, unless the cluster has it there");
         faults.push(fault);
     }
     faults
@@ -79,7 +79,7 @@ mod tests {
                 .env(&["LD_LIBRARY_PATH=/opt/cray/lib"])
                 .site(&format!("binds = ['{bind}']"))
         };
-        case("libmpi.so.12", "/opt/cray").hits(&RULE, Note, "from /opt/cray/lib");
+        case("libmpi.so.12", "/opt/cray").hits(&RULE, Note, "look in /opt/cray/lib");
         case("libGL.so.1", "/opt/cray").hits(&RULE, Warning, "libGL.so.1");
         assert_eq!(
             graver_than_notes(case("libmpi.so.12", "/opt/cray")),

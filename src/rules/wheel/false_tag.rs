@@ -16,7 +16,7 @@ pub const RULE: Rule = Rule {
     severity: Severity::Warning,
     reads: Reads::Packages,
     repairs: Repairs::None,
-    summary: "A wheel's binaries do not honour its manylinux or musllinux tag",
+    summary: "A wheel claims to run on systems where it cannot",
     docs: "\
 pip trusts the tag, so it installs such a wheel where it cannot load. The finding gives the tag that the
 binaries would earn. With several tags, the lowest must hold. Needing ROCm, CUDA or other libraries from outside
@@ -38,18 +38,21 @@ fn fault(package: &Package) -> Option<Fault> {
     };
     let violation = violation(package, &tag, &too_new)?;
 
-    let earned = earned_tag(package).unwrap_or_else(|| "no tag".into());
+    let true_tag = match earned_tag(package) {
+        Some(earned) => format!("its true tag is {earned}"),
+        None => "no tag fits it".into(),
+    };
     let message = format!(
-        "{} is tagged {} but {violation}; it earns {earned}",
+        "{} claims to run on any {} system, but {violation}; {true_tag}",
         package.title(),
         tag.text
     );
     let mut fault = Fault::new(&package.name, message)
-        .effect("pip installs it on systems where it cannot load");
+        .effect("pip installs it on systems where it cannot be imported");
     if let Some((binary, highest)) = too_new.last() {
         let file = package.short_path(&binary.path);
         let symbols = highest.symbols.join(", ");
-        fault = fault.detail(format!("file: {file}, for {symbols}"));
+        fault = fault.detail(format!("{file} needs them for {symbols}"));
     }
     let is_installed = package.python().is_some();
     if is_installed {
@@ -77,7 +80,7 @@ fn violation(
     if too_new.is_empty() {
         return None;
     }
-    Some(format!("needs {}", list(highest_of_each(too_new), 4)))
+    Some(format!("needs newer system libraries ({})", list(highest_of_each(too_new), 4)))
 }
 
 #[cfg(test)]
@@ -90,12 +93,12 @@ mod tests {
         Case::wheel(needing("libm.so.6", "GLIBC_2.29")).hits(
             &RULE,
             Warning,
-            "earns manylinux_2_31_x86_64",
+            "true tag is manylinux_2_31_x86_64",
         );
         Case::wheel(needing("libstdc++.so.6", "GLIBCXX_3.4.20")).hits(
             &RULE,
             Warning,
-            "earns manylinux_2_24_x86_64",
+            "true tag is manylinux_2_24_x86_64",
         );
         Case::wheel(needing("libc.so.6", "GLIBC_2.17").platform("musllinux_1_2_x86_64")).hits(
             &RULE,

@@ -1,5 +1,6 @@
 use std::collections::BTreeSet;
 
+use super::wording::system_library_title;
 use crate::analysis::context::Context;
 use crate::analysis::python::manylinux::{glibc_needed, highest_of_each, needs_beyond};
 use crate::analysis::python::packages::Package;
@@ -59,11 +60,12 @@ fn check_wheel_file(context: &Context, package: &Package, glibc: &Version) -> Op
     };
 
     let message = format!(
-        "{} needs {} from {}, and {} has glibc {glibc}",
+        "{} needs a newer {} than {} has with glibc {glibc}: it asks {} for {}",
         package.title(),
-        need.version,
+        system_library_title(&need.version),
+        context.site.title(),
         need.library,
-        context.site.title()
+        need.version
     );
     let effect = format!(
         "outside a container, the import fails with \"version `{}' not found\"",
@@ -82,9 +84,9 @@ fn check_wheel_file(context: &Context, package: &Package, glibc: &Version) -> Op
         package.location().file_name()?.display()
     ));
     if !need.symbols.is_empty() {
-        fault = fault.detail(format!("symbols: {}", need.symbols.join(", ")));
+        fault = fault.detail(format!("needed for: {}", need.symbols.join(", ")));
     }
-    fault = fault.detail(format!("needs: {}", highest_of_each(&too_new).join(", ")));
+    fault = fault.detail(format!("newest versions that it asks for: {}", highest_of_each(&too_new).join(", ")));
 
     let may_come_from_a_compiler_module = glibc_needed(need).is_none();
     let lies_in_an_image = !context.image.is_wheels();
@@ -101,7 +103,7 @@ fn refused_by_pip(package: &Package, glibc: &Version) -> Option<Fault> {
         return None;
     }
     let message = format!(
-        "{} would load with glibc {glibc}, but pip refuses its tag {} there",
+        "{} would work with glibc {glibc}, but pip refuses to install it there, because its name says {}",
         package.title(),
         tag.text
     );
@@ -118,11 +120,11 @@ fn outside_the_container(installed: &[&Package], glibc: &Version) -> Fault {
     }
     let message = if too_new.is_empty() {
         format!(
-            "the installed binary packages would also load outside the container, with glibc {glibc}"
+            "the cluster's C library (glibc {glibc}) is new enough for the image's compiled Python packages; that matters only if you copy them out of the container"
         )
     } else {
         let names = list(&too_new, LISTED_PACKAGES);
-        format!("usable in the container only, not with the host's glibc {glibc}: {names}")
+        format!("keep these inside the container, since they need a newer system than the cluster's (glibc {glibc}): {names}")
     };
     let mut fault = Fault::new("glibc", message).severity(Severity::Note);
     let message_leaves_some_out = too_new.len() > LISTED_PACKAGES + 1;
@@ -142,7 +144,7 @@ mod tests {
         let dist = || needing("libm.so.6", "GLIBC_2.29");
         Case::wheel(dist())
             .site("glibc = '2.28'")
-            .hits(&RULE, Error, "GLIBC_2.29 from libm.so.6");
+            .hits(&RULE, Error, "libm.so.6 for GLIBC_2.29");
         Case::new()
             .files(Tar::new().file(&dist().file_name(), dist().wheel()))
             .site("glibc = '2.28'")

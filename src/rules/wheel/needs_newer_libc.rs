@@ -1,5 +1,6 @@
 use std::collections::BTreeSet;
 
+use super::wording::system_library_title;
 use crate::analysis::context::Context;
 use crate::analysis::linker::libc::highest_defined;
 use crate::analysis::loading::{Loading, Owner, UnmetVersion};
@@ -14,7 +15,7 @@ pub const RULE: Rule = Rule {
     severity: Severity::Error,
     reads: Reads::Packages,
     repairs: Repairs::None,
-    summary: "An installed package needs a newer C or C++ runtime than the image has",
+    summary: "An installed package needs a newer C or C++ library than the image has",
     docs: "\
 Inside a container a package runs against the image's libc, libm, libstdc++ and libgcc, and the cluster's glibc
 plays no part. Each version that a binary needs is looked up in the library that would really be loaded. It is a
@@ -47,11 +48,12 @@ fn fault(package: &Package, too_new: &[&UnmetVersion]) -> Option<Fault> {
     let family = worst.family();
     let shortfall = match highest_defined(&worst.version.provider.elf, family) {
         Some(highest) => format!("stops at {family}_{highest}"),
-        None => "does not define it".into(),
+        None => "lacks that".into(),
     };
     let message = format!(
-        "{} needs {}, and the image's {} {shortfall}",
+        "{} needs a newer {} than the image has: it asks for {}, and {} {shortfall}",
         package.title(),
+        system_library_title(&need.version),
         need.version,
         need.library
     );
@@ -82,7 +84,7 @@ fn details(package: &Package, worst: &UnmetVersion, too_new: &[&UnmetVersion]) -
     let files = count(files.len(), "file");
     let mut details = vec![format!("file: {file} (worst of {files})")];
     if !need.symbols.is_empty() {
-        details.push(format!("symbols: {}", need.symbols.join(", ")));
+        details.push(format!("needed for: {}", need.symbols.join(", ")));
     }
     if !other_versions.is_empty() {
         details.push(format!("also missing: {}", list(other_versions, 6)));
@@ -105,7 +107,7 @@ mod tests {
         Case::new()
             .python()
             .package(needing("libstdc++.so.6", "GLIBCXX_3.4.26"))
-            .hits(&RULE, Error, "symbols: symbol");
+            .hits(&RULE, Error, "needed for: symbol");
         Case::new()
             .python()
             .package(needing("libc.so.6", "GLIBC_2.28"))

@@ -51,7 +51,7 @@ fn fault(context: &Context, package: &Package) -> Option<Fault> {
     );
     let fault = Fault::new(&package.name, message)
         .brought_by(&package.binaries.first()?.path)
-        .effect("the import fails with ModuleNotFoundError or an undefined symbol")
+        .effect("the import fails with ModuleNotFoundError or \"undefined symbol\"")
         .breaking_package(&package.name)
         .cured_by(
             context,

@@ -13,7 +13,7 @@ pub const RULE: Rule = Rule {
     severity: Severity::Error,
     reads: Reads::Packages,
     repairs: Repairs::None,
-    summary: "A package is built for musl in a glibc image, or the reverse",
+    summary: "A package is built for another C library (musl or glibc)",
     docs: "\
 A musllinux wheel needs musl's loader, and a manylinux wheel needs glibc's symbols. Under musl the names
 `libc.so.6` and `libm.so.6` do resolve, which does not make the wheel work. With Alpine's gcompat installed it
@@ -45,7 +45,7 @@ fn fault(context: &Context, package: &Package) -> Option<Fault> {
 
     let binary = *package.main_binaries().first()?;
     let message = format!(
-        "{} is built for {}, and {place} has {}",
+        "{} is built for {}, and {place} has another C library, {}",
         package.title(),
         needed.name(),
         present.name()
@@ -58,7 +58,7 @@ fn fault(context: &Context, package: &Package) -> Option<Fault> {
     let mut fault = Fault::new(&package.name, message)
         .brought_by(&binary.path)
         .detail(format!("file: {}", package.short_path(&binary.path)))
-        .effect("the import fails with a missing library or symbol")
+        .effect("the import fails on a missing library or function")
         .breaking_package(&package.name)
         .advice(advice);
 
