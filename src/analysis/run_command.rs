@@ -77,6 +77,7 @@ pub fn run_command(context: &Context, sif: &str) -> RunCommand {
 
     let flags = choose_flags(context);
     let location = location_at_site(site, sif);
+    let preparations = commands.len();
     for step in steps(context) {
         let mut words = srun_words(context, step.ranks);
         if context.workload.workflow == Some(Workflow::Nextflow) {
@@ -97,6 +98,7 @@ pub fn run_command(context: &Context, sif: &str) -> RunCommand {
     notes.extend(flags.reasons);
     notes.extend_from_slice(&site.advice.notes);
     RunCommand {
+        job_commands: commands.len() - preparations,
         commands,
         flags: arguments,
         notes,

@@ -267,7 +267,7 @@ pub struct ReportArgs {
     /// The mildest finding that makes the exit status 1
     #[arg(long, value_name = "LEVEL", default_value = "error", value_parser = one_of(FAIL_ON_LEVELS))]
     fail_on: FailOn,
-    /// Show notes and the inventory in full
+    /// Show the whole report: every note, what the image contains, and what was checked
     #[arg(long, short)]
     pub verbose: bool,
 }

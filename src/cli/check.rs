@@ -1,13 +1,11 @@
 //! `sifready check`.
 
 use std::path::{Path, PathBuf};
-use std::slice;
 
 use super::args::{CommonArgs, ReportArgs};
-use super::console::{Console, terminal_width};
+use super::console::Console;
 use super::status::Status;
 use crate::common::error::{Error, Result};
-use crate::output::report;
 use crate::pipeline::check::check;
 use crate::pipeline::inputs::inputs_of;
 use crate::pipeline::job::Job;
@@ -45,26 +43,10 @@ pub fn run(args: &Args, console: &Console) -> Result<Status> {
             Err(error) => reports.push(failure(argument, error)),
         }
     }
-    let has_several_inputs = inputs.len() + reports.len() > 1;
-    for input in &inputs {
-        let report = check(&job, input).unwrap_or_else(|error| failure(input, error));
-        if reporting.is_text() && report.error.is_none() {
-            let mut text = reporting.render(slice::from_ref(&report));
-            if has_several_inputs {
-                text.push('\n');
-            }
-            console.print(&text)?;
-        }
-        reports.push(report);
+    for (index, input) in inputs.iter().enumerate() {
+        console.begin_input(index, inputs.len());
+        reports.push(check(&job, input).unwrap_or_else(|error| failure(input, error)));
     }
-
-    if !reporting.is_text() {
-        console.print(&reporting.render(&reports))?;
-    } else if has_several_inputs {
-        let summaries = reports
-            .iter()
-            .map(|report| report::summary(report, "", terminal_width()));
-        console.print(&summaries.collect::<String>())?;
-    }
+    console.print(&reporting.render(&reports))?;
     Ok(reporting.status(&reports))
 }

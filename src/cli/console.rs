@@ -1,13 +1,12 @@
 //! Standard output for results; standard error for progress and errors. A closed stream is never a panic.
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, Write};
 use std::os::fd::AsFd;
-use std::time::{Duration, Instant};
 
 use anstyle::AnsiColor;
-use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use rustix::termios::tcgetwinsize;
 
+use super::meter::Meter;
 use crate::analysis::secrets::mask;
 use crate::common::error;
 use crate::common::error::{Error, Result, ResultExt};
@@ -16,60 +15,38 @@ use crate::common::text::printable;
 use crate::formats::shell::quote::quote_if_needed;
 use crate::output::report::fitted;
 
-/// Work that is over sooner needs no bar.
-const QUIET_START: Duration = Duration::from_millis(400);
-
 /// All printing goes through this, so that no text lands in the middle of the progress bar.
 #[derive(Clone)]
 pub struct Console {
-    bar: ProgressBar,
+    meter: Meter,
 }
 
 impl Console {
     pub fn new() -> Self {
-        Self {
-            bar: ProgressBar::hidden(),
-        }
+        Self { meter: Meter::new() }
     }
 
-    /// Prints a job's warnings and, on a terminal, draws its progress.
+    /// Returns a listener that prints a job's warnings and shows its progress.
     pub fn progress(&self) -> Progress {
         let console = self.clone();
-        let began = Instant::now();
-        let is_terminal = io::stderr().is_terminal();
         Progress::new(move |event| match event {
             Event::Warning(message) => console.warn(message),
             Event::Output(line) => console.pass_on(line),
-            _ if !is_terminal => {}
-            Event::Stage { name, bytes } => console.begin_stage(name, bytes),
-            Event::Advance(bytes) => console.advance(bytes, began),
+            Event::Stage { name, bytes } => console.meter.begin_stage(name, bytes),
+            Event::Advance(bytes) => console.meter.advance(bytes),
         })
     }
 
-    /// `total_bytes` is 0 where it is unknown.
-    fn begin_stage(&self, name: &str, total_bytes: u64) {
-        let template = if total_bytes == 0 {
-            "{msg} {bytes}"
-        } else {
-            "{msg:13} [{bar:30}] {bytes}/{total_bytes} {eta}"
-        };
-        let style = ProgressStyle::with_template(template).expect("both templates are valid");
-        self.bar.set_style(style.progress_chars("=> "));
-        self.bar.set_message(name.to_owned());
-        self.bar.set_length(total_bytes);
-        self.bar.reset();
-    }
-
-    fn advance(&self, bytes: u64, job_began: Instant) {
-        if self.bar.is_hidden() && job_began.elapsed() > QUIET_START {
-            self.bar.set_draw_target(ProgressDrawTarget::stderr());
+    /// Says which of the inputs the progress is about from now on. `index` counts from 0.
+    pub fn begin_input(&self, index: usize, inputs: usize) {
+        if inputs > 1 {
+            self.meter.set_prefix(format!("[{}/{inputs}] ", index + 1));
         }
-        self.bar.inc(bytes);
     }
 
-    /// Colour reaches only a terminal, and not under `NO_COLOR`. A reader that has gone away is no error.
+    /// Prints a result. Colour reaches only a terminal, and not under `NO_COLOR`. A reader that has gone away is no error.
     pub fn print(&self, text: &str) -> Result<()> {
-        self.bar.finish_and_clear();
+        self.meter.end_stage();
         match write_to_stdout(text) {
             Err(cause) if cause.kind() == io::ErrorKind::BrokenPipe => Ok(()),
             other => other.with_context(|| "cannot write to standard output"),
@@ -78,11 +55,12 @@ impl Console {
 
     /// Shows a line that another program has printed.
     fn pass_on(&self, line: &str) {
-        self.bar.finish_and_clear();
         let plain = anstream::adapter::strip_str(line)
             .to_string()
             .replace('\t', " ");
-        let _ = writeln!(io::stderr(), "| {}", printable(&mask(&plain)));
+        self.meter.print_above(|| {
+            let _ = writeln!(io::stderr(), "| {}", printable(&mask(&plain)));
+        });
     }
 
     pub fn warn(&self, message: &str) {
@@ -90,7 +68,7 @@ impl Console {
     }
 
     pub fn error(&self, error: &Error) {
-        self.bar.finish_and_clear();
+        self.meter.end_stage();
         let mut lines = error.lines();
         self.diagnostic("error", AnsiColor::Red, lines.next().unwrap_or_default());
         let allowed = (error.kind() == error::ErrorKind::NeedsRunning)
@@ -108,7 +86,7 @@ impl Console {
             &format!("{style}{kind}:{style:#} {message}"),
             width_of(io::stderr()),
         );
-        self.bar.suspend(|| {
+        self.meter.print_above(|| {
             let _ = write!(anstream::stderr(), "{text}");
         });
     }

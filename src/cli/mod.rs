@@ -9,6 +9,7 @@ mod constraints;
 mod explain;
 mod fix;
 mod log;
+mod meter;
 mod signals;
 mod site;
 mod status;

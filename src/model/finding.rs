@@ -54,6 +54,9 @@ pub struct Finding {
     /// It has its severity only because the site's policy says so.
     #[serde(default)]
     pub policy: bool,
+    /// The rule's own severity, where the site's policy has raised that. `None` for what only the policy forbids.
+    #[serde(default)]
+    pub raised_from: Option<Severity>,
 }
 
 impl Finding {

@@ -16,6 +16,9 @@ pub struct Output {
     pub written: bool,
     /// What this format could not do, and other things to know about it.
     pub notes: Vec<String>,
+    /// How it was written, such as how much was copied from an earlier SIF. None of it calls for action.
+    #[serde(default)]
+    pub details: Vec<String>,
 }
 
 /// The kinds of output.

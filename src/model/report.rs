@@ -30,6 +30,10 @@ pub struct Report {
     pub built_by: Option<String>,
     /// Whether a SIF holds a signature, which is not verified. `None` for any other form.
     pub signed: Option<bool>,
+    /// The user who owns the input's file or folder, by name or else by number. `None` for a registry or a stream.
+    pub owner: Option<String>,
+    /// The day of the check in UTC, such as `2026-03-31`.
+    pub checked_on: Option<String>,
     /// The site that it was judged for.
     pub site: Option<String>,
     /// What is known of the target, by the keys of a profile, such as `glibc`.
@@ -96,6 +100,9 @@ pub struct Change {
 pub struct RunCommand {
     /// Shell commands, in order. The last one runs the image.
     pub commands: Vec<String>,
+    /// How many of the last commands start the job. Those before them prepare it, and `test` belongs in between.
+    #[serde(default)]
+    pub job_commands: usize,
     /// The runtime's flags in the last command, one argument each and without quotes.
     #[serde(default)]
     pub flags: Vec<String>,
@@ -104,12 +111,6 @@ pub struct RunCommand {
     /// The command that runs the SIF's own test, where it has sifready's.
     #[serde(default)]
     pub test: Option<String>,
-}
-
-impl RunCommand {
-    /// What a report says above `test`.
-    pub(crate) const TEST_LEAD: &str =
-        "as the first job, try the libraries, the imports and the GPU:";
 }
 
 impl Report {

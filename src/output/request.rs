@@ -26,6 +26,8 @@ pub struct OutputRequest<'a> {
 pub struct Staged {
     pub files: Vec<Partial>,
     pub notes: Vec<String>,
+    /// How it was written, for `--verbose`.
+    pub details: Vec<String>,
 }
 
 impl OutputRequest<'_> {

@@ -20,19 +20,20 @@ use crate::rules::engine::Engine;
 /// The rule for whose sake programs and packages are loaded.
 const LOADER_RULE: &str = "loader-missing-library";
 
+/// Lists what was checked in an image and what was not.
 pub fn coverage(context: &Context, engine: &Engine) -> Coverage {
     let mut coverage = Coverage::default();
     if context.image.is_wheels() {
         coverage.covered.push(format!(
-            "the binaries of {}",
+            "the compiled code of {}",
             count(Package::all(context).len(), "wheel")
         ));
         coverage.not_covered.push("their Python code".into());
     } else if context.image.source.is_config_only() {
-        coverage.covered.push("the config".into());
+        coverage.covered.push("the image's settings".into());
         coverage.not_covered.push("the files".into());
     } else {
-        coverage.covered.push("the config".into());
+        coverage.covered.push("the image's settings".into());
         if engine.runs(LOADER_RULE) {
             coverage.covered.extend(what_is_loaded(context));
         }
@@ -75,7 +76,7 @@ fn add_what_was_tried(context: &Context, tried: &Tried, coverage: &mut Coverage)
         };
         let (imports, programs) = (count(imports, "real import"), count(programs, "program"));
         coverage.covered.push(format!(
-            "{imports} and the loading of {programs} under {}{network}",
+            "{imports} and the libraries of {programs} under {}{network}",
             tried.runtime
         ));
     }
@@ -120,7 +121,7 @@ fn what_is_loaded(context: &Context) -> Vec<String> {
 }
 
 fn what_is_not_read(context: &Context) -> Vec<String> {
-    let mut parts = vec!["what code does once it runs".to_owned()];
+    let mut parts = vec!["what the code does once it runs".to_owned()];
     let job = &context.workload.commands;
     if job.is_empty() {
         parts.push("your job's command (see --command)".into());

@@ -368,6 +368,7 @@ impl Fixer {
             format,
             written: !self.dry_run,
             notes: [added.notes, repairs.notes, staged.notes].concat(),
+            details: staged.details,
         });
         Ok(StagedFix {
             report: masked(&report, &Mask::new(&secrets, &image.logins)?)?,

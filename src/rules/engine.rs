@@ -207,10 +207,12 @@ impl Engine {
         let affects = affected_runtimes(context.image, &fault);
         let own_severity = self.severity_at_the_site(rule, &fault, affects);
         let by_policy = self.site.policy.severities.get(rule.id).copied().flatten();
+        let is_raised = by_policy > Some(own_severity);
         let mut finding = Finding {
             rule: rule.id.into(),
             severity: by_policy.unwrap_or(own_severity),
-            policy: fault.breaks_policy || by_policy > Some(own_severity),
+            policy: fault.breaks_policy || is_raised,
+            raised_from: (is_raised && !fault.breaks_policy).then_some(own_severity),
             message: fault.message,
             subject: fault.subject,
             effect: fault.effect,

@@ -119,7 +119,7 @@ fn a_users_file_keeps_its_lines_and_settles() {
     assert_eq!([&once[..start], &once[end..]].concat(), OWN);
     work.run("fix once.def -o twice.def")
         .exits(0)
-        .prints("(0 changes)");
+        .prints("(no repairs made)");
     assert_eq!(work.text("twice.def"), once);
 }
 
@@ -146,7 +146,7 @@ fn file_repairs_settle_too() {
         .exits(0);
     work.run("fix once.def -o twice.def --fail-on warning")
         .exits(0)
-        .prints("(0 changes)");
+        .prints("(no repairs made)");
     assert_eq!(work.text("twice.def"), work.text("once.def"));
 }
 

@@ -161,7 +161,7 @@ fn fixing_twice_changes_nothing() {
         .prints("Docker no longer sees: A");
     work.run("fix once.tar -o twice.tar --unsafe-fixes --fail-on warning")
         .exits(0)
-        .prints("(0 changes)");
+        .prints("(no repairs made)");
     work.run("fix in.tar -o again.tar --unsafe-fixes --jobs 1")
         .exits(0);
     assert!(
@@ -344,7 +344,7 @@ fn repairs_go_on_until_nothing_is_left_or_say_why_not() {
     work.run("fix in.tar -o once.sif --unsafe-fixes").exits(0);
     work.run("fix once.sif -o twice.sif --unsafe-fixes")
         .exits(0)
-        .prints("(0 changes)");
+        .prints("(no repairs made)");
 
     work.write(
         "quarrel.toml",

@@ -49,10 +49,10 @@ fn the_verdict_says_what_it_covers() {
     let work = Workspace::new();
     work.write("in.tar", image().docker_archive());
     work.run("check in.tar")
-        .prints("covers the config, the command, 3 programs")
+        .prints("checked: the image's settings, the command, 3 programs")
         .prints("see --command");
     let coverage = &work.report("check in.tar --select env")["coverage"];
-    assert_eq!(coverage["covered"], json!(["the config"]));
+    assert_eq!(coverage["covered"], json!(["the image's settings"]));
     assert!(
         coverage["not_covered"]
             .to_string()
@@ -74,7 +74,7 @@ fn a_sif_gets_a_test_unless_it_has_one() {
         .prints("apptainer test");
     work.run("fix once.sif -o twice.sif")
         .exits(0)
-        .prints("(0 changes)");
+        .prints("(no repairs made)");
     let line = r#"program '/lib64/ld-linux-x86-64.so.2' '/opt/env/bin/it'"'"'s' ''"#;
     assert!(contains(&unpacked(&work.read("twice.sif")), line));
 

@@ -1,5 +1,7 @@
 //! The sample's reports and outputs, byte for byte. After a change that is meant, run `INSTA_UPDATE=always cargo test`.
 
+use regex::Regex;
+
 use crate::support::images::sha256;
 use crate::support::sample;
 use crate::support::workspace::Workspace;
@@ -14,13 +16,19 @@ fn workspace() -> Workspace {
 #[test]
 fn the_four_report_formats() {
     let work = workspace();
+    let user = work.shell("id -nu || true").stdout;
+    let user = regex::escape(user.trim());
+    let owner = Regex::new(&format!(r#"("owner": "|<td>|owned by ){user}\b"#)).unwrap();
+    let date = Regex::new(r"\b\d{4}-\d\d-\d\d\b").unwrap();
     let report = |format: &str| {
         let check = work
             .run(&format!(
                 "check sample.tar broken.tar --site lumi --format {format}"
             ))
             .exits(2);
-        check.stdout.replace(env!("CARGO_PKG_VERSION"), "VERSION")
+        let text = check.stdout.replace(env!("CARGO_PKG_VERSION"), "VERSION");
+        let text = date.replace_all(&text, "DATE");
+        owner.replace_all(&text, "${1}OWNER").into_owned()
     };
     insta::assert_snapshot!("text", report("text"));
     insta::assert_snapshot!("text_verbose", report("text --verbose"));

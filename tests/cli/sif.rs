@@ -107,7 +107,7 @@ fn a_sif_reads_back_as_the_image_that_it_was_made_from() {
         );
         work.run("fix out.sif -o again.sif --force")
             .exits(0)
-            .prints("(0 changes)");
+            .prints("(no repairs made)");
     }
     let sif = work.read("out.sif");
     assert!(

@@ -124,7 +124,7 @@ fn other_gpus_files_and_download_caches_go_and_nothing_else() {
     }
     work.run("fix slim.sif -o again.sif --gpu gfx90a --slim")
         .exits(0)
-        .prints("(0 changes)");
+        .prints("(no repairs made)");
     work.run("check in.tar --gpu gfx90a --slim")
         .exits(0)
         .prints("-o in.sif --gpu gfx90a --slim");

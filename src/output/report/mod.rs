@@ -2,9 +2,9 @@
 
 mod html;
 mod sarif;
+mod standing;
 mod terminal;
 mod wording;
-mod wrapping;
 
 use std::ops::RangeInclusive;
 
@@ -13,8 +13,7 @@ use serde_json::{Value, json};
 use crate::model::finding::RulePage;
 use crate::model::report::Report;
 
-pub use terminal::summary;
-pub use wrapping::fitted;
+pub use terminal::{fitted, summary};
 
 const SCHEMA_VERSION: u32 = 1;
 const DELETE_AND_C1_CONTROLS: RangeInclusive<char> = '\u{7f}'..='\u{9f}';
@@ -32,16 +31,10 @@ pub enum Format {
     Html,
 }
 
-/// Text holds colour codes; the stream that it is printed to strips them where they are not wanted.
+/// Writes the reports in a format. Text holds colour codes; the stream that it is printed to strips them where they are not wanted.
 pub fn render(reports: &[Report], format: Format, rules: &[RulePage]) -> String {
     match format {
-        Format::Text { verbose, width } => {
-            let checked = reports.iter().filter(|report| report.error.is_none());
-            let texts: Vec<String> = checked
-                .map(|report| terminal::render(report, verbose, width))
-                .collect();
-            texts.join("\n")
-        }
+        Format::Text { verbose, width } => terminal::render(reports, verbose, width),
         Format::Json => json_text(&json!({"schema_version": SCHEMA_VERSION, "reports": reports})),
         Format::Sarif => json_text(&sarif::document(reports, rules)),
         Format::Html => html::render(reports, rules),

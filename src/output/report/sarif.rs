@@ -93,7 +93,7 @@ fn result(report: &Report, finding: &Finding) -> Value {
 fn message_text(finding: &Finding) -> String {
     let mut lines = vec![finding.message.clone()];
     lines.extend_from_slice(&finding.details);
-    for (label, text) in finding.labelled_lines() {
+    for (label, text) in finding.facts().into_iter().chain(finding.what_to_do()) {
         lines.push(format!("{label}: {text}"));
     }
     // In a SARIF message, square brackets would make text from an image a link.

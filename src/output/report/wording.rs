@@ -4,18 +4,31 @@ use crate::common::text::{count, size};
 use crate::model::addition::Addition;
 use crate::model::finding::{Finding, Severity};
 use crate::model::inventory::{Inventory, LargePart, PackageInfo};
-use crate::model::report::{Change, Report, Verdict};
+use crate::model::report::{Report, RunCommand};
 
-const WILL_FAIL: &str = "will fail";
-const BREAKS_POLICY: &str = "breaks policy";
-const MAY_FAIL: &str = "may fail";
-const NOT_CHECKED: &str = "not checked";
-const READY: &str = "ready";
-/// Every wording of a verdict, the worst first.
-pub(super) const VERDICTS: [&str; 5] = [WILL_FAIL, BREAKS_POLICY, MAY_FAIL, NOT_CHECKED, READY];
+/// What stands above the command for the SIF's own test.
+const TEST_LEAD: &str = "test the libraries, the imports and the GPU before the first job:";
+
+/// Names an audit by its site.
+pub fn audit_title(reports: &[Report]) -> String {
+    match reports.iter().find_map(|report| report.site.as_ref()) {
+        Some(site) => format!("Image audit for {site}"),
+        None => "Image audit".to_owned(),
+    }
+}
+
+/// Returns the day of an audit, or its first and last: a batch that was resumed has reports of several days.
+pub fn audit_dates(reports: &[Report]) -> Option<String> {
+    let dates = reports.iter().filter_map(|report| report.checked_on.as_ref());
+    let (first, last) = (dates.clone().min()?, dates.max()?);
+    if first == last {
+        return Some(first.clone());
+    }
+    Some(format!("{first} to {last}"))
+}
 
 impl Report {
-    /// "1 error, 2 notes".
+    /// Counts the findings, as in "1 error, 2 notes".
     pub(super) fn tally(&self) -> String {
         if self.findings.is_empty() {
             return "no findings".into();
@@ -31,20 +44,18 @@ impl Report {
         counts.join(", ")
     }
 
-    /// `None` for an input that could not be read.
-    pub(super) fn coverage_line(&self) -> Option<String> {
+    /// Says what was checked and what was not, each after a label. An input that could not be read has neither.
+    pub(super) fn coverage_lines(&self) -> Vec<(&'static str, String)> {
         let coverage = &self.coverage;
-        if coverage.covered.is_empty() {
-            return None;
-        }
-        Some(format!(
-            "covers {}; not {}",
-            coverage.covered.join(", "),
-            coverage.not_covered.join(", nor ")
-        ))
+        let mut lines = vec![
+            ("checked", coverage.covered.join(", ")),
+            ("not checked", coverage.not_covered.join("; ")),
+        ];
+        lines.retain(|(_, text)| !text.is_empty());
+        lines
     }
 
-    /// Form, name and platform, and of a built image its size, builder and signature.
+    /// Lists its form, name and platform, and of a built image its size, builder and signature.
     pub(super) fn identity(&self) -> String {
         let mut parts: Vec<String> = [&self.form, &self.image, &self.platform]
             .into_iter()
@@ -63,67 +74,64 @@ impl Report {
         );
         parts.join(", ")
     }
-
-    /// Whether the verdict would be milder without the site's policy.
-    pub(super) fn only_breaks_policy(&self) -> bool {
-        let worst = self.worst();
-        let mut decisive = self
-            .findings
-            .iter()
-            .filter(|finding| Some(finding.severity) == worst);
-        worst > Some(Severity::Note) && decisive.all(|finding| finding.policy)
-    }
-
-    pub(super) fn verdict_words(&self) -> &'static str {
-        match self.verdict {
-            _ if self.only_breaks_policy() => BREAKS_POLICY,
-            Verdict::Ready => READY,
-            Verdict::AtRisk => MAY_FAIL,
-            Verdict::WillFail => WILL_FAIL,
-            Verdict::NotChecked => NOT_CHECKED,
-        }
-    }
 }
 
 impl Finding {
-    /// What follows the message and the details: a label and a text for each field that is present.
-    pub(super) fn labelled_lines(&self) -> Vec<(&'static str, String)> {
-        let fields = [
+    /// Lists what follows the message and the details, each after a label.
+    pub(super) fn facts(&self) -> Vec<(&'static str, String)> {
+        those_present([
             ("effect", self.effect.clone()),
             ("affects", self.runtimes.clone()),
             ("from", self.origin.clone()),
-            ("fix", self.fix_text()),
-            ("advice", self.advice.clone()),
             ("waived", self.waiver.clone()),
-        ];
-        let mut lines = Vec::new();
-        for (label, text) in fields {
-            if let Some(text) = text {
-                lines.push((label, text));
-            }
-        }
-        lines
+        ])
+    }
+
+    /// Lists the repair and the advice, each after a label. They may hold commands.
+    pub(super) fn what_to_do(&self) -> Vec<(&'static str, String)> {
+        those_present([("fix", self.fix_text()), ("advice", self.advice.clone())])
     }
 
     fn fix_text(&self) -> Option<String> {
         let fix = self.fix.as_ref()?;
         if fix.safe {
-            Some(format!("{} (safe)", fix.description))
+            Some(format!("{} (done by default)", fix.description))
         } else {
-            Some(format!("{} (with --apply {})", fix.description, self.rule))
+            Some(format!("{} (only with --apply {})", fix.description, self.rule))
         }
     }
 }
 
-impl Change {
-    /// The rule that called for it, or that the user did.
-    pub(super) fn cause(&self) -> &str {
-        self.rule.as_deref().unwrap_or("requested")
+fn those_present<const N: usize>(fields: [(&'static str, Option<String>); N]) -> Vec<(&'static str, String)> {
+    let present = fields.into_iter().filter_map(|(label, text)| Some((label, text?)));
+    present.collect()
+}
+
+/// One line of what to type next.
+pub enum NextLine<'a> {
+    Command(&'a str),
+    Comment(&'a str),
+}
+
+impl RunCommand {
+    /// Lists the lines in the order in which to run them: the preparations, the SIF's test, and the job.
+    pub(super) fn lines<'a>(&'a self) -> Vec<NextLine<'a>> {
+        // A stored report may lack the count, and its last command is always the job's.
+        let first_of_job = self.commands.len().saturating_sub(self.job_commands.max(1));
+        let (preparations, job) = self.commands.split_at(first_of_job);
+        let command = |text: &'a String| NextLine::Command(text);
+        let mut lines = Vec::from_iter(preparations.iter().map(command));
+        if let Some(test) = &self.test {
+            lines.extend([NextLine::Comment(TEST_LEAD), command(test)]);
+        }
+        lines.extend(job.iter().map(command));
+        lines.extend(self.notes.iter().map(|note| NextLine::Comment(note)));
+        lines
     }
 }
 
 impl Addition {
-    /// What it is, and where it came from or what it replaces.
+    /// Says what it is, and where it came from or what it replaces.
     pub(super) fn description(&self) -> String {
         let title = self.title();
         match (&self.name, &self.replaces) {
@@ -142,7 +150,7 @@ impl Addition {
 }
 
 impl Inventory {
-    /// Everything but the packages, in a few words each.
+    /// Lists everything but the packages, in a few words each.
     pub(super) fn overview(&self) -> Vec<String> {
         let mut parts = Vec::new();
         parts.extend(self.libc.clone());
@@ -175,8 +183,13 @@ impl LargePart {
 }
 
 impl PackageInfo {
-    /// Symbol versions, such as `GLIBC_2.27`.
-    pub(super) fn needs(&self) -> Vec<String> {
+    /// Returns the oldest release of glibc that its binaries load with, or `None` if they ask for none.
+    pub(super) fn oldest_glibc(&self) -> Option<&str> {
+        self.highest_versions.get("GLIBC").map(String::as_str)
+    }
+
+    /// Lists the highest symbol version that it needs of each family, such as `GLIBC_2.27`.
+    pub(super) fn library_versions(&self) -> Vec<String> {
         self.highest_versions
             .iter()
             .map(|(family, version)| format!("{family}_{version}"))

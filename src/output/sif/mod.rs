@@ -7,6 +7,9 @@ mod reuse;
 
 use std::path::Path;
 
+use container::{DESCRIPTOR_COUNT, PARTITION_OFFSET, write_container};
+use contents::SifContents;
+
 use super::atomic::Partial;
 use super::request::{OutputRequest, Staged};
 use super::squashfs::destination::Destination;
@@ -20,10 +23,8 @@ use crate::formats::sif::{self, Relations, SifObject};
 use crate::image::Image;
 use crate::input::layer::Dialect;
 use crate::input::scan::Sink;
-use crate::input::source::{Form, Source};
+use crate::input::source::Source;
 use crate::model::output::SifCompression;
-use container::{DESCRIPTOR_COUNT, PARTITION_OFFSET, write_container};
-use contents::SifContents;
 
 /// A SIF that is being written. It is made before the scan, so that files are compressed as their layers pass.
 pub struct SifWriter {
@@ -107,10 +108,10 @@ impl SifWriter {
         )
         .with_context(|| self.partial.cannot_write())?;
 
-        let mut notes = Vec::new();
+        let mut details = Vec::new();
         let blocks = data.block_counts();
         if blocks.copied > 0 || self.earlier.reused.is_some() {
-            notes.push(format!(
+            details.push(format!(
                 "copied {} of its {}",
                 blocks.copied,
                 count(blocks.compressed, "compressed block")
@@ -118,7 +119,8 @@ impl SifWriter {
         }
         Ok(Staged {
             files: vec![self.partial],
-            notes,
+            notes: Vec::new(),
+            details,
         })
     }
 }
@@ -165,8 +167,6 @@ fn notes(image: &Image, compression: SifCompression) -> Vec<String> {
         notes.push(
             "the original's signatures no longer hold and were left out; sign it again".into(),
         );
-    } else if source.form() == Form::Sif {
-        notes.push("it is a new file, so any signature of the original no longer holds".into());
     }
     if compression == SifCompression::Zstd {
         notes.push("only Apptainer 1.4 and later can run a zstd SIF".into());
@@ -176,13 +176,16 @@ fn notes(image: &Image, compression: SifCompression) -> Vec<String> {
         .iter()
         .any(|layer| layer.dialect == Dialect::Estargz)
     {
-        notes.push("eStargz's table of contents was left out".into());
+        notes.push(
+            "the index for lazy pulling (eStargz) was left out, since a SIF has no use for it"
+                .into(),
+        );
     }
     let lost_xattrs = unsupported_xattrs(&image.rootfs);
     if lost_xattrs > 0 {
         notes.push(format!(
-            "{} that SquashFS cannot hold, such as ACLs, were left out",
-            count(lost_xattrs, "xattr")
+            "left out {} that a SIF cannot hold, such as access control lists",
+            count(lost_xattrs, "extended file attribute")
         ));
     }
     notes

@@ -5,11 +5,14 @@ use textwrap::{Options, WordSplitter};
 
 /// In a narrower terminal, lines are left for the terminal itself to fold.
 pub const LEAST_WIDTH: usize = 30;
-const CONTINUATION_INDENT: &str = "      ";
+/// How much further in than its first line a broken command goes on.
+const CONTINUATION_INDENT: usize = 4;
+/// Code in a sentence that is longer than this, and has several words, is taken for a command to be pasted.
+const LONGEST_INLINE_CODE: usize = 24;
 /// What the end of a line may need: a closing quote, or a space, and then the backslash.
 const ROOM_TO_CONTINUE: usize = 2;
 
-/// A message on lines of its own.
+/// Fits a message into the width, on lines of its own.
 pub fn fitted(text: &str, width: Option<usize>) -> String {
     match width {
         Some(width @ LEAST_WIDTH..) => prose(text, "    ", width).join("\n") + "\n",
@@ -28,19 +31,53 @@ pub fn prose(text: &str, indent: &str, width: usize) -> Vec<String> {
         .collect()
 }
 
+/// A part of a text that gets lines of its own.
+#[derive(Debug, PartialEq)]
+pub enum Passage<'a> {
+    Prose(&'a str),
+    Command(&'a str),
+}
+
+/// Splits a text at each command that stands between backticks. The first passage is always prose.
+pub fn passages(text: &str) -> Vec<Passage<'_>> {
+    let backticks: Vec<usize> = text.match_indices('`').map(|(place, _)| place).collect();
+    let (pairs, unpaired) = backticks.as_chunks();
+    let mut passages = Vec::new();
+    let mut prose_start = 0;
+    for &[open, close] in pairs {
+        let code = &text[open + 1..close];
+        if unpaired.is_empty() && code.len() > LONGEST_INLINE_CODE && code.contains(' ') {
+            passages.push(Passage::Prose(trimmed(&text[prose_start..open])));
+            passages.push(Passage::Command(code));
+            prose_start = close + 1;
+        }
+    }
+    let rest = trimmed(&text[prose_start..]);
+    if !rest.is_empty() || passages.is_empty() {
+        passages.push(Passage::Prose(rest));
+    }
+    passages
+}
+
+/// Removes the spaces around prose, and the comma or semicolon that tied it to a command before it.
+fn trimmed(prose: &str) -> &str {
+    prose.trim_start_matches([',', ';']).trim()
+}
+
 /// Breaks a shell command so that it can still be pasted.
 pub fn command(text: &str, width: usize) -> Vec<String> {
     if display_width(text) <= width {
         return vec![text.into()];
     }
     let room = width - ROOM_TO_CONTINUE;
+    let depth = text.len() - text.trim_start_matches(' ').len();
     let mut lines = Vec::new();
     let mut line = String::new();
     for word in words_of(text) {
         let fits_here = display_width(&line) + display_width(&word.concat()) <= room + 1;
         if !fits_here && !line.trim().is_empty() {
             lines.push(format!("{line}\\"));
-            line = CONTINUATION_INDENT.into();
+            line = " ".repeat(depth + CONTINUATION_INDENT);
         }
         let mut quote = Quote::None;
         for piece in word {
@@ -115,6 +152,21 @@ mod tests {
             .output()
             .unwrap();
         String::from_utf8(output.stdout).unwrap()
+    }
+
+    #[test]
+    fn only_a_long_command_leaves_its_sentence() {
+        let command = "patchelf --clear-execstack /opt/lib/libx.so";
+        assert_eq!(
+            passages(&format!("run `sifready fix`, or `{command}`, which is quick")),
+            [
+                Passage::Prose("run `sifready fix`, or"),
+                Passage::Command(command),
+                Passage::Prose("which is quick")
+            ]
+        );
+        let unpaired = format!("it holds a ` in `{command}`");
+        assert_eq!(passages(&unpaired), [Passage::Prose(&unpaired)]);
     }
 
     #[test]
