@@ -36,12 +36,7 @@ pub struct SifWriter {
 
 impl SifWriter {
     pub fn new(request: OutputRequest, source: &mut Source, resources: &Resources) -> Result<Self> {
-        let earlier = reuse::earlier_sifs(
-            source,
-            request.reuse,
-            request.compression,
-            &resources.progress,
-        );
+        let earlier = reuse::earlier_sifs(source, request, &resources.progress);
         reuse::mark_known_layers(source, &earlier);
         let partial = Partial::file(request.path, 0o777, request.inputs)?;
         let destination = Destination {
