@@ -281,7 +281,7 @@ fn srun_notes(context: &Context) -> Vec<String> {
         }
         Some(MpiLaunch::OwnMpi(pmi)) => {
             format!(
-                "--mpi={}: without it, or with --cleanenv, each rank of {title} is alone in its world",
+                "--mpi={}: without it, or with --cleanenv, each task of {title} runs alone as rank 0",
                 pmi.plugin()
             )
         }
@@ -391,7 +391,7 @@ fn choose_flags(context: &Context) -> RuntimeFlags {
             .extend(["--env".to_owned(), quote_if_needed(setting)]);
     }
     if !settings.is_empty() {
-        flags.reasons.push("--env: ranks on one node are in separate user namespaces, and cannot read each other's memory".into());
+        flags.reasons.push("--env: tasks on one node are in separate containers, and cannot read each other's memory".into());
     }
     if let Some(hidden) = software_under_tmp(context) {
         let reason = format!("the host's /tmp would hide {}", hidden.display());

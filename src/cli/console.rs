@@ -23,7 +23,9 @@ pub struct Console {
 
 impl Console {
     pub fn new() -> Self {
-        Self { meter: Meter::new() }
+        Self {
+            meter: Meter::new(),
+        }
     }
 
     /// Returns a listener that prints a job's warnings and shows its progress.

@@ -37,11 +37,18 @@ enum Outlet {
 impl Meter {
     pub fn new() -> Self {
         let outlet = if io::stderr().is_terminal() {
-            Outlet::Terminal { ticker: Once::new() }
+            Outlet::Terminal {
+                ticker: Once::new(),
+            }
         } else {
-            Outlet::Log { last_line: Mutex::new(Instant::now()) }
+            Outlet::Log {
+                last_line: Mutex::new(Instant::now()),
+            }
         };
-        Self { bar: ProgressBar::hidden(), outlet: Arc::new(outlet) }
+        Self {
+            bar: ProgressBar::hidden(),
+            outlet: Arc::new(outlet),
+        }
     }
 
     /// Sets what stands before the name of each stage.
@@ -51,7 +58,11 @@ impl Meter {
 
     /// Starts a stage in place of the last one. `total_bytes` is 0 where it is unknown.
     pub fn begin_stage(&self, name: &str, total_bytes: u64) {
-        self.set_template(if total_bytes == 0 { WITH_TIME } else { WITH_A_TOTAL });
+        self.set_template(if total_bytes == 0 {
+            WITH_TIME
+        } else {
+            WITH_A_TOTAL
+        });
         self.bar.set_message(name.to_owned());
         self.bar.set_length(total_bytes);
         self.bar.reset();
@@ -84,7 +95,8 @@ impl Meter {
 
     fn set_template(&self, template: &str) {
         let style = ProgressStyle::with_template(template).expect("the templates are valid");
-        self.bar.set_style(style.progress_chars("=> ").tick_chars("-\\|/ "));
+        self.bar
+            .set_style(style.progress_chars("=> ").tick_chars("-\\|/ "));
     }
 
     fn log_if_due(&self, last_line: &Mutex<Instant>) {
@@ -128,12 +140,17 @@ mod tests {
     fn a_line_of_log_says_how_far_the_stage_is() {
         let meter = Meter {
             bar: ProgressBar::hidden(),
-            outlet: Arc::new(Outlet::Log { last_line: Mutex::new(Instant::now()) }),
+            outlet: Arc::new(Outlet::Log {
+                last_line: Mutex::new(Instant::now()),
+            }),
         };
         meter.set_prefix("[2/9] ".into());
         meter.begin_stage("converting", 4 << 30);
         meter.advance(1 << 30);
-        assert_eq!(meter.log_line(), "progress: [2/9] converting, 1 GiB of 4 GiB");
+        assert_eq!(
+            meter.log_line(),
+            "progress: [2/9] converting, 1 GiB of 4 GiB"
+        );
         meter.begin_stage("downloading", 0);
         assert_eq!(meter.log_line(), "progress: [2/9] downloading");
         meter.advance(2048);

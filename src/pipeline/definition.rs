@@ -122,7 +122,11 @@ fn stage_with_block(
         let bytes = definition::render(image, bootstrap, from, block);
         files.push(Partial::with_bytes(request.path, &bytes, request.inputs)?);
     }
-    Ok(Staged { files, notes, ..Staged::default() })
+    Ok(Staged {
+        files,
+        notes,
+        ..Staged::default()
+    })
 }
 
 /// Says which dropped variables a SIF that is built from the input still lists, whatever `%setup` does.
@@ -179,7 +183,11 @@ fn stage_with_clean_copy(job: &Job, request: OutputRequest, image: &mut Image) -
         let bytes = definition::render(image, bootstrap, &from.to_string_lossy(), None);
         files.push(Partial::with_bytes(request.path, &bytes, request.inputs)?);
     }
-    Ok(Staged { files, notes, ..Staged::default() })
+    Ok(Staged {
+        files,
+        notes,
+        ..Staged::default()
+    })
 }
 
 fn stage_copy(job: &Job, request: OutputRequest, image: &mut Image) -> Result<Vec<Partial>> {

@@ -268,6 +268,7 @@ impl Job {
         failed_trials: &FailedTrials,
         steps_to_sif: impl FnOnce(&Report, &CureLine) -> StepsToSif,
     ) -> Report {
+        self.resources.progress.begin_stage("checking", 0);
         let judgements = self.engine.run(context, input);
         let cure = CureLine::new(self, context, &judgements);
         let findings = judgements

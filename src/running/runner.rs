@@ -90,6 +90,7 @@ impl<'a> Runner<'a> {
     /// Unpacks the image with these further files, as a SIF of it would start. Returns its root on this machine.
     pub fn unpack(&mut self, image: &Image, files: &[(String, String)]) -> Result<PathBuf> {
         ensure_same_processor(image)?;
+        self.resources.progress.begin_stage("unpacking", 0);
         let mut image = image.clone();
         runtime_files::install_everything(&mut image)?;
         for (path, text) in files {

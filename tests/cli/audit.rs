@@ -146,11 +146,26 @@ fn a_breach_of_policy_hides_no_risk_and_has_its_own_colour() {
     let work = Workspace::new();
     let image = quiet_image().with_env(&["PROFILER=1", "CUDA_VISIBLE_DEVICES=0"]);
     work.write("in.tar", image.docker_archive());
-    for policy in ["denied_env = ['PROFILER']", "severity.env-scheduler = 'error'"] {
-        work.write("ours.toml", format!("format_version = 1\n[policy]\n{policy}\n"));
-        work.run("check in.tar --site ours.toml").exits(1).prints("verdict: may fail on ours, and breaks its policy");
-        let page = work.run("check in.tar --site ours.toml --format html").prints("input is-may-fail is-breaks-policy").prints("hit policy").stdout;
-        assert!(!page.contains("hit error") && !page.contains("finding error"), "{page}");
+    for policy in [
+        "denied_env = ['PROFILER']",
+        "severity.env-scheduler = 'error'",
+    ] {
+        work.write(
+            "ours.toml",
+            format!("format_version = 1\n[policy]\n{policy}\n"),
+        );
+        work.run("check in.tar --site ours.toml")
+            .exits(1)
+            .prints("verdict: may fail on ours, and breaks its policy");
+        let page = work
+            .run("check in.tar --site ours.toml --format html")
+            .prints("input is-may-fail is-breaks-policy")
+            .prints("hit policy")
+            .stdout;
+        assert!(
+            !page.contains("hit error") && !page.contains("finding error"),
+            "{page}"
+        );
     }
 }
 
@@ -158,7 +173,12 @@ fn a_breach_of_policy_hides_no_risk_and_has_its_own_colour() {
 fn a_cell_counts_only_the_severity_that_it_shows() {
     let work = Workspace::new();
     // An error, and two warnings of the same rule.
-    work.write("in.tar", quiet_image().with_env(&["a.b=1", "A+=1", "B+=1"]).docker_archive());
+    work.write(
+        "in.tar",
+        quiet_image()
+            .with_env(&["a.b=1", "A+=1", "B+=1"])
+            .docker_archive(),
+    );
     assert_eq!(work.faults("in.tar"), ["env-invalid-name"; 3]);
     work.run("check in.tar --format html").prints(">E</td>");
 }
@@ -174,12 +194,20 @@ fn an_audit_begins_with_its_summary_and_knows_its_day_and_owners() {
     assert!(day == day_before || day == ask("date -u +%F"), "{day}");
     let user = ask("id -nu || true");
     assert_eq!(report["owner"], user);
-    work.run("check good.sif --format html").prints(&format!("<td>{user}</td>"));
+    work.run("check good.sif --format html")
+        .prints(&format!("<td>{user}</td>"));
 
     let text = work.run("check good.sif bad.tar").stdout;
     let lines: Vec<&str> = text.lines().collect();
-    assert!(lines[0].ends_with("(2 inputs): 1 will fail, 1 ready"), "{text}");
-    assert!(lines[1].starts_with("will fail     bad.tar") && lines[2].starts_with("ready         good.sif"), "{text}");
+    assert!(
+        lines[0].ends_with("(2 inputs): 1 will fail, 1 ready"),
+        "{text}"
+    );
+    assert!(
+        lines[1].starts_with("will fail     bad.tar")
+            && lines[2].starts_with("ready         good.sif"),
+        "{text}"
+    );
 }
 
 #[test]

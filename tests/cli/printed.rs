@@ -5,8 +5,8 @@ use serde_json::json;
 use crate::packages::{pure, python_image};
 use crate::support::elf::ElfFile;
 use crate::support::images::{Image, Tar};
-use crate::support::{quiet_image, sample};
 use crate::support::workspace::{Workspace, finish};
+use crate::support::{quiet_image, sample};
 
 fn workspace(image: Image) -> Workspace {
     let work = Workspace::new();
@@ -91,9 +91,22 @@ fn a_clean_edit_is_a_few_lines_even_at_a_site_with_many_steps() {
     work.write("in.tar", sample::archive()).write("main.py", "");
     work.run("fix in.tar -o in.sif").exits(0);
     let edit = "fix in.sif -o out.sif --force --add main.py:/app/main.py --site adastra";
-    let brief = work.run(edit).exits(0).prints("wrote: out.sif (1 file added)").prints("--verbose shows the notes").stdout;
-    assert!(brief.lines().count() <= 12 && !brief.contains("note["), "{brief}");
-    let full = work.run(&format!("{edit} --verbose")).prints("note[site-cve-scan]").prints("contains: glibc").prints("compressed block").stdout;
+    let brief = work
+        .run(edit)
+        .exits(0)
+        .prints("wrote: out.sif (1 file added)")
+        .prints("--verbose shows the notes")
+        .stdout;
+    assert!(
+        brief.lines().count() <= 12 && !brief.contains("note["),
+        "{brief}"
+    );
+    let full = work
+        .run(&format!("{edit} --verbose"))
+        .prints("note[site-cve-scan]")
+        .prints("contains: glibc")
+        .prints("compressed block")
+        .stdout;
     assert!(!full.contains("signature"), "{full}");
 }
 
@@ -101,8 +114,18 @@ fn a_clean_edit_is_a_few_lines_even_at_a_site_with_many_steps() {
 fn the_test_comes_after_the_preparations_and_before_the_whole_job() {
     let work = workspace(python_image());
     let long = format!("python3 -V {}", "x".repeat(3000));
-    let text = work.shell(&format!("\"$S\" fix in.tar -o out.sif --site adastra --command 'python3 -h' --command '{long}'")).stdout;
-    let places = ["container_submit.py", "singularity test", "python3 -h\n", &format!("{long}\n")].map(|part| text.rfind(part).expect(&text));
+    let text = work
+        .shell(&format!(
+            "\"$S\" fix in.tar -o out.sif --site adastra --command 'python3 -h' --command '{long}'"
+        ))
+        .stdout;
+    let places = [
+        "container_submit.py",
+        "singularity test",
+        "python3 -h\n",
+        &format!("{long}\n"),
+    ]
+    .map(|part| text.rfind(part).expect(&text));
     assert!(places.is_sorted(), "{text}");
 }
 
@@ -110,7 +133,9 @@ fn the_test_comes_after_the_preparations_and_before_the_whole_job() {
 fn a_step_without_bytes_to_count_shows_progress_on_a_terminal() {
     let work = workspace(quiet_image());
     let slow = "(sleep 2; cat in.tar) | \"$S\" check -";
-    let on_a_terminal = work.shell(&format!("TERM=xterm script -qc 'stty cols 80; {slow}' /dev/null"));
+    let on_a_terminal = work.shell(&format!(
+        "TERM=xterm script -qc 'stty cols 80; {slow}' /dev/null"
+    ));
     on_a_terminal.prints("receiving, ").prints("verdict: ready");
     assert_eq!(work.shell(slow).stderr, "");
 }

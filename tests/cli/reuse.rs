@@ -60,7 +60,7 @@ fn a_rebuilt_image_gives_the_same_bytes_from_fewer_compressed_blocks() {
     ]);
     for codec in ["gzip", "zstd"] {
         let fix = |arguments: &str| {
-            work.run(&format!("fix {arguments} --force --compression {codec}"))
+            work.run(&format!("fix {arguments} --force -v --compression {codec}"))
                 .exits(0)
         };
         fix("old.tar -o old.sif");
@@ -97,7 +97,7 @@ fn a_damaged_or_unrelated_sif_costs_only_time() {
     let fresh = work.read("fresh.sif");
     let reusing = |name: &str| {
         let fix = work
-            .run(&format!("fix in.tar -o out.sif --force --reuse {name}"))
+            .run(&format!("fix in.tar -o out.sif --force -v --reuse {name}"))
             .exits(0);
         assert!(work.read("out.sif") == fresh, "{name}");
         fix
@@ -152,7 +152,7 @@ fn an_edit_keeps_the_blocks_and_their_order() {
     let work = workspace_with(&[("in.tar", vec![libraries(b"1")])]);
     work.run("fix in.tar -o first.sif").exits(0);
     let edit = work
-        .run("fix first.sif -o second.sif --set-env A=1")
+        .run("fix first.sif -o second.sif --set-env A=1 -v")
         .exits(0);
     assert_eq!(compressed_afresh(&edit), 1);
     let (first, second) = (work.read("first.sif"), work.read("second.sif"));
@@ -161,7 +161,7 @@ fn an_edit_keeps_the_blocks_and_their_order() {
 
     // What was copied can be reused in its turn.
     let again = work
-        .run("fix in.tar -o third.sif --reuse second.sif")
+        .run("fix in.tar -o third.sif --reuse second.sif -v")
         .exits(0);
     assert!(compressed_afresh(&again) <= 1 && work.read("third.sif") == first);
 
@@ -188,7 +188,7 @@ fn a_removed_file_leaves_no_byte_and_costs_one_block() {
     assert!(contains(&unpacked(&work.read("with.sif")), "hunter22"));
     for input in ["with.sif", "in.tar --reuse with.sif"] {
         let fix = work
-            .run(&format!("fix {input} -o without.sif --force"))
+            .run(&format!("fix {input} -o without.sif --force -v"))
             .exits(0);
         let held = unpacked(&work.read("without.sif"));
         assert!(!contains(&held, "hunter22") && contains(&held, "its neighbour"));

@@ -69,7 +69,8 @@ fn a_profile() {
         .run("check in.tar --site ours.toml")
         .exits(0);
     run.prints("waived: a profiler")
-        .prints("register in.sif\n").prints("singularity run --contain /images/in.sif\n  # Ask first.");
+        .prints("register in.sif\n")
+        .prints("singularity run --contain /images/in.sif\n  # Ask first.");
 }
 
 #[test]

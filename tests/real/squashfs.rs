@@ -204,7 +204,7 @@ fn blocks_that_mksquashfs_made_are_copied_but_never_reused() {
         ))
         .exits(0);
         let fix = work
-            .run("fix in.sqfs -o out.sif --force --select env")
+            .run("fix in.sqfs -o out.sif --force --select env --verbose")
             .exits(0);
         assert_eq!(fix.stdout.contains("copied"), is_copied, "{options}");
         work.shell(UNSQUASH).exits(0);

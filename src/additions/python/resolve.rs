@@ -332,6 +332,8 @@ impl Resolver<'_> {
             stubs: &stub_folder,
             selection: self.selection,
         };
+        let progress = &self.downloader.resources.progress;
+        progress.begin_stage("choosing the packages' versions", 0);
         uv::resolve(&question, folder.path(), self.downloader.settings)
     }
 

@@ -71,7 +71,7 @@ fn file_lists(rootfs: &Rootfs, package: &Package) -> Result<Vec<FileList>> {
     }
     if lists.is_empty() {
         bail!(
-            "{name} {} cannot be replaced: it has no RECORD in {}, so its files are not known",
+            "{name} {} cannot be replaced: it has no list of its files (RECORD) in {}",
             package.version,
             site.display()
         );

@@ -169,7 +169,8 @@ fn add_shape(text: &str, shape: &Shape, matches: &mut Matches) {
 
 /// Whether a value is a small word between spaces, as `in` is in "config holds a password in a URL".
 fn continues_a_sentence(text: &str, value: regex::Match) -> bool {
-    let is_between_spaces = text[..value.start()].ends_with(' ') && text[value.end()..].starts_with(' ');
+    let is_between_spaces =
+        text[..value.start()].ends_with(' ') && text[value.end()..].starts_with(' ');
     is_between_spaces && TABLE.small_words.contains(value.as_str())
 }
 
@@ -217,8 +218,14 @@ mod tests {
 
     #[test]
     fn a_sentence_about_a_secret_holds_none() {
-        let files: toml::Table = include_str!("../../data/credential_files.toml").parse().unwrap();
-        let of_files = files["kind"].as_array().unwrap().iter().map(|kind| kind["what"].as_str().unwrap());
+        let files: toml::Table = include_str!("../../data/credential_files.toml")
+            .parse()
+            .unwrap();
+        let of_files = files["kind"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|kind| kind["what"].as_str().unwrap());
         for what in of_files.chain(TABLE.shapes.iter().map(|shape| shape.what.as_str())) {
             let sentence = format!("/app/.git/config holds {what} and is private");
             assert_eq!(in_text(&sentence), [], "{sentence}");

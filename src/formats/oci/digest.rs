@@ -115,7 +115,7 @@ impl Hasher {
         if let Some(expected) = self.expected
             && expected != found
         {
-            bail!("it is corrupt: its digest is {found}, not {expected}");
+            bail!("it is corrupt: its checksum is {found}, not {expected}");
         }
         Ok(sha256)
     }

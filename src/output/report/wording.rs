@@ -19,7 +19,9 @@ pub fn audit_title(reports: &[Report]) -> String {
 
 /// Returns the day of an audit, or its first and last: a batch that was resumed has reports of several days.
 pub fn audit_dates(reports: &[Report]) -> Option<String> {
-    let dates = reports.iter().filter_map(|report| report.checked_on.as_ref());
+    let dates = reports
+        .iter()
+        .filter_map(|report| report.checked_on.as_ref());
     let (first, last) = (dates.clone().min()?, dates.max()?);
     if first == last {
         return Some(first.clone());
@@ -97,13 +99,20 @@ impl Finding {
         if fix.safe {
             Some(format!("{} (done by default)", fix.description))
         } else {
-            Some(format!("{} (only with --apply {})", fix.description, self.rule))
+            Some(format!(
+                "{} (only with --apply {})",
+                fix.description, self.rule
+            ))
         }
     }
 }
 
-fn those_present<const N: usize>(fields: [(&'static str, Option<String>); N]) -> Vec<(&'static str, String)> {
-    let present = fields.into_iter().filter_map(|(label, text)| Some((label, text?)));
+fn those_present<const N: usize>(
+    fields: [(&'static str, Option<String>); N],
+) -> Vec<(&'static str, String)> {
+    let present = fields
+        .into_iter()
+        .filter_map(|(label, text)| Some((label, text?)));
     present.collect()
 }
 

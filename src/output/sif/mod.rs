@@ -75,6 +75,7 @@ impl SifWriter {
         mut objects: Vec<SifObject>,
         resources: &Resources,
     ) -> Result<Staged> {
+        resources.progress.begin_stage("writing the SIF", 0);
         let time = creation_time(image);
         let destination = self.contents.destination().clone();
         let (data, locations) = self.contents.complete(image, resources)?;

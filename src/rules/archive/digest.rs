@@ -32,7 +32,9 @@ fn check(context: &Context) -> Vec<Fault> {
             }
             Quirk::WrongDiffId { layer } => {
                 let number = layer + 1;
-                let message = format!("zstd layer {number} is intact as stored, but once unpacked it does not match its checksum (its diff id)");
+                let message = format!(
+                    "zstd layer {number} is intact as stored, but once unpacked it does not match its checksum (its diff id)"
+                );
                 Fault::new("layers", message)
             }
             _ => continue,

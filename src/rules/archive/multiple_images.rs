@@ -28,7 +28,9 @@ fn check(context: &Context) -> Vec<Fault> {
     for quirk in &context.image.quirks {
         let (message, affects) = match quirk {
             Quirk::SeveralImages(images) => (
-                format!("the file holds {images} images or build records (attestations), and a runtime takes only one"),
+                format!(
+                    "the file holds {images} images or build records (attestations), and a runtime takes only one"
+                ),
                 Affects::ALL,
             ),
             Quirk::IndexEntries(entries) => (

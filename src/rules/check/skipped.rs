@@ -41,7 +41,8 @@ fn skipped_for_the_input(image: &Image) -> Vec<&'static str> {
     }
     let lacks_diff_ids = source.layers().iter().any(|layer| layer.diff_id.is_none());
     if lacks_diff_ids && !source.is_built() && source.digest().is_some() {
-        skipped.push("whether the unpacked layers are intact (the image lists no checksums for them)");
+        skipped
+            .push("whether the unpacked layers are intact (the image lists no checksums for them)");
     }
     if let Some(definition) = &image.definition {
         if definition.has_section("files") {
@@ -61,14 +62,17 @@ fn skipped_for_the_site(context: &Context) -> Vec<&'static str> {
     let has_binary_wheel_files = binary_packages(context).any(|package| package.python().is_none());
     let mut skipped = Vec::new();
     if site.name.is_some() && site.architecture.is_none() {
-        skipped.push("whether the image is for the site's kind of processor (the profile does not name it)");
+        skipped.push(
+            "whether the image is for the site's kind of processor (the profile does not name it)",
+        );
     }
     if site.glibc.is_none() && has_binary_wheel_files {
         skipped.push("whether the wheel files run on the cluster itself (pass --site or --glibc)");
     }
     if site.glibc.is_none() && has_gpu_software && !context.image.is_wheels() {
-        skipped
-            .push("whether the cluster's GPU libraries work in this image (pass --site or --glibc)");
+        skipped.push(
+            "whether the cluster's GPU libraries work in this image (pass --site or --glibc)",
+        );
     }
     if site.gpus.is_none() && has_gpu_software {
         skipped.push("whether it has code for your GPUs (pass --site or --gpu)");
@@ -80,13 +84,11 @@ fn skipped_for_the_site(context: &Context) -> Vec<&'static str> {
         skipped.push("whether its ROCm or CUDA suits the cluster's GPU driver (pass --driver)");
     }
     match MpiLaunch::of(context) {
-        Some(MpiLaunch::OwnMpi(_)) if site.mpi.is_none() => {
-            skipped.push("whether the cluster's MPI can replace the image's (the profile does not name it)")
-        }
+        Some(MpiLaunch::OwnMpi(_)) if site.mpi.is_none() => skipped.push(
+            "whether the cluster's MPI can replace the image's (the profile does not name it)",
+        ),
         Some(MpiLaunch::HostMpi) if site.glibc.is_none() => {
-            skipped.push(
-                "whether the cluster's MPI works in this image (pass --glibc)",
-            );
+            skipped.push("whether the cluster's MPI works in this image (pass --glibc)");
         }
         _ => {}
     }

@@ -78,7 +78,8 @@ fn check(context: &Context) -> Vec<Fault> {
     let mut faults = Vec::new();
     faults.extend(fault(&harmless));
     if let Some(fault) = fault(&proxies) {
-        let effect = "downloads go to the proxy of the machine that built the image, not to the cluster's";
+        let effect =
+            "downloads go to the proxy of the machine that built the image, not to the cluster's";
         faults.push(fault.severity(Severity::Warning).effect(effect));
     }
     faults

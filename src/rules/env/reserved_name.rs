@@ -57,7 +57,10 @@ fn check(context: &Context) -> Vec<Fault> {
 /// A script may set HOME and the shell's own variables, so only the read-only names, `e` and `key` count.
 fn fault_in_a_script(variable: &Variable) -> Option<Fault> {
     let name = variable.name.as_str();
-    let reserved = Fault::about(variable, format!("the runtime keeps the variable `{name}` for itself"));
+    let reserved = Fault::about(
+        variable,
+        format!("the runtime keeps the variable `{name}` for itself"),
+    );
     match name {
         "e" | "key" => Some(overwritten(reserved, name)),
         _ if TABLE.read_only.contains(name) => {
@@ -75,7 +78,10 @@ fn overwritten(reserved: Fault, name: &str) -> Fault {
 
 /// Returns the fault of a reserved name in Env, or `None` for any other name.
 fn fault(context: &Context, name: &str, value: &str) -> Option<Fault> {
-    let reserved = Fault::in_variable(name, format!("the runtime keeps the variable `{name}` for itself"));
+    let reserved = Fault::in_variable(
+        name,
+        format!("the runtime keeps the variable `{name}` for itself"),
+    );
     let fault = match name {
         "SINGULARITY_APPNAME" if is_missing_app(context, value) => reserved
             .severity(Severity::Error)

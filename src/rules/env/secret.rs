@@ -148,9 +148,11 @@ mod tests {
             "URL=https://me:s3cret@host/x".into(),
             "OPTS=-Ddb.password=abcd".into(),
         ] {
-            let finding = Case::new()
-                .env(&[&entry])
-                .hits(&RULE, Warning, "readable in the image's variables");
+            let finding = Case::new().env(&[&entry]).hits(
+                &RULE,
+                Warning,
+                "readable in the image's variables",
+            );
             assert!(
                 ![&token, "postgres", "s3cret", "abcd"]
                     .iter()

@@ -67,7 +67,10 @@ fn damaged(name: &str, cause: &str, remove_from_config: bool) -> Fault {
     };
     Fault::in_variable(name, format!("the value of `{name}` holds {cause}"))
         .affects(Affects::ESCAPES_TWICE)
-        .fix(format!("keep the exact value of `{name}`, by setting it from a script"), [edit])
+        .fix(
+            format!("keep the exact value of `{name}`, by setting it from a script"),
+            [edit],
+        )
 }
 
 #[cfg(test)]

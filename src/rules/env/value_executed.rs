@@ -42,7 +42,10 @@ fn fault(name: &str, value: &str) -> Fault {
     Fault::in_variable(name, message)
         .affects(Affects::ESCAPES_TWICE)
         .effect("the command runs at every start, and your program gets its output")
-        .fix(format!("keep the exact value of `{name}`, by setting it from a script"), [edit])
+        .fix(
+            format!("keep the exact value of `{name}`, by setting it from a script"),
+            [edit],
+        )
 }
 
 #[cfg(test)]

@@ -98,7 +98,9 @@ fn readable_credential(context: &Context, path: &Path, copies: &Copies) -> Optio
     let effect = "everyone who can read the image has it, whatever the file's permissions";
 
     if copies.names.is_empty() {
-        let message = format!("{shown} was deleted, but the image's layer {layers} still has it, with {what}");
+        let message = format!(
+            "{shown} was deleted, but the image's layer {layers} still has it, with {what}"
+        );
         let fault = Fault::new(&shown, message)
             .effect(effect)
             .advice("revoke it");
@@ -108,7 +110,9 @@ fn readable_credential(context: &Context, path: &Path, copies: &Copies) -> Optio
 
     let mut fault = Fault::in_file(path, format!("{shown} holds {what}")).effect(effect);
     if !edits.is_empty() {
-        fault = fault.detail(format!("the image's layer {layers} still holds an earlier copy"));
+        fault = fault.detail(format!(
+            "the image's layer {layers} still holds an earlier copy"
+        ));
     }
     edits.extend(
         copies

@@ -54,7 +54,8 @@ fn comment_in_passwd(context: &Context) -> Option<Fault> {
     if !passwd.lines().any(|line| line.starts_with('#')) {
         return None;
     }
-    let message = "/etc/passwd has a comment line, so newer runtimes do not add your user name to it";
+    let message =
+        "/etc/passwd has a comment line, so newer runtimes do not add your user name to it";
     Some(Fault::in_file("/etc/passwd", message).severity(Severity::Note))
 }
 

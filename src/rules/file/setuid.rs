@@ -24,7 +24,10 @@ fn check(context: &Context) -> Vec<Fault> {
     }
     let number = count(files.len(), "setuid or setgid file");
     let names = list(files.iter().map(|(path, _)| path.display()), 2);
-    let mut fault = Fault::new("setuid", format!("{number}, whose extra rights have no effect in a container: {names}"));
+    let mut fault = Fault::new(
+        "setuid",
+        format!("{number}, whose extra rights have no effect in a container: {names}"),
+    );
     for (path, id) in files {
         let mode = context.rootfs[*id].meta.mode;
         fault = fault.detail(format!("{} ({mode:04o})", path.display()));

@@ -141,7 +141,8 @@ fn stubs_on_the_path(context: &Context, folder: &Path, stub: &Path) -> Fault {
     } else {
         Edit::SetVariable(name.clone(), others.join(":"))
     }];
-    let fault = found_first(stub, "a stub").effect("CUDA finds no GPU");
+    let fault =
+        found_first(stub, "a stub that serves only for compiling").effect("CUDA finds no GPU");
     for export in Environment::of(context)
         .exports
         .get(&name)
@@ -201,7 +202,8 @@ fn driver_in_the_image(context: &Context, folder: &Path, files: &[PathBuf]) -> O
     let real = context.rootfs.canonical(first)?;
     let lies_in = |name| has_folder(first, name) || has_folder(&real, name);
     if lies_in("stubs") {
-        let fault = found_first(first, "a stub").effect("CUDA finds no GPU");
+        let fault =
+            found_first(first, "a stub that serves only for compiling").effect("CUDA finds no GPU");
         return Some(fault.opt_in_fix(
             format!("remove {}", first.display()),
             [Edit::Remove(first.clone())],

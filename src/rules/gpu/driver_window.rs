@@ -59,8 +59,9 @@ fn needed_driver(context: &Context) -> Option<Fault> {
     let name = vendor.toolkit();
     let Toolkit { version, evidence } = Toolkit::of(context, vendor)?;
     let drivers = drivers_for(vendor, version)?;
-    let message =
-        format!("{name} {version} needs {drivers}, and the target's is unknown; see --driver");
+    let message = format!(
+        "{name} {version} needs {drivers}, and the cluster's is not known; pass --driver to check it"
+    );
     let fault = Fault::new(name, message).severity(Severity::Note);
     Some(fault.detail(format!("the release is read from {evidence}")))
 }

@@ -259,7 +259,10 @@ fn unknown_targets(context: &Context, gpus: &[Gpu]) -> Option<Fault> {
     if unknown.is_empty() {
         return None;
     }
-    let message = format!("GPU targets are unknown for {}", list(&unknown, 3));
+    let message = format!(
+        "cannot tell which GPUs are supported by {}",
+        list(&unknown, 3)
+    );
     Some(Fault::new("unknown", message).severity(Severity::Note))
 }
 

@@ -15,7 +15,7 @@ pub const RULE: Rule = Rule {
     severity: Severity::Warning,
     reads: Reads::Packages,
     repairs: Repairs::None,
-    summary: "Kernels reach the GPU only as PTX that the driver cannot compile",
+    summary: "The driver is too old to compile the GPU code (PTX)",
     docs: "\
 Code for an older GPU runs on a newer one only if the driver compiles its PTX. A driver runs any toolkit of its major
 version, but compiles no PTX that is newer than itself. Where the driver is unknown, a note says which one it takes.",
@@ -53,7 +53,7 @@ fn check(context: &Context) -> Vec<Fault> {
     let titles = list(found.iter().map(|(carrier, ..)| &carrier.title), 2);
     let gpus = list(gpus, 4);
     let cause = format!(
-        "the code of {titles} reaches {gpus} only as PTX of CUDA {}, which needs driver {needed}",
+        "the driver must first compile the code of {titles} for {gpus}, and that code (PTX of CUDA {}) needs driver {needed}",
         release.cuda
     );
     let fault = match driver {

@@ -40,7 +40,7 @@ fn check(context: &Context) -> Vec<Fault> {
         return Vec::new();
     }
     let message = format!(
-        "{} looks for libcuda only in the loader's cache, where --nv does not put it",
+        "{} looks for libcuda only in the image's own list of libraries (ld.so.cache), where --nv does not put it",
         triton.title()
     );
     let fault = Fault::new(&triton.name, message)

@@ -37,7 +37,9 @@ fn check(context: &Context) -> Vec<Fault> {
     let Some(of_programs) = of_programs else {
         return Vec::new();
     };
-    let message = format!("the image says that it is for {of_config}, but its programs are for {of_programs}");
+    let message = format!(
+        "the image says that it is for {of_config}, but its programs are for {of_programs}"
+    );
     vec![Fault::new("architecture", message).severity(Severity::Warning)]
 }
 

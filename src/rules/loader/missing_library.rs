@@ -153,7 +153,10 @@ fn optional_note(causes: &[SharedProblem<MissingLibrary>]) -> Option<Fault> {
     if lines.is_empty() {
         return None;
     }
-    let message = format!("libraries are missing that only optional parts need: {}", list(&lines, 2));
+    let message = format!(
+        "libraries are missing that only optional parts need: {}",
+        list(&lines, 2)
+    );
     Some(
         Fault::new("optional", message)
             .severity(Severity::Note)

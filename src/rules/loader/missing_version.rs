@@ -92,7 +92,10 @@ fn fault(context: &Context, cause: &SharedProblem<UnmetVersion>) -> Fault {
         fault = fault.detail(format!("needed for: {}", need.symbols.join(", ")));
     }
     if let Some(path) = worst.better_copy(context) {
-        fault = fault.detail(format!("{} has it, but the other copy is found first", path.display()));
+        fault = fault.detail(format!(
+            "{} has it, but the other copy is found first",
+            path.display()
+        ));
     }
     for other in &cause.problems[1..] {
         fault = fault.detail(format!(

@@ -12,7 +12,7 @@ pub const RULE: Rule = Rule {
     severity: Severity::Error,
     reads: Reads::Files,
     repairs: Repairs::None,
-    summary: "A file's own note asks for a newer processor",
+    summary: "A file says that it needs a newer processor",
     docs: "\
 A file can state the x86-64 level that it needs, as all of RHEL 9 and 10 does. From glibc 2.33 the loader refuses it
 on an older processor. It is a warning where only some kinds of node are too old, or the command does not need the
@@ -57,7 +57,7 @@ fn check(context: &Context) -> Vec<Fault> {
     );
     let fault = Fault::in_file(&first.path, message)
         .severity(severity)
-        .effect("the loader stops with \"CPU ISA level is lower than required\"")
+        .effect("the program stops at once with \"CPU ISA level is lower than required\"")
         .advice(format!("use a build for {}", level_name(lowest)));
     vec![fault]
 }

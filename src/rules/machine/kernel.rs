@@ -15,7 +15,7 @@ pub const RULE: Rule = Rule {
     severity: Severity::Error,
     reads: Reads::Files,
     repairs: Repairs::None,
-    summary: "A file's own note asks for a newer kernel",
+    summary: "A file says that it needs a newer Linux kernel",
     docs: "\
 A container runs on the host's kernel. Before glibc 2.36 the loader passes over a library whose ABI note names a
 newer one, and then says that the file does not exist; the C library itself stops with \"kernel too old\". Later
@@ -69,7 +69,7 @@ fn check(context: &Context) -> Vec<Fault> {
     }
     let path = quote_if_needed(&first.path.to_string_lossy());
     let fault = fault
-        .effect("the loader passes over it, and says \"cannot open shared object file\"")
+        .effect("it counts as missing, and what uses it fails with \"cannot open shared object file\"")
         .advice(format!("use an older build or, if it needs no newer system call, `strip --remove-section=.note.ABI-tag {path}`"));
     vec![fault]
 }

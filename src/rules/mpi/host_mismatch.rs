@@ -74,13 +74,17 @@ fn user_name(used: &MpiUse) -> String {
 fn cause(obstacle: &LaunchObstacle, used: &MpiUse) -> String {
     let user = user_name(used);
     match obstacle {
-        LaunchObstacle::OtherFamily => "a program that is built for one cannot run with the other".to_owned(),
+        LaunchObstacle::OtherFamily => {
+            "a program that is built for one cannot run with the other".to_owned()
+        }
         LaunchObstacle::Soname { hosts } => format!(
             "programs ask for it as {}, and the host's is {hosts}",
             used.soname
         ),
         LaunchObstacle::Pinned(Pin::Rpath) => {
-            format!("the search path that is built into {user} (its RPATH) leads to the image's copy first")
+            format!(
+                "the search path that is built into {user} (its RPATH) leads to the image's copy first"
+            )
         }
         LaunchObstacle::Pinned(Pin::Mpi4py) => {
             "mpi4py looks in its own environment first".to_owned()

@@ -35,10 +35,10 @@ fn check(context: &Context) -> Vec<Fault> {
         list(offered, 6)
     );
     let fault = Fault::new(plugin, message)
-        .effect(
-            "srun refuses the option, and without it each task runs alone as rank 0",
-        )
-        .advice("build with an MPI that supports one of those: MPICH for pmi2, or Open MPI for pmix");
+        .effect("srun refuses the option, and without it each task runs alone as rank 0")
+        .advice(
+            "build with an MPI that supports one of those: MPICH for pmi2, or Open MPI for pmix",
+        );
     vec![fault]
 }
 

@@ -70,7 +70,9 @@ fn check(context: &Context) -> Vec<Fault> {
 fn library_fault(context: &Context, plugin: &Package, requirement: &UnmetRequirement) -> Fault {
     Fault::new(&plugin.name, requirement.describe(plugin))
         .severity(Severity::Warning)
-        .effect("JAX refuses to start on the GPU, unless the loader finds a newer copy first")
+        .effect(
+            "JAX refuses to start on the GPU, unless a newer copy of the library is found first",
+        )
         .breaking(Casualty::requirement(plugin, requirement))
         .cured_by(
             context,
@@ -88,7 +90,7 @@ fn pin_fault(context: &Context, number: usize, requirement: &UnmetRequirement) -
     let is_same_series = series(&requirement.wanted) == series(&installed.version);
     let main = Imports::of(context).pythons[package.python()?].main_module(number);
     let effect = format!(
-        "`import {}` fails on a symbol or an operator",
+        "`import {}` fails on a missing function or operator",
         main.unwrap_or(&package.name)
     );
     // Asked for together, pip picks the release of the one that fits the other.

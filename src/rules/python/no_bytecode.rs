@@ -34,7 +34,7 @@ fn fault(python: &Python, modules: &Modules) -> Option<Fault> {
         return None;
     }
     let message = format!(
-        "{lacking} of the {} modules of {} have no bytecode",
+        "{lacking} of the {} modules of {} are not precompiled (no bytecode), which slows every start",
         modules.count,
         python.command.display()
     );

@@ -44,7 +44,8 @@ fn check(context: &Context) -> Vec<Fault> {
             continue;
         };
         let shown = path.display();
-        let message = format!("{shown} runs at every start, and is not one of the runtime's own scripts");
+        let message =
+            format!("{shown} runs at every start, and is not one of the runtime's own scripts");
         let mut fault = Fault::in_file(path, message)
             .opt_in_fix(format!("remove {shown}"), [Edit::Remove(path.into())]);
         if only_sets_variables(&text) {

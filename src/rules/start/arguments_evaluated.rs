@@ -32,7 +32,7 @@ fn check(context: &Context) -> Vec<Fault> {
     if !no_eval.is_empty() {
         return Vec::new();
     }
-    let message = "`run` evaluates its arguments in a shell; `exec` does not";
+    let message = "`run` passes your arguments through a shell once more, which changes any with `$` or quotes; `exec` does not";
     let edit = Edit::Override(NO_EVAL.into(), "1".into());
     let fault = Fault::new("arguments", message)
         .affects(Affects::ALL)

@@ -81,7 +81,7 @@ fn fault(changes: &[&VariableChange], effect: &str) -> Option<Fault> {
         .effect(effect)
         .details(others.iter().map(|change| format!("it also {change}")))
         .copy_into_env(
-            format!("set {names} in Env as {} does", first.script),
+            format!("always set {names} as {} does", first.script),
             changes,
         );
     // Values that only name a file rarely matter to another command.

@@ -12,7 +12,7 @@ pub const RULE: Rule = Rule {
     severity: Severity::Error,
     reads: Reads::Files,
     repairs: Repairs::None,
-    summary: "With --run, the real loader refuses a program, or Python does not start",
+    summary: "A program or Python does not start when --run tries it",
     docs: "\
 `--run` asks the image's own loader about each program that the job certainly starts, and starts each Python that has
 packages. This reports a failure whose cause no other rule has found. One that needs a GPU or the site is no failure.",

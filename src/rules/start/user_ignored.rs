@@ -22,7 +22,7 @@ fn check(context: &Context) -> Vec<Fault> {
     if matches!(without_group, "" | "root" | "0") {
         return Vec::new();
     }
-    let message = format!("USER {user} is ignored: the container runs as the caller");
+    let message = format!("USER {user} is ignored: the container runs as you");
     vec![Fault::new("User", message).affects(Affects::ALL)]
 }
 

@@ -80,7 +80,10 @@ fn violation(
     if too_new.is_empty() {
         return None;
     }
-    Some(format!("needs newer system libraries ({})", list(highest_of_each(too_new), 4)))
+    Some(format!(
+        "needs newer system libraries ({})",
+        list(highest_of_each(too_new), 4)
+    ))
 }
 
 #[cfg(test)]

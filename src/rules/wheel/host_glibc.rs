@@ -86,7 +86,10 @@ fn check_wheel_file(context: &Context, package: &Package, glibc: &Version) -> Op
     if !need.symbols.is_empty() {
         fault = fault.detail(format!("needed for: {}", need.symbols.join(", ")));
     }
-    fault = fault.detail(format!("newest versions that it asks for: {}", highest_of_each(&too_new).join(", ")));
+    fault = fault.detail(format!(
+        "newest versions that it asks for: {}",
+        highest_of_each(&too_new).join(", ")
+    ));
 
     let may_come_from_a_compiler_module = glibc_needed(need).is_none();
     let lies_in_an_image = !context.image.is_wheels();
@@ -124,7 +127,9 @@ fn outside_the_container(installed: &[&Package], glibc: &Version) -> Fault {
         )
     } else {
         let names = list(&too_new, LISTED_PACKAGES);
-        format!("keep these inside the container, since they need a newer system than the cluster's (glibc {glibc}): {names}")
+        format!(
+            "keep these inside the container, since they need a newer system than the cluster's (glibc {glibc}): {names}"
+        )
     };
     let mut fault = Fault::new("glibc", message).severity(Severity::Note);
     let message_leaves_some_out = too_new.len() > LISTED_PACKAGES + 1;

@@ -37,7 +37,7 @@ fn check(context: &Context) -> Vec<Fault> {
         .effect("tasks do not find the programs or libraries there")
         .details(changes.iter().map(|change| format!("it {change}")))
         .copy_into_env(
-            format!("set {names} in Env as the entrypoint does"),
+            format!("always set {names} as the entrypoint does"),
             &changes,
         )
         .opt_in_if(!is_default);

@@ -74,7 +74,11 @@ fn column_name<'a>(rules: &[RulePage], id: &'a str) -> &'a str {
 
 /// Shows the gravest grade among a rule's findings, with the number of findings that have it.
 fn cell(report: &Report, rule: &str) -> Markup {
-    let mut findings: Vec<&Finding> = report.findings.iter().filter(|found| found.rule == rule).collect();
+    let mut findings: Vec<&Finding> = report
+        .findings
+        .iter()
+        .filter(|found| found.rule == rule)
+        .collect();
     let Some(grade) = findings.iter().map(|finding| finding.grade()).max() else {
         return html! { td {} };
     };

@@ -35,7 +35,12 @@ pub fn input_section(index: usize, report: &Report) -> Markup {
 /// Says what the input is and whose, or why it could not be checked.
 fn subtitle(report: &Report) -> String {
     let mut parts = vec![report.identity()];
-    parts.extend(report.owner.as_ref().map(|owner| format!("owned by {owner}")));
+    parts.extend(
+        report
+            .owner
+            .as_ref()
+            .map(|owner| format!("owned by {owner}")),
+    );
     parts.extend(report.digest.clone());
     parts.extend(report.error.clone());
     parts.retain(|part| !part.is_empty());
@@ -175,4 +180,3 @@ fn run_commands(run: &RunCommand) -> Markup {
         }
     }
 }
-

@@ -16,7 +16,11 @@ pub fn overview(reports: &[Report], width: Option<usize>) -> String {
         lead += &format!(", {dates}");
     }
     let inputs = count(reports.len(), "input");
-    page.line(BOLD, &lead, &format!(" ({inputs}): {}", Standing::tally(reports)));
+    page.line(
+        BOLD,
+        &lead,
+        &format!(" ({inputs}): {}", Standing::tally(reports)),
+    );
 
     let mut worst_first: Vec<&Report> = reports.iter().collect();
     worst_first.sort_by_cached_key(|report| report.standing());

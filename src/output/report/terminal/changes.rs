@@ -49,7 +49,11 @@ fn is_new_package(addition: &Addition) -> bool {
 
 /// Prints where the result is, and what to know about it.
 pub fn print_output(page: &mut Page, report: &Report, output: &Output) {
-    let lead = if output.written { "wrote:" } else { "would write:" };
+    let lead = if output.written {
+        "wrote:"
+    } else {
+        "would write:"
+    };
     page.line(BOLD, lead, &format!(" {} ({})", output.path, tally(report)));
     for note in &output.notes {
         page.text_with_commands("  note: ", note);

@@ -48,7 +48,11 @@ fn print_explanation(page: &mut Page, finding: &Finding) {
         print_fact(page, "", detail);
     }
     if !folded.is_empty() {
-        print_fact(page, "", &format!("and {} more (see --verbose)", folded.len()));
+        print_fact(
+            page,
+            "",
+            &format!("and {} more (see --verbose)", folded.len()),
+        );
     }
     for (label, text) in finding.facts() {
         print_fact(page, &format!("{label}:"), &text);

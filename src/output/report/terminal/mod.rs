@@ -126,7 +126,9 @@ fn print_next_commands(page: &mut Page, run: &RunCommand) {
     for line in run.lines() {
         match line {
             NextLine::Command(command) => page.command("  ", command),
-            NextLine::Comment(text) => page.indented_line(DIM, &format!("  # {text}"), "", "  #   "),
+            NextLine::Comment(text) => {
+                page.indented_line(DIM, &format!("  # {text}"), "", "  #   ")
+            }
         }
     }
 }

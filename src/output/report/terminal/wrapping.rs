@@ -158,7 +158,9 @@ mod tests {
     fn only_a_long_command_leaves_its_sentence() {
         let command = "patchelf --clear-execstack /opt/lib/libx.so";
         assert_eq!(
-            passages(&format!("run `sifready fix`, or `{command}`, which is quick")),
+            passages(&format!(
+                "run `sifready fix`, or `{command}`, which is quick"
+            )),
             [
                 Passage::Prose("run `sifready fix`, or"),
                 Passage::Command(command),
