@@ -1,8 +1,9 @@
 //! The words that several formats share.
 
+use super::standing::Grade;
 use crate::common::text::{count, size};
 use crate::model::addition::Addition;
-use crate::model::finding::{Finding, Severity};
+use crate::model::finding::Finding;
 use crate::model::inventory::{Inventory, LargePart, PackageInfo};
 use crate::model::report::{Report, RunCommand};
 
@@ -36,11 +37,12 @@ impl Report {
             return "no findings".into();
         }
         let mut counts = Vec::new();
-        for severity in [Severity::Error, Severity::Warning, Severity::Note] {
+        for grade in [Grade::Error, Grade::Policy, Grade::Warning, Grade::Note] {
             let findings = self.findings.iter();
-            let number = findings.filter(|found| found.severity == severity).count();
-            if number > 0 {
-                counts.push(count(number, &severity.to_string()));
+            match findings.filter(|found| found.grade() == grade).count() {
+                0 => {}
+                number if grade == Grade::Policy => counts.push(format!("{number} against policy")),
+                number => counts.push(count(number, grade.name())),
             }
         }
         counts.join(", ")
@@ -97,7 +99,7 @@ impl Finding {
     fn fix_text(&self) -> Option<String> {
         let fix = self.fix.as_ref()?;
         if fix.safe {
-            Some(format!("{} (done by default)", fix.description))
+            Some(format!("{} (`sifready fix` does this)", fix.description))
         } else {
             Some(format!(
                 "{} (only with --apply {})",

@@ -342,7 +342,7 @@ mod tests {
                 "TensileLibrary.dat TensileLibrary_gfx908.co",
             )
         };
-        at("['gfx908']", merged()).hits(&RULE, Note, "unknown for rocBLAS");
+        at("['gfx908']", merged()).hits(&RULE, Note, "supported by rocBLAS");
         at("['gfx942']", merged()).hits(&RULE, Error, "gfx942");
         assert_snapshot(&RULE);
     }

@@ -97,11 +97,7 @@ mod tests {
             Case::wheel(Dist::new("kernels", "1").binary("k/a.so", &module))
                 .site(&format!("gpus = ['{gpu}']\ndriver = '{driver}'"))
         };
-        case("sm_90", "535.274.02").hits(
-            &RULE,
-            Warning,
-            "PTX of CUDA 12.4, which needs driver 550",
-        );
+        case("sm_90", "535.274.02").hits(&RULE, Warning, "(PTX of CUDA 12.4) needs driver 550");
         case("sm_90", "unknown").hits(&RULE, Note, "--driver");
         case("sm_90", "550.54").spares(&RULE);
         case("sm_86", "535.274.02").spares(&RULE);

@@ -143,7 +143,7 @@ mod tests {
         case().env(&["LD_LIBRARY_PATH=/opt/conda/lib"]).hits(
             &RULE,
             Error,
-            "/opt/conda/lib/libstdc++.so.6 does not define",
+            "/opt/conda/lib/libstdc++.so.6 is too old",
         );
         case().spares(&RULE);
         assert_snapshot(&RULE);

@@ -47,7 +47,7 @@ mod tests {
 
     #[test]
     fn the_variable_turns_it_off() {
-        Case::new().hits(&RULE, Note, "evaluates");
+        Case::new().hits(&RULE, Note, "through a shell");
         Case::new().env(&["SINGULARITY_NO_EVAL=1"]).spares(&RULE);
         assert_snapshot(&RULE);
     }

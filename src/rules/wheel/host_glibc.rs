@@ -17,7 +17,7 @@ pub const RULE: Rule = Rule {
     severity: Severity::Error,
     reads: Reads::Packages,
     repairs: Repairs::None,
-    summary: "A wheel needs a newer glibc than the cluster has",
+    summary: "Whether wheels also run outside a container, on the cluster's glibc",
     docs: "\
 This is the verdict for wheels that are installed on the cluster itself, against `--glibc` or the site's. The
 versions that the binaries need decide, never the tag. A need on libstdc++ beyond what such a system has is a
@@ -158,7 +158,7 @@ mod tests {
             .python()
             .package(dist())
             .site("glibc = '2.28'")
-            .hits(&RULE, Note, "in the container only");
+            .hits(&RULE, Note, "inside the container");
         Case::wheel(needing("libstdc++.so.6", "GLIBCXX_3.4.26"))
             .site("glibc = '2.28'")
             .hits(&RULE, Warning, "GLIBCXX_3.4.26");

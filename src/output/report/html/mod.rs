@@ -78,7 +78,7 @@ fn fact_name(key: &str) -> &str {
         "mpi" => "MPI",
         "srun_mpi" => "srun's MPI plugins",
         "binds" => "folders in every container",
-        "fakeroot" => "allows --fakeroot",
+        "fakeroot" => "--fakeroot works",
         "build" => "way of building",
         other => other,
     }

@@ -39,7 +39,6 @@ pub fn summary(report: &Report, remark: &str, width: Option<usize>) -> String {
     };
     let outcome = match &report.error {
         Some(error) => error.trim_start_matches(&format!("{input}: ")).to_owned(),
-        None if report.also_breaks_policy() => format!("{}; also breaks policy", report.tally()),
         None => report.tally(),
     };
     let standing = report.standing();
