@@ -154,7 +154,7 @@ fn a_stated_digest_is_verified() {
     let (work, depot) = (Workspace::new(), Depot::serve("the first"));
     let [_, address] = depot.addresses();
     let check = |digest: String| work.run(&format!("check {address}#sha256={digest} --no-https"));
-    check(sha256(b"another")).refuses("digest");
+    check(sha256(b"another")).refuses("checksum");
     let digest = sha256(&depot.sif.lock().unwrap());
     check(digest).exits(0);
     work.run(&format!("check {address}#sha256=abc --no-https"))
