@@ -77,6 +77,7 @@ pub fn run_command(context: &Context, sif: &str) -> RunCommand {
 
     let flags = choose_flags(context);
     let location = location_at_site(site, sif);
+    let preparations = commands.len();
     for step in steps(context) {
         let mut words = srun_words(context, step.ranks);
         if context.workload.workflow == Some(Workflow::Nextflow) {
@@ -97,6 +98,7 @@ pub fn run_command(context: &Context, sif: &str) -> RunCommand {
     notes.extend(flags.reasons);
     notes.extend_from_slice(&site.advice.notes);
     RunCommand {
+        job_commands: commands.len() - preparations,
         commands,
         flags: arguments,
         notes,
@@ -279,7 +281,7 @@ fn srun_notes(context: &Context) -> Vec<String> {
         }
         Some(MpiLaunch::OwnMpi(pmi)) => {
             format!(
-                "--mpi={}: without it, or with --cleanenv, each rank of {title} is alone in its world",
+                "--mpi={}: without it, or with --cleanenv, each task of {title} runs alone as rank 0",
                 pmi.plugin()
             )
         }
@@ -389,7 +391,7 @@ fn choose_flags(context: &Context) -> RuntimeFlags {
             .extend(["--env".to_owned(), quote_if_needed(setting)]);
     }
     if !settings.is_empty() {
-        flags.reasons.push("--env: ranks on one node are in separate user namespaces, and cannot read each other's memory".into());
+        flags.reasons.push("--env: tasks on one node are in separate containers, and cannot read each other's memory".into());
     }
     if let Some(hidden) = software_under_tmp(context) {
         let reason = format!("the host's /tmp would hide {}", hidden.display());

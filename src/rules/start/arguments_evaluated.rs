@@ -32,7 +32,7 @@ fn check(context: &Context) -> Vec<Fault> {
     if !no_eval.is_empty() {
         return Vec::new();
     }
-    let message = "`run` evaluates its arguments in a shell; `exec` does not";
+    let message = "`run` passes your arguments through a shell once more, which changes any with `$` or quotes; `exec` does not";
     let edit = Edit::Override(NO_EVAL.into(), "1".into());
     let fault = Fault::new("arguments", message)
         .affects(Affects::ALL)
@@ -47,7 +47,7 @@ mod tests {
 
     #[test]
     fn the_variable_turns_it_off() {
-        Case::new().hits(&RULE, Note, "evaluates");
+        Case::new().hits(&RULE, Note, "through a shell");
         Case::new().env(&["SINGULARITY_NO_EVAL=1"]).spares(&RULE);
         assert_snapshot(&RULE);
     }
