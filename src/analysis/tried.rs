@@ -162,6 +162,7 @@ fn comes_from_the_host(context: &Context, library: &str) -> bool {
 }
 
 impl Tried {
+    /// How the attempt at this subject ended. `None` if there was none.
     pub fn attempt(&self, subject: &Subject) -> Option<&Attempt> {
         self.attempts
             .iter()

@@ -42,7 +42,6 @@ pub fn output(command: &mut Command) -> io::Result<Output> {
     child.process.wait_with_output()
 }
 
-/// Sends SIGTERM to the process group, waits up to `GRACE_TIME` for it to exit, and then sends SIGKILL.
 /// As `output`, but ends the command once it has taken this long.
 pub fn output_within(command: &mut Command, limit: Duration) -> io::Result<Output> {
     let child = ChildProcess::spawn(command.stdout(Stdio::piped()).stderr(Stdio::piped()))?;
@@ -68,6 +67,7 @@ pub fn find_program(name: &str, environment: &BTreeMap<String, String>) -> Optio
     std::path::absolute(found).ok()
 }
 
+/// Sends SIGTERM to the process group, waits up to `GRACE_TIME` for it to exit, and then sends SIGKILL.
 fn end_group(group: Pid) {
     if kill_process_group(group, Signal::TERM).is_err() {
         return;

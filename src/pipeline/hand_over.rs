@@ -1,6 +1,6 @@
 //! Lets the real builder build a definition file, on bases that sifready has pulled and repaired.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::LazyLock;
 
 use super::job::Job;
@@ -13,14 +13,14 @@ use crate::analysis::python::interpreters::Python;
 use crate::analysis::python::packages::Packages;
 use crate::analysis::python::pins::pin_lines;
 use crate::analysis::python::post_installs::{CONSTRAINT_VARIABLES, installs, pins_to_keep};
-use crate::analysis::secrets::{Mask, mask};
+use crate::analysis::secrets::{Mask, Secret, mask};
 use crate::common::error::{Error, ErrorKind, Result, bail};
 use crate::common::globs::Globs;
 use crate::formats::definition::Definition;
 use crate::formats::libc::Flavour;
 use crate::formats::oci::config::Config;
 use crate::image::Image;
-use crate::image::launcher::paths::{FOLDER, LABELS, RECIPE, RUNSCRIPT};
+use crate::image::launcher::paths::{LABELS, RECIPE, RUNSCRIPT};
 use crate::image::rootfs::tree::Rootfs;
 use crate::input::layer::Storage;
 use crate::input::source::{Form, Opened, Source};
@@ -30,8 +30,8 @@ use crate::output::definition::fits_from_line;
 use crate::repair::provenance::Changes;
 use crate::repair::requests::EnvRequests;
 use crate::repair::{plan, provenance, runtime_files};
-use crate::running::builder::{BuildFlags, BuiltFolder};
-use crate::running::runtime::{HOW_TO_GET_ONE, HostRuntime};
+use crate::running::builder::{BuildFlags, Builder, BuiltFolder};
+use crate::running::runtime::{HOW_TO_GET_ONE, HostRuntime, Ids};
 use crate::running::sandbox::Sandbox;
 
 /// The repairs without which `%post` would not see the image's variables or files. All others wait for the result,
@@ -50,8 +50,8 @@ const REPAIRS_OF_A_BASE: [&str; 10] = [
 ];
 /// The files that only serve the build.
 const PINS: &str = "/.singularity.d/sifready-build-pins.txt";
-const PINS_SCRIPT: &str = "/.singularity.d/env/12-sifready-build.sh";
-const APT_SETTINGS: &str = "/etc/apt/apt.conf.d/99-sifready-build";
+const BUILD_SCRIPT: &str = "/.singularity.d/env/12-sifready-build.sh";
+const APT_SETTINGS: &str = "/.singularity.d/sifready-build-apt.conf";
 /// How the runtimes' labels for a definition file's header begin.
 const HEADER_LABELS: &str = "org.label-schema.usage.singularity.deffile.";
 /// A command that makes a Python environment of its own, which the vendor's pins do not suit.
@@ -78,6 +78,8 @@ struct Base {
     name: Option<String>,
     changes: Changes,
     config: Config,
+    /// Those of the base and of its stage, which the builder may print.
+    secrets: Vec<Secret>,
     can_use_fakeroot_command: bool,
 }
 
@@ -94,28 +96,29 @@ impl HandOver {
                 "it must be built by a runtime, and {error}; {HOW_TO_GET_ONE}"
             ))
         })?;
+        let builder = Builder::new(runtime)?;
         let stages = definition.stages();
-        let (mut text, mut sandboxes, mut paths, mut bases) =
-            (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+        let mut text = Vec::new();
+        // The builder reads these folders, so they last until it is done.
+        let mut sandboxes = Vec::new();
+        let mut paths = Vec::new();
+        let mut bases = Vec::new();
         for (position, typed) in stages.iter().enumerate() {
             // Older runtimes know no build arguments.
             let mut stage = typed.with_arguments_replaced()?;
             stage.clear_sections("arguments");
-            let known = if position + 1 == stages.len() {
-                last_base.take()
-            } else {
-                None
+            let opened = match last_base.take_if(|_| position + 1 == stages.len()) {
+                Some(opened) => Some(opened),
+                None => open_base(job, &stage)?,
             };
-            let opened = known.map_or_else(|| open_base(job, &stage), |opened| Ok(Some(opened)))?;
-            bases.push(match opened {
-                Some(opened) => {
-                    paths.extend(opened.paths.clone());
-                    let (sandbox, base) = prepare_base(job, &runtime, &mut stage, opened, renames)?;
-                    sandboxes.push(sandbox);
-                    Some(base)
-                }
-                None => None,
-            });
+            let mut base = None;
+            if let Some(opened) = opened {
+                paths.extend(opened.paths.clone());
+                let (sandbox, prepared) = prepare_base(job, &builder, &mut stage, opened, renames)?;
+                sandboxes.push(sandbox);
+                base = Some(prepared);
+            }
+            bases.push(base);
             text.extend(stage.bytes().trim_ascii_start());
         }
 
@@ -125,16 +128,12 @@ impl HandOver {
                 .iter()
                 .flatten()
                 .all(|base| base.can_use_fakeroot_command),
+            no_https: job.registry.no_https,
         };
-        let mask = Mask::new(&[], &secret_arguments(definition))?;
+        let secrets = Vec::from_iter(bases.iter().flatten().flat_map(|base| base.secrets.clone()));
+        let mask = Mask::new(&secrets, &secret_arguments(definition))?;
         job.resources.progress.begin_stage("building", 0);
-        let folder = BuiltFolder::build(
-            &runtime,
-            &text,
-            flags,
-            &|line| mask.apply(line),
-            &job.resources,
-        )?;
+        let folder = builder.build(&text, flags, &|line| mask.apply(line), &job.resources)?;
         Ok(Self {
             folder,
             definition: definition.clone(),
@@ -175,22 +174,13 @@ impl HandOver {
     pub fn tidy(&self, image: &mut Image) -> Result<()> {
         image.was_built_here = true;
         image.logins.extend(secret_arguments(&self.definition));
-        for path in [PINS, PINS_SCRIPT, APT_SETTINGS] {
+        for path in [PINS, BUILD_SCRIPT, APT_SETTINGS] {
             image.rootfs.remove(path);
         }
-        let mut labels = image.labels();
-        for (key, value) in self.definition.origin() {
-            labels.insert(format!("{HEADER_LABELS}{key}"), value.into());
-        }
-        image.rootfs.put_file(
-            LABELS,
-            0o644,
-            format!("{:#}\n", serde_json::Value::Object(labels)),
-        )?;
+        self.label_with_own_header(image)?;
         image
             .rootfs
             .put_file(RECIPE, 0o644, self.definition.bytes())?;
-        self.forget_earlier_stages(image);
 
         // The builder has copied them, so a line that is not understood here is no error.
         for copy in files::of_this_machine(&self.definition.with_arguments_replaced()?, None) {
@@ -199,23 +189,22 @@ impl HandOver {
         Ok(())
     }
 
-    /// Removes the copies that a builder keeps of the file which it was given, with its temporary paths and values.
-    fn forget_earlier_stages(&self, image: &mut Image) {
-        let history = Path::new(FOLDER).join("bootstrap_history");
-        let mut copies: Vec<PathBuf> = image
-            .rootfs
-            .names_in(&history)
-            .map(|name| history.join(&*name))
-            .collect();
-        copies.retain(|path| {
-            image
-                .rootfs
-                .text(path)
-                .is_some_and(|text| text.contains("/sifready-"))
-        });
-        for path in copies {
-            image.rootfs.remove(path);
+    /// Makes the labels name the user's base, where the builder has written the temporary folder.
+    fn label_with_own_header(&self, image: &mut Image) -> Result<()> {
+        let mut shown = self.definition.clone();
+        let secrets = secret_arguments(&shown);
+        for (name, value) in &mut shown.given_arguments {
+            if secrets.contains(value) {
+                value.clone_from(name);
+            }
         }
+        let mut labels = image.labels();
+        for (key, value) in shown.with_arguments_replaced()?.origin() {
+            labels.insert(format!("{HEADER_LABELS}{key}"), mask(&value).into());
+        }
+        let text = format!("{:#}\n", serde_json::Value::Object(labels));
+        image.rootfs.put_file(LABELS, 0o644, text)?;
+        Ok(())
     }
 }
 
@@ -244,7 +233,7 @@ fn open_base(job: &Job, stage: &Definition) -> Result<Option<Opened>> {
 /// Repairs a base, unpacks it, and points the stage at that folder.
 fn prepare_base(
     job: &Job,
-    runtime: &HostRuntime,
+    builder: &Builder,
     stage: &mut Definition,
     mut opened: Opened,
     renames: &EnvRequests,
@@ -252,6 +241,7 @@ fn prepare_base(
     // Reading it makes the repairs that an earlier `fix` has written into the stage.
     opened.definition = Some(stage.clone());
     let mut image = job.read(opened, None)?;
+    let secrets = Secret::all(&job.engine.context(&image, None)).to_vec();
     image.definition = None;
     stage.clear_block();
     if !stage.has_section("setup") {
@@ -271,16 +261,19 @@ fn prepare_base(
         ..Changes::default()
     };
     let context = job.engine.context(&image, None);
-    let (pins, can_use_fakeroot_command) = (
-        pins_of_the_gpu_stack(&context, stage),
-        suits_fakeroot_command(&context, runtime),
-    );
+    let pins = pins_of_the_gpu_stack(&context, stage);
+    let can_use_fakeroot_command = suits_fakeroot_command(&context, &builder.runtime);
 
     // The stage's own `%runscript` comes later, and the builder fails on a link that leads to none.
     image.has_own_runscript &= image.rootfs.exists(RUNSCRIPT);
     runtime_files::install_everything(&mut image)?;
+    let has_recipe = image.rootfs.exists(RECIPE);
     provenance::record(&mut image, &changes)?;
-    add_build_settings(&mut image.rootfs, &pins)?;
+    // The builder would keep it as the record of an earlier build, and there was none.
+    if !has_recipe {
+        image.rootfs.remove(RECIPE);
+    }
+    add_build_settings(&mut image.rootfs, &pins, builder.ids)?;
     let mut sandbox = Sandbox::new(&job.resources)?;
     sandbox.update(&image, &job.resources)?;
 
@@ -289,6 +282,9 @@ fn prepare_base(
         bail!("a definition file cannot name {root}; pass a --tmpdir without `:`, `#` or quotes");
     }
     stage.set_image("localimage", &root);
+    if builder.runs_setup() && can_begin_with_own_setup(stage) {
+        stage.set_block(sandbox.set_large_folders_aside(&image.rootfs));
+    }
     let (form, name) = (image.source.form(), image.source.name().map(String::from));
     Ok((
         sandbox,
@@ -297,9 +293,18 @@ fn prepare_base(
             name,
             changes,
             config: image.config,
+            secrets,
             can_use_fakeroot_command,
         },
     ))
+}
+
+/// Whether shell lines at the top of `%setup` would be the first thing to touch the stage's files.
+fn can_begin_with_own_setup(stage: &Definition) -> bool {
+    // `%files from` comes before `%setup`, and `%setup -c` names another interpreter.
+    stage.sections().iter().all(|section| {
+        !["files", "setup"].contains(&section.name.as_str()) || section.arguments().is_empty()
+    })
 }
 
 /// The pins of the vendor's packages, without those that the stage asks to change.
@@ -332,19 +337,22 @@ fn suits_fakeroot_command(context: &Context, runtime: &HostRuntime) -> bool {
 }
 
 /// Adds the files that keep pip and uv to the pins, and that let apt work for a user with one id.
-fn add_build_settings(rootfs: &mut Rootfs, pins: &[String]) -> Result<()> {
+fn add_build_settings(rootfs: &mut Rootfs, pins: &[String], ids: Ids) -> Result<()> {
+    let mut script = String::new();
     if !pins.is_empty() {
-        // The variables add to any constraints that the vendor has set.
-        let exports = CONSTRAINT_VARIABLES
-            .map(|name| format!("export {name}=\"{PINS}${{{name}:+ ${name}}}\"\n"));
         rootfs.put_file(PINS, 0o644, pins.join("\n") + "\n")?;
-        rootfs.put_file(PINS_SCRIPT, 0o755, exports.concat())?;
+        for name in CONSTRAINT_VARIABLES {
+            // The variables add to any constraints that the vendor has set.
+            script += &format!("export {name}=\"{PINS}${{{name}:+ ${name}}}\"\n");
+        }
     }
-    if Path::new(APT_SETTINGS)
-        .parent()
-        .is_some_and(|folder| rootfs.is_directory(folder))
-    {
+    if ids == Ids::One && rootfs.is_directory("/etc/apt") {
+        // apt would download as a user of its own.
         rootfs.put_file(APT_SETTINGS, 0o644, "APT::Sandbox::User \"root\";\n")?;
+        script += &format!("export APT_CONFIG=\"${{APT_CONFIG:-{APT_SETTINGS}}}\"\n");
+    }
+    if !script.is_empty() {
+        rootfs.put_file(BUILD_SCRIPT, 0o755, script)?;
     }
     Ok(())
 }

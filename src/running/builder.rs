@@ -1,15 +1,14 @@
-//! Hands a definition file to the runtime's own `build`, and makes the folder that it leaves this user's.
+//! Hands a definition file to the runtime's own `build`, and shows what that prints.
 
 use std::collections::VecDeque;
-use std::fs::Permissions;
 use std::io::{BufRead, BufReader};
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Duration;
 use std::{fs, io, thread};
 
-use super::runtime::{HostRuntime, is_root};
+use super::leftovers;
+use super::runtime::{HostRuntime, Ids};
 use crate::common::child::ChildProcess;
 use crate::common::cleanup::{self, Cleanup};
 use crate::common::error::{Error, Result, ResultExt, bail};
@@ -18,9 +17,6 @@ use crate::common::resources::{Resources, ScratchFolder};
 
 /// How many of the builder's last lines an error repeats.
 const LINES_IN_AN_ERROR: usize = 6;
-/// Under fakeroot, `%setup` runs on this machine with the right to change the owners that a build has made.
-const RECLAIM: &str =
-    "Bootstrap: scratch\n%setup\nfind .. '(' ! -user 0 -o ! -group 0 ')' -exec chown -h 0:0 {} +\n";
 
 /// What a build is told beside its definition file.
 pub struct BuildFlags {
@@ -28,12 +24,21 @@ pub struct BuildFlags {
     pub runs_test: bool,
     /// This machine's `fakeroot` program can start in the base.
     pub can_use_fakeroot_command: bool,
+    /// A base that the builder fetches itself may come without TLS.
+    pub no_https: bool,
+}
+
+/// A runtime that can build for this user.
+#[derive(Clone)]
+pub struct Builder {
+    pub runtime: HostRuntime,
+    pub ids: Ids,
 }
 
 /// The folder that a build has made. It is removed when this is dropped.
 pub struct BuiltFolder {
     // Before `scratch`, so that its files can be removed.
-    _reclaim: Cleanup,
+    _leftovers: Cleanup,
     scratch: ScratchFolder,
 }
 
@@ -42,107 +47,78 @@ impl BuiltFolder {
     pub fn root(&self) -> PathBuf {
         self.scratch.path().join("built")
     }
+}
+
+impl Builder {
+    /// Fails where the runtime is known to refuse this user, so that nothing is pulled in vain.
+    pub fn new(runtime: HostRuntime) -> Result<Self> {
+        let ids = runtime.ids();
+        if ids == Ids::One && !runtime.builds_with_one_id() {
+            bail!(
+                "{} builds only for a user who is in /etc/subuid or, from version 3.11 on, has proot on PATH; \
+                 Apptainer needs neither, and `conda install -c conda-forge apptainer` installs it without root",
+                runtime.release
+            );
+        }
+        Ok(Self { runtime, ids })
+    }
+
+    /// Whether it runs `%setup`, which SingularityCE refuses under proot.
+    pub fn runs_setup(&self) -> bool {
+        self.runtime.release.is_apptainer || self.ids != Ids::One
+    }
 
     /// Builds a definition file, and shows the builder's output as it comes. `mask` hides secrets in a line of it.
     pub fn build(
-        runtime: &HostRuntime,
+        &self,
         definition: &[u8],
         flags: BuildFlags,
         mask: &dyn Fn(&str) -> String,
         resources: &Resources,
-    ) -> Result<Self> {
+    ) -> Result<BuiltFolder> {
         let scratch = resources.scratch_folder()?;
         let folder = scratch.path().to_owned();
         fs::write(folder.join("my.def"), definition)?;
         fs::create_dir(folder.join("tmp"))?;
-
-        let has_other_ids = !is_root() && runtime.has_subordinate_ids();
-        let build = || {
-            let mut command = runtime.command(&folder.join("tmp"));
-            command.args(["build", "--sandbox", "--force"]);
-            // SingularityCE must be told. Without further ids, it uses proot if that is on PATH.
-            command.args((has_other_ids && !runtime.release.is_apptainer).then_some("--fakeroot"));
-            command
-        };
-        let reclaim = has_other_ids
-            .then(|| reclaim_command(build(), &folder))
-            .transpose()?;
-        let reclaim_again = has_other_ids
-            .then(|| reclaim_command(build(), &folder))
-            .transpose()?;
-        let own_folder = folder.clone();
-        let built = Self {
-            _reclaim: cleanup::hold_signals().add(move || make_ours(&own_folder, reclaim_again)),
+        let (builder, own_folder) = (self.clone(), folder.clone());
+        let built = BuiltFolder {
+            _leftovers: cleanup::hold_signals().add(move || builder.take_back(&own_folder)),
             scratch,
         };
 
-        let mut command = build();
+        let release = &self.runtime.release;
+        let lacks_fakeroot_command =
+            release.is_apptainer && self.ids == Ids::One && !flags.can_use_fakeroot_command;
+        let mut command = self.command(&folder);
         command.args((!flags.runs_test).then_some("--notest"));
-        let must_do_without = runtime.release.is_apptainer
-            && !is_root()
-            && !has_other_ids
-            && !flags.can_use_fakeroot_command;
-        command.args(must_do_without.then_some("--ignore-fakeroot-command"));
+        command.args(flags.no_https.then_some("--no-https"));
+        command.args(lacks_fakeroot_command.then_some("--ignore-fakeroot-command"));
         command.arg(built.root()).arg(folder.join("my.def"));
         run_showing_output(&mut command, mask, &resources.progress)
-            .with_context(|| format!("`{} build` failed", runtime.release.command()))?;
+            .with_context(|| format!("`{} build` failed", release.command()))?;
 
-        make_ours(&folder, reclaim);
+        self.take_back(&folder);
         Ok(built)
     }
-}
 
-/// Turns the start of a build into one that gives every file below this folder to the user.
-fn reclaim_command(mut build: Command, folder: &Path) -> Result<Command> {
-    let own_folder = folder.join("reclaim");
-    fs::create_dir_all(&own_folder)?;
-    fs::write(own_folder.join("reclaim.def"), RECLAIM)?;
-    build
-        .current_dir(own_folder)
-        .args(["--notest", "empty", "reclaim.def"]);
-    build
-        .stdin(Stdio::null())
-        .stdout(Stdio::null())
-        .stderr(Stdio::null());
-    Ok(build)
-}
-
-/// Lets this user read and remove all that is in a folder. `reclaim` is run if a file has another owner.
-fn make_ours(folder: &Path, reclaim: Option<Command>) {
-    if !open_to_owner(folder)
-        && let Some(mut reclaim) = reclaim
-    {
-        // Whatever it leaves is reported as unreadable by the scan.
-        let _ = reclaim.status();
-        open_to_owner(folder);
-    }
-}
-
-/// Gives the owner the right to read each file and enter each folder. Returns whether this user owns them all.
-fn open_to_owner(root: &Path) -> bool {
-    let user = rustix::process::geteuid().as_raw();
-    let mut owns_all = true;
-    let mut waiting = vec![root.to_owned()];
-    while let Some(path) = waiting.pop() {
-        let Ok(metadata) = path.symlink_metadata() else {
-            continue;
-        };
-        owns_all &= metadata.uid() == user;
-        let needed = if metadata.is_dir() { 0o500 } else { 0o400 };
-        if metadata.mode() & needed != needed && !metadata.is_symlink() {
-            let _ = fs::set_permissions(&path, Permissions::from_mode(metadata.mode() | needed));
+    /// The start of a build of a sandbox, whose temporary files are in this folder's `tmp`.
+    fn command(&self, folder: &Path) -> Command {
+        let mut command = self.runtime.command(&folder.join("tmp"));
+        command.args(["build", "--sandbox", "--force"]);
+        // SingularityCE must be told. Without further ids, it uses proot.
+        if self.ids == Ids::Subordinate && !self.runtime.release.is_apptainer {
+            command.arg("--fakeroot");
         }
-        if metadata.is_dir() {
-            waiting.extend(
-                path.read_dir()
-                    .into_iter()
-                    .flatten()
-                    .flatten()
-                    .map(|entry| entry.path()),
-            );
+        command
+    }
+
+    /// Ends what a build has left running, and lets this user read and remove all that it has left in the folder.
+    fn take_back(&self, folder: &Path) {
+        leftovers::end_processes(folder);
+        if self.ids != Ids::Root {
+            leftovers::reclaim_files(folder, self.command(folder));
         }
     }
-    owns_all
 }
 
 /// Runs a command to its end, and passes on each line that it prints.

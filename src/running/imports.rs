@@ -74,7 +74,7 @@ impl ImportPlan {
         plans
     }
 
-    /// Those that no other requires come first, so that many of the others need no process.
+    /// Adds the import of each package. Those that no other requires come first, so that many of the others need no process.
     fn add_packages(&mut self, context: &Context, python: &Python) {
         let as_read = Imports::as_read(context);
         let library_path = library_path_of(context, python.interpreter.as_ref());
@@ -96,6 +96,7 @@ impl ImportPlan {
         }
     }
 
+    /// Adds the imports of the code that the job gives to this Python.
     fn add_commands(&mut self, context: &Context) {
         for (position, (_, start)) in python_starts(context)
             .enumerate()
@@ -137,6 +138,7 @@ impl ImportPlan {
         format!("{FOLDER}/sifready_imports_{}.json", self.python)
     }
 
+    /// The plan as the JSON that the driver reads.
     pub fn text(&self, jobs: usize) -> String {
         let processes = jobs.min(MOST_PROCESSES);
         json!({"tasks": self.tasks, "processes": processes, "seconds_each": SECONDS_EACH, "seconds_in_all": SECONDS_IN_ALL}).to_string()

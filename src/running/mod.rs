@@ -2,6 +2,7 @@
 
 pub mod builder;
 mod imports;
+mod leftovers;
 mod loader;
 pub mod runner;
 pub mod runtime;

@@ -52,6 +52,7 @@ impl<'a> Permission<'a> {
         }
     }
 
+    /// Returns the runner. Fails without `--run`, or without a runtime.
     pub fn runner(&mut self) -> Result<&mut Runner<'a>> {
         if !self.may_run {
             return Err(Error::needs_running("that runs code from the image"));

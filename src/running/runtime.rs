@@ -17,7 +17,11 @@ pub const HOW_TO_GET_ONE: &str = "load your cluster's module for it, or install 
 /// The variables that a runtime itself needs. A contained program gets none of them.
 const OWN_VARIABLES: [&str; 3] = ["PATH", "HOME", "LD_LIBRARY_PATH"];
 
+/// The first SingularityCE that builds with proot.
+const FIRST_WITH_PROOT: [u32; 2] = [3, 11];
+
 /// The `apptainer` or `singularity` on PATH.
+#[derive(Clone)]
 pub struct HostRuntime {
     program: PathBuf,
     pub release: Runtime,
@@ -29,6 +33,17 @@ pub struct HostRuntime {
 pub enum Network {
     None,
     Host,
+}
+
+/// The user ids that a build can give to files.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Ids {
+    /// Any, since the user is root.
+    Root,
+    /// Those that `/etc/subuid` gives the user.
+    Subordinate,
+    /// Only the user's own.
+    One,
 }
 
 impl HostRuntime {
@@ -112,39 +127,49 @@ impl HostRuntime {
         })
     }
 
-    /// Whether `/etc/subuid` gives this user further ids, with which a build can make files of any owner.
-    pub fn has_subordinate_ids(&self) -> bool {
+    pub fn ids(&self) -> Ids {
+        if is_root() {
+            return Ids::Root;
+        }
         let id = rustix::process::getuid().as_raw().to_string();
-        let name = child::output(
-            Command::new("id")
-                .arg("-un")
-                .env_clear()
-                .envs(&self.environment),
-        )
-        .map(|output| output.stdout)
-        .unwrap_or_default();
-        let name = String::from_utf8_lossy(&name);
+        let name = self.answer_of("id", "-un");
         let ranges = fs::read_to_string("/etc/subuid").unwrap_or_default();
-        ranges
-            .lines()
-            .filter_map(|line| line.split(':').next())
-            .any(|owner| owner == id || owner == name.trim())
+        let mut owners = ranges.lines().filter_map(|line| line.split(':').next());
+        if owners.any(|owner| owner == id || Some(owner) == name.as_deref()) {
+            Ids::Subordinate
+        } else {
+            Ids::One
+        }
+    }
+
+    /// Whether it builds a definition file for a user who has no subordinate ids.
+    pub fn builds_with_one_id(&self) -> bool {
+        let first = Version::from_parts(&FIRST_WITH_PROOT);
+        let knows_proot = self
+            .release
+            .version
+            .as_ref()
+            .is_none_or(|version| *version >= first);
+        self.release.is_apptainer
+            || (knows_proot && child::find_program("proot", &self.environment).is_some())
     }
 
     /// The version of this machine's glibc.
     pub fn host_glibc(&self) -> Option<Version> {
-        let output = child::output(
-            Command::new("getconf")
-                .arg("GNU_LIBC_VERSION")
-                .env_clear()
-                .envs(&self.environment),
-        )
-        .ok()?;
         Version::parse(
-            String::from_utf8_lossy(&output.stdout)
-                .trim()
+            self.answer_of("getconf", "GNU_LIBC_VERSION")?
                 .strip_prefix("glibc ")?,
         )
+    }
+
+    /// What a program of this machine prints for one argument, trimmed.
+    fn answer_of(&self, program: &str, argument: &str) -> Option<String> {
+        let mut command = Command::new(program);
+        command.arg(argument).env_clear().envs(&self.environment);
+        let output = child::output(&mut command)
+            .ok()
+            .filter(|output| output.status.success())?;
+        Some(String::from_utf8_lossy(&output.stdout).trim().to_owned())
     }
 }
 

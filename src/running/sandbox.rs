@@ -11,13 +11,17 @@ use std::{fs, io};
 use crate::common::error::{Result, ResultExt};
 use crate::common::resources::{Resources, ScratchFolder};
 use crate::formats::entry::Meta;
+use crate::formats::shell::quote::quote_if_needed;
 use crate::image::Image;
 use crate::image::contents::read_files;
-use crate::image::rootfs::tree::{Content, Id, Kind, Rootfs};
+use crate::image::launcher::paths::{MOUNT_FILES, MOUNT_FOLDERS};
+use crate::image::rootfs::tree::{Content, Id, Inode, Kind, Rootfs};
 use crate::input::layer::Storage;
 use crate::input::scan::EntryPosition;
 
 const OWNER_ALL: u32 = 0o700;
+/// The folders that hold most of an image, and that a builder does not touch before `%setup`.
+const LARGE_FOLDERS: [&str; 2] = ["/usr", "/opt"];
 
 /// A folder that holds an image's files. It is removed when it is dropped.
 pub struct Sandbox {
@@ -41,6 +45,7 @@ enum Written {
     },
 }
 
+/// What tells one content from another.
 #[derive(PartialEq)]
 enum Fingerprint {
     /// An added file also differs in its time, which comes from its content.
@@ -59,6 +64,38 @@ impl Sandbox {
     /// The image's root.
     pub fn root(&self) -> PathBuf {
         self.scratch.path().join("root")
+    }
+
+    /// Takes the large folders out of the root, so that a builder need not copy them. Returns the lines of `%setup`
+    /// that move them into the builder's own root, if there are any. The folder cannot be updated after this.
+    pub fn set_large_folders_aside(&self, rootfs: &Rootfs) -> Option<Vec<String>> {
+        // A builder makes these before `%setup`, and a link may lead from one of them into a large folder.
+        let mount_points = MOUNT_FOLDERS
+            .iter()
+            .map(|(path, _)| path)
+            .chain(&MOUNT_FILES);
+        let needed =
+            Vec::from_iter(mount_points.filter_map(|path| Some(rootfs.resolve(path)?.path)));
+        let mut lines = Vec::new();
+        for folder in LARGE_FOLDERS {
+            let aside = self.scratch.path().join(&folder[1..]);
+            if rootfs.get_link(folder).is_some_and(Inode::is_directory)
+                && !needed.iter().any(|path| path.starts_with(folder))
+                && fs::rename(self.on_disk(Path::new(folder)), &aside).is_ok()
+            {
+                let aside = quote_if_needed(&aside.to_string_lossy());
+                lines.push(format!("mv -T {aside} \"$SINGULARITY_ROOTFS\"{folder}"));
+            }
+        }
+        // A builder traces each line, and these are not the user's.
+        (!lines.is_empty()).then(|| {
+            [
+                vec!["{ set +x; } 2>/dev/null".into()],
+                lines,
+                vec!["set -x".into()],
+            ]
+            .concat()
+        })
     }
 
     fn on_disk(&self, path: &Path) -> PathBuf {
@@ -121,6 +158,7 @@ impl Sandbox {
         Ok(())
     }
 
+    /// Writes the regular files at these paths. Further names of one file become hard links.
     fn write_files(&self, image: &Image, paths: Vec<PathBuf>, resources: &Resources) -> Result<()> {
         let rootfs = &image.rootfs;
         let mut first_names: HashMap<Option<Id>, PathBuf> = HashMap::new();

@@ -16,6 +16,8 @@ pub const OLD: &str = "apptainer-1.1.3";
 pub const CE: &str = "singularity-3.9.5";
 pub const RUNTIMES: [&str; 4] = [NEW, "apptainer-1.3.6", OLD, CE];
 pub const USER: &str = "sifready-test";
+/// Unlike `USER`, it has no subordinate ids.
+pub const USER_WITH_ONE_ID: &str = "sifready-one-id";
 pub const DIST_PACKAGES: &str = "usr/local/lib/python3.11/dist-packages";
 pub const JAX: &str =
     "jax==0.4.30 jaxlib==0.4.30 numpy==1.26.4 scipy==1.13.1 ml_dtypes==0.4.0 opt_einsum==3.3.0";
