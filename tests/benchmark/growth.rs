@@ -1,16 +1,21 @@
 //! Images that grow along one axis each, to show that ten times the input costs about ten times the work.
 
+use std::path::Path;
+
 use serde_json::json;
 
+use crate::measure::{Figures, runs, sifready};
 use crate::support::elf::ElfFile;
 use crate::support::images::{Image, Tar};
 use crate::support::python::{Dist, SITE, glibc_python};
 use crate::support::quiet_image;
+use crate::support::workspace::Workspace;
+use crate::table::Row;
 
 /// A title, the smaller size, and the image of a size.
 type Axis = (&'static str, usize, fn(usize) -> Image);
 
-pub const AXES: [Axis; 9] = [
+const AXES: [Axis; 9] = [
     ("Packages that require one another", 1000, packages),
     ("Environments of ten packages", 200, environments),
     ("Modules, and the libraries that each loads", 500, |size| {
@@ -35,6 +40,47 @@ pub const AXES: [Axis; 9] = [
     }),
     ("Logins in one build step", 1000, |size| history(1, size)),
 ];
+
+/// Prints a row for each axis, with the CPU seconds of `fix`.
+pub fn print() {
+    for (title, size, image) in AXES {
+        let work = Workspace::new();
+        work.write("small.tar", image(size).docker_archive());
+        work.write("large.tar", image(10 * size).docker_archive());
+        let [check, fix] = ["check --site lumi", "fix --site lumi --force -o out.sif"].map(|job| {
+            ["small.tar", "large.tar"].map(|name| least_cpu(&work, &sifready(job, Path::new(name))))
+        });
+        Row {
+            title: &format!("{title}: {}", 10 * size),
+            ours: Figures {
+                wall: fix[1],
+                ..Figures::default()
+            },
+            peer: Some(("A tenth as many", fix[0])),
+            result: format!(
+                "{:.1} times the CPU; for `check` {:.1}",
+                fix[1] / fix[0],
+                check[1] / check[0]
+            ),
+            target: "15 at most",
+        }
+        .print();
+    }
+}
+
+/// The least CPU time of five runs. The shell's `time` has a finer grain than GNU's.
+fn least_cpu(work: &Workspace, command: &str) -> f64 {
+    let script =
+        format!("bash -c 'TIMEFORMAT=\"%3U %3S\"; time {command} >/dev/null || [ $? = 1 ]'");
+    let once = |_| {
+        let times = work.shell(&script).exits(0).stderr;
+        times
+            .split_whitespace()
+            .map(|seconds| seconds.parse::<f64>().unwrap())
+            .sum()
+    };
+    (0..runs(5)).map(once).fold(f64::MAX, f64::min)
+}
 
 fn package(number: usize, of: usize) -> Dist {
     Dist::new(&format!("p{number}"), "1.0")

@@ -19,7 +19,7 @@ const CUDA: &str = "nvidia-cuda-nvrtc-cu12==12.1.105 nvidia-cuda-runtime-cu12==1
     nvidia-cusolver-cu12==11.4.5.107 nvidia-cusparse-cu12==12.1.0.106 nvidia-nccl-cu12==2.20.5 nvidia-nvtx-cu12==12.1.105 \
     nvidia-nvjitlink-cu12==12.1.105";
 
-pub fn all() -> [(String, PathBuf); 3] {
+pub fn large_ones() -> [(String, PathBuf); 3] {
     let images = [
         (
             "PyTorch, CUDA and a 4.1 GiB file",
@@ -30,6 +30,15 @@ pub fn all() -> [(String, PathBuf); 3] {
         ("127 layers", "layers.oci", layered),
     ];
     images.map(|(title, name, fill)| on_debian(title, name, fill))
+}
+
+pub fn million_python_files() -> (String, PathBuf) {
+    on_debian("A million Python files", "million-python.oci", |layout| {
+        add_a_million(layout, |folder, file| {
+            let path = format!("{DIST_PACKAGES}/package_{folder:04}/module_{file:04}.py");
+            (path, format!("VALUE = {}\n", folder * 1000 + file))
+        })
+    })
 }
 
 pub fn rocm() -> (String, PathBuf) {
@@ -118,16 +127,21 @@ fn large(layout: &mut Layout) {
 }
 
 fn million(layout: &mut Layout) {
+    add_a_million(layout, |folder, file| {
+        let path = format!("data/training-set/shard-{folder:04}/sample-{file:04}.json");
+        (path, format!("{{\"id\": {}}}\n", folder * 1000 + file))
+    });
+}
+
+/// Adds a thousand folders of a thousand files. `describe` gives a file's path, and the line that it repeats.
+fn add_a_million(layout: &mut Layout, describe: fn(usize, usize) -> (String, String)) {
     let work = Workspace::new();
     let mut out = BufWriter::new(File::create(work.path("layer.tar")).unwrap());
     for folder in 0..1000 {
-        let path = |file| format!("data/training-set/shard-{folder:04}/sample-{file:04}.json");
-        let tar = (0..1000)
-            .fold(Tar::new(), |files, file| {
-                files.file(
-                    &path(file),
-                    format!("{{\"id\": {}}}\n", folder * 1000 + file).repeat(8),
-                )
+        let files = (0..1000).map(|file| describe(folder, file));
+        let tar = files
+            .fold(Tar::new(), |files, (path, line)| {
+                files.file(&path, line.repeat(8))
             })
             .bytes();
         out.write_all(&tar[..tar.len() - 1024]).unwrap();

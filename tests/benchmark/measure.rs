@@ -1,28 +1,35 @@
-//! Times one command, and prints it as a row of a table.
+//! Spells the commands, and times them.
 
 use std::collections::HashMap;
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use crate::support::peers::{NEW, Runtime};
 use crate::support::workspace::Workspace;
 
+/// The argument that makes every figure come from a single run.
+pub const ONCE: &str = "--once";
 const SAMPLING_INTERVAL: Duration = Duration::from_millis(5);
 
+#[derive(Clone, Copy, Default)]
 pub struct Figures {
     pub wall: f64,
-    pub cpu: f64,
-    pub peak_mib: f64,
+    /// That of the largest process.
+    pub peak_mib: Option<f64>,
+    /// The size of `out.sif`, or 0 if the command writes none.
+    pub output_bytes: f64,
+}
+
+/// The release build, unless `SIFREADY` names another.
+fn binary() -> PathBuf {
+    let release = Path::new(env!("CARGO_MANIFEST_DIR")).join("target/release/sifready");
+    std::env::var_os("SIFREADY").map_or(release, PathBuf::from)
 }
 
 pub fn sifready(arguments: &str, image: &Path) -> String {
-    format!(
-        "{}/target/release/sifready {arguments} {}",
-        env!("CARGO_MANIFEST_DIR"),
-        image.display()
-    )
+    format!("{} {arguments} {}", binary().display(), image.display())
 }
 
 pub fn apptainer(work: &Workspace, arguments: &str) -> String {
@@ -30,66 +37,59 @@ pub fn apptainer(work: &Workspace, arguments: &str) -> String {
     format!("{} {arguments}", runtime.words(&[]).join(" "))
 }
 
+/// sifready as the user who runs Apptainer, and with that on PATH.
+pub fn sifready_beside_apptainer(work: &Workspace, arguments: &str) -> String {
+    // The checkout may be closed to that user.
+    fs::copy(binary(), work.path("sifready")).unwrap();
+    let mut words = Runtime { name: NEW, work }.words(&[]);
+    words.pop();
+    format!("{} ./sifready {arguments}", words.join(" "))
+}
+
+/// How many runs to make of those that are wanted.
+pub fn runs(wanted: usize) -> usize {
+    if std::env::args().any(|word| word == ONCE) {
+        1
+    } else {
+        wanted
+    }
+}
+
 /// Each run starts with no output, and with an empty `blobs` for a command that has its cache there.
 fn reset(work: &Workspace) {
     work.shell("rm -rf out.sif blobs; sync").exits(0);
 }
 
-/// The run with the median wall time.
-pub fn measure(work: &Workspace, command: &str, runs: usize) -> Figures {
+/// The run with the median wall time. The output of the last run stays in `out.sif`.
+pub fn measure(work: &Workspace, command: &str, wanted_runs: usize) -> Figures {
     let mut all = Vec::new();
-    for _ in 0..runs {
+    for _ in 0..runs(wanted_runs) {
         reset(work);
-        let finished = work.shell(&format!(
-            "/usr/bin/time -q -o figures -f '%e %U %S %M' {command} >/dev/null"
-        ));
+        let finished = work.shell(&format!("/usr/bin/time -q -o figures -f '%e %M' {command}"));
         // sifready exits 1 for findings, which a benchmark image may have.
-        assert!(matches!(finished.status, Some(0 | 1)), "{finished:?}");
+        let has_findings = finished.status == Some(1) && command.contains("sifready ");
+        assert!(
+            finished.status == Some(0) || has_findings,
+            "{command}: {finished:#?}"
+        );
         let text = work.text("figures");
-        let numbers: Vec<f64> = text
-            .split_whitespace()
-            .map(|number| number.parse().unwrap())
-            .collect();
+        let (seconds, kib) = text.trim().split_once(' ').unwrap();
         all.push(Figures {
-            wall: numbers[0],
-            cpu: numbers[1] + numbers[2],
-            peak_mib: numbers[3] / 1024.0,
+            wall: seconds.parse().unwrap(),
+            peak_mib: Some(kib.parse::<f64>().unwrap() / 1024.0),
+            output_bytes: work
+                .path("out.sif")
+                .metadata()
+                .map_or(0.0, |file| file.len() as f64),
         });
     }
     all.sort_by(|a, b| a.wall.total_cmp(&b.wall));
-    all.swap_remove(runs / 2)
-}
-
-pub fn heading(first_column: &str) {
-    println!(
-        "\n| {first_column} | Wall s | CPU s | Peak MiB | Output MB | Main thread | Inflating thread |"
-    );
-    println!("|---|---|---|---|---|---|---|");
-}
-
-/// Returns the wall time. The output of the last run stays in `out.sif`.
-pub fn row(work: &Workspace, title: &str, command: &str, runs: usize) -> f64 {
-    let Figures {
-        wall,
-        cpu,
-        peak_mib,
-    } = measure(work, command, runs);
-    let mut shares = " | ".to_owned();
-    if command.contains("release/sifready") {
-        let (main, inflating) = shares_of_single_threads(work, command);
-        shares = format!("{main:.0}% | {inflating:.0}%");
-    }
-    let size = match work.path("out.sif").metadata() {
-        Ok(file) => format!("{:.1}", file.len() as f64 / 1e6),
-        Err(_) => String::new(),
-    };
-    println!("| {title} | {wall:.2} | {cpu:.1} | {peak_mib:.0} | {size} | {shares} |");
-    wall
+    all[all.len() / 2]
 }
 
 /// The percentages of the CPU time that more cores cannot divide, in a run of their own. The main thread inspects
 /// files, runs the rules and writes the tables. The other inflates one tar layer after the other.
-fn shares_of_single_threads(work: &Workspace, command: &str) -> (f64, f64) {
+pub fn shares_of_single_threads(work: &Workspace, command: &str) -> (f64, f64) {
     reset(work);
     let mut child = Command::new("sh")
         .args(["-c", &format!("exec {command}")])

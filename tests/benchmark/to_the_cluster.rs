@@ -3,26 +3,19 @@
 use std::path::Path;
 
 use crate::images;
-use crate::measure::{apptainer, heading, row, sifready};
+use crate::measure::{apptainer, measure, sifready};
 use crate::registry::Registry;
 use crate::support::images::Tar;
 use crate::support::peers::jax_image;
 use crate::support::workspace::Workspace;
+use crate::table::Row;
 
 const FIX: &str = "fix --site adastra -o out.sif";
 
 /// On a link that is as slow as the conversion, where doing one after the other would take twice as long.
 pub fn pull() {
-    let work = Workspace::new();
-    let image = jax_image();
-    heading("Command");
-    let converting = row(
-        &work,
-        "`sifready fix` from the disk",
-        &sifready(FIX, &image),
-        3,
-    );
-
+    let (work, image) = (Workspace::new(), jax_image());
+    let converting = measure(&work, &sifready(FIX, &image), 3).wall;
     let blobs = image.join("blobs/sha256").read_dir().unwrap();
     let bytes: u64 = blobs
         .map(|blob| blob.unwrap().metadata().unwrap().len())
@@ -30,27 +23,30 @@ pub fn pull() {
     let rate = bytes as f64 / converting;
     let registry = Registry::serve(&image, rate);
     let reference = registry.reference();
+
     let fix = sifready(&format!("{FIX} --no-https"), Path::new(&reference));
-    let ours = row(
-        &work,
-        "`sifready fix` from the registry",
-        &format!("env SIFREADY_CACHEDIR=blobs {fix}"),
-        3,
-    );
+    let ours = measure(&work, &format!("env SIFREADY_CACHEDIR=blobs {fix}"), 3);
+    let title = format!("`fix` from a registry, at {:.0} MB/s", rate / 1e6);
+    Row {
+        peer: Some(("The download or the conversion alone", converting)),
+        result: format!("{:.2} times as long", ours.wall / converting),
+        target: "1.35 at most",
+        ..Row::alone(&title, ours)
+    }
+    .print();
     let pull = apptainer(&work, &format!("pull --no-https out.sif {reference}"));
-    let theirs = row(&work, "`apptainer pull` 1.4.5", &pull, 1);
-    println!(
-        "\nAt {:.0} MB/s, a pull takes {:.2} times the longer of download and conversion, and is {:.1} times as fast as Apptainer's",
-        rate / 1e6,
-        ours / converting,
-        theirs / ours
-    );
+    Row::beside(
+        "The same",
+        ours,
+        "`apptainer pull`",
+        measure(&work, &pull, 1).wall,
+    )
+    .print();
 }
 
 /// One script changes: in the SIF, or in a rebuilt image.
 pub fn edit() {
-    let work = Workspace::new();
-    let image = jax_image();
+    let (work, image) = (Workspace::new(), jax_image());
     let script = "print('edited')\n";
     work.write("main.py", script)
         .write("top.tar", Tar::new().file("app/main.py", script).bytes());
@@ -59,40 +55,35 @@ pub fn edit() {
         image.display()
     );
     work.shell(&rebuild).exits(0);
-
-    heading("Command");
-    let converting = row(
-        &work,
-        "`sifready fix` from the image",
-        &sifready(FIX, &image),
-        3,
-    );
+    let converting = measure(&work, &sifready(FIX, &image), 3).wall;
     work.shell("mv out.sif old.sif").exits(0);
-    let add = sifready(
-        &format!("{FIX} --add main.py:/app/main.py"),
-        Path::new("old.sif"),
-    );
-    let editing = row(&work, "`--add` one file to the SIF", &add, 3);
-    let sent_after_edit = percent_that_rsync_sends(&work);
-    let reuse = sifready(&format!("{FIX} --reuse old.sif"), Path::new("rebuilt"));
-    let reusing = row(&work, "`--reuse` for the rebuilt image", &reuse, 3);
-    let sent_after_reuse = percent_that_rsync_sends(&work);
-    let build = apptainer(&work, &format!("build out.sif oci:{}", image.display()));
-    let building = row(&work, "`apptainer build` 1.4.5", &build, 1);
 
-    println!(
-        "\nConverting is {:.1} times as fast as `apptainer build`",
-        building / converting
-    );
-    for (title, wall, sent) in [
-        ("An edit", editing, sent_after_edit),
-        ("`--reuse`", reusing, sent_after_reuse),
+    for (title, flag, input, target) in [
+        (
+            "`--add` of one file to the SIF",
+            "--add main.py:/app/main.py",
+            "old.sif",
+            "2.5 times",
+        ),
+        (
+            "`--reuse` for a rebuilt image",
+            "--reuse old.sif",
+            "rebuilt",
+            "1.8 times",
+        ),
     ] {
-        println!(
-            "{title} is {:.1} times as fast as converting, and {:.0} times as fast as `apptainer build`; rsync sends {sent:.2}%",
-            converting / wall,
-            building / wall
+        let ours = measure(
+            &work,
+            &sifready(&format!("{FIX} {flag}"), Path::new(input)),
+            3,
         );
+        Row::beside(title, ours, "A conversion", converting)
+            .and(format!(
+                "rsync sends {:.1}%",
+                percent_that_rsync_sends(&work)
+            ))
+            .target(target)
+            .print();
     }
 }
 
@@ -110,15 +101,19 @@ pub fn slim() {
     let work = Workspace::new();
     let (title, image) = images::rocm();
     let fix = "fix --site lumi -o out.sif";
-    heading(&title);
-    row(&work, "`sifready fix`", &sifready(fix, &image), 1);
+    let whole = measure(&work, &sifready(fix, &image), 1);
     work.shell("mv out.sif whole.sif").exits(0);
-    let slim = format!("{fix} --slim");
-    row(&work, "with `--slim`", &sifready(&slim, &image), 1);
-    row(
-        &work,
-        "`--slim` from the whole SIF",
-        &sifready(&slim, Path::new("whole.sif")),
-        1,
-    );
+    for (title, input) in [
+        (format!("`--slim` of {title}"), &*image),
+        ("The same from the whole SIF".into(), Path::new("whole.sif")),
+    ] {
+        let ours = measure(&work, &sifready(&format!("{fix} --slim"), input), 1);
+        Row::beside(&title, ours, "A conversion", whole.wall)
+            .and(format!(
+                "{:.1} MB against {:.1}",
+                ours.output_bytes / 1e6,
+                whole.output_bytes / 1e6
+            ))
+            .print();
+    }
 }
