@@ -17,6 +17,7 @@ mod hand_over;
 mod imports;
 mod loader;
 mod login_node;
+mod mending;
 #[path = "../cli/mock_registry.rs"]
 #[allow(dead_code)]
 mod mock_registry;
