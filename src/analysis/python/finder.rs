@@ -78,7 +78,10 @@ impl<'a> Finder<'a> {
     }
 
     pub fn top_level(&self, name: &str) -> Option<Found> {
-        if let Some(found) = self.in_folders(&self.path, name) {
+        // A plain folder, such as /sys, does not hide a module of the interpreter's own.
+        if let Some(found) = self.in_folders(&self.path, name)
+            && !(matches!(found.code, Code::Nothing) && self.is_inside_the_interpreter(name))
+        {
             return Some(found);
         }
         if self.is_inside_the_interpreter(name) {
