@@ -17,8 +17,9 @@ use crate::support::peers::debian;
 use crate::support::workspace::Workspace;
 use crate::user::{User, unpack};
 
-/// What differs by design: the launcher's own scripts, which are compared by what they do, and sifready's bytecode.
-const NOT_COMPARED: &str = r"^/\.singularity\.d/(actions|env|libs|labels\.json|Singularity|runscript$|startscript|test$|sifready)|/__pycache__";
+/// What differs by design: the launcher's own scripts, which are compared by what they do, sifready's bytecode, and a file
+/// that Apptainer empties and every runtime mounts over.
+const NOT_COMPARED: &str = r"^/\.singularity\.d/(actions|env|libs|labels\.json|Singularity|runscript$|startscript|test$|sifready)|/__pycache__|^/etc/resolv\.conf$";
 /// The labels that say when and by what an image was built.
 const OWN_LABELS: &str = r"^org\.sifready\.|^org\.label-schema\.build-date";
 
@@ -132,11 +133,17 @@ fn observe(user: User, recipe: &Recipe, folder: &str) -> BTreeSet<String> {
         .run(&format!("apptainer exec --userns --cleanenv {folder} env"))
         .exits(0)
         .stdout;
-    // The runtime sets these from the folder's name and its own scripts.
+    // The runtime sets these from the folder's name and its own scripts. The last is a default repair.
     let is_the_runtimes = |line: &&str| {
-        ["APPTAINER_", "SINGULARITY_", "PS1=", "PROMPT_COMMAND="]
-            .iter()
-            .any(|start| line.starts_with(start))
+        [
+            "APPTAINER_",
+            "SINGULARITY_",
+            "PS1=",
+            "PROMPT_COMMAND=",
+            "PYTHONUSERBASE=",
+        ]
+        .iter()
+        .any(|start| line.starts_with(start))
     };
     seen.extend(
         variables

@@ -12,7 +12,7 @@ use crate::common::error::{Error, Result, bail};
 use crate::common::text::{list, read_text_file};
 use crate::formats::shell::quote::quote_if_needed;
 use crate::output::definition::fits_from_line;
-use crate::running::builder::{BuildFlags, BuiltFolder};
+use crate::running::builder::{BuildFlags, Builder};
 
 /// The files that serve the build. None of them reaches the layer.
 const PROVIDER_SCRIPT: &str = "/.singularity.d/sifready-provider.sh";
@@ -112,6 +112,7 @@ fn install_arguments(transaction: &mut Transaction, first_lines: &[String]) -> R
     let runtime = transaction.permission.runner()?.runtime.clone();
     let flags = BuildFlags {
         runs_test: false,
+        no_https: false,
         can_use_fakeroot_command: runtime.has_fakeroot_command_for(&transaction.context()),
     };
     let before = transaction
@@ -125,13 +126,8 @@ fn install_arguments(transaction: &mut Transaction, first_lines: &[String]) -> R
     let definition = format!(
         "Bootstrap: localimage\nFrom: {root}\n%post\nsh -e /.singularity.d/sifready-install.sh\n"
     );
-    let built = BuiltFolder::build(
-        &runtime,
-        definition.as_bytes(),
-        flags,
-        &mask,
-        transaction.resources,
-    )?;
+    let built =
+        Builder::new(runtime)?.build(definition.as_bytes(), flags, &mask, transaction.resources)?;
 
     Difference::between(&before, &built.root())?.add_to(transaction)?;
     let names = read_text_file(&built.root().join(&INSTALLED_LIST[1..]))?;
