@@ -119,11 +119,8 @@ fn the_run_decides_and_names_each_cause_once() {
 #[test]
 fn a_finding_that_the_run_refutes_goes() {
     let work = Workspace::new();
-    let provider = "import sys, types\ngetattr(sys, 'mod' + 'ules')['made_' + 'up'] = types.ModuleType('any')\n";
-    let image = with_packages(&[
-        ("provider", provider),
-        ("user", "import provider\nimport made_up\n"),
-    ]);
+    let patch = Tar::new().file("usr/lib/python3.11/sitecustomize.py", "import json\nexec('json.made' + '_up = 1')\n");
+    let image = with_packages(&[("user", "import json\njson.made_up\n")]).with_layer(patch);
     work.write("in.tar", image.docker_archive());
     let user = User::usual(&work);
     assert_eq!(faults(&user.report("check in.tar")).len(), 1);
