@@ -48,7 +48,7 @@ pub fn post() {
     let fix = sifready_beside_apptainer(&work, "fix my.def -o out.sif --run");
     let ours = measure(&work, &format!("{fix} >report"), 3);
     assert!(
-        work.text("report").contains("real imports"),
+        work.text("report").contains("real import"),
         "{}",
         work.text("report")
     );

@@ -119,7 +119,10 @@ fn the_run_decides_and_names_each_cause_once() {
 #[test]
 fn a_finding_that_the_run_refutes_goes() {
     let work = Workspace::new();
-    let patch = Tar::new().file("usr/lib/python3.11/sitecustomize.py", "import json\nexec('json.made' + '_up = 1')\n");
+    let patch = Tar::new().file(
+        "usr/lib/python3.11/sitecustomize.py",
+        "import json\nexec('json.made' + '_up = 1')\n",
+    );
     let image = with_packages(&[("user", "import json\njson.made_up\n")]).with_layer(patch);
     work.write("in.tar", image.docker_archive());
     let user = User::usual(&work);
