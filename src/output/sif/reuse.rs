@@ -3,7 +3,6 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use super::OutputRequest;
 use crate::common::blob::Blob;
 use crate::common::error::{Error, ResultExt};
 use crate::common::progress::Progress;
@@ -13,6 +12,7 @@ use crate::formats::sif::{self, Relations, SifObject};
 use crate::image::Image;
 use crate::input::source::Source;
 use crate::model::output::SifCompression;
+use crate::output::request::OutputRequest;
 use crate::output::squashfs::codec::compressor_name;
 use crate::output::squashfs::location::DataLayout;
 use crate::output::squashfs::old_blocks::OldBlocks;
