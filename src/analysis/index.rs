@@ -51,6 +51,12 @@ pub struct Index {
     pub interpreters: Vec<PathBuf>,
     /// The folders that have a `conda-meta`.
     pub conda_prefixes: Vec<PathBuf>,
+    /// The `.pm` files.
+    pub perl_modules: Vec<PathBuf>,
+    /// The folder of each installed R package.
+    pub r_packages: Vec<PathBuf>,
+    /// The `.ctf` files, in which MATLAB's compiler packs a program's code.
+    pub matlab_archives: Vec<PathBuf>,
     /// Wheels, credentials and files that could not be analysed.
     pub notable: Vec<(PathBuf, Id)>,
     pub setuid_or_setgid: Vec<(PathBuf, Id)>,
@@ -112,6 +118,16 @@ impl Index {
             copies.push(path.into());
         } else if is_interpreter_name(&name) && is_in_bin(path) && !is_in_a_cache(rootfs, path) {
             self.interpreters.push(path.into());
+        } else if name.ends_with(".pm") {
+            self.perl_modules.push(path.into());
+        } else if name.ends_with(".ctf") {
+            self.matlab_archives.push(path.into());
+        } else if name == "package.rds"
+            && path.ends_with("Meta/package.rds")
+            && !is_in_a_cache(rootfs, path)
+        {
+            self.r_packages
+                .extend(path.ancestors().nth(2).map(Path::to_owned));
         }
     }
 
@@ -123,6 +139,10 @@ impl Index {
         if inode.missing_access() != 0 {
             self.closed.push((path.into(), id));
         }
+    }
+
+    pub fn has_r_package(&self, name: &str) -> bool {
+        self.r_packages.iter().any(|folder| folder.ends_with(name))
     }
 
     pub fn binaries_under(&self, folder: &Path) -> &[Binary] {

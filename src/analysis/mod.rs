@@ -5,9 +5,12 @@ pub mod context;
 pub mod demand;
 pub mod fakeroot;
 pub mod gpu;
+pub mod helpers;
 pub mod history;
+mod home_tools;
 pub mod image_libc;
 pub mod index;
+pub mod jars;
 pub mod java;
 pub mod linker;
 pub mod loading;
@@ -16,6 +19,7 @@ pub mod mpi;
 pub mod native_code;
 pub mod needs;
 pub mod ownership;
+pub mod perl;
 pub mod programs;
 pub mod python;
 pub mod r;
@@ -41,8 +45,11 @@ use python::source::PYTHON_SOURCE;
 use r::R_LIBRARY_PATHS;
 use secrets::credential::CREDENTIALS;
 
+use self::jars::{CLASS_FILES, JARS, JAVA_RELEASES};
+use self::perl::PERL_SOURCE;
 use self::python::bytecode::BYTECODE_STAMPS;
 use self::python::metadata::FILE_LISTS;
+use self::r::R_SCRIPTS;
 use self::shell::script::SCRIPTS;
 use crate::image::launcher::paths::LAUNCHER_FILES;
 use crate::input::inspect::interest::Interest;
@@ -62,6 +69,11 @@ pub static INTERESTS: &[Interest] = &[
     CONDA_RECORDS,
     FILE_LISTS,
     R_LIBRARY_PATHS,
+    R_SCRIPTS,
+    PERL_SOURCE,
+    JARS,
+    CLASS_FILES,
+    JAVA_RELEASES,
 ];
 
 /// The same for a job that may compile bytecode.

@@ -7,6 +7,7 @@ use std::sync::LazyLock;
 use serde::Deserialize;
 
 use super::context::Context;
+use super::home_tools::{only_software, spelled_in_scripts};
 use super::java::JavaRuntime;
 use super::loading::Loading;
 use super::ownership::{Manager, Ownership};
@@ -91,6 +92,7 @@ fn collect(context: &Context) -> Vec<Need> {
     collector.add_pythons();
     collector.add_r_and_java();
     collector.add_programs();
+    collector.add_tools_in_homes();
     collector.add_libraries();
     collector.add_mentions();
     collector.needs
@@ -254,6 +256,33 @@ impl Collector<'_> {
                 self.add_need(Need {
                     is_mention: true,
                     ..Need::new(&prefix.join(folder), Extent::Tree, "a program")
+                });
+            }
+        }
+    }
+
+    /// Adds the programs in a home that are called by their full paths, with what is installed beside them.
+    fn add_tools_in_homes(&mut self) {
+        const REASON: &str = "a call by its full path";
+        let context = self.context;
+        let mut programs = spelled_in_scripts(context);
+        programs.extend(only_software(context));
+        for program in &programs {
+            self.add(program, Extent::Itself, REASON);
+        }
+        let started = Startup::of(context)
+            .programs
+            .iter()
+            .filter(|path| path.ancestors().any(is_home));
+        for prefix in programs
+            .iter()
+            .chain(started)
+            .filter_map(|path| prefix_of(context.rootfs, path))
+        {
+            for folder in DATA_FOLDERS {
+                self.add_need(Need {
+                    is_mention: true,
+                    ..Need::new(&prefix.join(folder), Extent::Tree, REASON)
                 });
             }
         }

@@ -6,6 +6,7 @@ use super::context::Context;
 use super::index::{Binary, Index, is_in_a_cache};
 use super::linker::library_path_of;
 use super::programs::{is_home, is_left_in_a_home};
+use super::python::source::has_interpreter;
 use super::shell::value::SearchPath;
 use super::startup::trace::Startup;
 use crate::input::inspect::interest::{Interest, Keep};
@@ -14,6 +15,16 @@ use crate::input::inspect::interest::{Interest, Keep};
 pub const R_LIBRARY_PATHS: Interest = Interest {
     wants: |file| file.name == "ldpaths",
     keep: Keep::Content,
+};
+
+/// A script's text shows which packages the job uses.
+pub const R_SCRIPTS: Interest = Interest {
+    wants: |file| {
+        file.name.ends_with(".R")
+            || file.name.ends_with(".r")
+            || has_interpreter(file.head, "Rscript")
+    },
+    keep: Keep::Stashed,
 };
 
 /// One R.

@@ -17,6 +17,7 @@ use super::startup::trace::Startup;
 use super::workload::{JobCommand, Workflow};
 use super::writes::commands::StartupWrite;
 use super::writes::startup::s6_init;
+use super::writes::tools::tool_writes;
 use crate::cluster::site::{BuildMethod, Site};
 use crate::formats::shell::quote::quote_if_needed;
 use crate::formats::shell::statement::statements;
@@ -367,10 +368,14 @@ fn choose_flags(context: &Context) -> RuntimeFlags {
         flags.add("--pwd", Some(&workdir.to_string_lossy()), &reason);
     }
     // --cleanenv would also drop the variables by which Slurm assigns GPUs and MPI ranks.
-    let uses_python = Python::all(context).iter().any(|python| python.is_used);
-    if uses_python && !needs_the_hosts_variables(context) {
-        let reason = "keeps the host's PYTHONPATH and PYTHONHOME out";
-        flags.add("--cleanenv", None, reason);
+    if let Some(variables) =
+        variables_that_mislead(context).filter(|_| !needs_the_hosts_variables(context))
+    {
+        flags.add(
+            "--cleanenv",
+            None,
+            &format!("keeps the host's {variables} out"),
+        );
     }
     if let Some((volume, _)) = image.config.map("Volumes").first() {
         let reason = format!(
@@ -381,6 +386,16 @@ fn choose_flags(context: &Context) -> RuntimeFlags {
     if let Some(target) = written_at_start(context) {
         let reason = format!("the start-up writes to {}", target.display());
         flags.add("--writable-tmpfs", None, &reason);
+    }
+    if let Some(write) = tool_writes(context)
+        .iter()
+        .find(|write| write.needs_an_overlay())
+    {
+        flags.add(
+            "--writable-tmpfs",
+            None,
+            &format!("{} {}", write.action, write.target.display()),
+        );
     }
     let settings = settings_for_ranks(context);
     for setting in &settings {
@@ -396,6 +411,27 @@ fn choose_flags(context: &Context) -> RuntimeFlags {
         flags.add("--no-mount", Some("tmp"), &reason);
     }
     flags
+}
+
+/// Names the host's variables that would mislead an interpreter which the job starts.
+/// A compiled program has none, and would lose the job's OMP_NUM_THREADS to `--cleanenv`.
+fn variables_that_mislead(context: &Context) -> Option<&'static str> {
+    if Python::all(context).iter().any(|python| python.is_used) {
+        return Some("PYTHONPATH and PYTHONHOME");
+    }
+    let mut starts = Startup::of(context)
+        .invocations
+        .iter()
+        .filter(|start| start.is_job);
+    starts.find_map(|start| match start.program.file_name()?.to_str()? {
+        "R" | "Rscript" => Some("R_LIBS and R_PROFILE"),
+        "perl" => Some("PERL5LIB and PERL5OPT"),
+        "java" => Some("CLASSPATH and JAVA_TOOL_OPTIONS"),
+        "julia" => Some("JULIA_DEPOT_PATH and JULIA_PROJECT"),
+        "ruby" => Some("GEM_HOME and RUBYLIB"),
+        "node" => Some("NODE_PATH and NODE_OPTIONS"),
+        _ => None,
+    })
 }
 
 /// A workflow engine passes variables of its own to each task.

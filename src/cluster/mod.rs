@@ -6,6 +6,7 @@ pub mod driver;
 pub mod gpu;
 pub mod load;
 pub mod mpi;
+pub mod page_size;
 mod policy;
 pub mod probe;
 mod profile;

@@ -10,6 +10,7 @@ use super::cpu::Cpu;
 use super::driver::amdgpu_release;
 use super::gpu::Gpu;
 use super::mpi::{MpiFamily, parse_family};
+use super::page_size::PageSize;
 use super::profile::FORMAT_VERSION;
 use super::runtime::Runtime;
 use super::site::parse_kernel;
@@ -57,6 +58,7 @@ impl Machine<'_> {
         profile += &fact_line("architecture", self.architecture(), date);
         profile += &fact_line("cpu", self.cpu(), date);
         profile += &fact_line("kernel", self.kernel(), date);
+        profile += &fact_line("page_size", self.page_size(), date);
         profile += &fact_line("glibc", self.glibc(), date);
         profile += &fact_line("runtime", self.runtime(), date);
         profile += &fact_line("gpus", self.gpus(), date);
@@ -97,6 +99,13 @@ impl Machine<'_> {
         let release = self.trimmed_output(command)?;
         parse_kernel(&release).ok()?;
         Some(ProbedFact::new(release, command))
+    }
+
+    fn page_size(&self) -> Option<ProbedFact> {
+        let command = "getconf PAGESIZE";
+        let bytes = self.trimmed_output(command)?;
+        PageSize::parse(&bytes).ok()?;
+        Some(ProbedFact::new(bytes, command))
     }
 
     /// A Cray has no `mpiexec`. Elsewhere it is that of the module which is loaded.
@@ -253,6 +262,7 @@ fn bind_destination(line: &str) -> Option<&str> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::cluster::page_size::PageSize;
     use crate::cluster::profile;
 
     fn run(command: &str) -> Option<String> {
@@ -263,6 +273,7 @@ mod tests {
             "srun --mpi=list" => {
                 "MPI plugin types are...\n\tpmi2\n\tpmix\nspecific pmix plugin versions available: pmix_v4\n"
             }
+            "getconf PAGESIZE" => "65536\n",
             "getconf GNU_LIBC_VERSION" => "glibc 2.28\n",
             "apptainer --version" => "apptainer version 1.3.6-1.el8",
             _ => return None,
@@ -302,6 +313,7 @@ mod tests {
 
         let text = machine.profile(Some("a \"b\""), "2026-12-01");
         let site = profile::parse(&text).unwrap();
+        assert_eq!(site.page_size(), Some(PageSize(65536)));
         assert_eq!(site.title(), "a \"b\"");
         assert_eq!(site.architecture.unwrap().oci, "amd64");
         assert_eq!(site.gpus().len(), 1);

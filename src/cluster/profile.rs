@@ -9,6 +9,7 @@ use super::cpu::Cpu;
 use super::driver::Driver;
 use super::gpu::Gpu;
 use super::mpi::parse_family;
+use super::page_size::PageSize;
 use super::policy::{Policy, Waiver};
 use super::runtime::Runtime;
 use super::site::{Advice, BuildMethod, MultiNode, Site, parse_glibc, parse_kernel};
@@ -23,7 +24,7 @@ use crate::formats::shell::name::is_valid_name;
 use crate::model::finding::Severity;
 
 pub const FORMAT_VERSION: u32 = 1;
-const KEYS: [&str; 18] = [
+const KEYS: [&str; 19] = [
     "format_version",
     "extends",
     "name",
@@ -31,6 +32,7 @@ const KEYS: [&str; 18] = [
     "architecture",
     "cpu",
     "kernel",
+    "page_size",
     "glibc",
     "runtime",
     "gpus",
@@ -170,7 +172,12 @@ fn set_fact(site: &mut Site, key: &str, value: Option<Node>) -> Result<()> {
     match key {
         "architecture" => site.architecture = single(value, parse_architecture)?,
         "cpu" => site.cpus = several(value, Cpu::parse)?.unwrap_or_default(),
-        "kernel" => site.kernel = single(value, parse_kernel)?,
+        "kernel" => {
+            site.kernel = single(value, parse_kernel)?;
+            site.page_size_of_kernel =
+                single(value, |text| Ok(PageSize::of_kernel(text)))?.flatten();
+        }
+        "page_size" => site.stated_page_size = single(value, PageSize::parse)?,
         "mpi" => site.mpi = single(value, parse_family)?,
         "srun_mpi" => {
             site.srun_mpi = several(value, |text| Ok(text.to_owned()))?.unwrap_or_default()

@@ -7,6 +7,7 @@ use super::cpu::Cpu;
 use super::driver::Driver;
 use super::gpu::Gpu;
 use super::mpi::MpiFamily;
+use super::page_size::PageSize;
 use super::policy::Policy;
 use super::runtime::Runtime;
 use crate::common::error::{Result, bail};
@@ -24,6 +25,10 @@ pub struct Site {
     /// One for each kind of compute node. Empty where they are unknown.
     pub cpus: Vec<Cpu>,
     pub kernel: Option<Version>,
+    /// As the profile states it.
+    pub stated_page_size: Option<PageSize>,
+    /// As the kernel's name shows it.
+    pub page_size_of_kernel: Option<PageSize>,
     pub glibc: Option<Version>,
     pub runtime: Option<Runtime>,
     /// An empty list means that it is known to have none.
@@ -103,6 +108,17 @@ pub struct MultiNode {
 }
 
 impl Site {
+    /// Takes the kernel's version, and perhaps its page size, from what `uname -r` prints.
+    pub fn set_kernel(&mut self, release: &str) -> Result<()> {
+        self.kernel = Some(parse_kernel(release)?);
+        self.page_size_of_kernel = PageSize::of_kernel(release);
+        Ok(())
+    }
+
+    pub fn page_size(&self) -> Option<PageSize> {
+        self.stated_page_size.or(self.page_size_of_kernel)
+    }
+
     /// Empty where the site has none, and where they are unknown.
     pub fn gpus(&self) -> &[Gpu] {
         self.gpus.as_deref().unwrap_or_default()
@@ -121,6 +137,7 @@ impl Site {
             ),
             ("cpu", joined(&self.cpus)),
             ("kernel", joined(&self.kernel)),
+            ("page_size", joined(self.page_size())),
             ("glibc", joined(&self.glibc)),
             ("runtime", joined(&self.runtime)),
             ("gpus", gpus),

@@ -39,6 +39,8 @@ pub const ELF_NAME_BYTES: usize = 1 << 20;
 /// The code of one ELF file that is searched for instructions.
 pub const DECODED_CODE_BYTES: u64 = 8 * MIB;
 pub const ZIP_MEMBERS: usize = 250_000;
+/// A jar whose classes are judged.
+pub const JAR_BYTES: u64 = GIB;
 /// A metadata file that is read whole, such as RECORD or the loader cache.
 pub const KEPT_FILE_BYTES: u64 = 16 * MIB;
 /// The start of a file that is not read whole, such as a script.

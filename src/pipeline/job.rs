@@ -23,7 +23,7 @@ use crate::cluster::cpu::Cpu;
 use crate::cluster::driver::Driver;
 use crate::cluster::gpu::Gpu;
 use crate::cluster::runtime::Runtime;
-use crate::cluster::site::{BuildMethod, Site, parse_glibc, parse_kernel};
+use crate::cluster::site::{BuildMethod, Site, parse_glibc};
 use crate::common::error::{Error, ErrorKind, Result, ResultExt};
 use crate::common::globs::Globs;
 use crate::common::process_limits;
@@ -362,7 +362,7 @@ fn target_site(options: &Options) -> Result<Site> {
         site.cpus = cpus.collect::<Result<_>>()?;
     }
     if let Some(kernel) = &options.kernel {
-        site.kernel = Some(parse_kernel(kernel)?);
+        site.set_kernel(kernel)?;
     }
     Ok(site)
 }

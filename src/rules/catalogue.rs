@@ -2,8 +2,8 @@
 
 use super::rule::Rule;
 use super::{
-    archive, check, env, file, gpu, image, jax, loader, machine, mpi, python, script, site, start,
-    wheel, workflow, write,
+    archive, check, env, file, gpu, helper, image, java, jax, loader, machine, mpi, perl, python,
+    script, site, start, wheel, workflow, write,
 };
 use crate::model::finding::RulePage;
 
@@ -64,6 +64,10 @@ pub static ALL: &[Rule] = &[
     python::unconstrained_pip::RULE,
     python::hidden_gpu_stack::RULE,
     python::no_bytecode::RULE,
+    helper::missing::RULE,
+    helper::subprocess::RULE,
+    java::class_version::RULE,
+    perl::missing_module::RULE,
     wheel::wrong_architecture::RULE,
     wheel::wrong_libc::RULE,
     wheel::needs_newer_libc::RULE,
@@ -90,15 +94,18 @@ pub static ALL: &[Rule] = &[
     machine::isa_level::RULE,
     machine::instructions::RULE,
     machine::kernel::RULE,
+    machine::page_size::RULE,
     mpi::launch::RULE,
     mpi::launcher_inside::RULE,
     mpi::host_mismatch::RULE,
     mpi::network_plugin::RULE,
     mpi::unused::RULE,
     write::at_start::RULE,
+    write::by_tool::RULE,
     write::cache::RULE,
     write::home_leak::RULE,
     write::host_variables::RULE,
+    write::host_functions::RULE,
     workflow::missing_program::RULE,
     workflow::entrypoint::RULE,
     site::library::RULE,

@@ -1,9 +1,10 @@
 //! The packages, programs and libraries that have GPU code which a job would run.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::Path;
 
 use super::frameworks::Framework;
+use super::in_place::editable_gpu_code;
 use super::software::plugin_vendor;
 use crate::analysis::context::Context;
 use crate::analysis::index::Binary;
@@ -12,6 +13,7 @@ use crate::analysis::python::packages::{Package, Packages};
 use crate::cluster::gpu::Gpu;
 use crate::cluster::vendor::Vendor;
 use crate::formats::elf::gpu_code::GpuCode;
+use crate::image::rootfs::tree::Id;
 
 /// A package, or a program or library outside any package, with its files that have GPU code.
 pub struct Carrier {
@@ -19,6 +21,8 @@ pub struct Carrier {
     pub title: String,
     /// Its index among the context's packages. `None` for a program or library outside any package.
     package: Option<usize>,
+    /// It is the source folder of an editable install.
+    is_editable: bool,
     pub binaries: Vec<Binary>,
     /// False where no import or program is seen to load the code, so that only `dlopen` can.
     pub is_loaded: bool,
@@ -36,13 +40,35 @@ impl Carrier {
         for (index, package) in Package::all(context).iter().enumerate() {
             carriers.extend(Self::of_package(index, package));
         }
+        let mut known: HashSet<Id> = carriers
+            .iter()
+            .flat_map(|carrier| &carrier.binaries)
+            .map(|binary| binary.id)
+            .collect();
+        for (folder, mut binaries) in editable_gpu_code(context) {
+            binaries.retain(|binary| known.insert(binary.id));
+            if !binaries.is_empty() {
+                carriers.push(Self {
+                    name: folder.display().to_string(),
+                    title: format!("the editable install in {}", folder.display()),
+                    package: None,
+                    is_editable: true,
+                    binaries: binaries.into_iter().cloned().collect(),
+                    is_loaded: true,
+                });
+            }
+        }
         for (path, (binary, _)) in &Loading::of(context).loaded {
-            if has_gpu_code(binary) && !is_in_a_package(context, path) {
+            if has_gpu_code(binary)
+                && !is_in_a_package(context, path)
+                && !known.contains(&binary.id)
+            {
                 let title = binary.path.display().to_string();
                 carriers.push(Self {
                     name: title.clone(),
                     title,
                     package: None,
+                    is_editable: false,
                     binaries: vec![binary.clone()],
                     is_loaded: true,
                 });
@@ -76,6 +102,7 @@ impl Carrier {
             name: package.name.clone(),
             title: package.title(),
             package: Some(index),
+            is_editable: false,
             binaries,
             is_loaded,
         })
@@ -93,7 +120,7 @@ impl Carrier {
     /// A program or library has the demand of whatever loads it.
     pub fn demand(&self, context: &Context) -> Demand {
         match (self.package, self.binaries.first()) {
-            (None, Some(binary)) => Loading::of(context).demand_of(binary),
+            (None, Some(binary)) if !self.is_editable => Loading::of(context).demand_of(binary),
             _ => Demand::Certain,
         }
     }

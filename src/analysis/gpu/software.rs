@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use super::in_place::editable_gpu_code;
 use super::toolkit::Toolkit;
 use crate::analysis::context::Context;
 use crate::analysis::python::packages::Package;
@@ -36,6 +37,16 @@ pub fn vendors(context: &Context) -> BTreeSet<Vendor> {
         if Toolkit::of(context, vendor).is_some() {
             vendors.insert(vendor);
         }
+    }
+    for binary in editable_gpu_code(context).into_values().flatten() {
+        vendors.extend(
+            binary
+                .elf
+                .gpu
+                .targets
+                .iter()
+                .map(|target| Vendor::of_target(target)),
+        );
     }
     for path in &Startup::of(context).programs {
         if let Some(elf) = context.rootfs.get(path).and_then(|program| program.elf()) {

@@ -26,6 +26,7 @@ struct ProgramPackages {
 }
 
 static DEBIAN: LazyLock<Table> = table!("debian_libraries.toml");
+static DEBIAN_PERL: LazyLock<HashMap<String, Vec<String>>> = table!("debian_perl.toml");
 static PROGRAMS: LazyLock<HashMap<String, ProgramPackages>> = table!("system_programs.toml");
 
 /// Something that a distribution's package provides.
@@ -36,6 +37,10 @@ pub enum SystemNeed {
     Program(String),
     /// The headers of this Python, such as `3.11`.
     PythonHeaders(String),
+    /// A Java runtime of at least this release.
+    Java(u16),
+    /// A module for the distribution's Perl, such as `JSON::XS`.
+    PerlModule(String),
 }
 
 /// What the image lacks, and how its package manager would bring that.
@@ -79,6 +84,16 @@ impl SystemNeed {
             (Self::PythonHeaders(version), DistroFamily::Dnf | DistroFamily::Zypper) => {
                 format!("/usr/include/python{version}/Python.h")
             }
+            (Self::Java(least), _) => java_package(*least, family)?,
+            (Self::PerlModule(name), DistroFamily::Apt) => DEBIAN_PERL
+                .iter()
+                .find(|(_, modules)| modules.contains(name))?
+                .0
+                .clone(),
+            (Self::PerlModule(_), DistroFamily::Apk) => return None,
+            (Self::PerlModule(name), DistroFamily::Dnf | DistroFamily::Zypper) => {
+                quote_if_needed(&format!("perl({name})"))
+            }
             (Self::Program(name), _) => match (PROGRAMS.get(name), family) {
                 (Some(row), DistroFamily::Apt) => row.apt.clone(),
                 (Some(row), DistroFamily::Apk) => row.apk.clone(),
@@ -92,6 +107,18 @@ impl SystemNeed {
             },
         })
     }
+}
+
+/// The package of the first Java with long-term support that is at least this release.
+fn java_package(least: u16, family: DistroFamily) -> Option<String> {
+    let release = [11, 17, 21, 25]
+        .into_iter()
+        .find(|release| *release >= least)?;
+    Some(match family {
+        DistroFamily::Apt => format!("openjdk-{release}-jre-headless"),
+        DistroFamily::Apk => format!("openjdk{release}-jre-headless"),
+        DistroFamily::Dnf | DistroFamily::Zypper => format!("java-{release}-openjdk-headless"),
+    })
 }
 
 /// The start of a line that installs packages without asking.

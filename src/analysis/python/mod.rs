@@ -3,7 +3,7 @@
 pub mod bytecode;
 pub mod command;
 pub mod failure;
-mod finder;
+pub mod finder;
 pub mod imports;
 pub mod in_use;
 pub mod interpreters;

@@ -20,14 +20,19 @@ fn is_source(file: &PassingFile) -> bool {
         // Tests are a third of some packages, and no import reaches them.
         return !(file.name.starts_with("test_") && file.path.contains("/tests/"));
     }
-    if !file.head.starts_with(b"#!") {
-        return false;
-    }
-    let first_line = file.head.split(|&byte| byte == b'\n').next();
-    memmem::find(first_line.unwrap_or_default(), b"python").is_some()
+    has_interpreter(file.head, "python")
 }
 
-/// Returns the text of a Python file, or `None` if it was not kept.
+/// Whether a file begins with a `#!` line that has this name in it.
+pub fn has_interpreter(head: &[u8], name: &str) -> bool {
+    if !head.starts_with(b"#!") {
+        return false;
+    }
+    let first_line = head.split(|&byte| byte == b'\n').next();
+    memmem::find(first_line.unwrap_or_default(), name.as_bytes()).is_some()
+}
+
+/// Returns the text of a Python, Perl or R file, or `None` if it was not kept.
 pub fn source_of(file: &Inode) -> Option<String> {
     if file.file_size() == Some(0) {
         return Some(String::new());

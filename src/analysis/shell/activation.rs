@@ -131,8 +131,26 @@ impl Evaluator<'_> {
                 .and_then(|name| self.conda_prefix(name)),
         };
         if let Some(prefix) = prefix {
+            let is_named =
+                option_value(&texts, &["--project", "--directory", "--manifest-path"]).is_some();
+            match base_name(manager) {
+                "uv" if !is_named && self.is_below_a("pyproject.toml") => {
+                    self.note_if_relative("pyproject.toml")
+                }
+                "pixi" if !is_named => self.note_if_relative(".pixi"),
+                _ => {}
+            }
             self.activate(&prefix);
         }
+    }
+
+    /// Whether the current folder, or one above it, has a file of this name.
+    fn is_below_a(&self, name: &str) -> bool {
+        self.path_of(".").is_some_and(|start| {
+            start
+                .ancestors()
+                .any(|folder| self.rootfs.is_file(folder.join(name)))
+        })
     }
 
     fn activate(&mut self, prefix: &Path) {

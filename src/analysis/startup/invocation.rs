@@ -3,9 +3,10 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
+use crate::analysis::loading::Demand;
 use crate::analysis::shell::event::{AbsentCommand, Action, ShellEvent};
-use crate::analysis::shell::state::ShellState;
-use crate::analysis::shell::value::{Fields, SearchPath};
+use crate::analysis::shell::state::{ShellState, ShellVariables};
+use crate::analysis::shell::value::{Fields, SearchPath, Value};
 use crate::analysis::writes::commands::StartupWrite;
 use crate::image::launcher::paths::HOST_LIBRARIES;
 use crate::image::launcher::script_name::ScriptName;
@@ -21,6 +22,10 @@ pub struct Invocation {
     pub folder: Option<PathBuf>,
     pub library_path: SearchPath,
     pub python_path: SearchPath,
+    /// Its environment, without the caller's variables.
+    pub variables: ShellVariables,
+    /// No code that was not followed may have set others.
+    pub is_environment_known: bool,
     /// PYTHONSAFEPATH keeps the script's folder off Python's path.
     pub has_safe_path: bool,
     /// What the user types to get here: `run`, or the line of a `--command`.
@@ -63,6 +68,32 @@ pub struct Trace {
     pub writes: Vec<StartupWrite>,
 }
 
+impl Invocation {
+    /// What the image and its scripts put in a variable. One that they do not set has no value at all.
+    pub fn variable(&self, name: &str) -> Value {
+        self.variables
+            .get(name)
+            .map_or_else(Value::none, |variable| variable.value.clone())
+    }
+
+    /// The path that one of its arguments stands for. `None` for a relative one in a folder that is not known.
+    pub fn path_of(&self, name: &str) -> Option<PathBuf> {
+        if name.starts_with('/') {
+            return Some(name.into());
+        }
+        Some(self.folder.as_ref()?.join(name))
+    }
+
+    /// How much it matters that this start succeeds.
+    pub fn demand(&self) -> Demand {
+        if self.is_job && self.is_certain {
+            Demand::Certain
+        } else {
+            Demand::Likely
+        }
+    }
+}
+
 impl Trace {
     /// Sums up the events of a command. `command` is what the user types for it.
     pub fn of(rootfs: &Rootfs, events: &[ShellEvent], command: &str, is_job: bool) -> Self {
@@ -82,6 +113,8 @@ impl Trace {
                         .value
                         .known()
                         .is_some_and(|value| !value.is_empty()),
+                    variables: start.state.variables.clone(),
+                    is_environment_known: !start.state.has_other_functions,
                     command: command.into(),
                     is_job,
                     is_certain: event.is_certain && !start.is_tolerated,

@@ -11,6 +11,7 @@ use crate::model::finding::Severity;
 #[derive(Deserialize)]
 pub struct Table {
     pub cache: Vec<CacheVariables>,
+    pub server: Vec<Server>,
     pub commands: Commands,
     pub cluster_folders: Names,
     pub s6: Names,
@@ -25,8 +26,27 @@ pub struct CacheVariables {
     pub packages: Vec<String>,
     #[serde(default)]
     pub is_a_list: bool,
+    /// Its user writes a lock there even to read.
+    #[serde(default)]
+    pub is_locked: bool,
+    /// The programs that use it, where there are only a few.
+    #[serde(default)]
+    pub programs: Vec<String>,
+    /// As `packages`, for R packages and for libraries by the start of their names.
+    #[serde(default)]
+    pub r_packages: Vec<String>,
+    #[serde(default)]
+    pub libraries: Vec<String>,
     pub without: Severity,
     pub effect: String,
+}
+
+/// A program that keeps its state in a fixed folder.
+#[derive(Deserialize)]
+pub struct Server {
+    pub program: String,
+    pub folder: String,
+    pub error: String,
 }
 
 /// The commands that write to a file.

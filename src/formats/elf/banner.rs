@@ -1,4 +1,4 @@
-//! What Python and the libraries of MPI, NCCL and rocBLAS say about themselves in their strings.
+//! What Python, Perl and the libraries of MPI, NCCL and rocBLAS say about themselves in their strings.
 
 use std::collections::BTreeSet;
 use std::sync::LazyLock;
@@ -19,6 +19,7 @@ const MPI: [&str; 4] = [
 ];
 const COLLECTIVES: [&str; 4] = ["libnccl.so", "librccl.so", "libnccl-net", "librccl-net"];
 const PYTHON: [&str; 3] = ["python3", "libpython3.", "platform-python3"];
+const PERL: [&str; 2] = ["perl5", "libperl.so"];
 const ROCBLAS: &str = "librocblas.so";
 const LONGEST_DEVICE: usize = 32;
 
@@ -37,11 +38,13 @@ pub struct Banner {
     pub reads_tensile_files: bool,
     /// The minor and patch versions in a CPython's strings that look like its own release, the likeliest first.
     pub python_releases: Vec<(u32, u32)>,
+    /// The strings of a Perl that look like the folders of its `@INC`.
+    pub perl_folders: Vec<String>,
 }
 
 impl Banner {
     /// Reads the facts from the strings of a file with this SONAME or, for a program, this name.
-    /// Returns `None` unless the name is that of Python or one of the listed libraries.
+    /// Returns `None` unless the name is that of Python, Perl or one of the listed libraries.
     pub fn read(bytes: &ElfBytes, soname: &str) -> Option<Box<Self>> {
         let is_one_of = |names: &[&str]| names.iter().any(|name| soname.starts_with(name));
         let add: fn(&mut Self, &[u8]) = if is_one_of(&MPI) {
@@ -52,6 +55,8 @@ impl Banner {
             |banner, part| banner.reads_tensile_files |= holds(part, "TensileLibrary")
         } else if is_one_of(&PYTHON) {
             Self::add_python_releases
+        } else if soname == "perl" || is_one_of(&PERL) {
+            Self::add_perl_folders
         } else {
             return None;
         };
@@ -110,6 +115,20 @@ impl Banner {
             };
             self.python_releases
                 .insert(position, (number(&found[1]), number(&found[2])));
+        }
+    }
+
+    /// Records the paths that have `perl` in them. One string may list several, with colons between them.
+    fn add_perl_folders(&mut self, part: &[u8]) {
+        const MOST_FOLDERS: usize = 64;
+        static PATHS: LazyLock<Regex> = LazyLock::new(|| {
+            Regex::new(r"(?-u)\x00((?:\.\.\.)?/[\w./:+@-]{0,512}[Pp]erl[\w./:+@-]{0,512})")
+                .expect("valid")
+        });
+        for found in PATHS.captures_iter(part) {
+            let paths = String::from_utf8_lossy(&found[1]);
+            self.perl_folders.extend(paths.split(':').map(String::from));
+            self.perl_folders.truncate(MOST_FOLDERS);
         }
     }
 

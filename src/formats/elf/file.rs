@@ -32,11 +32,22 @@ pub struct Elf {
     pub libc_release: Option<String>,
     pub gpu: GpuCode,
     pub notes: Notes,
+    pub pages: PageLimits,
     pub instructions: Option<Box<Instructions>>,
     pub banner: Option<Box<Banner>>,
     pub file_bytes: u64,
     /// The memory that the names and symbols above take.
     pub name_bytes: usize,
+}
+
+/// The largest memory pages that a file works with, in bytes. x86 has only one size, so its files have no limits.
+#[derive(Debug, Default)]
+pub struct PageLimits {
+    /// The alignment that its segments state.
+    pub declared: Option<u64>,
+    /// With larger pages, some segment's address and offset lie at different places in their pages.
+    pub mappable: Option<u64>,
+    pub of_jemalloc: Option<u64>,
 }
 
 /// A symbol version, such as `GLIBC_2.29`, that a file asks of one library.

@@ -9,6 +9,7 @@ pub mod file;
 pub mod gpu_code;
 mod hash_table;
 pub mod instructions;
+pub mod jemalloc;
 pub mod linkage;
 pub mod notes;
 pub mod numpy_api;

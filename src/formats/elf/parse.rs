@@ -13,7 +13,7 @@ use super::banner::Banner;
 use super::bytes::ElfBytes;
 use super::dynamic::Dynamic;
 use super::error::{ElfError, Parsed, past_the_end};
-use super::file::Elf;
+use super::file::{Elf, PageLimits};
 use super::instructions::Instructions;
 use super::notes::Notes;
 use super::segments::Segments;
@@ -56,6 +56,7 @@ fn parse_loadable(bytes: &ElfBytes, path: &Path, machine: u16) -> Parsed<Elf> {
         interpreter: interpreter(bytes, &segments)?,
         libc_release: libc_release(bytes, path),
         wants_executable_stack: wants_executable_stack(&segments, machine),
+        pages: page_limits(&segments, machine),
         ..Elf::default()
     };
     let mut names: &[u8] = &[];
@@ -155,6 +156,24 @@ fn wants_executable_stack(segments: &Segments, machine: u16) -> bool {
     match segments.of_kind(elf::PT_GNU_STACK).next() {
         Some(stack) => stack.flags.contains(elf::PF_X),
         None => matches!(elf::Machine(machine), elf::EM_X86_64 | elf::EM_386),
+    }
+}
+
+/// Works out the largest pages with which the segments can be mapped. A single segment can be mapped with any.
+fn page_limits(segments: &Segments, machine: u16) -> PageLimits {
+    let loads = || segments.of_kind(elf::PT_LOAD);
+    if matches!(elf::Machine(machine), elf::EM_X86_64 | elf::EM_386) || loads().count() < 2 {
+        return PageLimits::default();
+    }
+    let shifts = loads().map(|segment| segment.address.wrapping_sub(segment.offset));
+    let mappable = shifts
+        .filter_map(|shift| 1_u64.checked_shl(shift.trailing_zeros()))
+        .min();
+    let alignments = loads().map(|segment| segment.alignment);
+    PageLimits {
+        declared: alignments.chain(mappable).min(),
+        mappable,
+        of_jemalloc: None,
     }
 }
 

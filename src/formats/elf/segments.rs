@@ -18,6 +18,7 @@ pub struct Segment {
     pub address: u64,
     /// The segment's size in the file.
     pub size: u64,
+    pub alignment: u64,
 }
 
 impl Segment {
@@ -60,6 +61,7 @@ impl Segments {
                 offset: segment.p_offset(endian).into(),
                 address: segment.p_vaddr(endian).into(),
                 size: segment.p_filesz(endian).into(),
+                alignment: segment.p_align(endian).into(),
             });
         }
         Ok(Self {

@@ -1,10 +1,14 @@
 //! Python source as a syntax tree. The grammar is ruff's.
 
 mod depth;
+pub mod outline;
 
+use ruff_python_ast::visitor::Visitor;
 use ruff_python_ast::{PySourceType, PythonVersion, Stmt, Suite};
 use ruff_python_parser::{ParseOptions, parse_unchecked};
 use ruff_text_size::TextSize;
+
+use self::outline::{Outline, OutlineReader};
 
 /// Source that may nest deeper is not parsed. CPython's own compiler gives up at a few thousand levels.
 const DEEPEST_TREE: usize = 3000;
@@ -74,6 +78,18 @@ impl Syntax {
     /// Frees most of a module's tree. The bodies do not run as it is imported, and each function keeps its range.
     pub fn drop_function_bodies(&mut self) {
         with_stack_for(self.depth, || drop_bodies(&mut self.statements));
+    }
+
+    /// Sums up the tree, which was parsed from this source.
+    pub fn outline(&self, source: &str) -> Outline {
+        let mut reader = OutlineReader {
+            source,
+            outline: Outline::default(),
+            function: None,
+            counted: (0, 1),
+        };
+        with_stack_for(self.depth, || reader.visit_body(&self.statements));
+        reader.outline
     }
 
     pub fn statements(&self) -> &[Stmt] {

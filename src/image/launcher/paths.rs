@@ -11,7 +11,7 @@ pub const ENV_FOLDER: &str = "/.singularity.d/env";
 pub const IMAGE_ENV: &str = "/.singularity.d/env/10-docker2singularity.sh";
 /// Sourced right after the image's Env, and left alone by `apptainer build`.
 pub const EXACT_ENV: &str = "/.singularity.d/env/11-sifready-exact.sh";
-/// Sourced after the image's own scripts. It drops the host's variables that name a missing path.
+/// Sourced after the image's own scripts. It drops the host's variables that would break the container.
 pub const HOST_FILES_ENV: &str = "/.singularity.d/env/98-sifready-host.sh";
 /// Sourced after the image's Env. It runs the activation scripts of the environment that `--conda` has added.
 pub const CONDA_ENV: &str = "/.singularity.d/env/20-sifready-conda.sh";

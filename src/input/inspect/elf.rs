@@ -10,6 +10,7 @@ use crate::common::resources::Resources;
 use crate::formats::elf::error::ElfError;
 use crate::formats::elf::file::Elf;
 use crate::formats::elf::gpu_code::Scanner;
+use crate::formats::elf::jemalloc::JemallocScanner;
 use crate::formats::elf::numpy_api::NumpyScanner;
 use crate::formats::elf::parse::parse;
 use crate::formats::elf::window::Window;
@@ -38,11 +39,12 @@ impl<'a> ElfReader<'a> {
         }
     }
 
-    /// Streams a file to its end, scans it for GPU code and NumPy's names, and parses its tables.
+    /// Streams a file to its end, scans it for GPU code, NumPy's names and jemalloc, and parses its tables.
     /// With `spools`, the whole file is copied to a temporary file, so that every table can be reached.
     pub fn read(&mut self, path: &Path, blocks: &mut Blocks, spools: bool) -> Result<ElfReading> {
         let mut gpu_code = Scanner::default();
         let mut numpy = NumpyScanner::default();
+        let mut jemalloc = JemallocScanner::default();
         let may_be_module = path.extension().is_some_and(|ending| ending == "so");
 
         self.window.reset(blocks.size);
@@ -53,6 +55,7 @@ impl<'a> ElfReader<'a> {
         }
         let is_whole = blocks.visit_all(|position, block| {
             gpu_code.feed(block);
+            jemalloc.feed(position, block);
             if may_be_module {
                 numpy.feed(block);
             }
@@ -79,6 +82,7 @@ impl<'a> ElfReader<'a> {
         Ok(match parsed {
             Ok(Some(mut elf)) => {
                 elf.needs_numpy_1 = numpy.needs_numpy_1();
+                elf.pages.of_jemalloc = jemalloc.largest_page().map(u64::from);
                 ElfReading::Loadable(Box::new(elf.with_gpu_code(gpu_code.finish())))
             }
             Ok(None) => ElfReading::NotLoadable,

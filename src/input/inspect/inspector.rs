@@ -9,6 +9,7 @@ use super::elf::{ElfReader, ElfReading};
 use super::facts::{Fact, Facts, Unreadable};
 use super::interest::{Interest, Keep, PassingFile, ReadFact};
 use super::wheel::Wheel;
+use crate::common::blob::Blob;
 use crate::common::error::Result;
 use crate::common::resources::Resources;
 use crate::common::{limits, text};
@@ -126,6 +127,13 @@ fn inspect_for(
     if let [Keep::FromTable { offset, read }, ..] = keeps[..] {
         return inspect_table(path, blocks, *offset, *read);
     }
+    if let [Keep::FromArchive(read), ..] = keeps[..] {
+        let fact = copy_of(blocks, resources)?.and_then(|copy| read(&copy));
+        return Ok(Inspection {
+            facts: Facts::new(Vec::from_iter(fact)),
+            ..Inspection::default()
+        });
+    }
     let wants_whole = keeps.iter().any(|keep| !matches!(keep, Keep::FromStart(_)));
     if wants_whole && blocks.size > limits::KEPT_FILE_BYTES {
         let limit = text::size(limits::KEPT_FILE_BYTES);
@@ -151,7 +159,7 @@ fn inspect_for(
         match keep {
             Keep::Content => content = Some(bytes.as_slice().into()),
             Keep::FromWhole(read) | Keep::FromStart(read) => facts.extend(read(&file, &bytes)),
-            Keep::FromTable { .. } => {}
+            Keep::FromTable { .. } | Keep::FromArchive(_) => {}
             Keep::Stashed => {
                 // If this fails, the analysis that needs the file reports it as not analysed.
                 if let Ok(stashed) = resources.stash.put(&bytes, &resources.tmpdir) {
@@ -165,6 +173,28 @@ fn inspect_for(
         content,
         needs_spooling: false,
     })
+}
+
+/// Copies a small file to memory, and a larger one to a temporary file.
+/// Returns `None` for a huge file, and where there is no room for the copy.
+fn copy_of(blocks: &mut Blocks, resources: &Resources) -> Result<Option<Blob>> {
+    if blocks.size <= limits::KEPT_FILE_BYTES {
+        let mut bytes = Vec::with_capacity(blocks.size as usize);
+        blocks.visit_all(|_, block| {
+            bytes.extend_from_slice(block);
+            Ok(())
+        })?;
+        return Ok(Some(Blob::of_bytes(bytes)));
+    }
+    let (Ok(spool), true) = (Spool::new(resources), blocks.size <= limits::JAR_BYTES) else {
+        return Ok(None);
+    };
+    let mut is_written = true;
+    let is_whole = blocks.visit_all(|position, block| {
+        is_written = is_written && spool.write(position, block).is_ok();
+        Ok(())
+    })?;
+    Ok(spool.into_blob().ok().filter(|_| is_whole && is_written))
 }
 
 /// Reads a fact from about the first `limits::SCRIPT_BYTES` of the table that `offset` locates.

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::facts::Fact;
+use crate::common::blob::Blob;
 
 /// A file as it begins to pass.
 pub struct PassingFile<'a> {
@@ -36,6 +37,8 @@ pub enum Keep {
         offset: fn(&[u8]) -> Option<u64>,
         read: ReadFact,
     },
+    /// A fact about an archive that is read out of order, from a copy. A file that is too large is left out.
+    FromArchive(fn(&Blob) -> Option<Arc<dyn Fact>>),
     /// Every byte, in the stash.
     /// This suits numerous files of which few will be read. A file that is too large is left out.
     Stashed,

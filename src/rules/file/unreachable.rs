@@ -24,7 +24,8 @@ editable install or the target of a Bazel link from everyone. The fault does not
 sandbox, where the caller owns the files. It is an error where the command itself is out of reach.
 
 `fix` grants read and search only on the way to what the image needs: the command, the search paths, the Python
-in use with its editable installs, loaded libraries, and paths that variables name. 
+in use with its editable installs, loaded libraries, paths that variables name, and programs in a home whose full path a script
+spells. A program in `/root` also counts if the image has no other software and no command. 
 
 | What is closed | `fix` |
 |---|---|
@@ -360,5 +361,35 @@ mod tests {
             .files(closed("opt/t/share").then(program))
             .hits(&RULE, Warning, "/opt/t/share");
         Case::new().files(closed("srv/t")).spares(&RULE);
+    }
+
+    #[test]
+    fn a_tool_in_a_home_that_is_called_by_its_full_path() {
+        let home = || {
+            Tar::new()
+                .folder("root")
+                .mode(0o700)
+                .program("root/aligner/bin/align", ElfFile::program().bytes())
+        };
+        let script = |text: &str| {
+            home().program(
+                "usr/local/bin/pipeline",
+                format!("#!/usr/bin/python3\n{text}\n"),
+            )
+        };
+        Case::new()
+            .files(home())
+            .command("/root/aligner/bin/align")
+            .hits(&RULE, Error, "/root has mode 0700");
+        Case::new()
+            .files(home())
+            .hits(&RULE, Warning, "its full path");
+        Case::new()
+            .files(script("run(['/root/aligner/bin/align'])"))
+            .hits(&RULE, Warning, "its full path");
+        Case::new()
+            .files(script("# was /root/aligner/bin/align"))
+            .spares(&RULE);
+        Case::new().files(home()).command("true").spares(&RULE);
     }
 }

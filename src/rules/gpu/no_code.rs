@@ -297,6 +297,29 @@ mod tests {
     }
 
     #[test]
+    fn an_editable_installs_modules_count() {
+        let case = |path: &str, gpu| {
+            let module = ElfFile::module()
+                .payload(&fatbin(&[(2, 70)]))
+                .installed_as(path);
+            let files = Tar::new().file(path, module.bytes()).file(
+                &format!("{SITE}/own-1.dist-info/direct_url.json"),
+                r#"{"url": "file:///src/own", "dir_info": {"editable": true}}"#,
+            );
+            Case::new()
+                .python()
+                .files(files)
+                .site(&format!("gpus = ['{gpu}']"))
+        };
+        case("src/own/own/_C.so", "sm_90").hits(&RULE, Error, "the editable install in /src/own");
+        case("src/own/own/_C.so", "sm_70").spares(&RULE);
+        case("src/own/build/lib/own/_C.so", "sm_90").spares(&RULE);
+        case("src/own/own/_C.cpython-38-x86_64-linux-gnu.so", "sm_90").spares(&RULE);
+        assert!(case("src/own/own/_C.so", "sm_70").printed()[0].contains("--nv"));
+        assert_snapshot(&RULE);
+    }
+
+    #[test]
     fn code_in_side_files_is_unknown() {
         let split = ElfFile::module().needs_version(
             "libamdhip64.so.7",

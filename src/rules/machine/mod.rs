@@ -3,3 +3,4 @@
 pub mod instructions;
 pub mod isa_level;
 pub mod kernel;
+pub mod page_size;

@@ -1,12 +1,14 @@
 use std::path::Path;
 
 use crate::analysis::context::Context;
+use crate::analysis::index::Index;
 use crate::analysis::mounts::{Location, Mounts};
 use crate::analysis::python::packages::Package;
 use crate::analysis::startup::environment::Environment;
 use crate::analysis::startup::variable::Variable;
 use crate::analysis::workload::Workflow;
 use crate::analysis::writes::table::{CacheVariables, TABLE};
+use crate::analysis::writes::tools::holds_a_file;
 use crate::model::finding::Severity;
 use crate::repair::edit::Edit;
 use crate::repair::plan::Phase;
@@ -23,8 +25,7 @@ pub const RULE: Rule = Rule {
 Variables such as `TRITON_CACHE_DIR`, `HF_HOME` and `JULIA_DEPOT_PATH` that point into the image make the first
 download or compilation fail. `fix` drops the variable, so that the cache goes to the home folder; a Julia depot stays,
 behind one that can be written. That waits for a request where the variable names an empty top folder such as `/data`,
-since users may bind their own there. To keep the old place, run with `--env NAME=FOLDER`. A cache that is already filled may be all that the job needs, so it is a
-note and stays.
+since users may bind their own there. To keep the old place, run with `--env NAME=FOLDER`. A cache that is already filled may be all that the job needs, so it is a note and stays. That does not hold for Julia.
 
 Nextflow mounts no home folder. With `--workflow nextflow`, packages that keep their cache there are found too, and
 the repair moves each cache to the task's own folder.",
@@ -69,7 +70,12 @@ fn in_the_image(
     if location == Location::Host {
         return None;
     }
-    let is_filled = holds_a_file(context, Path::new(folder));
+    // Julia writes to its first depot however full that is.
+    let is_filled = !cache.is_a_list && holds_a_file(context.rootfs, Path::new(folder));
+    // `write-by-tool` reports a store that can neither move nor be read as it is.
+    if is_filled && cache.is_locked {
+        return None;
+    }
     let fault = if is_filled {
         Fault::in_variable(
             name,
@@ -87,7 +93,7 @@ fn in_the_image(
     let fault = fault.advice(format!(
         "run with --env {name}=FOLDER, naming a folder of the host"
     ));
-    if is_filled && !cache.is_a_list {
+    if is_filled {
         return Some(fault);
     }
     let fault = if cache.is_a_list {
@@ -115,18 +121,38 @@ pub(super) fn writable_depot(context: &Context) -> &'static str {
 }
 
 fn without_a_home(context: &Context, cache: &CacheVariables) -> Option<Fault> {
-    let mut packages = Package::all(context).iter();
-    let package = packages
-        .find(|package| cache.packages.contains(&package.name) && package.python().is_some())?;
+    let user = user_of(context, cache)?;
     let name = cache.names.first()?;
     let message = format!(
-        "{} has nowhere to keep its cache: {name} is not set, and Nextflow mounts no home",
-        package.title()
+        "{user} has nowhere to keep its cache: {name} is not set, and Nextflow mounts no home"
     );
     let fault = Fault::new(name, message)
         .severity(cache.without)
         .effect(&cache.effect);
     Some(set(fault, name, in_the_tasks_folder(name)))
+}
+
+/// Names a package or library of the image that keeps this cache.
+fn user_of(context: &Context, cache: &CacheVariables) -> Option<String> {
+    let index = Index::of(context);
+    let package = Package::all(context)
+        .iter()
+        .find(|package| cache.packages.contains(&package.name) && package.python().is_some());
+    let r_package = || {
+        cache
+            .r_packages
+            .iter()
+            .find(|name| index.has_r_package(name))
+    };
+    let library = || {
+        cache
+            .libraries
+            .iter()
+            .find(|name| index.libraries.keys().any(|file| file.starts_with(*name)))
+    };
+    package
+        .map(Package::title)
+        .or_else(|| r_package().or_else(library).cloned())
 }
 
 /// A fixed folder under `/tmp` would belong to whichever user of a node came first.
@@ -140,18 +166,6 @@ fn set(fault: Fault, name: &str, value: String) -> Fault {
         format!("set {name}={value}"),
         [Edit::Override(name.into(), value)],
     )
-}
-
-fn holds_a_file(context: &Context, folder: &Path) -> bool {
-    let rootfs = context.rootfs;
-    let mut is_found = false;
-    if let Some(id) = rootfs.find(folder) {
-        rootfs.walk(folder, id, &mut |_, id| {
-            is_found |= rootfs[id].file_size() > Some(0);
-            !is_found
-        });
-    }
-    is_found
 }
 
 #[cfg(test)]

@@ -1,3 +1,4 @@
+use std::path::Path;
 use std::sync::LazyLock;
 
 use serde::Deserialize;
@@ -7,6 +8,7 @@ use crate::analysis::context::Context;
 use crate::analysis::startup::environment::Environment;
 use crate::analysis::startup::home::home_under_docker;
 use crate::analysis::startup::lookup::find_program;
+use crate::analysis::startup::trace::Startup;
 use crate::common::table::table;
 use crate::model::finding::Severity;
 use crate::repair::edit::Edit;
@@ -26,13 +28,24 @@ the host. Jupyter has such a folder too. `fix` sets the variable that keeps each
 it again: `--env R_LIBS_USER=$HOME/R/library`.
 
 Julia reads only the depot in the caller's home, so packages in the image's `/root/.julia` are not found. That is a
-warning, and `fix` names that depot, behind one in the caller's home that is only for containers.",
+warning, and `fix` names that depot, behind one in the caller's home that is only for containers. Where the command
+starts Poetry or Pipenv, their environments and settings in the image's home are named likewise.",
     check,
 };
 
 #[derive(Deserialize)]
 struct Table {
     tool: Vec<Tool>,
+    store: Vec<Store>,
+}
+
+/// What a program keeps in the home of whoever built the image.
+#[derive(Deserialize)]
+struct Store {
+    program: String,
+    folder: String,
+    variable: String,
+    effect: String,
 }
 
 /// A row of `src/data/home_folders.toml`.
@@ -48,6 +61,12 @@ static TABLE: LazyLock<Table> = table!("home_folders.toml");
 
 fn check(context: &Context) -> Vec<Fault> {
     let mut faults = Vec::from_iter(julia_depot_in_the_images_home(context));
+    faults.extend(
+        TABLE
+            .store
+            .iter()
+            .filter_map(|store| store_in_the_images_home(context, store)),
+    );
     for Tool {
         programs,
         what,
@@ -71,6 +90,36 @@ fn check(context: &Context) -> Vec<Fault> {
         faults.push(fault);
     }
     faults
+}
+
+/// Reports a store that the job's own tool filled as the image was built, and will now look for in the caller's home.
+fn store_in_the_images_home(context: &Context, store: &Store) -> Option<Fault> {
+    let Store {
+        program, variable, ..
+    } = store;
+    let folder = Path::new(&home_under_docker(context.image)).join(&store.folder);
+    let mut starts = Startup::of(context).invocations.iter();
+    let start = starts.rfind(|start| start.program.ends_with(program))?;
+    if start.variable(variable).likely().is_some()
+        || context.rootfs.names_in(&folder).next().is_none()
+    {
+        return None;
+    }
+    let value = folder.display().to_string();
+    let fault = Fault::in_file(
+        &folder,
+        format!(
+            "{program} reads the host's ~/{} in place of {value}",
+            store.folder
+        ),
+    )
+    .severity_if(Severity::Warning, start.is_job)
+    .effect(&store.effect)
+    .fix(
+        format!("set {variable}={value}"),
+        [Edit::Override(variable.clone(), value)],
+    );
+    Some(fault)
 }
 
 fn julia_depot_in_the_images_home(context: &Context) -> Option<Fault> {
@@ -113,6 +162,19 @@ mod tests {
         let julia = || Case::new().files(Tar::new().file("root/.julia/packages/A/a.jl", ""));
         julia().hits(&RULE, Warning, "=~/.cache/container-julia:/root/.julia:");
         julia().env(&["JULIA_DEPOT_PATH=/opt/julia"]).spares(&RULE);
+        let poetry = || {
+            Case::new().files(
+                Tar::new()
+                    .program("usr/bin/poetry", "")
+                    .file("root/.cache/pypoetry/virtualenvs/a/pyvenv.cfg", ""),
+            )
+        };
+        poetry().command("poetry run a").hits(
+            &RULE,
+            Warning,
+            "set POETRY_VIRTUALENVS_PATH=/root/.cache/pypoetry/virtualenvs",
+        );
+        poetry().spares(&RULE);
         assert_snapshot(&RULE);
     }
 }

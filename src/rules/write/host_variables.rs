@@ -18,13 +18,20 @@ pub const RULE: Rule = Rule {
     severity: Severity::Note,
     reads: Reads::Files,
     repairs: Repairs::ByDefault(Phase::Startup),
-    summary: "A variable of the host can name a file that the container lacks",
+    summary: "A variable of the host can lead a program to the host's files",
     docs: "\
 Unlike Docker, the runtimes pass the caller's variables on. A Red Hat host's `SSL_CERT_FILE` names a bundle that a
-Debian image lacks, and every download then fails. `TMPDIR`, `JAVA_HOME`, `PYTHONHOME` and `LD_PRELOAD` do the same.
+Debian image lacks, and every download then fails. A loaded module's `PERL5LIB`, or a site's `LD_PRELOAD`, brings in
+code that was compiled for the host.
 
-`fix` adds an Env script that drops such a variable at each start, if its path does not exist in the container. One
-whose path does exist stays, and so does one that you pass with `--env`.",
+`fix` adds an Env script that drops such variables at each start. One that you pass with `--env` always stays.
+
+| The host's | Dropped |
+|---|---|
+| `SSL_CERT_FILE`, `TMPDIR`, `CC`, `PROJ_LIB` and other paths | If the path does not exist in the container |
+| `LD_PRELOAD`, `PYTHONHOME`, `PERL5LIB`, `R_LIBS`, `JAVA_HOME` and others that name an installation | Always |
+| `PYTHONPATH` | Only its `site-packages` folders |
+| `LANG`, `LC_ALL`, `LC_CTYPE` | If the image has no such locale |",
     check,
 };
 
@@ -32,6 +39,7 @@ whose path does exist stays, and so does one that you pass with `--env`.",
 struct Table {
     readers: Names,
     group: Vec<Names>,
+    installation: Vec<Names>,
 }
 
 static TABLE: LazyLock<Table> = table!("host_files.toml");
@@ -48,12 +56,12 @@ fn check(context: &Context) -> Vec<Fault> {
     }
     let fault = Fault::new(
         "SSL_CERT_FILE",
-        "the host's SSL_CERT_FILE, TMPDIR and the like may name a path that the container lacks",
+        "the host's SSL_CERT_FILE, LD_PRELOAD, PERL5LIB and the like may name files that the container lacks or cannot use",
     )
     .affects(Affects::ALL)
     .effect("downloads fail on the certificate bundle, or a program does not start")
     .fix(
-        "ignore the host's variables that name a missing path",
+        "ignore the host's variables that name a missing path or its own software",
         [Edit::WriteFile {
             path: HOST_FILES_ENV.into(),
             text: script,
@@ -65,13 +73,18 @@ fn check(context: &Context) -> Vec<Fault> {
 /// The Env script. The runtimes source it with the caller's variables cleared and listed in `__exported_env__`.
 /// Afterwards they restore each one, unless a script has set it, and unset one that a script has made empty.
 fn script() -> String {
-    let names: Vec<&str> = TABLE
-        .group
-        .iter()
-        .flat_map(|group| &group.names)
-        .map(String::as_str)
-        .collect();
-    include_str!("host_variables.sh").replace("NAMES", &names.join("|"))
+    let pattern = |groups: &[Names]| {
+        Vec::from_iter(
+            groups
+                .iter()
+                .flat_map(|group| &group.names)
+                .map(String::as_str),
+        )
+        .join("|")
+    };
+    include_str!("host_variables.sh")
+        .replace("@PATHS@", &pattern(&TABLE.group))
+        .replace("@INSTALLATIONS@", &pattern(&TABLE.installation))
 }
 
 #[cfg(test)]

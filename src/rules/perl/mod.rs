@@ -1,0 +1,3 @@
+//! Perl scripts, and the modules that they load.
+
+pub mod missing_module;
