@@ -36,7 +36,7 @@ const ENTRY_BYTES: u64 = 512;
 type FuzzedParser = fn(&[u8]);
 
 /// A parser by the name of its target.
-pub const TARGETS: [(&str, FuzzedParser); 9] = [
+pub const TARGETS: [(&str, FuzzedParser); 11] = [
     ("tar", tar),
     ("elf", elf),
     ("loader_cache", loader_cache),
@@ -46,6 +46,8 @@ pub const TARGETS: [(&str, FuzzedParser); 9] = [
     ("definition", definition),
     ("python", python),
     ("pip", pip),
+    ("perl", perl),
+    ("jar", jar),
 ];
 
 /// Reads, checks and repairs, so that whatever a parser lets through also meets the rules.
@@ -100,6 +102,14 @@ fn elf(mut bytes: &[u8]) {
 fn kpack(bytes: &[u8]) {
     let _ = crate::formats::kpack::table_offset(bytes);
     let _ = crate::formats::kpack::targets(bytes);
+}
+
+fn perl(bytes: &[u8]) {
+    let _ = crate::formats::perl::steps(&String::from_utf8_lossy(bytes));
+}
+
+fn jar(bytes: &[u8]) {
+    let _ = crate::formats::java::Jar::read(&Blob::of_bytes(bytes));
 }
 
 fn loader_cache(bytes: &[u8]) {
@@ -236,6 +246,8 @@ mod tests {
             "tar" => tar_seeds(),
             "elf" => elf_seeds(),
             "python" => python_seeds(),
+            "perl" => vec![b"use lib \"$Bin/a\" . 'b', qw(c);\nuse parent qw/A B/; use C;\nprint <<E;\nE\n=pod\n=cut\nrequire D;\n".into()],
+            "jar" => vec![crate::testing::Dist::new("a", "1").text("META-INF/MANIFEST.MF", "Main-Class: a.B\n").text("a/B.class", b"\xca\xfe\xba\xbe\0\0\0\x3d").wheel()],
             "kpack" => {
                 vec![b"KPAK\x01\0\0\0\x10\0\0\0\0\0\0\0\x81\xaagfx_arches\x91\xa6gfx942".into()]
             }

@@ -21,7 +21,7 @@ const DEEPEST_PROGRAM: usize = 4;
 /// Returns the programs in a home whose paths stand in the job's scripts, or in the scripts on PATH.
 pub fn spelled_in_scripts(context: &Context) -> BTreeSet<PathBuf> {
     static IN_A_HOME: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"(?-u)(?:^|[^\w./-])(/(?:root|home)/[\w./+-]+)").expect("valid")
+        Regex::new(r"(?:^|[^\w./-])(/(?:root|home)/[\w./+-]+)").expect("valid")
     });
     let rootfs = context.rootfs;
     let wanted = Program::all(context)

@@ -76,11 +76,13 @@ pub fn missing_module(context: &Context, start: &Invocation) -> Option<MissingMo
     }
     let rootfs = context.rootfs;
     let run = PerlRun::of(start)?;
-    let mut compilation = Compilation {
+    let built_in = built_in_folders(context, &start.program)?;
+let mut compilation = Compilation {
         rootfs,
         start,
         script: run.script.clone(),
-        folders: built_in_folders(context, &start.program)?,
+        folders: built_in.clone(),
+built_in: &built_in,
         is_path_known: start.is_environment_known && start.variable("PERL5OPT").likely().is_none(),
         seen: HashSet::new(),
         sources: Vec::new(),
@@ -96,10 +98,7 @@ pub fn missing_module(context: &Context, start: &Invocation) -> Option<MissingMo
         .for_each(|folder| compilation.add_folder(folder));
     // A Perl before 5.26 also searches the current folder.
     compilation.folders.extend(start.folder.clone().filter(|_| {
-        compilation
-            .folders
-            .iter()
-            .any(|folder| is_of_an_old_perl(folder))
+        built_in.iter().any(|folder| is_of_an_old_perl(folder))
     }));
 
     let (name, place) = compilation.read(None, run.code, 0).or_else(|| {
@@ -113,14 +112,9 @@ pub fn missing_module(context: &Context, start: &Invocation) -> Option<MissingMo
         perl: start.program.clone(),
         is_certain: compilation.is_path_known,
     };
-    let may_be_found = || {
-        compilation
-            .sources
-            .iter()
-            .any(|source| declares(source, &missing.name))
-            || !missing.folders_that_have_it(context).is_empty()
-    };
-    (missing.is_certain || !may_be_found()).then_some(missing)
+    let is_inline = compilation.sources.iter().any(|source| declares(source, &missing.name));
+    let may_be_found = is_inline || (!missing.is_certain && !missing.folders_that_have_it(context).is_empty());
+    (!may_be_found).then_some(missing)
 }
 
 /// What the arguments of `perl` ask for.
@@ -185,6 +179,7 @@ struct Compilation<'a> {
     script: Option<PathBuf>,
     /// `@INC`, with the folders that are added first.
     folders: Vec<PathBuf>,
+    built_in: &'a [PathBuf],
     is_path_known: bool,
     seen: HashSet<Id>,
     sources: Vec<String>,
@@ -200,9 +195,11 @@ impl Compilation<'_> {
     ) -> Option<(String, Option<(PathBuf, usize)>)> {
         let steps = steps(&source);
         self.sources.push(source);
+// Installed modules touch `@INC` only to take the current folder out, or within functions of their own.
+let is_installed = file.is_some_and(|file| depth > 0 && self.built_in.iter().any(|folder| file.starts_with(folder)));
         for step in steps {
             match step {
-                PerlStep::ChangeSearch => self.is_path_known = false,
+                PerlStep::ChangeSearch => self.is_path_known &= is_installed,
                 PerlStep::AddFolders(folders) => folders
                     .iter()
                     .for_each(|folder| self.add_typed_folder(folder)),

@@ -136,21 +136,17 @@ fn search_change_in(statement: &str) -> Option<PerlStep> {
 fn strings_in(list: &str) -> Option<Vec<String>> {
     static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
         pattern(
-            r#"^[\s()]*(?:"([^"\\]*)"|'([^'\\]*)'|(\$[\w:]+)|qw\s*[(/\[{]([^)/\]}]*)[)/\]}]|qw\s*\(([^)]*)\)|([.,]))"#,
+            r#"^[\s()]*(?:"([^"\\]*)"|'([^'\\]*)'|(\$[\w:]+)|qw\s*(\([^)]*\)|/[^/]*/|\[[^\]]*\]|\{[^}]*\})|([.,]))"#,
         )
     });
     let mut strings: Vec<String> = Vec::new();
     let mut is_joined = false;
-    let mut rest = list.trim_end_matches([' ', '\t', ')']);
-    // The bracket of a `qw(...)` at the end is its own.
-    if list.contains("qw") {
-        rest = list.trim_end();
-    }
-    while !rest.is_empty() {
+    let mut rest = list;
+    while !rest.trim_matches([' ', '\t', ')']).is_empty() {
         let token = TOKEN.captures(rest)?;
         rest = &rest[token.get_match().end()..];
-        if let Some(words) = token.get(4).or(token.get(5)) {
-            strings.extend(words.as_str().split_whitespace().map(String::from));
+        if let Some(words) = token.get(4).map(|list| list.as_str()) {
+            strings.extend(words[1..words.len() - 1].split_whitespace().map(String::from));
         } else if let Some(text) = token.get(1).or(token.get(2)).or(token.get(3)) {
             let start = if is_joined {
                 strings.pop()?
@@ -159,8 +155,7 @@ fn strings_in(list: &str) -> Option<Vec<String>> {
             };
             strings.push(start + text.as_str());
         }
-        is_joined = token
-            .get(6)
+        is_joined = token.get(5)
             .is_some_and(|operator| operator.as_str() == ".");
     }
     (!strings.is_empty()).then_some(strings)

@@ -13,6 +13,7 @@ mod edits;
 mod env;
 mod files;
 mod imports;
+mod jobs;
 mod loader;
 mod login_node;
 #[path = "../cli/mock_registry.rs"]
