@@ -8,9 +8,10 @@ use regex::Regex;
 
 use super::access::mode;
 use super::context::Context;
-use super::index::is_in_a_cache;
+use super::index::{is_in_a_cache, is_interpreter_name};
 use super::programs::Program;
 use super::python::source::source_of;
+use super::shell::command_line::{base_name, is_shell};
 use super::shell::script::Script;
 use super::startup::trace::Startup;
 use crate::image::rootfs::tree::{Inode, Rootfs};
@@ -20,9 +21,8 @@ const DEEPEST_PROGRAM: usize = 4;
 
 /// Returns the programs in a home whose paths stand in the job's scripts, or in the scripts on PATH.
 pub fn spelled_in_scripts(context: &Context) -> BTreeSet<PathBuf> {
-    static IN_A_HOME: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"(?:^|[^\w./-])(/(?:root|home)/[\w./+-]+)").expect("valid")
-    });
+    static IN_A_HOME: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"(?:^|[^\w./-])(/(?:root|home)/[\w./+-]+)").expect("valid"));
     let rootfs = context.rootfs;
     let wanted = Program::all(context)
         .iter()
@@ -64,10 +64,12 @@ pub fn only_software(context: &Context) -> Option<PathBuf> {
             .any(|folder| program.path.starts_with(folder));
         program.is_wanted && !is_the_systems
     });
-    if has_other_software
-        || !context.workload.commands.is_empty()
-        || context.image.command.words().len() > 1
-    {
+    let is_a_prompt = match context.image.command.words()[..] {
+        [] => true,
+        [only] => is_shell(only) || is_interpreter_name(base_name(only)),
+        _ => false,
+    };
+    if has_other_software || !is_a_prompt || !context.workload.commands.is_empty() {
         return None;
     }
     first_program_in(context.rootfs, Path::new("/root"))

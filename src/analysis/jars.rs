@@ -172,7 +172,7 @@ fn find_class(
     for element in class_path.split(':') {
         let place = start.path_of(element.trim_end_matches('*'))?;
         if let Some(release) = rootfs.get(place.join(&file)).and_then(Inode::fact) {
-            return Some((place.join(&file), *release, true));
+            return Some((rootfs.canonical(place.join(&file))?, *release, true));
         }
         let jars = if element.ends_with('*') {
             rootfs

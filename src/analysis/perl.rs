@@ -77,12 +77,12 @@ pub fn missing_module(context: &Context, start: &Invocation) -> Option<MissingMo
     let rootfs = context.rootfs;
     let run = PerlRun::of(start)?;
     let built_in = built_in_folders(context, &start.program)?;
-let mut compilation = Compilation {
+    let mut compilation = Compilation {
         rootfs,
         start,
         script: run.script.clone(),
         folders: built_in.clone(),
-built_in: &built_in,
+        built_in: &built_in,
         is_path_known: start.is_environment_known && start.variable("PERL5OPT").likely().is_none(),
         seen: HashSet::new(),
         sources: Vec::new(),
@@ -97,9 +97,12 @@ built_in: &built_in,
         .iter()
         .for_each(|folder| compilation.add_folder(folder));
     // A Perl before 5.26 also searches the current folder.
-    compilation.folders.extend(start.folder.clone().filter(|_| {
-        built_in.iter().any(|folder| is_of_an_old_perl(folder))
-    }));
+    compilation.folders.extend(
+        start
+            .folder
+            .clone()
+            .filter(|_| built_in.iter().any(|folder| is_of_an_old_perl(folder))),
+    );
 
     let (name, place) = compilation.read(None, run.code, 0).or_else(|| {
         let script = run.script?;
@@ -112,8 +115,12 @@ built_in: &built_in,
         perl: start.program.clone(),
         is_certain: compilation.is_path_known,
     };
-    let is_inline = compilation.sources.iter().any(|source| declares(source, &missing.name));
-    let may_be_found = is_inline || (!missing.is_certain && !missing.folders_that_have_it(context).is_empty());
+    let is_inline = compilation
+        .sources
+        .iter()
+        .any(|source| declares(source, &missing.name));
+    let may_be_found =
+        is_inline || (!missing.is_certain && !missing.folders_that_have_it(context).is_empty());
     (!may_be_found).then_some(missing)
 }
 
@@ -195,8 +202,10 @@ impl Compilation<'_> {
     ) -> Option<(String, Option<(PathBuf, usize)>)> {
         let steps = steps(&source);
         self.sources.push(source);
-// Installed modules touch `@INC` only to take the current folder out, or within functions of their own.
-let is_installed = file.is_some_and(|file| depth > 0 && self.built_in.iter().any(|folder| file.starts_with(folder)));
+        // Installed modules touch `@INC` only to take the current folder out, or within functions of their own.
+        let is_installed = file.is_some_and(|file| {
+            depth > 0 && self.built_in.iter().any(|folder| file.starts_with(folder))
+        });
         for step in steps {
             match step {
                 PerlStep::ChangeSearch => self.is_path_known &= is_installed,

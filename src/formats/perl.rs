@@ -146,7 +146,11 @@ fn strings_in(list: &str) -> Option<Vec<String>> {
         let token = TOKEN.captures(rest)?;
         rest = &rest[token.get_match().end()..];
         if let Some(words) = token.get(4).map(|list| list.as_str()) {
-            strings.extend(words[1..words.len() - 1].split_whitespace().map(String::from));
+            strings.extend(
+                words[1..words.len() - 1]
+                    .split_whitespace()
+                    .map(String::from),
+            );
         } else if let Some(text) = token.get(1).or(token.get(2)).or(token.get(3)) {
             let start = if is_joined {
                 strings.pop()?
@@ -155,7 +159,8 @@ fn strings_in(list: &str) -> Option<Vec<String>> {
             };
             strings.push(start + text.as_str());
         }
-        is_joined = token.get(5)
+        is_joined = token
+            .get(5)
             .is_some_and(|operator| operator.as_str() == ".");
     }
     (!strings.is_empty()).then_some(strings)

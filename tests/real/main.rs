@@ -16,6 +16,7 @@ mod imports;
 mod jobs;
 mod loader;
 mod login_node;
+mod mending;
 #[path = "../cli/mock_registry.rs"]
 #[allow(dead_code)]
 mod mock_registry;

@@ -129,7 +129,7 @@ fn uv_sync(rootfs: &Rootfs, uv: &ToolStart, verb: &str) -> Option<ToolWrite> {
     let write = if has_a_local_build(rootfs, &environment) {
         ToolWrite::new(
             format!(
-                "`uv {verb}` takes the converted files for changed, and installs the project again in"
+                "`uv {verb}` sees new file times after a conversion, and so installs the project again in"
             ),
             environment,
             READ_ONLY,

@@ -224,6 +224,7 @@ mod tests {
             .hits(&RULE, Warning, "app.pth");
         with_tool()
             .env(&["PATH=/root/.local/bin:/bin", "HOME=/root"])
+            .command("true")
             .spares(&RULE);
         assert_snapshot(&RULE);
     }
