@@ -1,7 +1,9 @@
 //! Follows the modules that a Perl script loads as it is compiled, through that Perl's own search path.
 
-use std::collections::HashSet;
+use std::cell::RefCell;
+use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
@@ -78,6 +80,7 @@ pub fn missing_module(context: &Context, start: &Invocation) -> Option<MissingMo
     let run = PerlRun::of(start)?;
     let built_in = built_in_folders(context, &start.program)?;
     let mut compilation = Compilation {
+        context,
         rootfs,
         start,
         script: run.script.clone(),
@@ -104,11 +107,13 @@ pub fn missing_module(context: &Context, start: &Invocation) -> Option<MissingMo
             .filter(|_| built_in.iter().any(|folder| is_of_an_old_perl(folder))),
     );
 
-    let (name, place) = compilation.read(None, run.code, 0).or_else(|| {
-        let script = run.script?;
-        let source = source_of(rootfs.get(&script)?)?;
-        compilation.read(Some(&script), source, 0)
-    })?;
+    let (name, place) = compilation
+        .read(None, &PerlFile::of_text(run.code), 0)
+        .or_else(|| {
+            let script = run.script?;
+            let file = PerlFile::at(context, rootfs.find(&script)?)?;
+            compilation.read(Some(&script), &file, 0)
+        })?;
     let missing = MissingModule {
         name,
         place,
@@ -118,10 +123,37 @@ pub fn missing_module(context: &Context, start: &Invocation) -> Option<MissingMo
     let is_inline = compilation
         .sources
         .iter()
-        .any(|source| declares(source, &missing.name));
+        .any(|file| declares(&file.source, &missing.name));
     let may_be_found =
         is_inline || (!missing.is_certain && !missing.folders_that_have_it(context).is_empty());
     (!may_be_found).then_some(missing)
+}
+
+/// A file's text, with what compiling it does.
+struct PerlFile {
+    source: String,
+    steps: Vec<PerlStep>,
+}
+
+/// The files that have been read. The scripts of one image load mostly the same modules.
+#[derive(Default)]
+struct ReadFiles(RefCell<HashMap<Id, Option<Rc<PerlFile>>>>);
+
+impl PerlFile {
+    fn of_text(source: String) -> Rc<Self> {
+        Rc::new(Self {
+            steps: steps(&source),
+            source,
+        })
+    }
+
+    /// `None` for a file whose text was not kept.
+    fn at(context: &Context, id: Id) -> Option<Rc<Self>> {
+        let mut read = context.remember(|_| ReadFiles::default()).0.borrow_mut();
+        read.entry(id)
+            .or_insert_with(|| source_of(&context.rootfs[id]).map(Self::of_text))
+            .clone()
+    }
 }
 
 /// What the arguments of `perl` ask for.
@@ -180,6 +212,7 @@ impl<'a> PerlRun<'a> {
 
 /// The state of one Perl while it compiles a script.
 struct Compilation<'a> {
+    context: &'a Context<'a>,
     rootfs: &'a Rootfs,
     start: &'a Invocation,
     /// As `$0` has it, links and all.
@@ -189,7 +222,7 @@ struct Compilation<'a> {
     built_in: &'a [PathBuf],
     is_path_known: bool,
     seen: HashSet<Id>,
-    sources: Vec<String>,
+    sources: Vec<Rc<PerlFile>>,
 }
 
 impl Compilation<'_> {
@@ -197,27 +230,26 @@ impl Compilation<'_> {
     fn read(
         &mut self,
         file: Option<&Path>,
-        source: String,
+        source: &Rc<PerlFile>,
         depth: usize,
     ) -> Option<(String, Option<(PathBuf, usize)>)> {
-        let steps = steps(&source);
-        self.sources.push(source);
+        self.sources.push(source.clone());
         // Installed modules touch `@INC` only to take the current folder out, or within functions of their own.
         let is_installed = file.is_some_and(|file| {
             depth > 0 && self.built_in.iter().any(|folder| file.starts_with(folder))
         });
-        for step in steps {
+        for step in &source.steps {
             match step {
                 PerlStep::ChangeSearch => self.is_path_known &= is_installed,
                 PerlStep::AddFolders(folders) => folders
                     .iter()
                     .for_each(|folder| self.add_typed_folder(folder)),
                 PerlStep::Load { module, line } => {
-                    let Some(path) = self.find(&module) else {
-                        return Some((module, file.map(|file| (file.to_owned(), line))));
+                    let Some(path) = self.find(module) else {
+                        return Some((module.clone(), file.map(|file| (file.to_owned(), *line))));
                     };
-                    if let Some(source) = self.unread_source(&module, &path, depth)
-                        && let Some(missing) = self.read(Some(&path), source, depth + 1)
+                    if let Some(source) = self.unread_source(module, &path, depth)
+                        && let Some(missing) = self.read(Some(&path), &source, depth + 1)
                     {
                         return Some(missing);
                     }
@@ -236,14 +268,14 @@ impl Compilation<'_> {
     }
 
     /// The text of a module that is still to be followed. Pragmas such as `lib` are not, since they are understood.
-    fn unread_source(&mut self, module: &str, path: &Path, depth: usize) -> Option<String> {
+    fn unread_source(&mut self, module: &str, path: &Path, depth: usize) -> Option<Rc<PerlFile>> {
         let id = self.rootfs.find(path)?;
         let is_pragma = module.starts_with(char::is_lowercase)
             && self.rootfs.exists(path.with_file_name("strict.pm"));
         if is_pragma || ["lib", "parent", "base"].contains(&module) || !self.seen.insert(id) {
             return None;
         }
-        let source = source_of(&self.rootfs[id])
+        let source = PerlFile::at(self.context, id)
             .filter(|_| depth < MOST_DEPTH && self.seen.len() < MOST_FILES);
         self.is_path_known &= source.is_some();
         source

@@ -83,7 +83,7 @@ fn uv_cache(context: &Context, uv: &ToolStart) -> Option<ToolWrite> {
     let has_no_home =
         context.workload.workflow == Some(Workflow::Nextflow) && !uv.is_on("XDG_CACHE_HOME");
     let named = uv.start.variable("UV_CACHE_DIR");
-    let (action, folder) = match named.likely() {
+    let (action, folder) = match named.known() {
         Some(folder) => ("uv opens its cache at every start, in", folder),
         None if has_no_home => (
             "Nextflow mounts no home, and uv opens its cache at every start, below",

@@ -12,6 +12,7 @@ use crate::analysis::mounts::{Location, Mounts};
 use crate::analysis::programs::Program;
 use crate::analysis::startup::changes::ChangeKind;
 use crate::analysis::startup::environment::Environment;
+use crate::analysis::startup::home::home_under_docker;
 use crate::analysis::startup::invocation::Invocation;
 use crate::analysis::startup::trace::Startup;
 use crate::image::rootfs::tree::Rootfs;
@@ -190,7 +191,11 @@ fn set_by_a_script(context: &Context, name: &str) -> Option<String> {
         Some(text) => text.split(':').next().map(String::from),
         None => value.as_search_path().iter().next().map(String::from),
     });
-    of_job.or_else(of_entrypoint)
+    // A script that spells the folder with `$HOME` gets the caller's home, and not the one that it had under Docker.
+    let home = home_under_docker(context.image);
+    of_job
+        .or_else(of_entrypoint)
+        .filter(|folder| !Path::new(folder).starts_with(&home))
 }
 
 /// Whether any file below a folder has content.

@@ -4,6 +4,8 @@ use crate::analysis::context::Context;
 use crate::analysis::demand::Demand;
 use crate::analysis::index::Binary;
 use crate::analysis::loading::Loading;
+use crate::analysis::python::imports::Imports;
+use crate::analysis::python::packages::Package;
 use crate::cluster::page_size::PageSize;
 use crate::common::text::list;
 use crate::model::finding::Severity;
@@ -56,9 +58,8 @@ fn check(context: &Context) -> Vec<Fault> {
 
 /// Returns the loaded files that this cause keeps from working with such pages, the most needed first.
 fn misfits<'c>(context: &'c Context, cause: Cause, page: PageSize) -> Vec<Misfit<'c>> {
-    let loading = Loading::of(context);
     let mut misfits = Vec::new();
-    for (binary, _) in loading.loaded.values() {
+    for (binary, _) in Loading::of(context).loaded.values() {
         let elf = &binary.elf;
         let (limit, is_certain) = match cause {
             // A library may have other allocators, and use jemalloc only for some of its work.
@@ -77,7 +78,7 @@ fn misfits<'c>(context: &'c Context, cause: Cause, page: PageSize) -> Vec<Misfit
             } else {
                 Demand::Likely
             };
-            let demand = loading.demand_of(binary).min(most);
+            let demand = demand_of(context, binary).min(most);
             misfits.push(Misfit {
                 binary,
                 built_for,
@@ -87,6 +88,30 @@ fn misfits<'c>(context: &'c Context, cause: Cause, page: PageSize) -> Vec<Misfit
     }
     misfits.sort_by_key(|misfit| Reverse(misfit.demand));
     misfits
+}
+
+/// How much it matters that a file works. The base system's programs count only where a command starts them.
+fn demand_of(context: &Context, binary: &Binary) -> Demand {
+    let demand = Loading::of(context).demand_of(binary);
+    let is_of_the_base = binary.path.starts_with("/bin") || binary.path.starts_with("/sbin");
+    if is_of_the_base && demand < Demand::Certain {
+        return Demand::Optional;
+    }
+    let is_opened = |module: &&Binary| {
+        Imports::of(context)
+            .pythons
+            .iter()
+            .any(|python| python.observed.opened.contains(&module.id))
+    };
+    let mut owners = Package::all(context)
+        .iter()
+        .filter(|package| package.binaries.iter().any(|own| own.id == binary.id));
+    let is_imported = owners.any(|package| package.entry_points().iter().any(is_opened));
+    if is_imported {
+        demand.max(Demand::Likely)
+    } else {
+        demand
+    }
 }
 
 fn fault(context: &Context, cause: Cause, page: PageSize) -> Option<Fault> {
