@@ -1,7 +1,7 @@
 #!/bin/sh
 # Written by sifready: drops the host's variables that would break this container. Pass one with --env to keep it.
 # The list is split by IFS, since `*` matches no newline in the shell that older runtimes have built in.
-# shellcheck disable=SC2163,SC3043
+# shellcheck disable=SC2163,SC2317,SC3043
 if [ -n "${__exported_env__:-}" ]; then
     __sifready_drop_missing() {
         case $2 in
