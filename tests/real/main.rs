@@ -15,6 +15,7 @@ mod env;
 mod files;
 mod hand_over;
 mod imports;
+mod jobs;
 mod loader;
 mod login_node;
 mod mending;
