@@ -2,9 +2,11 @@
 
 use std::path::Path;
 
+use super::conclusion::{StepsToSif, conclude};
 use super::cure_line::CureLine;
 use super::hand_over::HandOver;
-use super::job::{Job, StepsToSif, input_label};
+use super::job::{Job, input_label};
+use super::mend::add_and_mend;
 use super::report::masked;
 use crate::additions::definition::build::Build;
 use crate::additions::plan::AdditionPlan;
@@ -97,9 +99,14 @@ fn report_on(
     built: Option<&HandOver>,
 ) -> Result<Report> {
     let mut permission = job.permission();
-    let mended = job.add(additions, &mut image, &mut permission, input, &mut |_| {
-        Ok(())
-    })?;
+    let mended = add_and_mend(
+        job,
+        additions,
+        &mut image,
+        &mut permission,
+        input,
+        &mut |_| Ok(()),
+    )?;
     for note in &mended.applied.notes {
         job.resources.progress.warn(note);
     }
@@ -108,9 +115,13 @@ fn report_on(
     let context = job.engine.context(&image, None);
     permission.try_out(&context);
     let input = input.to_string_lossy();
-    let mut report = job.report(&context, &input, &mended.failed_trials, |report, cure| {
-        steps_to_sif(job, &context, &input, report, cure, next)
-    });
+    let mut report = conclude(
+        job,
+        &context,
+        &input,
+        &mended.failed_trials,
+        |report, cure| steps_to_sif(job, &context, &input, report, cure, next),
+    );
     report.changes = mended.changes;
     built.inspect(|built| built.name_base_in(&mut report));
     masked(&report, &Mask::new(Secret::all(&context), &image.logins)?)

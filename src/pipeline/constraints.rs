@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use super::job::{Job, input_label};
+use super::mend::add_and_mend;
 use crate::analysis::python::interpreters::Python;
 use crate::analysis::python::pins::{pin_lines, pins};
 use crate::common::error::{Result, ResultExt, bail};
@@ -12,7 +13,8 @@ pub fn constraints(job: &Job, input: &Path) -> Result<String> {
     let additions = job.plan_additions(None)?;
     let opened = job.open(input, true)?;
     let mut image = job.read(opened, None).with_context(|| input_label(input))?;
-    job.add(
+    add_and_mend(
+        job,
         additions,
         &mut image,
         &mut job.permission(),

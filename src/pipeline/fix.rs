@@ -4,33 +4,28 @@ use std::path::{Path, PathBuf};
 
 use tracing::debug;
 
-use super::cure_line::CureLine;
-use super::flags::for_the_output;
+use super::conclusion::{StepsToSif, conclude};
 use super::hand_over::HandOver;
-use super::job::{Job, StepsToSif, input_label};
-use super::mend::Mended;
+use super::job::{Job, input_label};
+use super::mend::{Mended, add_and_mend};
 use super::options::{FixOptions, Options};
+use super::refusals::{ensure_convertible, ensure_output_keeps_additions, ensure_target_reads};
+use super::repairing::repair;
 use super::report::masked;
 use super::{definition, privacy};
 use crate::additions::bytecode::Compiling;
 use crate::additions::definition::scripts;
 use crate::additions::plan::AdditionPlan;
 use crate::additions::sparing::SparingSink;
-use crate::analysis::context::{Context, RepairSettings};
+use crate::analysis::context::RepairSettings;
 use crate::analysis::python::interpreters::Python;
-use crate::analysis::run_command::build_command;
 use crate::analysis::secrets::{Mask, Secret};
 use crate::analysis::slim::other_gpus::seems_for_others;
-use crate::analysis::startup::environment::Environment;
-use crate::analysis::startup::references::References;
-use crate::cluster::site::Site;
 use crate::common::error::{Result, ResultExt, bail};
 use crate::common::globs::Globs;
 use crate::formats::definition::Definition;
 use crate::formats::oci::digest::Digest;
-use crate::formats::sif::SifObject;
 use crate::image::Image;
-use crate::image::launcher::paths::SECTION_FILES;
 use crate::input::layer::Layer;
 use crate::input::name::{definition_named, local_paths};
 use crate::input::scan::Sink;
@@ -42,9 +37,8 @@ use crate::output::atomic::Partial;
 use crate::output::request::OutputRequest;
 use crate::output::sif::{self, SifWriter};
 use crate::output::{archive, place};
-use crate::repair::provenance::Changes;
 use crate::repair::requests::{EnvRequests, Log};
-use crate::repair::{plan, provenance, runtime_files, self_test};
+use crate::repair::{provenance, runtime_files, self_test};
 use crate::rules::engine::matching_rules;
 
 /// A job with what `fix` adds to it, ready for any number of inputs.
@@ -67,13 +61,6 @@ pub struct StagedFix {
     pub report: Report,
     /// In the order in which they must appear.
     pub files: Vec<Partial>,
-}
-
-/// What was done to an image in memory.
-struct Repaired {
-    changes: Changes,
-    /// On requests that came to nothing.
-    notes: Vec<String>,
 }
 
 impl Fixer {
@@ -309,7 +296,8 @@ impl Fixer {
             applied: mut added,
             changes: cures,
             failed_trials,
-        } = job.add(
+        } = add_and_mend(
+            job,
             additions,
             &mut image,
             &mut permission,
@@ -335,7 +323,14 @@ impl Fixer {
         if !image.added.is_empty() {
             secrets.extend_from_slice(Secret::all(&job.engine.context(&image, None)));
         }
-        let mut repairs = self.repair(&mut image, requested, format, &input_name)?;
+        let mut repairs = repair(
+            job,
+            &self.requests,
+            &mut image,
+            requested,
+            format,
+            &input_name,
+        )?;
         repairs.changes.cures = cures;
 
         let mut staged = match format {
@@ -384,8 +379,8 @@ impl Fixer {
             staged.files.insert(0, lock);
         }
 
-        let mut report = job.report(&as_written, &input_name, &failed_trials, |_, cure| {
-            steps_to_sif(job, &as_written, request.path, format, cure)
+        let mut report = conclude(job, &as_written, &input_name, &failed_trials, |_, cure| {
+            StepsToSif::after_fix(job, &as_written, request.path, format, cure)
         });
         report.changes = [
             built.map(HandOver::changes).unwrap_or_default().into_list(),
@@ -473,54 +468,6 @@ impl Fixer {
         }
         Ok((image, writer))
     }
-
-    /// Slims the image, and makes the repairs that the rules offer. `requested` is what the user's own edits did.
-    fn repair(
-        &self,
-        image: &mut Image,
-        requested: Log,
-        format: OutputFormat,
-        input: &str,
-    ) -> Result<Repaired> {
-        let engine = &self.job.engine;
-        let Log {
-            changes: requested,
-            mut notes,
-            gone,
-        } = requested;
-        let slimmed = self
-            .job
-            .slim(image)
-            .with_context(|| input_label(Path::new(input)))?;
-        if !slimmed.changes.is_empty() && format != OutputFormat::Sif {
-            notes.push("its layers still hold what --slim left out; only a SIF that is built from it is smaller".into());
-        }
-        notes.extend(slimmed.notes);
-
-        let offers = |image: &Image| engine.offers(&engine.context(image, Some(format)), input);
-        let changes = Changes {
-            requested,
-            cures: Vec::new(),
-            slimmed: slimmed.changes,
-            by_rules: plan::repair(image, offers)?,
-        };
-
-        if !self.requests.is_empty() {
-            let repaired = engine.context(image, Some(format));
-            for name in gone
-                .iter()
-                .filter(|name| References::of(&repaired).contains(name))
-            {
-                notes.push(format!(
-                    "the command or a script still refers to `{name}`, which is no longer set"
-                ));
-            }
-            for script in &Environment::of(&repaired).unfollowed {
-                notes.push(format!("{script} runs code that cannot be followed, and may undo the edits of variables"));
-            }
-        }
-        Ok(Repaired { changes, notes })
-    }
 }
 
 fn repair_settings(options: &FixOptions, requests: &EnvRequests) -> Result<RepairSettings> {
@@ -532,18 +479,6 @@ fn repair_settings(options: &FixOptions, requests: &EnvRequests) -> Result<Repai
         unsafe_fixes: options.unsafe_fixes,
         apply: opted_in.into_iter().map(str::to_owned).collect(),
     })
-}
-
-fn ensure_target_reads(compression: SifCompression, site: &Site) -> Result<()> {
-    if compression == SifCompression::Zstd
-        && let Some(runtime) = &site.runtime
-        && !runtime.reads_zstd_sif()
-    {
-        bail!(
-            "--compression zstd needs Apptainer 1.4 or later, and the target's runtime is {runtime}"
-        );
-    }
-    Ok(())
 }
 
 fn settings_files(options: &Options) -> Vec<PathBuf> {
@@ -558,74 +493,4 @@ fn unverified_stamps(source: &Source, paths: &[PathBuf]) -> Vec<Option<String>> 
         return Vec::new();
     }
     paths.iter().map(|path| strict_stamp(path).ok()).collect()
-}
-
-fn ensure_convertible(opened: &Opened, format: OutputFormat) -> Result<()> {
-    if opened.definition.is_some() && !matches!(format, OutputFormat::Def | OutputFormat::Sif) {
-        bail!(
-            "a definition file or a --post is fixed into a .sif or .def: an archive cannot hold its sections"
-        );
-    }
-    match &opened.source {
-        Source::Wheels(_) => bail!("wheels can be checked, but not fixed"),
-        Source::Built(_) if !matches!(format, OutputFormat::Sif | OutputFormat::Def) => {
-            bail!(
-                "a SIF or sandbox is fixed into a .sif or .def: a build from an archive would replace its scripts"
-            )
-        }
-        Source::Built(built) if built.objects.iter().any(SifObject::is_overlay) => {
-            bail!(
-                "it has an overlay partition, whose files sifready cannot read; remove it with `apptainer sif del` first"
-            )
-        }
-        _ => Ok(()),
-    }
-}
-
-/// Refuses an added script that a build from this kind of output would replace with its own.
-fn ensure_output_keeps_additions(image: &Image, format: OutputFormat) -> Result<()> {
-    match SECTION_FILES.iter().find(|(_, file)| image.is_added(file)) {
-        Some((_, file)) if format != OutputFormat::Sif => {
-            bail!("a runtime's build would replace {file}; write a .sif to add it")
-        }
-        _ => Ok(()),
-    }
-}
-
-/// The commands that turn an output into a SIF, and cure the errors that it still has.
-fn steps_to_sif(
-    job: &Job,
-    context: &Context,
-    path: &Path,
-    format: OutputFormat,
-    cure: &CureLine,
-) -> StepsToSif {
-    let output = path.to_string_lossy();
-    if !cure.is_empty() {
-        let sif = format!("{}-mended.sif", path.with_extension("").display());
-        let mut options = for_the_output(&job.options);
-        options.run |= context.is_built_further();
-        return StepsToSif {
-            commands: vec![cure.command(&output, &sif, &options)],
-            is_written_by_fix: true,
-            needs_fakeroot: false,
-            sif,
-        };
-    }
-    if format == OutputFormat::Sif {
-        return StepsToSif::none(&output);
-    }
-    let sif = path.with_extension("sif").to_string_lossy().into_owned();
-    let is_definition = format == OutputFormat::Def;
-    let from = if is_definition {
-        output.into_owned()
-    } else {
-        format!("{}:{output}", format.name())
-    };
-    StepsToSif {
-        commands: vec![build_command(context, &sif, &from, is_definition)],
-        is_written_by_fix: false,
-        needs_fakeroot: is_definition,
-        sif,
-    }
 }

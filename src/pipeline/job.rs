@@ -1,22 +1,16 @@
-//! What `check` and `fix` share: options that have been resolved, and the steps at either end.
+//! What `check` and `fix` share: options that have been resolved, and the steps that need them.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use super::coverage::coverage;
-use super::cure_line::CureLine;
-use super::flags::flags_of;
-use super::mend::{FailedTrials, Mended, apply_with_cures, with_failed_trials};
 use super::options::{Options, SITE_VARIABLE};
-use super::report::findings_report;
 use crate::additions::bytecode;
 use crate::additions::bytecode::Compiling;
-use crate::additions::plan::{AdditionPlan, EditVariables};
+use crate::additions::plan::AdditionPlan;
 use crate::additions::request::AdditionRequest;
 use crate::additions::transaction::Transaction;
-use crate::analysis::context::{Context, RepairSettings};
+use crate::analysis::context::RepairSettings;
 use crate::analysis::python::interpreters::Python;
-use crate::analysis::run_command::{run_command, test_command};
 use crate::analysis::secrets::mask;
 use crate::analysis::slim::plan::SlimPlan;
 use crate::analysis::workload::{JobCommand, Workflow, Workload};
@@ -25,13 +19,12 @@ use crate::cluster::cpu::Cpu;
 use crate::cluster::driver::Driver;
 use crate::cluster::gpu::Gpu;
 use crate::cluster::runtime::Runtime;
-use crate::cluster::site::{BuildMethod, Site, parse_glibc};
+use crate::cluster::site::{Site, parse_glibc};
 use crate::common::error::{Error, ErrorKind, Result, ResultExt};
 use crate::common::globs::Globs;
 use crate::common::process_limits;
 use crate::common::resources::Resources;
 use crate::formats::oci::platform::Platform;
-use crate::formats::shell::quote::quote_if_needed;
 use crate::http::settings::Settings;
 use crate::image::Image;
 use crate::input::name::definition_named;
@@ -40,8 +33,6 @@ use crate::input::recipe::RecipeFlags;
 use crate::input::scan::Sink;
 use crate::input::select::ImageChoice;
 use crate::input::source::Opened;
-use crate::model::report::Report;
-use crate::repair::self_test;
 use crate::repair::slim::{self, Slimmed};
 use crate::rules::engine::{Engine, load_checked_site};
 use crate::running::runner::Permission;
@@ -62,28 +53,6 @@ pub struct Job {
     selection: ImageChoice,
     /// As they were given, for a command that is suggested.
     pub options: Options,
-}
-
-/// The commands that lead up to a SIF, and that SIF's name.
-pub struct StepsToSif {
-    pub commands: Vec<String>,
-    pub sif: String,
-    /// The last command is a `sifready fix`, which gives the SIF a test.
-    pub is_written_by_fix: bool,
-    /// The last command is a build from a definition file.
-    pub needs_fakeroot: bool,
-}
-
-impl StepsToSif {
-    /// For a SIF that can be run as it is.
-    pub fn none(sif: &str) -> Self {
-        Self {
-            commands: Vec::new(),
-            sif: sif.to_owned(),
-            is_written_by_fix: false,
-            needs_fakeroot: false,
-        }
-    }
 }
 
 impl Job {
@@ -191,23 +160,6 @@ impl Job {
         AdditionPlan::new(&self.additions, &self.registry, output)
     }
 
-    /// Makes the additions and the cures. `edit_variables` runs before the packages are chosen, since PATH decides
-    /// their Python.
-    pub fn add(
-        &self,
-        mut plan: AdditionPlan,
-        image: &mut Image,
-        permission: &mut Permission,
-        input: &Path,
-        edit_variables: &mut EditVariables,
-    ) -> Result<Mended> {
-        let name = input.to_string_lossy();
-        let last_step = plan.begin(&mut self.transaction(image, permission), edit_variables);
-        last_step
-            .and_then(|last_step| apply_with_cures(self, &last_step, image, permission, &name))
-            .with_context(|| input_label(input))
-    }
-
     /// Opens an image for additions.
     pub fn transaction<'a, 'p>(
         &'a self,
@@ -223,7 +175,8 @@ impl Job {
         )
     }
 
-    /// Compiles the bytecode that is asked for, and returns notes. `changed` are the commands of the Pythons that got packages.
+    /// Compiles the bytecode that is asked for, and returns notes.
+    /// `changed` are the commands of the Pythons that got packages.
     pub fn compile(
         &self,
         image: &mut Image,
@@ -258,89 +211,6 @@ impl Job {
     pub fn target_reads_zstd_layers(&self) -> bool {
         let runtime = self.engine.site.runtime.as_ref();
         runtime.is_some_and(Runtime::reads_zstd_layers)
-    }
-
-    /// Runs the rules. The report is not masked yet.
-    pub fn report(
-        &self,
-        context: &Context,
-        input: &str,
-        failed_trials: &FailedTrials,
-        steps_to_sif: impl FnOnce(&Report, &CureLine) -> StepsToSif,
-    ) -> Report {
-        self.resources.progress.begin_stage("checking", 0);
-        let judgements = self.engine.run(context, input);
-        let cure = CureLine::new(self, context, &judgements);
-        let findings = judgements
-            .into_iter()
-            .map(|judged| with_failed_trials(self, context, judged, failed_trials));
-        let mut report = findings_report(context, input, findings.collect());
-        report.coverage = coverage(context, &self.engine);
-        if !context.image.is_wheels() && !context.image.source.is_config_only() {
-            let steps = steps_to_sif(&report, &cure);
-            let mut run = run_command(context, &steps.sif);
-
-            let mut definitions = context.image.definition.iter();
-            let brings_a_test = definitions.any(|definition| definition.has_section("test"));
-            let gets_a_test = steps.is_written_by_fix
-                && !brings_a_test
-                && self_test::can_be_installed(context.rootfs);
-            let keeps_a_test = steps.commands.is_empty() && self_test::is_installed(context.rootfs);
-            if gets_a_test || keeps_a_test {
-                run.test = Some(test_command(context, &steps.sif));
-            }
-            if steps.needs_fakeroot {
-                run.notes.splice(..0, note_on_building(context.site));
-            }
-            run.notes.splice(..0, cure.note());
-            let scan = self.scan_commands(context, input, &steps.sif);
-            run.commands = [steps.commands, scan, run.commands].concat();
-            report.run = Some(run);
-        }
-        report
-    }
-
-    /// A check with Grype, for a site that scans. It reads an archive many times faster than a SIF, but a built image
-    /// cannot become one, and standard input is gone.
-    fn scan_commands(&self, context: &Context, input: &str, sif: &str) -> Vec<String> {
-        if !context.site.advice.scans_for_cves {
-            return Vec::new();
-        }
-        let grype =
-            |source: String| format!("grype {} --fail-on critical", quote_if_needed(&source));
-        let image = context.image;
-        if image.source.is_built() || image.definition.is_some() || input == "-" {
-            let kind = if Path::new(sif).is_dir() {
-                "dir"
-            } else {
-                "singularity"
-            };
-            return vec![grype(format!("{kind}:{sif}"))];
-        }
-        let archive = format!("{}-scan.tar", sif.trim_end_matches(".sif"));
-        let fix = format!(
-            "sifready fix {} -o {}{}",
-            quote_if_needed(input),
-            quote_if_needed(&archive),
-            flags_of(&self.options)
-        );
-        vec![fix, grype(format!("docker-archive:{archive}"))]
-    }
-}
-
-/// What a user must know to build a definition file at this site.
-fn note_on_building(site: &Site) -> Option<String> {
-    let title = site.title();
-    match site.build {
-        Some(BuildMethod::Proot) => Some(format!(
-            "{title} builds with proot, so load its module first; a %post cannot change owners there"
-        )),
-        Some(BuildMethod::OneId) => Some(format!(
-            "{title} gives you one user id, so a %post cannot give files to other users"
-        )),
-        _ => site.lacks_fakeroot().then(|| {
-            format!("{title} has no fakeroot: build on another machine, and bring the SIF")
-        }),
     }
 }
 

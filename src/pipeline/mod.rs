@@ -2,6 +2,7 @@
 
 pub mod batch;
 pub mod check;
+mod conclusion;
 pub mod constraints;
 mod coverage;
 mod cure_line;
@@ -15,4 +16,6 @@ pub mod job;
 mod mend;
 pub mod options;
 mod privacy;
+mod refusals;
+mod repairing;
 pub mod report;

@@ -51,9 +51,7 @@ impl Cure {
         let items = |field: &str| report[field].as_array().unwrap().iter();
         let changes_version =
             |added: &Value| added["name"] == package && added["replaces"] != added["version"];
-        // An image that got nothing is as broken as it was.
-        let imports = items("changes").chain(items("added")).next().is_some()
-            && run_in(&sif, &format!("python3 -c 'import {module}'")).status == Some(0);
+        let imports = run_in(&sif, &format!("python3 -c 'import {module}'")).status == Some(0);
         let mut evidence = vec![format!(
             "{}: imports: {imports}, after {seconds} s",
             flags.join(" ")

@@ -1,6 +1,6 @@
 //! The real programs and wheels that `.ci/install` provides. A missing one is a failure.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Mutex;
@@ -165,9 +165,17 @@ pub fn busybox() -> Image {
 
 /// A command that an ordinary user runs, with uv and Apptainer on PATH. `home` is made for that user.
 pub fn ordinary_users_command(program: &Path, home: &Path) -> Command {
-    Workspace::new()
-        .shell(&format!("install -d -o {USER} {}", home.display()))
-        .exits(0);
+    // The checkout may be closed to other users.
+    let script = format!(
+        "install -d -o {USER} {home}; ln -f {program} {home}/sifready || cp -f {program} {home}/sifready",
+        home = home.display(),
+        program = program.display()
+    );
+    static COPYING: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
+    let mut copied = COPYING.lock().unwrap();
+    if copied.insert(home.into()) {
+        Workspace::new().shell(&script).exits(0);
+    }
     let (uv, apptainer) = (peer("tools/bin"), peer(NEW).join("bin"));
     let mut command = Command::new("/usr/sbin/runuser");
     command.args(["-u", USER, "--", "env"]);
@@ -177,7 +185,7 @@ pub fn ordinary_users_command(program: &Path, home: &Path) -> Command {
         uv.display(),
         apptainer.display()
     ));
-    command.arg(program);
+    command.arg(home.join("sifready"));
     command
 }
 

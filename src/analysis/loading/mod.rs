@@ -4,15 +4,12 @@ mod outcome;
 mod providers;
 mod unit;
 
-/// The title of what the command's own Python code loads.
-pub const THE_COMMAND: &str = "the command";
-
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::PathBuf;
 use std::rc::Rc;
 
 pub use outcome::{AffectedFile, LoadOutcome, UnmetVersion};
-pub use unit::{Demand, Owner};
+pub use unit::{Demand, Owner, THE_COMMAND};
 use unit::{EntryPoint, Impact, Launch, Unit};
 
 use super::context::Context;

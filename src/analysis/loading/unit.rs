@@ -7,6 +7,9 @@ use crate::analysis::index::Binary;
 use crate::analysis::linker::Process;
 use crate::analysis::shell::value::SearchPath;
 
+/// The title of what the command's own Python code loads.
+pub const THE_COMMAND: &str = "the command";
+
 /// What a unit stands for in a finding.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Owner {

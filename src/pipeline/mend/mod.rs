@@ -6,12 +6,8 @@ mod ideas;
 mod search;
 mod trial;
 
-use crate::analysis::context::Context;
-use crate::analysis::python::standing::Standings;
-use crate::model::finding::Finding;
-use crate::repair::remedy::Remedy;
-use crate::rules::engine::Judgement;
 use std::collections::BTreeSet;
+use std::path::Path;
 
 use tracing::debug;
 
@@ -19,14 +15,20 @@ use self::assessment::FindingKey;
 pub use self::search::FailedTrials;
 use self::search::Search;
 use self::trial::Trials;
-use super::job::Job;
+use super::job::{Job, input_label};
 use crate::additions::last_step::{Amendment, Applied, LastStep};
+use crate::additions::plan::{AdditionPlan, EditVariables};
+use crate::analysis::context::Context;
 use crate::analysis::python::imports::Imports;
 use crate::analysis::python::requirements::is_pinned;
+use crate::analysis::python::standing::Standings;
 use crate::analysis::secrets::mask;
-use crate::common::error::Result;
+use crate::common::error::{Result, ResultExt};
 use crate::image::Image;
+use crate::model::finding::Finding;
 use crate::model::report::Change;
+use crate::repair::remedy::Remedy;
+use crate::rules::engine::Judgement;
 use crate::running::runner::Permission;
 
 /// What came of the additions and the cures.
@@ -38,8 +40,25 @@ pub struct Mended {
     pub failed_trials: FailedTrials,
 }
 
+/// Makes the additions and the cures. `edit_variables` runs before the packages are chosen, since PATH decides
+/// their Python.
+pub fn add_and_mend(
+    job: &Job,
+    mut plan: AdditionPlan,
+    image: &mut Image,
+    permission: &mut Permission,
+    input: &Path,
+    edit_variables: &mut EditVariables,
+) -> Result<Mended> {
+    let name = input.to_string_lossy();
+    let last_step = plan.begin(&mut job.transaction(image, permission), edit_variables);
+    last_step
+        .and_then(|last_step| apply_with_cures(job, &last_step, image, permission, &name))
+        .with_context(|| input_label(input))
+}
+
 /// Makes the last step of the additions, with the cures that the job allows.
-pub fn apply_with_cures<'a>(
+fn apply_with_cures<'a>(
     job: &'a Job,
     last_step: &'a LastStep<'a>,
     image: &mut Image,

@@ -1,6 +1,5 @@
 //! Each Python, with the extension modules of its standard library and of its packages.
 
-use crate::analysis::loading::THE_COMMAND;
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
@@ -8,7 +7,7 @@ use crate::analysis::context::Context;
 use crate::analysis::index::{Binary, Index};
 use crate::analysis::linker::{Process, library_path_of};
 use crate::analysis::loading::unit::{
-    AbsentLibrary, Demand, EntryPoint, Impact, Launch, Owner, Unit,
+    AbsentLibrary, Demand, EntryPoint, Impact, Launch, Owner, THE_COMMAND, Unit,
 };
 use crate::analysis::python::failure::Cause;
 use crate::analysis::python::imports::{FailedImport, Imports, Observed, PythonImports};
