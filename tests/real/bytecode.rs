@@ -1,9 +1,9 @@
 //! The bytecode in a SIF, judged by CPython.
 
+use crate::researcher::Researcher;
 use crate::support::images::Tar;
 use crate::support::peers::{DIST_PACKAGES, debian};
 use crate::support::python::Dist;
-use crate::user::User;
 
 /// Prints each module whose bytecode CPython would not load, or which differs from what it compiles. Then the count of the rest.
 const JUDGE: &str = r#"
@@ -29,8 +29,8 @@ print(valid > 400)
 "#;
 
 /// A user with Debian's Python, which has lost its bytecode, and with a vendor's modules that are hard to get right.
-fn user() -> User {
-    let user = User::on_a_laptop();
+fn user() -> Researcher {
+    let user = Researcher::on_a_laptop();
     let at = |name: &str| format!("{DIST_PACKAGES}/vendor/{name}");
     let vendor = Tar::new()
         .file("usr/lib/python3.11/.wh.__pycache__", "")
@@ -53,7 +53,7 @@ fn user() -> User {
     user
 }
 
-fn judge(user: &User) -> String {
+fn judge(user: &Researcher) -> String {
     user.unpack();
     user.work
         .shell("/usr/bin/python3 -B judge.py")

@@ -2,9 +2,9 @@
 
 use serde_json::{Map, Value, json};
 
+use crate::researcher::Researcher;
 use crate::support::images::{Tar, sha256};
 use crate::support::peers::{NEW, Runtime, debian, each_runtime};
-use crate::user::User;
 
 /// Has syntax that only bash reads, as the scripts of conda-forge's compilers do.
 const ACTIVATION: &str = r#"
@@ -17,7 +17,7 @@ const POST_LINK: &str =
     "test -e /etc/debian_version && echo \"$PKG_NAME $PKG_VERSION $PREFIX\" >$PREFIX/share/linked";
 
 /// Writes a channel with these versions of `tool`, each with what it requires of the machine.
-fn channel(user: &User, versions: &[(&str, &str)]) {
+fn channel(user: &Researcher, versions: &[(&str, &str)]) {
     let files = [
         ("etc/conda/activate.d/tool.sh", ACTIVATION),
         ("bin/.tool-post-link.sh", POST_LINK),
@@ -53,7 +53,7 @@ fn channel(user: &User, versions: &[(&str, &str)]) {
 }
 
 /// Fails if the environment in `root` holds a path of the workspace, of the cache or of a temporary folder.
-fn assert_no_host_paths(user: &User) {
+fn assert_no_host_paths(user: &Researcher) {
     let search = "! grep -rlF -e \"$PWD\" -e user-conda-cache -e .sifready root/opt/conda-env
         test -z \"$(find root/opt/conda-env -lname '/tmp/*')\"";
     assert_eq!(user.work.shell(search).exits(0).stdout, "");
@@ -61,7 +61,7 @@ fn assert_no_host_paths(user: &User) {
 
 #[test]
 fn it_is_solved_for_the_image_completed_in_it_and_active_under_every_runtime() {
-    let user = User::with_apptainer();
+    let user = Researcher::with_apptainer();
     channel(
         &user,
         &[
@@ -109,7 +109,7 @@ fn it_is_solved_for_the_image_completed_in_it_and_active_under_every_runtime() {
 
 #[test]
 fn a_real_python_works_and_its_lock_repeats_it() {
-    let user = User::with_apptainer();
+    let user = Researcher::with_apptainer();
     let file =
         "channels: [conda-forge]\ndependencies:\n  - python=3.12\n  - pip:\n    - six==1.16.0\n";
     user.work

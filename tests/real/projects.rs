@@ -2,11 +2,11 @@
 
 use serde_json::json;
 
+use crate::researcher::Researcher;
 use crate::support::images::sha256;
 use crate::support::peers::{NEW, Runtime, debian};
 use crate::support::python::{Dist, SITE, glibc_python};
 use crate::support::quiet_image;
-use crate::user::User;
 
 const SETUPTOOLS: &str = "[build-system]\nrequires = ['setuptools', 'setuptools-scm']\nbuild-backend = 'setuptools.build_meta'\n";
 /// uv has this backend built in, so a build with it takes no time.
@@ -14,8 +14,8 @@ const QUICK: &str = "[build-system]\nrequires = ['uv_build']\nbuild-backend = 'u
 const COMMIT: &str = "git add .; git -c user.name=a -c user.email=a@example.org commit -qm a";
 
 /// A user with no runtime, and an image of which nothing can run.
-fn laptop() -> User {
-    let user = User::on_a_laptop();
+fn laptop() -> Researcher {
+    let user = Researcher::on_a_laptop();
     let image = quiet_image()
         .with("Env", json!(["PATH=/usr/bin:/bin"]))
         .with_layer(glibc_python());
@@ -24,7 +24,7 @@ fn laptop() -> User {
 }
 
 /// Writes a pure project of version 1 into a folder that ends in its name. `rest` follows the keys of `[project]`.
-fn project(user: &User, folder: &str, rest: &str) {
+fn project(user: &Researcher, folder: &str, rest: &str) {
     let name = folder.rsplit('/').next().unwrap();
     let head = format!("[project]\nname = '{name}'\nversion = '1'\nrequires-python = '>=3.9'\n");
     user.work
@@ -36,7 +36,7 @@ fn project(user: &User, folder: &str, rest: &str) {
 }
 
 /// Makes a folder a repository with one commit and the tag `v1.5`. Returns its URL.
-fn repository(user: &User, folder: &str) -> String {
+fn repository(user: &Researcher, folder: &str) -> String {
     user.shell(&format!("cd {folder}; git init -q; {COMMIT}; git tag v1.5"))
         .exits(0);
     format!("file://{}", user.work.path(folder).display())
@@ -50,7 +50,7 @@ fn pure(name: &str, version: &str) -> Dist {
 }
 
 /// Writes the wheel into a folder that is laid out as an index, and returns that folder's URL.
-fn publish(user: &User, index: &str, dist: &Dist) -> String {
+fn publish(user: &Researcher, index: &str, dist: &Dist) -> String {
     let file = dist.file_name();
     let folder = format!("{index}/{}", file.split('-').next().unwrap());
     user.work
@@ -286,7 +286,7 @@ fn an_added_package_may_move_but_not_to_a_namesake() {
 
 #[test]
 fn compiled_code_is_built_in_the_image_by_the_advised_compiler() {
-    let user = User::with_apptainer();
+    let user = Researcher::with_apptainer();
     let code = "#include <Python.h>\nstatic PyModuleDef d = {PyModuleDef_HEAD_INIT, \"fast\"};\nPyMODINIT_FUNC PyInit_fast(void) { return PyModule_Create(&d); }\n";
     let setup = "from setuptools import *\nsetup(name='solver', packages=['solver'], use_scm_version=True, include_package_data=True, ext_modules=[Extension('solver.fast', ['fast.c'])])";
     user.work

@@ -1,96 +1,115 @@
-//! The command as an ordinary user runs it, with the real uv, git and micromamba at hand.
+//! sifready as someone runs it who has a runtime on PATH.
 
+use std::fs;
 use std::process::Command;
 
 use serde_json::Value;
 
-use crate::support::peers::{NEW, USER, cached, peer};
+use crate::support::peers::{NEW, USER, peer};
 use crate::support::workspace::{Finished, Workspace, binary, finish};
 
-/// The variables by which this machine's programs trust its package cache.
-const TRUST: [&str; 3] = ["SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE"];
+/// Its space is there to be tripped over.
+const TMPDIR: &str = "my tmp";
 
-/// A workspace that belongs to that user, in whose shell `sifready` is the command under test.
-pub struct User {
-    pub work: Workspace,
-    path: String,
+/// One account with one runtime. Its home and temporary folder are in the workspace.
+#[derive(Clone, Copy)]
+pub struct User<'a> {
+    pub name: &'static str,
+    pub runtime: &'static str,
+    pub work: &'a Workspace,
 }
 
-impl User {
-    /// A user whose machine has no container runtime, as a laptop has none.
-    pub fn on_a_laptop() -> Self {
-        let work = Workspace::new();
-        let own = binary().display();
-        work.shell(&format!("mkdir bin home; ln {own} bin/sifready || cp {own} bin/sifready; cp $(command -v micromamba) bin")).exits(0);
-        let path = format!(
-            "{}:{}:/usr/bin:/bin:/usr/sbin",
-            work.path("bin").display(),
-            peer("tools/bin").display()
-        );
-        Self { work, path }
-    }
-
-    pub fn with_apptainer() -> Self {
-        let user = Self::on_a_laptop();
+impl<'a> User<'a> {
+    pub fn new(name: &'static str, runtime: &'static str, work: &'a Workspace) -> Self {
+        // The checkout may be closed to other users.
+        let copy = work.path("bin/sifready");
+        fs::create_dir_all(work.path("bin")).unwrap();
+        if !copy.exists() && fs::hard_link(binary(), &copy).is_err() {
+            fs::copy(binary(), copy).unwrap();
+        }
+        work.shell(&format!(
+            "install -d -o {name} home-{name}; install -d -m 1777 '{TMPDIR}'"
+        ))
+        .exits(0);
         Self {
-            path: format!("{}:{}", peer(NEW).join("bin").display(), user.path),
-            ..user
+            name,
+            runtime,
+            work,
         }
     }
 
-    /// Runs shell code as the user, who first gets all that the test has written.
-    pub fn shell(&self, script: &str) -> Finished {
-        let work = &self.work;
-        work.shell(&format!("find . -path ./bin -prune -o -path ./root -prune -o -user root -exec chown -h {USER} {{}} +")).exits(0);
-        // Solving starts with a download of the channel's whole list, so that is kept between runs.
-        let conda_cache = cached("user-conda-cache", |path| {
-            work.shell(&format!("install -d -o {USER} {}", path.display()))
-                .exits(0);
-        });
-        let mut command = Command::new("runuser");
-        command.args(["-u", USER, "--", "env", "-i", "UV_PYTHON_DOWNLOADS=never"]);
-        command.args(
-            TRUST
-                .iter()
-                .filter_map(|name| Some(format!("{name}={}", std::env::var(name).ok()?))),
-        );
-        command.arg(format!("PATH={}", self.path));
-        command.arg(format!("HOME={}", work.path("home").display()));
-        command.arg(format!("MAMBA_ROOT_PREFIX={}", conda_cache.display()));
-        finish(
-            command
-                .args(["sh", "-ec", script])
-                .current_dir(work.path("")),
-            &[],
-        )
+    /// One with subordinate ids and the newest runtime.
+    pub fn usual(work: &'a Workspace) -> Self {
+        Self::new(USER, NEW, work)
     }
 
-    /// The packages that `fix` adds with these arguments, as `a==1 b==2`. It writes `out.sif`.
+    /// A command line, split at its spaces. The process that it starts is the program itself.
+    pub fn command(&self, line: &str) -> Command {
+        let mut command = Command::new("/usr/bin/setpriv");
+        command.args(["--reuid", self.name, "--regid", self.name, "--init-groups"]);
+        command
+            .args(line.split_whitespace())
+            .current_dir(self.work.path(""));
+        let (own, runtime) = (self.work.path("bin"), peer(self.runtime).join("bin"));
+        let home = self.work.path(&format!("home-{}", self.name));
+        command
+            .env_clear()
+            .env(
+                "PATH",
+                format!(
+                    "{}:{}:/usr/bin:/bin:/usr/sbin",
+                    own.display(),
+                    runtime.display()
+                ),
+            )
+            .env("APPTAINER_CACHEDIR", home.join("cache"))
+            .env("HOME", home)
+            .env("TMPDIR", self.work.path(TMPDIR));
+        command
+    }
+
+    pub fn run(&self, line: &str) -> Finished {
+        finish(&mut self.command(line), &[])
+    }
+
+    /// The JSON report of a sifready command that could do its job.
     #[track_caller]
-    pub fn added_by(&self, arguments: &str) -> String {
-        let fixed = self.shell(&format!(
-            "sifready fix {arguments} -o out.sif --force --fail-on never --format json"
-        ));
-        let report = fixed.exits(0).json();
-        let added = report["reports"][0]["added"]
-            .as_array()
-            .unwrap()
-            .iter()
-            .filter(|added| added["name"].is_string());
-        let title =
-            |added: &Value| format!("{}=={}", added["name"], added["version"]).replace('"', "");
-        let mut titles: Vec<String> = added.map(title).collect();
-        titles.sort();
-        titles.join(" ")
+    pub fn report(&self, arguments: &str) -> Value {
+        let done = self.run(&format!("sifready {arguments} --format json"));
+        assert!(matches!(done.status, Some(0 | 1)), "{done:#?}");
+        done.json()["reports"][0].take()
     }
 
-    /// Unpacks `out.sif` to the folder `root`, which a runtime starts faster.
-    pub fn unpack(&self) {
-        let offset = "$(grep -m1 -abo hsqs out.sif | head -1 | cut -d: -f1)";
-        self.work
-            .shell(&format!(
-                "rm -rf root; unsquashfs -q -n -o {offset} -d root out.sif"
-            ))
-            .exits(0);
+    /// Fails if the temporary folder holds anything, or a process still has its root in it.
+    #[track_caller]
+    pub fn assert_nothing_is_left(&self) {
+        assert_eq!(
+            self.work.names(TMPDIR),
+            [""; 0],
+            "{} with {}",
+            self.name,
+            self.runtime
+        );
+        let folder = self.work.path("");
+        let name = folder.file_name().unwrap().to_str().unwrap();
+        for process in fs::read_dir("/proc").unwrap().flatten() {
+            let read = |file| fs::read_to_string(process.path().join(file)).unwrap_or_default();
+            let is_ours =
+                |mount: &str| mount.contains(name) && mount.split(' ').nth(4) == Some("/");
+            assert!(
+                !read("mountinfo").lines().any(is_ours),
+                "still running: {}",
+                read("cmdline")
+            );
+        }
     }
+}
+
+/// Unpacks a SIF into a folder.
+pub fn unpack(work: &Workspace, sif: &str, folder: &str) {
+    let offset = memchr::memmem::find(&work.read(sif), b"hsqs").unwrap();
+    work.shell(&format!(
+        "rm -rf {folder}; unsquashfs -q -n -o {offset} -d {folder} {sif}"
+    ))
+    .exits(0);
 }

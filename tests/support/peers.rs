@@ -1,6 +1,6 @@
 //! The real programs and wheels that `.ci/install` provides. A missing one is a failure.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Mutex;
@@ -16,6 +16,8 @@ pub const OLD: &str = "apptainer-1.1.3";
 pub const CE: &str = "singularity-3.9.5";
 pub const RUNTIMES: [&str; 4] = [NEW, "apptainer-1.3.6", OLD, CE];
 pub const USER: &str = "sifready-test";
+/// Unlike `USER`, it has no subordinate ids.
+pub const USER_WITH_ONE_ID: &str = "sifready-one-id";
 pub const DIST_PACKAGES: &str = "usr/local/lib/python3.11/dist-packages";
 pub const JAX: &str =
     "jax==0.4.30 jaxlib==0.4.30 numpy==1.26.4 scipy==1.13.1 ml_dtypes==0.4.0 opt_einsum==3.3.0";
@@ -163,9 +165,17 @@ pub fn busybox() -> Image {
 
 /// A command that an ordinary user runs, with uv and Apptainer on PATH. `home` is made for that user.
 pub fn ordinary_users_command(program: &Path, home: &Path) -> Command {
-    Workspace::new()
-        .shell(&format!("install -d -o {USER} {}", home.display()))
-        .exits(0);
+    // The checkout may be closed to other users.
+    let script = format!(
+        "install -d -o {USER} {home}; ln -f {program} {home}/sifready || cp -f {program} {home}/sifready",
+        home = home.display(),
+        program = program.display()
+    );
+    static COPYING: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
+    let mut copied = COPYING.lock().unwrap();
+    if copied.insert(home.into()) {
+        Workspace::new().shell(&script).exits(0);
+    }
     let (uv, apptainer) = (peer("tools/bin"), peer(NEW).join("bin"));
     let mut command = Command::new("/usr/sbin/runuser");
     command.args(["-u", USER, "--", "env"]);
@@ -175,7 +185,7 @@ pub fn ordinary_users_command(program: &Path, home: &Path) -> Command {
         uv.display(),
         apptainer.display()
     ));
-    command.arg(program);
+    command.arg(home.join("sifready"));
     command
 }
 

@@ -8,7 +8,7 @@ use crate::analysis::index::{Binary, Index};
 use crate::analysis::linker::{Process, library_path_of};
 use crate::analysis::loading::THE_COMMAND;
 use crate::analysis::loading::unit::{
-    AbsentLibrary, Demand, EntryPoint, Impact, Launch, Owner, Unit,
+    AbsentLibrary, Demand, EntryPoint, Impact, Launch, Owner, THE_COMMAND, Unit,
 };
 use crate::analysis::python::failure::Cause;
 use crate::analysis::python::imports::{FailedImport, Imports, Observed, PythonImports};
