@@ -25,7 +25,7 @@ fn with_root(recipe: &Recipe) -> Workspace {
 fn alarms(work: &Workspace, rule: &str, command: &str) -> Vec<Value> {
     let mut check = work.command(&format!("check root --format json --select {rule}"));
     let report = finish(check.args(["--command", command]), &[]).json();
-    let mut findings = report["findings"].as_array().unwrap().clone();
+    let mut findings = report["reports"][0]["findings"].as_array().unwrap().clone();
     findings.retain(|finding| finding["severity"] != "note");
     findings
 }
