@@ -10,6 +10,11 @@ use crate::support::images::Tar;
 use crate::support::peers::*;
 use crate::support::workspace::{Workspace, finish};
 
+/// The same as the tests of R use, so it is built once. R depends on the whole of Perl.
+fn debian_with_java_and_perl() -> Recipe {
+    Recipe::Apt("r-base-core,r-cran-jsonlite,default-jre-headless".into())
+}
+
 /// A workspace with a copy of the recipe's sandbox in `root`.
 fn with_root(recipe: &Recipe) -> Workspace {
     let work = Workspace::new();
@@ -93,9 +98,7 @@ fn jar(release: u8) -> Vec<u8> {
 
 #[test]
 fn a_class_is_too_new_where_the_real_java_says_so() {
-    let work = with_root(&Recipe::Apt(
-        "r-base-core,r-cran-jsonlite,default-jre-headless".into(),
-    ));
+    let work = with_root(&debian_with_java_and_perl());
     for (release, failure) in [(17, None), (18, Some("UnsupportedClassVersionError"))] {
         work.write("root/opt/t/t.jar", jar(release))
             .write("root/opt/classes/a/T.class", class(release));
@@ -114,7 +117,7 @@ fn a_module_is_missing_where_the_real_perl_says_so() {
     let beside =
         |variable| format!("use FindBin;\nuse lib \"$FindBin::{variable}/..\";\nuse Engine;");
     let standard = "use Getopt::Long;\nuse File::Temp;\nuse POSIX;\nuse Pod::Usage;\nuse Data::Dumper;\nuse Test::More;\nuse IO::Compress::Gzip;";
-    for recipe in [Recipe::Apt("perl".into()), Recipe::Conda("perl".into())] {
+    for recipe in [debian_with_java_and_perl(), Recipe::Conda("perl".into())] {
         let work = with_root(&recipe);
         work.write("root/opt/t/Engine.pm", "package Engine;\n1;\n")
             .write("root/opt/t/Outer.pm", "package Outer;\nuse No::Such;\n1;\n");
@@ -223,7 +226,7 @@ fn uv_run_works_once_it_does_not_sync() {
     );
     work.run("fix in.tar -o out.sif")
         .exits(0)
-        .prints("--pwd /app");
+        .prints("set UV_NO_SYNC=1");
     runtime
         .start(&action, "out.sif", &[])
         .exits(0)
