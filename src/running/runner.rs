@@ -52,6 +52,7 @@ impl<'a> Permission<'a> {
         }
     }
 
+    /// Returns the runner. Fails without `--run`, or without a runtime.
     pub fn runner(&mut self) -> Result<&mut Runner<'a>> {
         if !self.may_run {
             return Err(Error::needs_running("that runs code from the image"));
@@ -90,6 +91,7 @@ impl<'a> Runner<'a> {
     /// Unpacks the image with these further files, as a SIF of it would start. Returns its root on this machine.
     pub fn unpack(&mut self, image: &Image, files: &[(String, String)]) -> Result<PathBuf> {
         ensure_same_processor(image)?;
+        self.resources.progress.begin_stage("unpacking", 0);
         let mut image = image.clone();
         runtime_files::install_everything(&mut image)?;
         for (path, text) in files {

@@ -15,7 +15,7 @@ pub const RULE: Rule = Rule {
     severity: Severity::Warning,
     reads: Reads::Packages,
     repairs: Repairs::None,
-    summary: "Kernels reach the GPU only as PTX that the driver cannot compile",
+    summary: "The driver is too old to compile the GPU code (PTX)",
     docs: "\
 Code for an older GPU runs on a newer one only if the driver compiles its PTX. A driver runs any toolkit of its major
 version, but compiles no PTX that is newer than itself. Where the driver is unknown, a note says which one it takes.",
@@ -53,7 +53,7 @@ fn check(context: &Context) -> Vec<Fault> {
     let titles = list(found.iter().map(|(carrier, ..)| &carrier.title), 2);
     let gpus = list(gpus, 4);
     let cause = format!(
-        "the code of {titles} reaches {gpus} only as PTX of CUDA {}, which needs driver {needed}",
+        "the driver must first compile the code of {titles} for {gpus}, and that code (PTX of CUDA {}) needs driver {needed}",
         release.cuda
     );
     let fault = match driver {
@@ -97,11 +97,7 @@ mod tests {
             Case::wheel(Dist::new("kernels", "1").binary("k/a.so", &module))
                 .site(&format!("gpus = ['{gpu}']\ndriver = '{driver}'"))
         };
-        case("sm_90", "535.274.02").hits(
-            &RULE,
-            Warning,
-            "PTX of CUDA 12.4, which needs driver 550",
-        );
+        case("sm_90", "535.274.02").hits(&RULE, Warning, "(PTX of CUDA 12.4) needs driver 550");
         case("sm_90", "unknown").hits(&RULE, Note, "--driver");
         case("sm_90", "550.54").spares(&RULE);
         case("sm_86", "535.274.02").spares(&RULE);
