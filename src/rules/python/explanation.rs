@@ -19,7 +19,7 @@ use crate::analysis::python::requirements::{UnmetRequirement, unmet};
 use crate::common::table::table;
 use crate::common::text::shorten;
 use crate::formats::pip::requirement::{is_met_by, parse_pep508};
-use crate::repair::remedy::Remedy;
+use crate::repair::remedy::{Remedy, name_in};
 use crate::rules::fault::Casualty;
 
 #[derive(Deserialize)]
@@ -245,10 +245,15 @@ impl Explanation {
     /// A module's name is given to pip only where something says that it is a distribution's: a stranger may own it.
     fn of_absent_module(context: &Context, culprit: Option<&Package>, module: &str) -> Self {
         let known = MODULES.module.iter().find(|known| known.name == module);
-        let remedies = known.map_or_else(
-            || declared_and_absent(context, culprit, module),
-            |known| vec![Remedy::require(&known.requirement)],
-        );
+        let declared = declared_and_absent(context, culprit, module);
+        let is_declared = |requirement: &str| {
+            let mut lines = declared.iter().flat_map(Remedy::pip_lines);
+            name_in(requirement) == requirement && lines.any(|line| name_in(&line) == requirement)
+        };
+        let remedies = match known.filter(|known| !is_declared(&known.requirement)) {
+            Some(known) => vec![Remedy::require(&known.requirement)],
+            None => declared,
+        };
         let advice = if module.starts_with('_') && culprit.is_none() {
             "this Python was built without it: install its library's headers, and build Python again".into()
         } else {
