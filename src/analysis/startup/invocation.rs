@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use crate::analysis::loading::Demand;
+use crate::analysis::demand::Demand;
 use crate::analysis::shell::event::{AbsentCommand, Action, ShellEvent};
 use crate::analysis::shell::state::{ShellState, ShellVariables};
 use crate::analysis::shell::value::{Fields, SearchPath, Value};

@@ -6,7 +6,6 @@ use std::path::Path;
 use crate::analysis::context::Context;
 use crate::analysis::index::{Binary, Index};
 use crate::analysis::linker::{Process, library_path_of};
-use crate::analysis::loading::THE_COMMAND;
 use crate::analysis::loading::unit::{
     AbsentLibrary, Demand, EntryPoint, Impact, Launch, Owner, THE_COMMAND, Unit,
 };
