@@ -82,6 +82,9 @@ pub struct Coverage {
     pub covered: Vec<String>,
     /// Such as "what code does once it runs".
     pub not_covered: Vec<String>,
+    /// `--run` was given, so the two lists also say what was really tried and what could not be.
+    #[serde(default)]
+    pub with_run: bool,
 }
 
 /// One repair that was made.

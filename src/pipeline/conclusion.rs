@@ -92,6 +92,7 @@ pub fn conclude(
         .map(|judged| with_failed_trials(job, context, judged, failed_trials));
     let mut report = findings_report(context, input, findings.collect());
     report.coverage = coverage(context, &job.engine);
+    report.coverage.with_run = job.may_run;
     if !context.image.is_wheels() && !context.image.source.is_config_only() {
         let steps = steps_to_sif(&report, &cure);
         let mut run = run_command(context, &steps.sif);

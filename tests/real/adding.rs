@@ -67,7 +67,7 @@ fn the_tree_is_the_one_that_uv_installs() {
         ..Image::new(&[], json!({"Env": ["PATH=/v/bin"]}))
     };
     work.write("in.tar", image.docker_archive())
-        .run("fix in.tar -o out.sif --add-wheels new --fail-on never")
+        .run("fix in.tar -o out.sif --add-wheels new --no-bytecode --fail-on never")
         .exits(0);
     // uv keeps notes of its own in .dist-info, and a script names its Python and its maker's template.
     let compare = "unsquashfs -q -n -o $(grep -abo hsqs out.sif | head -1 | cut -d: -f1) -d ours out.sif

@@ -200,7 +200,7 @@ fn working_images_get_no_error_and_a_short_report() {
         let run = work
             .run("fix in.tar -o out.sif --force --site lumi --fail-on warning --ignore file-hidden-by-bind")
             .exits(0)
-            .prints("numpy");
+            .prints("verdict: ready");
         assert!(run.stdout.lines().count() <= 24, "{}", run.stdout);
         Runtime {
             name: NEW,

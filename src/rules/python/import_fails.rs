@@ -150,7 +150,7 @@ mod tests {
         python()
             .package(app("from numpy import NaN"))
             .package(numpy)
-            .hits(&RULE, Error, "`--pip 'numpy<2'`");
+            .hits(&RULE, Error, "`--mend`, which looks for an older numpy");
         assert_snapshot(&RULE);
     }
 

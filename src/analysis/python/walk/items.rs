@@ -153,7 +153,12 @@ impl Walker<'_> {
                 }
                 Some(Value::None)
             }
-            ("os.environ.setdefault" | "os.environ.pop" | "os.environ.update", _) => {
+            ("os.environ.pop", _) => {
+                self.world
+                    .remove_variable(arguments.first().and_then(Value::as_text));
+                Some(Value::Unknown)
+            }
+            ("os.environ.setdefault" | "os.environ.update", _) => {
                 self.world
                     .forget_variable(arguments.first().and_then(Value::as_text));
                 Some(Value::Unknown)

@@ -177,7 +177,7 @@ impl Walker<'_> {
                 let container = self.evaluate(&subscript.value)?;
                 if matches!(&container, Value::Standard(object) if &**object == "os.environ") {
                     let name = self.evaluate(&subscript.slice)?;
-                    self.world.forget_variable(name.as_text());
+                    self.world.remove_variable(name.as_text());
                 }
                 container.forget_contents();
             }

@@ -88,6 +88,8 @@ pub struct World<'a> {
     changed_variables: HashSet<String>,
     /// The code has set a variable whose name is unknown.
     has_changed_any_variable: bool,
+    /// The code has removed a variable whose name is unknown.
+    has_removed_any_variable: bool,
     /// For a folder, the names of the modules anywhere below it.
     module_names: HashMap<PathBuf, HashSet<String>>,
 }
@@ -123,6 +125,7 @@ impl<'a> World<'a> {
             native_packages: HashSet::new(),
             changed_variables: HashSet::new(),
             has_changed_any_variable: false,
+            has_removed_any_variable: false,
             module_names: HashMap::new(),
         }
     }
@@ -136,10 +139,19 @@ impl<'a> World<'a> {
             return None;
         }
         let value = Environment::of(self.context).get(name);
+        if value.is_some() && self.has_removed_any_variable {
+            return None;
+        }
         self.observed
             .variables
             .insert(name.into(), value.map(String::from));
         Some(value)
+    }
+
+    /// Notes that the code has removed a variable. With `None` it may have been any, but one that is not set stays so.
+    pub fn remove_variable(&mut self, name: Option<&str>) {
+        self.has_removed_any_variable |= name.is_none();
+        self.changed_variables.extend(name.map(String::from));
     }
 
     /// Notes that the code has changed a variable. With `None`, it may have been any.

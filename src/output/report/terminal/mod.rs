@@ -53,8 +53,18 @@ fn print_briefly(page: &mut Page, report: &Report) {
         _ => "; --verbose shows the notes",
     };
     print_verdict(page, report, remark);
+    if report.coverage.with_run {
+        print_coverage(page, report);
+    }
     if let Some(run) = &report.run {
         print_next_commands(page, run);
+    }
+}
+
+/// Prints what was checked and what was not.
+fn print_coverage(page: &mut Page, report: &Report) {
+    for (label, text) in report.coverage_lines() {
+        page.line(DIM, &format!("  {label}: {text}"), "");
     }
 }
 
@@ -71,9 +81,7 @@ fn print_in_full(page: &mut Page, report: &Report) {
         changes::print_output(page, report, output);
     }
     print_verdict(page, report, &what_fix_repairs(report));
-    for (label, text) in report.coverage_lines() {
-        page.line(DIM, &format!("  {label}: {text}"), "");
-    }
+    print_coverage(page, report);
     if let Some(run) = &report.run {
         print_next_commands(page, run);
     }
