@@ -200,7 +200,7 @@ fn blocks_that_mksquashfs_made_are_copied_but_never_reused() {
         ("-comp lz4", false),
     ] {
         work.shell(&format!(
-            "rm -rf got; mksquashfs wanted in.sqfs -noappend -quiet -no-progress {options}"
+            "rm -rf got out.sif; mksquashfs wanted in.sqfs -noappend -quiet -no-progress {options}"
         ))
         .exits(0);
         let fix = work

@@ -155,7 +155,7 @@ fn the_commands_imports_are_tried_and_the_command_is_not() {
     };
     check("works.py", "--run")
         .exits(0)
-        .prints("2 real imports and the loading of 1 program under apptainer-1.4.5");
+        .prints("2 real imports and the libraries of 1 program under apptainer-1.4.5");
     check("fails.py", "").exits(0);
     check("fails.py", "--run").exits(1).prints("gone");
 }
