@@ -48,6 +48,7 @@ pub enum Extent {
 }
 
 /// One path that exists, and why it is needed.
+#[derive(Clone)]
 pub struct Need {
     /// The path as the image spells it, with its links unresolved.
     pub path: PathBuf,
@@ -62,10 +63,17 @@ pub struct Need {
 
 impl Need {
     pub fn all<'c>(context: &'c Context) -> &'c [Self] {
-        context.remember(collect).as_slice()
+        context
+            .remember(|context| collect(context, true))
+            .as_slice()
     }
 
-    fn new(path: &Path, extent: Extent, reason: &str) -> Self {
+    /// Returns the needs without the files that the loader loads. That spares following every import.
+    pub fn apart_from_the_loaders(context: &Context) -> Vec<Self> {
+        collect(context, false)
+    }
+
+    pub fn new(path: &Path, extent: Extent, reason: &str) -> Self {
         Self {
             path: path.into(),
             extent,
@@ -82,7 +90,7 @@ struct Collector<'a> {
     needs: Vec<Need>,
 }
 
-fn collect(context: &Context) -> Vec<Need> {
+fn collect(context: &Context, asks_the_loader: bool) -> Vec<Need> {
     let mut collector = Collector {
         context,
         needs: Vec::new(),
@@ -93,7 +101,10 @@ fn collect(context: &Context) -> Vec<Need> {
     collector.add_r_and_java();
     collector.add_programs();
     collector.add_tools_in_homes();
-    collector.add_libraries();
+    collector.add_named_libraries();
+    if asks_the_loader {
+        collector.add_loaded_files();
+    }
     collector.add_mentions();
     collector.needs
 }
@@ -288,13 +299,16 @@ impl Collector<'_> {
         }
     }
 
-    /// Adds the libraries that variables name and the files that the loader loads, except a distribution's programs and
-    /// an unused Python's files.
-    fn add_libraries(&mut self) {
-        let context = self.context;
-        for (variable, library) in Environment::of(context).named_libraries() {
+    /// Adds the libraries that variables name.
+    fn add_named_libraries(&mut self) {
+        for (variable, library) in Environment::of(self.context).named_libraries() {
             self.add(Path::new(library), Extent::Itself, variable);
         }
+    }
+
+    /// Adds the files that the loader loads, except a distribution's programs and an unused Python's files.
+    fn add_loaded_files(&mut self) {
+        let context = self.context;
         let unused = prefixes_of_unused_pythons(context);
         for (binary, _) in Loading::of(context).loaded.values() {
             let is_unused = binary

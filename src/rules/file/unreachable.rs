@@ -1,9 +1,11 @@
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use crate::analysis::access::{Obstacle, Opening, mode, obstacles, shielded_by};
 use crate::analysis::context::Context;
-use crate::analysis::needs::Need;
+use crate::analysis::index::{Binary, Index};
+use crate::analysis::needs::{Extent, Need};
 use crate::common::text::list;
 use crate::image::rootfs::tree::{Id, Rootfs};
 use crate::model::finding::Severity;
@@ -83,9 +85,22 @@ impl<'a> Barriers<'a> {
     }
 }
 
+/// The job's needs. What the loader loads is slow to work out, and counts only if some binary is closed.
+fn needs_that_may_be_closed<'c>(context: &'c Context) -> Cow<'c, [Need]> {
+    let is_closed = |binary: &Binary| {
+        !obstacles(context, &Need::new(&binary.path, Extent::Itself, "")).is_empty()
+    };
+    if Index::of(context).binaries.iter().any(is_closed) {
+        Cow::Borrowed(Need::all(context))
+    } else {
+        Cow::Owned(Need::apart_from_the_loaders(context))
+    }
+}
+
 fn check(context: &Context) -> Vec<Fault> {
     let mut barriers = Barriers::default();
-    for need in Need::all(context) {
+    let needs = needs_that_may_be_closed(context);
+    for need in needs.iter() {
         let obstacles = obstacles(context, need);
         let Some(outermost) = obstacles.first() else {
             continue;
