@@ -7,6 +7,8 @@ use std::collections::BTreeSet;
 
 use memchr::memmem;
 
+use super::seam::Seam;
+
 const MESSAGE: &[u8] = b"<jemalloc>: Unsupported system page size";
 /// `mov w0, #30`, which passes `_SC_PAGESIZE`.
 const ASKS_FOR_PAGE_SIZE: [u8; 4] = 0x5280_03c0_u32.to_le_bytes();
@@ -20,8 +22,7 @@ pub struct JemallocScanner {
     is_arm64: bool,
     has_message: bool,
     limits: BTreeSet<u32>,
-    /// The end of the last block, where a match may have begun.
-    seam: Vec<u8>,
+    seam: Seam,
 }
 
 impl JemallocScanner {
@@ -33,12 +34,9 @@ impl JemallocScanner {
         if !self.is_arm64 {
             return;
         }
-        let overlap = block.len().min(CODE_BYTES);
-        let mut seam = std::mem::take(&mut self.seam);
-        seam.extend_from_slice(&block[..overlap]);
+        let seam = self.seam.before(block, CODE_BYTES);
         self.search(&seam);
         self.search(block);
-        self.seam = block[block.len() - overlap..].to_vec();
     }
 
     fn search(&mut self, bytes: &[u8]) {

@@ -16,6 +16,7 @@ pub mod numpy_api;
 mod offload_bundle;
 pub mod parse;
 mod relocations;
+mod seam;
 mod segments;
 mod symbols;
 mod versions;

@@ -4,6 +4,8 @@
 
 use memchr::memmem;
 
+use super::seam::Seam;
+
 /// The module that the C header imports, and the one in the messages of NumPy's declarations for Cython.
 const IN_NUMPY_1: [&[u8]; 2] = [b"numpy.core._multiarray_umath", b"numpy.core.umath"];
 /// The same names in NumPy 2. A module built against it may hold an old name as well, since it also runs under NumPy 1.
@@ -15,19 +17,15 @@ const SHARED_END: &[u8] = b"umath";
 pub struct NumpyScanner {
     has_old_name: bool,
     has_new_name: bool,
-    /// The end of the last block, where a name may have begun.
-    seam: Vec<u8>,
+    seam: Seam,
 }
 
 impl NumpyScanner {
     /// Scans the next block of the file, and its boundary with the previous block.
     pub fn feed(&mut self, block: &[u8]) {
-        let overlap = block.len().min(IN_NUMPY_2[0].len());
-        let mut seam = std::mem::take(&mut self.seam);
-        seam.extend_from_slice(&block[..overlap]);
+        let seam = self.seam.before(block, IN_NUMPY_2[0].len());
         self.search(&seam);
         self.search(block);
-        self.seam = block[block.len() - overlap..].to_vec();
     }
 
     fn search(&mut self, bytes: &[u8]) {
