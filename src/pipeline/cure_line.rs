@@ -48,11 +48,7 @@ impl CureLine {
     /// Adds `--mend` if that can try one of a finding's remedies, and else the flags of one that only the user may
     /// choose. Returns whether there is either.
     fn add_remedy(&mut self, job: &Job, standings: &Standings, judged: &Judgement) -> bool {
-        let is_for_mend = |remedy: &&Remedy| {
-            remedy
-                .part_for_mend(standings, &judged.finding.subject)
-                .is_some()
-        };
+        let is_for_mend = |remedy: &&Remedy| remedy.is_for_mend(standings, &judged.finding.subject);
         let is_untried = |remedy: &&Remedy| match remedy {
             Remedy::System(_) => !(job.additions.mends && job.may_run),
             _ => !job.additions.mends,

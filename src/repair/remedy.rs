@@ -75,7 +75,7 @@ impl Remedy {
         let may_move = |name: &str| match standings.standing(name) {
             None | Some(Standing::Dependency) => true,
             Some(Standing::Chosen) => name != blamed,
-            Some(Standing::Vendors | Standing::NotFromAnIndex) => false,
+            Some(Standing::Vendors | Standing::NotFromAnIndex | Standing::Fixed) => false,
         };
         let is_allowed = match self {
             Self::Require(lines) => lines.iter().all(|line| may_move(&name_in(line))),
@@ -93,6 +93,11 @@ impl Remedy {
             Self::System(_) => true,
         };
         is_allowed.then(|| self.clone())
+    }
+
+    /// Whether `--mend` may carry out any part of it.
+    pub fn is_for_mend(&self, standings: &Standings, blamed: &str) -> bool {
+        self.part_for_mend(standings, blamed).is_some()
     }
 
     /// The lines of a requirements file that carry it out.

@@ -265,9 +265,7 @@ impl Fault {
         }
         let advise = |remedy: &Remedy| match remedy {
             Remedy::Downgrade { package, .. }
-                if remedy
-                    .part_for_mend(Standings::of(context), &self.subject)
-                    .is_some() =>
+                if remedy.is_for_mend(Standings::of(context), &self.subject) =>
             {
                 format!("`--mend`, which looks for an older {package}")
             }

@@ -21,6 +21,8 @@ pub enum Standing {
     Vendors,
     /// It was built or fetched elsewhere, so a package of that name on an index may be a stranger's.
     NotFromAnIndex,
+    /// The user has not allowed it to move: without `--mend`, only what `--pip` adds may.
+    Fixed,
 }
 
 /// One package of the job's Python.

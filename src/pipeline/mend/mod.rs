@@ -127,11 +127,8 @@ pub fn with_failed_trials(
     };
     finding.details.extend_from_slice(trials);
     if job.additions.mends && !judged.remedies.is_empty() {
-        let is_the_users = |remedy: &&Remedy| {
-            remedy
-                .part_for_mend(Standings::of(context), &finding.subject)
-                .is_none()
-        };
+        let is_the_users =
+            |remedy: &&Remedy| !remedy.is_for_mend(Standings::of(context), &finding.subject);
         finding.advice = Some(match judged.remedies.iter().find(is_the_users) {
             Some(remedy) => format!(
                 "--mend leaves the packages that you chose; to change them, run `sifready fix` with `{}`",

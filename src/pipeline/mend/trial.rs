@@ -66,7 +66,7 @@ impl Trials<'_, '_> {
             if self.open_choices.contains(name) {
                 member.standing = Standing::Dependency;
             } else if !self.job.additions.mends && member.standing != Standing::Vendors {
-                member.standing = Standing::NotFromAnIndex;
+                member.standing = Standing::Fixed;
             }
         }
         freedom
