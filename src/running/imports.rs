@@ -105,6 +105,7 @@ impl ImportPlan {
             let Some(PythonRun {
                 code,
                 first_folders,
+                reads_variables,
             }) = PythonRun::of(context.rootfs, &Python::all(context)[self.python], start)
             else {
                 continue;
@@ -122,12 +123,16 @@ impl ImportPlan {
                 MainCode::Module(name) => ("module", (*name).into()),
                 MainCode::Text(text) => ("text", (*text).into()),
             };
+            let mut variables = json!({"LD_LIBRARY_PATH": start.library_path.folders});
+            if !reads_variables {
+                variables["PYTHONPATH"] = "".into();
+            }
             self.subjects.push(Subject::Command(position));
             self.tasks.push(json!({
                 "kind": kind,
                 "code": code,
                 "first_folders": folders,
-                "variables": {"LD_LIBRARY_PATH": start.library_path.folders},
+                "variables": variables,
                 "may_be_skipped": false,
             }));
         }

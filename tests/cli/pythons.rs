@@ -165,6 +165,15 @@ fn a_safe_path_hides_the_script_s_folder() {
 
     let on_the_path = ["PYTHONPATH=/app"];
     assert!(!fails("python3 -P /app/main.py", &beside, &on_the_path));
+    assert!(fails("python3 -I /app/main.py", &beside, &on_the_path));
+}
+
+#[test]
+fn a_python_that_ignores_variables_misses_the_image_s_pythonpath() {
+    let elsewhere = Tar::new().file("extra/helper.py", "");
+    let on_the_path = ["PYTHONPATH=/extra"];
+    assert!(!fails("python3 /app/main.py", &elsewhere, &on_the_path));
+    assert!(fails("python3 -E /app/main.py", &elsewhere, &on_the_path));
 }
 
 #[test]

@@ -15,6 +15,8 @@ pub struct PythonRun<'a> {
     pub code: MainCode<'a>,
     /// The front of `sys.path`. `None` stands for a folder that is not known.
     pub first_folders: Vec<Option<PathBuf>>,
+    /// False under `-I` and `-E`, which make Python ignore PYTHONPATH.
+    pub reads_variables: bool,
 }
 
 impl<'a> PythonRun<'a> {
@@ -76,6 +78,7 @@ impl<'a> PythonRun<'a> {
         Some(Self {
             code,
             first_folders,
+            reads_variables,
         })
     }
 }

@@ -325,18 +325,21 @@ fn run_command(
     start: &Invocation,
     walk: &mut ImportWalk,
 ) -> Option<FailedImport> {
-    let Some(PythonRun {
-        code: program,
-        first_folders,
-    }) = PythonRun::of(context.rootfs, &Python::all(context)[python], start)
-    else {
+    let started = &Python::all(context)[python];
+    let Some(run) = PythonRun::of(context.rootfs, started, start) else {
         debug!(
             "a start of {} is not followed, since its code is not in the image",
             start.program.display()
         );
         return None;
     };
-    let failure = walk.run(&program, &first_folders)?;
+    let failure = if run.reads_variables || started.sites_from_variable == 0 {
+        walk.run(&run.code, &run.first_folders)?
+    } else {
+        // The shared walk has found modules through PYTHONPATH, so this start needs a walk of its own.
+        let isolated = started.without_path_variable();
+        ImportWalk::start(context, &isolated)?.run(&run.code, &run.first_folders)?
+    };
     // A program that gives up by itself does so for want of arguments or variables, which the job will have.
     if let Cause::Raised { class, .. } = &failure.cause
         && (failure.module == "__main__" || class == "SystemExit")
@@ -347,7 +350,7 @@ fn run_command(
     Some(failed_command(
         python,
         start,
-        matches!(program, MainCode::Script(_)),
+        matches!(run.code, MainCode::Script(_)),
         failure,
     ))
 }

@@ -78,6 +78,15 @@ impl Python {
             .position(|python| python.identity() == started.identity())
     }
 
+    /// This Python as it starts when it ignores PYTHONPATH.
+    pub fn without_path_variable(&self) -> Self {
+        Self {
+            sites: self.sites[self.sites_from_variable..].to_vec(),
+            sites_from_variable: 0,
+            ..self.clone()
+        }
+    }
+
     /// What tells it from the image's other Pythons.
     fn identity(&self) -> (PathBuf, Option<(u32, u32)>, bool) {
         (self.prefix.clone(), self.version, self.is_free_threaded)
