@@ -11,7 +11,7 @@ use crate::additions::layer::{FileBody, public_mode};
 use crate::additions::python::uv;
 use crate::additions::python::wheel_file::read_small;
 use crate::additions::transaction::Transaction;
-use crate::analysis::python::bytecode::{Modules, optimisation_level};
+use crate::analysis::python::bytecode::{for_each_module, optimisation_level};
 use crate::analysis::python::interpreters::Python;
 use crate::common::blob::Blob;
 use crate::common::child;
@@ -52,9 +52,13 @@ pub fn compile(transaction: &mut Transaction, command: &Path) -> Result<Option<S
     else {
         return Ok(None);
     };
-    let uncompiled = Modules::of(&context, &python)
-        .unwrap_or_default()
-        .uncompiled;
+    // Each source file without valid bytecode, and the path that its bytecode would have.
+    let mut uncompiled: Vec<(PathBuf, PathBuf)> = Vec::new();
+    for_each_module(&context, &python, |module| {
+        if let Some(compiled) = module.missing_bytecode {
+            uncompiled.push((module.source.into(), compiled));
+        }
+    });
     let level = optimisation_level(&context);
     drop(context);
     if uncompiled.is_empty() {

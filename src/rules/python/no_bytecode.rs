@@ -1,5 +1,5 @@
 use crate::analysis::context::Context;
-use crate::analysis::python::bytecode::Modules;
+use crate::analysis::python::bytecode::for_each_module;
 use crate::analysis::python::interpreters::Python;
 use crate::model::finding::Severity;
 use crate::rules::fault::Fault;
@@ -24,18 +24,21 @@ const FEWEST_MODULES: usize = 500;
 fn check(context: &Context) -> Vec<Fault> {
     let pythons = Python::all(context).iter().filter(|python| python.is_used);
     pythons
-        .filter_map(|python| fault(python, &Modules::of(context, python)?))
+        .filter_map(|python| fault(context, python))
         .collect()
 }
 
-fn fault(python: &Python, modules: &Modules) -> Option<Fault> {
-    let lacking = modules.uncompiled.len();
-    if lacking < FEWEST_MODULES || lacking < modules.count / 3 {
+fn fault(context: &Context, python: &Python) -> Option<Fault> {
+    let (mut all, mut lacking) = (0, 0);
+    for_each_module(context, python, |module| {
+        all += 1;
+        lacking += usize::from(module.missing_bytecode.is_some());
+    });
+    if lacking < FEWEST_MODULES || lacking < all / 3 {
         return None;
     }
     let message = format!(
-        "{lacking} of the {} modules of {} are not precompiled (no bytecode), which slows every start",
-        modules.count,
+        "{lacking} of the {all} modules of {} are not precompiled (no bytecode), which slows every start",
         python.command.display()
     );
     let fault = Fault::new(python.command.display(), message)
