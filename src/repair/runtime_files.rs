@@ -87,7 +87,9 @@ pub fn install_everything(image: &mut Image) -> Result<()> {
             image.rootfs.put_file(path, 0o755, text)?;
         }
     }
-    install_env_and_command(image, !is_built)
+    // No runtime builds on an image whose `/singularity` leads nowhere, as it would for a bare root file system.
+    let needs_runscript = !is_built || !image.rootfs.exists(RUNSCRIPT);
+    install_env_and_command(image, needs_runscript)
 }
 
 fn add_mount_points(rootfs: &mut Rootfs) -> Result<()> {

@@ -7,6 +7,7 @@ use crate::support::images::{Image, Tar, noise, pax_record};
 use crate::support::peers::*;
 use crate::support::sample;
 use crate::support::workspace::{Workspace, finish};
+use crate::user::unpack;
 
 fn converted(image: &Image) -> Workspace {
     let work = Workspace::new();
@@ -157,6 +158,26 @@ fn it_serves_as_a_base_and_can_be_signed() {
     work.run("fix signed.sif -o again.sif")
         .exits(0)
         .prints("signatures no longer hold");
+}
+
+#[test]
+fn a_sif_of_a_bare_root_serves_as_a_base() {
+    let work = converted(&busybox());
+    unpack(&work, "out.sif", "bare");
+    work.shell("cd bare; mkdir -p usr; rm -r .singularity.d singularity environment .run .exec .shell .test")
+        .exits(0);
+    work.run("fix bare -o base.sif").exits(0);
+    work.write(
+        "more.def",
+        "Bootstrap: localimage\nFrom: base.sif\n%post\n  echo built >/seen\n",
+    );
+    let runtime = Runtime {
+        name: NEW,
+        work: &work,
+    };
+    runtime
+        .start("exec", &runtime.container("more.def"), &["cat", "/seen"])
+        .prints("built\n");
 }
 
 #[test]
