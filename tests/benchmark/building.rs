@@ -1,6 +1,8 @@
 //! A `%post` that must run, and how fast a job starts in what has been built.
 
-use crate::measure::{Figures, apptainer, measure, sifready, sifready_beside_apptainer};
+use crate::measure::{
+    Figures, apptainer, measure, measure_in_turns, sifready, sifready_beside_apptainer,
+};
 use crate::support::peers::{jax_image, peer, wheels};
 use crate::support::workspace::Workspace;
 use crate::table::Row;
@@ -24,23 +26,24 @@ fn with_definition(sections: &str) -> Workspace {
     work
 }
 
-/// Runs a command that writes `out.sif`, and times these imports in that.
+/// Runs two commands that each write `out.sif`, and times these imports in both results.
 ///
-/// The SIF is unpacked first, since FUSE may be closed. As in a SIF, Python can store no bytecode there.
-fn imports_after(work: &Workspace, command: &str, modules: &str) -> Figures {
-    measure(work, command, 1);
+/// The SIFs are unpacked first, since FUSE may be closed. As in a SIF, Python can store no bytecode there.
+fn imports_after(work: &Workspace, builds: [&str; 2], modules: &str) -> [Figures; 2] {
     let offset = "$(grep -abo -m 1 hsqs out.sif | head -1 | cut -d: -f1)";
-    work.shell(&format!(
-        "rm -rf root; unsquashfs -q -n -o {offset} -d root out.sif"
-    ))
-    .exits(0);
-    let start = apptainer(
-        work,
-        &format!("exec --userns root python3 -B -c 'import {modules}'"),
-    );
-    // The first start fills matplotlib's cache of fonts.
-    work.shell(&start).exits(0);
-    measure(work, &start, 5)
+    let [first, second] = [0, 1].map(|number| {
+        measure(work, builds[number], 1);
+        work.shell(&format!(
+            "unsquashfs -q -n -o {offset} -d root-{number} out.sif"
+        ))
+        .exits(0);
+        let imports = format!("exec --userns root-{number} python3 -B -c 'import {modules}'");
+        let start = apptainer(work, &imports);
+        // The first start fills matplotlib's cache of fonts.
+        work.shell(&start).exits(0);
+        start
+    });
+    measure_in_turns(work, [&first, &second], 5)
 }
 
 pub fn post() {
@@ -70,7 +73,7 @@ pub fn start() {
          python3 /opt/pip.whl/pip install --break-system-packages --no-index -f /opt/wheels jaxopt diffrax matplotlib\n\
          rm -r /opt/wheels /opt/pip.whl\n"
     ));
-    let theirs = imports_after(&work, &apptainer(&work, "build out.sif my.def"), modules);
+    let with_pip = apptainer(&work, "build out.sif my.def");
 
     let packages = format!(
         "--pip=--no-index --pip=--find-links={house} --pip jaxopt --pip diffrax --pip matplotlib"
@@ -80,7 +83,7 @@ pub fn start() {
         "env PATH={}:/usr/bin:/bin {fix}",
         peer("tools/bin").display()
     );
-    let ours = imports_after(&work, &with_uv, modules);
+    let [theirs, ours] = imports_after(&work, [&with_pip, &with_uv], modules);
     let title = "A job's imports of JAX, jaxopt, diffrax and matplotlib, after `--pip`";
     Row::beside(title, ours, "After `apptainer build` with pip", theirs.wall)
         .target("1.5 times")
@@ -89,10 +92,9 @@ pub fn start() {
 
 pub fn bytecode() {
     let work = Workspace::new();
-    let [plain, compiled] = ["", "--bytecode"].map(|flag| {
-        let fix = sifready(&format!("fix -o out.sif {flag}"), &jax_image());
-        imports_after(&work, &fix, "jax, scipy.linalg")
-    });
+    let [convert, compile] =
+        ["", "--bytecode"].map(|flag| sifready(&format!("fix -o out.sif {flag}"), &jax_image()));
+    let [plain, compiled] = imports_after(&work, [&convert, &compile], "jax, scipy.linalg");
     let title = "Imports of JAX and `scipy.linalg`, after `--bytecode`";
     Row::beside(title, compiled, "After a plain conversion", plain.wall)
         .target("1.8 times")

@@ -7,7 +7,9 @@ use std::time::Instant;
 use ring::digest::{SHA256, digest};
 
 use crate::images;
-use crate::measure::{Figures, apptainer, measure, shares_of_single_threads, sifready};
+use crate::measure::{
+    Figures, apptainer, measure, measure_in_turns, shares_of_single_threads, sifready,
+};
 use crate::support::peers::jax_image;
 use crate::support::workspace::Workspace;
 use crate::table::Row;
@@ -43,8 +45,9 @@ fn conversion<'a>(title: &'a str, ours: Figures, peer: &'a str, theirs: Figures)
 pub fn check() {
     let work = Workspace::new();
     let layers = Vec::from_iter(jax_layers().iter().map(|layer| layer.display().to_string()));
-    let gzip = measure(&work, &format!("gzip -t {}", layers.join(" ")), 3);
-    let ours = measure(&work, &sifready("check --site adastra", &jax_image()), 3);
+    let test_layers = format!("gzip -t {}", layers.join(" "));
+    let check = sifready("check --site adastra", &jax_image());
+    let [gzip, ours] = measure_in_turns(&work, [&test_layers, &check], 5);
     let row = Row::beside("`check`", ours, "`gzip -t` on the layers", gzip.wall);
     row.target("2 times, 128 MiB").print();
 }

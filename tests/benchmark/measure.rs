@@ -62,29 +62,47 @@ fn reset(work: &Workspace) {
 
 /// The run with the median wall time. The output of the last run stays in `out.sif`.
 pub fn measure(work: &Workspace, command: &str, wanted_runs: usize) -> Figures {
-    let mut all = Vec::new();
+    let [figures] = measure_in_turns(work, [command], wanted_runs);
+    figures
+}
+
+/// The median run of each command. They take turns, so that a change in the host's speed slows all alike.
+pub fn measure_in_turns<const N: usize>(
+    work: &Workspace,
+    commands: [&str; N],
+    wanted_runs: usize,
+) -> [Figures; N] {
+    let mut runs_of_each = commands.map(|_| Vec::new());
     for _ in 0..runs(wanted_runs) {
-        reset(work);
-        let finished = work.shell(&format!("/usr/bin/time -q -o figures -f '%e %M' {command}"));
-        // sifready exits 1 for findings, which a benchmark image may have.
-        let has_findings = finished.status == Some(1) && command.contains("sifready ");
-        assert!(
-            finished.status == Some(0) || has_findings,
-            "{command}: {finished:#?}"
-        );
-        let text = work.text("figures");
-        let (seconds, kib) = text.trim().split_once(' ').unwrap();
-        all.push(Figures {
-            wall: seconds.parse().unwrap(),
-            peak_mib: Some(kib.parse::<f64>().unwrap() / 1024.0),
-            output_bytes: work
-                .path("out.sif")
-                .metadata()
-                .map_or(0.0, |file| file.len() as f64),
-        });
+        for (command, all) in commands.iter().zip(&mut runs_of_each) {
+            all.push(run_once(work, command));
+        }
     }
-    all.sort_by(|a, b| a.wall.total_cmp(&b.wall));
-    all[all.len() / 2]
+    runs_of_each.map(|mut all| {
+        all.sort_by(|a, b| a.wall.total_cmp(&b.wall));
+        all[all.len() / 2]
+    })
+}
+
+fn run_once(work: &Workspace, command: &str) -> Figures {
+    reset(work);
+    let finished = work.shell(&format!("/usr/bin/time -q -o figures -f '%e %M' {command}"));
+    // sifready exits 1 for findings, which a benchmark image may have.
+    let has_findings = finished.status == Some(1) && command.contains("sifready ");
+    assert!(
+        finished.status == Some(0) || has_findings,
+        "{command}: {finished:#?}"
+    );
+    let text = work.text("figures");
+    let (seconds, kib) = text.trim().split_once(' ').unwrap();
+    Figures {
+        wall: seconds.parse().unwrap(),
+        peak_mib: Some(kib.parse::<f64>().unwrap() / 1024.0),
+        output_bytes: work
+            .path("out.sif")
+            .metadata()
+            .map_or(0.0, |file| file.len() as f64),
+    }
 }
 
 /// The percentages of the CPU time that more cores cannot divide, in a run of their own. The main thread inspects
