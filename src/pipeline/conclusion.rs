@@ -109,38 +109,59 @@ pub fn conclude(
         if steps.needs_fakeroot {
             run.notes.splice(..0, note_on_building(context.site));
         }
+        let scan = Scan::of(job, context, input, &steps.sif);
+        run.notes.splice(..0, scan.note);
         run.notes.splice(..0, cure.note());
-        let scan = scan_commands(job, context, input, &steps.sif);
-        run.commands = [steps.commands, scan, run.commands].concat();
+        run.commands = [steps.commands, scan.commands, run.commands].concat();
         report.run = Some(run);
     }
     report
 }
 
-/// A check with Grype, for a site that scans. It reads an archive many times faster than a SIF, but a built image
-/// cannot become one, and standard input is gone.
-fn scan_commands(job: &Job, context: &Context, input: &str, sif: &str) -> Vec<String> {
-    if !context.site.advice.scans_for_cves {
-        return Vec::new();
+/// A check with Grype, for a site that scans.
+#[derive(Default)]
+struct Scan {
+    commands: Vec<String>,
+    /// Says why the commands make a second image, if they do.
+    note: Option<String>,
+}
+
+impl Scan {
+    /// Grype reads an archive many times faster than a SIF, but a built image cannot become one, and standard input
+    /// is gone.
+    fn of(job: &Job, context: &Context, input: &str, sif: &str) -> Self {
+        if !context.site.advice.scans_for_cves {
+            return Self::default();
+        }
+        let grype =
+            |source: String| format!("grype {} --fail-on critical", quote_if_needed(&source));
+        let image = context.image;
+        if image.source.is_built() || image.definition.is_some() || input == "-" {
+            let kind = if Path::new(sif).is_dir() {
+                "dir"
+            } else {
+                "singularity"
+            };
+            return Self {
+                commands: vec![grype(format!("{kind}:{sif}"))],
+                note: None,
+            };
+        }
+        let archive = format!("{}-scan.tar", sif.trim_end_matches(".sif"));
+        let fix = format!(
+            "sifready fix {} -o {}{}",
+            quote_if_needed(input),
+            quote_if_needed(&archive),
+            flags_of(&job.options)
+        );
+        Self {
+            commands: vec![fix, grype(format!("docker-archive:{archive}"))],
+            note: Some(format!(
+                "{archive} is only for grype, which looks for the security flaws that {} refuses",
+                context.site.title()
+            )),
+        }
     }
-    let grype = |source: String| format!("grype {} --fail-on critical", quote_if_needed(&source));
-    let image = context.image;
-    if image.source.is_built() || image.definition.is_some() || input == "-" {
-        let kind = if Path::new(sif).is_dir() {
-            "dir"
-        } else {
-            "singularity"
-        };
-        return vec![grype(format!("{kind}:{sif}"))];
-    }
-    let archive = format!("{}-scan.tar", sif.trim_end_matches(".sif"));
-    let fix = format!(
-        "sifready fix {} -o {}{}",
-        quote_if_needed(input),
-        quote_if_needed(&archive),
-        flags_of(&job.options)
-    );
-    vec![fix, grype(format!("docker-archive:{archive}"))]
 }
 
 /// What a user must know to build a definition file at this site.

@@ -74,9 +74,16 @@ fn add_what_was_tried(context: &Context, tried: &Tried, coverage: &mut Coverage)
         } else {
             ""
         };
-        let (imports, programs) = (count(imports, "real import"), count(programs, "program"));
+        let mut parts = Vec::new();
+        if imports > 0 {
+            parts.push(count(imports, "real import"));
+        }
+        if programs > 0 {
+            parts.push(format!("the libraries of {}", count(programs, "program")));
+        }
         coverage.covered.push(format!(
-            "{imports} and the libraries of {programs} under {}{network}",
+            "{} under {}{network}",
+            parts.join(" and "),
             tried.runtime
         ));
     }

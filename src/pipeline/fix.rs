@@ -388,11 +388,12 @@ impl Fixer {
         ]
         .concat();
         built.inspect(|built| built.name_base_in(&mut report));
+        let build_note = Vec::from_iter(built.map(HandOver::note));
         report.output = Some(Output {
             path: request.path.to_string_lossy().into(),
             format,
             written: !self.dry_run,
-            notes: [added.notes, repairs.notes, staged.notes].concat(),
+            notes: [build_note, added.notes, repairs.notes, staged.notes].concat(),
             details: staged.details,
         });
         Ok(StagedFix {

@@ -62,6 +62,8 @@ static NEW_ENVIRONMENT: LazyLock<regex::Regex> = LazyLock::new(|| {
 /// An image that the real builder has made.
 pub struct HandOver {
     folder: BuiltFolder,
+    /// The runtime that has built it, such as `apptainer-1.4.5`.
+    builder_name: String,
     definition: Definition,
     /// That of the last stage. `None` where the builder fetched it.
     base: Option<Base>,
@@ -93,6 +95,7 @@ impl HandOver {
                 "it must be built by a runtime, and {error}; {HOW_TO_GET_ONE}"
             ))
         })?;
+        let builder_name = runtime.release.to_string();
         let builder = Builder::new(runtime)?;
         let stages = definition.stages();
         let mut text = Vec::new();
@@ -133,6 +136,7 @@ impl HandOver {
         let folder = builder.build(&text, flags, &|line| mask.apply(line), &job.resources)?;
         Ok(Self {
             folder,
+            builder_name,
             definition: definition.clone(),
             base: bases.pop().flatten(),
             paths,
@@ -150,6 +154,11 @@ impl HandOver {
             .as_ref()
             .map(|base| base.changes.clone())
             .unwrap_or_default()
+    }
+
+    /// Tells that the commands were run, since a report lists none of their changes.
+    pub fn note(&self) -> String {
+        format!("{} has run the build's commands", self.builder_name)
     }
 
     /// Makes a report name the base, and not the temporary folder.

@@ -82,7 +82,9 @@ fn it_is_solved_for_the_image_completed_in_it_and_active_under_every_runtime() {
     let fix =
         "MAMBA_ROOT_PREFIX=$HOME/mamba sifready fix in.tar -o out.sif --conda environment.yml";
     user.shell(fix).refuses("needs --run");
-    user.shell(&format!("{fix} --run")).exits(0);
+    user.shell(&format!("{fix} --run"))
+        .exits(0)
+        .prints("(1 conda environment added");
     user.unpack();
     assert_eq!(
         user.work.text("root/opt/conda-env/share/linked"),

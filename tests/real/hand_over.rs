@@ -128,6 +128,7 @@ fn pip_and_uv_keep_the_vendors_packages_and_the_pins_go() {
     User::usual(&work)
         .run(FIX)
         .exits(0)
+        .prints("apptainer-1.4.5 has run the build's commands")
         .prints("4 real imports");
     unpack(&work, "out/my.sif", "root");
     for name in ["jaxlib", "first", "second"] {

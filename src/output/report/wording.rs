@@ -8,7 +8,7 @@ use crate::model::inventory::{Inventory, LargePart, PackageInfo};
 use crate::model::report::{Report, RunCommand};
 
 /// What stands above the command for the SIF's own test.
-const TEST_LEAD: &str = "test the libraries, the imports and the GPU before the first job:";
+const TEST_LEAD: &str = "test it on the cluster before the first job:";
 
 /// Names an audit by its site.
 pub fn audit_title(reports: &[Report]) -> String {

@@ -4,6 +4,7 @@ use indexmap::IndexMap;
 
 use super::page::{BOLD, DIM, GREEN, Page};
 use crate::common::text::{count, list};
+use crate::image::launcher::paths::CONDA_PREFIX;
 use crate::model::addition::{Addition, AdditionKind};
 use crate::model::output::Output;
 use crate::model::report::Report;
@@ -65,21 +66,30 @@ pub fn print_output(page: &mut Page, report: &Report, output: &Output) {
     }
 }
 
+fn noun_for(addition: &Addition) -> &'static str {
+    match addition.kind {
+        AdditionKind::Folder if addition.path == CONDA_PREFIX => "conda environment",
+        AdditionKind::Folder => "folder",
+        AdditionKind::File => "file",
+        AdditionKind::Package => "package",
+    }
+}
+
 /// Counts what was done, as in "6 packages and 1 file added, 2 other changes".
 fn tally(report: &Report) -> String {
-    let kinds = [
-        (AdditionKind::Package, "package"),
-        (AdditionKind::Folder, "folder"),
-        (AdditionKind::File, "file"),
-    ];
+    let nouns = ["conda environment", "package", "folder", "file"];
     let mut added = Vec::new();
-    for (kind, noun) in kinds {
-        let number = report.added.iter().filter(|one| one.kind == kind).count();
+    for noun in nouns {
+        let number = report
+            .added
+            .iter()
+            .filter(|one| noun_for(one) == noun)
+            .count();
         if number > 0 {
             added.push(count(number, noun));
         }
     }
-    let added = list(added, kinds.len());
+    let added = list(added, nouns.len());
     match (added.is_empty(), report.changes.len()) {
         (true, 0) => "no repairs made".into(),
         (true, changes) => count(changes, "change"),
