@@ -4,6 +4,7 @@ pub mod batch;
 pub mod check;
 mod conclusion;
 pub mod constraints;
+mod conversion;
 mod coverage;
 mod cure_line;
 mod definition;
