@@ -14,7 +14,7 @@ use crate::model::finding::Severity;
 const MOST_TRIALS: usize = 36;
 /// With the problems that its cure uncovers.
 const MOST_TRIALS_FOR_A_PROBLEM: usize = 12;
-const LONGEST_REASON: usize = 200;
+const LONGEST_REASON: usize = 300;
 
 /// For each problem that stays, what was tried and why that was given up.
 pub type FailedTrials = BTreeMap<FindingKey, Vec<String>>;
@@ -209,13 +209,14 @@ impl Chain<'_> {
     }
 }
 
-/// An error in one line. Of a builder's output, that takes the last line which is not the builder's own.
+/// An error's first sentence. Of a builder's output, that takes the last line which is not the builder's own.
 fn in_one_line(error: &Error) -> String {
     let mut lines = error.lines();
     let message = lines
         .next()
         .unwrap_or_default()
         .trim_start_matches("cannot add the packages: ");
+    let message = message.split(". ").next().unwrap_or_default();
     let last_row = lines
         .filter(|row| !row.starts_with("FATAL:"))
         .last()
