@@ -3,9 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use super::conclusion::{StepsToSif, conclude};
-use super::fix::{Fixer, StagedFix};
 use super::hand_over::HandOver;
-use super::job::input_label;
+use super::job::{Job, input_label};
 use super::mend::{Mended, add_and_mend};
 use super::refusals::ensure_output_keeps_additions;
 use super::repairing::repair;
@@ -26,28 +25,39 @@ use crate::input::scan::Sink;
 use crate::input::source::{Opened, Source};
 use crate::input::stamp::strict_stamp;
 use crate::model::output::{Output, OutputFormat};
+use crate::model::report::Report;
 use crate::output::archive;
 use crate::output::atomic::Partial;
 use crate::output::request::{OutputRequest, Staged};
 use crate::output::sif::{self, SifWriter};
 use crate::repair::provenance::Changes;
-use crate::repair::requests::Log;
+use crate::repair::requests::{EnvRequests, Log};
 use crate::repair::{provenance, runtime_files, self_test};
 use crate::running::runner::Permission;
 
 /// What the steps for one input and one output share.
 pub struct Conversion<'a> {
-    pub fixer: &'a Fixer,
+    pub job: &'a Job,
+    pub env_requests: &'a EnvRequests,
+    pub write_lock: Option<&'a Path>,
     pub request: OutputRequest<'a>,
     pub input: &'a Path,
     /// The real builder's result, where that is what is converted.
     pub built: Option<&'a HandOver>,
 }
 
+/// A `fix` that is done, except that its files still have their hidden names.
+pub struct StagedFix {
+    /// Masked already.
+    pub report: Report,
+    /// In the order in which they must appear.
+    pub files: Vec<Partial>,
+}
+
 impl Conversion<'_> {
     /// Does everything but give the written files their names.
     pub fn run(&self, opened: Opened, additions: AdditionPlan) -> Result<StagedFix> {
-        let (job, request) = (&self.fixer.job, self.request);
+        let (job, request) = (self.job, self.request);
         let format = request.format;
         let input_name = self.input.to_string_lossy();
         let stamps_before = unverified_stamps(&opened.source, request.inputs);
@@ -65,7 +75,7 @@ impl Conversion<'_> {
         if !image.added.is_empty() {
             secrets.extend_from_slice(Secret::all(&job.engine.context(&image, None)));
         }
-        let requests = &self.fixer.requests;
+        let requests = self.env_requests;
         let mut repairs = repair(job, requests, &mut image, requested, format, &input_name)?;
         repairs.changes.cures = mended.changes;
 
@@ -117,7 +127,7 @@ impl Conversion<'_> {
         mut opened: Opened,
         additions: &AdditionPlan,
     ) -> Result<(Image, Option<SifWriter>)> {
-        let (job, request) = (&self.fixer.job, self.request);
+        let (job, request) = (self.job, self.request);
         let mut writer = None;
         if request.format == OutputFormat::Sif && !request.dry_run {
             writer = Some(SifWriter::new(request, &mut opened.source, &job.resources)?);
@@ -158,11 +168,11 @@ impl Conversion<'_> {
         image: &mut Image,
         permission: &mut Permission,
     ) -> Result<(Mended, Log)> {
-        let job = &self.fixer.job;
+        let job = self.job;
         // Invalid names were renamed in the base, before the builder ran.
         let requests = match self.built {
-            Some(_) => self.fixer.requests.split_for_a_base().1,
-            None => self.fixer.requests.clone(),
+            Some(_) => self.env_requests.split_for_a_base().1,
+            None => self.env_requests.clone(),
         };
         let mut requested = Log::default();
         let mut edit_variables = |image: &mut Image| {
@@ -201,11 +211,12 @@ impl Conversion<'_> {
         sif_writer: Option<SifWriter>,
         original_config: Option<Config>,
     ) -> Result<Staged> {
-        let (job, request) = (&self.fixer.job, self.request);
+        let (job, request) = (self.job, self.request);
         match request.format {
             OutputFormat::Sif => {
                 runtime_files::install_everything(image)?;
                 scripts::install(image)?;
+                runtime_files::remove_link_to_missing_runscript(&mut image.rootfs);
                 let test = self_test::script(&job.engine.context(image, Some(request.format)));
                 if let Some(script) = test {
                     self_test::install(&mut image.rootfs, script)?;
@@ -224,12 +235,7 @@ impl Conversion<'_> {
 
     /// Puts the file of `--write-lock` before the output's own, if that is asked for.
     fn stage_lock(&self, added: &Applied, image: &Image, staged: &mut Staged) -> Result<()> {
-        let Some(path) = self
-            .fixer
-            .write_lock
-            .as_ref()
-            .filter(|_| !self.request.dry_run)
-        else {
+        let Some(path) = self.write_lock.filter(|_| !self.request.dry_run) else {
             return Ok(());
         };
         let text = added.packages.lock_text(path)?;

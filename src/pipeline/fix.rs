@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use tracing::debug;
 
-use super::conversion::Conversion;
+use super::conversion::{Conversion, StagedFix};
 use super::hand_over::HandOver;
 use super::job::{Job, input_label};
 use super::options::{FixOptions, Options};
@@ -20,7 +20,6 @@ use crate::input::name::{definition_named, local_paths};
 use crate::input::source::{Form, Opened};
 use crate::model::output::{OutputFormat, SifCompression};
 use crate::model::report::Report;
-use crate::output::atomic::Partial;
 use crate::output::place;
 use crate::output::request::OutputRequest;
 use crate::repair::requests::EnvRequests;
@@ -29,23 +28,15 @@ use crate::rules::engine::matching_rules;
 /// A job with what `fix` adds to it, ready for any number of inputs.
 pub struct Fixer {
     pub job: Job,
-    pub(super) requests: EnvRequests,
+    requests: EnvRequests,
     format: Option<OutputFormat>,
     compression: SifCompression,
     reuse: Option<PathBuf>,
-    pub(super) write_lock: Option<PathBuf>,
+    write_lock: Option<PathBuf>,
     dry_run: bool,
     replaces_its_input: bool,
     /// The profile, logins and certificates, which an output must not replace either.
     pub settings_files: Vec<PathBuf>,
-}
-
-/// A `fix` that is done, except that its files still have their hidden names.
-pub struct StagedFix {
-    /// Masked already.
-    pub report: Report,
-    /// In the order in which they must appear.
-    pub files: Vec<Partial>,
 }
 
 impl Fixer {
@@ -174,10 +165,8 @@ impl Fixer {
                 request.ensure_free()?;
                 let plan = self.job.plan_additions(Some(left_out))?;
                 let conversion = Conversion {
-                    fixer: self,
-                    request,
-                    input,
                     built: Some(&built),
+                    ..self.conversion(request, input)
                 };
                 conversion.run(built.opened(), plan)
             }
@@ -201,13 +190,18 @@ impl Fixer {
             ..request
         };
         request.ensure_free()?;
-        let conversion = Conversion {
-            fixer: self,
+        self.conversion(request, input).run(opened, plan)
+    }
+
+    fn conversion<'a>(&'a self, request: OutputRequest<'a>, input: &'a Path) -> Conversion<'a> {
+        Conversion {
+            job: &self.job,
+            env_requests: &self.requests,
+            write_lock: self.write_lock.as_deref(),
             request,
             input,
             built: None,
-        };
-        conversion.run(opened, plan)
+        }
     }
 
     /// The definition file that is built for this output. Only a SIF is built: a `.def` keeps its sections for later.

@@ -270,9 +270,10 @@ fn prepare_base(
     let pins = pins_of_the_gpu_stack(&context, stage);
     let can_use_fakeroot_command = builder.runtime.has_fakeroot_command_for(&context);
 
-    // The stage's own `%runscript` comes later, and the builder fails on a link that leads to none.
+    // The stage's own `%runscript` comes later.
     image.has_own_runscript &= image.rootfs.exists(RUNSCRIPT);
     runtime_files::install_everything(&mut image)?;
+    runtime_files::remove_link_to_missing_runscript(&mut image.rootfs);
     let has_recipe = image.rootfs.exists(RECIPE);
     provenance::record(&mut image, &changes)?;
     // The builder would keep it as the record of an earlier build, and there was none.

@@ -5,7 +5,7 @@ use crate::formats::entry::Special;
 use crate::image::Image;
 use crate::image::launcher::paths::{
     ACCOUNT_FILES, EXACT_ENV, FOLDER, IMAGE_ENV, LINKS, MOUNT_FILES, MOUNT_FOLDERS, RUNSCRIPT,
-    USER_ENV,
+    RUNSCRIPT_LINK, USER_ENV,
 };
 use crate::image::launcher::{env_script, runscript};
 use crate::image::rootfs::tree::{Kind, Rootfs};
@@ -87,9 +87,14 @@ pub fn install_everything(image: &mut Image) -> Result<()> {
             image.rootfs.put_file(path, 0o755, text)?;
         }
     }
-    // No runtime builds on an image whose `/singularity` leads nowhere, as it would for a bare root file system.
-    let needs_runscript = !is_built || !image.rootfs.exists(RUNSCRIPT);
-    install_env_and_command(image, needs_runscript)
+    install_env_and_command(image, !is_built)
+}
+
+/// A bare root file system stays without a runscript, and no runtime builds on an image whose link to it dangles.
+pub fn remove_link_to_missing_runscript(rootfs: &mut Rootfs) {
+    if !rootfs.exists(RUNSCRIPT_LINK) {
+        rootfs.remove(RUNSCRIPT_LINK);
+    }
 }
 
 fn add_mount_points(rootfs: &mut Rootfs) -> Result<()> {

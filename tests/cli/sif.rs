@@ -178,17 +178,6 @@ fn a_sandbox_is_repaired_and_keeps_its_own_scripts() {
 }
 
 #[test]
-fn a_bare_root_gets_the_runscript_that_its_link_leads_to() {
-    let work = Workspace::new();
-    work.unpack("box", &quiet_image().layers[0])
-        .shell("mkdir -p box/bin box/etc box/usr")
-        .exits(0);
-    work.run("fix box -o out.sif").exits(0);
-    let sif = unpacked(&work.read("out.sif"));
-    assert!(contains(&sif, "This image has no ENTRYPOINT or CMD"));
-}
-
-#[test]
 fn contents_that_cannot_be_read_are_named() {
     let (work, sif) = (Workspace::new(), sif_of(&[], ""));
     let patched = |changes: &[(usize, &[u8])]| {

@@ -7,7 +7,7 @@ use crate::support::images::{Image, Tar, noise, pax_record};
 use crate::support::peers::*;
 use crate::support::sample;
 use crate::support::workspace::{Workspace, finish};
-use crate::user::unpack;
+use crate::user::{User, unpack};
 
 fn converted(image: &Image) -> Workspace {
     let work = Workspace::new();
@@ -178,6 +178,10 @@ fn a_sif_of_a_bare_root_serves_as_a_base() {
     runtime
         .start("exec", &runtime.container("more.def"), &["cat", "/seen"])
         .prints("built\n");
+    User::usual(&work)
+        .run("sifready check bare --run --post date")
+        .exits(0)
+        .prints("verdict: ready");
 }
 
 #[test]

@@ -22,6 +22,8 @@ pub const CONDA_PREFIX: &str = "/opt/conda-env";
 /// What a definition file's `%environment` becomes.
 pub const USER_ENV: &str = "/.singularity.d/env/90-environment.sh";
 pub const RUNSCRIPT: &str = "/.singularity.d/runscript";
+/// The link by which old tools start the runscript.
+pub const RUNSCRIPT_LINK: &str = "/singularity";
 /// The part of sifready's own `apptainer test` that imports the packages.
 pub const SELF_TEST_PYTHON: &str = "/.singularity.d/sifready_test.py";
 pub const LABELS: &str = "/.singularity.d/labels.json";
@@ -63,7 +65,7 @@ pub const MOUNT_FOLDERS: [(&str, u16); 13] = [
 pub const MOUNT_FILES: [&str; 2] = ["/etc/hosts", "/etc/resolv.conf"];
 /// The symbolic links that a build makes, with their targets.
 pub const LINKS: [(&str, &str); 6] = [
-    ("/singularity", ".singularity.d/runscript"),
+    (RUNSCRIPT_LINK, ".singularity.d/runscript"),
     ("/environment", ".singularity.d/env/90-environment.sh"),
     ("/.run", ".singularity.d/actions/run"),
     ("/.exec", ".singularity.d/actions/exec"),
