@@ -48,6 +48,8 @@ const OTHERS: [(&str, &str); 8] = [
 ];
 const CONDA_LOCK: &str =
     "run `conda-lock render --kind explicit`, and pass the file for Linux to --conda";
+const SCRIPT: &str = "it is a script; pass it to --add. If it lists its own requirements, \
+    run `uv export --script` on it, and pass the result to --requirement";
 
 impl PackageFile {
     /// Goes by the file's name, and where that does not say, by its text.
@@ -57,7 +59,9 @@ impl PackageFile {
         if let Some((_, advice)) = OTHERS.iter().find(|(own, _)| *own == name) {
             return Self::Other(advice);
         }
-        if has_line("lock-version") {
+        if name.ends_with(".py") {
+            Self::Other(SCRIPT)
+        } else if has_line("lock-version") {
             Self::Pylock
         } else if name == "uv.lock" || (has_line("[[package]]") && has_line("requires-python")) {
             Self::UvLock

@@ -102,6 +102,18 @@ fn nothing_is_built_without_permission() {
 }
 
 #[test]
+fn a_folders_bare_name_is_not_looked_up_on_an_index() {
+    let work = plain_workspace();
+    run(&work, "check in.tar --run --pip solver[plots]")
+        .refuses("write './solver[plots]' for the folder");
+    assert!(!work.path("uv-arguments").exists());
+
+    work.shell("rm solver/pyproject.toml").exits(0);
+    run(&work, "check in.tar --pip solver");
+    assert!(work.text("uv-arguments").contains("pip compile"));
+}
+
+#[test]
 fn a_source_is_built_again_only_when_it_has_changed() {
     let work = plain_workspace();
     let builds = || {
@@ -299,14 +311,17 @@ fn a_file_of_the_wrong_kind_gets_the_right_flag() {
         )
         .write("requirements.txt", "numpy\n")
         .write("poetry.lock", "")
+        .write("solver/requirements.txt", "-e .\n")
         .write("scripts/requirements.txt", "");
     for (flags, advice) in [
         ("-r environment.yml", "pass it to --conda"),
         ("-r conda.txt", "pass it to --conda"),
+        ("-r solver/solver/__init__.py", "pass it to --add"),
         ("--pip environment.yml", "pass it to --conda"),
         ("--pip requirements.txt", "pass it to --requirement"),
         ("--conda requirements.txt", "pass it to --requirement"),
         ("--conda solver/pyproject.toml", "pass it to --requirement"),
+        ("-r solver/requirements.txt", "run sifready in solver"),
         ("--conda solver", "is a folder"),
         ("-r poetry.lock", "poetry export"),
         (
@@ -346,7 +361,7 @@ fn uv_is_found_beside_the_command_and_through_its_link() {
     ))
     .exits(0);
     for folder in ["bin", "links"] {
-        work.shell(&format!("env -i PATH=/usr/bin:/bin HOME=$PWD/home PIP_CONFIG_FILE=/dev/null {folder}/sifready constraints in.tar --pip solver"))
+        work.shell(&format!("env -i PATH=/usr/bin:/bin HOME=$PWD/home PIP_CONFIG_FILE=/dev/null {folder}/sifready constraints in.tar --pip 'solver>=0'"))
             .prints("solver==1");
     }
 }

@@ -66,6 +66,54 @@ fn publish(user: &Researcher, index: &str, dist: &Dist) -> String {
 }
 
 #[test]
+fn a_project_file_with_a_byte_order_mark_is_built() {
+    let user = laptop();
+    let text = "\u{feff}[project]\r\nname = 'solver'\r\nversion = '1'\r\n";
+    user.work
+        .write("solver/pyproject.toml", text)
+        .write("solver/solver.py", "");
+    let added = user.added_by("in.tar --run --no-bytecode --pip ./solver");
+    assert_eq!(added, "solver==1");
+}
+
+#[test]
+fn a_uv_lock_is_refused_where_uv_sync_would_install_something_else() {
+    let user = laptop();
+    let require = |requirements: &str| {
+        let project = format!(
+            "[project]\nname = 'analysis'\nversion = '1'\nrequires-python = '>=3.11'
+             dependencies = [{requirements}, \"tomli; python_version < '3.11'\", 'idna>=3.6']
+             [tool.uv]\noverride-dependencies = ['idna==3.4']"
+        );
+        user.work.write("analysis/pyproject.toml", project);
+    };
+    require("'six==1.15.0'");
+    user.shell("cp -r analysis locked; cd locked; uv lock -q")
+        .exits(0);
+    user.work.shell("cp locked/uv.lock analysis").exits(0);
+
+    let job = "in.tar --no-bytecode -r analysis/uv.lock";
+    let sync =
+        "rm -rf again; cp -r analysis again; cd again; uv sync -q; uv pip list -q --format freeze";
+    let locked = "idna==3.4 six==1.15.0";
+    for requirements in [
+        "'six==1.15.0'",
+        "'six>=1.10'",
+        "'six>=1.16'",
+        "'six', 'cycler'",
+    ] {
+        require(requirements);
+        let synced = user.shell(sync).exits(0).stdout.trim().replace('\n', " ");
+        if synced == locked {
+            assert_eq!(user.added_by(job), locked);
+        } else {
+            user.shell(&format!("sifready fix {job} -o refused.sif"))
+                .refuses("run `uv lock`");
+        }
+    }
+}
+
+#[test]
 fn a_uv_lock_gives_what_uv_sync_installs() {
     let user = laptop();
     project(&user, "helper", "dependencies = ['six==1.15.0']");

@@ -23,6 +23,7 @@ pub mod source;
 mod stubs;
 mod uninstall;
 pub mod uv;
+mod uv_lock;
 mod uv_settings;
 pub mod wheel_file;
 pub mod wheelhouse;

@@ -249,6 +249,13 @@ impl Project {
     }
 }
 
+/// Whether pip could install this folder.
+pub fn holds_a_project(folder: &Path) -> bool {
+    [PROJECT_FILE, "setup.py"]
+        .iter()
+        .any(|name| folder.join(name).is_file())
+}
+
 /// The paths below a folder that match a pattern such as `packages/*`.
 fn folders_matching(root: &Path, pattern: &str) -> Result<Vec<PathBuf>> {
     let matcher = Glob::new(pattern)

@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 
 use crate::additions::python::indexes::PackageIndex;
 use crate::additions::python::place::{FileSystem, ImageFiles, file_url, path_in};
+use crate::additions::python::project::holds_a_project;
 use crate::additions::python::request::{LockFile, PipRequest, Renewal};
 use crate::additions::python::{pip_settings, uv_settings};
 use crate::common::error::{Result, ResultExt, bail};
@@ -19,6 +20,7 @@ use crate::formats::pip::arguments::Argument;
 use crate::formats::pip::pylock::Lock;
 use crate::formats::pip::requirement::{SOURCE_ENDINGS, normalise_name};
 use crate::formats::pip::requirements_file::{logical_lines, parse_line, with_variables};
+use crate::formats::shell::quote::quote_if_needed;
 use crate::http::settings::{Settings, files_with_extension};
 
 /// How many files may include one another. A loop ends here.
@@ -104,8 +106,20 @@ impl<'a> RequestReader<'a> {
         self.add_all(arguments, Position::default())
     }
 
-    /// Adds a line that is written as in a requirements file.
+    /// Adds the value of a `--pip`, which is written as a line of a requirements file.
+    ///
+    /// A bare name that is also a project's folder is refused, since an index may have a stranger's package of that name.
     pub fn add_line(&mut self, line: &str) -> Result<()> {
+        let name = line.split('[').next().unwrap_or(line);
+        let is_a_name = name.starts_with(char::is_alphanumeric) && !name.contains('/');
+        if is_a_name && holds_a_project(Path::new(name)) {
+            bail!(
+                "{name} is a project's folder here, and may be another package on an index; \
+                 write {} for the folder, or {} for the index's package",
+                quote_if_needed(&format!("./{line}")),
+                quote_if_needed(&format!("{line}>=0"))
+            );
+        }
         self.read_line(line, Position::default())
     }
 

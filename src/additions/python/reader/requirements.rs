@@ -6,12 +6,13 @@ use std::path::{Path, PathBuf};
 use super::{Installer, Position, RequestReader};
 use crate::additions::python::place::{FileSystem, file_url, path_in};
 use crate::additions::python::project::{
-    DeclaredPlace, DeclaredSource, PROJECT_FILE, Project, extras_in,
+    DeclaredPlace, DeclaredSource, PROJECT_FILE, Project, extras_in, holds_a_project,
 };
 use crate::additions::python::request::{
     IndexTie, LockFile, ProjectSource, Renewal, Wanted, WantedSource,
 };
 use crate::additions::python::uv;
+use crate::additions::python::uv_lock::first_unlocked;
 use crate::additions::python::wheel_file::name_and_version;
 use crate::common::error::{Result, ResultExt, bail};
 use crate::common::text::read_text_file;
@@ -138,6 +139,7 @@ impl RequestReader<'_> {
 
         let source = match path.filter(|_| !is_an_archive) {
             Some(folder) => {
+                self.refuse_if_only_beside_its_file(&folder, position)?;
                 let below =
                     fragment_value(&location, "subdirectory").map(|below| folder.join(below));
                 ProjectSource::Folder(self.project_folder(&below.unwrap_or(folder))?)
@@ -171,13 +173,25 @@ impl RequestReader<'_> {
         Ok(())
     }
 
+    /// Explains a line such as `-e .` in a file of another folder. pip starts such a path at the current folder.
+    fn refuse_if_only_beside_its_file(&self, project: &Path, position: Position) -> Result<()> {
+        if let (FileSystem::Host, Some(folder)) = (&self.files, position.folder)
+            && !holds_a_project(project)
+            && holds_a_project(&folder.join(project))
+        {
+            bail!(
+                "as for pip, the path `{}` starts at the current folder; run sifready in {}",
+                project.display(),
+                folder.display()
+            );
+        }
+        Ok(())
+    }
+
     /// A project's folder on this machine, which is noted as an input.
     fn project_folder(&mut self, path: &Path) -> Result<PathBuf> {
         let folder = self.files.local_folder(path)?;
-        if !["pyproject.toml", "setup.py"]
-            .iter()
-            .any(|name| folder.join(name).is_file())
-        {
+        if !holds_a_project(&folder) {
             let advice = match ["environment.yml", "requirements.txt"]
                 .iter()
                 .find(|name| folder.join(name).is_file())
@@ -279,7 +293,7 @@ impl RequestReader<'_> {
             .filter(|folder| !folder.as_os_str().is_empty())
             .unwrap_or(Path::new("."));
         if PackageFile::of(path, text) == PackageFile::UvLock {
-            return self.add_uv_lock(path, beside, extras);
+            return self.add_uv_lock(path, text, beside, extras);
         }
 
         let project = Project::parse(&self.files.local_folder(beside)?, text)
@@ -305,7 +319,7 @@ impl RequestReader<'_> {
     }
 
     /// Lets uv turn its own lock into a standard one, which has the project's folder among its packages.
-    fn add_uv_lock(&mut self, path: &Path, beside: &Path, extras: &str) -> Result<()> {
+    fn add_uv_lock(&mut self, path: &Path, text: &str, beside: &Path, extras: &str) -> Result<()> {
         if !path.ends_with("uv.lock") || !self.files.is_file(&beside.join(PROJECT_FILE)) {
             bail!(
                 "{}: uv reads a lock only as uv.lock, beside its pyproject.toml",
@@ -313,8 +327,18 @@ impl RequestReader<'_> {
             );
         }
         let folder = self.project_folder(beside)?;
-        let lock = uv::export(&folder, &extras_in(extras), self.settings)
-            .with_context(|| path.display())?;
+        let extras = extras_in(extras);
+        let lock = uv::export(&folder, &extras, self.settings).with_context(|| path.display())?;
+        // A workspace's root may have no requirements of its own, and a build may be what lists them.
+        let requirements = Project::in_folder(&folder)?
+            .and_then(|project| project.requirements(&extras).ok())
+            .unwrap_or_default();
+        if let Some(requirement) = first_unlocked(&requirements, text, &lock) {
+            bail!(
+                "{} is out of date: it does not have `{requirement}`, which {PROJECT_FILE} asks for; run `uv lock` in that folder",
+                path.display()
+            );
+        }
         self.request.locks.push(LockFile {
             path: folder.join("uv.lock"),
             lock,

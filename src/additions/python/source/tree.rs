@@ -10,6 +10,7 @@ use super::compilers::{Compiler, compilers_for};
 use super::folder::{asks_git, files_of, reaches_outside};
 use super::git::{Git, is_a_commit};
 use crate::additions::python::download::Downloader;
+use crate::additions::python::project::PROJECT_FILE;
 use crate::additions::python::request::ProjectSource;
 use crate::additions::python::wheel_file::WheelSource;
 use crate::analysis::secrets::without_url_logins;
@@ -224,6 +225,12 @@ fn copy_files(from: &Path, files: &[PathBuf], to: &Path) -> Result<Digest> {
         fs::create_dir_all(copy.parent().unwrap_or(to))?;
         fs::copy(&original, &copy)
             .with_context(|| format!("cannot copy {} (see --tmpdir)", original.display()))?;
+        // Build backends refuse the byte order mark that some editors write.
+        if relative.ends_with(PROJECT_FILE)
+            && let Some(text) = fs::read(&copy)?.strip_prefix("\u{feff}".as_bytes())
+        {
+            fs::write(&copy, text)?;
+        }
         let digest = digest_of_stream(File::open(&copy)?, None)?;
         hasher.update(format!("{relative:?} {digest}\n").as_bytes());
     }
