@@ -1,5 +1,6 @@
 //! Python source as a syntax tree. The grammar is ruff's.
 
+mod commands;
 mod depth;
 pub mod outline;
 
@@ -86,6 +87,8 @@ impl Syntax {
             source,
             outline: Outline::default(),
             function: None,
+            imported: Default::default(),
+            held: Default::default(),
             counted: (0, 1),
         };
         with_stack_for(self.depth, || reader.visit_body(&self.statements));

@@ -1,22 +1,14 @@
 //! What a Python file imports, names and starts, apart from what stands under a condition or in a `try`.
 
 use std::collections::HashSet;
+use std::mem;
 
 use ruff_python_ast::visitor::{Visitor, walk_expr, walk_stmt};
 use ruff_python_ast::{self as ast, Expr, Stmt};
 use ruff_text_size::Ranged;
 
-/// The functions whose first argument is a command.
-const STARTERS: [&str; 8] = [
-    "subprocess.run",
-    "subprocess.call",
-    "subprocess.check_call",
-    "subprocess.check_output",
-    "subprocess.Popen",
-    "os.system",
-    "os.popen",
-    "os.execvp",
-];
+use super::commands::{HeldCommands, ImportedNames};
+
 /// A condition with one of these words holds in a job: the file is the main one, and it has a GPU if it asks for one.
 const USUAL_CONDITIONS: [&str; 2] = ["__name__", "cuda.is_available"];
 
@@ -49,6 +41,9 @@ pub(super) struct OutlineReader<'a> {
     pub source: &'a str,
     pub outline: Outline,
     pub function: Option<&'a str>,
+    pub imported: ImportedNames,
+    /// Those of the function that is being read, or of the module.
+    pub held: HeldCommands,
     /// The offset and the number of the line at which lines were last counted.
     pub counted: (usize, usize),
 }
@@ -68,22 +63,31 @@ impl<'a> Visitor<'a> for OutlineReader<'a> {
             Stmt::Match(_) => {}
             Stmt::FunctionDef(function) => {
                 let outer = self.function.replace(function.name.as_str());
+                let outer_held = mem::take(&mut self.held);
                 walk_stmt(self, statement);
-                self.function = outer;
+                (self.function, self.held) = (outer, outer_held);
             }
-            Stmt::Import(import) => import
-                .names
-                .iter()
-                .for_each(|alias| self.add_import(&alias.name, 0)),
+            Stmt::Import(import) => {
+                for alias in &import.names {
+                    self.add_import(&alias.name, 0);
+                    self.bind(alias, alias.name.to_string());
+                }
+            }
             Stmt::ImportFrom(import) => self.add_import_from(import),
+            // `command += …` keeps the first word.
+            Stmt::AugAssign(addition) => self.visit_expr(&addition.value),
             _ => walk_stmt(self, statement),
         }
+        self.held.follow(statement);
     }
 
     fn visit_expr(&mut self, expression: &'a Expr) {
         match expression {
             Expr::If(_) | Expr::BoolOp(_) => return,
-            Expr::Name(name) => drop(self.outline.names.insert(name.id.to_string())),
+            Expr::Name(name) => {
+                self.outline.names.insert(name.id.to_string());
+                self.held.visit_expr(expression);
+            }
             Expr::Attribute(attribute) => {
                 self.outline.names.insert(format!(".{}", attribute.attr));
                 self.outline.names.extend(last_two_names(attribute));
@@ -105,6 +109,12 @@ impl OutlineReader<'_> {
         });
     }
 
+    /// Notes what the name that an import binds stands for.
+    fn bind(&mut self, alias: &ast::Alias, full_name: String) {
+        let name = alias.asname.as_ref().unwrap_or(&alias.name);
+        self.imported.insert(name.to_string(), full_name);
+    }
+
     fn add_import_from(&mut self, import: &ast::StmtImportFrom) {
         let module = import.module.as_deref().unwrap_or_default();
         self.add_import(module, import.level);
@@ -114,6 +124,7 @@ impl OutlineReader<'_> {
                 format!("{module}.{}", alias.name).trim_start_matches('.'),
                 import.level,
             );
+            self.bind(alias, format!("{module}.{}", alias.name));
             self.outline.names.extend([
                 format!("{owner}.{}", alias.name),
                 format!(".{}", alias.name),
@@ -123,25 +134,13 @@ impl OutlineReader<'_> {
 
     /// Records a call that starts a program, if the program's name is spelled out.
     fn add_command(&mut self, call: &ast::ExprCall) {
-        let name = match &*call.func {
-            Expr::Attribute(attribute) => last_two_names(attribute),
-            Expr::Name(name) => Some(format!("subprocess.{}", name.id))
-                .filter(|name| self.outline.names.contains(name)),
-            _ => None,
-        };
-        let has_own_lookup = ["env", "executable"]
-            .iter()
-            .any(|keyword| call.arguments.find_keyword(keyword).is_some());
-        if has_own_lookup || !name.is_some_and(|name| STARTERS.contains(&name.as_str())) {
-            return;
-        }
-        if let Some(program) = call.arguments.args.first().and_then(first_word) {
+        if let Some(program) = self.held.started_by(call, &self.imported) {
             let (line, function) = (
                 self.line_at(call.start().to_usize()),
                 self.function.map(String::from),
             );
             self.outline.commands.push(StartedCommand {
-                program: program.into(),
+                program,
                 line,
                 function,
             });
@@ -171,33 +170,4 @@ fn last_two_names(attribute: &ast::ExprAttribute) -> Option<String> {
         _ => return None,
     };
     Some(format!("{owner}.{}", attribute.attr))
-}
-
-/// The first word of a command that is a list or a line of text. `None` where it is computed, or has a fallback.
-fn first_word(command: &Expr) -> Option<&str> {
-    let word = match command {
-        Expr::List(ast::ExprList { elts, .. }) | Expr::Tuple(ast::ExprTuple { elts, .. }) => {
-            elts.first()?.as_string_literal_expr()?.value.to_str()
-        }
-        Expr::StringLiteral(text) => Some(text.value.to_str())
-            .filter(|line| !line.contains("||"))?
-            .split(' ')
-            .next()?,
-        Expr::FString(text) => {
-            text.value
-                .elements()
-                .next()?
-                .as_literal()?
-                .value
-                .split_once(' ')?
-                .0
-        }
-        Expr::BinOp(joined) => match &*joined.left {
-            Expr::StringLiteral(text) => text.value.to_str().split_once(' ')?.0,
-            other => first_word(other)?,
-        },
-        _ => return None,
-    };
-    let is_plain = |letter: char| letter.is_ascii_alphanumeric() || "._+-/".contains(letter);
-    (!word.is_empty() && word.chars().all(is_plain)).then_some(word)
 }

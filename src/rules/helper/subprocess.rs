@@ -148,4 +148,32 @@ mod tests {
         }
         assert_snapshot(&RULE);
     }
+
+    #[test]
+    fn a_command_is_followed_through_a_variable_and_an_alias() {
+        for code in [
+            "import subprocess as sp\nsp.run(['bwa'])",
+            "from os import system as shell\nshell('bwa mem {}'.format(reads))",
+            "command = ['bwa']\nif fast:\n    command += ['-t']\n    command.append('8')\nsubprocess.run(command)",
+            "line = 'cd /x'\nos.system(line)\nline = f'bwa mem {reads}'\nos.system(line)",
+            "line = 'bwa mem'\nsubprocess.run(line.split())",
+            "words = ['bwa', 'mem']\nos.system(' '.join(words))",
+            "import shlex\nsubprocess.run(shlex.split('bwa mem'))",
+        ] {
+            running(code).hits(&RULE, Warning, "`bwa`");
+        }
+        for quiet in [
+            "command = ['bwa']\nif remote:\n    command = ['ssh'] + command\nsubprocess.run(command)",
+            "command = ['bwa']\ncommand.insert(0, launcher)\nsubprocess.run(command)",
+            "command = ['bwa']\ncommand[0] = own\nsubprocess.run(command)",
+            "command = ['bwa']\nfor command in others:\n    subprocess.run(command)",
+            "command = ['bwa']\ndef align(command):\n    subprocess.run(command)",
+            "command = ['bwa']\n[subprocess.run(command) for command in others]",
+            "line = 'bwa'\nline += suffix\nos.system(line)",
+            "os.system(f'bwa mem {reads} || true')",
+            "import tasks as subprocess\nsubprocess.run(['bwa'])",
+        ] {
+            running(quiet).spares(&RULE);
+        }
+    }
 }
