@@ -71,6 +71,14 @@ fn post_follows_the_files_own_and_cannot_leave_the_section() {
 }
 
 #[test]
+fn a_closing_exit_does_not_skip_the_lines_of_post() {
+    let work = workspace("%post\nmkdir /first\n  exit 0\n# The end\n");
+    run(&work, "fix my.def -o my.sif", &["mkdir /first/second"]).exits(0);
+    let sif = unpacked(&work.read("my.sif"));
+    assert!(contains(&sif, "mkdir /first/second\n") && !contains(&sif, "  exit 0\n# The end"));
+}
+
+#[test]
 fn a_build_argument_comes_from_a_flag_a_file_or_its_default() {
     let work =
         workspace("%arguments\nA=default\nB=default\nC=default\n%help\n{{ A }} {{ B }} {{ C }}\n");

@@ -102,12 +102,17 @@ impl Definition {
             .extend(lines.iter().map(|line| Line::new(line.as_str())));
     }
 
-    /// Adds lines after all that `%post` has, for the same shell.
+    /// Adds lines after all that `%post` has, for the same shell. A closing `exit 0` would skip them, so it goes.
     pub fn append_to_post(&mut self, lines: &[String]) {
-        let heading = self
-            .sections_named("post")
-            .last()
-            .map(|section| section.heading.clone());
+        let last = self.sections_named("post").pop();
+        let heading = last.as_ref().map(|section| section.heading.clone());
+        let closing_exit = last
+            .and_then(|section| section.statements().last())
+            .filter(|(_, text)| ["exit", "exit 0"].contains(text))
+            .map(|(number, _)| number);
+        if let Some(number) = closing_exit {
+            self.lines[number - 1] = Line::new("true");
+        }
         self.lines.push(heading.unwrap_or(Line::new("%post")));
         self.lines
             .extend(lines.iter().map(|line| Line::new(line.as_str())));
