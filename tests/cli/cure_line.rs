@@ -100,6 +100,19 @@ fn a_library_that_the_command_opens_is_one_finding() {
 }
 
 #[test]
+fn a_script_is_mended_at_its_source_or_else_in_the_image() {
+    let work = workspace(&[]);
+    work.write("app/main", "#!/usr/bin/python3\n");
+    let job = "--command /opt/app/main";
+    work.run(&format!("fix in.tar -o app.sif --add app:/opt/app {job}"))
+        .exits(1)
+        .prints("run `chmod +x app/main`, and add the file again");
+    work.run(&format!("check app.sif {job}"))
+        .exits(1)
+        .prints("--post 'chmod +x /opt/app/main'");
+}
+
+#[test]
 fn what_no_flag_mends_is_named() {
     let work = workspace(&[user_of("labtools")]);
     let report = work.report("fix in.tar -o app.sif");

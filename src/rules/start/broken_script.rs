@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use super::absent::{advice, lack, may_be_on_the_host};
+use super::absent::{advice_to_install, advice_without_installing, lack, may_be_on_the_host};
 use crate::analysis::context::Context;
 use crate::analysis::programs::Program;
 use crate::analysis::startup::invocation::{AbsentProgram, AskedBy};
@@ -60,12 +60,14 @@ fn fault(context: &Context, scripts: &[(&Program, &AbsentProgram)]) -> Fault {
         3,
     );
     let verb = if scripts.len() == 1 { "does" } else { "do" };
+    let advice = advice_without_installing(context, absent, script)
+        .unwrap_or_else(|| advice_to_install(&absent.name));
     Fault::in_file(
         &first.path,
         format!("{} {}", script.display(), lack(absent)),
     )
     .effect(format!("{names} {verb} not start"))
-    .advice(advice(context, absent, script))
+    .advice(advice)
     .unless_explained(Casualty::Program(absent.name.clone()))
 }
 

@@ -1,14 +1,18 @@
 use std::collections::HashSet;
 use std::path::Path;
 
-use super::absent::{advice, lack, may_be_on_the_host};
+use super::absent::{
+    advice_to_edit, advice_to_install, advice_without_installing, find_namesake, lack,
+    may_be_on_the_host,
+};
 use crate::analysis::access::mode;
 use crate::analysis::context::Context;
 use crate::analysis::index::Index;
+use crate::analysis::ownership::distribution::DistroFamily;
+use crate::analysis::ownership::installing::SystemNeed;
 use crate::analysis::programs::Program;
 use crate::analysis::startup::invocation::{AbsentProgram, AskedBy};
 use crate::analysis::startup::trace::{Startup, is_the_images_own};
-use crate::formats::shell::quote::quote_if_needed;
 use crate::model::finding::Severity;
 use crate::rules::fault::{Casualty, Fault};
 use crate::rules::rule::{Reads, Repairs, Rule};
@@ -26,7 +30,9 @@ scripts are followed to the program that they end with. In a runscript every com
 without `set -e`, is a warning.
 
 `exec` with another command still works, so the image's own command is only a warning once `--command` names the
-job. A `--command` that is a path outside the image's folders is taken to be on the host, and is a note.",
+job. A `--command` that is a path outside the image's folders is taken to be on the host, and is a note.
+
+With `--mend --run`, a program without which the job fails is installed, if a package of the distribution has it.",
     check,
 };
 
@@ -59,7 +65,7 @@ fn check(context: &Context) -> Vec<Fault> {
             let path = start.program.to_string_lossy();
             let message = format!("the command `{path}` is not executable");
             let fault = failure(context, &start.command, &path, message);
-            faults.push(fault.advice(format!("`chmod +x {}`", quote_if_needed(&path))));
+            faults.push(fault.advice(advice_to_edit(context, "chmod +x", Path::new(&*path))));
         }
     }
     faults.reverse();
@@ -80,15 +86,28 @@ fn absent_fault(context: &Context, absent: &AbsentProgram) -> Fault {
     };
     let path = script.to_string_lossy();
     let message = format!("the command `{path}` {}", lack(absent));
-    let fault =
-        failure(context, &absent.command, &path, message).advice(advice(context, absent, script));
+    let fault = failure(context, &absent.command, &path, message);
     let is_mounted =
         matches!(absent.asked_by, AskedBy::Script(_)) && may_be_on_the_host(context, name);
     if is_mounted {
         let advice = format!("bind the host's folder that holds {name}, or put it in the image");
         return fault.severity(Severity::Warning).advice(advice);
     }
-    unless_survived(fault, absent)
+    let fault = unless_survived(fault, absent);
+    match advice_without_installing(context, absent, script) {
+        Some(advice) => fault.advice(advice),
+        None => with_installing(context, fault, name),
+    }
+}
+
+/// Offers the distribution's package that has the program. A job that works without it is not changed.
+fn with_installing(context: &Context, fault: Fault, name: &str) -> Fault {
+    let file = name.trim_start_matches("/usr").trim_start_matches("/bin/");
+    let is_an_error = fault.severity.is_none();
+    if is_an_error && !file.contains('/') && DistroFamily::of(context.rootfs).is_some() {
+        return fault.cured_by_installing(context, [SystemNeed::Program(file.into())]);
+    }
+    fault.advice(advice_to_install(name))
 }
 
 /// Makes it a warning where the command goes on without the program.
@@ -115,9 +134,10 @@ fn absent_command(context: &Context, absent: &AbsentProgram) -> Fault {
     let fault = unless_survived(failure(context, &absent.command, name, message), absent);
     let programs = Program::all(context).iter().map(|program| &program.path);
     let mut known = programs.chain(&Index::of(context).interpreters);
-    match known.find(|path| path.file_name() == Path::new(name).file_name()) {
+    let elsewhere = known.find(|path| path.file_name() == Path::new(name).file_name());
+    match elsewhere.cloned().or_else(|| find_namesake(context, name)) {
         Some(path) => fault.advice(format!("start it as {}", path.display())),
-        None => fault,
+        None => with_installing(context, fault, name),
     }
 }
 
@@ -166,6 +186,22 @@ mod tests {
         case("sh")
             .config("Cmd", json!(["gone"]))
             .hits(&RULE, Warning, "`run` fails");
+    }
+
+    #[test]
+    fn the_distribution_is_asked_only_for_what_the_job_cannot_do_without() {
+        let case = |line| {
+            let files = Tar::new()
+                .file("etc/debian_version", "12")
+                .program("bin/step", "#!/bin/sh\nexec /usr/bin/bedtools");
+            Case::new().python().files(files).command(line)
+        };
+        case("jq .").hits(&RULE, Error, "`--run --mend`");
+        case("step").hits(&RULE, Error, "--no-install-recommends bedtools");
+        case("python a.py").hits(&RULE, Error, "start it as /usr/bin/python3");
+        case("sh")
+            .config("Cmd", json!(["jq"]))
+            .hits(&RULE, Warning, "install jq in the image");
     }
 
     #[test]
