@@ -302,6 +302,44 @@ fn apt_says_which_package_has_a_library_and_the_lock_repeats_it() {
 }
 
 #[test]
+fn tkinter_comes_from_apt() {
+    let setting = Setting::on_debian(&[app("import tkinter\n", &[])], &[]);
+    let report = setting.report("fix in.tar -o app.sif --mend --run");
+    assert_eq!(report["verdict"], "ready", "{report}");
+    assert!(setting.imports("app.sif", "app"));
+}
+
+#[test]
+fn an_older_release_without_a_wheel_is_built_with_run() {
+    // `soft_unicode` went in MarkupSafe 2.1, and no release before that has a wheel for Python 3.11.
+    let user = Researcher::with_apptainer();
+    user.work.write("in.tar", debian(&[]).docker_archive());
+    user.added_by("in.tar --no-bytecode --pip jinja2==2.11.3 --pip markupsafe==2.1.5");
+    user.shell("mv out.sif broken.sif; sifready check broken.sif --mend")
+        .exits(1)
+        .prints("from its source, but building it needs --run");
+    assert_eq!(
+        user.added_by("broken.sif --no-bytecode --mend --run"),
+        "markupsafe==1.1.1"
+    );
+    let imported = run_in(&user.work.path("out.sif"), "python3 -c 'import jinja2'");
+    assert_eq!(imported.status, Some(0));
+}
+
+#[test]
+fn of_all_that_went_back_to_a_date_only_what_is_needed_stays_there() {
+    // The error names no package, so all four dependencies are taken back.
+    let user = Researcher::with_apptainer();
+    user.work.write("in.tar", debian(&[]).docker_archive());
+    user.added_by("in.tar --no-bytecode --pip pyopenssl==21.0.0 --pip cryptography==42.0.8");
+    user.shell("mv out.sif broken.sif").exits(0);
+    assert_eq!(
+        user.added_by("broken.sif --no-bytecode --mend --run"),
+        "cryptography==3.4.8"
+    );
+}
+
+#[test]
 fn a_real_dependency_goes_back_to_the_date_of_its_user() {
     let sandbox = Recipe::Venv("flask==2.0.3 werkzeug==3.0.3".into())
         .sandbox()

@@ -49,8 +49,12 @@ static TABLE: LazyLock<Table> = table!("gpu_frameworks.toml");
 
 impl Framework {
     pub fn of(package: &Package) -> Option<&'static Self> {
+        Self::named(&package.name)
+    }
+
+    pub fn named(name: &str) -> Option<&'static Self> {
         let mut frameworks = TABLE.framework.iter();
-        frameworks.find(|framework| framework.names.contains(&package.name))
+        frameworks.find(|framework| framework.names.iter().any(|own| own == name))
     }
 
     /// Works out how to replace `installed` with a build for this vendor's GPUs.

@@ -38,6 +38,8 @@ pub enum SystemNeed {
     Program(String),
     /// The headers of this Python, such as `3.11`.
     PythonHeaders(String),
+    /// The `tkinter` of this Python, which distributions package apart from its standard library.
+    PythonTk(String),
     /// A Java runtime of at least this release.
     Java(u16),
     /// A module for the distribution's Perl, such as `JSON::XS`.
@@ -77,6 +79,7 @@ impl fmt::Display for SystemNeed {
             Self::Java(least) => write!(formatter, "Java {least}"),
             Self::PerlModule(name) => write!(formatter, "the Perl module {name}"),
             Self::PythonHeaders(version) => write!(formatter, "the headers of Python {version}"),
+            Self::PythonTk(version) => write!(formatter, "the tkinter of Python {version}"),
         }
     }
 }
@@ -95,6 +98,11 @@ impl SystemNeed {
             (Self::PythonHeaders(_), DistroFamily::Apk) => "python3-dev".into(),
             (Self::PythonHeaders(version), DistroFamily::Dnf | DistroFamily::Zypper) => {
                 format!("/usr/include/python{version}/Python.h")
+            }
+            (Self::PythonTk(version), DistroFamily::Apt) => format!("python{version}-tk"),
+            (Self::PythonTk(_), DistroFamily::Apk) => "python3-tkinter".into(),
+            (Self::PythonTk(version), DistroFamily::Dnf | DistroFamily::Zypper) => {
+                format!("/usr/lib64/python{version}/tkinter/__init__.py")
             }
             (Self::Java(least), _) => java_package(*least, family)?,
             (Self::PerlModule(name), DistroFamily::Apt) => DEBIAN_PERL

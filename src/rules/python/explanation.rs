@@ -8,12 +8,13 @@ use pep508_rs::pep440_rs;
 use serde::Deserialize;
 
 use crate::analysis::context::Context;
-use crate::analysis::gpu::frameworks::is_of_the_gpu_stack;
+use crate::analysis::gpu::frameworks::{Framework, is_of_the_gpu_stack};
 use crate::analysis::index::Binary;
 use crate::analysis::loading::THE_COMMAND;
 use crate::analysis::ownership::installing::{SystemInstall, SystemNeed};
 use crate::analysis::python::failure::Cause;
 use crate::analysis::python::imports::{FailedImport, Imports};
+use crate::analysis::python::interpreters::Python;
 use crate::analysis::python::packages::Package;
 use crate::analysis::python::requirements::{UnmetRequirement, unmet};
 use crate::common::table::table;
@@ -24,6 +25,8 @@ use crate::rules::fault::Casualty;
 
 #[derive(Deserialize)]
 struct ModuleTable {
+    /// Names, between spaces.
+    removed: String,
     module: Vec<KnownModule>,
 }
 
@@ -34,6 +37,9 @@ struct KnownModule {
 }
 
 static MODULES: LazyLock<ModuleTable> = table!("python_modules.toml");
+
+/// The standard library's modules for Tk. No index has them.
+const TK_MODULES: [&str; 2] = ["tkinter", "_tkinter"];
 
 /// One cause, in words and with its cures.
 #[derive(Default)]
@@ -106,6 +112,9 @@ impl Explanation {
                 format!("imports `{module}`"),
                 format!("No module named '{module}'"),
             ),
+            Cause::NoModule(module) if TK_MODULES.contains(&module.as_str()) => {
+                Self::of_absent_tk(context, &Python::all(context)[failed.python], module)
+            }
             Cause::NoModule(module) => Self::of_absent_module(context, culprit, module),
             Cause::NoName { module, name } => gone_from(
                 module,
@@ -242,6 +251,24 @@ impl Explanation {
         }
     }
 
+    /// Explains a Python without Tk. Only the distribution's own Python can get it from a package.
+    fn of_absent_tk(context: &Context, python: &Python, module: &str) -> Self {
+        let version = python
+            .version_text()
+            .filter(|_| python.base_prefix.as_os_str() == "/usr");
+        let install = version
+            .map(|version| SystemInstall::of(context.rootfs, [SystemNeed::PythonTk(version)]));
+        let explanation = Self::new(
+            format!("imports `{module}`, which this Python lacks"),
+            format!("No module named '{module}'"),
+        );
+        Self {
+            remedies: Vec::from_iter(install.map(Remedy::System)),
+            ..explanation
+        }
+        .or_advice("this Python was built without Tk: install Tk's headers, and build Python again")
+    }
+
     /// A module's name is given to pip only where something says that it is a distribution's: a stranger may own it.
     fn of_absent_module(context: &Context, culprit: Option<&Package>, module: &str) -> Self {
         let known = MODULES.module.iter().find(|known| known.name == module);
@@ -256,6 +283,14 @@ impl Explanation {
         };
         let advice = if module.starts_with('_') && culprit.is_none() {
             "this Python was built without it: install its library's headers, and build Python again".into()
+        } else if Framework::named(module).is_some() || module == "jax" {
+            format!(
+                "start from an image that has {module}, or add the build for your GPUs with --pip"
+            )
+        } else if was_removed_from_python(module) {
+            format!(
+                "Python no longer has `{module}`: use a newer release of that code, or an older Python"
+            )
         } else {
             format!("find out which package provides `{module}`, and add that with --pip")
         };
@@ -269,6 +304,14 @@ impl Explanation {
         }
         .or_advice(advice)
     }
+}
+
+/// Whether a module was once in the standard library. A package of that name on an index is a stranger's.
+fn was_removed_from_python(module: &str) -> bool {
+    MODULES
+        .removed
+        .split_whitespace()
+        .any(|name| name == module)
 }
 
 /// The remedy that installs what a package requires and the image lacks: the one of this name, or else all of them.

@@ -263,6 +263,15 @@ mod tests {
     }
 
     #[test]
+    fn the_advice_for_an_absent_module_suits_its_kind() {
+        let importing = |module| python().package(app(&format!("import {module}")));
+        importing("tkinter").hits(&RULE, Error, "python3.11-tk");
+        importing("imp").hits(&RULE, Error, "Python no longer has `imp`");
+        importing("torch").hits(&RULE, Error, "the build for your GPUs");
+        importing("impy").hits(&RULE, Error, "add that with --pip");
+    }
+
+    #[test]
     fn endless_code_is_given_up() {
         let nested: String = (0..40)
             .map(|depth| format!("{}for x in y:\n", " ".repeat(depth)))
