@@ -54,6 +54,13 @@ def import_for_command(task: "dict[str, Any]") -> None:
             return
 
 
+def is_fallback(error: BaseException, earlier: BaseException) -> bool:
+    """Tell whether a `try` asked for a name that is absent, and its handler for another that is absent too."""
+    starts = ("No module named", "cannot import name")
+    was_asked_for = earlier.__traceback__ is not None and earlier.__traceback__.tb_next is None
+    return was_asked_for and str(earlier).startswith(starts) and str(error).startswith(starts)
+
+
 def describe(error: BaseException) -> "dict[str, Any]":
     """Describe the first cause of an exception, with the last frame that is not the import system's."""
     last_words = f"{type(error).__name__}: {error}"
@@ -64,6 +71,8 @@ def describe(error: BaseException) -> "dict[str, Any]":
         )
         # An error that was handled, and then another: only an import error that is passed on has the same cause.
         if earlier is None or id(earlier) in seen or (error.__cause__ is None and not isinstance(error, ImportError)):
+            break
+        if is_fallback(error, earlier):
             break
         seen.add(id(earlier))
         error = earlier

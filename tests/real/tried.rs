@@ -117,6 +117,32 @@ fn the_run_decides_and_names_each_cause_once() {
 }
 
 #[test]
+fn a_fallback_that_fails_is_the_cause_unless_the_first_choice_is_there_and_broken() {
+    let either = |first: &str, second: &str| {
+        format!(
+            "try:\n    __import__('{first}'[::-1])\nexcept ImportError:\n    __import__('{second}'[::-1])\n"
+        )
+    };
+    let work = Workspace::new();
+    let image = with_packages(&[
+        ("plain", &either("dlo", "wen")),
+        ("careful", &either("nekorb", "eraps")),
+        ("broken", "__import__('enog'[::-1])\n"),
+    ]);
+    work.write("in.tar", image.docker_archive());
+    let report = User::usual(&work).report("check in.tar --run");
+    let mut found = faults(&report);
+    found.sort();
+    assert_eq!(
+        found,
+        [
+            "broken 1 imports `gone`, which is not installed",
+            "plain 1 imports `new`, which is not installed"
+        ]
+    );
+}
+
+#[test]
 fn a_finding_that_the_run_refutes_goes() {
     let work = Workspace::new();
     let patch = Tar::new().file(
