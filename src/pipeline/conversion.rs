@@ -10,6 +10,7 @@ use super::refusals::ensure_output_keeps_additions;
 use super::repairing::repair;
 use super::report::masked;
 use super::{definition, privacy};
+use crate::additions::bytecode::{Compiled, Compiling};
 use crate::additions::definition::scripts;
 use crate::additions::last_step::Applied;
 use crate::additions::plan::AdditionPlan;
@@ -25,7 +26,7 @@ use crate::input::scan::Sink;
 use crate::input::source::{Opened, Source};
 use crate::input::stamp::strict_stamp;
 use crate::model::output::{Output, OutputFormat};
-use crate::model::report::Report;
+use crate::model::report::{Change, Report};
 use crate::output::archive;
 use crate::output::atomic::Partial;
 use crate::output::request::{OutputRequest, Staged};
@@ -197,8 +198,17 @@ impl Conversion<'_> {
             added.changed_pythons.extend(command);
         }
         if !self.request.dry_run {
-            let notes = job.compile(image, permission, &added.changed_pythons)?;
-            added.notes.extend(notes);
+            for compiled in job.compile(image, permission, &added.changed_pythons)? {
+                match compiled {
+                    Compiled::NoCompiler(note) => added.notes.push(note),
+                    // By default, bytecode is a part of adding a package.
+                    Compiled::Done(_) if job.compiling != Compiling::All => {}
+                    Compiled::Done(description) => requested.changes.push(Change {
+                        rule: None,
+                        description,
+                    }),
+                }
+            }
         }
         Ok((mended, requested))
     }

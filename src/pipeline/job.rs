@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::options::{Options, SITE_VARIABLE};
 use crate::additions::bytecode;
-use crate::additions::bytecode::Compiling;
+use crate::additions::bytecode::{Compiled, Compiling};
 use crate::additions::plan::AdditionPlan;
 use crate::additions::request::AdditionRequest;
 use crate::additions::transaction::Transaction;
@@ -175,14 +175,14 @@ impl Job {
         )
     }
 
-    /// Compiles the bytecode that is asked for, and returns notes.
+    /// Compiles the bytecode that is asked for.
     /// `changed` are the commands of the Pythons that got packages.
     pub fn compile(
         &self,
         image: &mut Image,
         permission: &mut Permission,
         changed: &BTreeSet<PathBuf>,
-    ) -> Result<Vec<String>> {
+    ) -> Result<Vec<Compiled>> {
         let commands: Vec<PathBuf> = match self.compiling {
             Compiling::None => Vec::new(),
             Compiling::Changed => changed.iter().cloned().collect(),

@@ -90,7 +90,8 @@ fn an_edit_compiles_only_what_has_changed() {
     user.shell(&format!(
         "sifready fix first.sif -o out.sif --bytecode --add new.py:/{DIST_PACKAGES}/new.py"
     ))
-    .exits(0);
+    .exits(0)
+    .prints("compile 1 module of /usr/bin/python3 to bytecode");
     let given = user
         .work
         .shell("grep -ao '[a-z_]*[.]py' given | sort")

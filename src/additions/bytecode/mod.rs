@@ -42,8 +42,14 @@ enum Compiler {
     InTheImage,
 }
 
-/// Compiles what lacks valid bytecode in the Python that this command starts. Returns a note for the report.
-pub fn compile(transaction: &mut Transaction, command: &Path) -> Result<Option<String>> {
+/// What came of compiling for one Python, in words for the report.
+pub enum Compiled {
+    Done(String),
+    NoCompiler(String),
+}
+
+/// Compiles what lacks valid bytecode in the Python that this command starts. Returns `None` if nothing does.
+pub fn compile(transaction: &mut Transaction, command: &Path) -> Result<Option<Compiled>> {
     let context = transaction.context();
     let position = Python::position_of(&context, command);
     let Some(python) = position
@@ -66,20 +72,29 @@ pub fn compile(transaction: &mut Transaction, command: &Path) -> Result<Option<S
     }
 
     let version = python.version_text().unwrap_or_default();
-    let Some(compiler) = find_compiler(transaction, &version) else {
-        return Ok(Some(format!(
-            "no bytecode for {} of {}, so each start imports them two to three times as slowly; \
-             put a python{version} on PATH, let uv download one, or pass --run",
-            count(uncompiled.len(), "module"),
+    let modules = |number| {
+        format!(
+            "{} of {}",
+            count(number, "module"),
             python.command.display()
-        )));
+        )
+    };
+    let Some(compiler) = find_compiler(transaction, &version) else {
+        return Ok(Some(Compiled::NoCompiler(format!(
+            "no bytecode for {}, so each start imports them two to three times as slowly; \
+             put a python{version} on PATH, let uv download one, or pass --run",
+            modules(uncompiled.len())
+        ))));
     };
     transaction.resources.progress.begin_stage("compiling", 0);
     let folder = transaction.resources.scratch_folder()?;
     let parts = write_sources(transaction, &uncompiled, folder.path())?;
     run_compiler(transaction, &compiler, &python, folder.path(), parts, level)?;
-    add_results(transaction, &uncompiled, folder.path(), parts)?;
-    Ok(None)
+    let compiled = add_results(transaction, &uncompiled, folder.path(), parts)?;
+    Ok(
+        (compiled > 0)
+            .then(|| Compiled::Done(format!("compile {} to bytecode", modules(compiled)))),
+    )
 }
 
 /// Takes a CPython that this machine has, else the image's own if it may run, and else one that uv downloads.
@@ -231,7 +246,7 @@ fn add_results(
     modules: &[(PathBuf, PathBuf)],
     folder: &Path,
     parts: usize,
-) -> Result<()> {
+) -> Result<usize> {
     let mut results = BTreeMap::new();
     for part in 0..parts {
         let blob = Blob::open(&folder.join(format!("{part}.bytecode")))?;
@@ -248,7 +263,7 @@ fn add_results(
         }
     }
     if results.is_empty() {
-        return Ok(());
+        return Ok(0);
     }
     transaction.add_layer("COPY bytecode # sifready", |layer| {
         for (code, (_, path)) in results
@@ -265,5 +280,6 @@ fn add_results(
             )?;
         }
         Ok(())
-    })
+    })?;
+    Ok(results.len())
 }
