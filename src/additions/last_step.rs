@@ -40,6 +40,8 @@ pub struct Amendment {
     pub requirements: BTreeMap<String, Wanted>,
     /// The installed packages that may change with them.
     pub movable: BTreeSet<String>,
+    /// The packages that are built from a source release.
+    pub built: BTreeSet<String>,
     /// What the image's own package manager has installed for it.
     pub system: Vec<String>,
 }
@@ -76,6 +78,7 @@ impl<'p> LastStep<'p> {
             .wanted
             .extend(amendment.requirements.values().cloned());
         request.movable.clone_from(&amendment.movable);
+        request.options.no_binary.extend(amendment.built.clone());
         if !request.is_empty() {
             let python = packages.python_for_flags(transaction)?;
             packages.ask(transaction, &python, request, "cannot add the packages")?;

@@ -35,14 +35,9 @@ impl Remedy {
 
     /// Goes back to the series before this version's. Returns `None` for a version that does not begin with a number.
     pub fn downgrade(package: &str, version: &str) -> Option<Self> {
-        // Names go at a change of the major version, or of the minor one while that is 0 or 1.
-        let below = match Version::leading(version)?.major_minor() {
-            (major @ 2.., _) => major.to_string(),
-            (major, minor) => format!("{major}.{minor}"),
-        };
         Some(Self::Downgrade {
             package: package.into(),
-            below,
+            below: start_of_series(version)?,
         })
     }
 
@@ -147,6 +142,14 @@ impl Remedy {
         });
         Vec::from_iter(words.map(quote_if_needed)).join(" ")
     }
+}
+
+/// The version at which this one's series began. Names mostly go with a major version, or a minor one before 2.0.
+pub fn start_of_series(version: &str) -> Option<String> {
+    Some(match Version::leading(version)?.major_minor() {
+        (major @ 2.., _) => major.to_string(),
+        (major, minor) => format!("{major}.{minor}"),
+    })
 }
 
 /// The normalised name that a requirement begins with.

@@ -4,6 +4,7 @@ use std::process::Command;
 
 use serde_json::Value;
 
+use crate::researcher::Researcher;
 use crate::support::environments::{Recipe, private_copy, run_in};
 use crate::support::imports::standard_library;
 use crate::support::peers::{DIST_PACKAGES, debian, ordinary_users_command};
@@ -124,6 +125,15 @@ fn a_dependency_goes_back_no_further_than_it_must() {
         ("base 2.0", &"ready".into())
     );
     assert_eq!(added(&setting.report("check app.sif --mend")), "");
+}
+
+#[test]
+fn a_name_that_one_minor_version_had_is_found_there() {
+    let offered = [("1.0", ""), ("2.2", "old = 1"), ("2.3", ""), ("3.0", "")]
+        .map(|(version, code)| release(&format!("base {version}"), code, &[]));
+    let installed = [app("from base import old", &["base"]), offered[3].clone()];
+    let report = Setting::new(&installed, &offered).report("check in.tar --mend");
+    assert_eq!(added(&report), "base 2.2");
 }
 
 #[test]

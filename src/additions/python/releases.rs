@@ -19,6 +19,8 @@ pub struct Release {
     pub version: Version,
     /// When it came out, as RFC 3339. `None` where the index does not say.
     pub uploaded: Option<String>,
+    /// Whether its wheel is the same for every Python and machine.
+    pub is_pure: bool,
 }
 
 /// Which of the releases that meet a requirement is wanted.
@@ -131,6 +133,10 @@ fn release_of(package: &LockedPackage) -> Option<(String, Release)> {
     let release = Release {
         version: package.version.as_ref()?.parse().ok()?,
         uploaded: times.min(),
+        is_pure: package
+            .wheels
+            .iter()
+            .all(|wheel| wheel.file_name().ends_with("-any.whl")),
     };
     Some((package.name.clone(), release))
 }

@@ -32,7 +32,8 @@ pub struct Member {
     pub standing: Standing,
     /// The installed packages that it requires, directly or through others.
     pub dependencies: BTreeSet<String>,
-    pub has_binaries: bool,
+    /// How many compiled modules, libraries and programs it has.
+    pub binary_count: usize,
 }
 
 /// The packages of the job's Python.
@@ -82,7 +83,7 @@ impl Standings {
                 version: package.parsed_version(),
                 standing,
                 dependencies,
-                has_binaries: !package.binaries.is_empty(),
+                binary_count: package.binaries.len(),
             };
             standings.members.insert(name.to_owned(), member);
 

@@ -2,21 +2,27 @@
 
 use std::fmt;
 
+use pep508_rs::pep440_rs::Version;
+
 use super::assessment::Problem;
 use crate::additions::{Pick, Releases, Renewal, Wanted};
 use crate::analysis::ownership::installing::SystemNeed;
 use crate::analysis::python::standing::{Standing, Standings};
 use crate::common::error::Result;
 use crate::common::text::list;
-use crate::repair::remedy::{Remedy, name_in};
+use crate::repair::remedy::{Remedy, name_in, start_of_series};
 
 /// How many series of releases are tried, one after the other, in going back from a version.
 const SERIES_TRIED: usize = 3;
 const NAMES_SHOWN: usize = 4;
+/// Certificates and time zones. An old release cures no import, and is wrong about today.
+const KEPT_CURRENT: [&str; 3] = ["certifi", "pytz", "tzdata"];
 
 /// One change to try.
 pub enum Proposal {
     Python(Vec<Wanted>),
+    /// One package, from its source release.
+    Build(Box<Wanted>),
     System(Vec<SystemNeed>),
 }
 
@@ -27,6 +33,13 @@ pub enum Idea {
     Install(Vec<SystemNeed>),
     /// The last release of each of a few series below a version.
     Older {
+        package: String,
+        below: String,
+    },
+    /// The last release of each of a few minor versions before the installed one. Flask and others drop names in those.
+    OlderMinors(String),
+    /// The last release below a version, if none of those has a wheel for the image's Python.
+    BuildOlder {
         package: String,
         below: String,
     },
@@ -41,7 +54,7 @@ pub enum Idea {
 pub fn ideas_for(problem: &Problem, freedom: &Standings, standings: &Standings) -> Vec<Idea> {
     let blamed = &problem.key.subject;
     let witnesses = witnesses(problem, standings);
-    let mut ideas = Vec::new();
+    let (mut ideas, mut long_shots) = (Vec::new(), Vec::new());
     for remedy in &problem.remedies {
         match remedy.part_for_mend(freedom, blamed) {
             Some(Remedy::Require(lines)) => ideas.push(Idea::Require(lines)),
@@ -57,6 +70,11 @@ pub fn ideas_for(problem: &Problem, freedom: &Standings, standings: &Standings) 
                     .iter()
                     .filter(|witness| **witness != package && package != *blamed);
                 ideas.extend(others.map(|witness| Idea::as_of([&package], witness)));
+                long_shots.push(Idea::OlderMinors(package.clone()));
+                if has_one_compiled_module(&package, standings) {
+                    let (package, below) = (package.clone(), below.clone());
+                    long_shots.push(Idea::BuildOlder { package, below });
+                }
                 ideas.push(Idea::Older { package, below });
             }
             Some(Remedy::Reinstall(release)) => ideas.push(Idea::Reinstall(release)),
@@ -67,7 +85,14 @@ pub fn ideas_for(problem: &Problem, freedom: &Standings, standings: &Standings) 
     if !ideas.iter().any(|idea| matches!(idea, Idea::Install(_))) {
         ideas.extend(last_resorts(blamed, &witnesses, freedom));
     }
+    ideas.extend(long_shots);
     ideas
+}
+
+/// Whether a package has just one compiled module, as MarkupSafe has. Building one like SciPy may take an hour.
+fn has_one_compiled_module(package: &str, standings: &Standings) -> bool {
+    let member = standings.members.get(package);
+    member.is_some_and(|member| member.binary_count == 1)
 }
 
 /// The packages whose dates may be those of a working set: the blamed one, and the user's own that it breaks.
@@ -89,14 +114,15 @@ fn last_resorts(blamed: &str, witnesses: &[String], freedom: &Standings) -> Vec<
     for witness in witnesses.iter().rev() {
         let dependencies = &freedom.members[witness].dependencies;
         ideas.push(Idea::as_of(
-            dependencies.iter().filter(|name| may_move(name)),
+            dependencies
+                .iter()
+                .filter(|name| may_move(name) && !KEPT_CURRENT.contains(&name.as_str())),
             witness,
         ));
     }
     if let Some(member) = freedom.members.get(blamed).filter(|_| may_move(blamed)) {
-        if let Some(Remedy::Downgrade { package, below }) =
-            Remedy::downgrade(blamed, &member.version.to_string())
-        {
+        if let Some(below) = series_of(&member.version) {
+            let package = blamed.to_owned();
             ideas.push(Idea::Older { package, below });
         }
         let is_the_vendors = |name: &&String| freedom.standing(name) == Some(Standing::Vendors);
@@ -125,8 +151,22 @@ impl Idea {
                 };
                 return Ok(vec![Proposal::Python(vec![wanted])]);
             }
+            Self::BuildOlder { package, below } => {
+                let line = format!("{package}<{below}");
+                if releases.find_one(line.clone(), Pick::Newest)?.is_some() {
+                    return Ok(Vec::new());
+                }
+                return Ok(vec![Proposal::Build(Box::new(Wanted::parse(line)?))]);
+            }
             Self::Require(lines) => vec![lines],
-            Self::Older { package, below } => older_series(&package, below, releases)?,
+            Self::Older { package, below } => older_series(&package, below, series_of, releases)?,
+            Self::OlderMinors(package) => {
+                let installed = standings.members.get(&package);
+                match installed.and_then(|member| minor_of(&member.version)) {
+                    Some(below) => older_series(&package, below, minor_of, releases)?,
+                    None => Vec::new(),
+                }
+            }
             Self::AsOf { packages, witness } => {
                 vec![as_of(&packages, &witness, standings, releases)?]
             }
@@ -147,19 +187,36 @@ impl Idea {
     }
 }
 
-/// A requirement for each of the next few series below a version.
-fn older_series(package: &str, mut below: String, releases: &Releases) -> Result<Vec<Vec<String>>> {
+/// A requirement for each of the next few series below a version. `start_of` gives the start of a release's series.
+fn older_series(
+    package: &str,
+    mut below: String,
+    start_of: fn(&Version) -> Option<String>,
+    releases: &Releases,
+) -> Result<Vec<Vec<String>>> {
     let mut each = Vec::new();
     while each.len() < SERIES_TRIED
         && let Some(release) = releases.find_one(format!("{package}<{below}"), Pick::Newest)?
     {
         each.push(vec![format!("{package}<={}", release.version)]);
-        match Remedy::downgrade(package, &release.version.to_string()) {
-            Some(Remedy::Downgrade { below: next, .. }) => below = next,
-            _ => break,
+        match start_of(&release.version) {
+            Some(next) => below = next,
+            None => break,
         }
     }
     Ok(each)
+}
+
+fn series_of(version: &Version) -> Option<String> {
+    start_of_series(&version.to_string())
+}
+
+/// `2.3` for 2.3.1.
+fn minor_of(version: &Version) -> Option<String> {
+    let [major, minor, ..] = version.release() else {
+        return None;
+    };
+    Some(format!("{major}.{minor}"))
 }
 
 /// The requirements that take packages back to the day of a witness's release. Those that are no newer are left out.
@@ -182,9 +239,12 @@ fn as_of(
     let mut found = releases.find(&lines, Pick::NewestAt(&time))?;
     // Compiled code of that age may have no wheel for this Python.
     lines.retain(|line| {
-        !found.contains_key(&name_in(line)) && standings.members[&name_in(line)].has_binaries
+        !found.contains_key(&name_in(line)) && standings.members[&name_in(line)].binary_count > 0
     });
-    found.extend(releases.find(&lines, Pick::Oldest)?);
+    let mut oldest = releases.find(&lines, Pick::Oldest)?;
+    // A pure wheel would have suited any Python, so that package did not exist yet.
+    oldest.retain(|_, release| !release.is_pure);
+    found.extend(oldest);
     found.retain(|name, release| installed(name).is_some_and(|version| release.version < version));
     Ok(found
         .iter()
@@ -193,9 +253,18 @@ fn as_of(
 }
 
 impl Proposal {
+    /// What it asks of the image's Python packages.
+    pub fn requirements(&self) -> &[Wanted] {
+        match self {
+            Self::Python(lines) => lines,
+            Self::Build(line) => std::slice::from_ref(line),
+            Self::System(_) => &[],
+        }
+    }
+
     /// Whether it asks for a change to this Python package.
     pub fn names(&self, name: &str) -> bool {
-        matches!(self, Self::Python(lines) if lines.iter().any(|line| line.name() == name))
+        self.requirements().iter().any(|line| line.name() == name)
     }
 }
 
@@ -203,6 +272,7 @@ impl fmt::Display for Proposal {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         formatter.write_str(&match self {
             Self::Python(lines) => list(lines.iter().map(|line| &line.text), NAMES_SHOWN),
+            Self::Build(line) => format!("{} from its source", line.text),
             Self::System(needs) => format!("system packages for {}", list(needs, NAMES_SHOWN)),
         })
     }

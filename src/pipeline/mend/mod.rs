@@ -134,6 +134,9 @@ pub fn with_failed_trials(
                 "--mend leaves the packages that you chose; to change them, run `sifready fix` with `{}`",
                 remedy.flags()
             ),
+            None if !job.may_run => "--mend has found no cure; add --run, which allows more, \
+                or try another release of the image or of the package"
+                .into(),
             None => "--mend has found no cure; try another release of the image or of the package"
                 .into(),
         });

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::assessment::{FindingKey, Problem};
 use super::ideas::{Idea, Proposal, ideas_for};
 use super::trial::{State, Trials};
-use crate::additions::Releases;
+use crate::additions::{Releases, Wanted};
 use crate::common::error::{Error, Result, bail};
 use crate::common::progress::Event;
 use crate::common::text::shorten;
@@ -103,7 +103,7 @@ impl<'a, 'p> Search<'a, 'p> {
                 let made = self.trials.make(from, &proposal, problem);
                 let reason = match made.and_then(|state| chain.ensure_progress(state)) {
                     Ok(state) => match self.go_on(state, chain)? {
-                        Ok(cured) => return Ok(Some(cured)),
+                        Ok(cured) => return Ok(Some(self.narrow(from, &proposal, problem, cured))),
                         Err(next) => format!("then {}", next.message),
                     },
                     Err(error) => in_one_line(&error),
@@ -112,6 +112,51 @@ impl<'a, 'p> Search<'a, 'p> {
             }
         }
         Ok(None)
+    }
+
+    /// Halves a change to several packages for as long as one half does as well.
+    ///
+    /// Only the real imports can show that: the other half may cure a failure that reading misses.
+    fn narrow(
+        &mut self,
+        from: &State,
+        whole: &Proposal,
+        problem: &Problem,
+        mut cured: State,
+    ) -> State {
+        let took_one_change = cured.changes.len() == from.changes.len() + 1;
+        let mut lines = whole.requirements();
+        while self.trials.job.may_run && took_one_change && lines.len() > 1 {
+            let (first, second) = lines.split_at(lines.len() / 2);
+            let better = [first, second].into_iter().find_map(|half| {
+                let state = self.try_part(from, half, problem, &cured)?;
+                Some((half, state))
+            });
+            match better {
+                Some(better) => (lines, cured) = better,
+                None => break,
+            }
+        }
+        cured
+    }
+
+    /// Makes a part of a cure. Returns its state if that has no problem which `cured` is free of.
+    fn try_part(
+        &mut self,
+        from: &State,
+        lines: &[Wanted],
+        problem: &Problem,
+        cured: &State,
+    ) -> Option<State> {
+        if self.count >= self.limit {
+            return None;
+        }
+        let proposal = Proposal::Python(lines.to_vec());
+        self.announce(&proposal);
+        let state = self.trials.make(from, &proposal, problem).ok()?;
+        let mut problems = state.assessment.problems.iter();
+        let is_as_good = problems.all(|problem| cured.assessment.has(&problem.key));
+        is_as_good.then_some(state)
     }
 
     /// Cures the problem that a trial has uncovered, if it has. Returns that problem if the trial gains nothing.

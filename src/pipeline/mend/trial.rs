@@ -78,9 +78,16 @@ impl Trials<'_, '_> {
         let mut base = from.base.clone();
         let mut amendment = from.amendment.clone();
         let mut installed = Vec::new();
+        if let Proposal::Build(line) = proposal {
+            if !self.job.may_run {
+                bail!("building it needs --run");
+            }
+            amendment.built.insert(line.name().to_owned());
+        }
         match proposal {
-            Proposal::Python(lines) => {
-                let named = lines
+            Proposal::Python(_) | Proposal::Build(_) => {
+                let named = proposal
+                    .requirements()
                     .iter()
                     .map(|line| (line.name().to_owned(), line.clone()));
                 amendment.requirements.extend(named);
@@ -120,7 +127,7 @@ impl Trials<'_, '_> {
 
         let assessment = self.assess(&image)?;
         let what = match proposal {
-            Proposal::Python(_) => {
+            Proposal::Python(_) | Proposal::Build(_) => {
                 describe_moves(&from.assessment.standings, &assessment.standings, proposal)
             }
             Proposal::System(_) => format!(
