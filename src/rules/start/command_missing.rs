@@ -105,7 +105,11 @@ fn with_installing(context: &Context, fault: Fault, name: &str) -> Fault {
     let file = name.trim_start_matches("/usr").trim_start_matches("/bin/");
     let is_an_error = fault.severity.is_none();
     if is_an_error && !file.contains('/') && DistroFamily::of(context.rootfs).is_some() {
-        return fault.cured_by_installing(context, [SystemNeed::Program(file.into())]);
+        let fault = fault.cured_by_installing(context, [SystemNeed::Program(file.into())]);
+        let installing = fault.advice.clone().unwrap_or_default();
+        return fault.advice(format!(
+            "{installing}, or with --add if the program is your own"
+        ));
     }
     fault.advice(advice_to_install(name))
 }
@@ -196,7 +200,7 @@ mod tests {
                 .program("bin/step", "#!/bin/sh\nexec /usr/bin/bedtools");
             Case::new().python().files(files).command(line)
         };
-        case("jq .").hits(&RULE, Error, "`--run --mend`");
+        case("jq .").hits(&RULE, Error, "`--run --mend`, or with --add");
         case("step").hits(&RULE, Error, "--no-install-recommends bedtools");
         case("python a.py").hits(&RULE, Error, "start it as /usr/bin/python3");
         case("sh")
