@@ -255,6 +255,23 @@ fn a_chain_of_star_imports() {
 }
 
 #[test]
+fn many_packages_that_require_one_another() {
+    // Listing what each requires through the others would take 9 million names.
+    const COUNT: usize = 3000;
+    let package = |number: usize| {
+        Dist::new(&format!("p{number}"), "1")
+            .requires(&format!("p{}", (number + 1) % COUNT))
+            .requires("absent")
+            .installed()
+    };
+    let files = (0..COUNT).map(package).fold(glibc_python(), Tar::then);
+    let work = Workspace::new();
+    work.write("in.tar", quiet_image().with_layer(files).docker_archive());
+    work.shell("ulimit -t 20; exec \"$S\" check in.tar --jobs 2")
+        .prints("absent");
+}
+
+#[test]
 fn many_upgraded_modules_in_one_folder() {
     // Searching all the bytecode for each module would take 100 million steps.
     let with_modules = |version| {

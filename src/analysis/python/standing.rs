@@ -3,6 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use pep508_rs::pep440_rs::Version;
+use petgraph::Direction::Incoming;
+use petgraph::algo::kosaraju_scc;
+use petgraph::graphmap::DiGraphMap;
 
 use super::interpreters::Python;
 use super::packages::{Package, Packages};
@@ -30,8 +33,8 @@ pub enum Standing {
 pub struct Member {
     pub version: Version,
     pub standing: Standing,
-    /// The installed packages that it requires, directly or through others.
-    pub dependencies: BTreeSet<String>,
+    /// The names of the packages that it requires directly.
+    required: Vec<String>,
     /// How many compiled modules, libraries and programs it has.
     pub binary_count: usize,
 }
@@ -56,33 +59,24 @@ impl Standings {
             .iter()
             .map(|(name, package)| (*name, required_names(context, package)))
             .collect();
-        let reached: BTreeMap<&str, BTreeSet<String>> = packages
-            .keys()
-            .map(|name| (*name, reached_from(name, &required)))
-            .collect();
+        let chosen = chosen_among(&required);
         let added = context.image.added_packages();
 
         let mut standings = Self::default();
         for (name, package) in packages {
-            // A package that only its own dependencies require, as Sphinx's extensions do, is still the user's choice.
-            let is_dependency = reached.iter().any(|(other, of_other)| {
-                of_other.contains(name) && !reached[name].contains(*other)
-            });
             let standing = if is_of_the_gpu_stack(package) && !added.contains(name) {
                 Standing::Vendors
             } else if is_from_elsewhere(context, package) {
                 Standing::NotFromAnIndex
-            } else if is_dependency {
-                Standing::Dependency
-            } else {
+            } else if chosen.contains(name) {
                 Standing::Chosen
+            } else {
+                Standing::Dependency
             };
-            let mut dependencies = reached[name].clone();
-            dependencies.remove(name);
             let member = Member {
                 version: package.parsed_version(),
                 standing,
-                dependencies,
+                required: required[name].clone(),
                 binary_count: package.binaries.len(),
             };
             standings.members.insert(name.to_owned(), member);
@@ -100,6 +94,22 @@ impl Standings {
     /// Returns `None` for a package that is not installed.
     pub fn standing(&self, name: &str) -> Option<Standing> {
         Some(self.members.get(name)?.standing)
+    }
+
+    /// Returns the other installed packages that one requires, directly or through others.
+    pub fn dependencies_of(&self, package: &str) -> BTreeSet<&String> {
+        let mut reached = BTreeSet::new();
+        let mut waiting = Vec::from_iter(self.members.get(package));
+        while let Some(member) = waiting.pop() {
+            for name in member.required.iter().filter(|name| *name != package) {
+                if let Some(further) = self.members.get(name)
+                    && reached.insert(name)
+                {
+                    waiting.push(further);
+                }
+            }
+        }
+        reached
     }
 
     /// Returns the bounds on this package that others declare and its version breaks.
@@ -129,18 +139,29 @@ fn packages_of_the_job<'c>(context: &'c Context) -> BTreeMap<&'c str, &'c Packag
     packages
 }
 
-/// Returns the installed packages that one requires, directly or through others.
-fn reached_from(start: &str, required: &BTreeMap<&str, Vec<String>>) -> BTreeSet<String> {
-    let mut reached = BTreeSet::new();
-    let mut waiting: Vec<&String> = required[start].iter().collect();
-    while let Some(name) = waiting.pop() {
-        if let Some(further) = required.get(name.as_str())
-            && reached.insert(name.clone())
-        {
-            waiting.extend(further);
+/// Returns the packages that nothing requires, apart from their own dependencies, as Sphinx's extensions require Sphinx.
+fn chosen_among<'a>(required: &'a BTreeMap<&str, Vec<String>>) -> BTreeSet<&'a str> {
+    let mut graph = DiGraphMap::<&str, ()>::new();
+    for (name, others) in required {
+        graph.add_node(*name);
+        for other in others {
+            graph.add_edge(*name, other.as_str(), ());
         }
     }
-    reached
+    let mut chosen = BTreeSet::new();
+    // Each circle holds packages that all require one another, or just one package.
+    for circle in kosaraju_scc(&graph) {
+        let circle = BTreeSet::from_iter(circle);
+        let users_of = |name: &&'a str| graph.neighbors_directed(name, Incoming);
+        if circle
+            .iter()
+            .flat_map(users_of)
+            .all(|user| circle.contains(user))
+        {
+            chosen.extend(circle);
+        }
+    }
+    chosen
 }
 
 /// Whether a package has a local version, or was installed from a folder, a repository or a URL (PEP 610).
@@ -155,4 +176,25 @@ fn is_from_elsewhere(context: &Context, package: &Package) -> bool {
         .ancestors()
         .any(|folder| context.rootfs.is_directory(folder.join("conda-meta")));
     package.version.contains('+') || (has_file("direct_url.json") && !is_condas)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_circle_is_chosen_unless_another_package_requires_it() {
+        let lines = "sphinx:theme,jinja theme:sphinx jinja: app:a a:b b:a alone:alone";
+        let required = BTreeMap::from_iter(lines.split(' ').map(|line| {
+            let (name, others) = line.split_once(':').unwrap();
+            (
+                name,
+                Vec::from_iter(others.split_terminator(',').map(String::from)),
+            )
+        }));
+        assert_eq!(
+            Vec::from_iter(chosen_among(&required)),
+            ["alone", "app", "sphinx", "theme"]
+        );
+    }
 }

@@ -22,13 +22,10 @@ pub fn notes(
         .map(String::as_str)
         .collect();
     let uses_the_stack = |wanted: &&Wanted| {
-        let member = standings.members.get(wanted.name());
-        member.is_some_and(|member| {
-            member
-                .dependencies
-                .iter()
-                .any(|name| vendors.contains(name.as_str()))
-        })
+        let dependencies = standings.dependencies_of(wanted.name());
+        dependencies
+            .iter()
+            .any(|name| vendors.contains(name.as_str()))
     };
     let open = last_step
         .wanted()

@@ -99,7 +99,7 @@ fn has_one_compiled_module(package: &str, standings: &Standings) -> bool {
 fn witnesses(problem: &Problem, standings: &Standings) -> Vec<String> {
     let blamed = &problem.key.subject;
     let is_broken_through = |name: &&String| {
-        let uses_the_blamed = standings.members[*name].dependencies.contains(blamed);
+        let uses_the_blamed = standings.dependencies_of(name).contains(blamed);
         *name != blamed && (problem.broken_packages.contains(*name) || uses_the_blamed)
     };
     let own = standings.names_of(Standing::Chosen).find(is_broken_through);
@@ -112,10 +112,10 @@ fn last_resorts(blamed: &str, witnesses: &[String], freedom: &Standings) -> Vec<
     let may_move = |name: &str| freedom.standing(name) == Some(Standing::Dependency);
     let mut ideas = Vec::new();
     for witness in witnesses.iter().rev() {
-        let dependencies = &freedom.members[witness].dependencies;
         ideas.push(Idea::as_of(
-            dependencies
-                .iter()
+            freedom
+                .dependencies_of(witness)
+                .into_iter()
                 .filter(|name| may_move(name) && !KEPT_CURRENT.contains(&name.as_str())),
             witness,
         ));
@@ -126,7 +126,10 @@ fn last_resorts(blamed: &str, witnesses: &[String], freedom: &Standings) -> Vec<
             ideas.push(Idea::Older { package, below });
         }
         let is_the_vendors = |name: &&String| freedom.standing(name) == Some(Standing::Vendors);
-        let vendors = member.dependencies.iter().find(is_the_vendors);
+        let vendors = freedom
+            .dependencies_of(blamed)
+            .into_iter()
+            .find(is_the_vendors);
         ideas.extend(vendors.map(|witness| Idea::as_of([&blamed.to_owned()], witness)));
     }
     ideas
